@@ -1,0 +1,1 @@
+"""Compressed federated Q-learning on any finite MDP."""

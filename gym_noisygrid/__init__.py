@@ -1,0 +1,1 @@
+"""Noisy gridworlds for Gymnasium."""
