@@ -1,0 +1,64 @@
+"""The averaged MDP of agents that differ (Jin et al. 2022, "Federated Reinforcement Learning with
+Environment Heterogeneity"). Its Bellman operator is the mean of the agents' operators.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from cfrl.problems.mdp import MDP
+from cfrl.problems.outcomes import assemble, offsets_of, positions
+
+
+def average(models: Sequence[MDP], name: str) -> MDP:
+    """Return the MDP that draws each transition from a random agent's model.
+
+    The models have the same feasible pairs. Reward noise, whose mean is 0, is left out.
+    """
+    copies = Counter(models)
+    first = models[0]
+    if len(copies) == 1:
+        return first
+    # Agents often differ only in their probabilities or their noise, and then share outcomes.
+    groups: list[tuple[MDP, np.typing.NDArray[np.float64]]] = []
+    for model, count in copies.items():
+        weighted = model.probability * (count / len(models))
+        total = next((total for other, total in groups if _same_outcomes(model, other)), None)
+        if total is None:
+            groups.append((model, weighted))
+        else:
+            total += weighted
+
+    offsets = offsets_of(sum((np.diff(model.offsets) for model, _ in groups), np.zeros(1, np.int64)))
+    columns = [np.empty(offsets[-1], dtype) for dtype in (np.float64, np.int32, np.float64, np.bool_)]
+    free = offsets[:-1].copy()
+    for model, total in groups:
+        counts = np.diff(model.offsets)
+        index = positions(free, counts)
+        for column, values in zip(
+            columns, (total, model.next_state, model.reward, model.terminated), strict=True
+        ):
+            column[index] = values
+        free += counts
+    start = sum((model.start * (count / len(models)) for model, count in copies.items()), np.zeros(1))
+    return assemble(
+        first.actions,
+        offsets,
+        *columns,
+        start=start,
+        max_steps=first.max_steps if all(model.max_steps == first.max_steps for model in copies) else None,
+        layout=shared_layout(list(copies)),
+        name=name,
+    )
+
+
+def shared_layout(worlds: Sequence[object]) -> tuple[str, ...] | None:
+    """Return the map that all the worlds have, if there is one."""
+    layouts = {world.layout if isinstance(world, MDP) else None for world in worlds}
+    return layouts.pop() if len(layouts) == 1 else None
+
+
+def _same_outcomes(one: MDP, other: MDP) -> bool:
+    columns = ("offsets", "next_state", "reward", "terminated")
+    return all(np.array_equal(getattr(one, column), getattr(other, column)) for column in columns)

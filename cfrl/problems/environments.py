@@ -1,0 +1,143 @@
+"""Decide what an environment is: a model, a simulator, or something that can only be played.
+
+A model describes the innermost environment as its class was written. It is used only if no wrapper,
+subclass or patched method stands between it and what the user's `reset` and `step` do.
+"""
+
+import inspect
+import numbers
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+
+import gym_noisygrid
+from cfrl.problems.mdp import MDP
+from cfrl.problems.model_free import Episodic, Simulator
+from cfrl.problems.outcomes import check_size
+from cfrl.problems.tables import from_grid, from_toy_text
+
+# These watch, check or cut short an episode, and leave every transition as it is.
+HARMLESS = (
+    gymnasium.Wrapper,
+    wrappers.Autoreset,
+    wrappers.HumanRendering,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.TimeLimit,
+)
+PLAY = ("step", "reset")
+SPACES = ("observation_space", "action_space")
+
+
+def from_environment(env: Any) -> MDP | Simulator | Episodic:
+    """Return the most that can be known of `env` without describing a different problem."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    core = layers[-1]
+    name = getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError("env must be a single environment, not a vector one; set agents= to run many copies")
+    is_grid = isinstance(core, gym_noisygrid.NoisyGridEnv)
+    has_model = is_grid or hasattr(core, "P")
+    if has_model and not any(hasattr(env, space) for space in SPACES):
+        return from_toy_text(core, None, name=name)
+    states, actions = (_count(env, name, space) for space in SPACES)
+    check_size(states, actions)
+
+    def played_only(why: str, remedy: str) -> Episodic:
+        reason = f'{why}; {remedy}, or learn from its episodes with algorithm="fedasynq"'
+        if not all(callable(getattr(env, method, None)) for method in PLAY):
+            raise TypeError(f"{name} must have a toy-text P, a sample_all method, or reset and step")
+        return Episodic(env, name, states, actions, reason)
+
+    for wrapper in layers[:-1]:
+        if _definers(wrapper, "sample_all"):
+            return _simulator(env, wrapper, states, actions)
+        if _changes_transitions(wrapper):
+            why = f"the wrapper {type(wrapper).__name__} may change {name} in ways that no model of it shows"
+            return played_only(why, "remove the wrapper, give it a sample_all")
+
+    # The class that first wrote `step` wrote the model with it. What was added since may disagree.
+    author = (_definers(core, "step") or [type(core)])[-1]
+    samplers = _definers(core, "sample_all")
+    if samplers and (not has_model or _is_later(samplers[0], author)):
+        return _simulator(env, core, states, actions)
+    if not has_model:
+        return played_only(f"{name} has no model (P) and no sample_all", "add one of them")
+    for method in PLAY:
+        if any(_is_later(definer, author) for definer in _definers(core, method)):
+            why = f"{type(core).__name__} overrides {method}, so the model of {author.__name__} may not describe it"
+            return played_only(why, "give it a sample_all, build its model with MDP.from_arrays")
+    if getattr(core, "fickle_passenger", False):
+        why = f"with fickle_passenger=True the P of {name} is not what its step does"
+        return played_only(why, "turn that off")
+
+    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
+    if is_grid and core.max_steps is not None:
+        limits.append(core.max_steps)
+    max_steps = int(min(limits)) if limits else None
+    if is_grid:
+        return from_grid(core, name=name, max_steps=max_steps)
+    return from_toy_text(core, (states, actions), name=name, max_steps=max_steps)
+
+
+def _count(env: Any, name: str, attribute: str) -> int:
+    """Return the size of a space that is numbered from 0."""
+    space = getattr(env, attribute, None)
+    if space is None:
+        raise TypeError(
+            "env must be an environment, an id, an MDP, a map or .npz file, a simulator with discrete spaces, "
+            f"or a list of these, but {name} has no {attribute}"
+        )
+    size: Any = getattr(space, "n", None)
+    if isinstance(size, numbers.Integral) and not isinstance(space, gymnasium.spaces.MultiBinary):
+        if getattr(space, "start", 0) == 0:
+            return int(size)
+        found = f"starts at {space.start}"
+    elif isinstance(space, gymnasium.spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
+        found = "is continuous"
+    else:
+        found = f"is a {type(space).__name__}"
+    wrapper = "TransformObservation" if attribute == "observation_space" else "TransformAction"
+    raise ValueError(
+        f"the {attribute} of {name} {found}, but a Q-table needs Discrete(n), numbered from 0; "
+        f'map it to one with gymnasium.wrappers.{wrapper} and use algorithm="fedasynq"'
+    )
+
+
+def _definers(env: Any, method: str) -> list[Any]:
+    """Return whatever defines `method`, latest first: the object itself, then its classes."""
+    return [
+        owner
+        for owner in (env, *type(env).__mro__)
+        if owner is not gymnasium.Env
+        and (found := getattr(owner, "__dict__", {}).get(method)) is not None
+        and not getattr(found, "__isabstractmethod__", False)
+    ]
+
+
+def _is_later(definer: Any, author: type) -> bool:
+    """Tell whether `definer` is an instance, a subclass or a mix-in that `author` knew nothing of."""
+    return not any(definer is base for base in author.__mro__)
+
+
+def _changes_transitions(wrapper: Any) -> bool:
+    if any(getattr(wrapper, space) != getattr(wrapper.env, space) for space in SPACES):
+        return True
+    return any(_definers(wrapper, method)[0] not in HARMLESS for method in PLAY)
+
+
+def _simulator(env: Any, source: Any, states: int, actions: int) -> Simulator:
+    name = type(source).__name__
+    try:
+        inspect.signature(source.sample_all).bind(rng=None)
+    except TypeError:
+        raise TypeError(f"{name}.sample_all must be callable as sample_all(rng=generator)") from None
+    except ValueError:
+        pass  # a compiled function may have no signature to look at
+    return Simulator(env, source, name, states, actions)

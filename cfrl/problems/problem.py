@@ -1,0 +1,148 @@
+"""The one door: whatever the user passes as `env` is converted and checked here, once."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.problems.average import average, shared_layout
+from cfrl.problems.environments import from_environment
+from cfrl.problems.mdp import MDP
+from cfrl.problems.model_free import Episodic, Simulator
+from cfrl.problems.names import from_name
+
+World = MDP | Simulator | Episodic
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What the agents face.
+
+    `worlds` holds one world that all agents share, or one for each. `agents` is the length of the
+    user's list, or None if there was no list.
+    """
+
+    name: str
+    states: int
+    actions: int
+    layout: tuple[str, ...] | None
+    worlds: tuple[World, ...]
+    agents: int | None = None
+
+    @cached_property
+    def feasible(self) -> NDArray[np.bool_]:
+        """Which actions each state allows, (S, A); the same in every world."""
+        return _feasible(self.worlds[0])
+
+    @cached_property
+    def model(self) -> MDP | None:
+        """The MDP that errors are measured against: the average, if the agents differ."""
+        return average(self._models, self.name) if self._models else None
+
+    @cached_property
+    def reward_bound(self) -> float | None:
+        """r_max over all the worlds, if they have models."""
+        return max((model.reward_bound for model in self._models), default=None)
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """A hash of the worlds in their order, if they have models."""
+        prints = [model.fingerprint for model in self._models]
+        if len(set(prints)) > 1:
+            return hashlib.sha256("".join(prints).encode()).hexdigest()
+        return prints[0] if prints else None
+
+    def require_model(self) -> MDP:
+        """Return `model`, or raise a ValueError that says why there is none."""
+        if self.model is None:
+            raise ValueError(next(world.reason for world in self.worlds if not isinstance(world, MDP)))
+        return self.model
+
+    @cached_property
+    def _models(self) -> list[MDP]:
+        """The worlds if every one is a model, else nothing."""
+        models = [world for world in self.worlds if isinstance(world, MDP)]
+        return models if len(models) == len(self.worlds) else []
+
+
+def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None) -> Problem:
+    """Convert an environment, an id, an MDP, a file, a simulator, or a list of these.
+
+    `env_kwargs` reach the environments that are made here, from an id or a file.
+    """
+    if env_kwargs is None:
+        env_kwargs = {}
+    elif not isinstance(env_kwargs, Mapping):
+        raise TypeError(f"env_kwargs must be a dict, got {type(env_kwargs).__name__}")
+    if isinstance(env, Problem) and not env_kwargs:
+        return env
+    if isinstance(env, list | tuple):
+        return _from_list(env, env_kwargs)
+    world = _as_world(env, env_kwargs)
+    return Problem(world.name, world.states, world.actions, shared_layout([world]), (world,))
+
+
+def _as_world(env: Any, env_kwargs: Mapping[str, Any]) -> World:
+    if isinstance(env, str | os.PathLike):
+        return from_name(env, env_kwargs)
+    if env_kwargs:
+        raise ValueError(
+            "env_kwargs apply only to an id or a file, not to an environment that is already made"
+        )
+    if isinstance(env, World):
+        return env
+    if isinstance(env, type):
+        raise TypeError(f"env must be an instance, not the class {env.__name__}; call it first")
+    return from_environment(env)
+
+
+def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
+    if not envs:
+        raise ValueError("env must list one environment for each agent, got an empty list")
+    keys = [os.fspath(env) if isinstance(env, str | os.PathLike) else id(env) for env in envs]
+    distinct: dict[str | int, World] = {}
+    for agent, (key, env) in enumerate(zip(keys, envs, strict=True)):
+        if key not in distinct:
+            try:
+                distinct[key] = _as_world(env, env_kwargs)
+            except (TypeError, ValueError) as error:
+                raise (TypeError if isinstance(error, TypeError) else ValueError)(
+                    f"env[{agent}]: {error}"
+                ) from error
+            _check_alike(distinct[keys[0]], distinct[key], agent)
+    first = distinct[keys[0]]
+    names = list(dict.fromkeys(world.name for world in distinct.values()))
+    name = first.name if len(names) == 1 else f"{first.name} and {len(names) - 1} more"
+    worlds = (first,) if len(distinct) == 1 else tuple(distinct[key] for key in keys)
+    return Problem(
+        name, first.states, first.actions, shared_layout(list(distinct.values())), worlds, len(envs)
+    )
+
+
+def _check_alike(first: World, other: World, agent: int) -> None:
+    """Refuse worlds whose Q-tables cannot be averaged."""
+    shapes = [(world.states, world.actions) for world in (first, other)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"every agent must have the same (states, actions), but env[0] has {shapes[0]} "
+            f"and env[{agent}] has {shapes[1]}"
+        )
+    differs = _feasible(first) != _feasible(other)
+    if differs.any():
+        raise ValueError(
+            f"every agent must have the same feasible actions, but env[0] and env[{agent}] differ at "
+            f"(s, a) = {divmod(int(differs.argmax()), first.actions)}"
+        )
+
+
+def _feasible(world: World) -> NDArray[np.bool_]:
+    if isinstance(world, MDP):
+        return world.feasible
+    everything = np.ones((world.states, world.actions), np.bool_)
+    everything.flags.writeable = False
+    return everything
