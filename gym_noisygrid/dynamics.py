@@ -134,7 +134,7 @@ class TransitionTable(Mapping[int, Transitions]):
         if state not in self._entries:
             if not (isinstance(state, int | np.integer) and 0 <= state < len(self)):
                 raise KeyError(state)
-            *fields, _ = self._dynamics.outcomes(np.array([state], dtype=np.int32))
+            fields = self._dynamics.outcomes(np.array([state], dtype=np.int32))[:4]
             actions = zip(*(field[0].tolist() for field in fields), strict=True)
             self._entries[state] = {action: _distinct(*lists) for action, lists in enumerate(actions)}
         return self._entries[state]

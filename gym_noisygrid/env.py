@@ -19,7 +19,7 @@ from gym_noisygrid.rendering import FRAMES_PER_SECOND, Window, draw_frame, draw_
 MAX_DRAWS = 2**30
 
 
-class NoisyGridEnv(gymnasium.Env[int, int]):
+class NoisyGridEnv(gymnasium.Env[Any, Any]):
     """A gridworld with noisy rewards that can be sampled at any state and action.
 
     Spaces
@@ -148,14 +148,16 @@ class NoisyGridEnv(gymnasium.Env[int, int]):
             self.render()
         return state, {}
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(
+        self, action: int | np.integer[Any] | NDArray[np.integer[Any]]
+    ) -> tuple[int, float, bool, bool, dict[str, Any]]:
         """Take one action."""
         if self._state is None:
             raise ResetNeeded("call reset() before step()")
         # Like Discrete, take an array without dimensions for the number in it.
         number = action[()] if isinstance(action, np.ndarray) else action
-        action = check_integer("action", number, 0, ACTIONS - 1)
-        state, reward, terminated = self.dynamics.sample(self._state, action, self.np_random)
+        chosen = check_integer("action", number, 0, ACTIONS - 1)
+        state, reward, terminated = self.dynamics.sample(self._state, chosen, self.np_random)
         self._state = state
         self._steps += 1
         truncated = not terminated and self._max_steps is not None and self._steps >= self._max_steps

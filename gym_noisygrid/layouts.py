@@ -119,7 +119,7 @@ class Layout:
         """Return the map in a text file."""
         if not isinstance(map_file, str | os.PathLike):
             raise TypeError(f"map_file must be a path, got {reprlib.repr(map_file)}")
-        path = Path(map_file).expanduser()
+        path = Path(os.path.expanduser(map_file))
         source = f"map_file {str(path)!r}"
         try:
             if not path.is_file():

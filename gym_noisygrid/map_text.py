@@ -50,12 +50,12 @@ def parse_map(text: Iterable[str], source: str) -> list[str]:
         for line, word in zip(head, words, strict=True)
         if (match := _HEADER_FIELD.fullmatch(word))
     }
-    if not fields:
+    body = next((index + 1 for index, word in enumerate(words) if word.lower() == "map"), None)
+    if len(fields) + (body is not None) < 2:  # One line like a header's may be a title.
         return _parse_rows(chain(head, lines), _BINARY if words[0][0] in "01" else _SYMBOLS, source)
 
     height, width = (_header_size(fields, name, source) for name in ("height", "width"))
     _check_size(height * width, source)
-    body = next((index + 1 for index, word in enumerate(words) if word.lower() == "map"), None)
     if body is None:
         raise ValueError(f"{source}: a MovingAI header must end with the line 'map'")
     rows = _parse_rows(chain(head[body:], lines), _MOVING_AI, source, width)
@@ -88,7 +88,7 @@ def _parse_rows(
     expected = f"the header gives width {width}"
     first_margin = 0
     for number, text in lines:
-        _check_size(sum(map(text.count, _SEPARATORS + " ")) // 2, source)
+        _check_size(max(map(text.count, _SEPARATORS + " ")), source)  # Before a huge line is split.
         margin, cells = _split(text.replace('"', ""))
         row = cells if isinstance(cells, str) else "".join(map(_symbol, cells))
         if stranger := alphabet.stranger.search(row):
@@ -141,4 +141,4 @@ def _symbol(cell: str) -> str:
     cell = cell.strip()
     if len(cell) == 1:
         return cell
-    return cell[0] if re.fullmatch(r"[01][.,]0+([eE][+-]?0+)?", cell) else "?"
+    return cell[0] if re.fullmatch(r"[01]([.,]0*)?([eE][+-]?0+)?", cell) else "?"

@@ -1,5 +1,7 @@
 """Pictures and text of a layout."""
 
+import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -76,6 +78,12 @@ class Window:
             if (canvas := axes.figure.canvas).required_interactive_framework and canvas.manager:
                 canvas.manager.set_window_title("NoisyGrid")
                 canvas.manager.show()
+            elif os.environ.get("DISPLAY") and not os.environ.get("MPLBACKEND"):
+                warnings.warn(
+                    "render_mode='human' has no window, since Matplotlib is not using a window toolkit: "
+                    "install Tk (python3-tk) or PyQt6, or set MPLBACKEND=agg to do without",
+                    stacklevel=3,
+                )
         self._image.set_data(frame)
         figure = self._image.figure
         if figure.canvas.required_interactive_framework and pyplot.fignum_exists(figure.number):

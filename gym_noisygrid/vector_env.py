@@ -94,7 +94,7 @@ class NoisyGridVectorEnv(VectorEnv[NDArray[np.int64], ArrayLike, NDArray[Any]]):
             self._window.show(draw_frame(layout, self._states))
             return None
         draw = draw_text if self.render_mode == "ansi" else draw_frame
-        return tuple(draw(layout, state) for state in self._states)
+        return tuple(draw(layout, state) for state in self._states.tolist())
 
     def close_extras(self, **kwargs: Any) -> None:
         """Close the window, if there is one."""
