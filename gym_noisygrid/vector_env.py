@@ -26,6 +26,7 @@ class NoisyGridVectorEnv(VectorEnv[NDArray[np.int64], ArrayLike, NDArray[Any]]):
     metadata = {**NoisyGridEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
+        self._window = Window()  # First, since Gymnasium 1.1 closes even an object whose checks failed.
         self.num_envs = check_integer("num_envs", num_envs, high=MAX_ENVS)
         single = NoisyGridEnv(**kwargs)
         self.render_mode = single.render_mode
@@ -36,7 +37,6 @@ class NoisyGridVectorEnv(VectorEnv[NDArray[np.int64], ArrayLike, NDArray[Any]]):
 
         self._dynamics = single.dynamics
         self._max_steps = np.inf if single.max_steps is None else single.max_steps
-        self._window = Window()
         self._begun = False
         self._states = np.zeros(self.num_envs, dtype=np.int64)
         self._steps = np.zeros(self.num_envs, dtype=np.int64)
