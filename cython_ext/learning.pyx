@@ -1,0 +1,92 @@
+"""One agent's work on a known MDP: drawing samples, the Bellman max, and local epochs."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
+
+from cython_ext.model cimport Model
+from cython_ext.native cimport (
+    LANES,
+    SAMPLING,
+    Epoch,
+    Key,
+    Outcomes,
+    Stream,
+    Watch,
+    as_key,
+    raise_if_stopped,
+    stream_key,
+)
+from cython_ext.tables cimport address, new_table, table_of
+from cython_ext.variants cimport kernels
+
+
+def bellman_max(q not None):
+    """Return the max over the last axis of a float32 array, such as (S, A) or (agents, S, A)."""
+    if q.ndim < 1 or q.size == 0:
+        raise ValueError(f"q must have states and actions, got shape {q.shape}")
+    cdef int64_t actions = q.shape[q.ndim - 1], rows = q.size // actions
+    table, values = table_of(q), new_table(rows)
+    cdef const float *entries = <float *>address(table)
+    cdef float *out = <float *>address(values)
+    with nogil:
+        kernels().bellman_max(entries, NULL, actions, 0, rows, out)
+    return values.reshape(q.shape[:q.ndim - 1])
+
+
+def sample(Model model not None, tuple key not None, int64_t epochs):
+    """Return the next states and rewards, (epochs, d) each, that `local_progress` draws with this key.
+
+    A terminated outcome has the next state S.
+    """
+    cdef Stream stream
+    cdef const Outcomes *outcomes = &model.outcomes
+    cdef int32_t[:, ::1] next_state = np.empty((epochs, outcomes.padded), np.int32)
+    cdef float[:, ::1] reward = np.empty((epochs, outcomes.padded), np.float32)
+    cdef int64_t epoch
+    kernels().seed(&stream, as_key(key))
+    with nogil:
+        for epoch in range(epochs):
+            kernels().sample(outcomes, &stream, &next_state[epoch, 0], &reward[epoch, 0])
+    return np.asarray(next_state)[:, :outcomes.size], np.asarray(reward)[:, :outcomes.size]
+
+
+def local_progress(
+    Model model not None, q not None, tuple key not None, float gamma, float rate, int64_t epochs
+):
+    """Return how far `epochs` local epochs move the flat table `q`."""
+    cdef const Outcomes *outcomes = &model.outcomes
+    if q.size != outcomes.size or epochs < 1:
+        raise ValueError(f"q must have {outcomes.size} entries, and epochs must be positive")
+    start, values = table_of(q), new_table(outcomes.states)
+    local, progress = new_table(outcomes.size), new_table(outcomes.size)
+    cdef Key stream_start = as_key(key)
+    cdef Stream stream
+    cdef Watch watch
+    memset(&watch, 0, sizeof(watch))
+    cdef Trainer trainer = Trainer(
+        kernels(), &stream, <float *>address(local), <float *>address(values), epochs, &watch, 0
+    )
+    cdef float *out = <float *>address(progress)
+    cdef Epoch first = Epoch(outcomes, <float *>address(start), trainer.values, NULL, gamma, rate, out, out)
+    with nogil:
+        kernels().bellman_max(first.q, outcomes.penalty, outcomes.actions, 0, outcomes.states, trainer.values)
+        train(&trainer, &first, stream_start)
+    raise_if_stopped(&watch)
+    return progress
+
+
+def noise_alone(Model model not None, tuple seed not None, int64_t agents, int64_t rounds, int64_t epochs):
+    """Draw all the reward noise of a run, do nothing else, and return its sum: the limit of speed."""
+    cdef Key key = as_key(seed)
+    cdef Stream stream
+    cdef float[::1] sums = np.zeros(LANES, np.float32)
+    cdef int64_t agent, round, _
+    with nogil:
+        for round in range(rounds):
+            for agent in range(agents):
+                kernels().seed(&stream, stream_key(key, SAMPLING, agent, round))
+                for _ in range(epochs):
+                    kernels().burn(&model.outcomes, &stream, &sums[0])
+    return float(np.sum(sums))

@@ -1,0 +1,106 @@
+# What the C headers declare. They carry the documentation.
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+
+cdef extern from "simd/kernels.h" nogil:
+    enum:
+        LANES
+        SLACK
+        MOST_SLOTS
+        WINDOWS
+        WINDOW
+        PLACE_BITS
+
+    ctypedef struct Key:
+        uint64_t low, high
+
+    ctypedef struct Stream:
+        pass
+
+    ctypedef struct Outcomes:
+        int64_t states, actions, size, padded
+        int slots
+        const int64_t *offsets
+        const int32_t *threshold
+        const uint32_t *next
+        const float *reward
+        const int32_t *windows
+        const float *noisy
+        const float *penalty
+        float noise_std, noise_clip
+
+    ctypedef struct Epoch:
+        const Outcomes *model
+        const float *q
+        const float *values
+        const float *errors
+        float gamma, rate
+        const float *base
+        float *out
+
+    ctypedef enum Family:
+        DENSE
+        TOP_K
+        PROPORTIONAL
+        UNIFORM
+
+    ctypedef struct Rule:
+        Family family
+        int64_t size, padded, k
+
+    ctypedef struct Hint:
+        int64_t centre, spread
+
+    ctypedef struct Message:
+        float *v
+        float *sum
+        bint feedback
+        Key key
+        int32_t *codes
+        int32_t *work
+        Hint hint
+
+    ctypedef struct Distances:
+        double error_squares, largest_error, change_squares
+
+    ctypedef struct Kernels:
+        const char *name
+        void (*seed)(Stream *, Key) noexcept nogil
+        void (*normal_quantiles)(const int32_t *, int64_t, float, float, float *) noexcept nogil
+        void (*burn)(const Outcomes *, Stream *, float *) noexcept nogil
+        void (*sample)(const Outcomes *, Stream *, int32_t *, float *) noexcept nogil
+        void (*bellman_max)(const float *, const float *, int64_t, int64_t, int64_t, float *) noexcept nogil
+        void (*slot_errors)(const Epoch *, int64_t, int64_t, float *) noexcept nogil
+        void (*epoch)(const Epoch *, Stream *) noexcept nogil
+        void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
+        int64_t (*compress)(const Rule *, Message *) noexcept nogil
+        void (*add)(const float *, int64_t, float *) noexcept nogil
+        void (*server_step)(const float *, const float *, float, int64_t, float *) noexcept nogil
+        Distances (*measure)(const float *, const float *, const double *, int64_t) noexcept nogil
+
+    const Kernels *avx512_kernels()
+    const Kernels *avx2_kernels()
+    const Kernels *baseline_kernels()
+
+
+cdef extern from "keys.h" nogil:
+    ctypedef enum Purpose:
+        SAMPLING
+        COMPRESSION
+        PARTICIPATION
+
+    Key stream_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round)
+    void choose_agents(Key seed, uint64_t round, int64_t agents, int64_t count, int32_t *chosen)
+
+
+cdef extern from "watch.h" nogil:
+    ctypedef struct Watch:
+        pass
+
+    bint is_stopped(Watch *watch)
+    bint interrupted(Watch *watch, int member, int64_t work)
+    int raise_if_stopped(Watch *watch) except -1
+
+
+cdef inline Key as_key(tuple words) except *:
+    return Key(words[0], words[1])

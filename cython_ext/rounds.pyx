@@ -1,0 +1,292 @@
+"""The fused round loop: Algorithm 1 without payloads, Python or the GIL.
+
+It is the twin of cfrl/algorithms/compfedrl.py, and gives the same bits. Agents are summed in order within
+blocks of AGENT_BLOCK, and then block by block. Threads share out whole blocks, a wave at a time, so neither
+the order of a sum nor the memory depends on how many agents or threads there are.
+"""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport isfinite
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
+
+from cython_ext.compression cimport Compression, no_hint
+from cython_ext.distances cimport CHUNK, Yardstick
+from cython_ext.learning cimport Trainer, train
+from cython_ext.model cimport Model
+from cython_ext.native cimport (
+    COMPRESSION,
+    DENSE,
+    SAMPLING,
+    TOP_K,
+    Distances,
+    Epoch,
+    Kernels,
+    Key,
+    Message,
+    Outcomes,
+    Stream,
+    Watch,
+    as_key,
+    choose_agents,
+    interrupted,
+    is_stopped,
+    raise_if_stopped,
+    stream_key,
+)
+from cython_ext.tables cimport address, new_table
+from cython_ext.variants cimport kernels
+
+
+cdef extern from "team.h" nogil:
+    enum:
+        MOST_MEMBERS
+        MOST_TASKS
+
+    ctypedef struct Team:
+        pass
+
+    ctypedef void (*Task)(void *context, int64_t task, int member) noexcept nogil
+    void start_team(Team *team, int members, void *context)
+    void run_tasks(Team *team, Task task, int64_t tasks, Watch *watch)
+    void dismiss_team(Team *team)
+
+
+cdef enum:
+    BLOCK = 8
+    WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
+
+AGENT_BLOCK = BLOCK
+MOST_THREADS = MOST_MEMBERS
+
+
+# One thread's own memory.
+cdef struct Desk:
+    Trainer trainer
+    Message message
+    float *update
+    int64_t bits
+
+
+@cython.final
+cdef class Rounds:
+    """The state of a run, and the means to take it further.
+
+    `models` holds one model for all agents, or one for each. `q` is the server's table, and `memory` the
+    agents' error memory, (agents, d), or None without feedback. Both may be written between calls.
+    """
+
+    cdef:
+        readonly object q, memory
+        object spare
+        list kept
+        Compression compression
+        Yardstick yardstick
+        const Kernels *kernels
+        const Outcomes **models
+        Key seed
+        int64_t model_count, agents, active, size, padded, wave_blocks
+        double server_rate
+        int threads
+        Epoch first  # of every agent in this round
+        float *values
+        float *errors
+        float *zeros
+        float *remembered
+        float *sums
+        float *total
+        int32_t *chosen
+        Distances *distances
+        Desk **desks
+        int64_t round, wave_start, wave_size, shares
+        Team *team
+        Watch *watch
+
+    def __cinit__(
+        self, list models not None, Compression compression not None, Yardstick yardstick not None, *,
+        tuple seed not None, int32_t agents, int32_t active, int64_t epochs, float gamma,
+        double server_rate, bint feedback, int threads,
+    ):
+        if not (1 <= active <= agents and len(models) in (1, agents) and epochs >= 1):
+            raise ValueError("agents, active, models and epochs do not fit together")
+        if not 1 <= threads <= MOST_MEMBERS:
+            raise ValueError(f"threads must be between 1 and {MOST_MEMBERS}, got {threads}")
+        self.kept, self.compression, self.yardstick = list(models), compression, yardstick
+        self.model_count = len(models)
+        self.models = <const Outcomes **>self.allocate(len(models), np.uintp)
+        cdef Model model
+        for i in range(self.model_count):
+            if not isinstance(models[i], Model):
+                raise TypeError("models must hold Model objects")
+            model = models[i]
+            self.models[i] = &model.outcomes
+            if not (model.outcomes.size == compression.rule.size == yardstick.size
+                    and model.outcomes.states == self.models[0].states):
+                raise ValueError("the models, the compression and the yardstick must have one size")
+
+        cdef const Outcomes *shape = self.models[0]
+        self.size, self.padded = shape.size, shape.padded
+        self.seed, self.agents, self.active = as_key(seed), agents, active
+        self.first.gamma, self.server_rate, self.threads = gamma, server_rate, threads
+        self.q, self.spare = new_table(self.size), new_table(self.size)
+        self.values, self.zeros = <float *>self.allocate(shape.states), <float *>self.allocate(self.size)
+        if self.model_count == 1 and shape.slots and active > 1:
+            self.errors = <float *>self.allocate(shape.slots * self.padded)
+        self.first.values, self.first.errors = self.values, self.errors
+        if feedback:
+            memory = new_table(agents * self.padded)
+            self.remembered = <float *>address(memory)
+            self.memory = memory.reshape(agents, -1)[:, :self.size]
+        if active < agents:
+            self.chosen = <int32_t *>self.allocate(active, np.int32)
+        self.wave_blocks = 1
+        if threads > 1:
+            self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, MOST_TASKS) // threads) * threads
+        self.sums = <float *>self.allocate(self.wave_blocks * self.padded)
+        self.distances = <Distances *>self.allocate(yardstick.chunks * 3, np.float64)
+        self.team, self.watch = <Team *>self.allocate(sizeof(Team)), <Watch *>self.allocate(sizeof(Watch))
+        self.desks = <Desk **>self.allocate(threads, np.uintp)
+        for member in range(threads):
+            self.desks[member] = self.new_desk(member, epochs, feedback)
+
+    cdef void *allocate(self, int64_t count, dtype=np.float32) except NULL:
+        """Return zeros that live as long as the run. Pages that are never written cost no memory."""
+        self.kept.append(new_table(count, dtype))
+        return address(self.kept[len(self.kept) - 1])
+
+    cdef Desk *new_desk(self, int member, int64_t epochs, bint feedback) except NULL:
+        cdef Desk *desk = <Desk *>self.allocate(sizeof(Desk))
+        desk.trainer = Trainer(
+            NULL, <Stream *>self.allocate(sizeof(Stream)), <float *>self.allocate(self.size),
+            <float *>self.allocate(self.models[0].states), epochs, self.watch, member,
+        )
+        desk.update = <float *>self.allocate(self.size)
+        desk.message.work = <int32_t *>self.allocate(self.size, np.int32)
+        desk.message.feedback, desk.message.hint = feedback, no_hint()
+        return desk
+
+    def advance(self, int64_t start, const float[::1] rates not None, double[:, ::1] out not None, int threads):
+        """Run one round for each learning rate, from round `start`, and return how many stayed finite.
+
+        Each round fills a row of `out`: RMSE, largest error, size of the change, and all agents' uplink bits.
+        After fewer rounds than rates, `q` is the last finite table. After Ctrl-C the state is of no use.
+        """
+        if out.shape[0] != rates.shape[0] or out.shape[1] != 4 or not 1 <= threads <= self.threads:
+            raise ValueError(f"out must be (rounds, 4), and threads between 1 and {self.threads}")
+        cdef int64_t done = 0
+        cdef int member
+        self.kernels = kernels()
+        for member in range(threads):
+            self.desks[member].trainer.kernels = self.kernels
+        self.first.q, self.total = <float *>address(self.q), <float *>address(self.spare)
+        self.shares = min(self.yardstick.chunks, 4 * threads)
+        memset(self.watch, 0, sizeof(Watch))
+        with nogil:
+            start_team(self.team, threads, <void *>self)
+            while done < rates.shape[0]:
+                self.round, self.first.rate = start + done, rates[done]
+                if not self.one_round(&out[done, 0]):
+                    break
+                self.first.q, self.total = self.total, <float *>self.first.q
+                done += 1
+            dismiss_team(self.team)
+        raise_if_stopped(self.watch)
+        if done % 2:
+            self.q, self.spare = self.spare, self.q
+        return done
+
+    cdef bint one_round(self, double *out) noexcept nogil:
+        """Lines 7 to 21: put the next table in `total`, and return whether it is finite."""
+        cdef int64_t blocks = (self.active + BLOCK - 1) // BLOCK
+        cdef int member
+        if self.chosen:
+            choose_agents(self.seed, self.round, self.agents, self.active, self.chosen)
+        run_tasks(self.team, <Task>Rounds.find_values, self.shares, self.watch)
+        if self.errors:
+            run_tasks(self.team, <Task>Rounds.find_errors, self.shares, self.watch)
+        self.wave_start = 0
+        while self.wave_start < blocks:
+            self.wave_size = min(self.wave_blocks, blocks - self.wave_start)
+            run_tasks(self.team, <Task>Rounds.run_block, self.wave_size, self.watch)
+            if is_stopped(self.watch):
+                return False
+            run_tasks(self.team, <Task>Rounds.collect, self.shares, self.watch)
+            self.wave_start += self.wave_size
+        self.yardstick.combine(self.distances, out)
+        out[3] = 0
+        for member in range(self.threads):
+            out[3] += self.desks[member].bits
+            self.desks[member].bits = 0
+        return isfinite(out[2])
+
+    cdef inline int64_t share_start(self, int64_t share, int64_t count) noexcept nogil:
+        """Where one of the `shares` equal parts of 0..count begins, on a chunk's edge."""
+        return min(count, (count + CHUNK - 1) // CHUNK * share // self.shares * CHUNK)
+
+    cdef void find_values(self, int64_t share, int member) noexcept nogil:
+        cdef const Outcomes *model = self.models[0]
+        self.kernels.bellman_max(
+            self.first.q, model.penalty, model.actions,
+            self.share_start(share, model.states), self.share_start(share + 1, model.states), self.values,
+        )
+
+    cdef void find_errors(self, int64_t share, int member) noexcept nogil:
+        cdef Epoch epoch = self.first
+        epoch.model = self.models[0]
+        self.kernels.slot_errors(
+            &epoch, self.share_start(share, self.padded), self.share_start(share + 1, self.padded), self.errors
+        )
+
+    cdef void run_block(self, int64_t slot, int member) noexcept nogil:
+        """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
+        cdef Desk *desk = self.desks[member]
+        cdef Message *message = &desk.message
+        cdef Epoch epoch = self.first
+        cdef bint random = self.compression.rule.family not in (DENSE, TOP_K)
+        cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
+        cdef int64_t place, agent, sent = 0, first = (self.wave_start + slot) * BLOCK
+        message.sum = self.sums + slot * self.padded
+        memset(message.sum, 0, self.padded * sizeof(float))
+        for place in range(first, min(first + BLOCK, self.active)):
+            if interrupted(self.watch, member, self.padded):
+                return
+            agent = self.chosen[place] if self.chosen else place
+            epoch.model = self.models[agent if self.model_count > 1 else 0]
+            # The progress is added straight onto the block's sum, or the error memory, or zeros.
+            epoch.out = (
+                message.sum if direct else self.remembered + agent * self.padded if self.remembered
+                else desk.update
+            )
+            epoch.base = self.zeros if epoch.out == desk.update else epoch.out
+            train(&desk.trainer, &epoch, stream_key(self.seed, SAMPLING, agent, self.round))
+            if direct:
+                sent += self.size
+                continue
+            if random:
+                message.key = stream_key(self.seed, COMPRESSION, agent, self.round)
+            message.v = epoch.out
+            sent += self.kernels.compress(&self.compression.rule, message)
+        desk.bits += sent * self.compression.entry_bits
+
+    cdef void collect(self, int64_t share, int member) noexcept nogil:
+        """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""
+        cdef const float *penalty = self.models[0].penalty
+        cdef bint last_wave = (self.wave_start + self.wave_size) * BLOCK >= self.active
+        cdef int64_t slot, count, first = self.share_start(share, self.padded)
+        while first < self.share_start(share + 1, self.padded):
+            count = min(CHUNK, self.padded - first)
+            if self.wave_start == 0:
+                memset(self.total + first, 0, count * sizeof(float))
+            for slot in range(self.wave_size):
+                self.kernels.add(self.sums + slot * self.padded + first, count, self.total + first)
+            if last_wave:
+                self.kernels.server_step(
+                    self.first.q + first, penalty + first if penalty else NULL,
+                    <float>(self.server_rate / self.active), count, self.total + first,
+                )
+                self.distances[first // CHUNK] = self.yardstick.measure_chunk(
+                    self.total, self.first.q, first // CHUNK
+                )
+            first += count

@@ -1,0 +1,69 @@
+/* One local epoch of synchronous Q-learning: equations (6) and (7) of the paper, as
+ *
+ *     Q + eta ((r + gamma V(s') - Q) + noise),   V(s) = max_a Q(s, a).
+ *
+ * In a round's first epoch all agents hold the same Q, so the inner bracket of each outcome is the same for
+ * all, and slot_errors() works it out once. Each agent still draws its own outcomes and its own noise.
+ */
+#pragma once
+#include "noise.h"
+#include "outcomes.h"
+
+INLINE Floats td_error(const Epoch *e, const Outcomes *model, int64_t strip, int64_t j, int slots, Drawn drawn) {
+    return drawn.reward + e->gamma * lookup(model, e->values, strip, slots, drawn.next) - FLOATS(e->q + j);
+}
+
+KERNEL void slot_errors(const Epoch *given, int64_t first, int64_t last, float *errors) {
+    const Epoch e = *given;
+    const Outcomes model = *e.model;
+    EACH_VECTOR(j, part, first, last) for (int m = 0; m < model.slots; m++) {
+        int64_t at = first_slot(strip, part, model.slots) + m * LANES;
+        Drawn outcome = {WORDS(model.next + at), FLOATS(model.reward + at)};
+        FLOATS(errors + at) = td_error(&e, &model, strip, j, model.slots, outcome);
+    }
+}
+
+INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, Stream *stream) {
+    /* Local copies tell the compiler that the stores below change none of these. */
+    const Epoch e = *given;
+    const Outcomes model = *e.model;
+    Noise noise = {model.noise_std, model.noise_clip};
+    Generators all = resume(stream);
+    EACH_VECTOR(j, part, 0, model.padded) {
+        Generator *g = &all.parts[part];
+        int64_t at = first_slot(strip, part, slots);
+        Floats error = shared ? (Floats)choose(e.errors, model.threshold, at, slots, draw_for(slots, g))
+                              : td_error(&e, &model, strip, j, slots,
+                                         slots ? draw_from_slots(&model, at, slots, g)
+                                               : draw_from_rows(&model, j, g));
+        FLOATS(e.out + j) = FLOATS(e.base + j) + e.rate * add_noise(error, model.noisy + j, g, kind, noise);
+    }
+    suspend(all, stream);
+}
+
+/* The next three functions only turn run-time choices into constants, so that each case gets its own loop. */
+INLINE void epoch_in_slots(int slots, NoiseKind kind, const Epoch *e, Stream *stream) {
+    if (e->errors) epoch_as(slots, 1, kind, e, stream);
+    else epoch_as(slots, 0, kind, e, stream);
+}
+
+INLINE void epoch_with(NoiseKind kind, const Epoch *e, Stream *stream) {
+    switch (e->model->slots) {
+    case 0: epoch_as(0, 0, kind, e, stream); break;
+    case 1: epoch_in_slots(1, kind, e, stream); break;
+    case 3: epoch_in_slots(3, kind, e, stream); break;
+    default: epoch_in_slots(e->model->slots, kind, e, stream);
+    }
+}
+
+KERNEL void epoch(const Epoch *e, Stream *stream) {
+    switch (noise_kind((Noise){e->model->noise_std, e->model->noise_clip})) {
+    case SILENT: epoch_with(SILENT, e, stream); break;
+    case MIDDLE_ONLY: epoch_with(MIDDLE_ONLY, e, stream); break;
+    case WHOLE_CURVE: epoch_with(WHOLE_CURVE, e, stream);
+    }
+}
+
+KERNEL void add_progress(const float *q, const float *start, const float *base, int64_t count, float *out) {
+    EACH_VECTOR(j, part, 0, count) FLOATS(out + j) = FLOATS(base + j) + (FLOATS(q + j) - FLOATS(start + j));
+}

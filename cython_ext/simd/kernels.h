@@ -1,0 +1,97 @@
+/* The vector kernels' interface: what they work on, and the table through which they are called.
+ *
+ * A table has one float for each pair j = s * A + a. It is cut into strips of LANES entries, and is
+ * followed by zeros: up to a whole strip, and then SLACK more, so that no loop needs a scalar tail.
+ */
+#pragma once
+#include <stdint.h>
+
+#if !defined(__GNUC__)
+#error "CompFedRL's kernels need GCC or Clang."
+#endif
+
+enum {
+    LANES = 16,
+    SLACK = 64,
+    MOST_SLOTS = 8, /* models with more outcomes to a pair are kept in rows */
+    WINDOWS = 4,    /* see lookup() */
+    WINDOW = 8,
+    PLACE_BITS = 5, /* log2(WINDOWS * WINDOW) */
+};
+
+typedef struct { uint64_t low, high; } Key;
+typedef struct { uint32_t words[4][LANES]; } Stream;
+
+/* The outcomes of every pair, for drawing. A draw is a uniform int32, and picks the first outcome whose
+ * threshold it does not exceed. A terminated outcome leads to the extra state S, whose value is 0.
+ *
+ * In slots (slots > 0), outcome m of pair j is at ((j / LANES) * slots + m) * LANES + j % LANES.
+ * In rows (slots == 0), the outcomes of pair j are at offsets[j] up to offsets[j + 1].
+ */
+typedef struct {
+    int64_t states, actions, size, padded;
+    int slots;
+    const int64_t *offsets;
+    const int32_t *threshold;
+    const uint32_t *next;   /* next state << PLACE_BITS | its place in the strip's windows */
+    const float *reward;
+    const int32_t *windows; /* WINDOWS first states for each strip; -1 if its next states do not fit */
+    const float *noisy;     /* 1 where the reward gets noise, else 0 */
+    const float *penalty;   /* -inf where infeasible, else 0; NULL if all pairs are feasible */
+    float noise_std, noise_clip;
+} Outcomes;
+
+/* One epoch: out = base + rate * (r + gamma * values[s'] - q), with fresh draws of r and s'. */
+typedef struct {
+    const Outcomes *model;
+    const float *q, *values;
+    const float *errors; /* the bracket for each slot before noise, if already known; else NULL */
+    float gamma, rate;
+    const float *base;
+    float *out;
+} Epoch;
+
+typedef enum { DENSE, TOP_K, PROPORTIONAL, UNIFORM } Family;
+
+typedef struct {
+    Family family;
+    int64_t size, padded, k;
+} Rule;
+
+/* Where recent Top-K cuts fell. It steers the search, and never changes the answer.
+ * A negative spread means that there was no cut yet. */
+typedef struct { int64_t centre, spread; } Hint;
+
+/* One use of a compressor C: sum += C(v), and with feedback v -= C(v).
+ * If v is not finite, then neither is sum afterwards: that is how a run notices divergence. */
+typedef struct {
+    float *v, *sum;
+    int feedback;
+    Key key;
+    int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
+    int32_t *work;  /* a table's worth of scratch space */
+    Hint hint;
+} Message;
+
+/* Sums of squares and the largest magnitude, over some entries of the server's table. */
+typedef struct { double error_squares, largest_error, change_squares; } Distances;
+
+typedef struct {
+    const char *name;
+    void (*seed)(Stream *, Key);
+    void (*normal_quantiles)(const int32_t *draws, int64_t count, float std, float clip, float *out);
+    void (*burn)(const Outcomes *, Stream *, float *out);
+    void (*sample)(const Outcomes *, Stream *, int32_t *next, float *reward);
+    void (*bellman_max)(const float *q, const float *penalty, int64_t actions, int64_t first, int64_t last,
+                        float *values);
+    void (*slot_errors)(const Epoch *, int64_t first, int64_t last, float *errors);
+    void (*epoch)(const Epoch *, Stream *);
+    void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
+    int64_t (*compress)(const Rule *, Message *); /* returns the number of entries sent */
+    void (*add)(const float *terms, int64_t count, float *total);
+    void (*server_step)(const float *q, const float *penalty, float scale, int64_t count, float *total);
+    Distances (*measure)(const float *q, const float *before, const double *q_star, int64_t count);
+} Kernels;
+
+/* Each returns its table if this processor can run it, else NULL. All give the same bits. */
+const Kernels *avx512_kernels(void), *avx2_kernels(void), *baseline_kernels(void);

@@ -1,0 +1,49 @@
+/* The operations listed in lanes.h, with AVX-512. */
+#pragma once
+#include <immintrin.h>
+
+typedef __mmask16 Mask;
+
+INLINE Mask above(Ints a, Ints b) { return _mm512_cmpgt_epi32_mask((__m512i)a, (__m512i)b); }
+INLINE Mask less(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
+INLINE Floats pick(Mask mask, Floats a, Floats b) { return _mm512_mask_mov_ps(b, mask, a); }
+INLINE Ints pick_ints(Mask mask, Ints a, Ints b) {
+    return (Ints)_mm512_mask_mov_epi32((__m512i)b, mask, (__m512i)a);
+}
+INLINE unsigned mask_bits(Mask mask) { return mask; }
+INLINE Ints tally(Ints counts, Mask mask) {
+    return (Ints)_mm512_mask_add_epi32((__m512i)counts, mask, (__m512i)counts, (__m512i)ints(1));
+}
+INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Floats masked_add(Floats a, Floats one, Floats c) { return fused(a, one, c); }
+INLINE Floats root(Floats x) { return _mm512_sqrt_ps(x); }
+INLINE Doubles widen(Floats x, int half) {
+    return _mm512_cvtps_pd(half ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
+}
+INLINE Floats evens(Floats a, Floats b) {
+    return SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+}
+INLINE Floats odds(Floats a, Floats b) {
+    return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+}
+
+INLINE int append_between(int32_t *out, Ints x, Ints low, Ints high) {
+    Mask mask = _mm512_mask_cmpgt_epi32_mask(_mm512_cmple_epi32_mask((__m512i)x, (__m512i)high), (__m512i)x,
+                                             (__m512i)low);
+    /* Merging into x itself avoids a false dependency that the zeroing form has on AMD processors. */
+    INTS(out) = (Ints)_mm512_mask_compress_epi32((__m512i)x, mask, (__m512i)x);
+    return __builtin_popcount(mask);
+}
+
+INLINE Floats gather(const float *table, Words index) { return _mm512_i32gather_ps((__m512i)index, table, 4); }
+
+#define HAS_WINDOWS 1
+INLINE Floats two_windows(const float *table, const int32_t *windows) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_loadu_ps(table + windows[0])),
+                              _mm256_loadu_ps(table + windows[1]), 1);
+}
+INLINE Floats from_windows(const float *table, const int32_t *windows, Words place) {
+    return _mm512_permutex2var_ps(two_windows(table, windows), (__m512i)place, two_windows(table, windows + 2));
+}

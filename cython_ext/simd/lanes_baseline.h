@@ -1,0 +1,57 @@
+/* The rest of the operations listed in lanes.h, on 4 lanes and for any processor. */
+#pragma once
+
+#define HAS_WINDOWS 0
+
+INLINE Floats masked_add(Floats a, Floats one, Floats c) { return a * one + c; }
+INLINE Floats evens(Floats a, Floats b) { return SHUFFLE(a, b, 0, 2, 4, 6); }
+INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 5, 7); }
+INLINE Floats root(Floats x) { return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+
+INLINE int append_between(int32_t *out, Ints x, Ints low, Ints high) {
+    Mask mask = above(x, low) & ~above(x, high);
+    int count = 0;
+    UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
+        out[count] = x[lane];
+        count -= mask[lane];
+    }
+    return count;
+}
+
+INLINE Floats fused_by_lane(Floats a, Floats b, Floats c) {
+    UNROLLED for (int lane = 0; lane < WIDTH; lane++) c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+}
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+
+INLINE unsigned mask_bits(Mask mask) { return _mm_movemask_ps((__m128)mask); }
+INLINE Floats larger(Floats a, Floats b) { return _mm_max_ps(a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return _mm_min_ps(a, b); }
+INLINE Doubles widen(Floats x, int half) { return _mm_cvtps_pd(half ? _mm_movehl_ps(x, x) : (__m128)x); }
+
+static __attribute__((noinline, cold)) Floats fused_slowly(Floats a, Floats b, Floats c) {
+    return fused_by_lane(a, b, c);
+}
+
+/* SSE2 cannot fuse. In doubles the product is exact, and rounding the sum twice is the same as rounding it
+ * once unless the double lies exactly half-way between two floats: its low 29 bits are then 100...0. */
+INLINE Floats fused(Floats a, Floats b, Floats c) {
+    Doubles low = widen(a, 0) * widen(b, 0) + widen(c, 0), high = widen(a, 1) * widen(b, 1) + widen(c, 1);
+    Ints dropped = (Ints)evens((Floats)low, (Floats)high) & 0x1fffffff;
+    if (mask_bits(dropped == 0x10000000)) return fused_slowly(a, b, c);
+    return _mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high));
+}
+#else
+INLINE unsigned mask_bits(Mask mask) { return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8); }
+INLINE Floats larger(Floats a, Floats b) { return pick(a > b, a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return pick(a < b, a, b); }
+INLINE Doubles widen(Floats x, int half) { return (Doubles){x[2 * half], x[2 * half + 1]}; }
+#if defined(__aarch64__)
+#include <arm_neon.h>
+INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+#else
+INLINE Floats fused(Floats a, Floats b, Floats c) { return fused_by_lane(a, b, c); }
+#endif
+#endif

@@ -1,0 +1,66 @@
+/* Reward noise, clip(N(0, std^2), +-clip), by the inverse of the normal distribution function.
+ *
+ * A draw x stands for u = x / 2^31 in (-1, 1), and z = sqrt(2) erfinv(u) is standard normal. The polynomials
+ * are minimax fits of z / u, each within 1e-6 of z on its range. 32 bits reach 6.3 deviations.
+ */
+#pragma once
+#include "random.h"
+
+/* In u^2, for |z| <= 1. Beyond, it keeps growing, so clipping still lands on +-clip. */
+static const float MIDDLE[] = {1.2533019f, 0.328799603f, 0.16961058f, 0.193729277f, -0.126224972f, 0.352464278f};
+/* With w = -log(1 - u^2), the variable of Giles (2011): in w - 3 for w <= 6, and in sqrt(w) - 3.5 above. */
+static const float BODY[] = {2.29603515f,      0.341718311f,     -0.00811515409f, -0.00118468103f, 0.000276127716f,
+                             -1.70522169e-05f, -2.59524987e-06f, 4.87521125e-07f, -1.08853314e-08f};
+static const float TAIL[] = {4.71708842f,    1.4246306f,      0.00465537618f,  -0.00288018244f,
+                             0.00144436272f, -0.00104849442f, 0.000779932055f, -0.000259845668f};
+/* log(1 + f) / f for 1 + f in [sqrt(1/2), sqrt(2)]. */
+static const float LOG[] = {0.999999918f, -0.500003444f, 0.333356085f, -0.249715556f,
+                            0.198842136f, -0.172124707f, 0.163383477f, -0.103788117f};
+
+typedef enum { SILENT, MIDDLE_ONLY, WHOLE_CURVE } NoiseKind;
+typedef struct { float std, clip; } Noise;
+
+INLINE NoiseKind noise_kind(Noise noise) {
+    return noise.std == 0 || noise.clip == 0 ? SILENT : noise.clip <= noise.std ? MIDDLE_ONLY : WHOLE_CURVE;
+}
+
+/* For x > 0: x = 2^e (1 + f), so log x = e log 2 + log(1 + f). */
+INLINE Floats logarithm(Floats x) {
+    const int32_t root_of_half = 0x3f3504f3;
+    Ints exponent = ((Ints)x - root_of_half) >> 23;
+    Floats f = (Floats)((Words)x - ((Words)exponent << 23)) - 1.0f;
+    return fused(to_floats(exponent), floats(0.693147181f), f * POLYNOMIAL(f, LOG));
+}
+
+INLINE Floats standard_normal(Ints x) {
+    /* t = 1 - |u| is taken from the integer, where it is still exact far out in the tails. */
+    Floats u = to_floats(x) * 0x1p-31f;
+    Floats t = (to_floats(INT32_MAX - (x ^ x >> 31)) + 0.5f) * 0x1p-31f;
+    Floats w = -logarithm(t * (2.0f - t)), ratio = POLYNOMIAL(w - 3.0f, BODY);
+    Mask far = less(floats(6), w);
+    if (__builtin_expect(mask_bits(far), 0)) ratio = pick(far, POLYNOMIAL(root(w) - 3.5f, TAIL), ratio);
+    return u * ratio;
+}
+
+INLINE Floats noise_from(Ints x, NoiseKind kind, Noise noise) {
+    Floats unclipped;
+    if (kind == MIDDLE_ONLY) {
+        /* With y = x / 2^31 the noise is (std y) P(y^2). */
+        Floats y = to_floats(x) * 0x1p-31f;
+        unclipped = y * noise.std * POLYNOMIAL(y * y, MIDDLE);
+    } else {
+        unclipped = standard_normal(x) * noise.std;
+    }
+    return larger(smaller(unclipped, floats(noise.clip)), floats(-noise.clip));
+}
+
+/* x plus fresh noise, in the lanes where `noisy` holds 1. */
+INLINE Floats add_noise(Floats x, const float *noisy, Generator *g, NoiseKind kind, Noise noise) {
+    return kind == SILENT ? x : masked_add(noise_from(draw(g), kind, noise), FLOATS(noisy), x);
+}
+
+/* The noise that given draws stand for, so that the fits can be checked point by point. */
+KERNEL void normal_quantiles(const int32_t *draws, int64_t count, float std, float clip, float *out) {
+    Noise noise = {std, clip};
+    EACH_VECTOR(j, part, 0, count) FLOATS(out + j) = noise_from(INTS(draws + j), noise_kind(noise), noise);
+}

@@ -1,0 +1,71 @@
+/* Random bits: one xoshiro128+ generator (Blackman and Vigna, 2021) for each lane of a strip.
+ *
+ * Its authors recommend it for floats: only its lowest bits are weak, and every use here rests on the
+ * highest, through a conversion to float or a comparison.
+ */
+#pragma once
+#include "lanes.h"
+
+typedef struct { Words a, b, c, d; } Generator;
+typedef struct { Generator parts[PARTS]; } Generators;
+
+/* MurmurHash3's finaliser: a bijection in which every input bit flips every output bit half the time. */
+INLINE Words scramble(Words x) {
+    x = (x ^ x >> 16) * 0x85ebca6bu;
+    x = (x ^ x >> 13) * 0xc2b2ae35u;
+    return x ^ x >> 16;
+}
+
+/* Each word of the key is spread over the lanes. Two lanes, of any keys, coincide only if all four do. */
+INLINE Generators generators(Key key) {
+    Generators all;
+    EACH_PART(part) {
+        Words lane = WORDS(LANE_NUMBERS + part * WIDTH) * 0x9e3779b9u;
+        all.parts[part] = (Generator){
+            scramble(lane + (uint32_t)key.low), scramble(lane + (uint32_t)(key.low >> 32)),
+            scramble(lane + (uint32_t)key.high), scramble(lane + (uint32_t)(key.high >> 32))};
+    }
+    return all;
+}
+
+INLINE Generators resume(const Stream *stream) {
+    Generators all;
+    EACH_PART(part) {
+        int at = part * WIDTH;
+        all.parts[part] = (Generator){WORDS(stream->words[0] + at), WORDS(stream->words[1] + at),
+                                      WORDS(stream->words[2] + at), WORDS(stream->words[3] + at)};
+    }
+    return all;
+}
+
+INLINE void suspend(Generators all, Stream *stream) {
+    EACH_PART(part) {
+        int at = part * WIDTH;
+        WORDS(stream->words[0] + at) = all.parts[part].a;
+        WORDS(stream->words[1] + at) = all.parts[part].b;
+        WORDS(stream->words[2] + at) = all.parts[part].c;
+        WORDS(stream->words[3] + at) = all.parts[part].d;
+    }
+}
+
+KERNEL void seed(Stream *stream, Key key) { suspend(generators(key), stream); }
+
+INLINE Words xor3(Words a, Words b, Words c) {
+#if WIDTH == 16
+    return (Words)_mm512_ternarylogic_epi32((__m512i)a, (__m512i)b, (__m512i)c, 0x96);
+#else
+    return a ^ b ^ c;
+#endif
+}
+
+/* Uniform over all of int32. */
+INLINE Ints draw(Generator *g) {
+    Generator old = *g;
+    Words turned = old.d ^ old.b;
+    *g = (Generator){old.a ^ turned, xor3(old.a, old.c, old.b), xor3(old.a, old.c, old.b << 9),
+                     turned << 11 | turned >> 21};
+    return (Ints)(old.a + old.d);
+}
+
+/* Uniform on (0, 1], and as fine as 2^-31 near 0. */
+INLINE Floats draw_unit(Generator *g) { return to_floats((Ints)((Words)draw(g) >> 1) | 1) * 0x1p-31f; }

@@ -1,0 +1,33 @@
+/* The server's arithmetic: line 21 of Algorithm 1, and the distances that a run records. */
+#pragma once
+#include "lanes.h"
+
+KERNEL void add(const float *terms, int64_t count, float *total) {
+    EACH_VECTOR(j, part, 0, count) FLOATS(total + j) += FLOATS(terms + j);
+}
+
+/* total = q + scale * total, except that infeasible pairs stay 0. */
+KERNEL void server_step(const float *q, const float *penalty, float scale, int64_t count, float *total) {
+    EACH_VECTOR(j, part, 0, count) {
+        Floats stepped = FLOATS(q + j) + scale * FLOATS(total + j);
+        FLOATS(total + j) = penalty ? pick(less(FLOATS(penalty + j), floats(0)), floats(0), stepped) : stepped;
+    }
+}
+
+/* In doubles no float's square overflows, so change_squares is finite exactly if both tables are. */
+KERNEL Distances measure(const float *q, const float *before, const double *q_star, int64_t count) {
+    Total errors = {0}, changes = {0}, largest = {0};
+    EACH_VECTOR(j, part, 0, count) UNROLLED for (int half = 0; half < 2; half++) {
+        int at = 2 * part + half;
+        Doubles now = widen(FLOATS(q + j), half), change = now - widen(FLOATS(before + j), half);
+        changes.halves[at] += change * change;
+        if (!q_star) continue;
+        Doubles error = now - DOUBLES(q_star + j + half * WIDTH / 2), square = error * error;
+        errors.halves[at] += square;
+        Ints grown = (Ints)(square > largest.halves[at]);
+        largest.halves[at] = (Doubles)((grown & (Ints)square) | (~grown & (Ints)largest.halves[at]));
+    }
+    double most = 0;
+    for (int lane = 0; lane < LANES; lane++) most = largest.lanes[lane] > most ? largest.lanes[lane] : most;
+    return (Distances){finish(errors), sqrt(most), finish(changes)};
+}

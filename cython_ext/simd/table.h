@@ -1,0 +1,32 @@
+/* All kernels, for the WIDTH and TARGET that the including file has chosen. */
+#include "bellman.h"
+#include "epoch.h"
+#include "sample.h"
+#include "server.h"
+#include "sparsify.h"
+#include "topk.h"
+
+KERNEL int64_t compress(const Rule *rule, Message *message) {
+    switch (rule->family) {
+    case TOP_K: return top_k(rule, message);
+    case PROPORTIONAL: return sparsify_proportional(rule, message);
+    case UNIFORM: return sparsify_uniform(rule, message);
+    default: return send_all(rule, message);
+    }
+}
+
+static const Kernels table = {
+    .name = NAME,
+    .seed = seed,
+    .normal_quantiles = normal_quantiles,
+    .burn = burn,
+    .sample = sample,
+    .bellman_max = bellman_max,
+    .slot_errors = slot_errors,
+    .epoch = epoch,
+    .add_progress = add_progress,
+    .compress = compress,
+    .add = add,
+    .server_step = server_step,
+    .measure = measure,
+};

@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLING: int
+COMPRESSION: int
+
+def key(seed: tuple[int, int], purpose: int, agent: int, round: int) -> tuple[int, int]: ...
+def participants(seed: tuple[int, int], round: int, agents: int, count: int) -> NDArray[np.int32]: ...
+def normal_quantiles(draws: NDArray[np.int32], std: float, clip: float) -> NDArray[np.float32]: ...

@@ -1,0 +1,36 @@
+"""Random streams keyed by (seed, purpose, agent, round). A key is two 64-bit words."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from cython_ext cimport native
+from cython_ext.native cimport Key, Purpose, as_key, choose_agents, stream_key
+from cython_ext.tables cimport address, new_table, table_of
+from cython_ext.variants cimport kernels
+
+SAMPLING = native.SAMPLING
+COMPRESSION = native.COMPRESSION
+
+
+def key(tuple seed not None, int purpose, uint64_t agent, uint64_t round):
+    """Return the key of one stream."""
+    cdef Key found = stream_key(as_key(seed), <Purpose>purpose, agent, round)
+    return found.low, found.high
+
+
+def participants(tuple seed not None, uint64_t round, int32_t agents, int32_t count):
+    """Return the `count` agents that take part in a round, in rising order."""
+    if not 1 <= count <= agents:
+        raise ValueError(f"count must be between 1 and {agents}, got {count}")
+    cdef int32_t[::1] chosen = np.empty(count, np.int32)
+    choose_agents(as_key(seed), round, agents, count, &chosen[0])
+    return np.asarray(chosen)
+
+
+def normal_quantiles(const int32_t[::1] draws not None, float std, float clip):
+    """Return the reward noise that each uniform int32 stands for."""
+    cdef int64_t count = draws.shape[0]
+    padded, noise = table_of(np.asarray(draws), np.int32), new_table(count)
+    kernels().normal_quantiles(<int32_t *>address(padded), count, std, clip, <float *>address(noise))
+    return noise

@@ -1,0 +1,1 @@
+# The module offers functions to other Cython modules only.

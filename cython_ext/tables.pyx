@@ -1,0 +1,30 @@
+"""Arrays as the vector kernels want them: aligned to a cache line, and followed by zeros."""
+
+import numpy as np
+
+from libc.stdint cimport int64_t
+
+from cython_ext.native cimport LANES, SLACK
+
+
+cdef int64_t padded_size(int64_t size) noexcept nogil:
+    return (size + LANES - 1) // LANES * LANES
+
+
+cdef object new_table(int64_t size, dtype=np.float32):
+    """Return zeros. The array shows `size` entries; its memory goes on through the padding and the slack."""
+    memory = np.zeros(padded_size(size) + SLACK + LANES, dtype)
+    start = (0 - <size_t>address(memory)) % 64 // memory.itemsize
+    return memory[start:start + size]
+
+
+cdef object table_of(values, dtype=np.float32):
+    """Return a flat copy of `values`."""
+    table = new_table(values.size, dtype)
+    table[:] = values.reshape(-1)
+    return table
+
+
+cdef void *address(array) except NULL:
+    cdef const unsigned char[::1] memory = array.view(np.uint8)
+    return <void *>&memory[0]
