@@ -1,1 +1,30 @@
-"""Compressed federated Q-learning on any finite MDP."""
+"""Compressed federated Q-learning on any finite MDP. Importing it registers the NoisyGrid environments."""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+try:
+    import cython_ext.variants as _  # noqa: F401
+except ModuleNotFoundError as _error:
+    raise ImportError(
+        "CompFedRL's kernels are not built here, and there is no slow path. In a clone, run "
+        "`pip install -e .`; or leave the clone's root folder, whose sources hide an installed copy"
+    ) from _error
+
+from cfrl import compressors
+from cfrl.errors import DivergenceError
+from cfrl.problems import MDP, solve
+from cfrl.result import Result
+from cfrl.running import run
+from cfrl.storage import load
+
+__all__ = ["MDP", "DivergenceError", "Result", "compressors", "load", "run", "solve"]
+
+
+def __getattr__(name: str) -> _Any:
+    """Load what is slow to import, or needs an extra, when it is first used."""
+    if name == "vertical":
+        return _import_module("cfrl.vertical")
+    if name == "__version__":
+        return _import_module("importlib.metadata").version("compfedrl")
+    raise AttributeError(f"module 'cfrl' has no attribute {name!r}")

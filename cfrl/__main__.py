@@ -1,0 +1,6 @@
+"""`python -m cfrl`."""
+
+from cfrl.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,129 @@
+"""What an algorithm is: settings, a server side and an agent side that exchange only payloads."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.archive import Arrays
+from cfrl.payload import Payload
+from cfrl.problems import World
+from cfrl.streams import Streams
+from cfrl.tables import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Federation:
+    """What the server and every agent know before the first round."""
+
+    feasible: NDArray[np.bool_]
+    agents: int
+    gamma: float
+    seed: int
+
+    @property
+    def size(self) -> int:
+        """d = S·A."""
+        return self.feasible.size
+
+    @cached_property
+    def pairs(self) -> int:
+        """The number of feasible pairs."""
+        return int(np.count_nonzero(self.feasible))
+
+    @cached_property
+    def streams(self) -> Streams:
+        """The run's random streams."""
+        return Streams(self.seed)
+
+
+class Side(ABC):
+    """What lasts from one round to the next, as arrays."""
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """Return the arrays that `restore` needs."""
+
+    @abstractmethod
+    def restore(self, state: Arrays) -> None:
+        """Go on from a state."""
+
+
+class Server(Side):
+    """The server's side. Rounds are counted from 0."""
+
+    q: Table  # flat, with 0 where infeasible; a round replaces the array and never writes into it
+
+    @abstractmethod
+    def participants(self, round: int) -> Sequence[int]:
+        """Return the agents that take part in a round, in rising order."""
+
+    @abstractmethod
+    def broadcast(self, round: int) -> Payload:
+        """Return what each of them receives."""
+
+    @abstractmethod
+    def collect(self, round: int, payloads: Mapping[int, Payload]) -> None:
+        """Take their answers. If the table would not be finite, raise NotFiniteError and change nothing."""
+
+
+class Agent(Side):
+    """One agent's side."""
+
+    @abstractmethod
+    def respond(self, round: int, payload: Payload) -> Payload:
+        """Return the answer to the server's broadcast, or raise NotFiniteError."""
+
+
+@dataclass(frozen=True, eq=False)
+class Algorithm(ABC):
+    """An algorithm's settings, checked."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    def keywords(cls) -> list[str]:
+        """Return the keywords of `cfrl.run` that this algorithm takes."""
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    @abstractmethod
+    def from_keywords(cls, federation: Federation, **keywords: Any) -> Self:
+        """Check a user's keywords, and fill in the defaults."""
+
+    def config(self) -> dict[str, Any]:
+        """Return the keywords that give these settings, as plain values and arrays."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @abstractmethod
+    def length(self) -> int:
+        """Return the number of rounds in a whole run."""
+
+    @abstractmethod
+    def check_world(self, world: World) -> None:
+        """Refuse a kind of world that this algorithm cannot learn from."""
+
+    @abstractmethod
+    def samples_drawn(self, federation: Federation, round: int) -> int:
+        """Return the number of samples that an agent draws in a round that it takes part in."""
+
+    @abstractmethod
+    def memory_needs(self, federation: Federation) -> dict[str, int]:
+        """Return the bytes that grow with the settings, in the form that `check_memory` takes."""
+
+    @abstractmethod
+    def remedy(self) -> str:
+        """Return what to change after a run has blown up."""
+
+    @abstractmethod
+    def server(self, federation: Federation) -> Server:
+        """Return a server before round 0."""
+
+    @abstractmethod
+    def agent(self, federation: Federation, index: int, world: World) -> Agent:
+        """Return an agent before round 0."""

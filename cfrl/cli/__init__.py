@@ -1,0 +1,61 @@
+"""The `cfrl` command: parse, call the library, print."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import cfrl
+from cfrl.cli import plot, run, solve
+from cfrl.cli.parsing import Parser
+
+COMMANDS = (run, solve, plot)
+
+FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
+    parser = Parser(
+        prog="cfrl",
+        description="Compressed federated Q-learning. `cfrl COMMAND --help` describes each command.",
+        epilog="example:\n  cfrl run NoisyGrid-11x11-v0 --compressor topk --k 50 --plot run.png",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for command in COMMANDS:
+        command.add_parser(commands)
+    # Pictures go to files, so no window toolkit is needed.
+    os.environ["MPLBACKEND"] = "agg"
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            return _dispatch(parser.parse_args(argv))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        _say("error", error)
+        return MISTAKE
+    except (cfrl.DivergenceError, MemoryError, RuntimeError) as error:
+        _say("error", str(error) or type(error).__name__)
+        return FAILED
+    except KeyboardInterrupt:
+        print("cfrl: interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _dispatch(arguments: argparse.Namespace) -> int:
+    if arguments.version:
+        print(cfrl.__version__)
+        return 0
+    if "handle" not in arguments:
+        raise ValueError("name a command, such as run; `cfrl --help` lists them")
+    status: int = arguments.handle(arguments) or 0
+    sys.stdout.flush()
+    return status
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"cfrl: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

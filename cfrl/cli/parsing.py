@@ -1,0 +1,99 @@
+"""What the commands share: the parser, the flags that name a problem, and JSON output."""
+
+import argparse
+import ast
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from cfrl.files import check_path
+from cfrl.plan import DEFAULT_GAMMA
+from cfrl.problems import Problem, as_problem
+from gym_noisygrid.arguments import suggestion
+
+Commands = Any  # argparse has no public name for what add_subparsers returns
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake as a ValueError. Flags are never abbreviated, so a new one breaks no script."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        unknown = message.partition("unrecognized arguments: ")[2].split()[:1]
+        misspelt = unknown or message.partition("invalid choice: ")[2].split()[:1]
+        hint = suggestion(misspelt[0].strip("'").partition("=")[0], self._words()) if misspelt else ""
+        raise ValueError(message + hint)
+
+    def _words(self) -> Iterator[str]:
+        """Yield every flag and choice, those of the commands too."""
+        for action in self._actions:
+            yield from action.option_strings
+            yield from map(str, action.choices or ())
+            if isinstance(action.choices, dict):
+                for command in action.choices.values():
+                    yield from command._words()
+
+
+def add_problem_flags(parser: argparse.ArgumentParser) -> None:
+    """Add ENV, --env-kwarg and --gamma."""
+    parser.add_argument(
+        "env",
+        metavar="ENV",
+        nargs="+",
+        help="a Gymnasium id, a map file, or an .npz of arrays P and R; or one of these for each agent",
+    )
+    parser.add_argument(
+        "--env-kwarg",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="an argument of the environment, such as slip=0.2 or goal=3,4; may be repeated",
+    )
+    parser.add_argument(
+        "--gamma", type=float, default=DEFAULT_GAMMA, help="the discount, in [0, 1) (default: %(default)s)"
+    )
+
+
+def problem_from(arguments: argparse.Namespace) -> Problem:
+    """Return the problem that those flags name."""
+    envs = arguments.env
+    return as_problem(envs if len(envs) > 1 else envs[0], dict(map(_keyword, arguments.env_kwarg)))
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and name):
+        raise ValueError(f"--env-kwarg must be NAME=VALUE, got {text!r}")
+    name = name.replace("-", "_")
+    try:
+        return name, _WORDS[value.lower()] if value.lower() in _WORDS else ast.literal_eval(value)
+    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        return name, value
+
+
+def read_npy(flag: str, path: str) -> Any:
+    """Return the array in a file that `numpy.save` wrote."""
+    try:
+        return np.array(np.lib.format.open_memmap(check_path(flag, path), mode="r"))
+    except (EOFError, OSError, ValueError) as error:
+        raise ValueError(f"{flag}: {path} cannot be read as an .npy file of numbers: {error}") from None
+
+
+def check_distinct(paths: dict[str, Path | str | None]) -> None:
+    """Refuse to write over a file that the same command reads or writes."""
+    seen: dict[Path, str] = {}
+    for flag, path in paths.items():
+        if path is not None and (other := seen.setdefault(Path(path).resolve(), flag)) != flag:
+            raise ValueError(f"{flag} would overwrite {other}: both are {str(path)!r}")
+
+
+def print_json(value: object) -> None:
+    """Print one object on one line."""
+    print(json.dumps(value, allow_nan=False, default=lambda array: array.tolist()))

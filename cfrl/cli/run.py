@@ -1,0 +1,100 @@
+"""`cfrl run`."""
+
+import argparse
+import contextlib
+from typing import Any
+
+import cfrl
+from cfrl.algorithms import ALGORITHMS
+from cfrl.cli.parsing import Commands, add_problem_flags, check_distinct, print_json, problem_from, read_npy
+from cfrl.cli.plot import picture_path, save_picture
+from cfrl.compressors.names import BUILT_IN
+from cfrl.files import check_destination
+from cfrl.summary import summary
+
+# Keywords of cfrl.run, as (type, placeholder, help). A flag that is not given is not passed on.
+FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
+    "the run": {
+        "algorithm": (str, "NAME", f"{', '.join(ALGORITHMS)} (default: compfedrl)"),
+        "agents": (int, "I", "the number of agents (default: 50)"),
+        "seed": (int, "N", "fixes every bit of the result (default: fresh, and printed)"),
+        "threads": (int, "N", "the most threads to use (default: as many as pay)"),
+        "q_star": (str, "FILE", "an .npy table to measure errors against (default: solved)"),
+        "progress": (bool, "", "a bar on standard error (default: for long runs on a terminal)"),
+    },
+    "learning": {
+        "rounds": (int, "T", "rounds of communication (default: 1000)"),
+        "local_epochs": (int, "K", "an agent's sweeps over all pairs in each round (default: 10)"),
+        "learning_rate": (str, "ETA", "in (0, 1], or an .npy file with one for each round (default: 0.01)"),
+        "server_rate": (float, "BETA", "the server's step, in (0, 1] (default: 0.8)"),
+        "participation": (float, "SHARE", "of the agents, in each round (default: 1)"),
+        "q0": (str, "FILE", "an .npy table to start from (default: zeros)"),
+    },
+    "compression": {
+        "compressor": (str, "NAME", f"{', '.join(BUILT_IN)} (default: none)"),
+        "k": (int, "N", "the entries that an agent sends in a round"),
+        "probabilities": (str, "NAME", "for sparsified: proportional (default) or uniform"),
+        "error_feedback": (bool, "", "remember what was not sent (default: for biased compressors)"),
+    },
+}
+
+
+def add_parser(commands: Commands) -> None:
+    """Describe the command."""
+    parser = commands.add_parser(
+        "run",
+        help="let agents learn a Q-table together",
+        description="Let agents learn one Q-table together, and print its error and the bits sent.",
+        epilog="examples:\n"
+        "  cfrl run NoisyGrid-11x11-v0 --compressor topk --k 50 --out run.npz --plot run.png\n"
+        "  cfrl run NoisyGrid-17x17w-v0 --env-kwarg slip=0.2 --compressor sparsified --k 50 --json",
+    )
+    add_problem_flags(parser)
+    for title, flags in FLAGS.items():
+        group = parser.add_argument_group(title)
+        for keyword, (kind, placeholder, text) in flags.items():
+            value = {"type": kind, "metavar": placeholder}
+            how = {"action": argparse.BooleanOptionalAction} if kind is bool else value
+            group.add_argument(f"--{keyword.replace('_', '-')}", help=text, **how)
+    output = parser.add_argument_group("output")
+    output.add_argument("--out", metavar="FILE", help="save the result, for cfrl.load and cfrl plot")
+    output.add_argument("--plot", metavar="FILE", help="save its picture, as .png, .pdf or .svg")
+    output.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
+    parser.set_defaults(handle=handle)
+
+
+def handle(arguments: argparse.Namespace) -> None:
+    """Run, save and print."""
+    out = None if arguments.out is None else check_destination("--out", arguments.out)
+    picture = picture_path("--plot", arguments.plot)
+    for env in arguments.env:
+        check_distinct({"ENV": env, "--out": out, "--plot": picture})
+    try:
+        result = cfrl.run(problem_from(arguments), **_keywords(arguments))
+    except cfrl.DivergenceError as error:
+        if out is None:
+            raise
+        error.result.save(out)
+        raise cfrl.DivergenceError(f"{error}. The run so far is in {out}", error.result) from None
+    if out is not None:
+        result.save(out)
+    if picture is not None:
+        save_picture(result.plot(), picture)
+    if arguments.json:
+        print_json(
+            {"env": result.name, "engine": result.engine, **summary(result), "config": {**result.config}}
+        )
+    else:
+        print(result)
+
+
+def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ["gamma", *(keyword for flags in FLAGS.values() for keyword in flags)]
+    keywords = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if "learning_rate" in keywords:
+        with contextlib.suppress(ValueError):
+            keywords["learning_rate"] = float(keywords["learning_rate"])
+    for name in ("q_star", "q0", "learning_rate"):
+        if isinstance(keywords.get(name), str):
+            keywords[name] = read_npy(f"--{name.replace('_', '-')}", keywords[name])
+    return keywords

@@ -1,0 +1,27 @@
+"""No compression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector
+from cfrl.payload import Payload
+from cython_ext.bitstream import Reader
+from cython_ext.compression import Compression
+
+
+@dataclass(frozen=True)
+class Identity(BuiltIn):
+    """Send every entry as a little-endian float32: 32·d bits."""
+
+    name = "none"
+    unbiased = True
+
+    def _kernel(self, size: int) -> Compression:
+        return Compression("dense", size, entry_bits=32)
+
+    def _write(self, dense: Vector, codes: Codes) -> Payload:
+        return Payload(dense.astype("<f4", copy=False).tobytes(), 32 * dense.size)
+
+    def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
+        return reader.read(size, 32).view(np.float32)

@@ -1,0 +1,43 @@
+"""The byte format of a few entries: their indices, rising, in ⌈log2 d⌉ bits each, then their float32 values."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.compressors.base import Codes, Vector
+from cfrl.payload import Payload
+from cython_ext.bitstream import Reader, pack
+
+
+def index_bits(size: int) -> int:
+    """Return ⌈log2 size⌉."""
+    return (size - 1).bit_length()
+
+
+def entry_bits(size: int) -> int:
+    """Return the paper's cost of one entry."""
+    return index_bits(size) + 32
+
+
+def write_entries(dense: Vector, codes: Codes) -> Payload:
+    """Pack the entries whose code is not 0."""
+    indices = np.flatnonzero(codes)
+    return Payload(*pack([(indices, index_bits(dense.size)), (dense[indices].view(np.uint32), 32)]))
+
+
+def read_indices(reader: Reader, count: int, size: int) -> NDArray[np.uint32]:
+    """Read `count` indices, which must rise and stay below `size`."""
+    indices = reader.read(count, index_bits(size))
+    if (indices[1:] <= indices[:-1]).any():
+        raise ValueError("data holds indices that repeat or are out of order")
+    if count and indices[-1] >= size:
+        raise ValueError(f"data holds the index {indices[-1]}, but size is {size}")
+    return indices
+
+
+def read_entries(reader: Reader, count: int, size: int) -> tuple[Vector, NDArray[np.uint32]]:
+    """Return the dense vector, and the indices that were sent."""
+    if reader.bits_left // 8 != (count * entry_bits(size) + 7) // 8:
+        raise ValueError(f"data has a length that no encoding has: {reader.bits_left // 8} bytes")
+    indices, dense = read_indices(reader, count, size), np.zeros(size, np.float32)
+    dense[indices] = reader.read(count, 32).view(np.float32)
+    return dense, indices

@@ -1,0 +1,47 @@
+"""The two ends of an agent's uplink: any compressor, with or without error feedback."""
+
+import numbers
+from collections.abc import Callable
+
+import numpy as np
+
+from cfrl.compressors.base import Compressor, Vector, check_vector
+from cfrl.errors import NotFiniteError
+from cfrl.payload import Payload
+
+Stream = Callable[[], np.random.Generator]  # gives the round's stream, from its start each time
+
+
+class Sender:
+    """Lines 13 to 19 of Algorithm 1. With feedback, `memory` keeps what has not been sent yet."""
+
+    def __init__(self, compressor: Compressor, size: int, feedback: bool) -> None:
+        self.compressor = compressor
+        self.memory = np.zeros(size, np.float32) if feedback else None
+
+    def send(self, update: Vector, stream: Stream) -> Payload:
+        """Return the payload for an update, or raise NotFiniteError and change nothing."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            v = check_vector(update if self.memory is None else update + self.memory)
+            payload = _check_payload(self.compressor, self.compressor.encode(v.copy(), stream()))
+            sent = receive(self.compressor, payload, v.size, stream)
+            if self.memory is not None:
+                self.memory = v - sent
+        return payload
+
+
+def receive(compressor: Compressor, payload: Payload, size: int, stream: Stream) -> Vector:
+    """Return the dense update in a payload, checked."""
+    dense = np.asarray(compressor.decode(payload.data, size, stream()), np.float32)
+    if dense.shape != (size,):
+        raise ValueError(f"{type(compressor).__name__}.decode must return {size} entries, got {dense.shape}")
+    if not np.isfinite(dense).all():
+        raise NotFiniteError("the update is not finite")
+    return dense
+
+
+def _check_payload(compressor: Compressor, payload: object) -> Payload:
+    match payload:
+        case (bytes(data), numbers.Integral() as bits) if int(bits) >= 0:
+            return Payload(data, int(bits))
+    raise TypeError(f"{type(compressor).__name__}.encode must return (bytes, bits), got {payload!r:.60}")

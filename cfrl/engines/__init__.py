@@ -1,0 +1,1 @@
+"""Who carries the messages of a run."""

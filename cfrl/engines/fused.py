@@ -1,0 +1,97 @@
+"""CompFedRL inside one kernel: the default wherever it applies."""
+
+import numpy as np
+
+from cfrl.algorithms.averaging import active_agents
+from cfrl.algorithms.compfedrl import CompFedRL
+from cfrl.compressors.names import built_in
+from cfrl.engines.base import Engine
+from cfrl.errors import NotFiniteError
+from cfrl.history import SERIES, History
+from cfrl.kernel_model import kernel_model
+from cfrl.machine import usable_cores
+from cfrl.plan import Plan
+from cfrl.problems import MDP
+from cfrl.tables import Table
+from cython_ext.distances import Yardstick
+from cython_ext.rounds import AGENT_BLOCK, MOST_THREADS, Rounds
+
+# A thread pays only with this many samples: in each round, to outweigh the meeting at its end, and in each
+# call, to outweigh its start.
+_ROUND_SAMPLES_A_THREAD = 10_000
+_CALL_SAMPLES_A_THREAD = 500_000
+_FIRST_CALL_SAMPLES = 300_000_000
+
+
+class FusedEngine(Engine):
+    """Gives the same bits as the local engine, without making the payloads."""
+
+    name = "fused"
+
+    @staticmethod
+    def applies_to(plan: Plan) -> bool:
+        """Return whether the plan is CompFedRL, with a built-in compressor, on known models."""
+        return (
+            isinstance(plan.algorithm, CompFedRL)
+            and built_in(plan.algorithm.compressor) is not None
+            and all(isinstance(world, MDP) for world in plan.problem.worlds)
+        )
+
+    def __init__(self, plan: Plan, yardstick: Yardstick, threads: int | None) -> None:
+        settings, federation = plan.algorithm, plan.federation
+        assert isinstance(settings, CompFedRL)
+        compressor = built_in(settings.compressor)
+        assert compressor is not None
+        active = active_agents(settings.participation, federation.agents)
+        self._settings, self._automatic = settings, threads is None
+        self._downlink = 32 * federation.size * active
+        self._samples = settings.samples_drawn(federation, 0) * active
+        self._threads = _team_size(plan, threads)
+        self.pace = max(1, _FIRST_CALL_SAMPLES // (self._samples + 1000 * active))
+        self._kernel = Rounds(
+            [kernel_model(world) for world in plan.problem.worlds if isinstance(world, MDP)],
+            compressor._kernel(federation.size),
+            yardstick,
+            seed=federation.streams.root,
+            agents=federation.agents,
+            active=active,
+            epochs=settings.local_epochs,
+            gamma=federation.gamma,
+            server_rate=settings.server_rate,
+            feedback=settings.error_feedback,
+            threads=self._threads,
+        )
+        if settings.q0 is not None:
+            self._kernel.q[:] = settings.q0.ravel()
+
+    @staticmethod
+    def memory_needs(plan: Plan, threads: int | None) -> dict[str, int]:
+        """Return the bytes of the threads' own tables."""
+        team = _team_size(plan, threads)
+        return {f"the tables of threads={team}": team * 4 * 4 * plan.federation.size}
+
+    @property
+    def q(self) -> Table:
+        return self._kernel.q
+
+    def advance(self, history: History, stop: int) -> None:
+        start, threads = history.rounds, self._threads
+        if self._automatic:
+            threads = max(1, min(threads, (stop - start) * self._samples // _CALL_SAMPLES_A_THREAD))
+        measured = np.empty((stop - start, 4))
+        done = self._kernel.advance(start, self._settings.rates(start, stop), measured, threads)
+        rows = np.empty((done, len(SERIES)))
+        rows[:, :4], rows[:, 4:] = measured[:done], (float(self._downlink), float(self._samples))
+        history.extend(rows)
+        if start + done < stop:
+            raise NotFiniteError("the server's table is not finite")
+
+
+def _team_size(plan: Plan, threads: int | None) -> int:
+    """Return the threads to use: never more than there are blocks of agents to share out."""
+    assert isinstance(plan.algorithm, CompFedRL)
+    active = active_agents(plan.algorithm.participation, plan.federation.agents)
+    if threads is None:
+        samples = active * plan.algorithm.samples_drawn(plan.federation, 0)
+        threads = min(usable_cores(), samples // _ROUND_SAMPLES_A_THREAD)
+    return max(1, min(threads, -(-active // AGENT_BLOCK), MOST_THREADS))

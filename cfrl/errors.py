@@ -1,0 +1,30 @@
+"""What a run raises when it blows up."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cfrl.result import Result
+
+
+class NotFiniteError(ValueError):
+    """A table or an update holds an infinity or a NaN. Inside a run this becomes a `DivergenceError`."""
+
+
+class DivergenceError(ArithmeticError):
+    """A run became non-finite.
+
+    Attributes
+    ----------
+    round : int
+        The round in which it happened, counted from 1.
+    result : Result
+        The run up to the round before.
+    """
+
+    def __init__(self, message: str, result: "Result") -> None:
+        super().__init__(message)
+        self.result = result
+        self.round = result.rounds + 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)

@@ -1,0 +1,39 @@
+"""What a run records after every round."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+DISTANCES = ("rmse", "max_error", "update_size")
+COSTS = ("uplink_bits", "downlink_bits", "samples")
+SERIES = DISTANCES + COSTS
+BYTES_A_ROUND = 2 * 8 * len(SERIES)  # here, and again in the result
+
+
+class History:
+    """One row for round 0 and for each finished round: the distances, then that round's costs for all agents."""
+
+    def __init__(self, most_rounds: int) -> None:
+        self._rows = np.zeros((most_rounds + 1, len(SERIES)))
+        self.rounds = -1
+
+    @property
+    def rows(self) -> NDArray[np.float64]:
+        """The rows so far."""
+        return self._rows[: self.rounds + 1]
+
+    def extend(self, rows: ArrayLike) -> None:
+        """Add some rounds."""
+        rows = np.asarray(rows)
+        self._rows[self.rounds + 1 : self.rounds + 1 + len(rows)] = rows
+        self.rounds += len(rows)
+
+    def latest(self, name: str) -> float:
+        """Return one of the distances after the last round."""
+        return float(self._rows[self.rounds, SERIES.index(name)])
+
+    def series(self, agents: int) -> dict[str, NDArray[np.float64]]:
+        """Return the columns as a result has them: costs cumulative, and as a mean over the agents."""
+        return {
+            name: column.cumsum() / agents if name in COSTS else column.copy()
+            for name, column in zip(SERIES, self.rows.T, strict=True)
+        }

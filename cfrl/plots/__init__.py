@@ -1,0 +1,1 @@
+"""Matplotlib figures. Importing a module here imports Matplotlib, so do it on first use."""

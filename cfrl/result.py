@@ -1,0 +1,90 @@
+"""What a run gives back."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.config import Config
+from cfrl.files import PathLike
+from cfrl.history import SERIES
+from cfrl.summary import summary_text
+from cfrl.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Series = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """A finished run. It prints as a short summary.
+
+    Attributes
+    ----------
+    q : (S, A) float32 array
+        The server's last table, with -inf for infeasible actions.
+    q_star : (S, A) float64 array or None
+        The table that the errors are measured against.
+    config : mapping
+        The run's keywords, also as attributes: `result.config.seed`.
+    rmse, max_error : arrays of length rounds + 1, or None without `q_star`
+        The error over all feasible pairs, from round 0.
+    update_size : array of the same length
+        The root mean square of each round's change to the table.
+    uplink_bits, downlink_bits, samples : arrays of the same length
+        The payloads' bits and the draws so far, as a mean over the agents.
+    name : str
+        The problem's name.
+    engine : str
+        What ran the rounds: "fused" is the compiled loop, "local" the agent-and-server loop.
+    """
+
+    q: Table
+    q_star: NDArray[np.float64] | None
+    config: Config
+    rmse: Series | None
+    max_error: Series | None
+    update_size: Series
+    uplink_bits: Series
+    downlink_bits: Series
+    samples: Series
+    name: str
+    layout: tuple[str, ...] | None
+    engine: str
+
+    @property
+    def rounds(self) -> int:
+        """The number of rounds that were run."""
+        return len(self.uplink_bits) - 1
+
+    @property
+    def policy(self) -> NDArray[np.intp]:
+        """The greedy action in each state; of equal ones, the lowest."""
+        actions: NDArray[np.intp] = self.q.argmax(axis=1)
+        return actions
+
+    def __repr__(self) -> str:
+        return summary_text(self)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each round, from round 0. Unknown errors are NaN."""
+        import pandas as pd
+
+        columns = {name: np.nan if (values := getattr(self, name)) is None else values for name in SERIES}
+        return pd.DataFrame({"round": np.arange(self.rounds + 1), **columns})
+
+    def plot(self) -> "Figure":
+        """Return a figure of the error against rounds and bits and, for a grid, the values and the policy."""
+        from cfrl.plots.result import plot_result
+
+        return plot_result(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write one `.npz` file at exactly this path, for `cfrl.load`. An old file stays until then."""
+        from cfrl.storage import save
+
+        save(self, path)

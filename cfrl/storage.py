@@ -1,0 +1,114 @@
+"""A result as a file. docs/formats.md describes the format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.archive import Arrays, read_archive, write_archive
+from cfrl.config import Config
+from cfrl.files import PathLike, check_destination, check_path
+from cfrl.history import SERIES
+from cfrl.result import Result
+from gym_noisygrid.arguments import check_flag, check_integer, check_number
+
+VERSION = 1
+_ERRORS = ("q_star", "rmse", "max_error")  # a file has all of these, or none
+_SETTING = "config."
+
+
+def save(result: Result, path: PathLike) -> None:
+    """Write a result atomically."""
+    settings, arrays = split_config(result.config)
+    arrays |= {
+        name: array for name in ("q", "q_star", *SERIES) if (array := getattr(result, name)) is not None
+    }
+    header = {"name": result.name, "engine": result.engine, "layout": result.layout, "config": settings}
+    write_archive(check_destination("path", path), "result", VERSION, header, arrays)
+
+
+def load(path: PathLike) -> Result:
+    """Read a result that `Result.save` wrote, in this release or an earlier one.
+
+    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run.
+    """
+    path = check_path("path", path)
+    header, arrays = read_archive(path, "result", VERSION)
+    try:
+        return _assemble(header, arrays)
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it has no {error}") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def split_config(config: Config) -> tuple[dict[str, Any], Arrays]:
+    """Return the settings for a JSON header, and those that are arrays under their names in the file."""
+    arrays = {_SETTING + name: value for name, value in config.items() if isinstance(value, np.ndarray)}
+    return {name: None if _SETTING + name in arrays else value for name, value in config.items()}, arrays
+
+
+def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
+    """Undo `split_config`."""
+    if not isinstance(settings, dict) or any(hasattr(Config, name) for name in settings):
+        raise ValueError("its config is not a table of settings")
+    config = Config({name: arrays.get(_SETTING + name, value) for name, value in settings.items()})
+    _text("algorithm", config["algorithm"])
+    check_integer("agents", config["agents"])
+    check_integer("seed", config["seed"], 0)
+    check_number("gamma", config["gamma"], 0, 1, "[)")
+    check_number("participation", config.get("participation", 1), 0, 1, "(]")
+    if "compressor" in config:
+        _text("compressor", config["compressor"])
+        _text("probabilities", config.get("probabilities", ""))
+        check_flag("error_feedback", config["error_feedback"])
+    return config
+
+
+def _assemble(header: dict[str, Any], arrays: Arrays) -> Result:
+    table, series = arrays["q"].shape, arrays["uplink_bits"].shape
+    if len(table) != 2 or len(series) != 1 or 0 in (*table, *series):
+        raise ValueError("q is not a table, or uplink_bits is not a series")
+    known = any(name in arrays for name in _ERRORS)
+    fields: dict[str, Any] = {
+        name: _array(arrays, name, table if name in ("q", "q_star") else series)
+        if known or name not in _ERRORS
+        else None
+        for name in ("q", "q_star", *SERIES)
+    }
+    return Result(
+        config=join_config(header["config"], arrays),
+        name=_text("name", header["name"]),
+        engine=_text("engine", header["engine"]),
+        layout=_layout(header["layout"], table),
+        **fields,
+    )
+
+
+def _array(arrays: Arrays, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    array, dtype = arrays[name], np.dtype(np.float32 if name == "q" else np.float64)
+    if array.shape != shape or array.dtype.newbyteorder("=") != dtype:
+        raise ValueError(
+            f"{name} must be {dtype} of shape {shape}, but is {array.dtype} of shape {array.shape}"
+        )
+    # Only a table may hold -inf, and not for all of a state's actions.
+    if not np.isfinite(array.max(axis=1) if array.ndim == 2 else array).all():
+        raise ValueError(f"{name} is not finite")
+    return array.astype(dtype, copy=False)
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text")
+    return value
+
+
+def _layout(rows: Any, table: tuple[int, ...]) -> tuple[str, ...] | None:
+    if rows is None:
+        return None
+    layout = tuple(_text("layout", row) for row in rows)
+    cells = "".join(layout)
+    if len(set(map(len, layout))) != 1 or (len(cells), 4) != table or not set(cells) <= set("SG.#H"):
+        raise ValueError("its layout does not fit its table")
+    return layout
