@@ -16,12 +16,14 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-alia
 
 def extension(source: Path) -> Extension:
     """Describe one module. Only `variants` holds the vector code; the others call it through a table."""
-    variants = sorted(VECTOR.glob("*.c")) if source.stem == "variants" else []
+    vectorised = source.stem == "variants"
+    variants = sorted(VECTOR.glob("*.c")) if vectorised else []
+    headers = [*KERNELS.glob("*.h"), *VECTOR.glob("*.h" if vectorised else "kernels.h")]
     return Extension(
         f"cython_ext.{source.stem}",
         [str(path) for path in (source, *variants)],
         include_dirs=[str(KERNELS)],
-        depends=[str(path) for path in KERNELS.rglob("*.h")],
+        depends=[str(path) for path in headers],
         extra_compile_args=FLAGS,
         extra_link_args=["-pthread"],
     )

@@ -10,7 +10,7 @@ BYTES_A_ROUND = 2 * 8 * len(SERIES)  # here, and again in the result
 
 
 class History:
-    """One row for round 0 and for each finished round: the distances, then that round's costs for all agents."""
+    """A row for round 0 and each finished round: the distances, then the round's costs for all agents."""
 
     def __init__(self, most_rounds: int) -> None:
         self._rows = np.zeros((most_rounds + 1, len(SERIES)))

@@ -4,8 +4,8 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from cfrl.algorithms import ALGORITHMS, Algorithm
-from cfrl.algorithms.base import Federation
+from cfrl.algorithms import ALGORITHMS
+from cfrl.algorithms.base import Algorithm, Federation
 from cfrl.config import Config
 from cfrl.problems import Problem, World, as_problem
 from gym_noisygrid.arguments import check_choice, check_integer, check_number, suggestion

@@ -60,9 +60,8 @@ def method(config: Config) -> str:
 def summary_text(result: "Result") -> str:
     """Return what a result prints as."""
     figures, config = summary(result), result.config
-    lines = {
-        "run": f"{config.agents:,} agents, {result.rounds:,} rounds, seed {config.seed}, {result.engine} engine"
-    }
+    size = f"{config.agents:,} agents, {result.rounds:,} rounds"
+    lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
     if result.q_star is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
     else:

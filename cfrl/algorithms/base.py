@@ -86,6 +86,11 @@ class Algorithm(ABC):
 
     name: ClassVar[str]
 
+    @property
+    def exchanges(self) -> int:
+        """How often the server and the agents talk in a round. The two sides count each as a round."""
+        return 1
+
     @classmethod
     def keywords(cls) -> list[str]:
         """Return the keywords of `cfrl.run` that this algorithm takes."""

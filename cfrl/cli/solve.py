@@ -19,7 +19,7 @@ def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "solve",
         help="compute the exact Q* of a problem with a model",
-        description="Compute the exact Q*, and print the value of the start and, for a small grid, the policy.",
+        description="Compute the exact Q*, and print the start's value and, for a small grid, the policy.",
         epilog="example:\n  cfrl solve NoisyGrid-17x17w-v0 --gamma 0.9 --out q_star.npy --plot q_star.png",
     )
     add_problem_flags(parser)

@@ -1,4 +1,4 @@
-"""The byte format of a few entries: their indices, rising, in ⌈log2 d⌉ bits each, then their float32 values."""
+"""The byte format of a few entries: rising indices of ⌈log2 d⌉ bits each, then the float32 values."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -43,13 +43,16 @@ class PayloadEngine(Engine):
         """Hand the broadcast to these agents, and return their answers."""
 
     def advance(self, history: History, stop: int) -> None:
+        exchanges = self.plan.algorithm.exchanges
         for round in range(history.rounds, stop):
-            before, agents = self.q, self.server.participants(round)
-            broadcast = self.server.broadcast(round)
-            answers = self.deliver(round, broadcast, agents)
-            self.server.collect(round, answers)
+            before = self.q
+            costs = [self._exchange(round * exchanges + step) for step in range(exchanges)]
+            history.extend([[*self._yardstick.measure(self.q, before), *map(sum, zip(*costs, strict=True))]])
 
-            uplink = sum(answer.bits for answer in answers.values())
-            samples = self.plan.algorithm.samples_drawn(self.plan.federation, round)
-            distances = self._yardstick.measure(self.q, before)
-            history.extend([[*distances, uplink, broadcast.bits * len(agents), samples * len(agents)]])
+    def _exchange(self, round: int) -> tuple[int, int, int]:
+        """Return the bits up, the bits down and the samples of all agents."""
+        agents, broadcast = self.server.participants(round), self.server.broadcast(round)
+        answers = self.deliver(round, broadcast, agents)
+        self.server.collect(round, answers)
+        samples = self.plan.algorithm.samples_drawn(self.plan.federation, round)
+        return sum(bits for _, bits in answers.values()), broadcast.bits * len(agents), samples * len(agents)

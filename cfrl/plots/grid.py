@@ -39,7 +39,7 @@ def draw_values(axes: Axes, q: NDArray[Any], rows: tuple[str, ...]) -> None:
         return
     row, column = np.nonzero(free)
     down, right = 0.6 * np.array(STEPS)[q.argmax(axis=1)[free.ravel()]].T
-    colours = np.where(image.norm(values.compressed()) > 0.55, "white", "0.15")
+    colours = np.where(np.asarray(image.norm(values.compressed())) > 0.55, "white", "0.15")
     style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "units": "xy", "scale": 1, "width": 0.07}
     axes.quiver(column, row, right, down, color=colours, pivot="middle", headwidth=4.5, **style)
     for y, x in np.argwhere(layout.cells == GOAL):
