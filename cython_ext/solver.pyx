@@ -1,51 +1,45 @@
 # cython: initializedcheck=False
 """The exact solver's passes over an MDP, in float64. `cfrl.problems.solver` decides which to make.
 
-Near γ = 1, r + γ·Σ p·v' − v loses its digits to cancellation. So the passes work with
+A vector of values has one more entry than there are states: a 0, where terminated outcomes lead.
+Near γ = 1, r + γ·Σ p·v' − v loses its digits to cancellation, so the passes work with
 
-    gain = r + γ·Σ p·(v' − v) − (1 − γ + γ·e)·v,
+    gain = r + γ·Σ p·(v' − v) − (1 − γ)·v.
 
-where the sum runs over the outcomes that go on, and e is the probability of terminating. This
-is the same number, for rows that sum to exactly 1, but its terms are small when v is nearly flat.
+This is the same number, for rows that sum to exactly 1, but its terms are small where v is flat.
 """
 
 import numpy as np
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-# Values fade with distance from a reward, and arithmetic on subnormal numbers is very slow.
-cdef double TINY = 1e-280
-
-cdef struct Pair:
-    double reward  # the mean reward
-    double gain
-    double leaving  # 1 − γ·(probability of staying): how much the gain falls as v rises
-    double spread  # Σ p·|v' − v|: the size of the terms that were rounded
-
 
 cdef inline int poll(Py_ssize_t step) except -1 nogil:
-    """Let Ctrl-C through, now and then."""
-    if step & 0xFFFF == 0xFFFF:
+    """Let Ctrl-C through, at step 0 and now and then."""
+    if step & 0xFFFF == 0:
         with gil:
             PyErr_CheckSignals()
     return 0
 
 
 cdef inline double flushed(double value) noexcept nogil:
-    return value if fabs(value) > TINY else 0
+    """Values fade with distance from a reward, and arithmetic on subnormal numbers is very slow."""
+    return value if fabs(value) > 1e-280 else 0
 
 
 @cython.final
 cdef class Bellman:
-    """The Bellman operator of an MDP, whose arrays are trusted."""
+    """The Bellman operator of an MDP. Its arrays are trusted, as are the entries of policies and orders."""
 
     cdef const int64_t[::1] offsets
     cdef const double[::1] probability, reward
     cdef const int32_t[::1] next_state
     cdef const uint8_t[::1] terminated
+    cdef double[::1] mean  # each pair's reward; -inf if it is infeasible, so that it never wins a max
     cdef Py_ssize_t states, actions
     cdef double gamma
 
@@ -53,92 +47,104 @@ cdef class Bellman:
         self.states, self.actions, self.gamma = mdp.states, mdp.actions, gamma
         self.offsets, self.probability, self.next_state = mdp.offsets, mdp.probability, mdp.next_state
         self.reward, self.terminated = mdp.reward, mdp.terminated.view(np.uint8)
+        self.mean = np.empty(self.states * self.actions)
+        cdef Py_ssize_t j, o
+        cdef double total
+        with nogil:
+            for j in range(self.mean.shape[0]):
+                poll(j)
+                total = 0 if self.offsets[j + 1] > self.offsets[j] else -INFINITY
+                for o in range(self.offsets[j], self.offsets[j + 1]):
+                    total += self.probability[o] * self.reward[o]
+                self.mean[j] = total
 
-    cdef inline Pair pair(self, Py_ssize_t s, Py_ssize_t j, const double* values) noexcept nogil:
-        cdef double here = values[s], reward = 0, drift = 0, spread = 0, ending = 0, moving = 0, p, step
-        cdef int64_t o
+    cdef inline Py_ssize_t target(self, Py_ssize_t o) noexcept nogil:
+        cdef Py_ssize_t state = self.next_state[o], end = self.states
+        return end if self.terminated[o] else state
+
+    cdef inline double gain(self, Py_ssize_t j, double here, const double* values) noexcept nogil:
+        cdef double drift = 0
+        cdef Py_ssize_t o
         for o in range(self.offsets[j], self.offsets[j + 1]):
-            p = self.probability[o]
-            reward += p * self.reward[o]
-            if self.terminated[o]:
-                ending += p
-            elif self.next_state[o] != s:
-                step = p * (values[self.next_state[o]] - here)
-                drift += step
-                spread += fabs(step)
-                moving += p
-        cdef double loss = 1 - self.gamma + self.gamma * ending
-        return Pair(reward, reward + self.gamma * drift - loss * here, loss + self.gamma * moving, spread)
+            drift += self.probability[o] * (values[self.target(o)] - here)
+        return self.mean[j] - (1 - self.gamma) * here + self.gamma * drift
 
-    cdef inline bint feasible(self, Py_ssize_t j) noexcept nogil:
-        return self.offsets[j + 1] > self.offsets[j]
+    cdef inline double leaving(self, Py_ssize_t s, Py_ssize_t j) noexcept nogil:
+        """Return 1 − γ·(the probability of staying in s): how much the gain falls as v rises by 1."""
+        cdef double moving = 0
+        cdef Py_ssize_t o
+        for o in range(self.offsets[j], self.offsets[j + 1]):
+            moving += self.probability[o] * (self.target(o) != s)
+        return 1 - self.gamma + self.gamma * moving
 
-    cdef check(self, Py_ssize_t length):
-        if length != self.states:
-            raise ValueError(f"expected an entry for each of {self.states} states, got {length}")
+    cdef check(self, Py_ssize_t values, Py_ssize_t others):
+        if values != self.states + 1 or others != self.states:
+            raise ValueError(f"the arrays do not fit an MDP of {self.states} states")
+
+    def mean_rewards(self):
+        """Return the (S, A) table of mean rewards, -inf where infeasible."""
+        return np.asarray(self.mean).reshape(self.states, self.actions)
 
     def sweep(self, double[::1] values not None, const int32_t[:] order not None, double unit):
-        """Make a Gauss-Seidel sweep: in `order`, raise each value to the one at which its best gain is 0.
+        """Make a Gauss-Seidel sweep: in `order`, move each value to where its best gain is 0.
 
         Return the largest change, relative to the larger of the value and `unit`.
         """
-        self.check(values.shape[0])
-        self.check(order.shape[0])
+        self.check(values.shape[0], order.shape[0])
         cdef Py_ssize_t i, s, j
         cdef double best, change = 0
-        cdef Pair pair
         with nogil:
             for i in range(self.states):
                 poll(i)
-                s = order[i]
-                best = -INFINITY
+                s, best = order[i], -INFINITY
                 for j in range(s * self.actions, (s + 1) * self.actions):
-                    if self.feasible(j):
-                        pair = self.pair(s, j, &values[0])
-                        best = max(best, pair.gain / pair.leaving)
+                    best = max(best, self.gain(j, values[s], &values[0]) / self.leaving(s, j))
                 values[s] = flushed(values[s] + best)
                 change = max(change, fabs(best) / max(fabs(values[s]), unit))
         return change
 
     def improve(self, const double[::1] values not None, int32_t[::1] policy not None, double unit):
-        """Make `policy` greedy. Return the residual TV − V, and its largest relative size."""
-        self.check(values.shape[0])
-        self.check(policy.shape[0])
-        residuals = np.empty(self.states)
-        cdef double[::1] residual = residuals
-        cdef Py_ssize_t s, a
-        cdef double best, scale, largest = 0
-        cdef Pair pair
+        """Make `policy` greedy. Return the residual TV − V, and its largest relative size.
+
+        A residual is relative to the largest of the state's value, `unit`, and the terms rounded in it.
+        """
+        self.check(values.shape[0], policy.shape[0])
+        cdef double[::1] residual = np.empty(self.states), gains = np.empty(self.actions)
+        cdef Py_ssize_t s, a, o, greedy
+        cdef double gain, best, scale, terms, largest = 0
         with nogil:
             for s in range(self.states):
                 poll(s)
-                best, scale = -INFINITY, 0
+                best, greedy = -INFINITY, 0
                 for a in range(self.actions):
-                    if self.feasible(s * self.actions + a):
-                        pair = self.pair(s, s * self.actions + a, &values[0])
-                        if pair.gain > best:
-                            best, scale, policy[s] = pair.gain, pair.spread, a
-                residual[s] = best
-                largest = max(largest, fabs(best) / max(fabs(values[s]), scale, unit))
-        return residuals, largest
+                    gain = self.gain(s * self.actions + a, values[s], &values[0])
+                    greedy += (a - greedy) * (gain > best)
+                    best, gains[a] = max(best, gain), gain
+                scale = max(fabs(values[s]), unit)
+                # A switch for the sake of rounding could lose 1/(1 − γ) times as much as it seems to win.
+                if gains[policy[s]] >= best - 2 * DBL_EPSILON * scale:
+                    best, greedy = gains[policy[s]], policy[s]
+                residual[s], policy[s] = best, greedy
+                if fabs(best) > largest * scale:
+                    greedy, terms = s * self.actions + greedy, 0
+                    for o in range(self.offsets[greedy], self.offsets[greedy + 1]):
+                        terms += self.probability[o] * fabs(values[self.target(o)] - values[s])
+                    largest = max(largest, fabs(best) / max(scale, terms))
+        return np.asarray(residual), largest
 
-    def action_values(self, const double[::1] values not None):
-        """Return r + γ·E[v'] as an (S, A) table, -inf where infeasible."""
-        self.check(values.shape[0])
-        table = np.empty(self.states * self.actions)
-        cdef double[::1] q = table
+    def finish(self, const double[::1] values not None):
+        """Return r + γ·E[v'] as an (S, A) table. It overwrites the mean rewards, so this call comes last."""
+        self.check(values.shape[0], self.states)
         cdef Py_ssize_t j, o
-        cdef double reward, future
+        cdef double future
         with nogil:
-            for j in range(q.shape[0]):
+            for j in range(self.mean.shape[0]):
                 poll(j)
-                reward, future = 0, 0
+                future = 0
                 for o in range(self.offsets[j], self.offsets[j + 1]):
-                    reward += self.probability[o] * self.reward[o]
-                    if not self.terminated[o]:
-                        future += self.probability[o] * values[self.next_state[o]]
-                q[j] = reward + self.gamma * future if self.feasible(j) else -INFINITY
-        return table.reshape(self.states, self.actions)
+                    future += self.probability[o] * values[self.target(o)]
+                self.mean[j] += self.gamma * future
+        return self.mean_rewards()
 
     def backward_order(self):
         """Return the states breadth first, backwards from the best outcomes; then those that reach none.
@@ -183,83 +189,146 @@ cdef class Bellman:
                     count += 1
         return ordered
 
-    def chain(self, const int32_t[::1] policy not None):
-        """Return the Markov chain of a feasible policy."""
-        self.check(policy.shape[0])
-        cdef int32_t[::1] likeliest = np.empty(self.states, np.int32)
-        cdef Py_ssize_t i, s, j, o, size = 0
-        cdef double top, leaving
+    def downstream_order(self, const int32_t[::1] policy not None):
+        """Return the states, each after its likeliest successor under `policy`, except to break a cycle."""
+        self.check(self.states + 1, policy.shape[0])
+        cdef int32_t[::1] likeliest = np.empty_like(policy)
+        cdef int32_t[::1] order = np.empty_like(policy), path = np.empty_like(policy)
+        cdef uint8_t[::1] seen = np.zeros(self.states + 1, np.uint8)
+        cdef Py_ssize_t first, s, j, o, best, depth, count = 0
+        cdef double top, p
+        seen[self.states] = 1
         with nogil:
             for s in range(self.states):
                 poll(s)
-                j = s * self.actions + policy[s]
-                top, likeliest[s] = 0, s
-                size += self.offsets[j + 1] - self.offsets[j]
+                j, top, best = s * self.actions + policy[s], 0, s
                 for o in range(self.offsets[j], self.offsets[j + 1]):
-                    if self.probability[o] > top and self.next_state[o] != s and not self.terminated[o]:
-                        top, likeliest[s] = self.probability[o], self.next_state[o]
-        cdef Chain chain = Chain(likeliest, size)
-        size = 0
-        with nogil:
-            for i in range(self.states):
-                poll(i)
-                s = chain.order[i]
-                j = s * self.actions + policy[s]
-                leaving = 1 - self.gamma
-                for o in range(self.offsets[j], self.offsets[j + 1]):
-                    if self.terminated[o] or self.next_state[o] != s:
-                        leaving += self.gamma * self.probability[o]
-                for o in range(self.offsets[j], self.offsets[j + 1]):
-                    if not self.terminated[o] and self.next_state[o] != s:
-                        chain.columns[size] = chain.rank[self.next_state[o]]
-                        chain.weights[size] = self.gamma * self.probability[o] / leaving
-                        size += 1
-                chain.diagonal[i], chain.offsets[i + 1] = leaving, size
-        return chain
+                    p = self.probability[o] * (self.target(o) != s)
+                    best += (self.target(o) - best) * (p > top)
+                    top = max(top, p)
+                likeliest[s] = best
+            for first in range(self.states):
+                s, depth = first, 0
+                while not seen[s]:
+                    poll(count + depth)
+                    seen[s], path[depth] = 1, s
+                    s, depth = likeliest[s], depth + 1
+                while depth:
+                    depth -= 1
+                    order[count] = path[depth]
+                    count += 1
+        return np.asarray(order)
 
 
 @cython.final
 cdef class Chain:
-    """I − γP of one policy, as diagonal·(I − W), with W in CSR form and the states renumbered.
+    """I − γP of one policy, as diagonal·(I − W). W is in CSR form, and its index i means state order[i]."""
 
-    Row i is state order[i]. A state comes after its likeliest successor, except where these form a
-    cycle, so most of W lies below the diagonal, where one Gauss-Seidel sweep solves it.
-    """
-
-    cdef readonly int32_t[::1] order, rank, columns
+    cdef readonly const int32_t[::1] order
+    cdef readonly int32_t[::1] rank, columns
     cdef readonly int64_t[::1] offsets
     cdef readonly double[::1] weights, diagonal
 
-    def __cinit__(self, const int32_t[::1] likeliest not None, Py_ssize_t size):
-        cdef Py_ssize_t states = likeliest.shape[0], first, s, depth, count = 0
-        self.order, self.rank = np.empty(states, np.int32), np.full(states, -1, np.int32)
+    def __cinit__(
+        self, Bellman model not None, const int32_t[::1] policy not None, const int32_t[::1] order not None
+    ):
+        model.check(policy.shape[0] + 1, order.shape[0])
+        cdef Py_ssize_t states = model.states, i, s, j, o, place, target
+        cdef double scale
+        cdef bint moves
+        self.order, self.rank = order, np.zeros(states + 1, np.int32)
         self.offsets, self.diagonal = np.zeros(states + 1, np.int64), np.empty(states)
-        self.columns, self.weights = np.empty(size, np.int32), np.empty(size)
-        cdef int32_t[::1] path = np.empty(states, np.int32)
+        # The model is read in its own order. The writes scatter, but need not be waited for.
         with nogil:
-            for first in range(states):
-                s, depth = first, 0
-                while self.rank[s] < 0:
-                    poll(count + depth)
-                    self.rank[s], path[depth] = 0, s
-                    s = likeliest[s]
-                    depth += 1
-                while depth:
-                    depth -= 1
-                    self.rank[path[depth]], self.order[count] = count, path[depth]
-                    count += 1
+            for i in range(states):
+                poll(i)
+                self.rank[order[i]] = i
+            for s in range(states):
+                poll(s)
+                j = s * model.actions + policy[s]
+                self.offsets[self.rank[s] + 1] = model.offsets[j + 1] - model.offsets[j]
+            for i in range(states):
+                self.offsets[i + 1] += self.offsets[i]
+        self.columns, self.weights = np.empty(self.offsets[states], np.int32), np.empty(self.offsets[states])
+        with nogil:
+            for s in range(states):
+                poll(s)
+                j, place = s * model.actions + policy[s], self.offsets[self.rank[s]]
+                self.diagonal[s] = model.leaving(s, j)
+                scale = model.gamma / self.diagonal[s]
+                for o in range(model.offsets[j], model.offsets[j + 1]):
+                    target = model.target(o)
+                    moves = (target != s) & (target != states)
+                    self.columns[place] = self.rank[target]
+                    self.weights[place] = scale * model.probability[o] * moves
+                    place += 1
 
-    def relax(self, double[::1] x not None, const double[::1] b=None):
-        """Make a Gauss-Seidel sweep of x = b + W·x in place. Without `b`, it is 0."""
-        cdef bint driven = b is not None
-        if x.shape[0] != self.order.shape[0] or (driven and b.shape[0] != x.shape[0]):
-            raise ValueError("x and b must have an entry for each state")
+    cdef int sweep(self, double[::1] x, const double* b) except -1 nogil:
+        """Make a Gauss-Seidel sweep of x = b + W·x in place; a null b is 0. It maps x to c + G·x."""
         cdef Py_ssize_t i, o
         cdef double total
+        for i in range(x.shape[0]):
+            poll(i)
+            total = b[i] if b else 0
+            for o in range(self.offsets[i], self.offsets[i + 1]):
+                total += self.weights[o] * x[self.columns[o]]
+            x[i] = flushed(total)
+        return 0
+
+    def iterate(self, const double[::1] b not None, double tolerance, Py_ssize_t steps):
+        """Approximate the x with (I − W)x = b. Return it, and whether it met the relative `tolerance`.
+
+        This is BiCGSTAB (van der Vorst 1992) on (I − G)x = c, the fixed point of `sweep`. It can
+        break down; if it has then gained nothing, plain sweeps take over, which always converge.
+        """
+        cdef Py_ssize_t i, _, n = self.order.shape[0]
+        if b.shape[0] != n:
+            raise ValueError("b must have an entry for each state")
+        cdef double[::1] x = np.zeros(n), r = np.zeros(n), p = np.zeros(n), v = np.zeros(n), t = np.empty(n)
+        self.sweep(r, &b[0])
+        cdef double[::1] shadow = np.array(r)
+        cdef double rho = 0, alpha, beta = 0, omega = 0, along, square, size, goal, first
         with nogil:
-            for i in range(x.shape[0]):
-                poll(i)
-                total = b[i] if driven else 0
-                for o in range(self.offsets[i], self.offsets[i + 1]):
-                    total += self.weights[o] * x[self.columns[o]]
-                x[i] = flushed(total)
+            for i in range(n):
+                rho += r[i] * r[i]
+            size = rho
+            goal, first = tolerance * tolerance * size, size
+            for _ in range(steps):
+                for i in range(n):
+                    p[i] = r[i] + beta * (p[i] - omega * v[i])
+                    v[i] = p[i]
+                self.sweep(v, NULL)
+                along = 0
+                for i in range(n):
+                    v[i] = p[i] - v[i]
+                    along += shadow[i] * v[i]
+                if along == 0 or rho == 0:
+                    break
+                alpha, size = rho / along, 0
+                for i in range(n):
+                    x[i] += alpha * p[i]
+                    r[i] -= alpha * v[i]
+                    t[i] = r[i]
+                    size += r[i] * r[i]
+                if not size > goal:
+                    break
+                self.sweep(t, NULL)
+                along, square = 0, 0
+                for i in range(n):
+                    t[i] = r[i] - t[i]
+                    along += t[i] * r[i]
+                    square += t[i] * t[i]
+                omega, beta, rho, size = along / square, 1 / rho, 0, 0
+                for i in range(n):
+                    x[i] += omega * r[i]
+                    r[i] -= omega * t[i]
+                    rho += shadow[i] * r[i]
+                    size += r[i] * r[i]
+                beta *= rho * alpha / omega
+                if not size > goal:
+                    break
+            if not size <= first:
+                x[:] = 0
+                for _ in range(steps):
+                    self.sweep(x, &b[0])
+        return np.asarray(x), size <= goal

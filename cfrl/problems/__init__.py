@@ -1,8 +1,19 @@
 """Whatever the user brings, turned into a model or a sampler, and the exact answers for a model."""
 
+from cfrl.problems.evaluation import Evaluation, evaluate
 from cfrl.problems.mdp import MDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.problem import Problem, World, as_problem
 from cfrl.problems.solver import solve
 
-__all__ = ["MDP", "Episodic", "Problem", "Simulator", "World", "as_problem", "solve"]
+__all__ = [
+    "MDP",
+    "Episodic",
+    "Evaluation",
+    "Problem",
+    "Simulator",
+    "World",
+    "as_problem",
+    "evaluate",
+    "solve",
+]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from cfrl.problems.mdp import MDP
-from cfrl.problems.outcomes import as_numbers, assemble, check_size, offsets_of, positions
+from cfrl.problems.outcomes import as_indices, as_numbers, assemble, check_size, offsets_of, positions
 from gym_noisygrid.arguments import check_flag
 
 
@@ -50,7 +50,7 @@ def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object
     if len(shape) != 2 or 0 in shape:
         raise ValueError(f"P must have a row for each pair and a column for each state, got shape {shape}")
     rows, state_count = shape
-    state, action = _indices("states", states, state_count), _indices("actions", actions, 2**31)
+    state, action = as_indices("states", states, state_count), as_indices("actions", actions, 2**31)
     if not state.size == action.size == rows:
         raise ValueError(
             f"states and actions must have an entry for each of the {rows} rows of P, "
@@ -168,17 +168,6 @@ def _dimensions(shape: tuple[int, ...], action_first: bool) -> tuple[int, int]:
     raise ValueError(f"P must have shape {wanted}, got {shape}{hint}")
 
 
-def _indices(name: str, value: object, limit: int) -> NDArray[np.int64]:
-    """Return a vector of integers in 0..limit - 1."""
-    array = as_numbers(name, value)
-    if array.ndim != 1:
-        raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
-    wrong = ~((array >= 0) & (array < np.int64(limit)) & (array == np.floor(array)))
-    if wrong.any():
-        raise ValueError(f"{name} must hold integers from 0 to {limit - 1}, got {array[wrong.argmax()]}")
-    return array.astype(np.int64)
-
-
 def _terminal_mask(terminal: object, states: int) -> NDArray[np.bool_]:
     """Return the terminal states as a mask, given one or a list of states."""
     mask = np.zeros(states, np.bool_)
@@ -192,5 +181,5 @@ def _terminal_mask(terminal: object, states: int) -> NDArray[np.bool_]:
         raise ValueError(
             f"terminal must be a mask of shape ({states},) or a list of states, got {array.shape}"
         )
-    mask[_indices("terminal", array, states)] = True
+    mask[as_indices("terminal", array, states)] = True
     return mask

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.problems.mdp import MDP
 from cfrl.problems.outcomes import assemble, offsets_of, positions
@@ -21,7 +22,7 @@ def average(models: Sequence[MDP], name: str) -> MDP:
     if len(copies) == 1:
         return first
     # Agents often differ only in their probabilities or their noise, and then share outcomes.
-    groups: list[tuple[MDP, np.typing.NDArray[np.float64]]] = []
+    groups: list[tuple[MDP, NDArray[np.float64]]] = []
     for model, count in copies.items():
         weighted = model.probability * (count / len(models))
         total = next((total for other, total in groups if _same_outcomes(model, other)), None)

@@ -15,7 +15,7 @@ import gym_noisygrid
 from cfrl.problems.mdp import MDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import check_size
-from cfrl.problems.tables import from_grid, from_toy_text
+from cfrl.problems.tables import from_grid, from_toy_text, has_toy_text
 
 # These watch, check or cut short an episode, and leave every transition as it is.
 HARMLESS = (
@@ -43,7 +43,7 @@ def from_environment(env: Any) -> MDP | Simulator | Episodic:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError("env must be a single environment, not a vector one; set agents= to run many copies")
     is_grid = isinstance(core, gym_noisygrid.NoisyGridEnv)
-    has_model = is_grid or hasattr(core, "P")
+    has_model = is_grid or has_toy_text(core)
     if has_model and not any(hasattr(env, space) for space in SPACES):
         return from_toy_text(core, None, name=name)
     states, actions = (_count(env, name, space) for space in SPACES)
@@ -63,14 +63,17 @@ def from_environment(env: Any) -> MDP | Simulator | Episodic:
             return played_only(why, "remove the wrapper, give it a sample_all")
 
     # The class that first wrote `step` wrote the model with it. What was added since may disagree.
-    author = (_definers(core, "step") or [type(core)])[-1]
+    author = next((owner for owner in _definers(core, "step")[::-1] if owner is not core), type(core))
     samplers = _definers(core, "sample_all")
     if samplers and (not has_model or _is_later(samplers[0], author)):
         return _simulator(env, core, states, actions)
     if not has_model:
-        return played_only(f"{name} has no model (P) and no sample_all", "add one of them")
+        return played_only(
+            f"{name} has neither a toy-text P nor a sample_all", "add one, use MDP.from_arrays"
+        )
     for method in PLAY:
-        if any(_is_later(definer, author) for definer in _definers(core, method)):
+        definers = _definers(core, method)
+        if len(definers) > 1 and _is_later(definers[0], author):
             why = f"{type(core).__name__} overrides {method}, so the model of {author.__name__} may not describe it"
             return played_only(why, "give it a sample_all, build its model with MDP.from_arrays")
     if getattr(core, "fickle_passenger", False):

@@ -1,5 +1,6 @@
 """Problems without a model: those that can be sampled, and those that can only be played."""
 
+import reprlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.outcomes import MAX_REWARD, as_numbers
+from gym_noisygrid.arguments import check_integer, check_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +20,29 @@ class Episodic:
     states: int
     actions: int
     reason: str
+
+    def reset(self, seed: int | None = None) -> int:
+        """Begin an episode, and return its first state, checked."""
+        began = self.env.reset(seed=seed)
+        if not isinstance(began, tuple) or len(began) != 2:
+            raise TypeError(f"{self.name}.reset must return (observation, info), got {reprlib.repr(began)}")
+        return self._state("reset", began[0])
+
+    def step(self, action: int) -> tuple[int, float, bool, bool]:
+        """Return (next state, reward, terminated, truncated), checked."""
+        moved = self.env.step(action)
+        if not isinstance(moved, tuple) or len(moved) != 5:
+            raise TypeError(
+                f"{self.name}.step must return (observation, reward, terminated, truncated, info), "
+                f"got {reprlib.repr(moved)}"
+            )
+        name = f"the reward from {self.name}.step"
+        reward = check_number(name, _scalar(moved[1], float), -MAX_REWARD, MAX_REWARD, "[]")
+        return self._state("step", moved[0]), reward, bool(moved[2]), bool(moved[3])
+
+    def _state(self, call: str, observation: object) -> int:
+        name = f"the observation from {self.name}.{call}"
+        return check_integer(name, _scalar(observation, int), 0, self.states - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,3 +107,10 @@ def _require(right: NDArray[np.bool_], rule: str, values: NDArray[Any]) -> None:
     if not right.all():
         pair = divmod(int(right.argmin()), right.shape[1])
         raise ValueError(f"{rule}, got {values[pair]} at (s, a) = {pair}")
+
+
+def _scalar(value: object, kind: type) -> object:
+    """Return the number in an array of one element, and a bool as a number of this kind."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    return kind(value) if isinstance(value, bool | np.bool_) else value

@@ -38,6 +38,17 @@ def as_numbers(name: str, value: object) -> NDArray[Any]:
     return array
 
 
+def as_indices(name: str, value: object, limit: int) -> NDArray[np.int64]:
+    """Return `value` as a vector of integers in 0..limit - 1."""
+    array = as_numbers(name, value)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
+    wrong = ~((array >= 0) & (array < np.int64(limit)) & (array == np.floor(array)))
+    if wrong.any():
+        raise ValueError(f"{name} must hold integers from 0 to {limit - 1}, got {array[wrong.argmax()]}")
+    return array.astype(np.int64)
+
+
 def offsets_of(counts: NDArray[Any]) -> NDArray[np.int64]:
     """Return where each row starts, and where the last one ends, given the rows' lengths."""
     offsets = np.zeros(counts.size + 1, np.int64)

@@ -16,15 +16,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.problems.linear import PolicySystem
 from cfrl.problems.mdp import MDP
 from cfrl.problems.problem import as_problem
 from cython_ext.solver import Bellman
 from gym_noisygrid.arguments import check_number
 
+MAX_GAMMA = 1 - 1e-12
 ACCURACY = 1e-12  # relative, where float64 allows it
 ROUNDING = 4 * float(np.finfo(np.float64).eps)  # the smallest residual that can be counted on
-MAX_SWEEPS = 16  # rounds of them between two Newton steps, unless they converge fast
-PATIENCE = 1000  # Newton steps without progress
+FIRST_SWEEPS = 7  # before the first Newton step, where episodes end
+MAX_SWEEPS = 16  # between two Newton steps
+PATIENCE = 200  # Newton steps without progress
 
 
 def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
@@ -35,7 +38,7 @@ def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
     env : environment, id, MDP, path, or a list of these
         Anything with a model. A list stands for the average of its MDPs.
     gamma : float
-        The discount γ, in [0, 1).
+        The discount γ, from 0 to 1 − 1e-12.
 
     Returns
     -------
@@ -44,69 +47,96 @@ def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
         the largest value or reward.
     """
     gamma = check_number("gamma", gamma, 0, 1, "[)")
+    if gamma > MAX_GAMMA:
+        raise ValueError(f"gamma must be at most 1 - 1e-12 for values to be solved in float64, got {gamma}")
     mdp = as_problem(env).require_model()
     bellman = Bellman(mdp, gamma)
-    return bellman.action_values(_optimal_values(mdp, bellman, gamma))
+    return bellman.finish(_optimal_values(mdp, bellman, gamma))
 
 
 def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.float64]:
-    values = np.zeros(mdp.states)
-    policy = np.empty(mdp.states, np.int32)
-    best_rewards, _ = bellman.improve(values, policy, 1.0)
-    if gamma == 0 or not best_rewards.any():
-        return best_rewards
+    """Return V*, followed by the 0 that terminated outcomes lead to."""
+    upwards = np.arange(mdp.states, dtype=np.int32)
+    values = np.zeros(mdp.states + 1)
+    policy = bellman.mean_rewards().argmax(axis=1).astype(np.int32)
+    residual, size = bellman.mean_rewards()[upwards, policy], 1.0
+    if gamma == 0 or not residual.any():
+        return values
     # Each residual is measured against its own state's value, or a typical reward if that is
     # larger. So one huge penalty does not blur the other states.
-    unit = float(np.quantile(np.abs(best_rewards[best_rewards != 0]), 0.5, method="lower"))
-    unit = max(unit, 1e-250)
+    unit = max(_median(np.abs(residual[residual != 0])), 1e-250)
     target = max(ACCURACY * (1 - gamma), ROUNDING)
-    orders = _sweep_orders(mdp, bellman)
-    # From below, a state's max prefers the neighbours that a sweep has already reached.
-    values += min(float(best_rewards.min()), 0) / (1 - gamma)
+    orders = _sweep_orders(bellman, upwards)
+    sweeps = FIRST_SWEEPS if mdp.terminated.any() else 0
+    if sweeps:
+        # From below, a state's max prefers the neighbours that a sweep has already reached.
+        values[:-1] = min(_median(residual), 0) / (1 - gamma)
+    # Ordering a chain pays unless it mixes fast. With few outcomes a pair, it cannot.
+    ordered = sweeps > 0 or mdp.reward.size < 2 * mdp.states * mdp.actions
+    system, progress = None, _Progress()
 
-    sweeps = 1 if mdp.terminated.any() else 0
-    lowest, previous, stalled = math.inf, math.inf, 0
-    while stalled < PATIENCE:
-        if sweeps:
-            _sweep(bellman, values, orders, unit, target, sweeps)
-        residual, size = bellman.improve(values, policy, unit)
+    for step in itertools.count():
+        for _ in range(sweeps):
+            if bellman.sweep(values, next(orders), unit) <= target:
+                break
+        if step or sweeps:
+            residual, size = bellman.improve(values, policy, unit)
+        if not progress.note(values, residual):
+            raise ValueError(f"gamma={gamma} is too close to 1 for this problem to be solved in float64")
         if size <= ACCURACY * (1 - gamma):
-            return values
-        from cfrl.problems.linear import solve_chain
-
-        largest = float(np.abs(residual).max())
-        stalled = 0 if largest < lowest else stalled + 1
-        # Evaluate roughly while the policy still changes, and more exactly whenever that misleads.
-        tolerance = max(min(0.01, size), 0.1 * target / size) * 0.1 ** min(stalled, 8)
-        values += solve_chain(bellman.chain(policy), residual, min(max(tolerance, 1e-10), 0.01))
-        if size <= ROUNDING:
-            return values
-        sweeps = min(2 * sweeps or 1, MAX_SWEEPS) if largest > previous / 2 else sweeps // 2
-        lowest, previous = min(lowest, largest), largest
-    raise ValueError(f"gamma={gamma} is too close to 1 for this problem to be solved in float64")
-
-
-def _sweep_orders(mdp: MDP, bellman: Bellman) -> Iterator[NDArray[np.int32]]:
-    """Yield the order of each sweep. The plain ones are kinder to the cache."""
-    upwards = np.arange(mdp.states, dtype=np.int32)
-    yield from itertools.cycle([bellman.backward_order(), upwards, upwards[::-1]])
+            break
+        # Rounding can hide what remains from a maximum, but not from one last exact step.
+        last = size <= ROUNDING * 2 ** min(progress.stalled // 4, 8)
+        if system is None or not np.array_equal(policy, system.policy):
+            system = PolicySystem(bellman, policy, bellman.downstream_order(policy) if ordered else upwards)
+        correction, easy = system.solve(residual, 1e-4 if last else progress.tolerance(0.1 * target / size))
+        if last:
+            polished = values + np.append(correction, 0)
+            return polished if bellman.improve(polished, policy, unit)[1] <= max(size, ROUNDING) else values
+        values[:-1] += correction
+        # The first residuals say little: V starts far from any policy's value.
+        sweeps = min(max(2 * sweeps, 2), MAX_SWEEPS) if step >= 2 and progress.stalled else min(sweeps, 2)
+        ordered = ordered or not easy or sweeps > 0
+    return values
 
 
-def _sweep(
-    bellman: Bellman,
-    values: NDArray[np.float64],
-    orders: Iterator[NDArray[np.int32]],
-    unit: float,
-    target: float,
-    rounds: int,
-) -> None:
-    """Make `rounds` rounds of three sweeps, and more for as long as each round gains well."""
-    previous = math.inf
-    for done in itertools.count(1):
-        for _ in range(3):
-            change = bellman.sweep(values, next(orders), unit)
-            if change <= target:
-                return
-        if done >= rounds and change > previous / 3:
-            return
-        previous = change
+class _Progress:
+    """How the residual has fallen, and so how exactly the next policy is worth evaluating."""
+
+    def __init__(self) -> None:
+        self.ratio = 1.0  # of the last residual to the one before
+        self.stalled = 0  # steps since the residual was clearly lower than ever
+        self._idle = 0  # steps since then, or since the values were higher than ever
+        self._last = self._lowest = math.inf
+        self._highest = -math.inf
+
+    def note(self, values: NDArray[np.float64], residual: NDArray[np.float64]) -> bool:
+        """Record a step, and tell whether there is hope. Exact steps always raise the values."""
+        norm, total = max(float(residual.max()), -float(residual.min())), float(values.sum())
+        self.ratio = norm / self._last if 0 < self._last < math.inf else 1.0
+        self.stalled += 1
+        if norm < 0.9 * self._lowest:
+            self.stalled, self._lowest = 0, norm
+        self._idle = self._idle + 1 if self.stalled and total <= self._highest else 0
+        self._last, self._highest = norm, max(self._highest, total)
+        return math.isfinite(total) and self._idle < PATIENCE
+
+    def tolerance(self, enough: float) -> float:
+        """Return the relative residual to aim for; `enough` is one that would finish the job.
+
+        It is loose while Newton's method converges slowly (Eisenstat and Walker 1996). Loose steps
+        can go round in circles, so it tightens for as long as they stall.
+        """
+        loose = min(max(min(self.ratio, 1) ** 2, enough), 0.1)
+        return max(loose * 0.1 ** (self.stalled // 3), 1e-10)
+
+
+def _sweep_orders(bellman: Bellman, upwards: NDArray[np.int32]) -> Iterator[NDArray[np.int32]]:
+    """Yield the order of each sweep. The backward one jumps about in memory, and costs about five others."""
+    yield from itertools.cycle([bellman.backward_order(), *[upwards[::-1], upwards] * 8])
+
+
+def _median(numbers: NDArray[np.float64]) -> float:
+    """Return the lower median, which one of two numbers being huge does not move."""
+    middle = (numbers.size - 1) // 2
+    return float(np.partition(numbers, middle)[middle])

@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,16 @@ def from_grid(env: Any, **details: Any) -> MDP:
     )
 
 
+def has_toy_text(env: Any) -> bool:
+    """Tell whether `env.P` lists outcomes. Many environments keep a matrix, or a number, by that name."""
+    entry = getattr(env, "P", None)
+    for _ in ("state", "action", "outcome"):
+        if not isinstance(entry, Mapping | Sequence | np.ndarray) or getattr(entry, "ndim", 1) == 0:
+            return False
+        entry = next((item for _, item in _items(entry) if not isinstance(item, Sized) or len(item)), None)
+    return isinstance(entry, Sequence | np.ndarray) and not isinstance(entry, str)
+
+
 def from_toy_text(env: Any, shape: tuple[int, int] | None, **details: Any) -> MDP:
     """Return the model in `env.P[s][a]`. An action that is absent, or has no outcomes, is infeasible."""
     table = env.P
@@ -62,29 +72,26 @@ def from_toy_text(env: Any, shape: tuple[int, int] | None, **details: Any) -> MD
                 outcomes.extend((float(p), float(to), float(r), bool(ends)) for p, to, r, ends in listed)
                 counts[state, action] = len(listed)
             except (TypeError, ValueError, OverflowError):
-                raise ValueError(
-                    f"P[{state}][{action}] must be {FORM}, got {reprlib.repr(listed)}; "
-                    "MDP.from_arrays takes arrays of probabilities"
-                ) from None
+                raise ValueError(f"P[{state}][{action}] must be {FORM}, got {reprlib.repr(listed)}") from None
         if row:
             raise ValueError(f"P[{state}] has the action {next(iter(row))!r}, outside 0 to {actions - 1}")
     columns = np.array(outcomes, np.float64).reshape(-1, 4).T
-    return assemble(actions, offsets_of(counts), *columns, start=_start(env, states), **details)
+    return assemble(actions, offsets_of(counts), *columns, start=start_distribution(env, states), **details)
 
 
 def _items(container: Any) -> Any:
     return container.items() if isinstance(container, Mapping) else enumerate(container)
 
 
-def _start(env: Any, states: int) -> NDArray[np.float64]:
+def start_distribution(env: Any, states: int) -> NDArray[np.float64]:
     """Return the start distribution that `env` states; else that of its resets; else the uniform one."""
     for attribute in ("initial_state_distrib", "isd"):
         if getattr(env, attribute, None) is not None:
             return check_distribution(attribute, getattr(env, attribute), states)
     try:
         # A copy, so that the user's episode and random stream go on undisturbed.
-        twin = copy.deepcopy(env, {id(env.P): env.P})
-        twin.render_mode = None
+        twin = copy.deepcopy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
+        getattr(twin, "unwrapped", twin).render_mode = None
         firsts = [twin.reset(seed=None if i else 0)[0] for i in range(RESETS)]
         return check_distribution("reset", np.bincount(firsts, minlength=states) / RESETS, states)
     except (AttributeError, NotImplementedError, TypeError):

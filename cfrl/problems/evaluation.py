@@ -1,0 +1,183 @@
+"""What a policy is worth: exactly where there is a model, and from rollouts where there is none."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.problems.mdp import MDP
+from cfrl.problems.model_free import Episodic, Simulator
+from cfrl.problems.outcomes import as_indices, as_numbers, offsets_of, positions
+from cfrl.problems.problem import Problem, World, as_problem
+from cfrl.problems.solver import solve
+from cfrl.problems.tables import start_distribution
+from gym_noisygrid.arguments import check_integer, check_number
+
+CONFIDENCE = 0.95
+NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
+NOTICEABLE = 1e-3  # `max_steps` cutting a rollout before the discount has fallen to this is warned of
+
+Policy = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The value of a policy.
+
+    Attributes
+    ----------
+    value : float
+        The expected discounted return from the start. `float(evaluation)` gives it too.
+    interval : (float, float)
+        A 95% confidence interval. Both ends are `value` when that is exact.
+    values : (S,) array or None
+        The value of every state, when it is exact.
+    episodes : int
+        The number of rollouts; 0 when the value is exact.
+    """
+
+    value: float
+    interval: tuple[float, float]
+    values: NDArray[np.float64] | None = field(repr=False)
+    episodes: int
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return f"{self.value:.6g} (exact)"
+        low, high = self.interval
+        return f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, from {self.episodes:,} episodes)"
+
+
+def evaluate(
+    env: Any,
+    policy: Any,
+    gamma: float | None = None,
+    *,
+    episodes: int = 200,
+    max_steps: int = 10_000,
+    seed: int | None = None,
+) -> Evaluation:
+    """Return a policy's expected discounted return.
+
+    With a model the value is exact and, like Q*, knows no time limit. Without one it is the mean of
+    rollouts, each of which also ends where the environment truncates it.
+
+    Parameters
+    ----------
+    env : anything that `cfrl.run` takes
+        A list stands for its averaged MDP. If it has none, each rollout picks an agent at random.
+    policy : Result or (S,) int array
+        The action to take in each state.
+    gamma : float, optional
+        The discount: by default the result's own, and 0.8 for an array.
+    episodes, max_steps, seed
+        The number of rollouts, the most steps in one, and their seed. Unused with a model.
+    """
+    if hasattr(policy, "policy"):
+        gamma, policy = policy.config.gamma if gamma is None else gamma, policy.policy
+    gamma = 0.8 if gamma is None else check_number("gamma", gamma, 0, 1, "[)")
+    episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
+    rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
+    problem = as_problem(env)
+    actions = _check_policy(policy, problem)
+    if problem.model is not None:
+        return _exact(problem.model, actions, gamma)
+
+    from scipy.special import stdtrit
+
+    player = cache(lambda world: _player(world, actions, gamma, rng))
+    worlds = (problem.worlds[rng.integers(len(problem.worlds))] for _ in range(episodes))
+    returns, cut = np.array([_discounted(player(world)(), gamma, max_steps) for world in worlds]).T
+    if cut.any():
+        warnings.warn(
+            f"max_steps={max_steps} cut {int(cut.sum())} of {episodes} rollouts short, and later rewards still "
+            f"count at gamma={gamma}; raise it to include them",
+            stacklevel=2,
+        )
+    mean = float(returns.mean())
+    margin = float(stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * returns.std(ddof=1) / math.sqrt(episodes))
+    return Evaluation(mean, (mean - margin, mean + margin), None, episodes)
+
+
+def _check_policy(policy: object, problem: Problem) -> Policy:
+    shape = as_numbers("policy", policy).shape
+    if shape != (problem.states,):
+        hint = "; for a Q-table, pass q.argmax(axis=1)" if shape == (problem.states, problem.actions) else ""
+        raise ValueError(
+            f"policy must be a result, or an action for each of {problem.states} states, got shape {shape}{hint}"
+        )
+    actions = as_indices("policy", policy, problem.actions)
+    allowed = problem.feasible[np.arange(problem.states), actions]
+    if not allowed.all():
+        state = int(allowed.argmin())
+        raise ValueError(f"policy takes the infeasible action {actions[state]} in state {state}")
+    return actions
+
+
+def _exact(model: MDP, actions: Policy, gamma: float) -> Evaluation:
+    """A policy's value is the optimal value of the MDP that allows nothing else."""
+    pairs = np.arange(model.states) * model.actions + actions
+    counts = model.offsets[pairs + 1] - model.offsets[pairs]
+    kept = positions(model.offsets[pairs], counts)
+    chain = replace(
+        model,
+        actions=1,
+        offsets=offsets_of(counts),
+        probability=model.probability[kept],
+        next_state=model.next_state[kept],
+        reward=model.reward[kept],
+        terminated=model.terminated[kept],
+    )
+    values = solve(chain, gamma)[:, 0]
+    value = float(model.start @ values)
+    return Evaluation(value, (value, value), values, 0)
+
+
+def _player(
+    world: World, actions: Policy, gamma: float, rng: np.random.Generator
+) -> Callable[[], Iterator[float]]:
+    """Return a function that plays one episode, and yields its rewards."""
+    if isinstance(world, MDP):
+        return partial(iter, [_exact(world, actions, gamma).value])
+    if isinstance(world, Simulator):
+        return partial(_simulate, world, start_distribution(world.env, world.states), actions, rng)
+    return partial(_play, world, actions, rng)
+
+
+def _simulate(
+    world: Simulator, start: NDArray[np.float64], actions: Policy, rng: np.random.Generator
+) -> Iterator[float]:
+    # One call for each step: the draws within a call need not be independent of each other.
+    state, terminated = rng.choice(world.states, p=start), False
+    while not terminated:
+        state, reward, terminated = (table[state, actions[state]] for table in world.sample(rng))
+        yield float(reward)
+
+
+def _play(world: Episodic, actions: Policy, rng: np.random.Generator) -> Iterator[float]:
+    state, over = world.reset(int(rng.integers(2**32))), False
+    while not over:
+        state, reward, terminated, truncated = world.step(int(actions[state]))
+        over = terminated or truncated
+        yield reward
+
+
+def _discounted(rewards: Iterator[float], gamma: float, max_steps: int) -> tuple[float, bool]:
+    """Return an episode's discounted return, and whether `max_steps` took something that counts."""
+    total, discount = 0.0, 1.0
+    for step, reward in enumerate(rewards, 1):
+        total += discount * reward
+        discount *= gamma
+        if discount < NEGLIGIBLE:
+            break
+        if step == max_steps:
+            return total, discount > NOTICEABLE and next(rewards, None) is not None
+    return total, False
