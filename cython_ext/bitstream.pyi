@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
 def pack(groups: list[tuple[ArrayLike, int]]) -> tuple[bytes, int]: ...
+
 @disjoint_base
 class Reader:
     def __new__(cls, data: bytes) -> Self: ...

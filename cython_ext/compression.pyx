@@ -4,9 +4,9 @@ import numpy as np
 
 from libc.stdint cimport int32_t, int64_t
 
-from cython_ext.native cimport DENSE, PROPORTIONAL, TOP_K, UNIFORM, Message, as_key
+from cython_ext.native cimport DENSE, PROPORTIONAL, TOP_K, UNIFORM, Message, Stream
 from cython_ext.tables cimport address, new_table, padded_size, table_of
-from cython_ext.variants cimport kernels
+from cython_ext.variants cimport kernels, open_stream
 
 cdef dict FAMILIES = {"dense": DENSE, "topk": TOP_K, "proportional": PROPORTIONAL, "uniform": UNIFORM}
 
@@ -28,10 +28,12 @@ cdef class Compression:
             raise ValueError(f"v must have {size} entries, got {v.size}")
         table, dense = table_of(v), new_table(size)
         codes, work = new_table(size, np.int32), new_table(size, np.int32)
+        cdef Stream stream
+        open_stream(key, &stream)
         cdef Message message
         message.v, message.sum = <float *>address(table), <float *>address(dense)
         message.codes, message.work = <int32_t *>address(codes), <int32_t *>address(work)
-        message.feedback, message.key, message.hint = False, as_key(key), no_hint()
+        message.feedback, message.stream, message.hint = False, &stream, no_hint()
         with nogil:
             kernels().compress(&self.rule, &message)
         return dense, codes

@@ -10,7 +10,7 @@ typedef enum { SAMPLING, COMPRESSION, PARTICIPATION } Purpose;
 
 static inline Key philox(Key seed, uint64_t position, uint64_t purpose, uint64_t agent, uint64_t round) {
     uint64_t a = position, b = purpose, c = agent, d = round;
-    for (int step = 0; step < 10; step++) {
+    _Pragma("GCC unroll 10") for (int step = 0; step < 10; step++) {
         __uint128_t left = (__uint128_t)a * 0xD2E7470EE14C6C93u, right = (__uint128_t)c * 0xCA5A826395121157u;
         a = (uint64_t)(right >> 64) ^ b ^ seed.low, b = (uint64_t)right;
         c = (uint64_t)(left >> 64) ^ d ^ seed.high, d = (uint64_t)left;

@@ -1,12 +1,11 @@
 from libc.stdint cimport int64_t
 
-from cython_ext.native cimport Epoch, Kernels, Key, Stream, Watch, interrupted
+from cython_ext.native cimport Epoch, Kernels, Stream, Watch, interrupted
 
 
 # One thread's means of training agents.
 cdef struct Trainer:
     const Kernels *kernels
-    Stream *stream
     float *q
     float *values
     int64_t epochs
@@ -14,17 +13,16 @@ cdef struct Trainer:
     int member
 
 
-cdef inline void train(Trainer *trainer, const Epoch *first, Key key) noexcept nogil:
+cdef inline void train(Trainer *trainer, const Epoch *first, Stream *stream) noexcept nogil:
     """Lines 8 to 12 of Algorithm 1: first.out = first.base + (the table after all epochs - first.q)."""
     cdef const Kernels *kernels = trainer.kernels
-    kernels.seed(trainer.stream, key)
     if trainer.epochs == 1:
-        kernels.epoch(first, trainer.stream)
+        kernels.epoch(first, stream)
         return
     cdef Epoch epoch = first[0]
     cdef int64_t _, padded = epoch.model.padded
     epoch.base, epoch.out = first.q, trainer.q
-    kernels.epoch(&epoch, trainer.stream)
+    kernels.epoch(&epoch, stream)
     epoch.q, epoch.base, epoch.values, epoch.errors = trainer.q, trainer.q, trainer.values, NULL
     for _ in range(trainer.epochs - 1):
         if interrupted(trainer.watch, trainer.member, padded):
@@ -32,5 +30,5 @@ cdef inline void train(Trainer *trainer, const Epoch *first, Key key) noexcept n
         kernels.bellman_max(
             trainer.q, epoch.model.penalty, epoch.model.actions, 0, epoch.model.states, trainer.values
         )
-        kernels.epoch(&epoch, trainer.stream)
+        kernels.epoch(&epoch, stream)
     kernels.add_progress(trainer.q, first.q, first.base, padded, first.out)

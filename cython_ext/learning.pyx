@@ -7,8 +7,8 @@ from libc.string cimport memset
 
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
-    LANES,
     SAMPLING,
+    STRIDE,
     Epoch,
     Key,
     Outcomes,
@@ -19,7 +19,7 @@ from cython_ext.native cimport (
     stream_key,
 )
 from cython_ext.tables cimport address, new_table, table_of
-from cython_ext.variants cimport kernels
+from cython_ext.variants cimport kernels, open_stream
 
 
 def bellman_max(q not None):
@@ -45,7 +45,7 @@ def sample(Model model not None, tuple key not None, int64_t epochs):
     cdef int32_t[:, ::1] next_state = np.empty((epochs, outcomes.padded), np.int32)
     cdef float[:, ::1] reward = np.empty((epochs, outcomes.padded), np.float32)
     cdef int64_t epoch
-    kernels().seed(&stream, as_key(key))
+    open_stream(key, &stream)
     with nogil:
         for epoch in range(epochs):
             kernels().sample(outcomes, &stream, &next_state[epoch, 0], &reward[epoch, 0])
@@ -61,32 +61,34 @@ def local_progress(
         raise ValueError(f"q must have {outcomes.size} entries, and epochs must be positive")
     start, values = table_of(q), new_table(outcomes.states)
     local, progress = new_table(outcomes.size), new_table(outcomes.size)
-    cdef Key stream_start = as_key(key)
     cdef Stream stream
+    open_stream(key, &stream)
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
     cdef Trainer trainer = Trainer(
-        kernels(), &stream, <float *>address(local), <float *>address(values), epochs, &watch, 0
+        kernels(), <float *>address(local), <float *>address(values), epochs, &watch, 0
     )
     cdef float *out = <float *>address(progress)
     cdef Epoch first = Epoch(outcomes, <float *>address(start), trainer.values, NULL, gamma, rate, out, out)
     with nogil:
         kernels().bellman_max(first.q, outcomes.penalty, outcomes.actions, 0, outcomes.states, trainer.values)
-        train(&trainer, &first, stream_start)
+        train(&trainer, &first, &stream)
     raise_if_stopped(&watch)
     return progress
 
 
 def noise_alone(Model model not None, tuple seed not None, int64_t agents, int64_t rounds, int64_t epochs):
-    """Draw all the reward noise of a run, do nothing else, and return its sum: the limit of speed."""
-    cdef Key key = as_key(seed)
-    cdef Stream stream
-    cdef float[::1] sums = np.zeros(LANES, np.float32)
-    cdef int64_t agent, round, _
+    """Draw all the reward noise of a run and do nothing else: the limit of speed."""
+    cdef Key root = as_key(seed)
+    cdef Key[8] keys
+    cdef Stream[8] streams
+    cdef float[STRIDE] out
+    cdef int64_t first, i, _, total = agents * rounds
     with nogil:
-        for round in range(rounds):
-            for agent in range(agents):
-                kernels().seed(&stream, stream_key(key, SAMPLING, agent, round))
+        for first in range(0, total, 8):
+            for i in range(8):
+                keys[i] = stream_key(root, SAMPLING, (first + i) % agents, (first + i) // agents)
+            kernels().seed(keys, 8, streams)
+            for i in range(min(8, total - first)):
                 for _ in range(epochs):
-                    kernels().burn(&model.outcomes, &stream, &sums[0])
-    return float(np.sum(sums))
+                    kernels().burn(&model.outcomes, &streams[i], out)

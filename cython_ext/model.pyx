@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.math cimport INFINITY
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
 from cython_ext.native cimport LANES, MOST_SLOTS, PLACE_BITS, WINDOW, WINDOWS
 from cython_ext.tables cimport address, new_table, padded_size, table_of
@@ -41,7 +41,9 @@ cdef class Model:
         self.outcomes.states, self.outcomes.actions = states, actions
         self.outcomes.size, self.outcomes.padded, self.outcomes.slots = size, padded, slots
         self.outcomes.noise_std, self.outcomes.noise_clip = noise_std, noise_clip
-        self.outcomes.noisy = <float *>self.keep(table_of(np.repeat(noisy, actions) & (lengths > 0)))
+        flags = np.pad(np.repeat(noisy, actions) & (lengths > 0), (0, padded - size))
+        bits = np.packbits(flags, bitorder="little").view("<u2")
+        self.outcomes.noisy = <uint16_t *>self.keep(table_of(bits, np.uint16))
         if not lengths.all():
             self.outcomes.penalty = <float *>self.keep(table_of(np.where(lengths, 0, -INFINITY)))
         del lengths

@@ -1,10 +1,11 @@
 # What the C headers declare. They carry the documentation.
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "simd/kernels.h" nogil:
     enum:
         LANES
+        STRIDE
         SLACK
         MOST_SLOTS
         WINDOWS
@@ -25,7 +26,7 @@ cdef extern from "simd/kernels.h" nogil:
         const uint32_t *next
         const float *reward
         const int32_t *windows
-        const float *noisy
+        const uint16_t *noisy
         const float *penalty
         float noise_std, noise_clip
 
@@ -55,7 +56,7 @@ cdef extern from "simd/kernels.h" nogil:
         float *v
         float *sum
         bint feedback
-        Key key
+        Stream *stream
         int32_t *codes
         int32_t *work
         Hint hint
@@ -65,7 +66,7 @@ cdef extern from "simd/kernels.h" nogil:
 
     ctypedef struct Kernels:
         const char *name
-        void (*seed)(Stream *, Key) noexcept nogil
+        void (*seed)(const Key *, int, Stream *) noexcept nogil
         void (*normal_quantiles)(const int32_t *, int64_t, float, float, float *) noexcept nogil
         void (*burn)(const Outcomes *, Stream *, float *) noexcept nogil
         void (*sample)(const Outcomes *, Stream *, int32_t *, float *) noexcept nogil

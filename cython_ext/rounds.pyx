@@ -27,6 +27,7 @@ from cython_ext.native cimport (
     Key,
     Message,
     Outcomes,
+    Purpose,
     Stream,
     Watch,
     as_key,
@@ -64,6 +65,8 @@ MOST_THREADS = MOST_MEMBERS
 
 # One thread's own memory.
 cdef struct Desk:
+    Stream[BLOCK] sampling
+    Stream[BLOCK] coins
     Trainer trainer
     Message message
     float *update
@@ -159,8 +162,8 @@ cdef class Rounds:
     cdef Desk *new_desk(self, int member, int64_t epochs, bint feedback) except NULL:
         cdef Desk *desk = <Desk *>self.allocate(sizeof(Desk))
         desk.trainer = Trainer(
-            NULL, <Stream *>self.allocate(sizeof(Stream)), <float *>self.allocate(self.size),
-            <float *>self.allocate(self.models[0].states), epochs, self.watch, member,
+            NULL, <float *>self.allocate(self.size), <float *>self.allocate(self.models[0].states),
+            epochs, self.watch, member,
         )
         desk.update = <float *>self.allocate(self.size)
         desk.message.work = <int32_t *>self.allocate(self.size, np.int32)
@@ -239,20 +242,35 @@ cdef class Rounds:
             &epoch, self.share_start(share, self.padded), self.share_start(share + 1, self.padded), self.errors
         )
 
+    cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
+        return self.chosen[place] if self.chosen else place
+
+    cdef inline void open_streams(self, Purpose purpose, int64_t first, int count, Stream *out) noexcept nogil:
+        """Seed a whole block at once: each seeding is a long chain, and the processor overlaps them."""
+        cdef Key[BLOCK] keys
+        cdef int i
+        keys[0] = self.seed  # overwritten below; without it the compiler fears an empty block
+        for i in range(count):
+            keys[i] = stream_key(self.seed, purpose, self.agent_at(first + i), self.round)
+        self.kernels.seed(keys, count, out)
+
     cdef void run_block(self, int64_t slot, int member) noexcept nogil:
         """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
         cdef Desk *desk = self.desks[member]
         cdef Message *message = &desk.message
         cdef Epoch epoch = self.first
-        cdef bint random = self.compression.rule.family not in (DENSE, TOP_K)
         cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
-        cdef int64_t place, agent, sent = 0, first = (self.wave_start + slot) * BLOCK
+        cdef int64_t i, agent, sent = 0, first = (self.wave_start + slot) * BLOCK
+        cdef int count = min(BLOCK, self.active - first)
+        self.open_streams(SAMPLING, first, count, desk.sampling)
+        if self.compression.rule.family not in (DENSE, TOP_K):
+            self.open_streams(COMPRESSION, first, count, desk.coins)
         message.sum = self.sums + slot * self.padded
         memset(message.sum, 0, self.padded * sizeof(float))
-        for place in range(first, min(first + BLOCK, self.active)):
+        for i in range(count):
             if interrupted(self.watch, member, self.padded):
                 return
-            agent = self.chosen[place] if self.chosen else place
+            agent = self.agent_at(first + i)
             epoch.model = self.models[agent if self.model_count > 1 else 0]
             # The progress is added straight onto the block's sum, or the error memory, or zeros.
             epoch.out = (
@@ -260,13 +278,11 @@ cdef class Rounds:
                 else desk.update
             )
             epoch.base = self.zeros if epoch.out == desk.update else epoch.out
-            train(&desk.trainer, &epoch, stream_key(self.seed, SAMPLING, agent, self.round))
+            train(&desk.trainer, &epoch, &desk.sampling[i])
             if direct:
                 sent += self.size
                 continue
-            if random:
-                message.key = stream_key(self.seed, COMPRESSION, agent, self.round)
-            message.v = epoch.out
+            message.v, message.stream = epoch.out, &desk.coins[i]
             sent += self.kernels.compress(&self.compression.rule, message)
         desk.bits += sent * self.compression.entry_bits
 

@@ -4,16 +4,16 @@ import numpy as np
 
 from libc.stdint cimport int64_t
 
-from cython_ext.native cimport LANES, SLACK
+from cython_ext.native cimport SLACK, STRIDE
 
 
 cdef int64_t padded_size(int64_t size) noexcept nogil:
-    return (size + LANES - 1) // LANES * LANES
+    return (size + STRIDE - 1) // STRIDE * STRIDE
 
 
 cdef object new_table(int64_t size, dtype=np.float32):
     """Return zeros. The array shows `size` entries; its memory goes on through the padding and the slack."""
-    memory = np.zeros(padded_size(size) + SLACK + LANES, dtype)
+    memory = np.zeros(padded_size(size) + SLACK + 64, dtype)
     start = (0 - <size_t>address(memory)) % 64 // memory.itemsize
     return memory[start:start + size]
 

@@ -2,7 +2,7 @@
 
 import os
 
-from cython_ext.native cimport Kernels, avx2_kernels, avx512_kernels, baseline_kernels
+from cython_ext.native cimport Kernels, Key, Stream, as_key, avx2_kernels, avx512_kernels, baseline_kernels
 
 cdef const Kernels *tables[3]
 cdef const Kernels *chosen
@@ -11,6 +11,12 @@ tables[0], tables[1], tables[2] = avx512_kernels(), avx2_kernels(), baseline_ker
 
 cdef const Kernels *kernels() noexcept nogil:
     return chosen
+
+
+cdef int open_stream(tuple key, Stream *stream) except -1:
+    cdef Key words = as_key(key)
+    chosen.seed(&words, 1, stream)
+    return 0
 
 
 def available():

@@ -1,8 +1,8 @@
 /* One local epoch of synchronous Q-learning: equations (6) and (7) of the paper, as
  *
- *     Q + eta ((r + gamma V(s') - Q) + noise),   V(s) = max_a Q(s, a).
+ *     Q + (eta (r + gamma V(s') - Q) + eta noise),   V(s) = max_a Q(s, a).
  *
- * In a round's first epoch all agents hold the same Q, so the inner bracket of each outcome is the same for
+ * In a round's first epoch all agents hold the same Q, so the first term of each outcome is the same for
  * all, and slot_errors() works it out once. Each agent still draws its own outcomes and its own noise.
  */
 #pragma once
@@ -10,7 +10,8 @@
 #include "outcomes.h"
 
 INLINE Floats td_error(const Epoch *e, const Outcomes *model, int64_t strip, int64_t j, int slots, Drawn drawn) {
-    return drawn.reward + e->gamma * lookup(model, e->values, strip, slots, drawn.next) - FLOATS(e->q + j);
+    Floats value = lookup(model, e->values, strip, slots, drawn.next);
+    return e->rate * (drawn.reward + e->gamma * value - FLOATS(e->q + j));
 }
 
 KERNEL void slot_errors(const Epoch *given, int64_t first, int64_t last, float *errors) {
@@ -27,16 +28,22 @@ INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, 
     /* Local copies tell the compiler that the stores below change none of these. */
     const Epoch e = *given;
     const Outcomes model = *e.model;
-    Noise noise = {model.noise_std, model.noise_clip};
+    const Noise noise = noise_of(e.rate * model.noise_std, e.rate * model.noise_clip);
     Generators all = resume(stream);
-    EACH_VECTOR(j, part, 0, model.padded) {
-        Generator *g = &all.parts[part];
-        int64_t at = first_slot(strip, part, slots);
-        Floats error = shared ? (Floats)choose(e.errors, model.threshold, at, slots, draw_for(slots, g))
-                              : td_error(&e, &model, strip, j, slots,
-                                         slots ? draw_from_slots(&model, at, slots, g)
-                                               : draw_from_rows(&model, j, g));
-        FLOATS(e.out + j) = FLOATS(e.base + j) + e.rate * add_noise(error, model.noisy + j, g, kind, noise);
+    for (int64_t first = 0; first < model.padded; first += BATCH * WIDTH) {
+        Floats steps[BATCH];
+        Ints x[BATCH];
+        EACH_IN_BATCH(i) {
+            int64_t strip = first + i / PARTS * LANES, at = first_slot(strip, i % PARTS, slots);
+            Generator *g = &all.parts[i % PARTS];
+            steps[i] = shared ? (Floats)choose(e.errors, model.threshold, at, slots, draw_for(slots, g))
+                              : td_error(&e, &model, strip, first + i * WIDTH, slots,
+                                         draw_outcome(&model, strip, i % PARTS, slots, g));
+            x[i] = kind == SILENT ? ints(0) : draw(g);
+        }
+        add_noise(&model, first, x, kind, &noise, steps);
+        EACH_IN_BATCH(i) steps[i] += FLOATS(e.base + first + i * WIDTH);
+        EACH_IN_BATCH(i) FLOATS(e.out + first + i * WIDTH) = steps[i];
     }
     suspend(all, stream);
 }
@@ -57,7 +64,7 @@ INLINE void epoch_with(NoiseKind kind, const Epoch *e, Stream *stream) {
 }
 
 KERNEL void epoch(const Epoch *e, Stream *stream) {
-    switch (noise_kind((Noise){e->model->noise_std, e->model->noise_clip})) {
+    switch (noise_kind(e->model->noise_std, e->model->noise_clip)) {
     case SILENT: epoch_with(SILENT, e, stream); break;
     case MIDDLE_ONLY: epoch_with(MIDDLE_ONLY, e, stream); break;
     case WHOLE_CURVE: epoch_with(WHOLE_CURVE, e, stream);

@@ -1,7 +1,7 @@
 /* The vector kernels' interface: what they work on, and the table through which they are called.
  *
  * A table has one float for each pair j = s * A + a. It is cut into strips of LANES entries, and is
- * followed by zeros: up to a whole strip, and then SLACK more, so that no loop needs a scalar tail.
+ * followed by zeros: up to a multiple of STRIDE, and then SLACK more, so that no loop needs a scalar tail.
  */
 #pragma once
 #include <stdint.h>
@@ -12,6 +12,7 @@
 
 enum {
     LANES = 16,
+    STRIDE = 64,
     SLACK = 64,
     MOST_SLOTS = 8, /* models with more outcomes to a pair are kept in rows */
     WINDOWS = 4,    /* see lookup() */
@@ -36,7 +37,7 @@ typedef struct {
     const uint32_t *next;   /* next state << PLACE_BITS | its place in the strip's windows */
     const float *reward;
     const int32_t *windows; /* WINDOWS first states for each strip; -1 if its next states do not fit */
-    const float *noisy;     /* 1 where the reward gets noise, else 0 */
+    const uint16_t *noisy;  /* for each strip, a bit for each pair whose reward gets noise */
     const float *penalty;   /* -inf where infeasible, else 0; NULL if all pairs are feasible */
     float noise_std, noise_clip;
 } Outcomes;
@@ -45,7 +46,7 @@ typedef struct {
 typedef struct {
     const Outcomes *model;
     const float *q, *values;
-    const float *errors; /* the bracket for each slot before noise, if already known; else NULL */
+    const float *errors; /* rate * the bracket for each slot, before noise, if already known; else NULL */
     float gamma, rate;
     const float *base;
     float *out;
@@ -67,7 +68,7 @@ typedef struct { int64_t centre, spread; } Hint;
 typedef struct {
     float *v, *sum;
     int feedback;
-    Key key;
+    Stream *stream; /* for a random compressor */
     int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
@@ -78,7 +79,7 @@ typedef struct { double error_squares, largest_error, change_squares; } Distance
 
 typedef struct {
     const char *name;
-    void (*seed)(Stream *, Key);
+    void (*seed)(const Key *, int count, Stream *);
     void (*normal_quantiles)(const int32_t *draws, int64_t count, float std, float clip, float *out);
     void (*burn)(const Outcomes *, Stream *, float *out);
     void (*sample)(const Outcomes *, Stream *, int32_t *next, float *reward);

@@ -18,6 +18,9 @@
 #define EACH_VECTOR(j, part, first, last)                       \
     for (int64_t strip = (first); strip < (last); strip += LANES) \
         EACH_PART(part) for (int64_t j = strip + part * WIDTH, once = 1; once; once = 0)
+/* Long chains of dependent operations choke a processor, so hot loops take each step on BATCH vectors. */
+#define BATCH (WIDTH == 16 ? 4 : PARTS)
+#define EACH_IN_BATCH(i) UNROLLED for (int i = 0; i < BATCH; i++)
 
 typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(4)));
 typedef int32_t Ints __attribute__((vector_size(4 * WIDTH), aligned(4)));
@@ -51,10 +54,11 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
  *   above(a, b), less(a, b)   a > b on Ints, a < b on Floats
  *   pick(mask, a, b)          mask ? a : b;  pick_ints likewise
  *   mask_bits(mask)           one bit for each lane
+ *   from_bits(bits, part)     the reverse, for one part of a strip
  *   tally(counts, mask)       counts + (mask ? 1 : 0)
  *   larger(a, b), smaller     a > b ? a : b, and a < b ? a : b
  *   fused(a, b, c)            a * b + c, rounded once; the result must not be subnormal
- *   masked_add(a, one, c)     a * one + c, where `one` is 0 or 1, so that the product is exact
+ *   clamp(x, limit)           x, cut off at +-limit
  *   root(x)                   square root
  *   widen(x, half)            one half of the lanes, as doubles
  *   evens(a, b), odds(a, b)   every second lane of a, then of b

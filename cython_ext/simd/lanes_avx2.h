@@ -6,7 +6,6 @@ INLINE unsigned mask_bits(Mask mask) { return _mm256_movemask_ps((__m256)mask); 
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-INLINE Floats masked_add(Floats a, Floats one, Floats c) { return fused(a, one, c); }
 INLINE Floats root(Floats x) { return _mm256_sqrt_ps(x); }
 INLINE Doubles widen(Floats x, int half) {
     return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));

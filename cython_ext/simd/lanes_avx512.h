@@ -11,13 +11,14 @@ INLINE Ints pick_ints(Mask mask, Ints a, Ints b) {
     return (Ints)_mm512_mask_mov_epi32((__m512i)b, mask, (__m512i)a);
 }
 INLINE unsigned mask_bits(Mask mask) { return mask; }
+INLINE Mask from_bits(uint16_t bits, int part) { return bits; }
 INLINE Ints tally(Ints counts, Mask mask) {
     return (Ints)_mm512_mask_add_epi32((__m512i)counts, mask, (__m512i)counts, (__m512i)ints(1));
 }
 INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-INLINE Floats masked_add(Floats a, Floats one, Floats c) { return fused(a, one, c); }
+INLINE Floats clamp(Floats x, Floats limit) { return _mm512_range_ps(x, limit, 2); }
 INLINE Floats root(Floats x) { return _mm512_sqrt_ps(x); }
 INLINE Doubles widen(Floats x, int half) {
     return _mm512_cvtps_pd(half ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));

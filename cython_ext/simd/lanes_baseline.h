@@ -3,7 +3,6 @@
 
 #define HAS_WINDOWS 0
 
-INLINE Floats masked_add(Floats a, Floats one, Floats c) { return a * one + c; }
 INLINE Floats evens(Floats a, Floats b) { return SHUFFLE(a, b, 0, 2, 4, 6); }
 INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 5, 7); }
 INLINE Floats root(Floats x) { return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }

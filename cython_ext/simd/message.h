@@ -9,6 +9,9 @@ INLINE void emit(const Message *message, int64_t j, Floats v, Floats h, Ints cod
     if (message->codes) INTS(message->codes + j) = code;
 }
 
+/* The lanes of the vector at j whose entries come before `end`. */
+INLINE Mask before(int64_t j, int64_t end) { return above(ints(end - j), INTS(LANE_NUMBERS)); }
+
 INLINE Ints one_where(Mask mask) { return tally(ints(0), mask); }
 
 KERNEL int64_t send_all(const Rule *rule, Message *given) {

@@ -18,10 +18,17 @@ static const float LOG[] = {0.999999918f, -0.500003444f, 0.333356085f, -0.249715
                             0.198842136f, -0.172124707f, 0.163383477f, -0.103788117f};
 
 typedef enum { SILENT, MIDDLE_ONLY, WHOLE_CURVE } NoiseKind;
-typedef struct { float std, clip; } Noise;
+enum { MIDDLE_TERMS = sizeof(MIDDLE) / sizeof(float) };
+typedef struct { Floats std, clip, middle[MIDDLE_TERMS]; } Noise;
 
-INLINE NoiseKind noise_kind(Noise noise) {
-    return noise.std == 0 || noise.clip == 0 ? SILENT : noise.clip <= noise.std ? MIDDLE_ONLY : WHOLE_CURVE;
+INLINE NoiseKind noise_kind(float std, float clip) {
+    return std == 0 || clip == 0 ? SILENT : clip <= std ? MIDDLE_ONLY : WHOLE_CURVE;
+}
+
+INLINE Noise noise_of(float std, float clip) {
+    Noise noise = {floats(std), floats(clip), {{0}}};
+    UNROLLED for (int power = 0; power < MIDDLE_TERMS; power++) noise.middle[power] = noise.std * MIDDLE[power];
+    return noise;
 }
 
 /* For x > 0: x = 2^e (1 + f), so log x = e log 2 + log(1 + f). */
@@ -42,25 +49,34 @@ INLINE Floats standard_normal(Ints x) {
     return u * ratio;
 }
 
-INLINE Floats noise_from(Ints x, NoiseKind kind, Noise noise) {
-    Floats unclipped;
+/* The noise that a batch of draws stands for. */
+INLINE void noise_from(const Ints x[BATCH], NoiseKind kind, const Noise *noise, Floats out[BATCH]) {
     if (kind == MIDDLE_ONLY) {
-        /* With y = x / 2^31 the noise is (std y) P(y^2). */
-        Floats y = to_floats(x) * 0x1p-31f;
-        unclipped = y * noise.std * POLYNOMIAL(y * y, MIDDLE);
+        Floats u[BATCH], square[BATCH];
+        EACH_IN_BATCH(i) u[i] = to_floats(x[i]) * 0x1p-31f;
+        EACH_IN_BATCH(i) square[i] = u[i] * u[i], out[i] = noise->middle[MIDDLE_TERMS - 1];
+        UNROLLED for (int power = MIDDLE_TERMS - 2; power >= 0; power--)
+            EACH_IN_BATCH(i) out[i] = fused(out[i], square[i], noise->middle[power]);
+        EACH_IN_BATCH(i) out[i] *= u[i];
     } else {
-        unclipped = standard_normal(x) * noise.std;
+        EACH_IN_BATCH(i) out[i] = standard_normal(x[i]) * noise->std;
     }
-    return larger(smaller(unclipped, floats(noise.clip)), floats(-noise.clip));
+    EACH_IN_BATCH(i) out[i] = clamp(out[i], noise->clip);
 }
 
-/* x plus fresh noise, in the lanes where `noisy` holds 1. */
-INLINE Floats add_noise(Floats x, const float *noisy, Generator *g, NoiseKind kind, Noise noise) {
-    return kind == SILENT ? x : masked_add(noise_from(draw(g), kind, noise), FLOATS(noisy), x);
+/* Add the noise of these draws to the batch that starts at entry `first`, for the pairs that get noise. */
+INLINE void add_noise(const Outcomes *model, int64_t first, const Ints x[BATCH], NoiseKind kind,
+                      const Noise *noise, Floats sums[BATCH]) {
+    if (kind == SILENT) return;
+    Floats drawn[BATCH];
+    noise_from(x, kind, noise, drawn);
+    EACH_IN_BATCH(i)
+    sums[i] += pick(from_bits(model->noisy[(uint64_t)first / LANES + i / PARTS], i % PARTS), drawn[i], floats(0));
 }
 
 /* The noise that given draws stand for, so that the fits can be checked point by point. */
 KERNEL void normal_quantiles(const int32_t *draws, int64_t count, float std, float clip, float *out) {
-    Noise noise = {std, clip};
-    EACH_VECTOR(j, part, 0, count) FLOATS(out + j) = noise_from(INTS(draws + j), noise_kind(noise), noise);
+    Noise noise = noise_of(std, clip);
+    for (int64_t j = 0; j < count; j += BATCH * WIDTH)
+        noise_from((const Ints *)(draws + j), noise_kind(std, clip), &noise, (Floats *)(out + j));
 }

@@ -48,6 +48,11 @@ INLINE Drawn draw_from_rows(const Outcomes *model, int64_t j, Generator *g) {
     return drawn;
 }
 
+INLINE Drawn draw_outcome(const Outcomes *model, int64_t strip, int part, int slots, Generator *g) {
+    return slots ? draw_from_slots(model, first_slot(strip, part, slots), slots, g)
+                 : draw_from_rows(model, strip + part * WIDTH, g);
+}
+
 /* values[next]. A gather is slow, but in a grid or a chain the next states of a strip lie within a few
  * short windows of consecutive states. Loading those and permuting them takes a handful of instructions. */
 INLINE Floats lookup(const Outcomes *model, const float *values, int64_t strip, int slots, Words next) {

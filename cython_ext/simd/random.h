@@ -16,18 +16,6 @@ INLINE Words scramble(Words x) {
     return x ^ x >> 16;
 }
 
-/* Each word of the key is spread over the lanes. Two lanes, of any keys, coincide only if all four do. */
-INLINE Generators generators(Key key) {
-    Generators all;
-    EACH_PART(part) {
-        Words lane = WORDS(LANE_NUMBERS + part * WIDTH) * 0x9e3779b9u;
-        all.parts[part] = (Generator){
-            scramble(lane + (uint32_t)key.low), scramble(lane + (uint32_t)(key.low >> 32)),
-            scramble(lane + (uint32_t)key.high), scramble(lane + (uint32_t)(key.high >> 32))};
-    }
-    return all;
-}
-
 INLINE Generators resume(const Stream *stream) {
     Generators all;
     EACH_PART(part) {
@@ -48,7 +36,15 @@ INLINE void suspend(Generators all, Stream *stream) {
     }
 }
 
-KERNEL void seed(Stream *stream, Key key) { suspend(generators(key), stream); }
+/* Each word of a key is spread over the lanes. Two lanes, of any keys, coincide only if all four do. */
+KERNEL void seed(const Key *keys, int count, Stream *streams) {
+    for (int i = 0; i < count; i++) {
+        uint32_t words[4] = {keys[i].low, keys[i].low >> 32, keys[i].high, keys[i].high >> 32};
+        UNROLLED for (int w = 0; w < 4; w++) EACH_PART(part)
+            WORDS(streams[i].words[w] + part * WIDTH) =
+                scramble(WORDS(LANE_NUMBERS + part * WIDTH) * 0x9e3779b9u + words[w]);
+    }
+}
 
 INLINE Words xor3(Words a, Words b, Words c) {
 #if WIDTH == 16

@@ -5,29 +5,38 @@
 
 /* The next states and rewards that epoch() would draw from this stream. */
 KERNEL void sample(const Outcomes *model, Stream *stream, int32_t *next, float *reward) {
-    Generators g = resume(stream);
-    Noise noise = {model->noise_std, model->noise_clip};
-    int slots = model->slots;
-    EACH_VECTOR(j, part, 0, model->padded) {
-        Drawn drawn = slots ? draw_from_slots(model, first_slot(strip, part, slots), slots, &g.parts[part])
-                            : draw_from_rows(model, j, &g.parts[part]);
-        WORDS(next + j) = drawn.next >> PLACE_BITS;
-        FLOATS(reward + j) = add_noise(drawn.reward, model->noisy + j, &g.parts[part], noise_kind(noise), noise);
+    Generators all = resume(stream);
+    NoiseKind kind = noise_kind(model->noise_std, model->noise_clip);
+    Noise noise = noise_of(model->noise_std, model->noise_clip);
+    for (int64_t first = 0; first < model->padded; first += BATCH * WIDTH) {
+        Ints x[BATCH];
+        EACH_IN_BATCH(i) {
+            Generator *g = &all.parts[i % PARTS];
+            Drawn drawn = draw_outcome(model, first + i / PARTS * LANES, i % PARTS, model->slots, g);
+            WORDS(next + first + i * WIDTH) = drawn.next >> PLACE_BITS;
+            FLOATS(reward + first + i * WIDTH) = drawn.reward;
+            x[i] = kind == SILENT ? ints(0) : draw(g);
+        }
+        add_noise(model, first, x, kind, &noise, (Floats *)(reward + first));
     }
-    suspend(g, stream);
+    suspend(all, stream);
 }
 
-INLINE void burn_as(NoiseKind kind, Noise noise, int64_t count, Stream *stream, float *out) {
-    Generators g = resume(stream);
-    Floats sums[PARTS] = {0};
-    EACH_VECTOR(j, part, 0, count) sums[part] += noise_from(draw(&g.parts[part]), kind, noise), (void)j;
-    EACH_PART(part) FLOATS(out + part * WIDTH) += sums[part];
-    suspend(g, stream);
+INLINE void burn_as(NoiseKind kind, const Outcomes *model, Stream *stream, float *out) {
+    Generators all = resume(stream);
+    Noise noise = noise_of(model->noise_std, model->noise_clip);
+    for (int64_t first = 0, last = model->padded; first < last; first += BATCH * WIDTH) {
+        Ints x[BATCH];
+        Floats drawn[BATCH];
+        EACH_IN_BATCH(i) x[i] = draw(&all.parts[i % PARTS]);
+        noise_from(x, kind, &noise, drawn);
+        EACH_IN_BATCH(i) *(volatile Floats *)(out + i * WIDTH) = drawn[i];
+    }
+    suspend(all, stream);
 }
 
-/* Draw an epoch's noise and only add it up, into one strip: the least that any epoch can cost. */
+/* Draw an epoch's noise, over and over into STRIDE floats: the least that any epoch can cost. */
 KERNEL void burn(const Outcomes *model, Stream *stream, float *out) {
-    Noise noise = {model->noise_std, model->noise_clip};
-    if (noise_kind(noise) == MIDDLE_ONLY) burn_as(MIDDLE_ONLY, noise, model->padded, stream, out);
-    else burn_as(WHOLE_CURVE, noise, model->padded, stream, out);
+    if (noise_kind(model->noise_std, model->noise_clip) == MIDDLE_ONLY) burn_as(MIDDLE_ONLY, model, stream, out);
+    else burn_as(WHOLE_CURVE, model, stream, out);
 }

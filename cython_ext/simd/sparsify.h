@@ -3,27 +3,39 @@
 #include "message.h"
 #include "random.h"
 
-/* p = k / d, to within 2^-32. */
+/* An entry that stays home is multiplied by 0, not skipped, so that a NaN in it reaches the sum. */
+INLINE Ints send_scaled(const Message *message, int64_t j, Mask sent, Floats gain, Ints count) {
+    Floats v = FLOATS(message->v + j);
+    emit(message, j, v, v * pick(sent, gain, floats(0)), one_where(sent));
+    return tally(count, sent);
+}
+
+/* Toss coins for the entries first..last; none comes up from `size` on. A draw serves two strips, the second
+ * with its halves swapped. Each coin is exact to 2^-32, and the two have a covariance below 2^-32. */
+INLINE Ints toss(const Message *message, int64_t first, int64_t last, int64_t size, int ragged, Ints bar,
+                 Floats gain, Generators *all) {
+    Ints count[2] = {{0}};
+    for (int64_t pair = first; pair < last; pair += 2 * LANES) EACH_PART(part) {
+        Words x = (Words)draw(&all->parts[part]), coins[2] = {x, x << 16 | x >> 16};
+        UNROLLED for (int i = 0; i < 2; i++) {
+            int64_t j = pair + i * LANES + part * WIDTH;
+            Mask sent = above(ragged ? pick_ints(before(j, size), bar, ints(INT32_MIN)) : bar, (Ints)coins[i]);
+            count[i] = send_scaled(message, j, sent, gain, count[i]);
+        }
+    }
+    return count[0] + count[1];
+}
+
+/* p = k / d. */
 KERNEL int64_t sparsify_uniform(const Rule *rule, Message *given) {
     if (rule->k == rule->size) return send_all(rule, given);
     const Message message = *given;
-    int64_t size = rule->size, last = rule->padded - LANES;
+    int64_t size = rule->size, whole = size / (2 * LANES) * (2 * LANES);
     Floats gain = floats((double)size / rule->k);
-    Ints bar = ints((((uint64_t)rule->k << 32) + size / 2) / size + INT32_MIN), count = {0};
-    Generators g = generators(message.key);
-#define TOSS(bar)                                                               \
-    {                                                                           \
-        Floats v = FLOATS(message.v + j);                                       \
-        Mask sent = above(bar, draw(&g.parts[part]));                           \
-        count = tally(count, sent);                                             \
-        emit(&message, j, v, v * pick(sent, gain, floats(0)), one_where(sent)); \
-    }
-    /* An entry that stays home is multiplied by 0, not skipped, so that a NaN in it reaches the sum. */
-    EACH_VECTOR(j, part, 0, last) TOSS(bar)
-    EACH_VECTOR(j, part, last, last + LANES)
-    TOSS(pick_ints(above(ints(size - j), INTS(LANE_NUMBERS)), bar, ints(INT32_MIN)))
-#undef TOSS
-    return lane_sum(count);
+    Ints bar = ints((((uint64_t)rule->k << 32) + size / 2) / size + INT32_MIN);
+    Generators all = resume(message.stream);
+    Ints count = toss(&message, 0, whole, size, 0, bar, gain, &all);
+    return lane_sum(count + toss(&message, whole, size, size, 1, bar, gain, &all));
 }
 
 /* The level t at which p_j = min(1, |v_j| / t) adds up to k; 0 if at most k entries are not zero.
@@ -66,7 +78,7 @@ INLINE float saturation_level(const float *v, int64_t padded, int64_t k) {
 KERNEL int64_t sparsify_proportional(const Rule *rule, Message *given) {
     const Message message = *given;
     int64_t padded = rule->padded;
-    Generators g = generators(message.key);
+    Generators g = resume(message.stream);
     Floats level = floats(saturation_level(message.v, padded, rule->k));
     if (!isfinite(level[0])) return message.sum[0] = NAN, 0;
     /* The float just below t, so that |v_j| = t is sent even when the coin shows 1. */

@@ -29,7 +29,6 @@ KERNEL int64_t top_k(const Rule *rule, Message *given) {
     /* Before `end`, an entry that equals the cut is sent; from there on it must exceed it. */
     int64_t end = __builtin_expect(cut.tied, 0) ? end_of_ties(message.v, cut) : padded;
     for (; j + WIDTH <= end; j += WIDTH) send_above(&message, j, ints(cut.magnitude - 1));
-    for (; j < padded; j += WIDTH)
-        send_above(&message, j, cut.magnitude - one_where(above(ints(end - j), INTS(LANE_NUMBERS))));
+    for (; j < padded; j += WIDTH) send_above(&message, j, cut.magnitude - one_where(before(j, end)));
     return rule->k;
 }
