@@ -11,20 +11,32 @@ except ModuleNotFoundError as _error:
         "`pip install -e .`; or leave the clone's root folder, whose sources hide an installed copy"
     ) from _error
 
-from cfrl import compressors
+from cfrl import compressors, theory
 from cfrl.errors import DivergenceError
+from cfrl.experiments.sweeping import sweep
+from cfrl.experiments.table import Sweep
 from cfrl.problems import MDP, solve
 from cfrl.result import Result
 from cfrl.running import run
 from cfrl.storage import load
 
-__all__ = ["MDP", "DivergenceError", "Result", "compressors", "load", "run", "solve"]
+__version__ = "0.1.0"
+__all__ = [
+    "MDP",
+    "DivergenceError",
+    "Result",
+    "Sweep",
+    "compressors",
+    "load",
+    "run",
+    "solve",
+    "sweep",
+    "theory",
+]
 
 
 def __getattr__(name: str) -> _Any:
     """Load what is slow to import, or needs an extra, when it is first used."""
     if name == "vertical":
         return _import_module("cfrl.vertical")
-    if name == "__version__":
-        return _import_module("importlib.metadata").version("compfedrl")
     raise AttributeError(f"module 'cfrl' has no attribute {name!r}")
