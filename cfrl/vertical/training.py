@@ -1,0 +1,189 @@
+"""Training a federation in this process."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import gymnasium
+import numpy as np
+import torch
+from pettingzoo import ParallelEnv
+from torch import nn
+
+from cfrl.progress import Progress
+from cfrl.vertical.coordinator import Coordinator
+from cfrl.vertical.federation import Federation, check_encoders
+from cfrl.vertical.party import Party
+from cfrl.vertical.settings import Settings
+from cfrl.vertical.split import Columns, Split
+from cfrl.vertical.team import Team
+from cfrl.vertical.worlds import Worlds
+from gym_noisygrid.arguments import check_choice, check_flag, check_integer
+
+AnyTeam = TypeVar("AnyTeam", bound=Team)
+COPIES = 16
+UPDATES_PER_STEP = 2
+# Steps of all copies together, at random, before the first update.
+WARM_UP = 1536
+
+
+def train(
+    env: Any,
+    *,
+    columns: Columns | None = None,
+    actor: str | None = None,
+    encoders: Mapping[str, nn.Module] | None = None,
+    myopic: Collection[str] | None = None,
+    copies: int = COPIES,
+    seed: int | None = None,
+    threads: int = 1,
+    progress: bool | None = None,
+    callback: Callable[[int, Federation], object] | None = None,
+    callback_every: int = 100,
+    **settings: Any,
+) -> Federation:
+    """Train a party for each agent of `env`, and their coordinator, with every message encrypted.
+
+    Parameters
+    ----------
+    env
+        A PettingZoo `ParallelEnv` with Box observations and Discrete actions; or, with `columns`, a Gymnasium
+        environment or its id; or a function that returns a new one of these.
+    columns, actor
+        How to split a Gymnasium environment: see `Split`.
+    encoders
+        A `torch.nn.Module` for any party that is not to have the default encoder. It is trained in place.
+    myopic
+        The parties whose action changes only their own reward for that step. By default, those in
+        ``env.metadata["myopic"]``.
+    copies
+        Copies of `env` that are stepped side by side. Two updates follow each step.
+    seed
+        Fixes the result, but not the keys.
+    threads
+        PyTorch's threads while training. One is fastest for small networks.
+    progress
+        Whether to show a bar. By default, on a terminal or in a notebook.
+    callback, callback_every
+        Called as ``callback(update, federation)`` at that interval. A true result ends the training.
+    **settings
+        The fields of `Settings`.
+    """
+    for name in settings:
+        check_choice("a setting", name, [field.name for field in dataclasses.fields(Settings)])
+    agreed = Settings(**settings)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, got {type(callback).__name__}")
+    check_integer("callback_every", callback_every)
+    check_integer("threads", threads, 1, 1024)
+    shown = None if progress is None else check_flag("progress", progress)
+    rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
+    envs = _copies(env, columns, actor, check_integer("copies", copies, 1, 4096))
+    try:
+        federation = _federation(envs[0], agreed, encoders, myopic, rng)
+        fit(federation, envs, rng, threads=threads, progress=shown, callback=callback, every=callback_every)
+    finally:
+        for each in envs:
+            each.close()
+    return federation
+
+
+def fit(
+    team: AnyTeam,
+    envs: Sequence[ParallelEnv],
+    rng: np.random.Generator,
+    *,
+    threads: int = 1,
+    progress: bool | None = None,
+    callback: Callable[[int, AnyTeam], object] | None = None,
+    every: int = 1,
+) -> None:
+    """Act and learn in turn."""
+    worlds = Worlds(envs, rng)
+
+    def step(update: int) -> None:
+        taken, returns = worlds.step(team.choose(worlds.views, explore=True))
+        team.record(taken)
+        team.history += [(update, total) for total in returns]
+
+    with (
+        torch_threads(threads),
+        torch.enable_grad(),
+        Progress(team.settings.updates, "update", progress) as bar,
+    ):
+        for _ in range(WARM_UP // len(envs)):
+            step(0)
+        for update in range(team.settings.updates):
+            if update % UPDATES_PER_STEP == 0:
+                step(update)
+            team.learn()
+            bar.update(update + 1, team.label)
+            if callback is not None and (update + 1) % every == 0 and callback(update + 1, team):
+                break
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Set PyTorch's threads for a while."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _copies(env: Any, columns: Columns | None, actor: str | None, count: int) -> list[ParallelEnv]:
+    if callable(env):
+        envs = [_parallel(env(), columns, actor) for _ in range(count)]
+        if len({id(each.env if isinstance(each, Split) else each) for each in envs}) < count:
+            raise ValueError("env must return a new environment each time that it is called")
+        return envs
+    model = _parallel(env, columns, actor)
+    try:
+        return [copy.deepcopy(model) for _ in range(count)]
+    except TypeError as error:
+        raise TypeError(f"env cannot be copied ({error}); pass a function that makes a new one") from error
+
+
+def _parallel(env: Any, columns: Columns | None, actor: str | None) -> ParallelEnv:
+    if columns is not None:
+        return Split(env, columns, actor)
+    if isinstance(env, gymnasium.Env | str) or actor is not None:
+        raise TypeError("a Gymnasium env, and actor, need columns, such as {'a': [0, 1], 'b': [2, 3]}")
+    if not isinstance(env, ParallelEnv):
+        raise TypeError(f"env must be a PettingZoo ParallelEnv or a Gymnasium Env, got {type(env).__name__}")
+    return env
+
+
+def _federation(
+    env: ParallelEnv,
+    settings: Settings,
+    encoders: Mapping[str, nn.Module] | None,
+    myopic: Collection[str] | None,
+    rng: np.random.Generator,
+) -> Federation:
+    names = [str(agent) for agent in env.possible_agents]
+    own = check_encoders(encoders, names)
+    if myopic is None:
+        myopic = getattr(env, "metadata", {}).get("myopic", ())
+    if isinstance(myopic, str) or not isinstance(myopic, Collection):
+        raise TypeError(f"myopic must be a list of parties' names, got {myopic!r}")
+    for name in myopic:
+        check_choice("a party in myopic", name, names)
+    coordinator = Coordinator(names, settings, seed=int(rng.integers(2**63)))
+    parties = [
+        Party(
+            name,
+            env.observation_space(agent),
+            env.action_space(agent),
+            settings,
+            encoder=own.get(name),
+            myopic=name in myopic,
+            seed=int(rng.integers(2**63)),
+        )
+        for name, agent in zip(names, env.possible_agents, strict=True)
+    ]
+    return Federation(coordinator, parties)
