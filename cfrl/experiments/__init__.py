@@ -1,0 +1,1 @@
+"""Sweeps, and the studies that are declared on top of them."""

@@ -1,0 +1,70 @@
+"""A sweep's folder. docs/sweeps.md describes the format."""
+
+import json
+import os
+from pathlib import Path
+
+from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
+from cfrl.files import atomic_write, check_path
+from cfrl.storage import load
+
+VERSION = 1
+_FORMAT = "cfrl sweep"
+_ENDINGS = {FINISHED: ".npz", DIVERGED: ".diverged.npz", FAILED: ".failed.txt"}
+
+
+def check_folder(name: str, path: object) -> Path:
+    """Return the path of a folder that holds a sweep, or can be made to. Nothing is written yet."""
+    folder = check_path(name, path)
+    nearest = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"{name} must name a folder, but {str(nearest)!r} is a file")
+    if not os.access(nearest, os.W_OK):
+        raise ValueError(f"{name}: the folder {str(nearest)!r} is not writable")
+    if (label := folder / "sweep.json").exists():
+        try:
+            header = json.loads(label.read_bytes())
+            found, version = header["format"], header["version"]
+        except (KeyError, RecursionError, TypeError, ValueError):
+            found = version = None
+        if found != _FORMAT:
+            raise ValueError(f"{name}: {label} is not from a sweep; choose another folder")
+        if type(version) is not int or not 1 <= version <= VERSION:
+            raise ValueError(
+                f"{name}: {folder} has version {version!r:.20} of the sweep format, and this release reads "
+                f"up to version {VERSION}; upgrade CompFedRL"
+            )
+    return folder
+
+
+class Folder:
+    """One file for each run, named by its key. A file is whole or absent, and there is no index to keep."""
+
+    def __init__(self, path: Path) -> None:
+        self._runs = path / "runs"
+        self._runs.mkdir(parents=True, exist_ok=True)
+        if not (label := path / "sweep.json").exists():
+            with atomic_write(label) as file:
+                file.write(json.dumps({"format": _FORMAT, "version": VERSION}).encode() + b"\n")
+
+    def path(self, key: str, status: str) -> Path:
+        """Return where a run is kept."""
+        return self._runs / f"{key}{_ENDINGS[status]}"
+
+    def find(self, key: str) -> Outcome | None:
+        """Return a saved run. One that failed, or whose file is damaged, is to be done again."""
+        for status in (FINISHED, DIVERGED):
+            try:
+                return Outcome(status, load(self.path(key, status)))
+            except (FileNotFoundError, ValueError):
+                continue
+        return None
+
+    def keep(self, key: str, outcome: Outcome) -> None:
+        """Save a run."""
+        if outcome.result is None:
+            with atomic_write(self.path(key, FAILED)) as file:
+                file.write(outcome.traceback.encode(errors="backslashreplace"))
+        else:
+            outcome.result.save(self.path(key, outcome.status))
+            self.path(key, FAILED).unlink(missing_ok=True)

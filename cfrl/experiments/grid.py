@@ -1,0 +1,131 @@
+"""From a sweep's arguments to its combinations of settings, every one checked."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cfrl.plan import Plan, make_plan
+from cfrl.problems import Problem, as_problem
+from cfrl.running import check_fits
+from cfrl.tables import check_table
+from gym_noisygrid.arguments import check_integer
+
+MOST_RUNS = 100_000
+
+_WATCHING = ("q_star", "callback", "callback_every")  # keywords of a run that are no part of its plan
+_REFUSED = {
+    "seed": "give seeds=, a count or a list",
+    "checkpoint": "give out=, which saves each finished run",
+    "checkpoint_every": "give out=, which saves each finished run",
+    "client": "give executor=client.get_executor(pure=False)",
+    "workers": "give executor=client.get_executor(pure=False)",
+    **dict.fromkeys(("seeds", "out", "executor", "threads", "progress"), "it belongs to the whole sweep"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """One point of a grid. `keywords` are those of `cfrl.run`; `named` lists the ones that the grid gave."""
+
+    plan: Plan
+    keywords: dict[str, Any]
+    env_kwargs: dict[str, Any]
+    named: tuple[str, ...]
+
+    def seeded(self, seed: int) -> Plan:
+        """Return the plan of one run."""
+        return replace(self.plan, federation=replace(self.plan.federation, seed=seed))
+
+
+def check_seeds(seeds: object) -> list[int]:
+    """Return the list that a count or a list of seeds stands for."""
+    if not _is_list(seeds):
+        return list(range(check_integer("seeds", seeds, 1, MOST_RUNS)))
+    listed: Any = seeds
+    check_integer("the number of seeds", len(listed), 1, MOST_RUNS)
+    checked = [check_integer(f"seeds[{i}]", seed, 0, 2**128 - 1) for i, seed in enumerate(listed)]
+    if len(set(checked)) < len(checked):
+        raise ValueError("seeds must differ from each other, or a run would count twice")
+    return checked
+
+
+def combinations(env: Any, grid: object, fixed: Mapping[str, Any], seeds: int) -> list[Combination]:
+    """Return every combination, grid by grid, with a grid's last keyword changing fastest."""
+    grids = _check_grids(grid)
+    for keyword in fixed:
+        if all(keyword in axes for axes in grids) and keyword != "env_kwargs":
+            raise ValueError(f"{keyword} is given twice, in the grid and as a fixed setting")
+    for keyword in itertools.chain(fixed, *grids):
+        if keyword in _REFUSED:
+            raise ValueError(f"{keyword} cannot be a setting of a sweep's runs; {_REFUSED[keyword]}")
+    runs = seeds * sum(math.prod(map(len, axes.values())) for axes in grids)
+    if runs > MOST_RUNS:
+        raise ValueError(f"grid and seeds make {runs:,} runs, and a sweep takes at most {MOST_RUNS:,}")
+
+    problems: dict[object, Problem] = {}
+    checked = []
+    for point in _points(grids):
+        try:
+            checked.append(_combine({"env": env, **fixed}, point, problems))
+        except (TypeError, ValueError) as error:
+            where = ", ".join(f"{keyword}={value!r:.60}" for keyword, value in point.items())
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"with {where}: {error}" if where else str(error)) from error
+    return checked
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _check_grids(grid: object) -> list[dict[str, Any]]:
+    grids = grid if isinstance(grid, list | tuple) else [grid]
+    if not grids:
+        raise ValueError("grid is an empty list; to sweep the seeds alone, give {}")
+    for axes in grids:
+        if not isinstance(axes, Mapping) or not all(isinstance(keyword, str) for keyword in axes):
+            raise TypeError(f"grid must map keywords to lists, or be a list of such dicts, got {axes!r:.60}")
+        for keyword, values in axes.items():
+            if isinstance(values, set | frozenset | Iterator):
+                raise TypeError(f"grid[{keyword!r}] must be a list, got a {type(values).__name__}")
+            if _is_list(values) and not len(values):
+                raise ValueError(f"grid[{keyword!r}] is empty, so that grid has no combination")
+    return [{keyword: v if _is_list(v) else [v] for keyword, v in axes.items()} for axes in grids]
+
+
+def _points(grids: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for axes in grids:
+        for values in itertools.product(*axes.values()):
+            plain = (value.item() if isinstance(value, np.generic) else value for value in values)
+            yield dict(zip(axes, plain, strict=True))
+
+
+def _combine(fixed: Mapping[str, Any], point: dict[str, Any], problems: dict[object, Problem]) -> Combination:
+    keywords = {**fixed, **point}
+    env, env_kwargs = keywords.pop("env"), {}
+    if env is None:
+        raise ValueError("env is missing; give it as the first argument, or in every grid")
+    parts = fixed.get("env_kwargs"), point.get("env_kwargs")
+    for part in parts:
+        if not isinstance(part, Mapping | None):
+            raise TypeError(f"env_kwargs must be a dict, got {type(part).__name__}")
+        env_kwargs.update(part or {})
+    keywords.pop("env_kwargs", None)
+    source = (env if isinstance(env, str | os.PathLike) else id(env), *map(id, parts))
+    if source not in problems:
+        problems[source] = as_problem(env, env_kwargs)
+
+    settings = {keyword: value for keyword, value in keywords.items() if keyword not in _WATCHING}
+    plan = make_plan(problems[source], seed=0, **settings)
+    check_fits(plan, {})
+    if keywords.get("q_star") is not None:
+        check_table("q_star", keywords["q_star"], plan.federation.feasible, np.float64)
+    if keywords.get("callback") is not None and not callable(keywords["callback"]):
+        raise TypeError(f"callback must be a function of (round, q), got {keywords['callback']!r:.60}")
+    check_integer("callback_every", keywords.get("callback_every", 1))
+    return Combination(plan, keywords, env_kwargs, tuple(point))

@@ -1,0 +1,126 @@
+"""One run of a sweep: doing it, here or wherever an executor takes it, and what came of it."""
+
+import threading
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import cfrl
+from cfrl.engines.fused import FusedEngine
+from cfrl.errors import DivergenceError
+from cfrl.experiments.grid import Combination
+from cfrl.plan import Plan
+from cfrl.problems import Problem
+from cfrl.result import Result
+from cfrl.running import run
+from cfrl.tables import Table
+
+FINISHED, DIVERGED, FAILED = "finished", "diverged", "failed"
+
+_SAMPLES_BETWEEN_CHECKS = 200_000_000  # about a tenth of a second
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run to do. Jobs with the same `key` give the same result."""
+
+    combination: Combination
+    seed: int
+    key: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a run. A failed one has a message and a traceback in place of a result."""
+
+    status: str
+    result: Result | None = None
+    error: str = ""
+    traceback: str = ""
+
+    @staticmethod
+    def of_error(error: BaseException) -> "Outcome":
+        """Return the outcome of a run that raised."""
+        summary = " ".join(f"{type(error).__name__}: {error}".split())
+        return Outcome(FAILED, None, summary, "".join(traceback.format_exception(error)))
+
+    @property
+    def message(self) -> str:
+        """Why the run did not finish, or nothing."""
+        if self.status != DIVERGED or self.result is None:
+            return self.error
+        return f"|Q| reached {_largest(self.result.q):.3g} by round {self.result.rounds}"
+
+
+class CannotUnpackError(Exception):
+    """Another process could not rebuild the user's objects, as when it cannot import their module."""
+
+
+def pack(combination: Combination) -> bytes | None:
+    """Return a combination as bytes for another process, or None if it holds what cannot be copied."""
+    import cloudpickle
+
+    try:
+        packed: bytes = cloudpickle.dumps((combination.plan.problem, combination.keywords))
+    except Exception:  # pickling runs the user's code
+        return None
+    return packed
+
+
+def unpack(packed: bytes) -> tuple[Problem, dict[str, Any]]:
+    """Return fresh copies of what `pack` was given."""
+    import cloudpickle
+
+    try:
+        problem, keywords = cloudpickle.loads(packed)
+    except Exception as error:
+        raise CannotUnpackError(f"the worker cannot load the run's objects: {error!r}") from None
+    return problem, keywords
+
+
+def perform_packed(packed: bytes, seed: int, threads: int, release: str) -> Outcome:
+    """Do a run in a worker. It needs no file, and returns everything."""
+    if release != cfrl.__version__:
+        raise RuntimeError(f"the worker has CompFedRL {cfrl.__version__}, and the sweep has {release}")
+    return perform(*unpack(packed), seed, threads)
+
+
+def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int) -> Outcome:
+    """Do a run, and let no error of it escape."""
+    try:
+        result = run(problem, seed=seed, threads=threads, progress=False, **keywords)
+    except DivergenceError as error:
+        return Outcome(DIVERGED, error.result)
+    except (Exception, SystemExit) as error:
+        return Outcome.of_error(error)
+    return Outcome(DIVERGED if _far_outside(problem, result) else FINISHED, result)
+
+
+def stoppable(plan: Plan, keywords: dict[str, Any], stop: threading.Event) -> dict[str, Any]:
+    """Return keywords with which a run ends soon after `stop` is set. Ctrl-C reaches no other thread."""
+    if (callback := keywords.get("callback")) is not None:
+        return {**keywords, "callback": lambda round, q: stop.is_set() or callback(round, q)}
+    every = 1
+    if FusedEngine.applies_to(plan):
+        every = max(1, _SAMPLES_BETWEEN_CHECKS * plan.algorithm.length() // work(plan))
+    return {**keywords, "callback": lambda round, q: stop.is_set(), "callback_every": every}
+
+
+def work(plan: Plan) -> int:
+    """Return a rough measure of a run's time, in samples. Compressing costs about as much as an epoch."""
+    algorithm, federation = plan.algorithm, plan.federation
+    return algorithm.length() * federation.agents * (algorithm.samples_drawn(federation, 0) + federation.size)
+
+
+def _largest(q: Table) -> float:
+    return float(np.abs(q).max(where=np.isfinite(q), initial=0))
+
+
+def _far_outside(problem: Problem, result: Result) -> bool:
+    if problem.reward_bound is None:
+        return False
+    q0 = result.config.get("q0")
+    bound = max(problem.reward_bound / (1 - result.config.gamma), 0 if q0 is None else _largest(q0))
+    return _largest(result.q) > 2 * bound

@@ -1,0 +1,89 @@
+"""A sweep's settings as cells of a table: plain values, with different text for different things."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cfrl.compressors.names import built_in
+from cfrl.config import brief
+from cfrl.experiments.digest import digest
+from cfrl.experiments.grid import Combination
+
+Cells = dict[str, Any]
+
+
+class _Names:
+    """Numbers the things in one column that would read the same: "MDP", "MDP #2"."""
+
+    def __init__(self) -> None:
+        self._things: dict[tuple[str, str], dict[object, int]] = {}
+
+    def __call__(self, column: str, text: str, identity: object) -> str:
+        things = self._things.setdefault((column, text), {})
+        number = things.setdefault(identity, len(things) + 1)
+        return text if number == 1 else f"{text} #{number}"
+
+    def cell(self, column: str, value: object) -> Any:
+        if isinstance(value, str | int | float | None):
+            return value
+        if isinstance(value, np.generic):
+            return value.item()
+        text = getattr(value, "__name__", None) or brief(value)
+        return self(column, text if len(text) <= 60 else f"{text[:57]}...", digest(value) or id(value))
+
+
+def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
+    """Return each combination's environment, its arguments as `env_NAME`, and every setting but the seed."""
+    names, rows = _Names(), []
+    for combination in combinations:
+        problem, given = combination.plan.problem, combination.keywords
+        arguments = {f"env_{name}": names.cell(name, value) for name, value in combination.env_kwargs.items()}
+        # Problems that differ in their arguments are told apart by those.
+        label = names(f"env {arguments}", problem.name, problem.fingerprint or id(problem))
+        row = {"env": label, **arguments}
+        row |= {name: names.cell(name, value) for name, value in combination.plan.config.items()}
+        compressor = getattr(combination.plan.algorithm, "compressor", None)
+        if compressor is not None and built_in(compressor) is None:
+            row["compressor"] = names("compressor", row["compressor"], id(given["compressor"]))
+        for name in {"q_star", "callback", "callback_every"}.intersection(combination.named):
+            row[name] = names.cell(name, given[name])
+        del row["seed"]
+        rows.append(row)
+    return rows
+
+
+def varying(rows: Sequence[Cells]) -> list[str]:
+    """Return the columns in which some rows differ."""
+    columns = dict.fromkeys(column for row in rows for column in row)
+    return [column for column in columns if len({row.get(column) for row in rows}) > 1]
+
+
+def curve_labels(rows: Sequence[Cells], named: Sequence[Sequence[str]]) -> list[str]:
+    """Return a few words that tell each row from the others, from the keywords that its grid `named`."""
+    differing, labels = varying(rows), []
+    for row, keywords in zip(rows, named, strict=True):
+        shown = {*keywords, *(name for name in row if name.startswith("env_"))}
+        if "compressor" in keywords:  # an object brings its own arguments
+            shown |= {"k", "levels", "norm"}
+        labels.append(_words(row, [name for name in differing if name in shown]))
+    # Where that is not enough, say everything that differs.
+    meanings: dict[str, set[str]] = {}
+    for label, row in zip(labels, rows, strict=True):
+        meanings.setdefault(label, set()).add(_words(row, differing))
+    return [
+        label if label and len(meanings[label]) == 1 else _words(row, differing)
+        for label, row in zip(labels, rows, strict=True)
+    ]
+
+
+def _words(row: Cells, columns: Sequence[str]) -> str:
+    words = []
+    for name in columns:
+        if (value := row.get(name)) is None:
+            continue
+        if name in ("env", "algorithm", "compressor"):
+            words.append("no compression" if (name, value) == ("compressor", "none") else value)
+        else:
+            words.append(f"{name.removeprefix('env_')}={round(value, 12) if type(value) is float else value}")
+    return ", ".join(words)

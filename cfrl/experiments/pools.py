@@ -1,0 +1,174 @@
+"""Where a sweep's runs are done: on this machine's cores, or on the user's executor."""
+
+import itertools
+import os
+import queue
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import cfrl
+from cfrl.engines.fused import FusedEngine
+from cfrl.experiments.identity import users_code
+from cfrl.experiments.job import (
+    CannotUnpackError,
+    Job,
+    Outcome,
+    pack,
+    perform,
+    perform_packed,
+    stoppable,
+    unpack,
+)
+from cfrl.machine import usable_cores
+
+Submit = Callable[[Job], Future[Outcome]]
+
+_MOST_IN_FLIGHT = 4096
+_BYTES_IN_FLIGHT = 2**29
+_BYTES_A_PAIR = 50  # of a packed problem, roughly
+
+
+def carry_out(
+    jobs: Sequence[Job], executor: Executor | None, threads: int | None, done: Callable[[Job, Outcome], None]
+) -> None:
+    """Do the jobs, and call `done` in this thread as each one ends."""
+    if not jobs:
+        return
+    size = max(job.combination.plan.federation.size for job in jobs)
+    window = max(2 * usable_cores(), min(_MOST_IN_FLIGHT, _BYTES_IN_FLIGHT // (size * _BYTES_A_PAIR)))
+    waiting, flying = iter(jobs), dict[Future[Outcome], Job]()
+    ended = queue.SimpleQueue[Future[Outcome]]()
+    with warnings.catch_warnings(), _submitter(executor, threads, len(jobs)) as submit:
+        _ignore_divergence()
+        try:
+            while True:
+                for job in itertools.islice(waiting, window - len(flying)):
+                    flying[future := submit(job)] = job
+                    future.add_done_callback(ended.put)
+                    if not ended.empty():
+                        break
+                if not flying:
+                    return
+                future = ended.get()
+                done(flying.pop(future), _outcome(future))
+        finally:
+            for future in flying:
+                future.cancel()
+
+
+def _ignore_divergence() -> None:
+    """A sweep records it in the run's status."""
+    warnings.filterwarnings("ignore", "the run is diverging", RuntimeWarning)
+
+
+def _outcome(future: Future[Outcome]) -> Outcome:
+    try:
+        return future.result()
+    except (Exception, CancelledError) as error:
+        return Outcome.of_error(error)
+
+
+@contextmanager
+def _submitter(executor: Executor | None, threads: int | None, jobs: int) -> Iterator[Submit]:
+    cores = threads or usable_cores()
+    workers = min(cores, jobs)
+    local, release = _Cores(workers, cores // workers), cfrl.__version__
+
+    def submit(job: Job) -> Future[Outcome]:
+        if executor is None or (packed := local.packed(job.combination)) is None:
+            return local.submit(job)
+        try:
+            return executor.submit(perform_packed, packed, job.seed, threads or 1, release)
+        except BrokenExecutor as error:
+            refused = Future[Outcome]()
+            refused.set_exception(error)
+            return refused
+
+    try:
+        yield submit
+    finally:
+        local.close()
+
+
+class _Cores:
+    """A thread for each core.
+
+    The fused kernel releases the GIL, so a thread does such a run itself, with nothing to start or copy.
+    It hands any other run to a process of its own, whose crash then costs that one run. These are loky's
+    processes, which neither fork nor import the main script again.
+    """
+
+    def __init__(self, workers: int, threads: int) -> None:
+        self._workers, self._threads = workers, threads
+        self._pool = ThreadPoolExecutor(workers, "cfrl-sweep")
+        self._processes: dict[int, Any] = {}
+        self._stop, self._starting, self._uncopied = threading.Event(), threading.Lock(), threading.Lock()
+        self.packed = lru_cache(maxsize=workers)(pack)
+
+    def submit(self, job: Job) -> Future[Outcome]:
+        return self._pool.submit(self._perform, job)
+
+    def close(self) -> None:
+        with self._starting:
+            self._stop.set()
+            for process in self._processes.values():
+                process.shutdown(kill_workers=True)
+        self._pool.shutdown(cancel_futures=True)
+
+    def _perform(self, job: Job) -> Outcome:
+        combination, plan = job.combination, job.combination.plan
+
+        def here(problem: Any, keywords: dict[str, Any]) -> Outcome:
+            return perform(problem, stoppable(plan, keywords, self._stop), job.seed, self._threads)
+
+        if not users_code(combination) and (self._workers == 1 or FusedEngine.applies_to(plan)):
+            return here(plan.problem, combination.keywords)
+        if (packed := self.packed(combination)) is not None:
+            try:
+                return self._in_process(packed, job.seed) if self._workers > 1 else here(*unpack(packed))
+            except CannotUnpackError:
+                with suppress(CannotUnpackError):
+                    return here(*unpack(packed))
+        with self._uncopied:  # one run at a time has the user's own objects
+            return here(plan.problem, combination.keywords)
+
+    def _in_process(self, packed: bytes, seed: int) -> Outcome:
+        from loky import ProcessPoolExecutor
+
+        thread = threading.get_ident()
+        with self._starting:
+            if self._stop.is_set():
+                raise CancelledError
+            if thread not in self._processes:
+                self._processes[thread] = ProcessPoolExecutor(
+                    1, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+                )
+            future: Future[Outcome] = self._processes[thread].submit(
+                perform_packed, packed, seed, self._threads, cfrl.__version__
+            )
+        try:
+            return future.result()
+        except BrokenExecutor:
+            with self._starting:
+                self._processes.pop(thread).shutdown()
+            raise
+
+
+def _serve(parent: int) -> None:
+    """Prepare a worker process: it leaves Ctrl-C to the sweep, and does not outlive a killed one."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _ignore_divergence()
+    threading.Thread(target=watch, daemon=True).start()
