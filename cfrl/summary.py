@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.algorithms.averaging import active_agents
 from cfrl.config import Config
@@ -39,11 +40,17 @@ def optimal_states(result: "Result") -> tuple[int, int]:
     """
     if result.q_star is None:
         return 0, 0
-    feasible = np.isfinite(result.q_star)
-    tolerance = _TIE * np.abs(result.q_star).max(where=feasible, initial=0)
-    best = result.q_star >= result.q_star.max(axis=1, keepdims=True) - tolerance
-    deciding = (feasible & ~best).any(axis=1)
-    return int(best[np.arange(len(best)), result.policy][deciding].sum()), int(deciding.sum())
+    wrong = wrong_actions(result.q_star)
+    deciding = int(wrong.any(axis=1).sum())
+    return deciding - int(wrong[np.arange(len(wrong)), result.policy].sum()), deciding
+
+
+def wrong_actions(q_star: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Return which feasible pairs are not optimal."""
+    feasible = np.isfinite(q_star)
+    tolerance = _TIE * np.abs(q_star).max(where=feasible, initial=0)
+    wrong: NDArray[np.bool_] = feasible & (q_star < q_star.max(axis=1, keepdims=True) - tolerance)
+    return wrong
 
 
 def method(config: Config) -> str:
