@@ -64,12 +64,19 @@ cdef extern from "simd/kernels.h" nogil:
     ctypedef struct Distances:
         double error_squares, largest_error, change_squares
 
+    ctypedef struct Tally:
+        double *counts
+        double *sums
+        double *squares
+        float unit
+
     ctypedef struct Kernels:
         const char *name
         void (*seed)(const Key *, int, Stream *) noexcept nogil
         void (*normal_quantiles)(const int32_t *, int64_t, float, float, float *) noexcept nogil
         void (*burn)(const Outcomes *, Stream *, float *) noexcept nogil
         void (*sample)(const Outcomes *, Stream *, int32_t *, float *) noexcept nogil
+        void (*tally_strip)(const Outcomes *, int64_t, int, Stream *, Tally *) noexcept nogil
         void (*bellman_max)(const float *, const float *, int64_t, int64_t, int64_t, float *) noexcept nogil
         void (*slot_errors)(const Epoch *, int64_t, int64_t, float *) noexcept nogil
         void (*epoch)(const Epoch *, Stream *) noexcept nogil

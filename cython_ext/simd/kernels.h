@@ -77,12 +77,20 @@ typedef struct {
 /* Sums of squares and the largest magnitude, over some entries of the server's table. */
 typedef struct { double error_squares, largest_error, change_squares; } Distances;
 
+/* What the samples of one strip add up to. An outcome's place is counted from the strip's first outcome. */
+typedef struct {
+    double *counts, *sums; /* for each place: how often it was drawn, and the sum of those samples' noise */
+    double squares[LANES]; /* of each pair's noise */
+    float unit;            /* in which noise is measured: a power of two */
+} Tally;
+
 typedef struct {
     const char *name;
     void (*seed)(const Key *, int count, Stream *);
     void (*normal_quantiles)(const int32_t *draws, int64_t count, float std, float clip, float *out);
     void (*burn)(const Outcomes *, Stream *, float *out);
     void (*sample)(const Outcomes *, Stream *, int32_t *next, float *reward);
+    void (*tally_strip)(const Outcomes *, int64_t strip, int draws, Stream *, Tally *);
     void (*bellman_max)(const float *q, const float *penalty, int64_t actions, int64_t first, int64_t last,
                         float *values);
     void (*slot_errors)(const Epoch *, int64_t first, int64_t last, float *errors);

@@ -4,6 +4,7 @@
 #include "sample.h"
 #include "server.h"
 #include "sparsify.h"
+#include "tally.h"
 #include "topk.h"
 
 KERNEL int64_t compress(const Rule *rule, Message *message) {
@@ -21,6 +22,7 @@ static const Kernels table = {
     .normal_quantiles = normal_quantiles,
     .burn = burn,
     .sample = sample,
+    .tally_strip = tally_strip,
     .bellman_max = bellman_max,
     .slot_errors = slot_errors,
     .epoch = epoch,
