@@ -18,13 +18,16 @@ from cfrl.experiments.table import Sweep
 from cfrl.problems import MDP, solve
 from cfrl.result import Result
 from cfrl.running import run
+from cfrl.sides import Agent, Server
 from cfrl.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
     "MDP",
+    "Agent",
     "DivergenceError",
     "Result",
+    "Server",
     "Sweep",
     "compressors",
     "load",

@@ -4,9 +4,11 @@ import json
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,49 +35,89 @@ _DAMAGE = (
 
 
 def write_archive(
-    path: Path, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
+    path: Path,
+    kind: str,
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, NDArray[Any]] | Iterable[tuple[str, NDArray[Any]]],
 ) -> None:
-    """Write `arrays`, and `header` as JSON with the format's name and version added."""
+    """Write `arrays`, and `header` as JSON with the format's name and version added.
+
+    Given as (name, array) pairs, the arrays need not all exist at once.
+    """
     text = json.dumps({"format": f"cfrl {kind}", "version": version, **header})
-    members = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
+    pairs = arrays.items() if isinstance(arrays, Mapping) else arrays
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in members.items():
+        for name, array in chain([("header", np.frombuffer(text.encode(), np.uint8))], pairs):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def read_archive(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], Arrays]:
     """Return the header and the arrays of a file of this kind, in a version up to `newest`."""
-    arrays = read_arrays(path)
-    try:
-        header = json.loads(arrays.pop("header").tobytes())
-        found, version = header["format"], header["version"]
-    except (KeyError, RecursionError, TypeError, ValueError):
-        raise ValueError(f"{path} is not a cfrl {kind} file: it has no readable header") from None
-    if found != f"cfrl {kind}":
-        raise ValueError(f"{path} is not a cfrl {kind} file: its header says {found!r:.40}")
-    if type(version) is not int or not 1 <= version <= newest:
-        raise ValueError(
-            f"{path} has version {version!r:.20} of the {kind} format, and this release reads up to "
-            f"version {newest}; upgrade CompFedRL"
-        )
-    return header, arrays
+    with ArrayFile(path) as file:
+        return file.header(kind, newest), file.read(name for name in file.names if name != "header")
 
 
 def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -> Arrays:
-    """Return the wanted arrays of any `.npz` file, each verified against its checksum."""
-    arrays = {}
-    with path.open("rb") as file:
+    """Return the wanted arrays of any `.npz` file."""
+    with ArrayFile(path) as file:
+        return file.read(filter(wanted, file.names))
+
+
+class ArrayFile:
+    """An open `.npz` file, whose arrays are read only when asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with ExitStack() as stack:
+            file = stack.enter_context(path.open("rb"))
+            with self._reading():
+                self._archive = stack.enter_context(zipfile.ZipFile(file))
+            self._stack = stack.pop_all()
+        self._members = {member.filename.removesuffix(".npy"): member for member in self._archive.infolist()}
+        self.names = self._members.keys()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def header(self, kind: str, newest: int) -> dict[str, Any]:
+        """Return the header of a file of this kind, in a version up to `newest`."""
+        arrays = self.read(self.names & {"header"})
         try:
-            with zipfile.ZipFile(file) as archive:
-                members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-                members = {name: member for name, member in members.items() if wanted(name)}
-                check_memory({"its arrays": sum(member.file_size for member in members.values())})
-                for name, member in members.items():
-                    with archive.open(member) as stream:
-                        arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
-                        if stream.read(1):
-                            raise ValueError(f"{name} is longer than its shape")
+            header: dict[str, Any] = json.loads(arrays["header"].tobytes())
+            found, version = header["format"], header["version"]
+        except (KeyError, RecursionError, TypeError, ValueError):
+            raise ValueError(f"{self._path} is not a cfrl {kind} file: it has no readable header") from None
+        if found != f"cfrl {kind}":
+            raise ValueError(f"{self._path} is not a cfrl {kind} file: its header says {found!r:.40}")
+        if type(version) is not int or not 1 <= version <= newest:
+            raise ValueError(
+                f"{self._path} has version {version!r:.20} of the {kind} format, and this release reads up "
+                f"to version {newest}; upgrade CompFedRL"
+            )
+        return header
+
+    def read(self, names: Iterable[str]) -> Arrays:
+        """Return these arrays, each verified against its checksum."""
+        arrays, members = {}, {name: self._members[name] for name in names}
+        with self._reading():
+            check_memory({"its arrays": sum(member.file_size for member in members.values())})
+            for name, member in members.items():
+                with self._archive.open(member) as stream:
+                    arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+                    if stream.read(1):
+                        raise ValueError(f"{name} is longer than its shape")
+        return arrays
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except _DAMAGE as error:
-            raise ValueError(f"{path} is damaged, or is not an .npz file of plain arrays: {error}") from None
-    return arrays
+            raise ValueError(
+                f"{self._path} is damaged, or is not an .npz file of plain arrays: {error}"
+            ) from None

@@ -1,5 +1,6 @@
 """Taking an engine through a run in short stretches, between which Python gets its turn."""
 
+import contextlib
 import time
 import warnings
 from collections.abc import Callable
@@ -8,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.checkpoint import Checkpoint
 from cfrl.engines.base import Engine
-from cfrl.errors import DivergenceError, NotFiniteError
+from cfrl.errors import DivergenceError, NotFiniteError, WorkerLostError
 from cfrl.history import History
+from cfrl.interrupts import HeldInterrupt
 from cfrl.plan import Plan
 from cfrl.progress import Progress
 from cfrl.result import Result
@@ -21,6 +24,7 @@ Callback = Callable[[int, Table], object]
 
 _STRETCH_SECONDS = 0.1
 _FAR_OUTSIDE = 2  # times the bound that holds without compression
+_MOST_RECOVERIES = 3  # from one checkpoint: by then it is the run itself that kills the workers
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Watchers:
     progress: bool | None = None
     callback: Callback | None = None
     callback_every: int = 1
+    checkpoint: Checkpoint | None = None
 
 
 def drive(
@@ -55,30 +60,96 @@ def drive(
         )
 
     try:
-        _run_stretches(plan, engine, history, watchers, "update_size" if q_star is None else "rmse")
-    except NotFiniteError:
-        message = f"the run became non-finite in round {history.rounds + 1}; {plan.algorithm.remedy()}"
+        _Course(plan, engine, history, q_star, watchers).finish()
+    except NotFiniteError as error:
+        where = f"round {history.rounds + 1}" + (f", at {error.agent}" if error.agent else "")
+        message = f"the run became non-finite in {where}; {plan.algorithm.remedy()}"
         raise DivergenceError(message, result()) from None
     _warn_if_far_outside(plan, _largest(engine.q), first_size)
     return result()
 
 
-def _run_stretches(plan: Plan, engine: Engine, history: History, watchers: Watchers, shown: str) -> None:
-    rounds, pace, every = plan.algorithm.length(), engine.pace, watchers.callback_every
-    with Progress(rounds, "round", watchers.progress, done=history.rounds) as progress:
-        while (start := history.rounds) < rounds:
-            stop = min(rounds, start + pace, (start // every + 1) * every if watchers.callback else rounds)
-            began = time.perf_counter()
-            engine.advance(history, stop)
-            pace = max(1, int((stop - start) * _STRETCH_SECONDS / (time.perf_counter() - began + 1e-6)))
-            progress.update(stop, f"{shown} {history.latest(shown):.3g}")
-            due = stop % every == 0
-            if (
-                due
-                and watchers.callback
-                and watchers.callback(stop, for_user(engine.q, plan.federation.feasible))
-            ):
-                return
+class _Course:
+    """The way to a run's last round: its stretches, its saves, and going back after a lost worker."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        engine: Engine,
+        history: History,
+        q_star: NDArray[np.float64] | None,
+        watchers: Watchers,
+    ) -> None:
+        self._plan, self._engine, self._history, self._q_star = plan, engine, history, q_star
+        self._watchers, self._checkpoint = watchers, watchers.checkpoint
+        self._called_back = 0  # rounds that are repeated after a loss are not shown to the callback again
+        self._last = plan.algorithm.length()
+
+    def finish(self) -> None:
+        """Run to the end, from the checkpoint if there is one."""
+        recoveries: list[int] = []
+        while True:
+            try:
+                self._engine.start()
+                if self._checkpoint:
+                    self._checkpoint.resume(self._engine, self._history, self._q_star)
+                return self._run_stretches()
+            except WorkerLostError as loss:
+                if not self._checkpoint or (saved := self._checkpoint.rounds) is None:
+                    raise RuntimeError(
+                        f"{loss}, and there is no checkpoint to recover its agents from"
+                    ) from None
+                if recoveries.count(saved) == _MOST_RECOVERIES:
+                    raise RuntimeError(
+                        f"{loss}, after {_MOST_RECOVERIES} recoveries from round {saved}; see the workers' "
+                        "logs, and call again to resume"
+                    ) from None
+                recoveries.append(saved)
+                message = f"{loss}; going back to the checkpoint of round {saved}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+    def _run_stretches(self) -> None:
+        history, checkpoint, shown = (
+            self._history,
+            self._checkpoint,
+            "update_size" if self._q_star is None else "rmse",
+        )
+        seconds = min(_STRETCH_SECONDS, checkpoint.every) if checkpoint else _STRETCH_SECONDS
+        pace, every = int(self._engine.pace * seconds / _STRETCH_SECONDS), self._watchers.callback_every
+        with (
+            Progress(self._last, "round", self._watchers.progress, done=history.rounds) as progress,
+            HeldInterrupt(checkpoint is not None) as interrupt,
+        ):
+            while (start := history.rounds) < self._last:
+                stop = min(self._last, start + max(1, pace))
+                if self._watchers.callback:
+                    stop = min(stop, (start // every + 1) * every)
+                began = time.perf_counter()
+                self._engine.advance(history, stop)  # if this raises, the state is of no use
+                pace = int((stop - start) * seconds / (time.perf_counter() - began + 1e-6))
+                try:
+                    progress.update(stop, f"{shown} {history.latest(shown):.3g}")
+                    if stop % every == 0:
+                        self._call_back(stop)
+                    interrupt.release()
+                except BaseException:
+                    with contextlib.suppress(WorkerLostError):
+                        self._save(interrupt)
+                    raise
+                if stop == self._last or (checkpoint and checkpoint.is_due()):
+                    self._save(interrupt)
+                    interrupt.release()
+
+    def _call_back(self, round: int) -> None:
+        if self._watchers.callback and round > self._called_back:
+            self._called_back = round
+            if self._watchers.callback(round, for_user(self._engine.q, self._plan.federation.feasible)):
+                self._last = round
+
+    def _save(self, interrupt: HeldInterrupt) -> None:
+        if self._checkpoint:
+            with interrupt.patience():
+                self._checkpoint.save(self._engine, self._history)
 
 
 def _largest(q: Table) -> float:

@@ -1,4 +1,4 @@
-"""What a run raises when it blows up."""
+"""What a run raises when it blows up, or loses a worker."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,14 @@ if TYPE_CHECKING:
 
 class NotFiniteError(ValueError):
     """A table or an update holds an infinity or a NaN. Inside a run this becomes a `DivergenceError`."""
+
+    def __init__(self, message: str, agent: str | None = None) -> None:
+        super().__init__(message)
+        self.agent = agent  # such as "agent 3 on worker 'a'", where the engine tells
+
+
+class WorkerLostError(RuntimeError):
+    """A worker is gone, and its agents' state with it."""
 
 
 class DivergenceError(ArithmeticError):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,7 +34,7 @@ def check_destination(name: str, path: object) -> Path:
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` once all of it is on the disk."""
     target = path.resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    draft = target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
             yield file
@@ -42,3 +43,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Delete what a process left behind that was killed while it wrote `path`."""
+    target = path.resolve()
+    for draft in target.parent.glob(f"{_draft_prefix(target)}*.part"):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"  # the name itself could be too long to extend

@@ -27,6 +27,11 @@ class History:
         self._rows[self.rounds + 1 : self.rounds + 1 + len(rows)] = rows
         self.rounds += len(rows)
 
+    def replace(self, rows: ArrayLike) -> None:
+        """Forget all rounds, and take these from round 0."""
+        self.rounds = -1
+        self.extend(rows)
+
     def latest(self, name: str) -> float:
         """Return one of the distances after the last round."""
         return float(self._rows[self.rounds, SERIES.index(name)])

@@ -2,7 +2,10 @@
 
 import secrets
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.algorithms import ALGORITHMS
 from cfrl.algorithms.base import Algorithm, Federation
@@ -25,7 +28,20 @@ _SYNONYMS = {
     "beta": "server_rate",
     "discount": "gamma",
 }
-_RUN_KEYWORDS = ("agents", "gamma", "seed", "threads", "progress", "q_star", "callback", "callback_every")
+_RUN_KEYWORDS = (
+    "agents",
+    "gamma",
+    "seed",
+    "threads",
+    "progress",
+    "q_star",
+    "callback",
+    "callback_every",
+    "checkpoint",
+    "checkpoint_every",
+    "client",
+    "workers",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +61,22 @@ class Plan:
     def world_of(self, agent: int) -> World:
         """Return the world that an agent samples."""
         return self.problem.worlds[agent if len(self.problem.worlds) > 1 else 0]
+
+
+class UnseenProblem(Problem):
+    """A problem as a server sees it whose agents keep their worlds to themselves."""
+
+    @classmethod
+    def of(cls, name: str, feasible: NDArray[np.bool_], agents: int | None = None) -> Self:
+        """Return the problem of which only the feasible pairs are known."""
+        problem = cls(name, feasible.shape[0], feasible.shape[1], None, (), agents)
+        vars(problem)["feasible"] = feasible
+        return problem
+
+
+def is_builder(env: object) -> bool:
+    """Return whether `env` is a function or a class that makes an environment, and not one itself."""
+    return isinstance(env, type) or (callable(env) and not hasattr(env, "observation_space"))
 
 
 def make_plan(

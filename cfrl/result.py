@@ -40,7 +40,8 @@ class Result:
     name : str
         The problem's name.
     engine : str
-        What ran the rounds: "fused" is the compiled loop, "local" the agent-and-server loop.
+        What ran the rounds: "fused" is the compiled loop, "local" the agent-and-server loop, and "dask" the
+        same with the agents on a cluster.
     """
 
     q: Table

@@ -1,21 +1,30 @@
 """`cfrl.run`: check the arguments, choose the engine, and go."""
 
-from typing import Any
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.checkpoint import Checkpoint
 from cfrl.driver import Callback, Watchers, drive
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine
+from cfrl.extras import require_extra
+from cfrl.files import PathLike, check_destination
 from cfrl.history import BYTES_A_ROUND
 from cfrl.machine import check_memory
-from cfrl.plan import DEFAULT_GAMMA, Plan, make_plan
+from cfrl.plan import DEFAULT_GAMMA, Plan, is_builder, make_plan
 from cfrl.problems import solve
 from cfrl.result import Result
 from cfrl.tables import check_table, for_user
 from cython_ext.distances import Yardstick
-from gym_noisygrid.arguments import check_flag, check_integer
+from gym_noisygrid.arguments import check_flag, check_integer, check_number
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _BYTES_A_PAIR = 80  # the server's tables, Q*, and the kernels' copy of the model
 
@@ -32,6 +41,10 @@ def run(
     q_star: ArrayLike | None = None,
     callback: Callback | None = None,
     callback_every: int = 1,
+    checkpoint: PathLike | None = None,
+    checkpoint_every: float = 30,
+    client: "Client | None" = None,
+    workers: Sequence[str] | None = None,
     **settings: Any,
 ) -> Result:
     """Let agents learn one Q-table together, and record its error and the bits sent.
@@ -39,7 +52,7 @@ def run(
     Parameters
     ----------
     env : environment, id, MDP, file, or a list of these with one for each agent
-    algorithm : "compfedrl"
+    algorithm : "compfedrl", "fedasynq"
     agents : int, default 50 or the length of the list
         I in the paper.
     gamma : float in [0, 1)
@@ -55,6 +68,13 @@ def run(
         The table that errors are measured against. By default it is solved for, where there is a model.
     callback : callable, optional
         Called as `callback(round, q)` after every `callback_every` rounds. A true result ends the run.
+    checkpoint : path, optional
+        A file to save to every `checkpoint_every` seconds, on Ctrl-C and at the end. If it exists, the run
+        goes on from it, and takes its seed unless one is given.
+    client : distributed.Client, optional
+        Puts the agents on the workers of this Dask cluster. The result is the same.
+    workers : list of str, optional
+        A worker's name for each agent. With it, `env` may hold functions that build the environments there.
 
     Other Parameters
     ----------------
@@ -70,37 +90,83 @@ def run(
     q0 : (S, A) array, default zeros
     participation : float in (0, 1], default 1
         The share of the agents, rounded up, that takes part in each round.
+    samples : int, default 10,000
+        For "fewshot", which has only this setting and the next: each agent's draws of each pair.
+    corrections : int, default 1, or more if the samples are few
+        Each takes three exchanges. Agents whose transitions differ need about 4.
+    local_steps : int, default 1000
+        For "fedasynq", in place of `local_epochs`: the steps of each agent's trajectory in a round.
+    behaviour : "uniform", a number ε for ε-greedy, or probabilities (S, A) or (agents, S, A)
+        For "fedasynq": how the agents choose their actions.
+    averaging : "importance" or "equal"
+        For "fedasynq": whether, at each pair, agents that visited it more often weigh more.
 
     Raises
     ------
     DivergenceError
         If the run becomes non-finite. Its `.result` holds the run so far.
+    RuntimeError
+        If a worker is lost and the run cannot recover.
     """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of (round, q), got {callback!r:.60}")
+    every = check_number("checkpoint_every", checkpoint_every, 0, ends="[]")
+    saves = None if checkpoint is None else Checkpoint(check_destination("checkpoint", checkpoint), every)
+    if saves and seed is None:
+        seed = saves.seed
     watchers = Watchers(
         None if progress is None else check_flag("progress", progress),
         callback,
         check_integer("callback_every", callback_every),
+        saves,
     )
     threads = None if threads is None else check_integer("threads", threads)
-    plan = make_plan(env, algorithm, agents=agents, gamma=gamma, seed=seed, **settings)
+    plan_for = partial(make_plan, algorithm=algorithm, gamma=gamma, seed=seed, **settings)
+
+    if client is None:
+        if workers is not None:
+            raise ValueError("workers names the workers of a Dask cluster, so it needs client=")
+        if is_builder(env) and not isinstance(env, type):
+            raise TypeError(
+                "env is a function: call it first, or give client= and workers= to build it there"
+            )
+        return _run_here(plan_for(env, agents=agents), q_star, threads, watchers)
+
+    require_extra("dask", "distributed")
+    from cfrl.engines.dask import DaskEngine, Placement
+
+    with closing(Placement(client, workers)) as placement:
+        plan = plan_for(placement.problem(env), agents=placement.count(agents))
+        check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
+        yardstick, q_star = _prepare(plan, q_star, saves)
+        return drive(plan, DaskEngine(plan, yardstick, placement), yardstick, q_star, watchers)
+
+
+def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, watchers: Watchers) -> Result:
     fused = FusedEngine.applies_to(plan)
     check_fits(plan, FusedEngine.memory_needs(plan, threads) if fused else LocalEngine.memory_needs(plan))
-
-    yardstick, q_star = make_yardstick(plan, q_star)
-    engine = FusedEngine(plan, yardstick, threads) if fused else LocalEngine(plan, yardstick)
+    yardstick, q_star = _prepare(plan, q_star, watchers.checkpoint)
+    engine = FusedEngine(plan, yardstick, threads) if fused else LocalEngine(plan, yardstick, threads)
     return drive(plan, engine, yardstick, q_star, watchers)
 
 
-def check_fits(plan: Plan, engine_needs: dict[str, int]) -> None:
+def _prepare(
+    plan: Plan, q_star: ArrayLike | None, checkpoint: Checkpoint | None
+) -> tuple[Yardstick, NDArray[np.float64] | None]:
+    if checkpoint:
+        checkpoint.prepare(plan)  # before solving, which may take long
+    return make_yardstick(plan, q_star)
+
+
+def check_fits(plan: Plan, engine_needs: dict[str, int], agents_here: bool = True) -> None:
     """Refuse a run that is too large for this machine's memory."""
     rounds, size = plan.algorithm.length(), plan.federation.size
     check_memory(
         {
             f"the history of rounds={rounds}": rounds * BYTES_A_ROUND,
             f"the tables of env, with {size:,} pairs": size * _BYTES_A_PAIR,
-            **plan.algorithm.memory_needs(plan.federation),
+            **(plan.algorithm.memory_needs(plan.federation) if agents_here else {}),
+            **(plan.algorithm.model_needs(plan.federation, plan.problem.worlds) if agents_here else {}),
             **engine_needs,
         }
     )

@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 from cython_ext import streams
 
+# Raised by every release in which a seed gives other draws. Checkpoints record it, and workers must share it.
+VERSION = 1
+
 SAMPLING = streams.SAMPLING
 COMPRESSION = streams.COMPRESSION
 

@@ -3,6 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -47,11 +48,23 @@ class Side(ABC):
 
     @abstractmethod
     def state(self) -> Arrays:
-        """Return the arrays that `restore` needs."""
+        """Return the arrays that `restore` needs, not copied; or raise a ValueError that says why not."""
 
     @abstractmethod
     def restore(self, state: Arrays) -> None:
         """Go on from a state."""
+
+
+def saved_array(state: Arrays, name: str, like: NDArray[Any]) -> NDArray[Any]:
+    """Return a copy of one of a state's arrays, which must have the shape and the type of `like`."""
+    array = np.asarray(state[name])
+    if array.shape != like.shape or array.dtype.newbyteorder("=") != like.dtype:
+        raise ValueError(
+            f"{name} must be {like.dtype} of shape {like.shape}, but is {array.dtype} of shape {array.shape}"
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} is not finite")
+    return array.astype(like.dtype)
 
 
 class Server(Side):
@@ -72,8 +85,23 @@ class Server(Side):
         """Take their answers. If the table would not be finite, raise NotFiniteError and change nothing."""
 
 
+def check_senders(round: int, participants: Sequence[int], payloads: Mapping[int, Payload]) -> None:
+    """Refuse payloads that are not exactly the participants'."""
+    if strangers := set(payloads) ^ set(participants):
+        odd = min(strangers)
+        fault = "takes no part in it" if odd in payloads else "is missing"
+        raise ValueError(f"payloads must come from the participants of round {round}: agent {odd} {fault}")
+
+
 class Agent(Side):
     """One agent's side."""
+
+    abandoned = False  # set from another thread, when nobody waits for the answer any more
+
+    def go_on(self) -> None:
+        """Raise if abandoned. Long work calls this now and then, since Ctrl-C reaches only the main thread."""
+        if self.abandoned:
+            raise CancelledError
 
     @abstractmethod
     def respond(self, round: int, payload: Payload) -> Payload:
@@ -120,6 +148,14 @@ class Algorithm(ABC):
     @abstractmethod
     def memory_needs(self, federation: Federation) -> dict[str, int]:
         """Return the bytes that grow with the settings, in the form that `check_memory` takes."""
+
+    def model_needs(self, federation: Federation, worlds: Sequence[World]) -> dict[str, int]:
+        """Return, likewise, the bytes of what the agents learn about their worlds: one for all, or one each."""
+        return {}
+
+    def threads_pay(self, federation: Federation, round: int) -> bool:
+        """Return whether agents with known models spend most of this round in kernels, without the GIL."""
+        return False
 
     @abstractmethod
     def remedy(self) -> str:

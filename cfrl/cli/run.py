@@ -8,6 +8,7 @@ import cfrl
 from cfrl.algorithms import ALGORITHMS
 from cfrl.cli.parsing import Commands, add_problem_flags, check_distinct, print_json, problem_from, read_npy
 from cfrl.cli.plot import picture_path, save_picture
+from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.compressors.names import BUILT_IN
 from cfrl.files import check_destination
 from cfrl.summary import summary
@@ -21,6 +22,8 @@ FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "threads": (int, "N", "the most threads to use (default: as many as pay)"),
         "q_star": (str, "FILE", "an .npy table to measure errors against (default: solved)"),
         "progress": (bool, "", "a bar on standard error (default: for long runs on a terminal)"),
+        "checkpoint": (str, "FILE", "save to this file, and go on from it if it exists"),
+        "checkpoint_every": (float, "SECONDS", "between saves (default: 30)"),
     },
     "learning": {
         "rounds": (int, "T", "rounds of communication (default: 1000)"),
@@ -29,6 +32,19 @@ FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "server_rate": (float, "BETA", "the server's step, in (0, 1] (default: 0.8)"),
         "participation": (float, "SHARE", "of the agents, in each round (default: 1)"),
         "q0": (str, "FILE", "an .npy table to start from (default: zeros)"),
+    },
+    "trajectories (fedasynq)": {
+        "local_steps": (int, "N", "an agent's steps in each round (default: 1000)"),
+        "behaviour": (str, "POLICY", "uniform (default), an epsilon for epsilon-greedy, or an .npy file"),
+        "averaging": (str, "NAME", "importance (default) or equal"),
+    },
+    "fewshot": {
+        "samples": (int, "N", "each agent's draws of each pair (default: 10000)"),
+        "corrections": (
+            int,
+            "N",
+            "three exchanges each; about 4 if agents differ (default: 1, or as needed)",
+        ),
     },
     "compression": {
         "compressor": (str, "NAME", f"{', '.join(BUILT_IN)} (default: none)"),
@@ -56,6 +72,10 @@ def add_parser(commands: Commands) -> None:
             value = {"type": kind, "metavar": placeholder}
             how = {"action": argparse.BooleanOptionalAction} if kind is bool else value
             group.add_argument(f"--{keyword.replace('_', '-')}", help=text, **how)
+    add_scheduler_flag(parser)
+    parser.add_argument(
+        "--workers", metavar="NAME,...", help="with --scheduler, a worker's name for each agent"
+    )
     output = parser.add_argument_group("output")
     output.add_argument("--out", metavar="FILE", help="save the result, for cfrl.load and cfrl plot")
     output.add_argument("--plot", metavar="FILE", help="save its picture, as .png, .pdf or .svg")
@@ -68,9 +88,13 @@ def handle(arguments: argparse.Namespace) -> None:
     out = None if arguments.out is None else check_destination("--out", arguments.out)
     picture = picture_path("--plot", arguments.plot)
     for env in arguments.env:
-        check_distinct({"ENV": env, "--out": out, "--plot": picture})
+        check_distinct({"ENV": env, "--out": out, "--plot": picture, "--checkpoint": arguments.checkpoint})
+    if arguments.workers is not None and arguments.scheduler is None:
+        raise ValueError("--workers names the workers of a Dask cluster, so it needs --scheduler")
+    problem, keywords = problem_from(arguments), _keywords(arguments)
     try:
-        result = cfrl.run(problem_from(arguments), **_keywords(arguments))
+        with connect(arguments.scheduler) as client:
+            result = cfrl.run(problem, client=client, **keywords)
     except cfrl.DivergenceError as error:
         if out is None:
             raise
@@ -91,10 +115,12 @@ def handle(arguments: argparse.Namespace) -> None:
 def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ["gamma", *(keyword for flags in FLAGS.values() for keyword in flags)]
     keywords = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    if "learning_rate" in keywords:
-        with contextlib.suppress(ValueError):
-            keywords["learning_rate"] = float(keywords["learning_rate"])
-    for name in ("q_star", "q0", "learning_rate"):
-        if isinstance(keywords.get(name), str):
+    if arguments.workers is not None:
+        keywords["workers"] = [name.strip() for name in arguments.workers.split(",")]
+    for name in ("learning_rate", "behaviour"):
+        with contextlib.suppress(KeyError, ValueError):
+            keywords[name] = float(keywords[name])
+    for name in ("q_star", "q0", "learning_rate", "behaviour"):
+        if isinstance(keywords.get(name), str) and (name, keywords[name]) != ("behaviour", "uniform"):
             keywords[name] = read_npy(f"--{name.replace('_', '-')}", keywords[name])
     return keywords

@@ -1,9 +1,10 @@
 """What an engine is: it carries a run's payloads, and records each round."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
+from cfrl.archive import Arrays
 from cfrl.history import History
 from cfrl.payload import Payload
 from cfrl.plan import Plan
@@ -26,6 +27,24 @@ class Engine(ABC):
     def advance(self, history: History, stop: int) -> None:
         """Run and record rounds until `stop` are finished, or raise NotFiniteError."""
 
+    @abstractmethod
+    def server_state(self) -> Arrays:
+        """Return the server's state, as the algorithm's server side would."""
+
+    @abstractmethod
+    def agent_states(self) -> Iterator[tuple[int, Arrays]]:
+        """Yield each agent's number and state, in any order."""
+
+    @abstractmethod
+    def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
+        """Go on from the states that any engine gave, asking for the agents' one at a time."""
+
+    def start(self) -> None:  # noqa: B027
+        """Get ready for round 0. Called again after a WorkerLostError."""
+
+    def saved(self) -> None:  # noqa: B027
+        """Hear that the last states are safely on the disk."""
+
 
 class PayloadEngine(Engine):
     """The agent-and-server loop, for any algorithm. A subclass says how payloads reach the agents."""
@@ -37,6 +56,9 @@ class PayloadEngine(Engine):
     @property
     def q(self) -> Table:
         return self.server.q
+
+    def server_state(self) -> Arrays:
+        return self.server.state()
 
     @abstractmethod
     def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:

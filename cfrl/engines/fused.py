@@ -1,9 +1,13 @@
 """CompFedRL inside one kernel: the default wherever it applies."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from cfrl.algorithms.averaging import active_agents
+from cfrl.algorithms.base import saved_array
 from cfrl.algorithms.compfedrl import CompFedRL
+from cfrl.archive import Arrays
 from cfrl.compressors.names import built_in
 from cfrl.engines.base import Engine
 from cfrl.errors import NotFiniteError
@@ -85,6 +89,22 @@ class FusedEngine(Engine):
         history.extend(rows)
         if start + done < stop:
             raise NotFiniteError("the server's table is not finite")
+
+    def server_state(self) -> Arrays:
+        return {"q": self.q}
+
+    def agent_states(self) -> Iterator[tuple[int, Arrays]]:
+        return enumerate({"memory": row} for row in self._memory())
+
+    def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
+        self.q[:] = saved_array(server, "q", self.q)
+        for agent, row in enumerate(self._memory()):
+            row[:] = saved_array(agent_state(agent), "memory", row)
+
+    def _memory(self) -> Iterator[Table]:
+        """Yield a view of each agent's error memory, if there is any."""
+        if self._kernel.memory is not None:
+            yield from self._kernel.memory
 
 
 def _team_size(plan: Plan, threads: int | None) -> int:

@@ -1,11 +1,17 @@
 """Every agent as an object in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
+from cfrl.archive import Arrays
 from cfrl.engines.base import PayloadEngine
+from cfrl.machine import usable_cores
 from cfrl.payload import Payload
 from cfrl.plan import Plan
+from cfrl.problems import MDP
 from cython_ext.distances import Yardstick
+from cython_ext.rounds import MOST_THREADS
 
 
 class LocalEngine(PayloadEngine):
@@ -13,8 +19,11 @@ class LocalEngine(PayloadEngine):
 
     name = "local"
 
-    def __init__(self, plan: Plan, yardstick: Yardstick) -> None:
+    def __init__(self, plan: Plan, yardstick: Yardstick, threads: int | None = None) -> None:
         super().__init__(plan, yardstick)
+        # A user's simulator may be shared by the agents, and is not known to be safe on threads.
+        known = all(isinstance(world, MDP) for world in plan.problem.worlds)
+        self._threads = min(threads or usable_cores(), MOST_THREADS) if known else 1
         self.agents = [
             plan.algorithm.agent(plan.federation, index, plan.world_of(index))
             for index in range(plan.federation.agents)
@@ -26,5 +35,38 @@ class LocalEngine(PayloadEngine):
         agents = plan.federation.agents
         return {f"the payloads of agents={agents}": agents * (4 * plan.federation.size + 1000)}
 
+    def agent_states(self) -> Iterator[tuple[int, Arrays]]:
+        return enumerate(agent.state() for agent in self.agents)
+
+    def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
+        self.server.restore(server)
+        for index, agent in enumerate(self.agents):
+            agent.restore(agent_state(index))
+
     def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:
+        threads = min(self._threads, len(agents))
+        if threads > 1 and self.plan.algorithm.threads_pay(self.plan.federation, round):
+            return self._deliver_on_threads(round, payload, agents, threads)
         return {agent: self.agents[agent].respond(round, payload) for agent in agents}
+
+    def _deliver_on_threads(
+        self, round: int, payload: Payload, agents: Sequence[int], threads: int
+    ) -> Mapping[int, Payload]:
+        """The threads last for this call only: a pool that is kept hangs in a forked child."""
+        waiting = iter(agents)
+
+        def work() -> dict[int, Payload]:
+            return {agent: self.agents[agent].respond(round, payload) for agent in waiting}
+
+        with ThreadPoolExecutor(threads - 1) as pool:
+            try:
+                others = [pool.submit(work) for _ in range(threads - 1)]
+                answers = work()
+                for other in others:
+                    answers |= other.result()
+            except BaseException:
+                deque(waiting, maxlen=0)
+                for agent in self.agents:
+                    agent.abandoned = True
+                raise
+        return answers

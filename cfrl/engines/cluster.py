@@ -1,0 +1,209 @@
+"""Actors on a Dask cluster: finding workers, calling them, and never waiting for one that is gone."""
+
+import asyncio
+import contextlib
+import pkgutil
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import dask.config
+import msgpack
+from dask.utils import parse_timedelta
+from distributed import Actor, Client
+
+from cfrl.engines.host import ERRORS, Host
+from cfrl.errors import NotFiniteError, WorkerLostError
+
+T = TypeVar("T")
+
+_LOOK_EVERY = 0.5  # seconds between questions to the scheduler, while waiting
+_VERSIONS = ("cfrl:__version__", "cfrl.streams:VERSION")
+
+
+class Cluster:
+    """A client, and one `Host` on each worker in use. Workers are known by their names, as text."""
+
+    def __init__(self, client: object) -> None:
+        if not isinstance(client, Client):
+            raise TypeError(
+                f"client must be a distributed.Client, such as Client(address), got {client!r:.60}"
+            )
+        self._client: Any = client
+        if client.asynchronous or client.status != "running":
+            raise ValueError("client must be connected, and not asynchronous")
+        self.timeout = float(parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp")))
+        self._addresses: dict[str, str] = {}
+        self._futures: dict[str, Any] = {}
+        self._actors: dict[str, Any] = {}
+        self._heard: dict[str, tuple[float, float]] = {}  # by address: its last heartbeat, and when we saw it
+        self._suspects: dict[str, float | None] = {}  # by address: its last heartbeat when it was lost
+
+    def start(self, names: Sequence[str] | None, most: int) -> list[str]:
+        """Put an empty host on each of these workers, or on up to `most` of any, and return their names."""
+        self.close()
+        self._addresses = self._run(lambda: self._find(names, most))
+        self._check_versions()
+        for name, address in self._addresses.items():
+            self._futures[name] = self._client.submit(Host, actor=True, workers=[address], pure=False)
+        self._on_each({name: lambda name=name: self._created(name) for name in self._futures})  # type: ignore[misc]
+        # The handle that the future holds would attach itself to the default client, which may be another.
+        with self._client.as_current():
+            for name, future in self._futures.items():
+                self._actors[name] = Actor(Host, self._addresses[name], future.key)  # type: ignore[no-untyped-call]
+        return list(self._addresses)
+
+    def close(self) -> None:
+        """Let the workers forget the hosts."""
+        futures, self._futures, self._actors, self._addresses = list(self._futures.values()), {}, {}, {}
+        if futures and self._client.status == "running":
+            self._client.cancel(futures)
+
+    def call(self, method: str, arguments: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+        """Call a method of several hosts at once, each with its own arguments, and return their values."""
+        requests = {name: msgpack.packb([method, *values]) for name, values in arguments.items()}
+        answers = self._on_each(
+            {name: lambda name=name: self._ask(name, requests[name]) for name in requests}
+        )  # type: ignore[misc]
+        return {name: self._value(name, answer) for name, answer in answers.items()}
+
+    def _value(self, name: str, answer: bytes) -> Any:
+        try:
+            fault, value = msgpack.unpackb(answer)
+            if fault is None:
+                return value
+            kind, (agent, text) = ERRORS[fault], value
+        except (IndexError, TypeError, ValueError):
+            raise ValueError(f"the answer of worker {name!r} is malformed") from None
+        if kind is WorkerLostError:
+            raise self._lost(name, text)
+        where = f"worker {name!r}" if agent is None else f"agent {agent} on worker {name!r}"
+        raise NotFiniteError(text, where) if kind is NotFiniteError else kind(f"{where}: {text}")
+
+    def _check_versions(self) -> None:
+        def ask(name: str, what: str) -> Awaitable[Any]:
+            # With a function of the standard library, since ours may be missing or different there.
+            workers = [self._addresses[name]]
+            return self._client.run(pkgutil.resolve_name, what, workers=workers, on_error="return")  # type: ignore[no-any-return]
+
+        for what in _VERSIONS:
+            ours = pkgutil.resolve_name(what)
+            answers = self._on_each(
+                {name: lambda name=name, what=what: ask(name, what) for name in self._addresses}
+            )  # type: ignore[misc]
+            for name, answer in answers.items():
+                (theirs,) = answer.values()
+                if isinstance(theirs, OSError):
+                    raise self._lost(name, "it cannot be reached")
+                if theirs != ours:
+                    found = f"no usable CompFedRL ({theirs})" if isinstance(theirs, Exception) else theirs
+                    raise ValueError(
+                        f"worker {name!r} must have the same version of CompFedRL as this process: "
+                        f"{what.replace(':', '.')} is {ours} here, but it has {found}"
+                    )
+
+    def _on_each(self, jobs: Mapping[str, Callable[[], Awaitable[Any]]]) -> dict[str, Any]:
+        return self._run(lambda: self._watch(jobs))
+
+    def _run(self, job: Callable[[], Awaitable[T]]) -> T:
+        """Do a job in the client's event loop, all of it in one visit, since each visit costs time."""
+
+        async def awaited() -> T:
+            return await job()
+
+        if self._client.status != "running":
+            raise self._no_scheduler()
+        outcome = asyncio.run_coroutine_threadsafe(awaited(), self._client.loop.asyncio_loop)
+        try:
+            while self._client.status == "running":
+                with contextlib.suppress(TimeoutError):
+                    return outcome.result(0.1)
+            raise self._no_scheduler()
+        finally:
+            outcome.cancel()
+
+    # What follows runs in the client's event loop.
+
+    async def _watch(self, jobs: Mapping[str, Callable[[], Awaitable[Any]]]) -> dict[str, Any]:
+        """Wait for a job on each worker, for as long as those workers live."""
+        tasks = {name: asyncio.ensure_future(job()) for name, job in jobs.items()}
+        self._heard.clear()
+        try:
+            while (await asyncio.wait(tasks.values(), timeout=_LOOK_EVERY, return_when="FIRST_EXCEPTION"))[1]:
+                for task in tasks.values():
+                    if task.done():
+                        task.result()
+                await self._check_pulses()
+            return {name: task.result() for name, task in tasks.items()}
+        except OSError:
+            raise self._no_scheduler() from None
+        except WorkerLostError:
+            await self._workers()  # a lost scheduler looks the same, and is told apart here
+            raise
+        finally:
+            for task in tasks.values():
+                if not task.cancel():
+                    task.exception()
+
+    async def _ask(self, name: str, request: bytes) -> Any:
+        try:
+            return await self._actors[name].handle(request)
+        except (OSError, RuntimeError, ValueError):  # Dask's own: a host reports its errors as values
+            raise self._lost(name, "it cannot be reached") from None
+
+    async def _created(self, name: str) -> None:
+        while not (future := self._futures[name]).done():
+            await asyncio.sleep(0.005)
+        if future.status == "error":
+            raise RuntimeError(f"worker {name!r} cannot hold agents: {await future.exception()}")
+
+    async def _check_pulses(self) -> None:
+        workers, now = await self._workers(), time.monotonic()
+        for name, address in self._addresses.items():
+            if address not in workers or (name in self._actors and self._futures[name].status != "finished"):
+                raise self._lost(name, "it has left the cluster")
+            heartbeat = workers[address]["last_seen"]
+            if address not in self._heard or self._heard[address][0] != heartbeat:
+                self._heard[address] = heartbeat, now
+            elif now - self._heard[address][1] > self.timeout:
+                raise self._lost(name, f"it has been silent for {self.timeout:g} s")
+
+    async def _find(self, names: Sequence[str] | None, most: int) -> dict[str, str]:
+        """Return addresses by name. A worker that was lost counts again only after a new heartbeat."""
+        deadline = time.monotonic() + self.timeout
+        while True:
+            found = {}
+            for address, worker in (await self._workers()).items():
+                if address in self._suspects and self._suspects[address] is None:
+                    self._suspects[address] = worker["last_seen"]
+                if worker["last_seen"] != self._suspects.get(address):
+                    found[str(worker["name"])] = address
+            missing = [name for name in names or () if name not in found]
+            if found and not missing:
+                return {name: found[name] for name in names or sorted(found)[:most]}
+            if missing and not self._suspects:
+                raise ValueError(
+                    f"workers: there is no worker {missing[0]!r}; the names are {sorted(found)!s:.300}"
+                )
+            if time.monotonic() > deadline:
+                absent = (
+                    f"worker {missing[0]!r} did not come back" if missing else "no worker joined the cluster"
+                )
+                raise RuntimeError(f"{absent} within {self.timeout:g} s")
+            await asyncio.sleep(0.1)
+
+    async def _workers(self) -> dict[str, Any]:
+        try:
+            async with asyncio.timeout(self.timeout):
+                return dict((await self._client.scheduler.identity(n_workers=-1))["workers"])
+        except (AttributeError, OSError, RuntimeError):  # a client that is closing has no scheduler
+            raise self._no_scheduler() from None
+
+    def _lost(self, name: str, how: str) -> WorkerLostError:
+        self._suspects[self._addresses[name]] = None
+        return WorkerLostError(f"worker {name!r} was lost: {how}")
+
+    def _no_scheduler(self) -> RuntimeError:
+        return RuntimeError(
+            "the Dask scheduler was lost; a run that has a checkpoint resumes when called again"
+        )

@@ -1,0 +1,160 @@
+"""Agents on the workers of a Dask cluster, and the server in this process."""
+
+import reprlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from cfrl.archive import Arrays
+from cfrl.engines.base import PayloadEngine
+from cfrl.engines.cluster import Cluster
+from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
+from cfrl.payload import Payload, check_payload
+from cfrl.plan import Plan, UnseenProblem, is_builder
+from cfrl.problems import as_problem
+from cfrl.problems.outcomes import check_size
+from cython_ext.distances import Yardstick
+
+
+class Placement:
+    """Which agents live on which worker, and what they learn from."""
+
+    def __init__(self, client: object, workers: object) -> None:
+        self.cluster, self.names = Cluster(client), _check_names(workers)
+        self.agents_on: dict[str, list[int]] = {}
+        self.pinned = self._fresh = False
+
+    def close(self) -> None:
+        """Take the agents off the workers."""
+        self.cluster.close()
+
+    def count(self, agents: int | None) -> int | None:
+        """Return the number of agents, which `workers` implies if `agents` does not give it."""
+        if self.names is not None and agents not in (None, len(self.names)):
+            raise ValueError(f"workers must name a worker for each of {agents} agents, got {len(self.names)}")
+        return len(self.names) if agents is None and self.names else agents
+
+    def problem(self, env: Any) -> Any:
+        """Return the run's problem. If it holds functions, the workers build it and tell only its shape."""
+        listed = isinstance(env, list | tuple)
+        self.count(len(env) if listed else None)
+        self.pinned = any(map(is_builder, env if listed else [env]))
+        if not self.pinned:
+            return env
+        if self.names is None:
+            raise ValueError("env holds a function, so workers must name a worker for each agent")
+        envs = env if listed else [env] * len(self.names)
+        sources = {id(env): env if is_builder(env) else as_problem(env) for env in envs}
+        self._sources = [sources[id(env)] for env in envs]
+        self._build(len(envs))
+        self._fresh = True
+        (first, *shape), *others = sorted(row for rows in self.call_all("shapes").values() for row in rows)
+        for agent, *other in others:
+            if other != shape:
+                raise ValueError(
+                    f"every agent must have the same states and feasible actions, but env[{first}] and "
+                    f"env[{agent}] differ, with (states, actions) {tuple(shape[:2])} and {tuple(other[:2])}"
+                )
+        states, actions, bits = shape
+        check_size(states, actions)
+        feasible = np.unpackbits(np.frombuffer(bits, np.uint8), count=states * actions).astype(np.bool_)
+        return UnseenProblem.of("pinned environments", feasible.reshape(states, actions), len(envs))
+
+    def populate(self, plan: Plan) -> None:
+        """Put fresh agents on the workers, in place of any that were there."""
+        agents = plan.federation.agents
+        settings = _pickled("the settings", (plan.algorithm, plan.federation))
+        if not self.pinned:
+            self._sources = [plan.world_of(agent) for agent in range(agents)]
+        if not self._fresh:
+            self._build(agents)
+        self._fresh = False
+        self.call_all("begin", settings, self.pinned)
+
+    def call_all(self, method: str, *arguments: Any) -> dict[str, Any]:
+        """Call a method of every host."""
+        return self.cluster.call(method, dict.fromkeys(self.agents_on, arguments))
+
+    def _build(self, agents: int) -> None:
+        live = self.cluster.start(self.names and list(dict.fromkeys(self.names)), agents)
+        self.agents_on = defaultdict(list)
+        for agent in range(agents):
+            self.agents_on[self.names[agent] if self.names else live[agent % len(live)]].append(agent)
+        for name, numbers in self.agents_on.items():
+            sources = _pickled("env", {agent: self._sources[agent] for agent in numbers})
+            self.cluster.call("build", {name: [sources]})
+
+
+class DaskEngine(PayloadEngine):
+    """Each round is one call to each worker: the broadcast goes in, and its agents' payloads come out."""
+
+    name = "dask"
+
+    def __init__(self, plan: Plan, yardstick: Yardstick, placement: Placement) -> None:
+        super().__init__(plan, yardstick)
+        self._placement, self._call = placement, placement.cluster.call
+
+    def start(self) -> None:
+        self._placement.populate(self.plan)
+        self._worker_of = {
+            agent: name for name, agents in self._placement.agents_on.items() for agent in agents
+        }
+        self.server = self.plan.algorithm.server(self.plan.federation)
+
+    def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:
+        asked = defaultdict(list)
+        for agent in agents:
+            asked[self._worker_of[agent]].append(agent)
+        everyone = len(agents) == len(self._worker_of)
+        answers = self._call(
+            "respond", {name: (round, *payload, None if everyone else asked[name]) for name in asked}
+        )
+        return {
+            agent: check_payload(f"the update of agent {agent} on worker {name!r}", answer)
+            for name, numbers in asked.items()
+            for agent, answer in zip(numbers, answers[name], strict=True)
+        }
+
+    def agent_states(self) -> Iterator[tuple[int, Arrays]]:
+        for name, agents in self._placement.agents_on.items():
+            done = 0
+            while done < len(agents):
+                for packed in self._call("states", {name: [done]})[name]:
+                    yield agents[done], unpack_state(packed)
+                    done += 1
+
+    def saved(self) -> None:
+        if self._placement.pinned:
+            self._placement.call_all("saved")
+
+    def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
+        self.server.restore(server)
+        for name, agents in self._placement.agents_on.items():
+            batch, size = [], 0
+            for agent in agents:
+                batch.append((agent, pack_state(agent_state(agent))))
+                size += sum(map(len, batch[-1][1].values()))
+                if size >= BATCH_BYTES or agent == agents[-1]:
+                    self._call("restore", {name: [batch]})
+                    batch, size = [], 0
+
+
+def _check_names(workers: object) -> list[str] | None:
+    if workers is None:
+        return None
+    if not (isinstance(workers, list | tuple) and workers and all(isinstance(w, str | int) for w in workers)):
+        raise TypeError(
+            f"workers must be a list with a worker's name for each agent, got {reprlib.repr(workers)}"
+        )
+    return [str(name) for name in workers]
+
+
+def _pickled(what: str, value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:  # pickling runs the user's code, which may raise anything
+        hint = "; give a function that builds it there, and workers=" if what == "env" else ""
+        raise TypeError(f"{what} cannot be sent to the workers: {error}{hint}") from None

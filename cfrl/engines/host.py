@@ -1,0 +1,133 @@
+"""The Dask actor that holds a worker's agents.
+
+A request and its answer are each one MessagePack message of plain values. What the driver sends at the start
+is pickled, as all code for a Dask worker is. Nothing that comes back is: not updates, states or errors.
+"""
+
+import io
+import pickle
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from cfrl.algorithms.base import Agent
+from cfrl.archive import Arrays
+from cfrl.engines.pinned import AgentFiles
+from cfrl.errors import NotFiniteError, WorkerLostError
+from cfrl.machine import check_memory
+from cfrl.payload import Payload
+from cfrl.problems import Problem, as_problem
+
+BATCH_BYTES = 32 * 2**20  # of states in one message
+# The errors that keep their kind on the way to the driver. Any other arrives as the last.
+ERRORS = (NotFiniteError, WorkerLostError, ValueError, TypeError, OSError, RuntimeError)
+
+
+class Host:
+    """Some of a run's agents, by their numbers. It starts empty."""
+
+    def __init__(self) -> None:
+        self._problems: dict[int, Problem] = {}
+        self._agents: dict[int, Agent] = {}
+        self._files: dict[int, AgentFiles] = {}
+        self._busy_with: int | None = None
+
+    def handle(self, request: bytes) -> bytes:
+        """Call the method that a request names. Answer [None, value], or [kind of error, [agent, text]]."""
+        self._busy_with = None
+        try:
+            method, *arguments = msgpack.unpackb(request)
+            if not self._problems and method != "build":
+                # Dask makes a lost actor again, without a word and without what it held.
+                raise WorkerLostError("it was restarted")
+            return bytes(msgpack.packb([None, getattr(self, method)(*arguments)]))
+        except Exception as error:
+            kind = next((kind for kind in ERRORS if isinstance(error, kind)), None)
+            text = str(error) if kind else f"{type(error).__name__}: {error}"
+            if kind is not NotFiniteError:
+                traceback.print_exc()  # into the worker's log
+            return bytes(msgpack.packb([ERRORS.index(kind or RuntimeError), [self._busy_with, text]]))
+
+    def build(self, pickled: bytes) -> None:
+        """Take each agent's world, or the function that makes its environment."""
+        built: dict[int, Problem] = {}
+        for agent, source in self._each(pickle.loads(pickled).items()):
+            if id(source) not in built:
+                built[id(source)] = as_problem(source() if callable(source) else source)
+            if built[id(source)].agents is not None:
+                raise ValueError("its function must return one environment, not a list")
+            self._problems[agent] = built[id(source)]
+
+    def shapes(self) -> list[tuple[int, int, int, bytes]]:
+        """Return all that the server has to know of the environments: which pairs there are."""
+        firsts = {problem: agent for agent, problem in reversed(self._problems.items())}
+        return [
+            (agent, problem.states, problem.actions, np.packbits(problem.feasible).tobytes())
+            for problem, agent in firsts.items()
+        ]
+
+    def begin(self, pickled: bytes, pinned: bool) -> None:
+        """Make the agents, before round 0."""
+        algorithm, federation = pickle.loads(pickled)
+        share = len(self._problems) / federation.agents
+        check_memory({what: int(share * size) for what, size in algorithm.memory_needs(federation).items()})
+        for agent, problem in self._each(self._problems.items()):
+            if not np.array_equal(problem.feasible, federation.feasible):
+                raise ValueError("its environment no longer has the states and actions that it had")
+            algorithm.check_world(problem.worlds[0])
+            self._agents[agent] = algorithm.agent(federation, agent, problem.worlds[0])
+            if pinned:
+                self._files[agent] = AgentFiles(agent, problem)
+
+    def respond(self, round: int, data: bytes, bits: int, agents: Sequence[int] | None) -> list[Payload]:
+        """Return the answers of these agents, or of all."""
+        sides = self._agents if agents is None else {agent: self._agents[agent] for agent in agents}
+        return [side.respond(round, Payload(data, bits)) for _, side in self._each(sides.items())]
+
+    def states(self, skip: int) -> list[dict[str, bytes]]:
+        """Return the states of the agents after the first `skip`, as many as make a batch."""
+        batch, size = [], 0
+        for agent, side in self._each(list(self._agents.items())[skip:]):
+            state = side.state()
+            batch.append(pack_state(self._files[agent].write(state) if self._files else state))
+            if (size := size + sum(map(len, batch[-1].values()))) >= BATCH_BYTES:
+                break
+        return batch
+
+    def saved(self) -> None:
+        """Hear that the driver's checkpoint now holds the last states."""
+        for files in self._files.values():
+            files.remove_others()
+
+    def restore(self, states: Sequence[tuple[int, dict[str, bytes]]]) -> None:
+        """Give some agents their states."""
+        for agent, packed in self._each(states):
+            state = unpack_state(packed)
+            try:
+                self._agents[agent].restore(self._files[agent].read(state) if self._files else state)
+            except KeyError as error:
+                raise ValueError(f"its state has no {error}") from None
+
+    def _each(self, pairs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+        """Yield (agent, something), and remember the agent, so that an error can name it."""
+        for agent, value in pairs:
+            self._busy_with = agent
+            yield agent, value
+
+
+def pack_state(state: Arrays) -> dict[str, bytes]:
+    """Return each array in the `.npy` format."""
+    files = {name: io.BytesIO() for name in state}
+    for name, file in files.items():
+        np.lib.format.write_array(file, np.asarray(state[name]), allow_pickle=False)
+    return {name: file.getvalue() for name, file in files.items()}
+
+
+def unpack_state(packed: Any) -> Arrays:
+    """Undo `pack_state`."""
+    return {
+        name: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False) for name, data in packed.items()
+    }
