@@ -52,7 +52,7 @@ def run(
     Parameters
     ----------
     env : environment, id, MDP, file, or a list of these with one for each agent
-    algorithm : "compfedrl", "fedasynq"
+    algorithm : "compfedrl", "fedasynq", "fewshot"
     agents : int, default 50 or the length of the list
         I in the paper.
     gamma : float in [0, 1)

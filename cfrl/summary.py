@@ -61,7 +61,8 @@ def method(config: Config) -> str:
     words = ["no compression" if config.compressor == "none" else config.compressor, *options]
     words += [config.probabilities] if "probabilities" in config else []
     words += ["with error feedback"] if config.error_feedback else []
-    return f"{config.algorithm}, {' '.join(words)}"
+    averaging = f"{config['averaging']} averaging, " if "averaging" in config else ""
+    return f"{config.algorithm}, {averaging}{' '.join(words)}"
 
 
 def summary_text(result: "Result") -> str:
@@ -78,7 +79,7 @@ def summary_text(result: "Result") -> str:
     )
     if saving := figures["saving"]:
         ratio = f"{saving:,.1f} times fewer" if saving >= 1 else f"none: {1 / saving:,.2f} times more"
-        same = abs(saving - 1) < 1e-9
+        same = abs(saving - 1) < 1e-9 or config.get("compressor") == "none"
         lines["saving"] = (
             "none: nothing is compressed" if same else f"{ratio} bits up than with no compression"
         )

@@ -2,27 +2,43 @@
 
 import numpy as np
 
-from libc.stdint cimport int32_t, int64_t
+cimport cython
+from libc.stdint cimport INT64_MAX, int32_t, int64_t
 
-from cython_ext.native cimport DENSE, PROPORTIONAL, TOP_K, UNIFORM, Message, Stream
+from cython_ext cimport native
+from cython_ext.native cimport Message, Rule, Stream
 from cython_ext.tables cimport address, new_table, padded_size, table_of
 from cython_ext.variants cimport kernels, open_stream
 
-cdef dict FAMILIES = {"dense": DENSE, "topk": TOP_K, "proportional": PROPORTIONAL, "uniform": UNIFORM}
+cdef dict FAMILIES = {
+    "dense": native.DENSE,
+    "topk": native.TOP_K,
+    "proportional": native.PROPORTIONAL,
+    "uniform": native.UNIFORM,
+    "randk": native.RAND_K,
+    "quantised": native.QUANTISED,
+    "sign": native.SIGN,
+}
 
 
+@cython.final
 cdef class Compression:
-    """A compressor for vectors of one size, whose payload has `entry_bits` for each entry sent."""
+    """A compressor for vectors of one size.
 
-    def __cinit__(self, str family not None, int64_t size, int64_t entry_bits, int64_t k=1):
+    Its payload has `header_bits`, and `entry_bits` for each entry sent, up to `most_bits`.
+    """
+
+    def __cinit__(
+        self, str family not None, int64_t size, int entry_bits, int64_t k=1, *,
+        int levels=1, double norm=2, int header_bits=0, int64_t most_bits=INT64_MAX,
+    ):
         if not 1 <= k <= size < (1 << 31) - 1024:
             raise ValueError(f"k and size must satisfy 1 <= k <= size < 2**31 - 1024, got {k} and {size}")
-        self.rule.family, self.rule.k = FAMILIES[family], k
-        self.rule.size, self.rule.padded = size, padded_size(size)
-        self.entry_bits = entry_bits
+        self.rule = Rule(FAMILIES[family], size, padded_size(size), k, levels, norm)
+        self.header_bits, self.entry_bits, self.most_bits = header_bits, entry_bits, most_bits
 
     def apply(self, v not None, tuple key not None):
-        """Return the dense result, and for each entry a code: 0 if it is not sent."""
+        """Return the dense result, a code for each entry (0 if it is not sent), and the scale of the codes."""
         cdef int64_t size = self.rule.size
         if v.size != size:
             raise ValueError(f"v must have {size} entries, got {v.size}")
@@ -34,6 +50,7 @@ cdef class Compression:
         message.v, message.sum = <float *>address(table), <float *>address(dense)
         message.codes, message.work = <int32_t *>address(codes), <int32_t *>address(work)
         message.feedback, message.stream, message.hint = False, &stream, no_hint()
+        message.scale = 0
         with nogil:
             kernels().compress(&self.rule, &message)
-        return dense, codes
+        return dense, codes, message.scale

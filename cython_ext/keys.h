@@ -8,20 +8,34 @@
 
 typedef enum { SAMPLING, COMPRESSION, PARTICIPATION } Purpose;
 
-static inline Key philox(Key seed, uint64_t position, uint64_t purpose, uint64_t agent, uint64_t round) {
-    uint64_t a = position, b = purpose, c = agent, d = round;
-    _Pragma("GCC unroll 10") for (int step = 0; step < 10; step++) {
-        __uint128_t left = (__uint128_t)a * 0xD2E7470EE14C6C93u, right = (__uint128_t)c * 0xCA5A826395121157u;
-        a = (uint64_t)(right >> 64) ^ b ^ seed.low, b = (uint64_t)right;
-        c = (uint64_t)(left >> 64) ^ d ^ seed.high, d = (uint64_t)left;
-        seed.low += 0x9E3779B97F4A7C15u, seed.high += 0xBB67AE8584CAA73Bu;
-    }
-    return (Key){a, b};
+enum { KEYS_AT_ONCE = 8 };
+
+typedef struct { uint64_t a, b, c, d; } PhiloxBlock;
+
+/* NumPy steps the counter before its first draw, hence the 1. */
+static inline PhiloxBlock philox_counter(Purpose purpose, uint64_t agent, uint64_t round) {
+    return (PhiloxBlock){1, purpose, agent, round};
 }
 
-/* NumPy steps the counter before its first draw, hence position 1. */
+static inline PhiloxBlock philox_step(PhiloxBlock x, Key seed, uint64_t step) {
+    __uint128_t left = (__uint128_t)x.a * 0xD2E7470EE14C6C93u, right = (__uint128_t)x.c * 0xCA5A826395121157u;
+    return (PhiloxBlock){(uint64_t)(right >> 64) ^ x.b ^ (seed.low + step * 0x9E3779B97F4A7C15u), right,
+                         (uint64_t)(left >> 64) ^ x.d ^ (seed.high + step * 0xBB67AE8584CAA73Bu), left};
+}
+
 static inline Key stream_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round) {
-    return philox(seed, 1, purpose, agent, round);
+    PhiloxBlock x = philox_counter(purpose, agent, round);
+    for (int step = 0; step < 10; step++) x = philox_step(x, seed, step);
+    return (Key){x.a, x.b};
+}
+
+/* The same for KEYS_AT_ONCE agents, whose chains of multiplications then overlap. */
+static inline void stream_keys(Key seed, Purpose purpose, const int64_t *agents, uint64_t round, Key *keys) {
+    PhiloxBlock x[KEYS_AT_ONCE];
+    for (int i = 0; i < KEYS_AT_ONCE; i++) x[i] = philox_counter(purpose, agents[i], round);
+    for (int step = 0; step < 10; step++)
+        for (int i = 0; i < KEYS_AT_ONCE; i++) x[i] = philox_step(x[i], seed, step);
+    for (int i = 0; i < KEYS_AT_ONCE; i++) keys[i] = (Key){x[i].a, x[i].b};
 }
 
 /* Fill `chosen` with `count` of the agents, in order, every subset equally likely: each agent in turn is

@@ -7,6 +7,7 @@ from libc.string cimport memset
 
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
+    KEYS_AT_ONCE,
     SAMPLING,
     STRIDE,
     Epoch,
@@ -16,7 +17,7 @@ from cython_ext.native cimport (
     Watch,
     as_key,
     raise_if_stopped,
-    stream_key,
+    stream_keys,
 )
 from cython_ext.tables cimport address, new_table, table_of
 from cython_ext.variants cimport kernels, open_stream
@@ -80,15 +81,21 @@ def local_progress(
 def noise_alone(Model model not None, tuple seed not None, int64_t agents, int64_t rounds, int64_t epochs):
     """Draw all the reward noise of a run and do nothing else: the limit of speed."""
     cdef Key root = as_key(seed)
-    cdef Key[8] keys
-    cdef Stream[8] streams
+    cdef int64_t[KEYS_AT_ONCE] block
+    cdef Key[KEYS_AT_ONCE] keys
+    cdef Stream[KEYS_AT_ONCE] streams
     cdef float[STRIDE] out
-    cdef int64_t first, i, _, total = agents * rounds
+    cdef int64_t round, first, count, i, _
     with nogil:
-        for first in range(0, total, 8):
-            for i in range(8):
-                keys[i] = stream_key(root, SAMPLING, (first + i) % agents, (first + i) // agents)
-            kernels().seed(keys, 8, streams)
-            for i in range(min(8, total - first)):
-                for _ in range(epochs):
-                    kernels().burn(&model.outcomes, &streams[i], out)
+        for round in range(rounds):
+            first = 0
+            while first < agents:
+                count = min(KEYS_AT_ONCE, agents - first)
+                for i in range(KEYS_AT_ONCE):
+                    block[i] = first + i
+                stream_keys(root, SAMPLING, block, round, keys)
+                kernels().seed(keys, count, streams)
+                for i in range(count):
+                    for _ in range(epochs):
+                        kernels().burn(&model.outcomes, &streams[i], out)
+                first += count

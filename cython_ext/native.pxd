@@ -44,10 +44,14 @@ cdef extern from "simd/kernels.h" nogil:
         TOP_K
         PROPORTIONAL
         UNIFORM
+        RAND_K
+        QUANTISED
+        SIGN
 
     ctypedef struct Rule:
         Family family
-        int64_t size, padded, k
+        int64_t size, padded, k, levels
+        double norm
 
     ctypedef struct Hint:
         int64_t centre, spread
@@ -60,6 +64,7 @@ cdef extern from "simd/kernels.h" nogil:
         int32_t *codes
         int32_t *work
         Hint hint
+        float scale
 
     ctypedef struct Distances:
         double error_squares, largest_error, change_squares
@@ -92,12 +97,16 @@ cdef extern from "simd/kernels.h" nogil:
 
 
 cdef extern from "keys.h" nogil:
+    enum:
+        KEYS_AT_ONCE
+
     ctypedef enum Purpose:
         SAMPLING
         COMPRESSION
         PARTICIPATION
 
     Key stream_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round)
+    void stream_keys(Key seed, Purpose purpose, const int64_t *agents, uint64_t round, Key *keys)
     void choose_agents(Key seed, uint64_t round, int64_t agents, int64_t count, int32_t *chosen)
 
 

@@ -19,7 +19,9 @@ from cython_ext.model cimport Model
 from cython_ext.native cimport (
     COMPRESSION,
     DENSE,
+    KEYS_AT_ONCE,
     SAMPLING,
+    SIGN,
     TOP_K,
     Distances,
     Epoch,
@@ -27,7 +29,6 @@ from cython_ext.native cimport (
     Key,
     Message,
     Outcomes,
-    Purpose,
     Stream,
     Watch,
     as_key,
@@ -35,7 +36,7 @@ from cython_ext.native cimport (
     interrupted,
     is_stopped,
     raise_if_stopped,
-    stream_key,
+    stream_keys,
 )
 from cython_ext.tables cimport address, new_table
 from cython_ext.variants cimport kernels
@@ -56,7 +57,8 @@ cdef extern from "team.h" nogil:
 
 
 cdef enum:
-    BLOCK = 8
+    BLOCK = KEYS_AT_ONCE
+    STINT_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
 
 AGENT_BLOCK = BLOCK
@@ -90,7 +92,7 @@ cdef class Rounds:
         const Kernels *kernels
         const Outcomes **models
         Key seed
-        int64_t model_count, agents, active, size, padded, wave_blocks
+        int64_t model_count, agents, active, size, padded, wave_blocks, stint_blocks
         double server_rate
         int threads
         Epoch first  # of every agent in this round
@@ -103,7 +105,8 @@ cdef class Rounds:
         int32_t *chosen
         Distances *distances
         Desk **desks
-        int64_t round, wave_start, wave_size, shares
+        int64_t round, wave_start, wave_size, stints, folded, shares
+        int members
         Team *team
         Watch *watch
 
@@ -147,6 +150,7 @@ cdef class Rounds:
         self.wave_blocks = 1
         if threads > 1:
             self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, MOST_TASKS) // threads) * threads
+        self.stint_blocks = 1 + STINT_SAMPLES // (BLOCK * self.padded) // epochs
         self.sums = <float *>self.allocate(self.wave_blocks * self.padded)
         self.distances = <Distances *>self.allocate(yardstick.chunks * 3, np.float64)
         self.team, self.watch = <Team *>self.allocate(sizeof(Team)), <Watch *>self.allocate(sizeof(Watch))
@@ -184,7 +188,7 @@ cdef class Rounds:
         for member in range(threads):
             self.desks[member].trainer.kernels = self.kernels
         self.first.q, self.total = <float *>address(self.q), <float *>address(self.spare)
-        self.shares = min(self.yardstick.chunks, 4 * threads)
+        self.members, self.shares = threads, min(self.yardstick.chunks, 4 * threads)
         memset(self.watch, 0, sizeof(Watch))
         with nogil:
             start_team(self.team, threads, <void *>self)
@@ -212,7 +216,9 @@ cdef class Rounds:
         self.wave_start = 0
         while self.wave_start < blocks:
             self.wave_size = min(self.wave_blocks, blocks - self.wave_start)
-            run_tasks(self.team, <Task>Rounds.run_block, self.wave_size, self.watch)
+            self.stints = min(self.wave_size, max(self.members, self.wave_size // self.stint_blocks))
+            self.folded = self.first_of_stint(1) if self.wave_start == 0 else 1
+            run_tasks(self.team, <Task>Rounds.run_stint, self.stints, self.watch)
             if is_stopped(self.watch):
                 return False
             run_tasks(self.team, <Task>Rounds.collect, self.shares, self.watch)
@@ -242,49 +248,53 @@ cdef class Rounds:
             &epoch, self.share_start(share, self.padded), self.share_start(share + 1, self.padded), self.errors
         )
 
-    cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
-        return self.chosen[place] if self.chosen else place
+    cdef inline int64_t first_of_stint(self, int64_t stint) noexcept nogil:
+        return self.wave_size * stint // self.stints
 
-    cdef inline void open_streams(self, Purpose purpose, int64_t first, int count, Stream *out) noexcept nogil:
-        """Seed a whole block at once: each seeding is a long chain, and the processor overlaps them."""
-        cdef Key[BLOCK] keys
-        cdef int i
-        keys[0] = self.seed  # overwritten below; without it the compiler fears an empty block
-        for i in range(count):
-            keys[i] = stream_key(self.seed, purpose, self.agent_at(first + i), self.round)
-        self.kernels.seed(keys, count, out)
+    cdef void run_stint(self, int64_t task, int member) noexcept nogil:
+        """Run some consecutive blocks of the wave, each into its own slot of `sums`.
 
-    cdef void run_block(self, int64_t slot, int member) noexcept nogil:
+        The very first blocks can be added up on the spot without changing the order of the sum. They go to
+        the last member, so that one table crosses over to the caller's core, not one for each block.
+        """
+        cdef int64_t slot, stint = self.stints - 1 - task
+        cdef float *sum
+        for slot in range(self.first_of_stint(stint), self.first_of_stint(stint + 1)):
+            sum = self.sums + (1 if 0 < slot < self.folded else slot) * self.padded
+            self.run_block(self.wave_start + slot, sum, self.desks[member])
+            if 0 < slot < self.folded:
+                self.kernels.add(sum, self.padded, self.sums)
+
+    cdef void run_block(self, int64_t block, float *sum, Desk *desk) noexcept nogil:
         """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
-        cdef Desk *desk = self.desks[member]
         cdef Message *message = &desk.message
         cdef Epoch epoch = self.first
         cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
-        cdef int64_t i, agent, sent = 0, first = (self.wave_start + slot) * BLOCK
-        cdef int count = min(BLOCK, self.active - first)
-        self.open_streams(SAMPLING, first, count, desk.sampling)
-        if self.compression.rule.family not in (DENSE, TOP_K):
-            self.open_streams(COMPRESSION, first, count, desk.coins)
-        message.sum = self.sums + slot * self.padded
-        memset(message.sum, 0, self.padded * sizeof(float))
+        cdef int64_t i, agent, count = min(BLOCK, self.active - block * BLOCK)
+        cdef int64_t[BLOCK] agents
+        cdef Key[BLOCK] keys
+        for i in range(BLOCK):
+            agents[i] = self.chosen[block * BLOCK + i] if self.chosen and i < count else block * BLOCK + i
+        stream_keys(self.seed, SAMPLING, agents, self.round, keys)
+        self.kernels.seed(keys, count, desk.sampling)
+        if self.compression.rule.family not in (DENSE, TOP_K, SIGN):
+            stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
+            self.kernels.seed(keys, count, desk.coins)
+
+        message.sum = <float *>memset(sum, 0, self.padded * sizeof(float))
         for i in range(count):
-            if interrupted(self.watch, member, self.padded):
+            if interrupted(self.watch, desk.trainer.member, self.padded):
                 return
-            agent = self.agent_at(first + i)
+            agent = agents[i]
             epoch.model = self.models[agent if self.model_count > 1 else 0]
             # The progress is added straight onto the block's sum, or the error memory, or zeros.
-            epoch.out = (
-                message.sum if direct else self.remembered + agent * self.padded if self.remembered
-                else desk.update
-            )
+            epoch.out = sum if direct else self.remembered + agent * self.padded if self.remembered else desk.update
             epoch.base = self.zeros if epoch.out == desk.update else epoch.out
             train(&desk.trainer, &epoch, &desk.sampling[i])
-            if direct:
-                sent += self.size
-                continue
             message.v, message.stream = epoch.out, &desk.coins[i]
-            sent += self.kernels.compress(&self.compression.rule, message)
-        desk.bits += sent * self.compression.entry_bits
+            desk.bits += self.compression.bits(
+                self.size if direct else self.kernels.compress(&self.compression.rule, message)
+            )
 
     cdef void collect(self, int64_t share, int member) noexcept nogil:
         """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""
@@ -295,7 +305,8 @@ cdef class Rounds:
             count = min(CHUNK, self.padded - first)
             if self.wave_start == 0:
                 memset(self.total + first, 0, count * sizeof(float))
-            for slot in range(self.wave_size):
+            self.kernels.add(self.sums + first, count, self.total + first)
+            for slot in range(self.folded, self.wave_size):
                 self.kernels.add(self.sums + slot * self.padded + first, count, self.total + first)
             if last_wave:
                 self.kernels.server_step(

@@ -224,6 +224,8 @@ cdef class Bellman:
 cdef class Chain:
     """I − γP of one policy, as diagonal·(I − W). W is in CSR form, and its index i means state order[i]."""
 
+    cdef Bellman model
+    cdef double[:, ::1] scratch
     cdef readonly const int32_t[::1] order
     cdef readonly int32_t[::1] rank, columns
     cdef readonly int64_t[::1] offsets
@@ -233,9 +235,8 @@ cdef class Chain:
         self, Bellman model not None, const int32_t[::1] policy not None, const int32_t[::1] order not None
     ):
         model.check(policy.shape[0] + 1, order.shape[0])
-        cdef Py_ssize_t states = model.states, i, s, j, o, place, target
-        cdef double scale
-        cdef bint moves
+        cdef Py_ssize_t states = model.states, i, s, j
+        self.model, self.scratch = model, np.empty((5, states))
         self.order, self.rank = order, np.zeros(states + 1, np.int32)
         self.offsets, self.diagonal = np.zeros(states + 1, np.int64), np.empty(states)
         # The model is read in its own order. The writes scatter, but need not be waited for.
@@ -253,15 +254,35 @@ cdef class Chain:
         with nogil:
             for s in range(states):
                 poll(s)
-                j, place = s * model.actions + policy[s], self.offsets[self.rank[s]]
-                self.diagonal[s] = model.leaving(s, j)
-                scale = model.gamma / self.diagonal[s]
-                for o in range(model.offsets[j], model.offsets[j + 1]):
-                    target = model.target(o)
-                    moves = (target != s) & (target != states)
-                    self.columns[place] = self.rank[target]
-                    self.weights[place] = scale * model.probability[o] * moves
-                    place += 1
+                self.fill(s, s * model.actions + policy[s])
+
+    cdef inline void fill(self, Py_ssize_t s, Py_ssize_t j) noexcept nogil:
+        """Write pair j into the row of state s, which has room for it."""
+        cdef Py_ssize_t o, target, place = self.offsets[self.rank[s]]
+        self.diagonal[s] = self.model.leaving(s, j)
+        cdef double scale = self.model.gamma / self.diagonal[s]
+        cdef bint moves
+        for o in range(self.model.offsets[j], self.model.offsets[j + 1]):
+            target = self.model.target(o)
+            moves = (target != s) & (target != self.model.states)
+            self.columns[place] = self.rank[target]
+            self.weights[place] = scale * self.model.probability[o] * moves
+            place += 1
+        for o in range(place, self.offsets[self.rank[s] + 1]):
+            self.weights[o] = 0
+
+    def amend(self, const int64_t[::1] states not None, const int32_t[::1] policy not None):
+        """Give these states their actions in `policy`. Return False, part done, if one finds no room."""
+        self.model.check(policy.shape[0] + 1, policy.shape[0])
+        cdef Py_ssize_t i, s, j, row
+        for i in range(states.shape[0]):
+            poll(i)
+            s = states[i]
+            j, row = s * self.model.actions + policy[s], self.rank[s]
+            if self.model.offsets[j + 1] - self.model.offsets[j] > self.offsets[row + 1] - self.offsets[row]:
+                return False
+            self.fill(s, j)
+        return True
 
     cdef int sweep(self, double[::1] x, const double* b) except -1 nogil:
         """Make a Gauss-Seidel sweep of x = b + W·x in place; a null b is 0. It maps x to c + G·x."""
@@ -284,12 +305,14 @@ cdef class Chain:
         cdef Py_ssize_t i, _, n = self.order.shape[0]
         if b.shape[0] != n:
             raise ValueError("b must have an entry for each state")
-        cdef double[::1] x = np.zeros(n), r = np.zeros(n), p = np.zeros(n), v = np.zeros(n), t = np.empty(n)
-        self.sweep(r, &b[0])
-        cdef double[::1] shadow = np.array(r)
+        cdef double[::1] x = np.zeros(n), shadow = self.scratch[4]
+        cdef double[::1] r = self.scratch[0], p = self.scratch[1], v = self.scratch[2], t = self.scratch[3]
         cdef double rho = 0, alpha, beta = 0, omega = 0, along, square, size, goal, first
         with nogil:
+            r[:] = 0
+            self.sweep(r, &b[0])
             for i in range(n):
+                shadow[i], p[i], v[i] = r[i], 0, 0
                 rho += r[i] * r[i]
             size = rho
             goal, first = tolerance * tolerance * size, size

@@ -2,5 +2,14 @@
 
 from cfrl.algorithms.base import Algorithm
 from cfrl.algorithms.compfedrl import CompFedRL
+from cfrl.algorithms.fedasynq import FedAsynQ
+from cfrl.algorithms.fewshot import FewShot
 
-ALGORITHMS: dict[str, type[Algorithm]] = {algorithm.name: algorithm for algorithm in (CompFedRL,)}
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    algorithm.name: algorithm
+    for algorithm in (
+        CompFedRL,
+        FedAsynQ,
+        FewShot,
+    )
+}

@@ -1,20 +1,20 @@
-"""What algorithms share that average compressed updates: their settings, and the server's step."""
+"""What algorithms share that average compressed updates: their settings, and both ends of a round."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.base import Algorithm, Federation, Server
+from cfrl.algorithms.base import Agent, Algorithm, Federation, Server, check_senders, saved_array
 from cfrl.archive import Arrays
 from cfrl.compressors import Compressor, Identity, names
 from cfrl.compressors.base import BuiltIn
-from cfrl.compressors.link import Stream, receive
+from cfrl.compressors.link import Sender, Stream, receive
 from cfrl.errors import NotFiniteError
 from cfrl.payload import Payload
 from cfrl.problems.outcomes import as_numbers
@@ -84,6 +84,12 @@ class Averaging(Algorithm):
             return np.full(stop - start, self.learning_rate, np.float32)
         return self.learning_rate[start:stop].astype(np.float32)
 
+    def compression_stream(self, federation: Federation, agent: int, round: int) -> Stream:
+        """Return the randomness that an agent's encoder and the server's decoder share in a round."""
+        if (known := names.built_in(self.compressor)) and not known._random:
+            return _no_stream
+        return partial(federation.streams.generator, COMPRESSION, agent, round)
+
     def memory_needs(self, federation: Federation) -> dict[str, int]:
         what = f"the error memory of agents={federation.agents}; use fewer, or error_feedback=False"
         return {what: 4 * (federation.size + 15) * federation.agents} if self.error_feedback else {}
@@ -104,6 +110,7 @@ class AveragingServer(Server):
         count = active_agents(self._settings.participation, agents)
         if count == agents:
             return range(agents)
+        round //= self._settings.exchanges
         chosen: list[int] = self._federation.streams.participants(round, agents, count).tolist()
         return chosen
 
@@ -111,13 +118,8 @@ class AveragingServer(Server):
         return Identity().encode(self.q)
 
     def collect(self, round: int, payloads: Mapping[int, Payload]) -> None:
-        agents = self.participants(round)
-        if set(payloads) != set(agents):
-            odd = min(set(payloads) ^ set(agents))
-            fault = "takes no part in it" if odd in payloads else "is missing"
-            raise ValueError(
-                f"payloads must come from the participants of round {round}: agent {odd} {fault}"
-            )
+        agents = self._senders(round, payloads)
+        round //= self._settings.exchanges
         # Float sums depend on their order. This one is the fused kernel's, whatever its threads.
         total = np.zeros_like(self.q)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -130,8 +132,14 @@ class AveragingServer(Server):
             raise NotFiniteError("the server's table is not finite")
         self.q = q
 
+    def _senders(self, exchange: int, payloads: Mapping[int, Payload]) -> Sequence[int]:
+        """Return the participants, if the payloads are theirs."""
+        agents = self.participants(exchange)
+        check_senders(exchange // self._settings.exchanges, agents, payloads)
+        return agents
+
     def _update(self, round: int, agent: int, payload: Payload) -> Table:
-        stream = compression_stream(self._federation, agent, round)
+        stream = self._settings.compression_stream(self._federation, agent, round)
         try:
             return receive(self._settings.compressor, payload, self.q.size, stream)
         except (TypeError, ValueError) as error:
@@ -141,7 +149,30 @@ class AveragingServer(Server):
         return {"q": self.q}
 
     def restore(self, state: Arrays) -> None:
-        self.q = state["q"].copy()
+        self.q = saved_array(state, "q", self.q)
+
+
+class AveragingAgent(Agent):
+    """An agent's links: the table comes down whole, and the update goes up through the compressor."""
+
+    def __init__(self, settings: Averaging, federation: Federation, index: int) -> None:
+        self._settings, self._federation, self._index = settings, federation, index
+        self._sender = Sender(settings.compressor, federation.size, settings.error_feedback)
+
+    def _table(self, payload: Payload) -> Table:
+        return Identity().decode(payload.data, self._federation.size)
+
+    def _send(self, round: int, update: Table) -> Payload:
+        return self._sender.send(
+            update, self._settings.compression_stream(self._federation, self._index, round)
+        )
+
+    def state(self) -> Arrays:
+        return {} if self._sender.memory is None else {"memory": self._sender.memory}
+
+    def restore(self, state: Arrays) -> None:
+        if self._sender.memory is not None:
+            self._sender.memory = saved_array(state, "memory", self._sender.memory)
 
 
 def active_agents(participation: float, agents: int) -> int:
@@ -149,9 +180,10 @@ def active_agents(participation: float, agents: int) -> int:
     return max(1, math.ceil(Fraction(participation).limit_denominator(10**12) * agents))
 
 
-def compression_stream(federation: Federation, agent: int, round: int) -> Stream:
-    """Return the randomness that an agent's encoder and the server's decoder share in a round."""
-    return partial(federation.streams.generator, COMPRESSION, agent, round)
+@cache
+def _no_stream() -> np.random.Generator:
+    """For a compressor that draws nothing: making a generator takes longer than coding a small table."""
+    return np.random.default_rng(0)
 
 
 def _check_schedule(learning_rate: object, rounds: int) -> float | NDArray[np.float64]:

@@ -13,11 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from cfrl.algorithms.averaging import Averaging, compression_stream
-from cfrl.algorithms.base import Agent, Federation
-from cfrl.archive import Arrays
-from cfrl.compressors import Identity
-from cfrl.compressors.link import Sender
+from cfrl.algorithms.averaging import Averaging, AveragingAgent
+from cfrl.algorithms.base import Federation
 from cfrl.kernel_model import kernel_model
 from cfrl.payload import Payload
 from cfrl.problems import MDP, Episodic, Simulator, World
@@ -56,20 +53,21 @@ class CompFedRL(Averaging):
         return CompFedRLAgent(self, federation, index, world)
 
 
-class CompFedRLAgent(Agent):
+class CompFedRLAgent(AveragingAgent):
     """One agent of Algorithm 1."""
+
+    _settings: CompFedRL
 
     def __init__(
         self, settings: CompFedRL, federation: Federation, index: int, world: MDP | Simulator
     ) -> None:
-        self._settings, self._federation, self._index, self._world = settings, federation, index, world
-        self._sender = Sender(settings.compressor, federation.size, settings.error_feedback)
+        super().__init__(settings, federation, index)
+        self._world = world
 
     def respond(self, round: int, payload: Payload) -> Payload:
-        q_bar = Identity().decode(payload.data, self._federation.size)  # line 8
+        q_bar = self._table(payload)  # line 8
         progress = self._learn(q_bar, round)  # lines 9 to 12
-        stream = compression_stream(self._federation, self._index, round)
-        return self._sender.send(progress, stream)  # lines 13 to 19
+        return self._send(round, progress)  # lines 13 to 19
 
     def _learn(self, q_bar: Table, round: int) -> Table:
         """Return the table after the local epochs, minus `q_bar`."""
@@ -86,10 +84,3 @@ class CompFedRLAgent(Agent):
                 q = q + rate * (reward + gamma * np.where(terminated, 0, bellman_max(q)[next_state]) - q)
         with np.errstate(over="ignore", invalid="ignore"):
             return q.ravel() - q_bar
-
-    def state(self) -> Arrays:
-        return {} if self._sender.memory is None else {"memory": self._sender.memory}
-
-    def restore(self, state: Arrays) -> None:
-        if self._sender.memory is not None:
-            self._sender.memory = state["memory"].copy()

@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Sequence
 
 import cfrl
-from cfrl.cli import plot, run, solve, vertical
+from cfrl.cli import plot, reproduce, run, solve, sweep, vertical
 from cfrl.cli.parsing import Parser
 
-COMMANDS = (run, solve, plot, vertical)
+COMMANDS = (run, solve, plot, sweep, reproduce, vertical)
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 

@@ -74,7 +74,7 @@ class BuiltIn(Compressor):
         """Return `(data, bits)`: the bytes to send, and their exact length in bits."""
         vector = check_vector(v).ravel()
         key = draw_key(check_rng(rng)) if self._random else (0, 0)
-        dense, codes = self._kernel(vector.size).apply(vector, key)
+        dense, codes, *_ = self._kernel(vector.size).apply(vector, key)
         if not np.isfinite(dense).all():
             raise NotFiniteError("v is too large: compressed, it overflows float32")
         return self._write(dense, codes)

@@ -72,11 +72,16 @@ def plot_panels(panels: Mapping[str, Sequence[Curve]], x: str, y: str | None) ->
 
 
 def draw_curves(
-    axes: Axes, curves: Sequence[Curve], looks: Sequence[tuple[str, Any]], x: str, y: str
+    axes: Axes,
+    curves: Sequence[Curve],
+    looks: Sequence[tuple[str, Any]],
+    x: str,
+    y: str,
+    logarithmic: bool = False,
 ) -> list[Line2D]:
     """Draw the series `y` against "round" or a cost, each curve in its colour and dashes."""
     ends = [_series(r, x)[-1] for curve in curves for r in curve.results if _finished(curve)]
-    logarithmic = bool(ends) and max(ends) > _WIDE_RANGE * min(ends) > 0
+    logarithmic |= bool(ends) and max(ends) > _WIDE_RANGE * min(ends) > 0
     first = int(logarithmic or y == "update_size")  # round 0 has no cost and no update
     lines, tops, bottoms = [], [], []
     for curve, (colour, dashes) in zip(curves, looks, strict=True):

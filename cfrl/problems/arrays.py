@@ -27,7 +27,7 @@ def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = N
     rewards, shape = _read("R", R)
     by_transition = (actions, states, states) if action_first else (states, actions, states)
     if shape in ((states,), (states, actions)):
-        table = (rewards.toarray() if sparse.issparse(rewards) else rewards).reshape(states, -1)
+        table = _dense(rewards).reshape(states, -1)
         if len(shape) == 1 and table[ends].any():
             warnings.warn(
                 "R gives a terminal state a reward that is never paid, since the episode ends on entering "
@@ -68,8 +68,8 @@ def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object
     rewards, reward_shape = _read("R", R)
     if reward_shape not in ((rows,), shape):
         raise ValueError(f"R must have shape {(rows,)} or {shape}, got {reward_shape}")
-    if len(reward_shape) == 1 and sparse.issparse(rewards):
-        rewards = rewards.toarray()
+    if len(reward_shape) == 1:
+        rewards = _dense(rewards)
     ends = _terminal_mask(terminal, state_count)
     return _from_rows(action_count, row_of_pair, _compress("P", given), rewards, ends)
 
@@ -123,7 +123,7 @@ def _read(name: str, value: Any) -> tuple[Any, tuple[int, ...]]:
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if isinstance(value, list | tuple) and any(sparse.issparse(item) for item in value):
-        blocks = [item if sparse.issparse(item) else as_numbers(name, item) for item in value]
+        blocks: list[Any] = [item if sparse.issparse(item) else as_numbers(name, item) for item in value]
         shapes = sorted({block.shape for block in blocks})
         if len(shapes) > 1 or len(shapes[0]) != 2:
             raise ValueError(f"{name} must list matrices of one shape, got shapes {shapes[:4]}")
@@ -134,11 +134,15 @@ def _read(name: str, value: Any) -> tuple[Any, tuple[int, ...]]:
     return (array.reshape((shape[0] * shape[1], shape[2])) if len(shape) == 3 else array), shape
 
 
+def _dense(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else as_numbers("R", array.toarray())
+
+
 def _compress(name: str, matrix: Any) -> Any:
     """Return a sound float64 CSR matrix with sorted columns, and leave the caller's as it was."""
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {matrix.dtype}")
-    if not sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray):
         rows, columns = np.nonzero(matrix)
         return sparse.csr_array((matrix[rows, columns].astype(np.float64), (rows, columns)), matrix.shape)
     matrix = matrix.copy()

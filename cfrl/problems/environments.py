@@ -74,7 +74,7 @@ def from_environment(env: Any) -> MDP | Simulator | Episodic:
     for method in PLAY:
         definers = _definers(core, method)
         if len(definers) > 1 and _is_later(definers[0], author):
-            why = f"{type(core).__name__} overrides {method}, so the model of {author.__name__} may not describe it"
+            why = f"{type(core).__name__} overrides {method}, so {author.__name__}'s model may not describe it"
             return played_only(why, "give it a sample_all, build its model with MDP.from_arrays")
     if getattr(core, "fickle_passenger", False):
         why = f"with fickle_passenger=True the P of {name} is not what its step does"
@@ -94,8 +94,8 @@ def _count(env: Any, name: str, attribute: str) -> int:
     space = getattr(env, attribute, None)
     if space is None:
         raise TypeError(
-            "env must be an environment, an id, an MDP, a map or .npz file, a simulator with discrete spaces, "
-            f"or a list of these, but {name} has no {attribute}"
+            "env must be an environment, an id, an MDP (see MDP.from_arrays), a map or .npz file, "
+            f"a simulator, or a list of these, but {name} has no {attribute}"
         )
     size: Any = getattr(space, "n", None)
     if isinstance(size, numbers.Integral) and not isinstance(space, gymnasium.spaces.MultiBinary):

@@ -98,8 +98,8 @@ def evaluate(
     returns, cut = np.array([_discounted(player(world)(), gamma, max_steps) for world in worlds]).T
     if cut.any():
         warnings.warn(
-            f"max_steps={max_steps} cut {int(cut.sum())} of {episodes} rollouts short, and later rewards still "
-            f"count at gamma={gamma}; raise it to include them",
+            f"max_steps={max_steps} cut {int(cut.sum())} of {episodes} rollouts short, and later rewards "
+            f"still count at gamma={gamma}; raise it to include them",
             stacklevel=2,
         )
     mean = float(returns.mean())
@@ -112,7 +112,7 @@ def _check_policy(policy: object, problem: Problem) -> Policy:
     if shape != (problem.states,):
         hint = "; for a Q-table, pass q.argmax(axis=1)" if shape == (problem.states, problem.actions) else ""
         raise ValueError(
-            f"policy must be a result, or an action for each of {problem.states} states, got shape {shape}{hint}"
+            f"policy must be a result, or {problem.states} actions, one a state; got shape {shape}{hint}"
         )
     actions = as_indices("policy", policy, problem.actions)
     allowed = problem.feasible[np.arange(problem.states), actions]

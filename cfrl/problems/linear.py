@@ -1,8 +1,5 @@
 """Policy evaluation: solve (I − γP)x = b, without ever filling the matrix in."""
 
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,52 +12,65 @@ MAX_OPERATIONS = 5e8
 MAX_FILL = 4e6
 
 
-class PolicySystem:
-    """The linear system of one policy, with its states in a given order."""
+class Evaluator:
+    """Solves the systems of one policy after another, keeping what it can from the last.
 
-    def __init__(self, bellman: Bellman, policy: NDArray[np.int32], order: NDArray[np.int32]) -> None:
-        self.policy = policy.copy()
-        self._chain = Chain(bellman, policy, order)
+    With `ordered`, each state comes after its likeliest successor, so that one Gauss-Seidel sweep
+    does most of the work. A chain that mixes fast gains less than the ordering costs.
+    """
 
-    def solve(self, b: NDArray[np.float64], tolerance: float) -> tuple[NDArray[np.float64], bool]:
-        """Return x, aiming for a relative residual of `tolerance`, and whether it came easily.
+    def __init__(self, bellman: Bellman, ordered: bool) -> None:
+        self.ordered = ordered
+        self._bellman = bellman
+        self._chain: Chain | None = None
+        self._policy = np.empty(0, np.int32)
 
-        The caller checks what it got.
-        """
-        chain = self._chain
-        size = float(np.abs(b).max()) or 1.0
+    def solve(self, policy: NDArray[np.int32], b: NDArray[np.float64], tolerance: float) -> NDArray[np.float64]:
+        """Return x, aiming for a relative residual of `tolerance`. The caller checks what it got."""
+        chain = self._chain_of(policy)
+        size = max(float(b.max()), -float(b.min())) or 1.0
         b = (b / size / np.asarray(chain.diagonal)).take(chain.order)
-        x, easy = chain.iterate(b, tolerance, QUICK_STEPS)
-        if not easy and self._factors is None:
-            x, _ = chain.iterate(b, tolerance, MANY_STEPS)
-        elif not easy:
-            factors, order = self._factors
-            x[order] = factors.solve(b[order])
-        return size * x.take(chain.rank[:-1]), easy
+        x, converged = chain.iterate(b, tolerance, QUICK_STEPS)
+        if not converged:
+            self.ordered = True
+            exact = _factorise(chain, b)
+            x = chain.iterate(b, tolerance, MANY_STEPS)[0] if exact is None else exact
+        return size * x.take(chain.rank[:-1])
 
-    @cached_property
-    def _factors(self) -> tuple[Any, NDArray[np.int32]] | None:
-        """The LU factors of I − W, and the order of their rows; or None if they would be costly.
+    def _chain_of(self, policy: NDArray[np.int32]) -> Chain:
+        if self._chain is not None:
+            changed = np.flatnonzero(policy != self._policy)
+            if (self.ordered and changed.size) or not self._chain.amend(changed, policy):
+                self._chain = None
+        if self._chain is None:
+            order = self._bellman.downstream_order(policy) if self.ordered else np.arange(policy.size, dtype=np.int32)
+            self._chain = Chain(self._bellman, policy, order)
+        self._policy = policy.copy()
+        return self._chain
 
-        The matrix is diagonally dominant and needs no pivoting, so the factors stay inside its
-        envelope: in each row, the span from the first entry to the diagonal.
-        """
-        from scipy import sparse
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-        from scipy.sparse.linalg import splu
 
-        chain, states = self._chain, self.policy.size
-        if len(chain.weights) + states > MAX_FILL:
-            return None
-        weights = sparse.csr_array((chain.weights, chain.columns, chain.offsets), (states, states))
-        matrix = sparse.eye_array(states, format="csr") - weights
-        pattern = sparse.csr_array(matrix + matrix.T)
-        order = reverse_cuthill_mckee(pattern, symmetric_mode=True)
-        rank = np.argsort(order)
-        spans = (rank - np.minimum.reduceat(rank[pattern.indices], pattern.indptr[:-1])).astype(np.float64)
-        if spans.sum() > MAX_FILL or np.square(spans).sum() > MAX_OPERATIONS:
-            return None
-        try:
-            return splu(matrix[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0), order
-        except RuntimeError:  # singular to rounding: γ is within a few ulps of 1
-            return None
+def _factorise(chain: Chain, b: NDArray[np.float64]) -> NDArray[np.float64] | None:
+    """Solve (I − W)x = b by LU, or return None if that would be costly.
+
+    The matrix is diagonally dominant and needs no pivoting, so the factors stay inside its
+    envelope: in each row, the span from the first entry to the diagonal.
+    """
+    from scipy import sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    from scipy.sparse.linalg import splu
+
+    if len(chain.weights) + b.size > MAX_FILL:
+        return None
+    weights = sparse.csr_array((chain.weights, chain.columns, chain.offsets), (b.size, b.size), copy=True)
+    matrix = sparse.eye_array(b.size, format="csr") - weights
+    pattern = sparse.csr_array(matrix + matrix.T)
+    order = reverse_cuthill_mckee(pattern, symmetric_mode=True)
+    rank = np.argsort(order)
+    spans = (rank - np.minimum.reduceat(rank[pattern.indices], pattern.indptr[:-1])).astype(np.float64)
+    if spans.sum() > MAX_FILL or np.square(spans).sum() > MAX_OPERATIONS:
+        return None
+    try:
+        factors = splu(matrix[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
+    except RuntimeError:  # singular to rounding
+        return None
+    return np.asarray(factors.solve(b[order])[rank], np.float64)

@@ -106,7 +106,7 @@ def assemble(
         wrong = ~((next_state >= 0) & (next_state < states) & (next_state == np.floor(next_state)))
         if wrong.any():
             refuse(wrong, "next state", next_state, f"states are the integers from 0 to {states - 1}")
-    probability = np.require(probability, np.float64, "CW")
+    probability = np.require(probability, np.float64, ["C", "W"])
     _normalise(actions, offsets, probability, listed)
     stuck = ~listed.reshape(states, actions).any(axis=1)
     if stuck.any():

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.linear import PolicySystem
+from cfrl.problems.linear import Evaluator
 from cfrl.problems.mdp import MDP
 from cfrl.problems.problem import as_problem
 from cython_ext.solver import Bellman
@@ -71,9 +71,9 @@ def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.floa
     if sweeps:
         # From below, a state's max prefers the neighbours that a sweep has already reached.
         values[:-1] = min(_median(residual), 0) / (1 - gamma)
-    # Ordering a chain pays unless it mixes fast. With few outcomes a pair, it cannot.
-    ordered = sweeps > 0 or mdp.reward.size < 2 * mdp.states * mdp.actions
-    system, progress = None, _Progress()
+    # With few outcomes for each pair, no chain can mix fast.
+    evaluator = Evaluator(bellman, ordered=sweeps > 0 or mdp.reward.size < 1.5 * mdp.states * mdp.actions)
+    progress = _Progress()
 
     for step in itertools.count():
         for _ in range(sweeps):
@@ -87,16 +87,14 @@ def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.floa
             break
         # Rounding can hide what remains from a maximum, but not from one last exact step.
         last = size <= ROUNDING * 2 ** min(progress.stalled // 4, 8)
-        if system is None or not np.array_equal(policy, system.policy):
-            system = PolicySystem(bellman, policy, bellman.downstream_order(policy) if ordered else upwards)
-        correction, easy = system.solve(residual, 1e-4 if last else progress.tolerance(0.1 * target / size))
+        correction = evaluator.solve(policy, residual, 1e-4 if last else progress.tolerance(0.1 * target / size))
         if last:
             polished = values + np.append(correction, 0)
             return polished if bellman.improve(polished, policy, unit)[1] <= max(size, ROUNDING) else values
         values[:-1] += correction
         # The first residuals say little: V starts far from any policy's value.
         sweeps = min(max(2 * sweeps, 2), MAX_SWEEPS) if step >= 2 and progress.stalled else min(sweeps, 2)
-        ordered = ordered or not easy or sweeps > 0
+        evaluator.ordered |= sweeps > 0
     return values
 
 

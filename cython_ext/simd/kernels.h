@@ -52,11 +52,12 @@ typedef struct {
     float *out;
 } Epoch;
 
-typedef enum { DENSE, TOP_K, PROPORTIONAL, UNIFORM } Family;
+typedef enum { DENSE, TOP_K, PROPORTIONAL, UNIFORM, RAND_K, QUANTISED, SIGN } Family;
 
 typedef struct {
     Family family;
-    int64_t size, padded, k;
+    int64_t size, padded, k, levels;
+    double norm;
 } Rule;
 
 /* Where recent Top-K cuts fell. It steers the search, and never changes the answer.
@@ -72,6 +73,7 @@ typedef struct {
     int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
+    float scale; /* receives the unit of the codes, where there is one */
 } Message;
 
 /* Sums of squares and the largest magnitude, over some entries of the server's table. */

@@ -14,6 +14,18 @@ INLINE Mask before(int64_t j, int64_t end) { return above(ints(end - j), INTS(LA
 
 INLINE Ints one_where(Mask mask) { return tally(ints(0), mask); }
 
+/* An entry that stays home is multiplied by 0, not skipped, so that a NaN in it reaches the sum. */
+INLINE void send_scaled(const Message *message, int64_t j, Mask sent, Floats gain) {
+    Floats v = FLOATS(message->v + j);
+    emit(message, j, v, v * pick(sent, gain, floats(0)), one_where(sent));
+}
+
+/* Give up on a v that is not finite, or whose scale is not. */
+INLINE int64_t spoil(const Message *message) {
+    message->sum[0] = NAN;
+    return 0;
+}
+
 KERNEL int64_t send_all(const Rule *rule, Message *given) {
     const Message message = *given;
     EACH_VECTOR(j, part, 0, rule->padded) emit(&message, j, FLOATS(message.v + j), FLOATS(message.v + j), ints(1));

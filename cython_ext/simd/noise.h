@@ -4,6 +4,7 @@
  * are minimax fits of z / u, each within 1e-6 of z on its range. 32 bits reach 6.3 deviations.
  */
 #pragma once
+#include "elementary.h"
 #include "random.h"
 
 /* In u^2, for |z| <= 1. Beyond, it keeps growing, so clipping still lands on +-clip. */
@@ -13,9 +14,6 @@ static const float BODY[] = {2.29603515f,      0.341718311f,     -0.00811515409f
                              -1.70522169e-05f, -2.59524987e-06f, 4.87521125e-07f, -1.08853314e-08f};
 static const float TAIL[] = {4.71708842f,    1.4246306f,      0.00465537618f,  -0.00288018244f,
                              0.00144436272f, -0.00104849442f, 0.000779932055f, -0.000259845668f};
-/* log(1 + f) / f for 1 + f in [sqrt(1/2), sqrt(2)]. */
-static const float LOG[] = {0.999999918f, -0.500003444f, 0.333356085f, -0.249715556f,
-                            0.198842136f, -0.172124707f, 0.163383477f, -0.103788117f};
 
 typedef enum { SILENT, MIDDLE_ONLY, WHOLE_CURVE } NoiseKind;
 enum { MIDDLE_TERMS = sizeof(MIDDLE) / sizeof(float) };
@@ -29,14 +27,6 @@ INLINE Noise noise_of(float std, float clip) {
     Noise noise = {floats(std), floats(clip), {{0}}};
     UNROLLED for (int power = 0; power < MIDDLE_TERMS; power++) noise.middle[power] = noise.std * MIDDLE[power];
     return noise;
-}
-
-/* For x > 0: x = 2^e (1 + f), so log x = e log 2 + log(1 + f). */
-INLINE Floats logarithm(Floats x) {
-    const int32_t root_of_half = 0x3f3504f3;
-    Ints exponent = ((Ints)x - root_of_half) >> 23;
-    Floats f = (Floats)((Words)x - ((Words)exponent << 23)) - 1.0f;
-    return fused(to_floats(exponent), floats(0.693147181f), f * POLYNOMIAL(f, LOG));
 }
 
 INLINE Floats standard_normal(Ints x) {

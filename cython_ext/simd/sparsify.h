@@ -3,13 +3,6 @@
 #include "message.h"
 #include "random.h"
 
-/* An entry that stays home is multiplied by 0, not skipped, so that a NaN in it reaches the sum. */
-INLINE Ints send_scaled(const Message *message, int64_t j, Mask sent, Floats gain, Ints count) {
-    Floats v = FLOATS(message->v + j);
-    emit(message, j, v, v * pick(sent, gain, floats(0)), one_where(sent));
-    return tally(count, sent);
-}
-
 /* Toss coins for the entries first..last; none comes up from `size` on. A draw serves two strips, the second
  * with its halves swapped. Each coin is exact to 2^-32, and the two have a covariance below 2^-32. */
 INLINE Ints toss(const Message *message, int64_t first, int64_t last, int64_t size, int ragged, Ints bar,
@@ -20,7 +13,8 @@ INLINE Ints toss(const Message *message, int64_t first, int64_t last, int64_t si
         UNROLLED for (int i = 0; i < 2; i++) {
             int64_t j = pair + i * LANES + part * WIDTH;
             Mask sent = above(ragged ? pick_ints(before(j, size), bar, ints(INT32_MIN)) : bar, (Ints)coins[i]);
-            count[i] = send_scaled(message, j, sent, gain, count[i]);
+            count[i] = tally(count[i], sent);
+            send_scaled(message, j, sent, gain);
         }
     }
     return count[0] + count[1];
@@ -32,7 +26,7 @@ KERNEL int64_t sparsify_uniform(const Rule *rule, Message *given) {
     const Message message = *given;
     int64_t size = rule->size, whole = size / (2 * LANES) * (2 * LANES);
     Floats gain = floats((double)size / rule->k);
-    Ints bar = ints((((uint64_t)rule->k << 32) + size / 2) / size + INT32_MIN);
+    Ints bar = ints((int64_t)(0x1p32 * rule->k / size + 0.5) + INT32_MIN);
     Generators all = resume(message.stream);
     Ints count = toss(&message, 0, whole, size, 0, bar, gain, &all);
     return lane_sum(count + toss(&message, whole, size, size, 1, bar, gain, &all));
@@ -80,7 +74,7 @@ KERNEL int64_t sparsify_proportional(const Rule *rule, Message *given) {
     int64_t padded = rule->padded;
     Generators g = resume(message.stream);
     Floats level = floats(saturation_level(message.v, padded, rule->k));
-    if (!isfinite(level[0])) return message.sum[0] = NAN, 0;
+    if (!isfinite(level[0])) return spoil(&message);
     /* The float just below t, so that |v_j| = t is sent even when the coin shows 1. */
     Floats highest_bar = level[0] > 0 ? (Floats)((Ints)level - 1) : level;
     Ints count = {0};

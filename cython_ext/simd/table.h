@@ -1,6 +1,8 @@
 /* All kernels, for the WIDTH and TARGET that the including file has chosen. */
 #include "bellman.h"
 #include "epoch.h"
+#include "quantise.h"
+#include "randk.h"
 #include "sample.h"
 #include "server.h"
 #include "sparsify.h"
@@ -12,6 +14,9 @@ KERNEL int64_t compress(const Rule *rule, Message *message) {
     case TOP_K: return top_k(rule, message);
     case PROPORTIONAL: return sparsify_proportional(rule, message);
     case UNIFORM: return sparsify_uniform(rule, message);
+    case RAND_K: return rand_k(rule, message);
+    case QUANTISED: return quantise(rule, message);
+    case SIGN: return scaled_sign(rule, message);
     default: return send_all(rule, message);
     }
 }

@@ -27,7 +27,7 @@ class Scaled(Compressor):
 
 
 class Sometimes(Compressor):
-    """Equation (8) with one probability for all entries. Built-in Sparsified sends at least one on average."""
+    """Equation (8) with any one probability. In the built-in Sparsified they sum to at least 1."""
 
     unbiased = True
 

@@ -1,0 +1,130 @@
+"""Time `cfrl.solve` beside QuantEcon's DiscreteDP on sparse problems of 100,000 states.
+
+    python benchmarks/solver.py [--states N] [--repeats N] [--only random|grid]
+
+Both sides get their model ready-made, and compile time is excluded. QuantEcon is asked for the
+accuracy that `cfrl.solve` promises, and each side's error is then bounded from its Bellman residual.
+Its methods run in a child process, which is stopped once one is far behind the best so far: policy
+iteration factorises the chain, and on random transitions that fills in for hours.
+"""
+
+import argparse
+import math
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from quantecon.markov import DiscreteDP
+from scipy import sparse
+
+from cfrl.problems import MDP, solve
+from gym_noisygrid import NoisyGridEnv
+
+GAMMAS = (0.8, 0.95, 0.99, 0.999)
+METHODS = [("mpi", 20), ("mpi", 5), ("mpi", 100), ("vi", 0), ("pi", 0)]  # with mpi's evaluation steps
+
+
+def random_problem(states: int, actions: int = 4, successors: int = 5) -> MDP:
+    """Return an MDP whose pairs each lead to a few states drawn from all of them."""
+    rng = np.random.default_rng(0)
+    pairs = states * actions
+    probability = rng.dirichlet(np.ones(successors), pairs).ravel()
+    columns = rng.integers(states, size=probability.size)
+    P = sparse.csr_array((probability, columns, np.arange(pairs + 1) * successors), (pairs, states))
+    return MDP.from_arrays(P, rng.random((states, actions)))
+
+
+def grid_problem(states: int) -> MDP:
+    """Return a slippery square map, a tenth of it walls."""
+    side = math.ceil(math.sqrt(states))
+    cells = np.where(np.random.default_rng(0).random((side, side)) < 0.1, "#", ".")
+    cells[:3, :3] = cells[-3:, -3:] = "."
+    cells[0, 0], cells[-1, -1] = "S", "G"
+    return MDP.from_env(NoisyGridEnv(layout=["".join(row) for row in cells], slip=0.2))
+
+
+def as_quantecon(mdp: MDP, gamma: float) -> DiscreteDP:
+    """Return the same problem. Its terminal states already loop with reward 0, as QuantEcon needs."""
+    pairs = mdp.states * mdp.actions
+    P = sparse.csr_matrix((mdp.probability, mdp.next_state, mdp.offsets), (pairs, mdp.states), copy=True)
+    P.sum_duplicates()
+    rewards = np.add.reduceat(mdp.probability * mdp.reward, mdp.offsets[:-1])
+    return DiscreteDP(rewards, P, gamma, *np.divmod(np.arange(pairs), mdp.actions))
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    begin = time.perf_counter()
+    result = work()
+    return time.perf_counter() - begin, result
+
+
+def seconds_within(limit: float, work: Callable[[], Any]) -> float:
+    """Return how long `work` takes in a forked child, or infinity if that is over `limit`."""
+    context = multiprocessing.get_context("fork")
+    seconds = context.Value("d", math.inf, lock=False)
+    child = context.Process(target=lambda: setattr(seconds, "value", timed(work)[0]))
+    child.start()
+    child.join(limit)
+    child.kill()
+    child.join()
+    return seconds.value
+
+
+def measure(mdp: MDP, gamma: float, repeats: int) -> dict[str, Any]:
+    """Return both sides' median seconds, their error bounds, and QuantEcon's fastest method."""
+    peer = as_quantecon(mdp, gamma)
+    values = solve(mdp, gamma).max(axis=1)
+    scale = np.abs(values).max()
+    # DiscreteDP returns values within epsilon / 2.
+    epsilon = 2 * max(1e-12, 1e-15 / (1 - gamma)) * scale
+
+    def run_peer(method: str, k: int) -> np.ndarray:
+        return peer.solve(method, epsilon=epsilon, max_iter=10**6, k=k).v
+
+    def error(values: np.ndarray) -> float:
+        return np.abs(peer.bellman_operator(values) - values).max() / (1 - gamma) / scale
+
+    for method in ("mpi", "vi"):
+        peer.solve(method, max_iter=1)
+    trials: dict[tuple[str, int], float] = {}
+    for method in METHODS:
+        limit = 1.2 * min(trials.values(), default=60) + 0.1
+        trials[method] = seconds_within(limit, lambda method=method: run_peer(*method))
+    fastest = min(trials, key=trials.__getitem__)
+    runs = [(timed(lambda: solve(mdp, gamma))[0], *timed(lambda: run_peer(*fastest))) for _ in range(repeats)]
+    return {
+        "ours": statistics.median(run[0] for run in runs),
+        "theirs": statistics.median(run[1] for run in runs),
+        "ratio": statistics.median(run[1] / run[0] for run in runs),
+        "our_error": error(values),
+        "their_error": error(runs[0][2]),
+        "method": f"mpi, k={fastest[1]}" if fastest[0] == "mpi" else fastest[0],
+    }
+
+
+PROBLEMS = {"random": random_problem, "grid": grid_problem}
+
+
+def compare(states: int = 100_000, repeats: int = 3, only: str | None = None) -> None:
+    """Print a row for each problem and discount. A ratio above 1 means that `cfrl.solve` is faster."""
+    print("problem  gamma  cfrl (s)  QuantEcon (s)  its method  ratio  error bounds (cfrl, QuantEcon)")
+    for name in [only] if only else PROBLEMS:
+        mdp = PROBLEMS[name](states)
+        for gamma in GAMMAS:
+            row = measure(mdp, gamma, repeats)
+            print(
+                f"{name:7}  {gamma:<5}  {row['ours']:8.3f}  {row['theirs']:13.3f}  {row['method']:10}  "
+                f"{row['ratio']:5.1f}  {row['our_error']:.0e}, {row['their_error']:.0e}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--states", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=list(PROBLEMS))
+    compare(**vars(parser.parse_args()))

@@ -1,0 +1,80 @@
+"""Time FedAsynQ's steps on a known MDP beside stepping the same Gymnasium environment.
+
+    python benchmarks/trajectories.py [--repeats N]
+
+The peer only steps and resets, with its random actions drawn beforehand; it learns nothing. The kernel also
+chooses each action and updates the table. A whole `cfrl.run` adds the messages, the importance weights and
+the errors of every round, whose cost a longer round spreads over more steps. Everything uses one thread.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import cfrl
+from cfrl.algorithms.behaviour import Policies
+from cython_ext.trajectories import Learner, Terrain
+
+ENVIRONMENTS = {
+    "NoisyGrid-11x11-v0": {},
+    "NoisyGrid-17x17w-v0": {"slip": 0.2},
+    "FrozenLake8x8-v1": {},
+    "CliffWalking-v1": {},
+}
+LOCAL_STEPS = (1_000, 10_000, 100_000)
+AGENTS = 10
+
+
+def step_gymnasium(env: gymnasium.Env[Any, Any], actions: list[int]) -> int:
+    env.reset(seed=0)
+    for action in actions:
+        _, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            env.reset()
+    return len(actions)
+
+
+def step_kernel(mdp: cfrl.MDP, steps: int = 2_000_000) -> int:
+    q, policy = np.zeros(mdp.feasible.shape, np.float32), Policies("uniform", mdp.feasible).cumulative(0)
+    Learner(q, policy, 1, 0.8, 0.01, (1, 2)).walk(Terrain(mdp), -1, 0, steps)
+    return steps
+
+
+def step_run(mdp: cfrl.MDP, local_steps: int) -> int:
+    rounds = max(5, 50_000 // local_steps)
+    cfrl.run(mdp, "fedasynq", agents=AGENTS, rounds=rounds, local_steps=local_steps, seed=0, progress=False)
+    return AGENTS * rounds * local_steps
+
+
+def nanoseconds_a_step(work: Callable[[], int]) -> float:
+    begin = time.perf_counter_ns()
+    steps = work()
+    return (time.perf_counter_ns() - begin) / steps
+
+
+def compare(repeats: int = 5) -> None:
+    """Print the median time of a step, and how many times as fast as Gymnasium's it is."""
+    titles = ["kernel", *(f"run, {steps:,}" for steps in LOCAL_STEPS)]
+    print(f"{'environment':20}{'Gymnasium':>10}" + "".join(f"{title:>18}" for title in titles))
+    for name, keywords in ENVIRONMENTS.items():
+        env = gymnasium.make(name, **keywords)
+        mdp = cfrl.MDP.from_env(env)
+        actions = np.random.default_rng(0).integers(mdp.actions, size=20_000).tolist()
+        works = [partial(step_gymnasium, env, actions), partial(step_kernel, mdp)]
+        works += [partial(step_run, mdp, steps) for steps in LOCAL_STEPS]
+        trials = [[nanoseconds_a_step(work) for work in works] for _ in range(repeats)]
+        peer, *ours = map(statistics.median, zip(*trials, strict=True))
+        cells = (f"{time:.0f} ns, {peer / time:.0f}x" for time in ours)
+        print(f"{name:20}{peer:7.0f} ns" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--repeats", type=int, default=5)
+    compare(**vars(parser.parse_args()))

@@ -1,0 +1,138 @@
+"""FedAsynQ (Woo, Joshi and Chi, 2023), with compressed updates: federated Q-learning from plain trajectories.
+
+In each round every agent takes the server's table Q̄ through `local_steps` steps of its own trajectory,
+
+    Q(s, a) ← (1 − η) Q(s, a) + η (r + γ max_a' Q(s', a')),    without the max if the step terminated,
+
+and the server adds β Σ_i α_i (Q_i − Q̄), with α_i = 1/n for each of n agents, or as in `importance.py`. An agent
+compresses n α_i (Q_i − Q̄), of which the server takes the plain mean. So whatever error feedback holds back
+already has its weight, and nothing is lost when the weights change.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cfrl.algorithms import importance
+from cfrl.algorithms.averaging import Averaging, AveragingAgent, AveragingServer, active_agents
+from cfrl.algorithms.base import Federation
+from cfrl.algorithms.behaviour import Policies, Setting, check_behaviour
+from cfrl.algorithms.walkers import check_playable, make_walker
+from cfrl.archive import Arrays
+from cfrl.payload import Payload
+from cfrl.problems import World
+from cfrl.streams import SAMPLING
+from cfrl.tables import Table, for_user
+from cython_ext.trajectories import Learner
+from gym_noisygrid.arguments import check_choice, check_integer
+
+MOST_STEPS = 10**9
+AVERAGINGS = ("importance", "equal")
+
+_POLICIES: WeakKeyDictionary["FedAsynQ", Policies] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class FedAsynQ(Averaging):
+    """Federated asynchronous Q-learning."""
+
+    local_steps: int
+    behaviour: Setting
+    averaging: str
+    name = "fedasynq"
+
+    @classmethod
+    def from_keywords(
+        cls,
+        federation: Federation,
+        local_steps: object = 1000,
+        behaviour: object = "uniform",
+        averaging: object = "importance",
+        **keywords: Any,
+    ) -> Self:
+        return cls(
+            local_steps=check_integer("local_steps", local_steps, 1, MOST_STEPS),
+            behaviour=check_behaviour(behaviour, federation),
+            averaging=check_choice("averaging", averaging, AVERAGINGS),
+            **cls.check_keywords(federation, **keywords),
+        )
+
+    @property
+    def exchanges(self) -> int:
+        return 2 if self.averaging == "importance" else 1
+
+    def check_world(self, world: World) -> None:
+        check_playable(world)
+
+    def samples_drawn(self, federation: Federation, round: int) -> int:
+        return 0 if round % self.exchanges else self.local_steps
+
+    def memory_needs(self, federation: Federation) -> dict[str, int]:
+        needs = super().memory_needs(federation)
+        if isinstance(self.behaviour, np.ndarray):
+            needs["the policies in behaviour"] = self.behaviour.nbytes
+        if self.averaging == "importance":
+            visited = federation.agents * min(self.local_steps, federation.size)
+            needs[f"the visit counts of agents={federation.agents}; use fewer, or averaging='equal'"] = (
+                80 * visited
+            )
+        return needs
+
+    def remedy(self) -> str:
+        return "lower learning_rate, server_rate or local_steps, or compress less"
+
+    def server(self, federation: Federation) -> AveragingServer:
+        if self.averaging == "equal":
+            return AveragingServer(self, federation)
+        return importance.ImportanceServer(self, federation, self.local_steps)
+
+    def agent(self, federation: Federation, index: int, world: World) -> "FedAsynQAgent":
+        return FedAsynQAgent(self, federation, index, world)
+
+
+class FedAsynQAgent(AveragingAgent):
+    """One agent, with its trajectory."""
+
+    _settings: FedAsynQ
+    _held: tuple[importance.Visits, Table]  # from a round's first exchange to its second
+
+    def __init__(self, settings: FedAsynQ, federation: Federation, index: int, world: World) -> None:
+        super().__init__(settings, federation, index)
+        policies = _POLICIES.setdefault(settings, Policies(settings.behaviour, federation.feasible))
+        self._policy = policies.cumulative(index), policies.exploration
+        self._active = active_agents(settings.participation, federation.agents)
+        self._walker = make_walker(world, federation, index)
+
+    def respond(self, round: int, payload: Payload) -> Payload:
+        round, exchange = divmod(round, self._settings.exchanges)
+        rate = float(self._settings.rates(round, round + 1)[0])
+        if exchange == 1:
+            return self._send(round, self._weighted_progress(payload, rate))
+
+        q_bar, key = self._table(payload), self._federation.streams.key(SAMPLING, self._index, round)
+        q = for_user(q_bar, self._federation.feasible)
+        learner = Learner(q, *self._policy, self._federation.gamma, rate, key)
+        self._walker.walk(learner, self._settings.local_steps)
+        with np.errstate(over="ignore", invalid="ignore"):
+            progress = np.where(learner.visits, q.ravel() - q_bar, 0)
+        if self._settings.averaging == "equal":
+            return self._send(round, progress)
+        visits, counts = importance.report(learner.visits)
+        self._held = visits, progress[visits.pairs]
+        return counts
+
+    def _weighted_progress(self, normalisers: Payload, rate: float) -> Table:
+        (visits, progress), size = self._held, self._federation.size
+        update = np.zeros(size, np.float32)
+        with np.errstate(all="ignore"):
+            update[visits.pairs] = self._active * importance.weights(visits, normalisers, size, rate) * progress
+        return update
+
+    def state(self) -> Arrays:
+        return super().state() | self._walker.state()
+
+    def restore(self, state: Arrays) -> None:
+        self._walker.restore(state)
+        super().restore(state)

@@ -1,0 +1,118 @@
+"""An agent of the few-shot algorithm."""
+
+import math
+
+import numpy as np
+
+from cfrl.algorithms.base import Agent, Federation, saved_array
+from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally, restored_model
+from cfrl.algorithms.fewshot.protocol import (
+    STEPS,
+    UNIT_GRADE,
+    Ledger,
+    Stage,
+    Vector,
+    check_finite,
+    grade,
+    in_first_correction,
+    read,
+    refusing,
+    share,
+    write,
+    write_graded,
+)
+from cfrl.archive import Arrays
+from cfrl.kernel_model import kernel_model
+from cfrl.payload import Payload
+from cfrl.problems import MDP, Simulator
+from cython_ext.integers import nearest
+
+_NOTHING = Payload(b"", 0)
+
+
+class FewShotAgent(Agent):
+    """Draws all its samples in the first exchange, and from then on knows its world only through them."""
+
+    def __init__(self, federation: Federation, index: int, world: MDP | Simulator, samples: int) -> None:
+        self._federation, self._index, self._samples = federation, index, samples
+        self._source = kernel_model(world) if isinstance(world, MDP) else world
+        self._ledger = Ledger(federation)
+        self._states = share(self._ledger.pairs.states, index, federation.agents)
+        self._pairs = share(self._ledger.pairs.count, index, federation.agents)
+        self._sent = np.zeros(federation.pairs)  # this agent's y, as the server has counted it
+        self._model: EmpiricalModel | None = None
+
+    def respond(self, round: int, payload: Payload) -> Payload:
+        stage = Stage.of(round)
+        with refusing(f"the broadcast to agent {self._index} in round {round}"):
+            self._listen(stage, round, payload)
+        if stage == Stage.VALUES:
+            tally = draw_tally(self._source, self._federation, self._index, self._samples, self.go_on)
+            self._model = EmpiricalModel(self._federation, tally)
+            return self._values(self._model)
+        if self._model is None:
+            raise ValueError(f"agent {self._index} is asked for round {round}, but has missed round 0")
+        if stage == Stage.CENTRES:
+            return self._centres(self._model, round)
+        if stage == Stage.OFFSETS:
+            return self._offsets(self._model, round)
+        return self._corrections(self._model)
+
+    def _listen(self, stage: Stage, round: int, payload: Payload) -> None:
+        if stage == Stage.VALUES:
+            read(payload, 0)
+        elif stage == Stage.CENTRES:
+            self._ledger.read_values(round, payload)
+            if in_first_correction(round):
+                self._sent = self._ledger.mean
+        elif stage == Stage.OFFSETS:
+            self._sent = self._sent + self._ledger.read_centres(round, payload)
+        else:
+            self._ledger.read_mean(payload)
+
+    def _values(self, model: EmpiricalModel) -> Payload:
+        states, pairs = self._states, self._ledger.pairs
+        if states.start == states.stop:
+            return _NOTHING
+        values = model.solve(model.targets(self._ledger.values, slice(0, pairs.count)), self.go_on)
+        own = slice(pairs.first[states.start], pairs.first[states.stop])
+        best, greedy = pairs.best(check_finite(model.targets(values, own)), states)
+        grades = grade(self._errors(model, values, own)[greedy], np.abs(best))
+        return write_graded(grades, UNIT_GRADE, nearest(best / STEPS[grades]))
+
+    def _centres(self, model: EmpiricalModel, round: int) -> Payload:
+        own, ledger = self._pairs, self._ledger
+        y, before = check_finite(model.targets(ledger.values, own)), ledger.grades[own]
+        sizes = np.maximum(np.abs(y), np.abs(ledger.values[ledger.pairs.state[own]]))
+        grades = grade(self._errors(model, ledger.values, own), sizes)
+        if not in_first_correction(round):
+            # A new step costs every agent a bit or two, so a nearly right one stays.
+            grades = np.where(np.abs(grades - before) > 1, grades, before)
+        return write_graded(grades, before, nearest((y - self._sent[own]) / STEPS[grades]))
+
+    def _offsets(self, model: EmpiricalModel, round: int) -> Payload:
+        ledger = self._ledger
+        y = check_finite(model.targets(ledger.values, slice(0, ledger.pairs.count)))
+        steps, dither = STEPS[ledger.grades], ledger.dither(self._index, round)
+        levels = nearest((y - self._sent) / steps + dither)
+        self._sent = self._sent + (levels - dither) * steps
+        return write(levels)
+
+    def _corrections(self, model: EmpiricalModel) -> Payload:
+        # With W = max Q − V̄, the equation Q = ȳ + γP̂W reads W = max(ȳ − V̄ + γP̂W).
+        ledger = self._ledger
+        change = model.solve(ledger.mean - ledger.values[ledger.pairs.state], self.go_on)
+        corrections = check_finite(model.futures(change, self._pairs))
+        return write(nearest(corrections / ledger.correction_steps(self._pairs)))
+
+    def _errors(self, model: EmpiricalModel, values: Vector, pairs: slice) -> Vector:
+        """Return the standard errors of y. One sample shows none, and is then sent in full."""
+        return model.deviations(values, pairs) / math.sqrt(max(self._samples - 1, 1))
+
+    def state(self) -> Arrays:
+        return {**self._ledger.state(), "sent": self._sent, **(self._model.tally if self._model else {})}
+
+    def restore(self, state: Arrays) -> None:
+        self._model = restored_model(self._federation, state)
+        self._ledger.restore(state)
+        self._sent = saved_array(state, "sent", self._sent)

@@ -1,0 +1,156 @@
+"""An agent's one long trajectory, which goes on from round to round: in a model, or in a live environment."""
+
+import copy
+import operator
+import reprlib
+from abc import abstractmethod
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import gymnasium
+import numpy as np
+
+from cfrl.algorithms.base import Federation, Side, saved_array
+from cfrl.archive import Arrays
+from cfrl.problems import MDP, Episodic, Simulator, World
+from cfrl.problems.outcomes import MAX_REWARD
+from cfrl.streams import SAMPLING
+from cython_ext.trajectories import Learner, Terrain
+
+_OVER = -1  # in place of a state: the next step begins an episode
+_NO_ROUND = 2**64 - 1  # its stream is free to seed an environment
+
+_TERRAINS: WeakKeyDictionary[MDP, Terrain] = WeakKeyDictionary()
+# For each run, the agent that plays each environment that could not be copied, by its id.
+_PLAYERS: WeakKeyDictionary[Federation, dict[int, int]] = WeakKeyDictionary()
+
+
+class Walker(Side):
+    """Where an agent is in its world."""
+
+    @abstractmethod
+    def walk(self, learner: Learner, steps: int) -> None:
+        """Let the learner act and learn for some steps, through as many episodes as that takes."""
+
+
+def make_walker(world: World, federation: Federation, agent: int) -> Walker:
+    """Return an agent's walker, before its first episode."""
+    return ModelWalker(world) if isinstance(world, MDP) else LiveWalker(world, federation, agent)
+
+
+def check_playable(world: World) -> None:
+    """Refuse a world that has no episodes."""
+    if isinstance(world, MDP):
+        return
+    for method in ("step", "reset"):
+        found = getattr(type(getattr(world.env, "unwrapped", world.env)), method, None)
+        if not callable(getattr(world.env, method, None)) or found is getattr(gymnasium.Env, method):
+            raise ValueError(
+                f'{world.name} has no {method} of its own, and algorithm="fedasynq" learns from episodes; '
+                'add one, or give it a sample_all and use algorithm="compfedrl"'
+            )
+
+
+class ModelWalker(Walker):
+    """Walks a known MDP, in the kernel."""
+
+    def __init__(self, mdp: MDP) -> None:
+        if mdp not in _TERRAINS:
+            _TERRAINS[mdp] = Terrain(mdp)
+        self._terrain, self._states = _TERRAINS[mdp], mdp.states
+        self._state, self._age = _OVER, 0
+
+    def walk(self, learner: Learner, steps: int) -> None:
+        self._state, self._age = learner.walk(self._terrain, self._state, self._age, steps)
+
+    def state(self) -> Arrays:
+        return {"position": np.array([self._state, self._age], np.int64)}
+
+    def restore(self, state: Arrays) -> None:
+        where, age = saved_array(state, "position", self.state()["position"]).tolist()
+        if not (_OVER <= where < self._states and 0 <= age < 2**62):
+            raise ValueError(f"position must be a state and a number of steps, got {where} and {age}")
+        self._state, self._age = where, age
+
+
+class LiveWalker(Walker):
+    """Plays the agent's own copy of an environment, and checks all that it returns."""
+
+    def __init__(self, world: Episodic | Simulator, federation: Federation, agent: int) -> None:
+        self._name, self._states, self._state = world.name, world.states, _OVER
+        self._env = _own_environment(world, federation, agent)
+        self._seed: int | None = federation.streams.key(SAMPLING, agent, _NO_ROUND)[0] % 2**32
+
+    def walk(self, learner: Learner, steps: int) -> None:
+        state = self._state
+        for _ in range(steps):
+            if state == _OVER:
+                state = self._reset()
+            action = learner.act(state)
+            next_state, reward, terminated, truncated = self._step(action)
+            learner.learn(state, action, reward, next_state, terminated)
+            state = _OVER if terminated or truncated else next_state
+        self._state = state
+
+    def _reset(self) -> int:
+        returned = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
+        self._seed = None
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise TypeError(
+                f"{self._name}.reset must return (observation, info), got {reprlib.repr(returned)}"
+            )
+        return self._observation("reset", returned[0])
+
+    def _step(self, action: int) -> tuple[int, float, bool, bool]:
+        returned = self._env.step(action)
+        try:
+            observation, reward, terminated, truncated, _ = returned
+            fits = bool(-MAX_REWARD <= (number := float(reward + 0)) <= MAX_REWARD)
+            flags = terminated in (False, True) and truncated in (False, True)
+        except (OverflowError, TypeError, ValueError):
+            flags = False
+        if not flags:
+            raise TypeError(
+                f"{self._name}.step must return (observation, reward, terminated, truncated, info), with a "
+                f"number and two bools in the middle, got {reprlib.repr(returned)}"
+            )
+        if not fits:
+            raise ValueError(f"the reward from {self._name}.step must be finite in float32, got {reward}")
+        return self._observation("step", observation), number, terminated, truncated
+
+    def _observation(self, method: str, observation: Any) -> int:
+        try:
+            state = operator.index(observation)
+        except TypeError:
+            state = _OVER
+        if not 0 <= state < self._states:
+            raise ValueError(
+                f"the observation from {self._name}.{method} must be an integer between 0 and "
+                f"{self._states - 1}, got {reprlib.repr(observation)}"
+            )
+        return state
+
+    def state(self) -> Arrays:
+        raise self._unsavable()
+
+    def restore(self, state: Arrays) -> None:
+        raise self._unsavable()
+
+    def _unsavable(self) -> ValueError:
+        return ValueError(
+            f"the state of {self._name} cannot be saved, since it is a live environment with no known model; "
+            "run it without a checkpoint, or build its model with MDP.from_arrays"
+        )
+
+
+def _own_environment(world: Episodic | Simulator, federation: Federation, agent: int) -> Any:
+    """Return a copy, which leaves the user's undisturbed; or the original, if it allows none and is free."""
+    try:
+        return copy.deepcopy(world.env)
+    except Exception as error:  # whatever a lock, a socket or a window raises
+        if _PLAYERS.setdefault(federation, {}).setdefault(id(world.env), agent) != agent:
+            raise ValueError(
+                f"each agent needs an environment of its own, and {world.name} cannot be copied ({error}); "
+                "give env as a list with a separate one for each agent"
+            ) from error
+        return world.env

@@ -1,0 +1,109 @@
+"""A sweep's arguments, from a TOML file. docs/sweeps.md describes the format."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from cfrl.cli.parsing import read_npy
+from cfrl.files import PathLike, check_path
+from gym_noisygrid.arguments import check_integer
+
+VERSION = 1
+MOST_BYTES = 2**24
+
+_FLAGS = ("out", "executor", "threads", "progress")
+_ARRAYS = ("q0", "q_star", "learning_rate", "behaviour")
+_HINTS = {
+    "[“”‘’„]": "use straight quotes",
+    r"\b(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"\b(None|null)\b": "leave the setting out, as TOML has no None",
+    r"\\": "write a path with / or inside 'single quotes'",
+    r"=\s*\[?\s*[A-Za-z]": 'put text in "quotes"',
+    r"[=,\[]\s*\.\d|=\s*\d+,\d": "write a fraction as 0.5",
+    r"^[^=\[]*$": "write NAME = VALUE, or start a comment with #",
+}
+
+
+def read_study(path: PathLike) -> dict[str, Any]:
+    """Return keywords for `cfrl.sweep`. The files that it names are found from its own folder."""
+    file = check_path("STUDY", path)
+    table = _parse(file)
+    try:
+        keywords = _names(table)
+        version = check_integer("version", keywords.pop("version", VERSION))
+        if version > VERSION:
+            raise ValueError(f"this release reads version {VERSION} of the format; upgrade CompFedRL")
+        for name in keywords.keys() & _FLAGS:
+            raise ValueError(f"{name} belongs on the command line; see cfrl sweep --help")
+        grids = keywords.pop("grid", {})
+        grids = grids if isinstance(grids, list) else [grids]
+        if not all(isinstance(grid, dict) for grid in grids):
+            raise ValueError("grid must be a [grid] table, or several [[grid]] tables")
+        grids = [_names(grid) for grid in grids]
+        if any("seeds" in grid for grid in grids):
+            raise ValueError("seeds must stand above the first [table], since it belongs to the whole sweep")
+        for name, value in keywords.items():
+            if isinstance(value, dict) and name != "env_kwargs":
+                raise ValueError(f"there is no table [{name}]; there are [grid], [[grid]] and [env_kwargs]")
+        fixed = {name: _value(name, value, file.parent) for name, value in keywords.items()}
+        return {"env": None, **fixed, "grid": [_axes(grid, file.parent) for grid in grids]}
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{file}: {error}") from None
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        raise ValueError(f"there is no file {str(file)!r}")
+    if file.stat().st_size > MOST_BYTES:
+        raise ValueError(f"{file} is larger than a sweep file's limit of {MOST_BYTES // 2**20} MiB")
+    try:
+        text = file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError(f"{file} has lists nested too deeply") from None
+    except ValueError as error:
+        where = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(where[1]) - 1 if where else -1 :][:1] or [""]
+        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, line[0])), "")
+        raise ValueError(f"{file} is not valid TOML: {error}: {line[0].strip():.60}{hint}") from None
+
+
+def _names(table: dict[str, Any]) -> dict[str, Any]:
+    """Take a name as the command line spells it too, and in any letter case."""
+    renamed: dict[str, Any] = {}
+    for name, value in table.items():
+        # The paper's K is local_epochs, so a capital alone must not turn into the compressor's k.
+        keyword = name if len(name) == 1 else name.lower().replace("-", "_")
+        if keyword in renamed:
+            raise ValueError(f"{keyword} is given twice")
+        renamed[keyword] = value
+    return renamed
+
+
+def _axes(grid: dict[str, Any], folder: Path) -> dict[str, list[Any]]:
+    axes = {name: values if isinstance(values, list) else [values] for name, values in grid.items()}
+    return {name: [_value(name, value, folder) for value in values] for name, values in axes.items()}
+
+
+def _value(name: str, value: Any, folder: Path) -> Any:
+    if name == "env" and isinstance(value, list):
+        return [_value(name, member, folder) for member in value]
+    if name == "env_kwargs" and isinstance(value, dict):
+        return {key: _value(key, member, folder) for key, member in value.items()}
+    if not isinstance(value, str):
+        return value
+    path = folder / Path(value).expanduser()
+    if name in _ARRAYS and path.suffix.lower() == ".npy":
+        return read_npy(name, str(path))
+    is_file = name == "map_file" or (
+        name == "env"
+        and value not in gymnasium.registry
+        and (path.is_file() or (path.suffix and ":" not in value))
+    )
+    return str(path) if is_file else value

@@ -1,0 +1,102 @@
+"""`cfrl sweep`, and the flags of any command that is built on a sweep."""
+
+import argparse
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cfrl
+from cfrl.cli.parsing import Commands, check_distinct, print_json
+from cfrl.cli.plot import save_picture
+from cfrl.cli.scheduler import add_scheduler_flag, connect
+from cfrl.cli.study_file import read_study
+from cfrl.experiments.folder import check_folder
+from cfrl.experiments.job import FAILED
+from gym_noisygrid.arguments import check_number
+
+_EXAMPLE = """\
+example:
+  cfrl sweep study.toml --out study
+
+with, in study.toml:
+  env = "NoisyGrid-11x11-v0"
+  seeds = 5
+  rounds = 500
+
+  [grid]
+  compressor = ["topk", "sparsified"]
+  k = [5, 50]"""
+
+
+def add_parser(commands: Commands) -> None:
+    """Describe the command."""
+    parser = commands.add_parser(
+        "sweep",
+        help="run a grid of settings over seeds",
+        description="Run a grid of settings over seeds, and write runs.csv, rounds.png and bits.png.\n"
+        "Runs are saved in the folder, so a second call does only what is missing.",
+        epilog=_EXAMPLE,
+    )
+    parser.add_argument("study", metavar="STUDY", help="a TOML file with the arguments of cfrl.sweep")
+    parser.add_argument("--out", metavar="FOLDER", help="(default: STUDY, without its suffix)")
+    parser.add_argument("--target", metavar="RMSE", type=float, help="add the bits to reach this error")
+    add_work_flags(parser)
+    parser.set_defaults(handle=handle)
+
+
+def add_work_flags(parser: argparse.ArgumentParser) -> None:
+    """Add --scheduler, --threads, --progress and --json."""
+    add_scheduler_flag(parser)
+    parser.add_argument(
+        "--threads",
+        metavar="N",
+        type=int,
+        help="the cores to use (default: all); with --scheduler, the threads of each run (default: 1)",
+    )
+    parser.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="a bar on standard error (default: for long work on a terminal)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
+
+
+@contextlib.contextmanager
+def work_options(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Yield the keywords of `cfrl.sweep` that those flags stand for."""
+    with connect(arguments.scheduler) as client:
+        if client is not None and not client.nthreads():
+            warnings.warn(f"{arguments.scheduler} has no worker yet; waiting for one", stacklevel=1)
+        executor = None if client is None else client.get_executor(pure=False)
+        yield {"executor": executor, "threads": arguments.threads, "progress": arguments.progress}
+
+
+def handle(arguments: argparse.Namespace) -> None:
+    """Sweep, write the table and the pictures, and print."""
+    keywords = read_study(arguments.study)
+    out = check_folder("--out", arguments.out or Path(arguments.study).with_suffix(""))
+    check_distinct({"STUDY": arguments.study, "--out": out / "runs.csv"})
+    if arguments.target is not None:
+        check_number("--target", arguments.target, 0, ends="[)")
+    with work_options(arguments) as options:
+        study = cfrl.sweep(out=out, **keywords, **options)
+
+    study.to_csv(out / "runs.csv", arguments.target)
+    pictures = {x: out / f"{x}.png" for x in ("rounds", "bits")}
+    try:
+        for x, path in pictures.items():
+            save_picture(study.plot(x), path)
+    except ValueError as error:
+        for path in pictures.values():  # an earlier sweep's would pass for this one's
+            path.unlink(missing_ok=True)
+        warnings.warn(f"no pictures: {error}", stacklevel=1)
+    frame = study.to_frame(arguments.target)
+    if arguments.json:
+        rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        print_json({"out": str(out), "reused": study.reused, "runs": rows})
+    else:
+        print(study, out / "runs.csv", sep="\n")
+    if failed := int((frame.status == FAILED).sum()):
+        raise RuntimeError(f"{failed} of {len(study)} runs failed; their tracebacks are in {out / 'runs'}")

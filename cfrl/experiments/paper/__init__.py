@@ -1,0 +1,1 @@
+"""The paper's experiments: its figures and its claims, declared as data on top of `cfrl.sweep`."""

@@ -1,0 +1,97 @@
+"""Drawing the paper's figures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from cfrl.experiments.job import Outcome
+from cfrl.experiments.paper import settings
+from cfrl.experiments.paper.figures import PaperFigure
+from cfrl.experiments.paper.measures import Runs, optimal_share
+from cfrl.plots.grid import draw_values
+from cfrl.plots.style import COLOURS, new_figure
+from cfrl.plots.sweep import Curve, draw_curves
+from cfrl.problems import MDP
+from cfrl.summary import wrong_actions
+from gym_noisygrid.layouts import Layout
+from gym_noisygrid.rendering import cell_colours
+
+
+def draw(number: int, declared: PaperFigure, runs: Runs) -> Figure:
+    """Return one figure."""
+    if declared.kind == "curves":
+        figure = _curves(declared, runs)
+    elif declared.kind == "maps":
+        figure, all_axes = new_figure(len(settings.BUDGETS), size=(2.2, 2.8))
+        for axes, map in zip(all_axes, settings.BUDGETS, strict=True):
+            _draw_map(axes, map)
+    else:
+        figure = _policies(runs)
+    figure.suptitle(f"Figure {number}. {declared.title}: {declared.caption}", fontsize=11)
+    return figure
+
+
+def _curves(declared: PaperFigure, runs: Runs) -> Figure:
+    figure, all_axes = new_figure(len(declared.panels), size=(5.0, 4.3))
+    for axes, panel in zip(all_axes, declared.panels, strict=True):
+        curves = [Curve(line.label, runs[line.setting]) for line in panel.lines]
+        looks = [(COLOURS[line.colour], "--" if line.dashed else "-") for line in panel.lines]
+        # The rates span a factor of 50, and a linear axis would press the fast ones against its edge.
+        draw_curves(axes, curves, looks, panel.x, "rmse", logarithmic=True)
+        axes.set_title(panel.title, fontsize=10)
+        axes.legend(
+            frameon=False,
+            fontsize=8,
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.16),
+            ncols=2 if len(curves) > 4 else 4,
+        )
+    limits = [limit for axes in all_axes for limit in axes.get_ylim()]
+    for axes in all_axes:
+        axes.set_ylim(min(limits), max(limits))
+    return figure
+
+
+def _draw_map(axes: Axes, map: str) -> None:
+    rows = MDP.from_env(settings.policy(map).env).layout
+    assert rows is not None
+    cells = np.frombuffer("".join(rows).encode(), np.uint8).reshape(len(rows), -1)
+    axes.pcolormesh(cell_colours(Layout(cells)), edgecolors="0.75", linewidth=0.3)
+    axes.set(title=map, xticks=[], yticks=[], aspect="equal", ylim=(len(rows), 0))
+    for letter, colour in (("S", "black"), ("G", "white")):
+        for row, column in np.argwhere(cells == ord(letter)):
+            style: dict[str, Any] = {
+                "size": min(12, 100 / len(rows)),
+                "ha": "center",
+                "va": "center_baseline",
+            }
+            axes.text(column + 0.5, row + 0.5, letter, color=colour, weight="bold", **style)
+
+
+def _policies(runs: Runs) -> Figure:
+    figure, (blank,) = new_figure(size=(11.5, 8.6))
+    blank.remove()
+    small, large = figure.subfigures(2, 1, height_ratios=(2, 3))
+    for axes, map in zip([*small.subplots(1, 3), *large.subplots(1, 2)], settings.BUDGETS, strict=True):
+        setting = settings.policy(map)
+        _draw_policy(axes, runs[setting], f"{map}, {setting.operator}")
+    figure.supxlabel(
+        "The pictures show seed 0. An orange frame marks an action that is not optimal.", fontsize=10
+    )
+    return figure
+
+
+def _draw_policy(axes: Axes, runs: Sequence[Outcome], title: str) -> None:
+    result, shares = runs[0].result, optimal_share(runs)
+    assert result is not None
+    assert result.layout is not None
+    assert result.q_star is not None
+    draw_values(axes, result.q, result.layout)
+    wrong = wrong_actions(result.q_star)[np.arange(len(result.q)), result.policy]
+    for row, column in np.argwhere(wrong.reshape(len(result.layout), -1)):
+        axes.add_patch(Rectangle((column - 0.45, row - 0.45), 0.9, 0.9, fill=False, color=COLOURS[1], lw=1.2))
+    axes.set_title(f"{title}: optimal in {np.sum(shares == 1)} of {len(shares)} seeds", fontsize=10)

@@ -1,0 +1,237 @@
+# cython: initializedcheck=False
+"""Asynchronous Q-learning along one trajectory. On a known MDP the trajectory is drawn here too."""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memset
+
+from cython_ext.native cimport Key, Watch, as_key, interrupted, raise_if_stopped
+from cython_ext.tables cimport address, new_table
+from cython_ext.variants cimport kernels
+
+
+cdef enum:
+    OVER = -1  # in place of a state: the episode has ended
+    BATCH = 256  # steps whose reward noise is drawn at once, by the vector kernel
+
+cdef struct Outcome:
+    double cumulative  # the probability of this outcome and those before it in its row
+    int32_t next
+    float reward
+
+cdef struct Rule:
+    float *q
+    uint32_t *visits
+    const double *cumulative
+    int64_t actions
+    double exploration
+    float gamma, rate
+
+
+cdef inline uint64_t rotated(uint64_t word, int by) noexcept nogil:
+    return word << by | word >> (64 - by)
+
+
+cdef inline uint64_t draw(Key *rng) noexcept nogil:
+    """xoroshiro128++ (Blackman and Vigna, 2021), whose state is the size of a stream's key."""
+    cdef uint64_t low = rng.low, mixed = rng.high ^ low, bits = rotated(low + rng.high, 17) + low
+    rng.low, rng.high = rotated(low, 49) ^ mixed ^ mixed << 21, rotated(mixed, 28)
+    return bits
+
+
+cdef inline double uniform(Key *rng) noexcept nogil:
+    """Draw from [0, 1)."""
+    return <int64_t>(draw(rng) >> 11) * (1 / 9007199254740992.0)
+
+
+cdef inline const Outcome *pick(const Outcome *row, int64_t length, Key *rng) noexcept nogil:
+    """Draw from a row, by bisection without a branch on the data."""
+    cdef double u = uniform(rng)
+    while length > 1:
+        row += (u >= row[(length >> 1) - 1].cumulative) * (length >> 1)
+        length -= length >> 1
+    return row
+
+
+cdef inline float value(const Rule *rule, int64_t state) noexcept nogil:
+    cdef const float *row = rule.q + state * rule.actions
+    cdef float best = row[0]
+    cdef int64_t action
+    for action in range(1, rule.actions):
+        best = max(best, row[action])
+    return best
+
+
+cdef inline int64_t greedy(const Rule *rule, int64_t state, Key *rng) noexcept nogil:
+    """Draw one of the best actions; -1 if the table has blown up so that there is none."""
+    cdef const float *row = rule.q + state * rule.actions
+    cdef float best = value(rule, state)
+    cdef int64_t action, ties = 0, chosen = 0, seen = 0
+    if not best > -INFINITY:
+        return -1
+    for action in range(rule.actions):
+        ties += row[action] == best
+    ties = <int64_t>(uniform(rng) * ties)
+    for action in range(rule.actions - 1):
+        seen += row[action] == best
+        chosen += seen <= ties
+    return chosen
+
+
+cdef inline int64_t choose(const Rule *rule, int64_t state, Key *rng) noexcept nogil:
+    cdef int64_t action, chosen
+    if rule.exploration < 1 and uniform(rng) >= rule.exploration:
+        chosen = greedy(rule, state, rng)
+        if chosen >= 0:
+            return chosen
+    cdef const double *row = rule.cumulative + state * rule.actions
+    cdef double u = uniform(rng)
+    chosen = 0
+    for action in range(rule.actions - 1):
+        chosen += u >= row[action]
+    return chosen
+
+
+cdef inline void update(const Rule *rule, int64_t pair, float reward, int64_t next) noexcept nogil:
+    cdef float target = reward if next == OVER else reward + rule.gamma * value(rule, next)
+    rule.q[pair] += rule.rate * (target - rule.q[pair])
+    rule.visits[pair] += 1
+
+
+@cython.final
+cdef class Terrain:
+    """An MDP laid out for walking: a row of outcomes for each pair, and a last row for the starts."""
+
+    cdef int64_t states, actions, max_steps
+    cdef const int64_t[::1] offsets
+    cdef Outcome[::1] outcomes
+    cdef const uint8_t[::1] noisy
+    cdef float noise_std, noise_clip
+
+    def __cinit__(self, mdp not None):
+        self.states, self.actions, self.offsets = mdp.states, mdp.actions, mdp.offsets
+        self.max_steps = min(mdp.max_steps or 1 << 62, 1 << 62)
+        self.noisy = mdp.noisy.view(np.uint8)
+        self.noise_std = mdp.noise_std if mdp.noisy.any() else 0
+        self.noise_clip = INFINITY if mdp.noise_clip is None else mdp.noise_clip
+
+        count, starts = mdp.offsets[self.states * self.actions], np.flatnonzero(mdp.start)
+        outcomes = np.zeros(count + starts.size, [("cumulative", "f8"), ("next", "i4"), ("reward", "f4")])
+        moves, firsts = outcomes[:count], outcomes[count:]
+        moves["cumulative"], moves["next"], moves["reward"] = mdp.probability, mdp.next_state, mdp.reward
+        moves["next"][mdp.terminated] = OVER
+        firsts["cumulative"], firsts["next"] = mdp.start[starts].cumsum(), starts
+        self.outcomes = outcomes
+        cdef int64_t pair, at
+        with nogil:
+            for pair in range(self.states * self.actions):
+                for at in range(self.offsets[pair] + 1, self.offsets[pair + 1]):
+                    self.outcomes[at].cumulative += self.outcomes[at - 1].cumulative
+
+
+@cython.final
+cdef class Learner:
+    """One agent during one round. It changes `q`, which holds -inf where infeasible, and counts its visits.
+
+    With probability `exploration` it acts by `cumulative`, the running sums of its policy along each row.
+    Otherwise it takes one of the best actions in `q`.
+    """
+
+    cdef Rule rule
+    cdef Key rng
+    cdef int64_t states
+    cdef tuple kept
+    cdef readonly object visits
+
+    def __cinit__(
+        self,
+        float[:, ::1] q not None,
+        const double[:, ::1] cumulative not None,
+        double exploration,
+        float gamma,
+        float rate,
+        tuple key not None,
+    ):
+        if not (0 < q.shape[0] == cumulative.shape[0] and 0 < q.shape[1] == cumulative.shape[1]):
+            raise ValueError("q and cumulative must both have the shape (states, actions)")
+        self.visits = np.zeros(q.shape[0] * q.shape[1], np.uint32)
+        cdef uint32_t[::1] visits = self.visits
+        self.states, self.rng, self.kept = q.shape[0], as_key(key), (q, cumulative)
+        self.rule = Rule(&q[0, 0], &visits[0], &cumulative[0, 0], q.shape[1], exploration, gamma, rate)
+
+    def act(self, int64_t state):
+        """Return the next action."""
+        check_index("state", state, self.states)
+        return choose(&self.rule, state, &self.rng)
+
+    def learn(self, int64_t state, int64_t action, float reward, int64_t next_state, bint terminated):
+        """Take one step of Q-learning."""
+        check_index("state", state, self.states)
+        check_index("action", action, self.rule.actions)
+        check_index("next_state", next_state, self.states)
+        update(&self.rule, state * self.rule.actions + action, reward, OVER if terminated else next_state)
+
+    def walk(
+        self, Terrain terrain not None, int64_t state, int64_t age, int64_t steps, double[:, ::1] log=None
+    ):
+        """Act and learn for some steps, and return the new `state` and `age`.
+
+        `age` counts the episode's steps so far; a `state` of -1 begins a new one. Each row of `log` receives
+        a step's state, action, reward and next state, which is -1 if the step terminated.
+        """
+        if (terrain.states, terrain.actions) != (self.states, self.rule.actions):
+            raise ValueError("terrain must have the states and actions of q")
+        if state != OVER:
+            check_index("state", state, self.states)
+        cdef bint logging = log is not None
+        if logging and (log.shape[0], log.shape[1]) != (steps, 4):
+            raise ValueError("log must have the shape (steps, 4)")
+
+        draws_table, noise_table = new_table(BATCH, np.int32), new_table(BATCH)
+        cdef int32_t *draws = <int32_t *>address(draws_table)
+        cdef float *noise = <float *>address(noise_table)
+        # Copies, which the compiler can keep in registers.
+        cdef Rule rule = self.rule
+        cdef Key rng = self.rng
+        cdef const int64_t *offsets = &terrain.offsets[0]
+        cdef const Outcome *outcomes = &terrain.outcomes[0]
+        cdef const Outcome *outcome
+        cdef int64_t first_start = offsets[self.states * rule.actions], done = 0, batch, i, action, pair
+        cdef int64_t starts = terrain.outcomes.shape[0] - first_start
+        cdef float reward
+        cdef Watch watch
+        memset(&watch, 0, sizeof(watch))
+        with nogil:
+            while done < steps and not interrupted(&watch, 0, BATCH * rule.actions):
+                batch = min(steps - done, BATCH)
+                if terrain.noise_std:
+                    for i in range(batch):
+                        draws[i] = <int32_t>(draw(&rng) >> 32)
+                    kernels().normal_quantiles(draws, batch, terrain.noise_std, terrain.noise_clip, noise)
+                for i in range(batch):
+                    if state == OVER:
+                        state, age = pick(outcomes + first_start, starts, &rng).next, 0
+                    action = choose(&rule, state, &rng)
+                    pair = state * rule.actions + action
+                    outcome = pick(outcomes + offsets[pair], offsets[pair + 1] - offsets[pair], &rng)
+                    reward = outcome.reward + noise[i] * terrain.noisy[state]
+                    update(&rule, pair, reward, outcome.next)
+                    if logging:
+                        log[done + i, 0], log[done + i, 1] = state, action
+                        log[done + i, 2], log[done + i, 3] = reward, outcome.next
+                    # The time limit ends the episode only after the update, which has bootstrapped.
+                    age += 1
+                    state = OVER if age >= terrain.max_steps else outcome.next
+                done += batch
+        raise_if_stopped(&watch)
+        self.rng = rng
+        return state, age
+
+
+cdef inline int check_index(str name, int64_t index, int64_t count) except -1:
+    if not 0 <= index < count:
+        raise ValueError(f"{name} must be between 0 and {count - 1}, got {index}")
+    return 0

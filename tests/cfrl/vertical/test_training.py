@@ -1,0 +1,163 @@
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from torch import nn
+from vertical_teams import weights
+
+from cfrl.vertical import Maze, Microgrid, Settings, train
+from cfrl.vertical.baselines import Baseline
+from cfrl.vertical.privacy import recovery
+from cfrl.vertical.training import fit
+from cfrl.vertical.worlds import Worlds, roles_of
+
+QUICK = {"updates": 4, "batch_size": 16}
+COLUMNS = {"cart": [0, 1], "pole": [2, 3]}
+
+
+class Riddle(ParallelEnv):
+    """Agent 0 must name the picture that agent 1 sees, and agent 1 is paid for it. Agent 2 leaves at once."""
+
+    possible_agents = (0, 1, 2)
+
+    def observation_space(self, agent):
+        if agent == 0:
+            return spaces.Dict(observation=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(3))
+        return spaces.Box(0, 255, (2, 2), np.uint8)
+
+    def action_space(self, agent):
+        return spaces.Discrete(3, start=10) if agent == 0 else spaces.Discrete(1)
+
+    def reset(self, seed=None, options=None):
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        self.agents, self.picture = [0, 1, 2], int(self.rng.integers(2))
+        return self.observe(), {}
+
+    def observe(self):
+        guesser = {"observation": np.zeros(1, np.float32), "action_mask": np.array([0, 1, 1])}
+        return {a: np.full((2, 2), 255 * self.picture * (a == 1)) if a else guesser for a in self.agents}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        assert actions[0] in (11, 12)
+        seen, last = self.observe(), 2 not in self.agents
+        ended = {agent: last or agent == 2 for agent in self.agents}
+        self.agents = [agent for agent in self.agents if not ended[agent]]
+        return seen, {1: float(actions[0] == 11 + self.picture)}, ended, dict.fromkeys(ended, False), {}
+
+
+def riddle_score(team):
+    env, score = Riddle(), 0
+    for seed in range(20):
+        seen, infos = env.reset(seed)
+        while env.agents:
+            actions = team.act(seen, infos)
+            seen, paid, _, _, infos = env.step({agent: actions[agent] for agent in env.agents})
+            score += paid[1] / 40
+    return score
+
+
+def test_a_foreign_parallel_env_is_learnt_from_another_partys_view_and_reward():
+    federation = train(Riddle(), updates=100, batch_size=32, seed=0)
+    assert riddle_score(federation) == pytest.approx(1)
+    returns = np.array(federation.history)
+    assert returns[:200, 1].mean() < 1.2 < 1.7 < returns[-200:, 1].mean()
+
+
+@pytest.mark.parametrize(("kind", "solved"), [("centralised", True), ("jointly", False)])
+def test_only_the_centralised_baseline_sees_the_others_observations(kind, solved):
+    rng = np.random.default_rng(0)
+    team = Baseline(kind, roles_of(Riddle()), Settings(updates=100, batch_size=32), rng)
+    fit(team, [Riddle() for _ in range(16)], rng)
+    assert (riddle_score(team) > 0.99) == solved
+
+
+@pytest.mark.parametrize(("kind", "moved"), [("jointly", True), ("alone", False)])
+def test_a_party_alone_is_blind_to_the_others_rewards(kind, moved):
+    learnt = []
+    for scale in (1, 0.01):  # Only agent 1 is paid.
+        rng = np.random.default_rng(0)
+        team = Baseline(kind, roles_of(Riddle()), Settings(reward_scale=scale, **QUICK), rng)
+        fit(team, [Riddle() for _ in range(16)], rng)
+        learnt.append(nn.utils.parameters_to_vector(team._learner.online.parameters()))
+    assert torch.equal(*learnt) != moved
+
+
+def test_a_time_limit_is_not_a_terminal_state():
+    worlds = Worlds([Maze(["SG"]), Maze(["SG"])], np.random.default_rng(0))
+    worlds.step({"row": np.array([0, 0]), "column": np.zeros(2, int)})
+    step, returns = worlds.step({"row": np.array([0, 3]), "column": np.zeros(2, int)})
+    assert (step.terminated.tolist(), returns) == ([False, True], [-2, 0])
+    assert step.after["column"][0].tolist() == [[1, 0], [0, 1]]
+    assert worlds.views["column"][0].tolist() == [[1, 0], [1, 0]]
+
+
+def test_a_seed_fixes_the_weights_but_not_the_keys_and_leaves_torch_alone():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    a, b, c = (train("CartPole-v1", columns=COLUMNS, seed=s, noise=0.1, **QUICK).parties["pole"] for s in (1, 1, 2))
+    np.testing.assert_array_equal(weights(a), weights(b))
+    assert not np.array_equal(weights(a), weights(c))
+    assert a.fingerprint != b.fingerprint
+    assert torch.equal(state, torch.get_rng_state())
+    assert threads == torch.get_num_threads()
+
+
+def test_a_users_encoder_is_trained_in_place_until_the_callback_says_stop():
+    encoder, calls = nn.Linear(2, 16), []
+    before = encoder.weight.detach().clone()
+    train(
+        lambda: gymnasium.make("CartPole-v1"),
+        columns=COLUMNS,
+        encoders={"pole": encoder},
+        callback=lambda update, _: calls.append(update) or update == 6,
+        callback_every=3,
+    )
+    assert calls == [3, 6]
+    assert not torch.equal(before, encoder.weight)
+
+
+def test_the_regressor_recovers_what_the_sum_holds_and_not_what_noise_hides():
+    known, unknown = Microgrid(split="validation"), Microgrid(split="test")
+    clear, noisy = (
+        recovery(train(known, seed=0, noise=noise, **QUICK), known, unknown, 0, updates=150) for noise in (0, 10)
+    )
+    assert clear["sum"]["pv_company.output"] > 0.95
+    assert clear["clock"]["pv_company.output"] < 0.7
+    assert noisy["sum"]["pv_company.output"] < 0.7
+
+
+def locked():
+    maze = Maze()
+    maze.lock = threading.Lock()
+    return maze
+
+
+SHARED = nn.Linear(9, 16)
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        (Maze(), {"widht": 3}, "did you mean 'width'"),
+        (Maze(), {"bits": 16}, "8 or 32"),
+        (Maze(), {"noise": -1}, "noise must be"),
+        (Maze(), {"myopic": ["rows"]}, "did you mean 'row'"),
+        (Maze(), {"encoders": {"rows": SHARED}}, "did you mean 'row'"),
+        (Maze(), {"encoders": {"row": SHARED, "column": SHARED}}, "share weights"),
+        (Maze(), {"columns": COLUMNS}, "splits a Gymnasium environment"),
+        (locked(), {}, "pass a function"),
+        (lambda one=Maze(): one, {}, "a new environment each time"),  # noqa: B008
+        ("CartPole-v1", {}, "need columns"),
+        ("CartPole-v1", {"columns": {"a": range(4)}}, "2 to 100 parties"),
+        ("Pendulum-v1", {"columns": {"a": [0], "b": [1]}}, "must be Discrete"),
+        (3, {}, "env must be"),
+    ],
+)
+def test_bad_arguments_are_named(env, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        train(env, **options)
