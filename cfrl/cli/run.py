@@ -50,6 +50,8 @@ FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "compressor": (str, "NAME", f"{', '.join(BUILT_IN)} (default: none)"),
         "k": (int, "N", "the entries that an agent sends in a round"),
         "probabilities": (str, "NAME", "for sparsified: proportional (default) or uniform"),
+        "levels": (int, "N", "for qsgd: the steps between 0 and the norm (default: 1)"),
+        "norm": (float, "Q", "for lq: which norm, such as 1, 2 (default) or inf"),
         "error_feedback": (bool, "", "remember what was not sent (default: for biased compressors)"),
     },
 }

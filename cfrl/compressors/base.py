@@ -63,8 +63,8 @@ class BuiltIn(Compressor):
         """Return the kernel for vectors of `size` entries, or refuse that size."""
 
     @abstractmethod
-    def _write(self, dense: Vector, codes: Codes) -> Payload:
-        """Pack the kernel's output."""
+    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
+        """Pack the kernel's output: the result, what to send for each entry, and the unit of that."""
 
     @abstractmethod
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
@@ -74,10 +74,10 @@ class BuiltIn(Compressor):
         """Return `(data, bits)`: the bytes to send, and their exact length in bits."""
         vector = check_vector(v).ravel()
         key = draw_key(check_rng(rng)) if self._random else (0, 0)
-        dense, codes, *_ = self._kernel(vector.size).apply(vector, key)
+        dense, codes, scale = self._kernel(vector.size).apply(vector, key)
         if not np.isfinite(dense).all():
             raise NotFiniteError("v is too large: compressed, it overflows float32")
-        return self._write(dense, codes)
+        return self._write(dense, codes, scale)
 
     def decode(self, data: bytes, size: int, rng: Rng = None) -> Vector:
         """Return the dense vector of `size` entries. Data that `encode` cannot have made is a ValueError."""
@@ -100,14 +100,14 @@ def settings_of(compressor: Compressor) -> dict[str, Any]:
     return {field.name: getattr(compressor, field.name) for field in dataclasses.fields(compressor)}
 
 
-def check_vector(v: ArrayLike) -> Vector:
+def check_vector(v: ArrayLike, name: str = "v") -> Vector:
     """Return `v` as finite float32 numbers."""
     with np.errstate(over="ignore"):
-        vector = as_numbers("v", v).astype(np.float32, copy=False)
+        vector = as_numbers(name, v).astype(np.float32, copy=False)
     if not 1 <= vector.size <= MOST_ENTRIES:
-        raise ValueError(f"v must have between 1 and {MOST_ENTRIES} entries, got {vector.size}")
+        raise ValueError(f"{name} must have between 1 and {MOST_ENTRIES} entries, got {vector.size}")
     if not np.isfinite(vector).all():
-        raise NotFiniteError("v must be finite in float32, but it holds a NaN or an infinity")
+        raise NotFiniteError(f"{name} must be finite in float32, but it holds a NaN or an infinity")
     return vector
 
 

@@ -20,7 +20,7 @@ class Identity(BuiltIn):
     def _kernel(self, size: int) -> Compression:
         return Compression("dense", size, entry_bits=32)
 
-    def _write(self, dense: Vector, codes: Codes) -> Payload:
+    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
         return Payload(dense.astype("<f4", copy=False).tobytes(), 32 * dense.size)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:

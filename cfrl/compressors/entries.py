@@ -1,4 +1,4 @@
-"""The byte format of a few entries: rising indices of ⌈log2 d⌉ bits each, then the float32 values."""
+"""Fields that the byte formats share: rising indices of ⌈log2 d⌉ bits each, float32 values, and a scale."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,3 +41,16 @@ def read_entries(reader: Reader, count: int, size: int) -> tuple[Vector, NDArray
     indices, dense = read_indices(reader, count, size), np.zeros(size, np.float32)
     dense[indices] = reader.read(count, 32).view(np.float32)
     return dense, indices
+
+
+def scale_field(scale: float) -> tuple[NDArray[np.uint32], int]:
+    """Return one float32 as a group for `pack`."""
+    return np.array([scale], np.float32).view(np.uint32), 32
+
+
+def read_scale(reader: Reader) -> np.float32:
+    """Read one float32, which must be finite and have no minus sign."""
+    scale: np.float32 = reader.read(1, 32).view(np.float32)[0]
+    if np.signbit(scale) or not np.isfinite(scale):
+        raise ValueError("data holds a scale that is negative or not finite")
+    return scale

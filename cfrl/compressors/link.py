@@ -1,13 +1,12 @@
 """The two ends of an agent's uplink: any compressor, with or without error feedback."""
 
-import numbers
 from collections.abc import Callable
 
 import numpy as np
 
 from cfrl.compressors.base import Compressor, Vector, check_vector
 from cfrl.errors import NotFiniteError
-from cfrl.payload import Payload
+from cfrl.payload import Payload, check_payload
 
 Stream = Callable[[], np.random.Generator]  # gives the round's stream, from its start each time
 
@@ -23,11 +22,17 @@ class Sender:
         """Return the payload for an update, or raise NotFiniteError and change nothing."""
         with np.errstate(over="ignore", invalid="ignore"):
             v = check_vector(update if self.memory is None else update + self.memory)
-            payload = _check_payload(self.compressor, self.compressor.encode(v.copy(), stream()))
+            payload = encode(self.compressor, v, stream)
             sent = receive(self.compressor, payload, v.size, stream)
             if self.memory is not None:
                 self.memory = v - sent
         return payload
+
+
+def encode(compressor: Compressor, v: Vector, stream: Stream) -> Payload:
+    """Return the payload for `v`, checked. The compressor gets a copy, which it may change."""
+    payload = compressor.encode(v.copy(), stream())
+    return check_payload(f"what {type(compressor).__name__}.encode returns", payload)
 
 
 def receive(compressor: Compressor, payload: Payload, size: int, stream: Stream) -> Vector:
@@ -38,10 +43,3 @@ def receive(compressor: Compressor, payload: Payload, size: int, stream: Stream)
     if not np.isfinite(dense).all():
         raise NotFiniteError("the update is not finite")
     return dense
-
-
-def _check_payload(compressor: Compressor, payload: object) -> Payload:
-    match payload:
-        case (bytes(data), numbers.Integral() as bits) if int(bits) >= 0:
-            return Payload(data, int(bits))
-    raise TypeError(f"{type(compressor).__name__}.encode must return (bytes, bits), got {payload!r:.60}")

@@ -6,11 +6,16 @@ from typing import Any
 
 from cfrl.compressors.base import BuiltIn, Compressor, settings_of
 from cfrl.compressors.dense import Identity
+from cfrl.compressors.quantised import QSGD, Lq, TernGrad
+from cfrl.compressors.randk import RandK
+from cfrl.compressors.sign import Sign
 from cfrl.compressors.sparsified import Sparsified
 from cfrl.compressors.topk import TopK
 from gym_noisygrid.arguments import check_choice
 
-BUILT_IN: dict[str, Any] = {family.name: family for family in (Identity, TopK, Sparsified)}
+BUILT_IN: dict[str, Any] = {
+    family.name: family for family in (Identity, TopK, Sparsified, RandK, QSGD, TernGrad, Lq, Sign)
+}
 _FIELDS = {name: {field.name: field for field in dataclasses.fields(kind)} for name, kind in BUILT_IN.items()}
 KEYWORDS = tuple(dict.fromkeys(keyword for fields in _FIELDS.values() for keyword in fields))
 
@@ -24,8 +29,8 @@ def as_compressor(compressor: object, keywords: Mapping[str, Any]) -> Compressor
         return compressor
     if not isinstance(compressor, str):
         raise TypeError(
-            f"compressor must be one of {', '.join(map(repr, BUILT_IN))}, or an instance of a subclass of "
-            f"cfrl.compressors.Compressor, got {compressor!r:.60}"
+            f"compressor must be one of {', '.join(map(repr, BUILT_IN))}, an instance of a subclass of "
+            f"cfrl.compressors.Compressor, or cfrl.compressors.Function(f, bits), got {compressor!r:.60}"
         )
     name = check_choice("compressor", compressor, BUILT_IN)
     for keyword in given.keys() - _FIELDS[name].keys():

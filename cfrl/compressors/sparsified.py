@@ -41,7 +41,7 @@ class Sparsified(BuiltIn):
         check_budget(self.k, size)
         return Compression(str(self.probabilities), size, entry_bits(size), self.k)
 
-    def _write(self, dense: Vector, codes: Codes) -> Payload:
+    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
         return write_entries(dense, codes)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:

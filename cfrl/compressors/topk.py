@@ -26,7 +26,7 @@ class TopK(BuiltIn):
         check_budget(self.k, size)
         return Compression("topk", size, entry_bits(size), self.k)
 
-    def _write(self, dense: Vector, codes: Codes) -> Payload:
+    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
         return write_entries(dense, codes)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
