@@ -15,7 +15,7 @@ from cfrl import compressors, theory
 from cfrl.errors import DivergenceError
 from cfrl.experiments.sweeping import sweep
 from cfrl.experiments.table import Sweep
-from cfrl.problems import MDP, solve
+from cfrl.problems import MDP, Evaluation, evaluate, solve
 from cfrl.result import Result
 from cfrl.running import run
 from cfrl.sides import Agent, Server
@@ -26,10 +26,12 @@ __all__ = [
     "MDP",
     "Agent",
     "DivergenceError",
+    "Evaluation",
     "Result",
     "Server",
     "Sweep",
     "compressors",
+    "evaluate",
     "load",
     "run",
     "solve",
