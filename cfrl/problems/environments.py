@@ -74,7 +74,9 @@ def from_environment(env: Any) -> MDP | Simulator | Episodic:
     for method in PLAY:
         definers = _definers(core, method)
         if len(definers) > 1 and _is_later(definers[0], author):
-            why = f"{type(core).__name__} overrides {method}, so {author.__name__}'s model may not describe it"
+            why = (
+                f"{type(core).__name__} overrides {method}, so {author.__name__}'s model may not describe it"
+            )
             return played_only(why, "give it a sample_all, build its model with MDP.from_arrays")
     if getattr(core, "fickle_passenger", False):
         why = f"with fickle_passenger=True the P of {name} is not what its step does"

@@ -25,7 +25,9 @@ class Evaluator:
         self._chain: Chain | None = None
         self._policy = np.empty(0, np.int32)
 
-    def solve(self, policy: NDArray[np.int32], b: NDArray[np.float64], tolerance: float) -> NDArray[np.float64]:
+    def solve(
+        self, policy: NDArray[np.int32], b: NDArray[np.float64], tolerance: float
+    ) -> NDArray[np.float64]:
         """Return x, aiming for a relative residual of `tolerance`. The caller checks what it got."""
         chain = self._chain_of(policy)
         size = max(float(b.max()), -float(b.min())) or 1.0
@@ -43,7 +45,11 @@ class Evaluator:
             if (self.ordered and changed.size) or not self._chain.amend(changed, policy):
                 self._chain = None
         if self._chain is None:
-            order = self._bellman.downstream_order(policy) if self.ordered else np.arange(policy.size, dtype=np.int32)
+            order = (
+                self._bellman.downstream_order(policy)
+                if self.ordered
+                else np.arange(policy.size, dtype=np.int32)
+            )
             self._chain = Chain(self._bellman, policy, order)
         self._policy = policy.copy()
         return self._chain

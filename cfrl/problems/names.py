@@ -24,9 +24,9 @@ def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> MDP | Simulator 
     if not os.path.isfile(path):
         raise ValueError(f"env: there is no file {str(path)!r}")
     if path.suffix.lower() == ".npz":
-        from cfrl.problems.archive import from_archive
+        from cfrl.problems.npz import from_npz
 
-        return from_archive(path, env_kwargs)
+        return from_npz(path, env_kwargs)
     grid = from_environment(_make("NoisyGrid-v0", {**env_kwargs, "map_file": str(path)}))
     return replace(grid, name=path.name)
 

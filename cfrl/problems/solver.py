@@ -87,7 +87,9 @@ def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.floa
             break
         # Rounding can hide what remains from a maximum, but not from one last exact step.
         last = size <= ROUNDING * 2 ** min(progress.stalled // 4, 8)
-        correction = evaluator.solve(policy, residual, 1e-4 if last else progress.tolerance(0.1 * target / size))
+        correction = evaluator.solve(
+            policy, residual, 1e-4 if last else progress.tolerance(0.1 * target / size)
+        )
         if last:
             polished = values + np.append(correction, 0)
             return polished if bellman.improve(polished, policy, unit)[1] <= max(size, ROUNDING) else values
