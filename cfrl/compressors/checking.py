@@ -140,7 +140,7 @@ class _Trial:
             self._squares += error**2
 
     def _means(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return the squared mean errors, over all entries and along the directions, and their chance size."""
+        """Return the squared mean errors, in all and along the directions, and what chance gives."""
         squared = (self._sums / self.draws) ** 2
         chance = (self._squares / self.draws - squared).clip(0) / (self.draws - 1)
         return np.r_[squared[:-3].sum(), squared[-3:]], np.r_[chance[:-3].sum(), chance[-3:]]
