@@ -1,0 +1,119 @@
+"""How fast `cfrl.run` is, and how it scales. Run it on Linux, while nothing else runs.
+
+    python benchmarks/speed.py [peers] [settings] [threads] [scale] [memory] [import] [--repeats N]
+
+Every ratio is the median over turns taken side by side, with its lowest and highest value.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from measuring import Apart, in_turns, milliseconds, print_machine, print_table, ratio
+from peers import PEERS
+from scale import growth, large_runs
+from workloads import LARGE, TOP_50, Workload
+
+RACES = {
+    "11x11, Top-50, T=10,000, K=1": TOP_50,
+    "11x11, uniform Sparsified-50, the same": Workload("sparsified"),
+    "11x11, no compression, the same": Workload("none", None),
+    "11x11, Top-50, T=1,000, K=10": Workload(rounds=1000, epochs=10),
+    "256x256, Top-2600, T=20, K=1": LARGE,
+}
+SAME_RMSE = 1.3  # seeds differ by about a tenth
+
+
+def race(title: str, job: Workload, repeats: int) -> list[str]:
+    """Time ours beside the peers and the noise alone, and stop if their errors differ."""
+    with ExitStack() as stack:
+        peers = {name: stack.enter_context(Apart(job.peer, name)) for name in PEERS}
+        ours, noise = (stack.enter_context(Apart(prepare)) for prepare in (job.ours, job.noise_alone))
+        for _ in range(repeats):
+            for contender in (*peers.values(), ours, noise):
+                contender.take_turn()
+    rmse = {name: statistics.median(one.results) for name, one in {"cfrl": ours, **peers}.items()}
+    if not all(1 / SAME_RMSE < value / rmse["cfrl"] < SAME_RMSE for value in rmse.values()):
+        sys.exit(f"{title}: the contenders do not reach the same RMSE: {rmse}")
+    fastest = min(peers.values(), key=lambda peer: statistics.median(peer.seconds))
+    return [
+        title,
+        ratio(fastest.seconds, ours.seconds),
+        *(f"{milliseconds(one.seconds)}, {one.peak / 1e6:.0f} MB" for one in (ours, *peers.values())),
+        f"{job.samples / statistics.median(ours.seconds) / 1e9:.1f} billion",
+        ratio(ours.seconds, noise.seconds),
+        f"{rmse['cfrl']:.4f} ({min(rmse.values()):.4f} to {max(rmse.values()):.4f})",
+    ]
+
+
+def races(repeats: int) -> Iterator[list[str]]:
+    return (race(title, job, repeats) for title, job in RACES.items())
+
+
+def settings(repeats: int) -> Iterator[list[str]]:
+    contenders = {
+        "Top-50": TOP_50.ours(),
+        "proportional Sparsified-50": TOP_50.ours(compressor="sparsified"),
+        "Rand-50": TOP_50.ours(compressor="randk"),
+        **{name: TOP_50.ours(compressor=name, k=None) for name in ("qsgd", "terngrad", "sign")},
+        "qsgd, 16 levels": TOP_50.ours(compressor="qsgd", k=None, levels=16),
+        "lq, q=3": TOP_50.ours(compressor="lq", k=None, norm=3),
+        "Top-50, slip 0.2": replace(TOP_50, slip=0.2).ours(),
+    }
+    seconds = in_turns(contenders, repeats)
+    return ([name, milliseconds(times), ratio(times, seconds["Top-50"])] for name, times in seconds.items())
+
+
+def threads(repeats: int) -> Iterator[list[str]]:
+    from cfrl.machine import usable_cores
+
+    for title, job in RACES.items():
+        one = job.ours(threads=1)
+        idle = in_turns({"one": one, "two": job.ours(threads=2)}, repeats)
+        with ExitStack() as stack:
+            for _ in range(usable_cores()):
+                spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+                stack.callback(spinner.kill)
+            busy = in_turns({"one": one, "default": job.ours()}, repeats)
+        yield [title, milliseconds(idle["one"]), ratio(*idle.values()), ratio(busy["default"], busy["one"])]
+
+
+def imports(repeats: int) -> Iterator[list[str]]:
+    commands = {name: [sys.executable, "-c", f"import {name}"] for name in ("cfrl", "gymnasium")}
+    seconds = in_turns({name: partial(subprocess.check_call, run) for name, run in commands.items()}, repeats)
+    yield [*map(milliseconds, seconds.values()), ratio(*seconds.values())]
+
+
+PARTS = {
+    "peers": (
+        races,
+        ["Workload", "Times as fast", "cfrl", *PEERS, "Samples a second", "Time over noise alone", "RMSE"],
+    ),
+    "settings": (settings, ["11x11, T=10,000, K=1", "Time", "Over Top-50"]),
+    "threads": (threads, ["Workload", "One thread", "Gain from two", "Busy cores: default over one thread"]),
+    "scale": (growth, ["Ten times the", "From", "Time grows by", "Memory grows by"]),
+    "memory": (large_runs, ["Run", "Time", "Peak memory", "Of it, the run's"]),
+    "import": (imports, ["import cfrl", "import gymnasium", "Ratio"]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    for unknown in set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown!r}")
+    print_machine()
+    for name in arguments.parts or PARTS:
+        measure, header = PARTS[name]
+        print_table(name.capitalize(), header, measure(arguments.repeats))
+
+
+if __name__ == "__main__":
+    main()
