@@ -4,9 +4,9 @@ In each round every agent takes the server's table Q̄ through `local_steps` ste
 
     Q(s, a) ← (1 − η) Q(s, a) + η (r + γ max_a' Q(s', a')),    without the max if the step terminated,
 
-and the server adds β Σ_i α_i (Q_i − Q̄), with α_i = 1/n for each of n agents, or as in `importance.py`. An agent
-compresses n α_i (Q_i − Q̄), of which the server takes the plain mean. So whatever error feedback holds back
-already has its weight, and nothing is lost when the weights change.
+and the server adds β Σ_i α_i (Q_i − Q̄), with α_i = 1/n for each of n agents, or as in `importance.py`.
+An agent compresses n α_i (Q_i − Q̄), of which the server takes the plain mean. So whatever error feedback
+holds back already has its weight, and nothing is lost when the weights change.
 """
 
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ from gym_noisygrid.arguments import check_choice, check_integer
 MOST_STEPS = 10**9
 AVERAGINGS = ("importance", "equal")
 
+_STRETCH = 2**16  # steps between two looks at whether the answer is still wanted
+_STEPS_FOR_THREADS = 20_000  # in shorter rounds the messages, which hold the GIL, take most of the time
 _POLICIES: WeakKeyDictionary["FedAsynQ", Policies] = WeakKeyDictionary()
 
 
@@ -80,6 +82,9 @@ class FedAsynQ(Averaging):
             )
         return needs
 
+    def threads_pay(self, federation: Federation, round: int) -> bool:
+        return self.samples_drawn(federation, round) >= _STEPS_FOR_THREADS
+
     def remedy(self) -> str:
         return "lower learning_rate, server_rate or local_steps, or compress less"
 
@@ -114,7 +119,9 @@ class FedAsynQAgent(AveragingAgent):
         q_bar, key = self._table(payload), self._federation.streams.key(SAMPLING, self._index, round)
         q = for_user(q_bar, self._federation.feasible)
         learner = Learner(q, *self._policy, self._federation.gamma, rate, key)
-        self._walker.walk(learner, self._settings.local_steps)
+        for left in range(self._settings.local_steps, 0, -_STRETCH):
+            self.go_on()
+            self._walker.walk(learner, min(left, _STRETCH))
         with np.errstate(over="ignore", invalid="ignore"):
             progress = np.where(learner.visits, q.ravel() - q_bar, 0)
         if self._settings.averaging == "equal":
@@ -127,7 +134,9 @@ class FedAsynQAgent(AveragingAgent):
         (visits, progress), size = self._held, self._federation.size
         update = np.zeros(size, np.float32)
         with np.errstate(all="ignore"):
-            update[visits.pairs] = self._active * importance.weights(visits, normalisers, size, rate) * progress
+            update[visits.pairs] = (
+                self._active * importance.weights(visits, normalisers, size, rate) * progress
+            )
         return update
 
     def state(self) -> Arrays:

@@ -1,8 +1,6 @@
 """An agent's one long trajectory, which goes on from round to round: in a model, or in a live environment."""
 
 import copy
-import operator
-import reprlib
 from abc import abstractmethod
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +11,6 @@ import numpy as np
 from cfrl.algorithms.base import Federation, Side, saved_array
 from cfrl.archive import Arrays
 from cfrl.problems import MDP, Episodic, Simulator, World
-from cfrl.problems.outcomes import MAX_REWARD
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import Learner, Terrain
 
@@ -74,61 +71,24 @@ class ModelWalker(Walker):
 
 
 class LiveWalker(Walker):
-    """Plays the agent's own copy of an environment, and checks all that it returns."""
+    """Plays the agent's own copy of an environment."""
 
     def __init__(self, world: Episodic | Simulator, federation: Federation, agent: int) -> None:
-        self._name, self._states, self._state = world.name, world.states, _OVER
-        self._env = _own_environment(world, federation, agent)
+        env = _own_environment(world, federation, agent)
+        self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
         self._seed: int | None = federation.streams.key(SAMPLING, agent, _NO_ROUND)[0] % 2**32
+        self._state = _OVER
 
     def walk(self, learner: Learner, steps: int) -> None:
         state = self._state
         for _ in range(steps):
             if state == _OVER:
-                state = self._reset()
+                state, self._seed = self._world.reset(self._seed), None
             action = learner.act(state)
-            next_state, reward, terminated, truncated = self._step(action)
+            next_state, reward, terminated, truncated = self._world.step(action)
             learner.learn(state, action, reward, next_state, terminated)
             state = _OVER if terminated or truncated else next_state
         self._state = state
-
-    def _reset(self) -> int:
-        returned = self._env.reset() if self._seed is None else self._env.reset(seed=self._seed)
-        self._seed = None
-        if not isinstance(returned, tuple | list) or len(returned) != 2:
-            raise TypeError(
-                f"{self._name}.reset must return (observation, info), got {reprlib.repr(returned)}"
-            )
-        return self._observation("reset", returned[0])
-
-    def _step(self, action: int) -> tuple[int, float, bool, bool]:
-        returned = self._env.step(action)
-        try:
-            observation, reward, terminated, truncated, _ = returned
-            fits = bool(-MAX_REWARD <= (number := float(reward + 0)) <= MAX_REWARD)
-            flags = terminated in (False, True) and truncated in (False, True)
-        except (OverflowError, TypeError, ValueError):
-            flags = False
-        if not flags:
-            raise TypeError(
-                f"{self._name}.step must return (observation, reward, terminated, truncated, info), with a "
-                f"number and two bools in the middle, got {reprlib.repr(returned)}"
-            )
-        if not fits:
-            raise ValueError(f"the reward from {self._name}.step must be finite in float32, got {reward}")
-        return self._observation("step", observation), number, terminated, truncated
-
-    def _observation(self, method: str, observation: Any) -> int:
-        try:
-            state = operator.index(observation)
-        except TypeError:
-            state = _OVER
-        if not 0 <= state < self._states:
-            raise ValueError(
-                f"the observation from {self._name}.{method} must be an integer between 0 and "
-                f"{self._states - 1}, got {reprlib.repr(observation)}"
-            )
-        return state
 
     def state(self) -> Arrays:
         raise self._unsavable()
@@ -138,8 +98,8 @@ class LiveWalker(Walker):
 
     def _unsavable(self) -> ValueError:
         return ValueError(
-            f"the state of {self._name} cannot be saved, since it is a live environment with no known model; "
-            "run it without a checkpoint, or build its model with MDP.from_arrays"
+            f"the state of {self._world.name} cannot be saved, since it is a live environment with no known "
+            "model; run it without a checkpoint, or build its model with MDP.from_arrays"
         )
 
 

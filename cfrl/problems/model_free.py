@@ -1,5 +1,6 @@
 """Problems without a model: those that can be sampled, and those that can only be played."""
 
+import operator
 import reprlib
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.outcomes import MAX_REWARD, as_numbers
-from gym_noisygrid.arguments import check_integer, check_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,26 +23,40 @@ class Episodic:
 
     def reset(self, seed: int | None = None) -> int:
         """Begin an episode, and return its first state, checked."""
-        began = self.env.reset(seed=seed)
-        if not isinstance(began, tuple) or len(began) != 2:
+        began = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        if not isinstance(began, tuple | list) or len(began) != 2:
             raise TypeError(f"{self.name}.reset must return (observation, info), got {reprlib.repr(began)}")
         return self._state("reset", began[0])
 
     def step(self, action: int) -> tuple[int, float, bool, bool]:
         """Return (next state, reward, terminated, truncated), checked."""
         moved = self.env.step(action)
-        if not isinstance(moved, tuple) or len(moved) != 5:
+        try:
+            observation, reward, terminated, truncated, _ = moved
+            number = float(_scalar(reward) + 0)  # the sum refuses text
+            well_formed = terminated in (False, True) and truncated in (False, True)
+        except (OverflowError, TypeError, ValueError):
+            well_formed = False
+        if not well_formed:
             raise TypeError(
-                f"{self.name}.step must return (observation, reward, terminated, truncated, info), "
-                f"got {reprlib.repr(moved)}"
+                f"{self.name}.step must return (observation, reward, terminated, truncated, info), with a "
+                f"number and two bools in the middle, got {reprlib.repr(moved)}"
             )
-        name = f"the reward from {self.name}.step"
-        reward = check_number(name, _scalar(moved[1], float), -MAX_REWARD, MAX_REWARD, "[]")
-        return self._state("step", moved[0]), reward, bool(moved[2]), bool(moved[3])
+        if not abs(number) <= MAX_REWARD:
+            raise ValueError(f"the reward from {self.name}.step must be finite in float32, got {reward}")
+        return self._state("step", observation), number, bool(terminated), bool(truncated)
 
-    def _state(self, call: str, observation: object) -> int:
-        name = f"the observation from {self.name}.{call}"
-        return check_integer(name, _scalar(observation, int), 0, self.states - 1)
+    def _state(self, method: str, observation: object) -> int:
+        try:
+            state = operator.index(_scalar(observation))
+        except TypeError:
+            state = -1
+        if not 0 <= state < self.states:
+            raise ValueError(
+                f"the observation from {self.name}.{method} must be an integer between 0 and "
+                f"{self.states - 1}, got {reprlib.repr(observation)}"
+            )
+        return state
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +123,6 @@ def _require(right: NDArray[np.bool_], rule: str, values: NDArray[Any]) -> None:
         raise ValueError(f"{rule}, got {values[pair]} at (s, a) = {pair}")
 
 
-def _scalar(value: object, kind: type) -> object:
-    """Return the number in an array of one element, and a bool as a number of this kind."""
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    return kind(value) if isinstance(value, bool | np.bool_) else value
+def _scalar(value: Any) -> Any:
+    """Return the number in an array of one element, and anything else as it is."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
