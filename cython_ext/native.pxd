@@ -120,4 +120,5 @@ cdef extern from "watch.h" nogil:
 
 
 cdef inline Key as_key(tuple words) except *:
-    return Key(words[0], words[1])
+    low, high = words
+    return Key(low, high)
