@@ -50,6 +50,9 @@ cdef class Reader:
             raise ValueError(f"cannot read {count} fields of {width} bits")
         if width and count > self.bits_left // width:
             raise ValueError(f"data is too short: {self.data.shape[0]} bytes")
+        if width == 32 and not self.held:  # whole bytes, as in every broadcast: one copy
+            self.at += 4 * count
+            return np.frombuffer(self.data, "<u4", count, self.at - 4 * count).astype(np.uint32)
         fields = np.empty(count, np.uint32)
         cdef unsigned int[::1] out = fields
         cdef int64_t i
