@@ -10,7 +10,8 @@ Each state and each pair has one owner among the agents.
     CORRECTIONS  Owners solve Q = ȳ + γ P̂_i (max Q − V̄), and send Q − ȳ for their pairs.
 
 The error left is of second order, (P̂_i − mean P̂)(max Q − V̄). A further correction repeats the last three
-exchanges from V̄ = max Q, and sends only what has changed. docs/fewshot.md has the formats and the figures.
+exchanges from V̄ = max Q, and sends only what has changed. In a run with several, the values and each
+correction come from one agent in turn, not from the owners. docs/fewshot.md has the formats and the figures.
 """
 
 from cfrl.algorithms.fewshot.settings import FewShot

@@ -10,6 +10,7 @@ from cfrl.algorithms.fewshot.protocol import (
     STEPS,
     UNIT_GRADE,
     Ledger,
+    Solvers,
     Stage,
     Vector,
     check_finite,
@@ -33,48 +34,47 @@ _NOTHING = Payload(b"", 0)
 class FewShotAgent(Agent):
     """Draws all its samples in the first exchange, and from then on knows its world only through them."""
 
-    def __init__(self, federation: Federation, index: int, world: MDP | Simulator, samples: int) -> None:
-        self._federation, self._index, self._samples = federation, index, samples
+    def __init__(
+        self, federation: Federation, index: int, world: MDP | Simulator, samples: int, solvers: Solvers
+    ) -> None:
+        self._federation, self._index, self._samples, self._solvers = federation, index, samples, solvers
         self._source = kernel_model(world) if isinstance(world, MDP) else world
         self._ledger = Ledger(federation)
-        self._states = share(self._ledger.pairs.states, index, federation.agents)
         self._pairs = share(self._ledger.pairs.count, index, federation.agents)
         self._sent = np.zeros(federation.pairs)  # this agent's y, as the server has counted it
         self._model: EmpiricalModel | None = None
 
     def respond(self, round: int, payload: Payload) -> Payload:
-        stage = Stage.of(round)
-        with refusing(f"the broadcast to agent {self._index} in round {round}"):
-            self._listen(stage, round, payload)
+        stage, ledger = Stage.of(round), self._ledger
+        heard = refusing(f"the broadcast to agent {self._index} in round {round}")
         if stage == Stage.VALUES:
+            with heard:
+                read(payload, 0)
             tally = draw_tally(self._source, self._federation, self._index, self._samples, self.go_on)
             self._model = EmpiricalModel(self._federation, tally)
             return self._values(self._model)
         if self._model is None:
             raise ValueError(f"agent {self._index} is asked for round {round}, but has missed round 0")
         if stage == Stage.CENTRES:
+            with heard:
+                ledger.read_values(round, payload)
+            if in_first_correction(round):
+                self._sent = ledger.centres
             return self._centres(self._model, round)
         if stage == Stage.OFFSETS:
+            with heard:
+                self._sent = self._sent + ledger.read_centres(round, payload)
             return self._offsets(self._model, round)
-        return self._corrections(self._model)
-
-    def _listen(self, stage: Stage, round: int, payload: Payload) -> None:
-        if stage == Stage.VALUES:
-            read(payload, 0)
-        elif stage == Stage.CENTRES:
-            self._ledger.read_values(round, payload)
-            if in_first_correction(round):
-                self._sent = self._ledger.mean
-        elif stage == Stage.OFFSETS:
-            self._sent = self._sent + self._ledger.read_centres(round, payload)
-        else:
-            self._ledger.read_mean(payload)
+        with heard:
+            gains = ledger.read_gains(payload)
+        return self._corrections(self._model, round, gains)
 
     def _values(self, model: EmpiricalModel) -> Payload:
-        states, pairs = self._states, self._ledger.pairs
+        pairs, gamma = self._ledger.pairs, self._federation.gamma
+        states = self._solvers.part(pairs.states, self._index, 0)
         if states.start == states.stop:
             return _NOTHING
-        values = model.solve(model.targets(self._ledger.values, slice(0, pairs.count)), self.go_on)
+        values = model.solve(model.targets(self._ledger.values, slice(0, pairs.count)), gamma, self.go_on)
         own = slice(pairs.first[states.start], pairs.first[states.stop])
         best, greedy = pairs.best(check_finite(model.targets(values, own)), states)
         grades = grade(self._errors(model, values, own)[greedy], np.abs(best))
@@ -98,12 +98,13 @@ class FewShotAgent(Agent):
         self._sent = self._sent + (levels - dither) * steps
         return write(levels)
 
-    def _corrections(self, model: EmpiricalModel) -> Payload:
-        # With W = max Q − V̄, the equation Q = ȳ + γP̂W reads W = max(ȳ − V̄ + γP̂W).
-        ledger = self._ledger
-        change = model.solve(ledger.mean - ledger.values[ledger.pairs.state], self.go_on)
-        corrections = check_finite(model.futures(change, self._pairs))
-        return write(nearest(corrections / ledger.correction_steps(self._pairs)))
+    def _corrections(self, model: EmpiricalModel, round: int, gains: Vector) -> Payload:
+        # With W = max Q − V̄, the equation Q = ȳ + γP̂W reads W = max(ȳ − V̄ + γP̂W). A handful of samples
+        # shows loops that the world lacks, so n of them are believed for no more than 2^n steps ahead.
+        gamma = min(self._federation.gamma, 1 - 0.5**self._samples)
+        own = self._solvers.part(len(gains), self._index, round)
+        corrections = check_finite(model.futures(model.solve(gains, gamma, self.go_on), gamma, own))
+        return write(nearest(corrections / self._ledger.correction_steps(own)))
 
     def _errors(self, model: EmpiricalModel, values: Vector, pairs: slice) -> Vector:
         """Return the standard errors of y. One sample shows none, and is then sent in full."""

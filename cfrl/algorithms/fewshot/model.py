@@ -54,22 +54,22 @@ class EmpiricalModel:
         """Return r̂ + γP̂·values."""
         return self._kernel.targets(values, self._gamma, pairs.start, pairs.stop)
 
-    def futures(self, values: Vector, pairs: slice) -> Vector:
+    def futures(self, values: Vector, gamma: float, pairs: slice) -> Vector:
         """Return γP̂·values."""
-        return self._kernel.futures(values, self._gamma, pairs.start, pairs.stop)
+        return self._kernel.futures(values, gamma, pairs.start, pairs.stop)
 
     def deviations(self, values: Vector, pairs: slice) -> Vector:
         """Return the deviation of r + γ·values[s'] over each pair's samples."""
         return self._kernel.deviations(values, self._gamma, pairs.start, pairs.stop)
 
-    def solve(self, gains: Vector, go_on: Callable[[], None]) -> Vector:
+    def solve(self, gains: Vector, gamma: float, go_on: Callable[[], None]) -> Vector:
         """Return the optimal values under P̂, if each pair paid these gains."""
-        values = self._kernel.iterate(gains, self._gamma, _ACCURACY, _SWEEPS, go_on)
+        values = self._kernel.iterate(gains, gamma, _ACCURACY, _SWEEPS, go_on)
         if values is not None:
             return values
         # The horizon is long. An MDP's rewards must fit a float32, which gains need not.
         unit = math.ldexp(1, math.frexp(np.abs(gains).max())[1])
-        return np.append(solve(self.as_mdp(gains / unit), self._gamma).max(axis=1) * unit, 0)
+        return np.append(solve(self.as_mdp(gains / unit), gamma).max(axis=1) * unit, 0)
 
     def as_mdp(self, gains: Vector) -> MDP:
         """Return the MDP of P̂, in which each pair pays these gains."""

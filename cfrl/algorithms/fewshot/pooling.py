@@ -22,7 +22,11 @@ def pooled_rmse(env: Any, **keywords: Any) -> float:
         world = plan.world_of(agent)
         assert not isinstance(world, Episodic)
         source = kernel_model(world) if isinstance(world, MDP) else world
-        model = EmpiricalModel(federation, draw_tally(source, federation, agent, plan.config.samples, lambda: None))
+        model = EmpiricalModel(
+            federation, draw_tally(source, federation, agent, plan.config.samples, lambda: None)
+        )
         models.append(model.as_mdp(model.targets(nothing, everywhere)))
-    pooled, exact = (solve(problem, federation.gamma)[federation.feasible] for problem in (models, plan.problem))
+    pooled, exact = (
+        solve(problem, federation.gamma)[federation.feasible] for problem in (models, plan.problem)
+    )
     return float(np.sqrt(np.mean(np.square(pooled - exact))))

@@ -6,8 +6,9 @@ standard error. So the bits do not depend on the rewards' unit, and nothing over
 
 import enum
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -82,6 +83,33 @@ def share(count: int, agent: int, agents: int) -> slice:
     return slice(count * agent // agents, count * (agent + 1) // agents)
 
 
+@dataclass(frozen=True)
+class Solvers:
+    """Who solves a model, in the exchanges of values and of corrections.
+
+    A lone correction is shared out, so that all agents send about as much. But two agents' solutions differ
+    by an offset that grows with the horizon, and each further correction would amplify the seams between
+    their shares. So where there are several, the agents take turns at solving for the whole table.
+    """
+
+    agents: int
+    take_turns: bool
+
+    def part(self, count: int, agent: int, round: int) -> slice:
+        """Return which of `count` states or pairs an agent answers for."""
+        if self.take_turns:
+            return slice(0, count if agent == round // 3 % self.agents else 0)
+        return share(count, agent, self.agents)
+
+    def of(self, count: int, round: int) -> Sequence[int]:
+        """Return the agents who answer for any."""
+        if self.take_turns:
+            return [round // 3 % self.agents]
+        if self.agents <= count:
+            return range(self.agents)
+        return [((place + 1) * self.agents - 1) // count for place in range(count)]
+
+
 def grade(errors: Vector, sizes: Vector) -> Grades:
     """Return the grades of the steps nearest to these standard errors, for numbers of these sizes."""
     return _BORDERS.searchsorted(np.maximum(errors, _RESOLUTION * sizes)).astype(np.int16)
@@ -150,7 +178,7 @@ class Ledger:
     values : V̄, followed by the 0 that terminated outcomes lead to.
     grades : each pair's step.
     regraded : whether the last centres changed it.
-    mean : the latest word on ȳ.
+    centres : the sum of what the owners have said about y.
     """
 
     def __init__(self, federation: Federation) -> None:
@@ -158,7 +186,7 @@ class Ledger:
         self.values = np.zeros(self.pairs.states + 1)
         self.grades = np.full(self.pairs.count, UNIT_GRADE, np.int16)
         self.regraded = np.ones(self.pairs.count, np.bool_)
-        self.mean = np.zeros(self.pairs.count)
+        self.centres = np.zeros(self.pairs.count)
 
     def mean_steps(self) -> Vector:
         """Return the steps of ȳ, whose standard error is √agents times smaller than an agent's."""
@@ -182,26 +210,33 @@ class Ledger:
         grades, levels = read_graded(payload, self.pairs.states, UNIT_GRADE)
         self.values = self.values + np.append(levels * STEPS[grades], 0)
         if in_first_correction(round):
-            self.mean = self.values[self.pairs.state]
+            self.centres = self.values[self.pairs.state]
 
     def read_centres(self, round: int, payload: Payload) -> Vector:
         """Take the steps, and the change that each owner sees in its y. Return that change."""
         grades, levels = read_graded(payload, self.pairs.count, self.grades)
         change = levels * STEPS[grades]
         self.regraded = (grades != self.grades) | in_first_correction(round)
-        self.grades, self.mean = grades, self.mean + change
+        self.grades, self.centres = grades, self.centres + change
         return change
 
-    def read_mean(self, payload: Payload) -> None:
-        """Take the rest of the change in ȳ."""
-        self.mean = self.mean + in_range(read(payload, self.pairs.count) * self.mean_steps())
+    def write_gains(self, gains: Vector) -> Payload:
+        """Return the payload of ȳ − V̄. Only the solvers get it, so the ledger keeps nothing of it."""
+        return write(integers.nearest((gains - self._expected_gains()) / self.mean_steps()))
+
+    def read_gains(self, payload: Payload) -> Vector:
+        """Undo `write_gains`."""
+        return self._expected_gains() + in_range(read(payload, self.pairs.count) * self.mean_steps())
+
+    def _expected_gains(self) -> Vector:
+        return self.centres - self.values[self.pairs.state]
 
     def state(self) -> Arrays:
         """Return the arrays that `restore` needs."""
-        return {"values": self.values, "grades": self.grades, "regraded": self.regraded, "mean": self.mean}
+        return {name: getattr(self, name) for name in ("values", "grades", "regraded", "centres")}
 
     def restore(self, state: Arrays) -> None:
         """Go on from a state."""
-        values, grades, regraded, mean = (saved_array(state, *item) for item in self.state().items())
+        values, grades, regraded, centres = (saved_array(state, *item) for item in self.state().items())
         _check_grades(grades)
-        self.values, self.grades, self.regraded, self.mean = values, grades, regraded, mean
+        self.values, self.grades, self.regraded, self.centres = values, grades, regraded, centres

@@ -1,5 +1,6 @@
 """The server of the few-shot algorithm."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -12,6 +13,7 @@ from cfrl.algorithms.fewshot.protocol import (
     UNIT_GRADE,
     Grades,
     Ledger,
+    Solvers,
     Stage,
     Vector,
     check_finite,
@@ -21,7 +23,6 @@ from cfrl.algorithms.fewshot.protocol import (
     read_graded,
     refusing,
     share,
-    write,
     write_graded,
 )
 from cfrl.archive import Arrays
@@ -31,23 +32,30 @@ from cython_ext.integers import nearest
 Content = TypeVar("Content")
 Payloads = Mapping[int, Payload]
 
+_LEAST_TRUST = 1e-3
+
 
 class FewShotServer(Server):
     """Keeps no model, and nothing about any one agent. Each `collect` prepares the next broadcast."""
 
-    def __init__(self, federation: Federation) -> None:
-        self._federation, self._ledger = federation, Ledger(federation)
+    def __init__(self, federation: Federation, solvers: Solvers) -> None:
+        self._federation, self._ledger, self._solvers = federation, Ledger(federation), solvers
         self._pairs = self._ledger.pairs
         self.q = np.zeros(federation.size, np.float32)
-        self._mean = np.zeros(federation.pairs)  # ȳ, of which the ledger has a rounded copy
+        self._mean = np.zeros(federation.pairs)  # ȳ
         self._next = Payload(b"", 0)
-        self._trust, self._residual = 1.0, sys.float_info.max
+        # The best ȳ so far, the V̄ that it came from, and how far they are from a fixed point.
+        self._best_mean, self._best_values, self._residual = (
+            self._mean,
+            self._ledger.values,
+            sys.float_info.max,
+        )
+        self._trust = 1.0  # the share of a correction that is taken
 
     def participants(self, round: int) -> Sequence[int]:
-        agents, count = self._federation.agents, self._pairs.count
-        if Stage.of(round) != Stage.CORRECTIONS or agents <= count:
-            return range(agents)
-        return [((pair + 1) * agents - 1) // count for pair in range(count)]  # those who own one
+        if Stage.of(round) == Stage.CORRECTIONS:
+            return self._solvers.of(self._pairs.count, round)
+        return range(self._federation.agents)
 
     def broadcast(self, round: int) -> Payload:
         return self._next
@@ -62,17 +70,23 @@ class FewShotServer(Server):
         }[Stage.of(round)](round, payloads)
 
     def _collect_values(self, round: int, payloads: Payloads) -> None:
-        grades, levels = self._join_graded(round, payloads, np.full(self._pairs.states, UNIT_GRADE, np.int16))
+        before = np.full(self._pairs.states, UNIT_GRADE, np.int16)
+        grades, levels = self._join_graded(
+            round, payloads, lambda agent: before[self._solvers.part(len(before), agent, round)]
+        )
         self._mean = self._show((levels * STEPS[grades])[self._pairs.state])
         self._next = write_graded(grades, UNIT_GRADE, levels)
         self._ledger.read_values(round + 1, self._next)
 
     def _collect_centres(self, round: int, payloads: Payloads) -> None:
-        grades, levels = self._join_graded(round, payloads, self._ledger.grades)
+        before = self._ledger.grades
+        grades, levels = self._join_graded(
+            round, payloads, lambda agent: before[share(len(before), agent, self._federation.agents)]
+        )
         mean = check_finite(self._mean + levels * STEPS[grades])
         # Later on, the corrected table is better than single agents' word.
         self._mean = self._show(mean) if in_first_correction(round) else mean
-        self._next = write_graded(grades, self._ledger.grades, levels)
+        self._next = write_graded(grades, before, levels)
         self._ledger.read_centres(round + 1, self._next)
 
     def _collect_offsets(self, round: int, payloads: Payloads) -> None:
@@ -84,28 +98,37 @@ class FewShotServer(Server):
 
         for amounts in self._read_each(round, payloads, offsets):
             total += amounts
-        self._mean = self._show(self._mean + total / len(payloads))
-        self._next = write(nearest((self._mean - ledger.mean) / ledger.mean_steps()))
-        ledger.read_mean(self._next)
+        self._mean = check_finite(self._mean + total / len(payloads))
+        self._judge_last_correction()
+        self._show(self._best_mean)
+        self._next = ledger.write_gains(self._best_mean - self._best_values[self._pairs.state])
+
+    def _judge_last_correction(self) -> None:
+        """Keep ȳ if its residual has not grown; else go back to the best one, with less trust.
+
+        A solver whose model is far from the pooled one can overshoot. With no trust at all a correction is a
+        step of value iteration, which shrinks the residual by γ. So the corrections cannot run away.
+        """
+        ledger = self._ledger
+        values, greedy = self._pairs.best(self._mean, slice(0, self._pairs.states))
+        rounding = 2 * STEPS[ledger.grades[greedy]] / math.sqrt(self._federation.agents)
+        residual = float((np.abs(values - ledger.values[:-1]) - rounding).max(initial=0))
+        if residual > self._residual and self._trust > _LEAST_TRUST:
+            self._trust /= 4
+        else:
+            self._best_mean, self._best_values, self._residual = self._mean, ledger.values, residual
+            self._trust = min(2 * self._trust, 1)
 
     def _collect_corrections(self, round: int, payloads: Payloads) -> None:
-        ledger, everywhere = self._ledger, slice(0, self._pairs.states)
+        ledger = self._ledger
 
         def corrections(agent: int, payload: Payload) -> Vector:
-            steps = ledger.correction_steps(share(self._pairs.count, agent, self._federation.agents))
+            steps = ledger.correction_steps(self._solvers.part(self._pairs.count, agent, round))
             return in_range(read(payload, len(steps)) * steps)
 
         correction = np.concatenate(list(self._read_each(round, payloads, corrections)))
-        # Owners whose worlds are far from the average can overshoot. Taken with no trust at all, a
-        # correction is a step of value iteration, which shrinks the residual by γ. So halving the trust
-        # whenever the residual fails to shrink makes the corrections converge.
-        residual = float(np.abs(self._pairs.best(self._mean, everywhere)[0] - ledger.values[:-1]).max())
-        shrank = residual <= (1 + self._federation.gamma) / 2 * self._residual
-        trust = self._trust if shrank else self._trust / 2
-        q = self._show(self._mean + trust * correction)
-        self._trust, self._residual = trust, residual
-
-        values, greedy = self._pairs.best(q, everywhere)
+        q = self._show(self._best_mean + self._trust * correction)
+        values, greedy = self._pairs.best(q, slice(0, self._pairs.states))
         # Each factor of 2 in the agents makes ȳ finer by one grade.
         grades = np.maximum(ledger.grades[greedy] - self._federation.agents.bit_length(), 0)
         self._next = write_graded(grades, UNIT_GRADE, nearest((values - ledger.values[:-1]) / STEPS[grades]))
@@ -120,11 +143,13 @@ class FewShotServer(Server):
                 content = reader(agent, payloads[agent])
             yield content
 
-    def _join_graded(self, round: int, payloads: Payloads, before: Grades) -> tuple[Grades, Vector]:
-        """Put the owners' grades and levels together."""
+    def _join_graded(
+        self, round: int, payloads: Payloads, before: Callable[[int], Grades]
+    ) -> tuple[Grades, Vector]:
+        """Put the agents' grades and levels together. `before` gives the last grades of an agent's part."""
 
         def graded(agent: int, payload: Payload) -> tuple[Grades, Vector]:
-            own = before[share(len(before), agent, self._federation.agents)]
+            own = before(agent)
             return read_graded(payload, len(own), own)
 
         grades, levels = zip(*self._read_each(round, payloads, graded), strict=True)
@@ -141,7 +166,9 @@ class FewShotServer(Server):
         return {
             **self._ledger.state(),
             "q": self.q,
-            "exact_mean": self._mean,
+            "mean": self._mean,
+            "best_mean": self._best_mean,
+            "best_values": self._best_values,
             "broadcast": np.frombuffer(self._next.data, np.uint8),
             "broadcast_bits": np.array(self._next.bits, np.int64),
             "safeguard": np.array([self._trust, self._residual]),
@@ -149,6 +176,8 @@ class FewShotServer(Server):
 
     def restore(self, state: Arrays) -> None:
         self._ledger.restore(state)
-        self.q, self._mean = saved_array(state, "q", self.q), saved_array(state, "exact_mean", self._mean)
+        self.q, self._mean = saved_array(state, "q", self.q), saved_array(state, "mean", self._mean)
+        self._best_mean = saved_array(state, "best_mean", self._best_mean)
+        self._best_values = saved_array(state, "best_values", self._best_values)
         self._next = Payload(state["broadcast"].tobytes(), int(state["broadcast_bits"].item()))
         self._trust, self._residual = saved_array(state, "safeguard", np.empty(2)).tolist()

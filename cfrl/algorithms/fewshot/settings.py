@@ -1,5 +1,6 @@
 """The few-shot algorithm's settings, and what they cost."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 from cfrl.algorithms.base import Algorithm, Federation
 from cfrl.algorithms.fewshot.agent import FewShotAgent
 from cfrl.algorithms.fewshot.model import model_bytes
+from cfrl.algorithms.fewshot.protocol import Solvers
 from cfrl.algorithms.fewshot.server import FewShotServer
 from cfrl.problems import Episodic, World
 from gym_noisygrid.arguments import check_integer
@@ -14,6 +16,7 @@ from gym_noisygrid.arguments import check_integer
 MOST_SAMPLES = 10**12
 MOST_CORRECTIONS = 10**6
 
+_MOST_USUAL_CORRECTIONS = 30
 _SERVER_BYTES_A_PAIR = 160  # its tables, and the working copies of one exchange
 _AGENT_BYTES_A_PAIR = 20  # its ledger, and what it has sent
 _AGENT_BYTES = 5_000  # of Python objects
@@ -23,7 +26,7 @@ _PAIRS_WORTH_THREADS = 5_000
 
 @dataclass(frozen=True, eq=False)
 class FewShot(Algorithm):
-    """Model-based learning in 1 + 3·corrections exchanges, from `samples` draws of each pair by each agent."""
+    """Model-based learning in 1 + 3·corrections exchanges. Each agent draws `samples` of each pair."""
 
     samples: int
     corrections: int
@@ -35,7 +38,7 @@ class FewShot(Algorithm):
     ) -> Self:
         count = check_integer("samples", samples, 1, MOST_SAMPLES)
         if corrections is None:
-            corrections = usual_corrections(count, federation.agents)
+            corrections = usual_corrections(count, federation.agents, federation.gamma)
         return cls(count, check_integer("corrections", corrections, 1, MOST_CORRECTIONS))
 
     def length(self) -> int:
@@ -50,7 +53,9 @@ class FewShot(Algorithm):
 
     def memory_needs(self, federation: Federation) -> dict[str, int]:
         each_pair = _SERVER_BYTES_A_PAIR + _AGENT_BYTES_A_PAIR * federation.agents
-        tables = each_pair * federation.pairs + (8 * len(federation.feasible) + _AGENT_BYTES) * federation.agents
+        tables = (
+            each_pair * federation.pairs + (8 * len(federation.feasible) + _AGENT_BYTES) * federation.agents
+        )
         return {f"the tables of agents={federation.agents}; use fewer": tables}
 
     def model_needs(self, federation: Federation, worlds: Sequence[World]) -> dict[str, int]:
@@ -63,20 +68,27 @@ class FewShot(Algorithm):
         return drawn >= _SAMPLES_WORTH_THREADS or federation.pairs >= _PAIRS_WORTH_THREADS
 
     def remedy(self) -> str:
-        return "the values do not fit a float32, so scale the rewards down"
+        return "raise samples or corrections; or, if the values do not fit a float32, scale the rewards down"
 
     def server(self, federation: Federation) -> FewShotServer:
-        return FewShotServer(federation)
+        return FewShotServer(federation, self._solvers(federation))
 
     def agent(self, federation: Federation, index: int, world: World) -> FewShotAgent:
         assert not isinstance(world, Episodic)
-        return FewShotAgent(federation, index, world, self.samples)
+        return FewShotAgent(federation, index, world, self.samples, self._solvers(federation))
+
+    def _solvers(self, federation: Federation) -> Solvers:
+        return Solvers(federation.agents, take_turns=self.corrections > 1)
 
 
-def usual_corrections(samples: int, agents: int) -> int:
-    """Return the corrections that agents in one world need.
+def usual_corrections(samples: int, agents: int, gamma: float) -> int:
+    """Return the corrections that agents in one world need. The constants are measured.
 
-    The first V̄ is off by about 1/√samples, each correction shrinks the error by that factor again, and
-    the floor is about 1/√(samples·agents). The constant allows for the horizon, and is measured.
+    Against the floor, what a lone correction leaves is about horizon·√(agents / samples). Each of several
+    divides the square of the error by about samples / 8.
     """
-    return next((count for count in range(1, 6) if (samples / 20) ** count >= agents), 6)
+    horizon = 1 / (1 - gamma)
+    if agents == 1 or horizon * math.sqrt(agents / samples) <= 2:
+        return 1
+    needed = math.ceil(math.log(agents * horizon) / math.log1p(samples / 8))
+    return min(max(needed, 2), _MOST_USUAL_CORRECTIONS)

@@ -21,7 +21,9 @@ def tally_simulator(simulator: Simulator, rng: np.random.Generator, samples: int
     keys, counts, sums, squares = np.empty(0, np.int64), np.empty(0), np.empty(0), np.zeros(size)
     origin, left = None, samples
     while left:
-        check_memory({f"the {len(keys):,} outcomes that an agent has seen so far": _BYTES_TO_MERGE * len(keys)})
+        check_memory(
+            {f"the {len(keys):,} outcomes that an agent has seen so far": _BYTES_TO_MERGE * len(keys)}
+        )
         # A batch is as large as the tally, so merging costs no more than sorting the samples once.
         batch = min(left, -(-max(_BATCH, len(keys)) // size))
         drawn, rewards = np.empty((batch, size), np.int64), np.empty((batch, size))
