@@ -13,23 +13,36 @@ def add_parser(commands: Commands) -> None:
         help="redraw the paper's figures and test its claims",
         description="Draw the paper's 22 figures, and write report.md with a verdict on each of its claims.\n"
         "Runs are saved in the folder, so a second call does only what is missing.",
-        epilog="examples:\n  cfrl reproduce --out paper\n  cfrl reproduce --out paper --figure 1",
+        epilog="examples:\n  cfrl reproduce --out paper\n  cfrl reproduce --out paper --figure 1\n"
+        "  cfrl reproduce --frontier",
     )
-    parser.add_argument("--out", metavar="FOLDER", default="paper", help="(default: %(default)s)")
-    parser.add_argument(
+    parser.add_argument("--out", metavar="FOLDER", help="(default: paper, or frontier with --frontier)")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
+        "--frontier",
+        action="store_true",
+        help="draw the error against the bits of every algorithm and compressor, in place of the paper",
+    )
+    what.add_argument(
         "--figure",
         metavar="N",
         type=int,
         action="append",
         help="draw only this one, as figure-NN.png, and write no report; may be repeated",
     )
-    parser.add_argument("--seeds", metavar="N", type=int, default=5, help="how many (default: %(default)s)")
+    parser.add_argument("--seeds", metavar="N", type=int, help="how many (default: 5, or 3 with --frontier)")
     add_work_flags(parser)
     parser.set_defaults(handle=handle)
 
 
 def handle(arguments: argparse.Namespace) -> None:
     """Run, draw, and print the verdicts and the files."""
+    out, seeds = ("frontier", 3) if arguments.frontier else ("paper", 5)
+    arguments.out = out if arguments.out is None else arguments.out
+    arguments.seeds = seeds if arguments.seeds is None else arguments.seeds
+    if arguments.frontier:
+        return _handle_frontier(arguments)
+
     from cfrl.experiments.paper.reproduction import reproduce
 
     with work_options(arguments) as options:
@@ -41,3 +54,14 @@ def handle(arguments: argparse.Namespace) -> None:
     for finding in findings:
         print(f"{finding.verdict:<24} {finding.text}")
     print(*(files[-1:] if findings else files), sep="\n")
+
+
+def _handle_frontier(arguments: argparse.Namespace) -> None:
+    from cfrl.experiments.frontier.measuring import frontier
+
+    with work_options(arguments) as options:
+        files = frontier(arguments.out, arguments.seeds, **options)
+    if arguments.json:
+        print_json({"files": list(map(str, files))})
+    else:
+        print(*files, sep="\n")

@@ -1,0 +1,62 @@
+"""The frontier's picture."""
+
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from cfrl.experiments.frontier.study import PAPER, Study
+from cfrl.plots.style import AXIS_LABELS, COLOURS, new_figure, tidy
+
+FEW_SHOT, POOLED, ALONE = "few-shot", "all samples pooled", "one agent, sending nothing"
+
+_MARKERS = "osD^vP<>hX"
+_STAR: dict[str, Any] = {"marker": "*", "ms": 17, "color": COLOURS[1], "mec": "black", "mew": 0.7}
+_CROSS: dict[str, Any] = {"marker": "x", "ms": 9, "color": "black", "mew": 2}
+
+
+def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
+    """Return a column for each task: the error against the bits up, and against the bits both ways."""
+    columns = len(study.tasks)
+    figure, all_axes = new_figure(columns, 2, size=(4.3, 4.1))
+    for task, upper, lower in zip(study.tasks, all_axes[:columns], all_axes[columns:], strict=True):
+        rows = table[(table.problem == task.title) & np.isfinite(table.rmse)]
+        _draw_panel(upper, study, rows.assign(bits=rows.uplink_bits), AXIS_LABELS["uplink_bits"])
+        both_ways = rows.assign(bits=rows.uplink_bits + rows.downlink_bits)
+        _draw_panel(lower, study, both_ways, "bits per agent, up and down")
+        upper.set_title(f"{task.title}, γ = {task.gamma}")
+    for axes in all_axes[1:]:
+        axes.sharex(all_axes[0])
+    all_axes[0].autoscale(axis="x")
+
+    handles, labels = all_axes[0].get_legend_handles_labels()
+    for label, face in (("best decaying rate", "0.4"), ("best constant rate", "none")):
+        handles.append(Line2D([], [], ls="", marker="o", color="0.4", mfc=face))
+        labels.append(label)
+    figure.legend(handles, labels, loc="outside lower center", ncols=2 * columns - 2 or 1, frameon=False)
+    figure.suptitle(
+        f"Error against bits: {study.agents} agents, {study.samples:,} samples of each pair by each, "
+        f"mean of {seeds} seed{'s' * (seeds > 1)}. Along a line, rounds get longer to the left."
+    )
+    return figure
+
+
+def _draw_panel(axes: Axes, study: Study, rows: pd.DataFrame, x_label: str) -> None:
+    for method, look in ((FEW_SHOT, _STAR), (PAPER.label, _CROSS)):
+        own = rows[rows.method == method]
+        axes.plot(own.bits, own.rmse, ls="", label=method, zorder=4, **look)
+    for method, line in ((POOLED, "-"), (ALONE, "--")):
+        axes.axhline(rows[rows.method == method].rmse.iloc[0], color="0.25", ls=line, lw=1, label=method)
+    colours = cycle(colour for colour in COLOURS[::-1] if colour != _STAR["color"])
+    for learner, colour, marker in zip(study.learners, colours, cycle(_MARKERS), strict=False):
+        own = rows[rows.method == learner.label]
+        decaying, constant = (own[own.schedule == kind] for kind in ("decaying", "constant"))
+        look = {"color": colour, "marker": marker, "ms": 5}
+        axes.plot(decaying.bits, decaying.rmse, lw=1.1, label=learner.label, zorder=3, **look)
+        axes.plot(constant.bits, constant.rmse, ls="", mfc="none", alpha=0.55, **look)
+    axes.set(xscale="log", yscale="log")
+    tidy(axes, x_label, AXIS_LABELS["rmse"])

@@ -1,0 +1,103 @@
+"""What the frontier compares, declared as data."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from cfrl.problems import Problem, as_problem
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A problem and its discount."""
+
+    title: str
+    env: str
+    gamma: float
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem, made once."""
+        return as_problem(self.env, self.env_kwargs)
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """A curve of an algorithm that has a learning rate.
+
+    It has a point for each of `epochs`: the samples of each pair that an agent draws in a round. For
+    trajectories that is the mean over the pairs.
+    """
+
+    label: str
+    keywords: dict[str, Any]
+    epochs: tuple[int, ...] = (1, 10, 100)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A learner on a task, with some epochs a round."""
+
+    task: Task
+    learner: Learner
+    epochs: int
+
+
+@dataclass(frozen=True)
+class Study:
+    """Every run has `agents` agents, and each of them draws `samples` times as many samples as pairs."""
+
+    tasks: tuple[Task, ...]
+    learners: tuple[Learner, ...]
+    agents: int = 50
+    samples: int = 10_000
+
+    def points(self) -> list[Point]:
+        """Return every point that needs a learning rate."""
+        return [
+            Point(task, learner, epochs)
+            for task in self.tasks
+            for learner in self.learners
+            for epochs in learner.epochs
+        ]
+
+    def shared(self, task: Task) -> dict[str, Any]:
+        """Return the keywords that all runs on a task have."""
+        return {"env": task.problem, "gamma": task.gamma, "agents": self.agents}
+
+    def keywords(self, point: Point) -> dict[str, Any]:
+        """Return the keywords of a point's runs, apart from the rates."""
+        if point.learner.keywords.get("algorithm") == "fedasynq":
+            local = {"local_steps": point.epochs * int(point.task.problem.feasible.sum())}
+        else:
+            local = {"local_epochs": point.epochs}
+        rounds = self.samples // point.epochs
+        return {**self.shared(point.task), **point.learner.keywords, **local, "rounds": rounds}
+
+
+PAPER = Learner(
+    "Top-5 at the paper's rates",
+    {"compressor": "topk", "k": 5, "learning_rate": 0.01, "server_rate": 0.8},
+    (1,),
+)
+
+STUDY = Study(
+    tasks=(
+        Task("11x11", "NoisyGrid-11x11-v0", 0.8),
+        Task("11x11, slip 0.2", "NoisyGrid-11x11-v0", 0.8, {"slip": 0.2}),
+        Task("FrozenLake 8x8", "FrozenLake8x8-v1", 0.9),
+    ),
+    learners=(
+        Learner("no compression", {"compressor": "none"}),
+        Learner("Top-5", {"compressor": "topk", "k": 5}, (1, 10, 100, 1000)),
+        Learner("Top-50", {"compressor": "topk", "k": 50}),
+        Learner("sign", {"compressor": "sign"}, (1, 10, 100, 1000)),
+        Learner("Sparsified-50", {"compressor": "sparsified", "k": 50}),
+        Learner("Rand-50", {"compressor": "randk", "k": 50}),
+        Learner("QSGD, 4 levels", {"compressor": "qsgd", "levels": 4}),
+        Learner("TernGrad", {"compressor": "terngrad"}),
+        Learner("ℓ2 quantisation", {"compressor": "lq", "norm": 2}),
+        Learner("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,)),
+    ),
+)
