@@ -44,7 +44,7 @@ def add_parser(commands: Commands) -> None:
         "microgrid",
         help="households, a power company and a PV company",
         description="Train on the microgrid, and print the cost of a held-out day. It takes a few minutes.",
-        epilog="example:\n  cfrl vertical microgrid --households a.csv b.csv --pv roof.csv --plant diesel_kw=4",
+        epilog="example:\n  cfrl vertical microgrid --households a.csv b.csv --pv pv.csv --plant diesel_kw=4",
     )
     grid.add_argument(
         "--households", metavar="CSV", nargs="+", help="a file of time and kW for each household"

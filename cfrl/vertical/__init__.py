@@ -15,7 +15,6 @@ from cfrl.vertical.party import Party
 from cfrl.vertical.plant import Plant
 from cfrl.vertical.profiles import Profiles
 from cfrl.vertical.settings import Settings
-from cfrl.vertical.split import Split
 from cfrl.vertical.training import train
 from cfrl.vertical.transport import coordinate, take_part
 
@@ -29,7 +28,6 @@ __all__ = [
     "Profiles",
     "ProtocolError",
     "Settings",
-    "Split",
     "coordinate",
     "read_profiles",
     "take_part",

@@ -4,17 +4,16 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cfrl.files import PathLike
 from cfrl.vertical.channel import ProtocolError, Topic
 from cfrl.vertical.fixed_point import FixedPoint
-from cfrl.vertical.networks import Learner, federated_model, seeded
+from cfrl.vertical.networks import Learner, federated_model, seeded, stream
 from cfrl.vertical.q_learning import loss_slope
 from cfrl.vertical.secure_sum import MAX_PARTIES, CoordinatorLink, CoordinatorStep
-from cfrl.vertical.settings import Settings
+from cfrl.vertical.settings import Settings, check_settings
 from cfrl.vertical.storage import reading, restore, write_model
 
 
@@ -34,14 +33,14 @@ class Coordinator:
     def __init__(
         self, parties: Iterable[str], settings: Settings = Settings(), *, seed: int | None = None
     ) -> None:
-        self.parties, self.settings = tuple(parties), settings
+        self.parties, self.settings = tuple(parties), check_settings(settings)
         if isinstance(parties, str) or not all(isinstance(name, str) for name in self.parties):
             raise TypeError(f"parties must be a list of names, got {parties!r}")
         if not 2 <= len(self.parties) <= MAX_PARTIES:
             raise ValueError(f"a federation needs 2 to {MAX_PARTIES} parties, got {len(self.parties)}")
         if len(set(self.parties)) < len(self.parties):
             raise ValueError(f"the parties' names must differ, got {list(self.parties)}")
-        self._rng = np.random.default_rng(seed)
+        self._rng = stream(seed)
         with seeded(self._rng):
             self.model = federated_model(settings)
         self._learner = Learner(self.model, settings)

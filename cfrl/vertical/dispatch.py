@@ -60,6 +60,11 @@ def threshold_cost(tuning: Microgrid, env: Microgrid) -> float:
     return float(threshold_costs(env, low[best], high[best])[0])
 
 
+def overloaded_share(env: Microgrid) -> float:
+    """Return the share of the hours in which PV and the generator cannot meet the load."""
+    return float((_net_load(env) > env.plant.diesel_kw).mean())
+
+
 def _net_load(env: Microgrid) -> Reals:
     net: Reals = sum(env.profiles.loads.values(), -env.profiles.pv)[env.days]
     return net

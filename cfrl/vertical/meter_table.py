@@ -16,7 +16,7 @@ _SEPARATORS = ";\t|,"
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"\d{1,2}:\d\d")
-_KW = re.compile(r"kw(?![a-z])", re.IGNORECASE)
+_KW = re.compile(r"k ?w(?![a-z])|kilowatts?(?![ -]?[a-z])", re.IGNORECASE)
 _POWER = re.compile(r"load|power|pv|demand|output", re.IGNORECASE)
 _OTHER_UNIT = re.compile(r"(?<![a-z])([km]?wh|m?w|watts?)(?![a-z])", re.IGNORECASE)
 
@@ -44,8 +44,7 @@ def read_table(path: Path) -> Table:
     separator, line, time = _first_reading(path, lines)
     rows = [(n, cells) for n, text in enumerate(lines, 1) if any(cells := _cells(path, n, text, separator))]
     first = next(index for index, (n, _) in enumerate(rows) if n == line)
-    # A reading whose value is broken must be reported, and not be taken for part of the header.
-    while first and parse_stamp(_joined(rows[first - 1][1], time)):
+    while first and _is_reading(rows[first - 1][1], time):
         first -= 1
     headers = [row for row in rows[max(first - 2, 0) : first] if len(row[1]) > max(time[-1], 1)]
     rows = rows[first:]
@@ -73,6 +72,12 @@ def _cells(path: Path, line: int, text: str, separator: str) -> list[str]:
 
 def _joined(cells: list[str], columns: Sequence[int]) -> str:
     return " ".join(cells[columns[0] : columns[-1] + 1])
+
+
+def _is_reading(cells: list[str], time: list[int]) -> bool:
+    """Tell a reading whose time or value is broken, which must be reported, from a title or a header."""
+    when = _joined(cells, time)
+    return bool(parse_stamp(when) or (when[:1].isdigit() and any(map(_NUMBER.fullmatch, cells))))
 
 
 def _first_reading(path: Path, lines: list[str]) -> tuple[str, int, list[int]]:

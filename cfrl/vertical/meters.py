@@ -95,8 +95,8 @@ def _read_meter(path: Path, dates: str | None) -> _Meter:
     interval = int(lengths[counts.argmax()]) if len(lengths) else HOUR
     if HOUR % interval:
         raise ValueError(
-            f"{places[int((steps == interval).argmax()) + 1]}: the readings are {timedelta(seconds=interval)} "
-            "apart, and must be an hour or an even part of one"
+            f"{places[int((steps == interval).argmax()) + 1]}: the readings are "
+            f"{timedelta(seconds=interval)} apart, and must be an hour or an even part of one"
         )
     if (steps != interval).any():
         row = int((steps != interval).argmax()) + 1

@@ -13,8 +13,14 @@ from torch import Tensor, nn
 from cfrl.machine import check_memory
 from cfrl.vertical.role import Role
 from cfrl.vertical.settings import Settings
+from gym_noisygrid.arguments import check_integer
 
 Network = TypeVar("Network", bound=nn.Module)
+
+
+def stream(seed: int | None) -> np.random.Generator:
+    """Return the random stream of a user's `seed`."""
+    return np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
 
 
 @contextmanager

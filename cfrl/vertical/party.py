@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from cfrl.files import PathLike
 from cfrl.vertical.channel import ProtocolError, Topic
 from cfrl.vertical.fixed_point import Floats, mid_product_limit
-from cfrl.vertical.networks import Learner, Perceptron, check_network, q_head, seeded
+from cfrl.vertical.networks import Learner, Perceptron, check_network, q_head, seeded, stream
 from cfrl.vertical.q_learning import choose, errors, loss_slope
 from cfrl.vertical.replay import Actions, Experience, Replay
 from cfrl.vertical.role import Role
 from cfrl.vertical.secure_sum import PartyLink, PartyStep, join
-from cfrl.vertical.settings import Settings
+from cfrl.vertical.settings import Settings, check_settings
 from cfrl.vertical.storage import reading, restore, write_model
 from gym_noisygrid.arguments import check_flag, check_integer
 
@@ -78,9 +78,9 @@ class Party:
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"name must be a string, got {name!r}")
-        self.name, self.settings = name, settings
+        self.name, self.settings = name, check_settings(settings)
         self.role = Role.of(name, observation_space, action_space, check_flag("myopic", myopic))
-        self._rng = np.random.default_rng(seed)
+        self._rng = stream(seed)
         with seeded(self._rng):
             if encoder is not None:
                 check_network(f"the encoder of {name!r}", encoder, self.role.scale.shape, settings.width)

@@ -37,7 +37,7 @@ def recovery(
 
 
 def _eavesdrop(federation: Federation, env: Microgrid) -> tuple[Tensor, Tensor]:
-    """Return, for every step of every day, the clock with the sum that was decoded, and the private columns."""
+    """Return, for every step of every day, the clock with the decoded sum, and the private columns."""
     clocks, secrets = [], []
     sums: list[Tensor] = []
 

@@ -73,3 +73,10 @@ class Settings:
     def epsilon(self, update: int) -> float:
         """Return the chance of a random action after `update` updates."""
         return max(self.exploration, 1 - (1 - self.exploration) * 6 * update / self.updates)
+
+
+def check_settings(settings: object) -> Settings:
+    """Return `settings`, if that is what they are."""
+    if not isinstance(settings, Settings):
+        raise TypeError(f"settings must be a cfrl.vertical.Settings, got {type(settings).__name__}")
+    return settings

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ MAZE_SETTINGS = Settings(updates=2000, gamma=0.9, target_rate=0.1)
 CURVE_POINTS = 16
 # The microgrid's rewards are scaled so that a day with idle batteries costs this much, in any currency.
 SCALED_DAY = 100.0
+# A generator that is too small in a larger share of the hours than this is probably a mistake.
+OVERLOADED = 0.1
 
 
 class Trial(NamedTuple):
@@ -81,7 +84,7 @@ def mean_cost(team: Team, env: Microgrid) -> float:
 
 
 class MicrogridStudy:
-    """Learners that train on the training days, are followed on the validation days, and meet the test days."""
+    """Learners that see the training days, are followed on the validation days, and meet the test days."""
 
     KINDS = ("federated", "centralised", "jointly", "alone")
 
@@ -89,6 +92,12 @@ class MicrogridStudy:
         self.training, self.validation, self.test = (
             Microgrid(profiles, split, plant) for split in ("train", "validation", "test")
         )
+        if (share := dispatch.overloaded_share(self.training)) > OVERLOADED:
+            warnings.warn(
+                f"the load exceeds PV and diesel_kw={plant.diesel_kw:g} in {share:.0%} of the hours, so "
+                "shortfall will rule the cost; raise diesel_kw, or check that the readings are in kW",
+                stacklevel=2,
+            )
         scale = SCALED_DAY / (dispatch.idle_cost(self.training) or SCALED_DAY)
         self.settings = dataclasses.replace(MICROGRID_SETTINGS, reward_scale=scale, **changes)
         self.seed = seed
@@ -146,7 +155,7 @@ class MazeStudy:
         return float(np.mean([walk.solved for walk in self.walks(team)]))
 
     def summary(self) -> dict[str, Any]:
-        """Return the share of starts solved, and the moves made over the fewest. A failure takes `max_steps`."""
+        """Return the share of starts solved, and the moves over the fewest. A failure takes `max_steps`."""
         success, moves = {}, {}
         for kind, trial in self.trials.items():
             walks = self.walks(trial.team)

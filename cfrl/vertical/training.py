@@ -15,6 +15,7 @@ from torch import nn
 from cfrl.progress import Progress
 from cfrl.vertical.coordinator import Coordinator
 from cfrl.vertical.federation import Federation, check_encoders
+from cfrl.vertical.networks import stream
 from cfrl.vertical.party import Party
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.split import Columns, Split
@@ -52,7 +53,8 @@ def train(
         A PettingZoo `ParallelEnv` with Box observations and Discrete actions; or, with `columns`, a Gymnasium
         environment or its id; or a function that returns a new one of these.
     columns, actor
-        How to split a Gymnasium environment: see `Split`.
+        For a Gymnasium environment, the indices of its observation that each party sees, such as
+        ``{"cart": [0, 1], "pole": [2, 3]}``, and the party that acts and is paid: by default, the first.
     encoders
         A `torch.nn.Module` for any party that is not to have the default encoder. It is trained in place.
     myopic
@@ -79,7 +81,7 @@ def train(
     check_integer("callback_every", callback_every)
     check_integer("threads", threads, 1, 1024)
     shown = None if progress is None else check_flag("progress", progress)
-    rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
+    rng = stream(seed)
     envs = _copies(env, columns, actor, check_integer("copies", copies, 1, 4096))
     try:
         federation = _federation(envs[0], agreed, encoders, myopic, rng)

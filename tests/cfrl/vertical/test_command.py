@@ -35,7 +35,7 @@ def test_the_microgrid_reports_every_cost_on_a_users_files(capsys, tmp_path):
     result = json.loads(capsys.readouterr().out)
     cost = result["cost"]
     assert list(cost) == ["federated", "centralised", "local", "idle_batteries", "threshold_rule", "optimum"]
-    assert cost["idle_batteries"] == cost["optimum"] == pytest.approx(24 * (0.1 * 2 + 0.04 * 4))
+    assert [cost["idle_batteries"], cost["optimum"]] == pytest.approx([24 * (0.1 * 2 + 0.04 * 4)] * 2)
     assert cost["local"] == min(result["local_cost"].values()) >= cost["optimum"]
     assert list(result["uplink_bytes"]) == ["home", "power_company", "pv_company"]
     assert "discharging" in (tmp_path / "day.svg").read_text()
@@ -67,7 +67,7 @@ def test_a_mistake_gives_one_line(capsys, words, message):
 
 
 def test_without_torch_the_rest_works_and_vertical_names_its_extra():
-    code = "import sys; sys.modules['torch'] = None; from cfrl.cli import main; sys.exit(main(['vertical', 'maze']))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    code = "import sys; sys.modules['torch'] = None; from cfrl.cli import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", code, "vertical", "maze"], capture_output=True, text=True)
     assert done.returncode == 2
     assert 'pip install ".[vertical]"' in done.stderr

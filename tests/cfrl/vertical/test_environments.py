@@ -6,7 +6,9 @@ import pytest
 from gymnasium.error import ResetNeeded
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from cfrl.vertical import Maze, Microgrid, Plant, Profiles, Split, dispatch
+from cfrl.vertical import Maze, Microgrid, Plant, Profiles, dispatch
+from cfrl.vertical.split import Split
+from cfrl.vertical.studies import MicrogridStudy
 
 COLUMNS = {"cart": [0, 1], "pole": slice(2, 4)}
 MAKERS = [Microgrid, Maze, lambda: Split("CartPole-v1", COLUMNS)]
@@ -100,7 +102,14 @@ def test_the_threshold_rule_costs_what_the_environment_charges_for_it():
         env.step({"a": 1 if hour < 4 else 2 if 12 <= hour < 16 else 0})
         env.step({"power_company": 0 if hour < 12 else 4 if hour < 16 else 5})
     assert dispatch.threshold_costs(env, np.array([0.0]), np.array([3.0])) == pytest.approx([env.cost])
-    assert dispatch.optimal_cost(env) <= dispatch.threshold_cost(env, env) <= env.cost + 1e-9
+    assert dispatch.optimal_cost(env) - 1e-9 <= dispatch.threshold_cost(env, env) <= env.cost + 1e-9
+
+
+def test_a_generator_far_too_small_for_the_load_gets_a_warning():
+    profiles = Profiles({"a": ([1] * 18 + [50] * 6) * 5}, [0] * 120)
+    with pytest.warns(UserWarning, match="diesel_kw=8 in 25% of the hours"):
+        MicrogridStudy(profiles, Plant(), 0)
+    MicrogridStudy(profiles, Plant(diesel_kw=50), 0)
 
 
 def test_the_maze_follows_noisygrid_and_shows_each_party_one_coordinate():

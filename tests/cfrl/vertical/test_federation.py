@@ -50,7 +50,9 @@ def one_piece_gradients(federation, rows):
 @pytest.mark.parametrize(("bits", "tolerance"), [(32, 2e-6), (8, 0.02)])
 def test_the_gradients_are_those_of_the_network_in_one_piece(bits, tolerance):
     settings = dataclasses.replace(SMALL, bits=bits, batch_size=32, reward_scale=0.7, hidden=16)
-    federation = make_federation(settings, {"sun": nn.Sequential(nn.Linear(1, 6), nn.GELU(), nn.Linear(6, 4))})
+    federation = make_federation(
+        settings, {"sun": nn.Sequential(nn.Linear(1, 6), nn.GELU(), nn.Linear(6, 4))}
+    )
     for _ in range(4):  # After the first update the target networks differ from the trained ones.
         rows = copy.deepcopy(federation.parties["home"]._batches).integers(20, size=32)
         expected = one_piece_gradients(federation, rows)
@@ -121,7 +123,9 @@ def test_noise_is_added_by_every_party_when_acting_and_when_learning():
     for noise in (0.0, 0.2):
         federation = make_federation(dataclasses.replace(SMALL, noise=noise, width=64))
         seen = sums[noise] = []
-        federation.coordinator.model.register_forward_pre_hook(lambda _, x, seen=seen: seen.append(x[0].detach()))
+        federation.coordinator.model.register_forward_pre_hook(
+            lambda _, x, seen=seen: seen.append(x[0].detach())
+        )
         federation.choose(views(), explore=False)
         federation.learn()
     for clean, noisy in zip(sums[0.0], sums[0.2], strict=True):
@@ -162,7 +166,7 @@ def test_members_must_agree_on_the_settings():
 def test_unusual_encoders_train_and_then_act_without_randomness():
     encoders = {
         "home": nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.5)),
-        "plant": nn.LazyLinear(4).requires_grad_(False),
+        "plant": nn.Sequential(nn.Linear(2, 2).requires_grad_(False), nn.LazyLinear(4)),
         "sun": nn.ZeroPad1d((0, 3)),
     }
     federation = make_federation(encoders=encoders)
@@ -197,6 +201,8 @@ def test_bad_experience_is_refused(column, value, message):
         (lambda: Coordinator(["a"]), "2 to 100 parties"),
         (lambda: Coordinator(["a", "a"]), "must differ"),
         (lambda: Coordinator("ab"), "list of names"),
+        (lambda: Coordinator(["a", "b"], {"width": 3}), "settings must be"),
+        (lambda: Party("a", spaces.Box(0, 1, (2,)), seed=-1), "seed must be"),
         (lambda: Party("a", spaces.Discrete(3)), "must be a Box"),
         (lambda: Party("a", spaces.Box(0, 1, (2,)), spaces.Box(0, 1)), "must be Discrete"),
         (lambda: make_party("home", encoder=nn.Linear(3, 5)), r"to shape \(2, 4\), got \(2, 5\)"),

@@ -37,6 +37,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "title": "Load over time, 2024\nExported,2024-04-01 10:00\n\n" + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n\n , \n"),
+    "the unit in words": text(("7," + row for row in rows()), "meter,time,Kilowatts"),
     "no header": "\n".join(rows()),
     "newest first": text(rows()[::-1]),
     "kW first": text((",".join(row.split(",")[::-1]) for row in rows()), "KW,Time"),
@@ -113,7 +114,10 @@ def test_a_fault_is_reported_with_its_file_and_line(read, home, message):
 @pytest.mark.parametrize(
     ("pv", "message"),
     [
-        (text(rows(start=START + timedelta(hours=1))), "line 2: .* begin at 2024-03-12 01:00.*home.csv, line 2"),
+        (
+            text(rows(start=START + timedelta(hours=1))),
+            "line 2: .* begin at 2024-03-12 01:00.*home.csv, line 2",
+        ),
         (text(rows()[:-1]), "line 48: .* end at 2024-03-13 23:00.*home.csv, line 49"),
         (text(rows("%Y-%m-%d %H:%MZ")), "line 2 and .* only one has a UTC offset"),
     ],

@@ -8,7 +8,7 @@ from vertical_teams import make_federation, views, weights
 from cfrl.archive import read_archive, write_archive
 from cfrl.vertical import Federation, Maze, Party, ProtocolError, train
 
-SAMPLE = Path(__file__).parent / "samples" / "version-1"
+SAMPLE = Path(__file__).parents[2] / "samples" / "vertical-1"
 
 
 def test_a_loaded_federation_acts_as_the_saved_one(tmp_path):

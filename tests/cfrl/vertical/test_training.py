@@ -99,7 +99,9 @@ def test_a_time_limit_is_not_a_terminal_state():
 
 def test_a_seed_fixes_the_weights_but_not_the_keys_and_leaves_torch_alone():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    a, b, c = (train("CartPole-v1", columns=COLUMNS, seed=s, noise=0.1, **QUICK).parties["pole"] for s in (1, 1, 2))
+    a, b, c = (
+        train("CartPole-v1", columns=COLUMNS, seed=s, noise=0.1, **QUICK).parties["pole"] for s in (1, 1, 2)
+    )
     np.testing.assert_array_equal(weights(a), weights(b))
     assert not np.array_equal(weights(a), weights(c))
     assert a.fingerprint != b.fingerprint
@@ -124,7 +126,8 @@ def test_a_users_encoder_is_trained_in_place_until_the_callback_says_stop():
 def test_the_regressor_recovers_what_the_sum_holds_and_not_what_noise_hides():
     known, unknown = Microgrid(split="validation"), Microgrid(split="test")
     clear, noisy = (
-        recovery(train(known, seed=0, noise=noise, **QUICK), known, unknown, 0, updates=150) for noise in (0, 10)
+        recovery(train(known, seed=0, noise=noise, **QUICK), known, unknown, 0, updates=150)
+        for noise in (0, 10)
     )
     assert clear["sum"]["pv_company.output"] > 0.95
     assert clear["clock"]["pv_company.output"] < 0.7
