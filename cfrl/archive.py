@@ -19,7 +19,7 @@ from cfrl.machine import check_memory
 Arrays = dict[str, NDArray[Any]]
 
 # What zipfile and NumPy raise for bytes that are not what they should be.
-_DAMAGE = (
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     tokenize.TokenError,
@@ -117,7 +117,7 @@ class ArrayFile:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise ValueError(
                 f"{self._path} is damaged, or is not an .npz file of plain arrays: {error}"
             ) from None

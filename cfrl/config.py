@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gym_noisygrid.arguments import suggestion
+
 
 class Config(Mapping[str, Any]):
     """Every keyword that determined a run, read-only, as attributes or as a mapping.
@@ -16,7 +18,7 @@ class Config(Mapping[str, Any]):
         vars(self).update(settings)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"this run has no setting {name!r}")
+        raise AttributeError(f"this run has no setting {name!r}{suggestion(name, vars(self))}")
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a result's config is read-only")

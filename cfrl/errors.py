@@ -1,5 +1,7 @@
-"""What a run raises when it blows up, or loses a worker."""
+"""What a run raises, or warns of, when it blows up or loses a worker."""
 
+import inspect
+import warnings
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,3 +38,11 @@ class DivergenceError(ArithmeticError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.result)
+
+
+def warn_caller(message: str) -> None:
+    """Give a RuntimeWarning that points at the user's line, however deep in `cfrl` it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "cfrl":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -2,9 +2,10 @@
 
 import os
 import secrets
+import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,28 +16,35 @@ def check_path(name: str, path: object) -> Path:
     """Return the argument called `name` as a path."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{name} must be a path, got {type(path).__name__}")
-    return Path(path).expanduser()
+    if "\0" in (text := os.fsdecode(path)):
+        raise ValueError(f"{name} must be a path, got {text!r:.60}")
+    return Path(os.path.expanduser(text))
 
 
 def check_destination(name: str, path: object) -> Path:
     """Return the path of a file that can be written, so that no work is done for nothing."""
     target = check_path(name, path)
-    if target.exists() and not target.is_file():
+    if str(path).endswith(os.sep) or (target.exists() and not target.is_file()):
         raise ValueError(f"{name} must name a file, but {str(target)!r} is a folder or a device")
-    if not target.parent.is_dir():
-        raise ValueError(f"{name}: the folder {str(target.parent)!r} does not exist")
-    if not os.access(target.parent, os.W_OK):
-        raise ValueError(f"{name}: the folder {str(target.parent)!r} is not writable")
+    folder = (target.resolve() if target.is_symlink() else target).parent
+    if not folder.is_dir():
+        raise ValueError(f"{name}: the folder {str(folder)!r} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"{name}: the folder {str(folder)!r} is not writable")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise ValueError(f"{name}: the file {str(target)!r} is read-only")
     return target
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path` once all of it is on the disk."""
+    """Yield a file that replaces `path` once all of it is on the disk, and keeps its permissions."""
     target = path.resolve()
     draft = target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
+            with suppress(OSError):  # there is no old file, or this file system has no modes
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

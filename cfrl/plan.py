@@ -116,5 +116,7 @@ def _check_keyword(keyword: str, kind: type[Algorithm]) -> None:
     if owners := [name for name, other in ALGORITHMS.items() if keyword in other.keywords()]:
         hint = f"; it belongs to {' and '.join(map(repr, owners))}"
     else:
-        hint = suggestion(_SYNONYMS.get(keyword, keyword), [*known, *_RUN_KEYWORDS])
+        hint = suggestion(_SYNONYMS.get(keyword, keyword), [*known, *_RUN_KEYWORDS]) or (
+            f"; it has {', '.join(known)}. An environment's arguments go to gymnasium.make"
+        )
     raise TypeError(f"algorithm {kind.name!r} has no setting {keyword!r}{hint}")

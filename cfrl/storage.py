@@ -44,8 +44,12 @@ def load(path: PathLike) -> Result:
 
 
 def split_config(config: Config) -> tuple[dict[str, Any], Arrays]:
-    """Return the settings for a JSON header, and those that are arrays under their names in the file."""
-    arrays = {_SETTING + name: value for name, value in config.items() if isinstance(value, np.ndarray)}
+    """Return the settings for a JSON header, and those that JSON cannot hold as the file's arrays."""
+    arrays = {
+        _SETTING + name: np.asarray(value)
+        for name, value in config.items()
+        if isinstance(value, np.ndarray) or value == np.inf
+    }
     return {name: None if _SETTING + name in arrays else value for name, value in config.items()}, arrays
 
 
@@ -53,7 +57,7 @@ def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
     """Undo `split_config`."""
     if not isinstance(settings, dict) or any(hasattr(Config, name) for name in settings):
         raise ValueError("its config is not a table of settings")
-    config = Config({name: arrays.get(_SETTING + name, value) for name, value in settings.items()})
+    config = Config({name: _setting(arrays.get(_SETTING + name), value) for name, value in settings.items()})
     _text("algorithm", config["algorithm"])
     check_integer("agents", config["agents"])
     check_integer("seed", config["seed"], 0)
@@ -64,6 +68,10 @@ def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
         _text("probabilities", config.get("probabilities", ""))
         check_flag("error_feedback", config["error_feedback"])
     return config
+
+
+def _setting(array: NDArray[Any] | None, plain: object) -> object:
+    return plain if array is None else array if array.ndim else array.item()
 
 
 def _assemble(header: dict[str, Any], arrays: Arrays) -> Result:

@@ -18,7 +18,9 @@ def summary(result: "Result") -> dict[str, Any]:
     """Return the final figures as plain values; None where Q* is unknown."""
     agents = result.config.agents
     share = active_agents(result.config.get("participation", 1.0), agents) / agents
-    dense_bits, uplink_bits = 32 * result.q.size * result.rounds * share, float(result.uplink_bits[-1])
+    # Few-shot learning has no uncompressed twin. The least that a plain method sends is one table.
+    tables = 1 if result.config.algorithm == "fewshot" else result.rounds * share
+    dense_bits, uplink_bits = 32 * result.q.size * tables, float(result.uplink_bits[-1])
     optimal, deciding = optimal_states(result)
     return {
         "rounds": result.rounds,
@@ -55,6 +57,8 @@ def wrong_actions(q_star: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 def method(config: Config) -> str:
     """Return the algorithm and its compressor in a few words."""
+    if "samples" in config:
+        return f"{config.algorithm}, {counted(config.samples, 'sample')} of each pair"
     if "compressor" not in config:
         return str(config.algorithm)
     options = [f"{name}={config[name]}" for name in ("k", "levels", "norm") if config.get(name) is not None]
@@ -65,10 +69,20 @@ def method(config: Config) -> str:
     return f"{config.algorithm}, {averaging}{' '.join(words)}"
 
 
+def counted(count: int, noun: str) -> str:
+    """Return "1 agent" or "1,000 agents"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def summary_text(result: "Result") -> str:
     """Return what a result prints as."""
     figures, config = summary(result), result.config
-    size = f"{config.agents:,} agents, {result.rounds:,} rounds"
+    step, plain = (
+        ("exchange", "one float32 table")
+        if config.algorithm == "fewshot"
+        else ("round", "with no compression")
+    )
+    size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, step)}"
     lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
     if result.q_star is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
@@ -80,9 +94,7 @@ def summary_text(result: "Result") -> str:
     if saving := figures["saving"]:
         ratio = f"{saving:,.1f} times fewer" if saving >= 1 else f"none: {1 / saving:,.2f} times more"
         same = abs(saving - 1) < 1e-9 or config.get("compressor") == "none"
-        lines["saving"] = (
-            "none: nothing is compressed" if same else f"{ratio} bits up than with no compression"
-        )
+        lines["saving"] = "none: nothing is compressed" if same else f"{ratio} bits up than {plain}"
     if result.q_star is not None:
         counts = "{:,} of {:,}".format(*optimal_states(result))
         lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"

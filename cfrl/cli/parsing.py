@@ -3,12 +3,13 @@
 import argparse
 import ast
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
+from cfrl.archive import DAMAGE
 from cfrl.files import check_path
 from cfrl.plan import DEFAULT_GAMMA
 from cfrl.problems import Problem, as_problem
@@ -67,6 +68,12 @@ def problem_from(arguments: argparse.Namespace) -> Problem:
     return as_problem(envs if len(envs) > 1 else envs[0], dict(map(_keyword, arguments.env_kwarg)))
 
 
+def problem_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:
+    """Return each of those flags that may name a file, with its value."""
+    map_file = dict(map(_keyword, arguments.env_kwarg)).get("map_file")
+    return [("ENV", env) for env in arguments.env] + ([("map_file", str(map_file))] if map_file else [])
+
+
 def _keyword(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (equals and name):
@@ -82,7 +89,7 @@ def read_npy(flag: str, path: str) -> Any:
     """Return the array in a file that `numpy.save` wrote."""
     try:
         return np.array(np.lib.format.open_memmap(check_path(flag, path), mode="r"))
-    except (EOFError, OSError, ValueError) as error:
+    except DAMAGE as error:
         raise ValueError(f"{flag}: {path} cannot be read as an .npy file of numbers: {error}") from None
 
 
@@ -90,10 +97,17 @@ def check_distinct(paths: dict[str, Path | str | None]) -> None:
     """Refuse to write over a file that the same command reads or writes."""
     seen: dict[Path, str] = {}
     for flag, path in paths.items():
-        if path is not None and (other := seen.setdefault(Path(path).resolve(), flag)) != flag:
+        if path is not None and (other := seen.setdefault(check_path(flag, path).resolve(), flag)) != flag:
             raise ValueError(f"{flag} would overwrite {other}: both are {str(path)!r}")
 
 
+def check_inputs_survive(inputs: Iterable[tuple[str, str]], outputs: dict[str, Path | str | None]) -> None:
+    """Do the same for several inputs, which may repeat."""
+    for flag, path in inputs:
+        check_distinct({flag: path, **outputs})
+
+
 def print_json(value: object) -> None:
-    """Print one object on one line."""
-    print(json.dumps(value, allow_nan=False, default=lambda array: array.tolist()))
+    """Print one object on one line. JSON has no infinity, so that becomes the text "Infinity"."""
+    text = json.dumps(value, default=lambda array: array.tolist())
+    print(json.dumps(json.loads(text, parse_constant=str)))

@@ -6,11 +6,19 @@ from typing import Any
 
 import cfrl
 from cfrl.algorithms import ALGORITHMS
-from cfrl.cli.parsing import Commands, add_problem_flags, check_distinct, print_json, problem_from, read_npy
+from cfrl.cli.parsing import (
+    Commands,
+    add_problem_flags,
+    check_inputs_survive,
+    print_json,
+    problem_files,
+    problem_from,
+    read_npy,
+)
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.compressors.names import BUILT_IN
-from cfrl.files import check_destination
+from cfrl.files import check_destination, check_path
 from cfrl.summary import summary
 
 # Keywords of cfrl.run, as (type, placeholder, help). A flag that is not given is not passed on.
@@ -55,6 +63,7 @@ FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "error_feedback": (bool, "", "remember what was not sent (default: for biased compressors)"),
     },
 }
+_ARRAYS = ("q_star", "q0", "learning_rate", "behaviour")  # these may name an .npy file
 
 
 def add_parser(commands: Commands) -> None:
@@ -73,7 +82,7 @@ def add_parser(commands: Commands) -> None:
         for keyword, (kind, placeholder, text) in flags.items():
             value = {"type": kind, "metavar": placeholder}
             how = {"action": argparse.BooleanOptionalAction} if kind is bool else value
-            group.add_argument(f"--{keyword.replace('_', '-')}", help=text, **how)
+            group.add_argument(_flag(keyword), help=text, **how)
     add_scheduler_flag(parser)
     parser.add_argument(
         "--workers", metavar="NAME,...", help="with --scheduler, a worker's name for each agent"
@@ -89,8 +98,9 @@ def handle(arguments: argparse.Namespace) -> None:
     """Run, save and print."""
     out = None if arguments.out is None else check_destination("--out", arguments.out)
     picture = picture_path("--plot", arguments.plot)
-    for env in arguments.env:
-        check_distinct({"ENV": env, "--out": out, "--plot": picture, "--checkpoint": arguments.checkpoint})
+    tables = [(_flag(name), path) for name in _ARRAYS if (path := getattr(arguments, name)) is not None]
+    outputs = {"--out": out, "--plot": picture, "--checkpoint": arguments.checkpoint}
+    check_inputs_survive([*problem_files(arguments), *tables], outputs)
     if arguments.workers is not None and arguments.scheduler is None:
         raise ValueError("--workers names the workers of a Dask cluster, so it needs --scheduler")
     problem, keywords = problem_from(arguments), _keywords(arguments)
@@ -122,7 +132,16 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     for name in ("learning_rate", "behaviour"):
         with contextlib.suppress(KeyError, ValueError):
             keywords[name] = float(keywords[name])
-    for name in ("q_star", "q0", "learning_rate", "behaviour"):
+    if (
+        isinstance(rate := keywords.get("learning_rate"), str)
+        and not check_path("--learning-rate", rate).exists()
+    ):
+        raise ValueError(f"--learning-rate: {rate} is neither a number nor a file")
+    for name in _ARRAYS:
         if isinstance(keywords.get(name), str) and (name, keywords[name]) != ("behaviour", "uniform"):
-            keywords[name] = read_npy(f"--{name.replace('_', '-')}", keywords[name])
+            keywords[name] = read_npy(_flag(name), keywords[name])
     return keywords
+
+
+def _flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"

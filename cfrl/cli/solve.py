@@ -6,9 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cfrl
-from cfrl.cli.parsing import Commands, add_problem_flags, check_distinct, print_json, problem_from
+from cfrl.cli.parsing import (
+    Commands,
+    add_problem_flags,
+    check_inputs_survive,
+    print_json,
+    problem_files,
+    problem_from,
+)
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.files import atomic_write, check_destination
+from cfrl.summary import counted
 
 _ARROWS = "^v<>"
 _LARGEST_PRINTED_MAP = 40
@@ -33,8 +41,7 @@ def handle(arguments: argparse.Namespace) -> None:
     """Solve, save and print."""
     out = None if arguments.out is None else check_destination("--out", arguments.out)
     picture = picture_path("--plot", arguments.plot)
-    for env in arguments.env:
-        check_distinct({"ENV": env, "--out": out, "--plot": picture})
+    check_inputs_survive(problem_files(arguments), {"--out": out, "--plot": picture})
     mdp = problem_from(arguments).require_model()
     if picture is not None and mdp.layout is None:
         raise ValueError(f"--plot needs a grid, and {mdp.name} is not one")
@@ -53,7 +60,8 @@ def handle(arguments: argparse.Namespace) -> None:
         sizes = {"env": mdp.name, "states": mdp.states, "actions": mdp.actions, "gamma": arguments.gamma}
         print_json({**sizes, "start_value": start_value, "values": values, "policy": policy})
         return
-    print(f"{mdp.name}: {mdp.states:,} states, {mdp.actions:,} actions, gamma {arguments.gamma}")
+    size = f"{counted(mdp.states, 'state')}, {counted(mdp.actions, 'action')}"
+    print(f"{mdp.name}: {size}, gamma {arguments.gamma}")
     print(
         f"  V* is {start_value:.6g} at the start, and lies between {values.min():.6g} and {values.max():.6g}"
     )

@@ -20,7 +20,7 @@ def plot_values(q: NDArray[Any], rows: tuple[str, ...], title: str) -> Figure:
     """Return a figure with the heatmap alone."""
     figure, (axes,) = new_figure(size=(5.6, 4.8))
     draw_values(axes, q, rows)
-    figure.suptitle(plain(title))
+    figure.suptitle(plain(title), wrap=True)
     return figure
 
 

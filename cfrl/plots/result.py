@@ -7,7 +7,7 @@ from matplotlib.ticker import EngFormatter
 from cfrl.plots.grid import draw_values
 from cfrl.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
 from cfrl.result import Result
-from cfrl.summary import method
+from cfrl.summary import counted, method
 
 _FEW_ROUNDS = 30
 
@@ -15,7 +15,8 @@ _FEW_ROUNDS = 30
 def plot_result(result: Result) -> Figure:
     """Draw the error against rounds and against bits; without Q*, the size of the update."""
     figure, axes = new_figure(3 if result.layout else 2)
-    figure.suptitle(plain(f"{result.name}: {method(result.config)}, {result.config.agents:,} agents"))
+    title = f"{result.name}: {method(result.config)}, {counted(result.config.agents, 'agent')}"
+    figure.suptitle(plain(title), wrap=True)
     if result.rmse is None or result.max_error is None:
         curves, first, y_label = {"update_size": result.update_size}, 1, AXIS_LABELS["update_size"]
     else:
@@ -32,7 +33,8 @@ def plot_result(result: Result) -> Figure:
     axes[0].xaxis.get_major_locator().set_params(integer=True)
     axes[1].xaxis.set_major_formatter(EngFormatter(sep=""))
     if len(curves) > 1:
-        axes[0].legend(frameon=False, loc="upper right")
+        # Above the panel, since a curve may pass through any corner of it.
+        axes[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     if result.layout:
         draw_values(axes[2], result.q, result.layout)
     return figure
