@@ -1,0 +1,116 @@
+"""The fused kernel and the agent-and-server loop give the same bits."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from random_mdps import mdps
+from runs import COMPRESSORS, PROBLEMS, Simulated, assert_same_bits, grid, open_grid, trace
+
+import cfrl
+from cfrl.compressors import TopK
+from cfrl.compressors.names import BUILT_IN
+
+# Strong compression in a few large steps overshoots, and the engines must agree then too.
+pytestmark = pytest.mark.filterwarnings("ignore:the run is diverging")
+
+SMALL = {"agents": 11, "rounds": 4, "local_epochs": 2, "learning_rate": 0.2, "seed": 5}
+each_compressor = pytest.mark.parametrize("compression", COMPRESSORS.values(), ids=COMPRESSORS)
+
+
+def assert_engines_agree(env, **keywords):
+    fused, local = (trace(engine, env, every=10**9, **SMALL | keywords) for engine in ("fused", "local"))
+    assert_same_bits(fused.result, local.result)
+    np.testing.assert_array_equal(fused.memory, local.memory)
+    return fused.result
+
+
+def test_these_tests_cover_every_built_in_compressor():
+    assert {keywords["compressor"] for keywords in COMPRESSORS.values()} == set(BUILT_IN)
+
+
+@each_compressor
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_every_compressor_on_every_kind_of_problem(problem, compression):
+    assert assert_engines_agree(PROBLEMS[problem], **compression).update_size[1:].all()
+
+
+@each_compressor
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"error_feedback": True, "local_epochs": 1},
+        {"error_feedback": False, "local_epochs": 1},
+        {"participation": 0.4, "agents": 30},
+        {"agents": 1, "local_epochs": 3},
+        {"learning_rate": [0.5, 0.01, 1, 0.1], "server_rate": 0.3, "gamma": 0.95},
+        {"q0": np.linspace(-2, 2, 60).reshape(15, 4), "gamma": 0},
+    ],
+    ids=lambda keywords: ",".join(keywords),
+)
+def test_every_compressor_under_other_settings(keywords, compression):
+    assert_engines_agree(PROBLEMS["slip"], **compression, **keywords)
+
+
+@each_compressor
+@pytest.mark.parametrize("participation", [1, 0.5])
+def test_agents_that_differ(participation, compression):
+    worlds = [grid(), grid(slip=0.3), grid(noise_clip=None), grid(noise_std=0), grid(goal=(0, 1))]
+    assert_engines_agree(worlds * 2, agents=10, participation=participation, **compression)
+
+
+@each_compressor
+def test_updates_that_are_all_zero(compression):
+    still = cfrl.MDP.from_arrays(np.full((4, 3, 4), 0.25), np.zeros((4, 3)))
+    assert not assert_engines_agree(still, **compression).q.any()
+
+
+@pytest.mark.parametrize("k", [1, 7, 100, 484])
+def test_topk_over_many_rounds_in_which_each_cut_guides_the_next_search(k):
+    assert_engines_agree("NoisyGrid-11x11-v0", compressor="topk", k=k, rounds=40, agents=3, local_epochs=1)
+
+
+@pytest.mark.parametrize("name", ["none", "topk", "proportional", "sign"])
+def test_a_table_of_many_chunks(name):
+    assert_engines_agree(open_grid(70), threads=3, agents=17, rounds=2, **COMPRESSORS[name])
+
+
+@given(mdps(), st.sampled_from(list(COMPRESSORS)), st.booleans(), st.integers(1, 20), st.data())
+def test_random_problems(mdp, name, feedback, agents, data):
+    compression = dict(COMPRESSORS[name])
+    if "k" in compression:
+        compression["k"] = data.draw(st.integers(1, mdp.feasible.size))
+    assert_engines_agree(mdp, agents=agents, rounds=3, error_feedback=feedback, **compression)
+
+
+@pytest.mark.parametrize("name", ["none", "topk", "uniform", "qsgd"])
+@pytest.mark.parametrize(
+    ("side", "agents", "participation"), [(3, 100, 1), (3, 9000, 1), (11, 100, 0.7), (130, 90, 1)]
+)
+def test_threads_change_no_bit(side, agents, participation, name):
+    env = open_grid(side)
+    keywords = SMALL | COMPRESSORS[name] | {"agents": agents, "participation": participation, "rounds": 2}
+    q_star = cfrl.solve(env)
+    alone = cfrl.run(env, threads=1, q_star=q_star, **keywords)
+    for threads in (2, 3, 7, None):
+        assert_same_bits(cfrl.run(env, threads=threads, q_star=q_star, **keywords), alone)
+
+
+@each_compressor
+def test_built_in_compressors_on_a_model_take_the_fused_engine(compression):
+    assert cfrl.run(grid(), rounds=1, **compression).engine == "fused"
+
+
+def test_a_subclass_of_a_built_in_compressor_is_really_called():
+    class Halved(TopK):
+        def encode(self, v, rng=None):
+            return super().encode(v / 2, rng)
+
+    keywords = SMALL | {"rounds": 1}
+    halved, whole = (cfrl.run(grid(), compressor=kind(5), **keywords) for kind in (Halved, TopK))
+    assert (halved.engine, whole.engine) == ("local", "fused")
+    np.testing.assert_array_equal(halved.q, whole.q / 2)
+
+
+def test_a_simulator_runs_on_the_local_engine_and_the_result_says_so():
+    assert "local engine" in str(cfrl.run(Simulated(), **SMALL))

@@ -1,0 +1,81 @@
+"""What is public must be kept working for good, so a change to it is made here too, on purpose."""
+
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cfrl
+from cfrl.algorithms import ALGORITHMS
+from cfrl.cli import COMMANDS
+from cfrl.compressors.names import BUILT_IN
+
+NAMES = {
+    "cfrl": "MDP Agent DivergenceError Evaluation Result Server Sweep compressors evaluate load run "
+    "solve sweep theory",
+    "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Sign Sparsified TernGrad TopK check",
+    "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
+    "memory_bound round_contraction sparsified_constants topk_alpha unbiased_bound unbiased_corollary "
+    "unbiased_recipe value_bound",
+    "gym_noisygrid": "NoisyGridEnv generate_maze",
+}
+RUN = (
+    "env algorithm agents gamma seed threads progress q_star callback callback_every checkpoint "
+    "checkpoint_every client workers settings"
+)
+AVERAGING = (
+    "compressor rounds learning_rate server_rate error_feedback q0 participation k probabilities levels norm"
+)
+SETTINGS = {
+    "compfedrl": f"{AVERAGING} local_epochs",
+    "fedasynq": f"{AVERAGING} local_steps behaviour averaging",
+    "fewshot": "samples corrections",
+}
+RESULT = (
+    "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
+    "policy to_frame plot save"
+)
+COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign"
+COMMAND_NAMES = "run solve plot sweep reproduce vertical"
+HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_names_of_each_package(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(NAMES[name].split())
+    assert all(getattr(module, public).__doc__ for public in module.__all__)
+
+
+def test_the_keywords_the_results_fields_the_compressors_and_the_commands():
+    assert list(inspect.signature(cfrl.run).parameters) == RUN.split()
+    assert {name: set(kind.keywords()) for name, kind in ALGORITHMS.items()} == {
+        name: set(words.split()) for name, words in SETTINGS.items()
+    }
+    members = {*cfrl.Result.__annotations__, *vars(cfrl.Result)}
+    assert {name for name in members if not name.startswith("_")} == set(RESULT.split())
+    assert set(BUILT_IN) == set(COMPRESSORS.split())
+    assert [module.__name__.rpartition(".")[2] for module in COMMANDS] == COMMAND_NAMES.split()
+
+
+def test_the_interface_page_names_all_of_them():
+    page = (Path(__file__).parents[2] / "docs" / "interface.md").read_text("utf-8")
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", page))))
+    lists = [*NAMES.values(), RUN, *SETTINGS.values(), RESULT, COMPRESSORS, COMMAND_NAMES]
+    assert set(" ".join(lists).split()) - shown == set()
+
+
+def test_importing_cfrl_and_a_plain_run_load_no_heavy_library():
+    script = (
+        "import sys, cfrl, cfrl.cli; print(*sys.modules); "
+        "str(cfrl.run('NoisyGrid-5x5-v0', compressor='topk', k=5, rounds=2)); print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    after_import, after_run = (set(line.split()) for line in done.stdout.splitlines())
+    assert "gym_noisygrid" in after_import
+    assert after_import & set(HEAVY.split()) == set()
+    assert after_run & set(HEAVY.split()) == set()

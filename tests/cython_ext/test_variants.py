@@ -1,0 +1,73 @@
+"""Every variant of the vector code that this processor runs gives the same bits."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid
+
+import cfrl
+from cfrl.kernel_model import kernel_model
+from cython_ext import variants
+from cython_ext.learning import bellman_max, sample
+from cython_ext.streams import normal_quantiles
+
+
+def on_each_variant(work):
+    usual, results = variants.current(), []
+    try:
+        for name in variants.available():
+            variants.use(name)
+            assert variants.current() == name
+            results.append(work())
+    finally:
+        variants.use(usual)
+    return results
+
+
+@pytest.mark.parametrize("compression", COMPRESSORS.values(), ids=COMPRESSORS)
+@pytest.mark.parametrize("mdp", [*PROBLEMS.values(), open_grid(40)], ids=[*PROBLEMS, "large"])
+def test_runs(mdp, compression):
+    keywords = {"agents": 9, "rounds": 6, "local_epochs": 2, "seed": 0, "q_star": cfrl.solve(mdp)}
+    first, *others = on_each_variant(lambda: cfrl.run(mdp, **keywords, **compression))
+    for other in others:
+        assert_same_bits(other, first)
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_samples(problem):
+    model = kernel_model(PROBLEMS[problem])
+    assert (
+        len(set(on_each_variant(lambda: b"".join(map(np.ndarray.tobytes, sample(model, (1, 2), 50)))))) == 1
+    )
+
+
+@pytest.mark.parametrize("clip", [0.3, 2, np.inf])
+def test_noise_out_to_the_tails(clip):
+    draws = np.r_[-(2**31) : 2**31 : 20_011, 2**31 - 999 : 2**31, -(2**31) : 999 - 2**31].astype(np.int32)
+    assert len(set(on_each_variant(lambda: normal_quantiles(draws, 0.7, clip).tobytes()))) == 1
+
+
+@pytest.mark.parametrize("shape", [(5,), (1, 1), (7, 2), (33, 3), (16, 4), (121, 4), (3, 67, 4), (2, 5, 19)])
+def test_the_batched_bellman_max_is_numpys(shape):
+    q = np.random.default_rng(0).normal(-3, 1, shape).astype(np.float32)
+    for values in on_each_variant(lambda: bellman_max(q)):
+        np.testing.assert_array_equal(values, q.max(axis=-1), strict=True)
+
+
+def test_code_for_any_processor_is_always_there():
+    assert variants.available()[-1] == "baseline"
+
+
+def test_the_widest_variant_is_chosen_unless_the_environment_names_another():
+    def chosen(name):
+        command = [sys.executable, "-c", "from cython_ext import variants; print(variants.current())"]
+        return subprocess.run(
+            command, env=os.environ | {"CFRL_KERNELS": name}, capture_output=True, text=True
+        )
+
+    assert chosen("").stdout.strip() == variants.available()[0]
+    assert chosen("baseline").stdout.strip() == "baseline"
+    assert "CFRL_KERNELS must be one of" in chosen("avx1024").stderr

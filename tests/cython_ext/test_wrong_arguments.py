@@ -1,0 +1,118 @@
+"""The kernels refuse what would make them read or write outside their arrays."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from cython_ext import bitstream, learning, streams, variants
+from cython_ext.compression import Compression
+from cython_ext.distances import Yardstick
+from cython_ext.model import Model
+from cython_ext.rounds import Rounds
+
+KEY, TABLE = (1, 2), np.ones(6, np.float32)
+REFUSALS = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+ODD_VALUES = [None, "text", -1, 0, np.nan, (), (1,), (-1, None), [None], np.zeros(0), np.zeros((3, 3, 3))]
+
+
+def model_arguments(states=3, actions=2):
+    size = states * actions
+    outcomes = [np.ones(size), np.zeros(size, np.int32), np.ones(size), np.zeros(size, np.uint8)]
+    return [actions, np.arange(size + 1), *outcomes, np.ones(states, np.uint8), 0.5, 0.5]
+
+
+def fused_run(models, compression, yardstick, seed, agents, active, epochs, threads, start, rates, out, team):
+    settings = {"seed": seed, "agents": agents, "active": active, "epochs": epochs, "threads": threads}
+    kernel = Rounds(models, compression, yardstick, gamma=0.5, server_rate=1, feedback=True, **settings)
+    return kernel.advance(start, rates, out, team)
+
+
+MODEL, TOP_2, YARDSTICK = Model(*model_arguments()), Compression("topk", 6, 35, 2), Yardstick(6, 6, TABLE)
+CALLS = {
+    "Model": (lambda *arguments: learning.sample(Model(*arguments), KEY, 2), model_arguments()),
+    "Compression": (lambda *arguments: Compression(*arguments).apply(TABLE, KEY), ["topk", 6, 35, 2]),
+    "apply": (TOP_2.apply, [TABLE, KEY]),
+    "Yardstick": (lambda *arguments: Yardstick(*arguments).measure(TABLE, TABLE), [6, 6, TABLE]),
+    "measure": (YARDSTICK.measure, [TABLE, TABLE]),
+    "bellman_max": (learning.bellman_max, [TABLE]),
+    "sample": (learning.sample, [MODEL, KEY, 2]),
+    "local_progress": (learning.local_progress, [MODEL, TABLE, KEY, 0.5, 0.5, 2]),
+    "noise_alone": (learning.noise_alone, [MODEL, KEY, 2, 2, 2]),
+    "key": (streams.key, [KEY, 0, 1, 2]),
+    "participants": (streams.participants, [KEY, 0, 5, 2]),
+    "normal_quantiles": (streams.normal_quantiles, [np.arange(6, dtype=np.int32), 1.0, 1.0]),
+    "pack": (bitstream.pack, [[(np.arange(4), 3)]]),
+    "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
+    "Rounds": (fused_run, [[MODEL], TOP_2, YARDSTICK, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 4)), 2]),
+}
+MAY_BE_NONE = {("Yardstick", 2)}
+
+
+def replaced(name, place, value):
+    function, arguments = CALLS[name]
+    return function(*arguments[:place], value, *arguments[place + 1 :])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_none_is_refused_in_every_place(name):
+    function, arguments = CALLS[name]
+    function(*arguments)
+    for place in range(len(arguments)):
+        if (name, place) not in MAY_BE_NONE:
+            with pytest.raises(TypeError):
+                replaced(name, place, None)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CALLS)
+def test_no_odd_value_crashes_the_interpreter(name):
+    for place, usual in enumerate(CALLS[name][1]):
+        is_array = isinstance(usual, np.ndarray)
+        forms = [usual[::-1], usual[:0], usual[None], usual.astype(np.int8), -usual] if is_array else []
+        for value in [*ODD_VALUES, *forms]:
+            with contextlib.suppress(*REFUSALS):
+                replaced(name, place, value)
+
+
+@pytest.mark.parametrize("name", ["Model", "apply", "Yardstick", "measure", "local_progress", "Rounds"])
+def test_an_array_of_another_length_is_refused(name):
+    for place, usual in enumerate(CALLS[name][1]):
+        if isinstance(usual, np.ndarray):
+            for value in (usual[:-1], np.concatenate([usual, usual])):
+                with pytest.raises(ValueError, match="must"):
+                    replaced(name, place, value)
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [
+        ("Model", 1, np.array([0, 1, 9, 3, 4, 5, 6])),
+        ("Model", 1, np.arange(7) + 1),
+        ("Model", 3, np.full(6, 3, np.int32)),
+        ("Model", 3, np.full(6, -1, np.int32)),
+        ("Compression", 3, 7),
+        ("participants", 3, 6),
+        ("read", 1, 5),
+        ("Rounds", 0, [Model(*model_arguments(4, 2))]),
+        ("Rounds", 0, [MODEL] * 19),
+        ("Rounds", 0, [MODEL] * 19 + [Model(*model_arguments(2, 3))]),
+        ("Rounds", 1, Compression("dense", 7, 32)),
+        ("Rounds", 2, Yardstick(5, 5, None)),
+        ("Rounds", 5, 21),
+        ("Rounds", 7, 10**6),
+        ("Rounds", 10, np.zeros((6, 3))),
+        ("Rounds", 11, 3),
+    ],
+)
+def test_values_that_do_not_fit_together_are_refused(name, place, value):
+    with pytest.raises(ValueError, match=r"must|do not fit|too short"):
+        replaced(name, place, value)
+
+
+def test_an_unknown_variant_changes_nothing():
+    usual = variants.current()
+    for name in (None, "", "avx1024"):
+        with pytest.raises((TypeError, ValueError)):
+            variants.use(name)
+    assert variants.current() == usual
