@@ -16,6 +16,7 @@ MOST_BYTES = 2**24
 
 _FLAGS = ("out", "executor", "threads", "progress")
 _ARRAYS = ("q0", "q_star", "learning_rate", "behaviour")
+_COUNTS = ("agents", "rounds", "local_epochs", "local_steps", "samples", "k", "seeds")
 _HINTS = {
     "[“”‘’„]": "use straight quotes",
     r"\b(True|False|TRUE|FALSE)\b": "write true and false in lower case",
@@ -96,6 +97,8 @@ def _value(name: str, value: Any, folder: Path) -> Any:
         return [_value(name, member, folder) for member in value]
     if name == "env_kwargs" and isinstance(value, dict):
         return {key: _value(key, member, folder) for key, member in value.items()}
+    if name in _COUNTS and isinstance(value, float) and value.is_integer():
+        return int(value)  # TOML reads 1e4 as a float
     if not isinstance(value, str):
         return value
     path = folder / Path(value).expanduser()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -73,6 +74,13 @@ def work_options(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         yield {"executor": executor, "threads": arguments.threads, "progress": arguments.progress}
 
 
+def _for_json(cell: object) -> object:
+    """JSON has no NaN, which marks a gap, and no infinity, which `norm` may be."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return cell
+
+
 def handle(arguments: argparse.Namespace) -> None:
     """Sweep, write the table and the pictures, and print."""
     keywords = read_study(arguments.study)
@@ -94,7 +102,7 @@ def handle(arguments: argparse.Namespace) -> None:
         warnings.warn(f"no pictures: {error}", stacklevel=1)
     frame = study.to_frame(arguments.target)
     if arguments.json:
-        rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        rows = [{name: _for_json(cell) for name, cell in row.items()} for row in frame.to_dict("records")]
         print_json({"out": str(out), "reused": study.reused, "runs": rows})
     else:
         print(study, out / "runs.csv", sep="\n")

@@ -5,12 +5,11 @@ installed library defines is taken by name, with the library's version. A user's
 with everything that it refers to.
 """
 
+import contextlib
+import dis
 import functools
 import hashlib
 import os
-import site
-import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -18,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
-_OURS = ("cfrl", "cython_ext", "gym_noisygrid")
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+from cfrl.experiments.libraries import library
+
+_MOST_BYTES_READ = 2**26  # of a larger file, the size and the date will do
 # What Python keeps in a namespace for its own use, and what says only where the code stands.
 _BOOKKEEPING = frozenset(
     "__abstractmethods__ __annotations__ __builtins__ __cached__ __dataclass_fields__ __dataclass_params__ "  # noqa: SIM905
@@ -83,21 +83,22 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.co_code, value.co_consts, value.co_exceptiontable
         yield repr((value.co_names, value.co_varnames, value.co_argcount, value.co_flags))
     elif kind is types.FunctionType:
-        yield value.__defaults__, value.__kwdefaults__
-        if release := _release(value.__globals__.get("__name__", "")):
+        if release := library(value.__globals__.get("__name__", "")):
             yield release, value.__qualname__
             if "<locals>" not in value.__code__.co_qualname:
                 return
         else:
-            yield value.__code__, vars(value)
+            yield value.__name__, value.__code__, vars(value)
+            yield from _imports(value.__code__, value.__globals__)
             for name in _names(value.__code__):
                 if name in value.__globals__:
                     yield value.__globals__[name]
+        yield value.__defaults__, value.__kwdefaults__
         yield [cell.cell_contents for cell in value.__closure__ or ()]
     elif isinstance(value, type | types.ModuleType):
         is_class = isinstance(value, type)
         yield value.__name__
-        if release := _release(value.__module__ if is_class else value.__name__):
+        if release := library(value.__module__ if is_class else value.__name__):
             yield release
         else:
             yield value.__bases__ if is_class else _file_stamp(getattr(value, "__file__", None) or "")
@@ -108,6 +109,8 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.func
     elif kind in (staticmethod, classmethod, types.MethodType):
         yield value.__func__, getattr(value, "__self__", None)
+    elif kind is np.random.Generator and _is_unseeded(value):
+        yield "unseeded"  # new in every process; identity.py sees it if anything draws from it
     elif isinstance(value, np.ufunc):
         yield value.__name__
     else:
@@ -115,10 +118,10 @@ def _parts(value: Any) -> Iterator[Any]:
         if isinstance(recipe, str):
             yield recipe, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)
         else:
-            yield from (list(part) if isinstance(part, Iterator) else part for part in recipe)
+            yield from (_without_caches(kind, part) for part in recipe)
         # An object may leave state out of its pickle, as Gymnasium's EzPickle does.
-        if not _release(kind.__module__):
-            yield getattr(value, "__dict__", None)
+        if not library(kind.__module__):
+            yield _without_caches(kind, getattr(value, "__dict__", None))
 
 
 def _names(code: types.CodeType) -> Iterator[str]:
@@ -128,21 +131,37 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _release(module: str) -> str | None:
-    """Return the name and version of an installed library's module, or None for the user's own."""
-    top = module.partition(".")[0]
-    package = sys.modules.get(top)
-    file = getattr(package, "__file__", None) or getattr(sys.modules.get(module), "__file__", None) or ""
-    if top in _OURS or top in sys.builtin_module_names:
-        return module
-    if top != "__main__" and file.startswith(_LIBRARIES):
-        return f"{module} {getattr(package, '__dict__', {}).get('__version__', '')} {sys.version_info[:2]}"
-    return None
+def _imports(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
+    """Yield what the import statements inside a function would give it."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError):
+                yield __import__(step.argval, namespace, None, names.argval or (), level.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _imports(constant, namespace)
+
+
+def _is_unseeded(rng: np.random.Generator) -> bool:
+    entropy = getattr(rng.bit_generator.seed_seq, "entropy", None)
+    return isinstance(entropy, int) and entropy.bit_length() > 96  # the system gives 128 bits
+
+
+def _without_caches(kind: type, part: Any) -> Any:
+    """Return an object's attributes but for its cached properties, which tell only whether it was used."""
+    if type(part) is not dict:
+        return list(part) if isinstance(part, Iterator) else part
+    cached = {name for name in part if type(getattr(kind, str(name), None)) is functools.cached_property}
+    cached.add("_np_random_seed")  # Gymnasium's note of the seed that its generator already shows
+    return {name: member for name, member in part.items() if name not in cached}
 
 
 def _file_stamp(text: Any) -> str:
-    """Code that holds a file's name may read the file later, so its size and date count too."""
-    if not os.path.isfile(text):
+    """Code that holds a file's name may read the file later, so what is in it counts too."""
+    if not (os.path.isfile(text) and os.access(text, os.R_OK)):
         return ""
-    status = os.stat(text)
-    return f" {status.st_size} {status.st_mtime_ns}"
+    if (status := os.stat(text)).st_size > _MOST_BYTES_READ:
+        return f" {status.st_size} {status.st_mtime_ns}"
+    with open(text, "rb") as file:
+        return " " + hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
@@ -11,6 +13,7 @@ from cfrl.storage import load
 VERSION = 1
 _FORMAT = "cfrl sweep"
 _ENDINGS = {FINISHED: ".npz", DIVERGED: ".diverged.npz", FAILED: ".failed.txt"}
+_ABANDONED = 60  # seconds after which a half-written file is a killed sweep's, not a running one's
 
 
 def check_folder(name: str, path: object) -> Path:
@@ -46,16 +49,19 @@ class Folder:
         if not (label := path / "sweep.json").exists():
             with atomic_write(label) as file:
                 file.write(json.dumps({"format": _FORMAT, "version": VERSION}).encode() + b"\n")
+        for draft in self._runs.glob(".*.part"):
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > _ABANDONED:
+                    draft.unlink()
 
-    def path(self, key: str, status: str) -> Path:
-        """Return where a run is kept."""
+    def _path(self, key: str, status: str) -> Path:
         return self._runs / f"{key}{_ENDINGS[status]}"
 
     def find(self, key: str) -> Outcome | None:
         """Return a saved run. One that failed, or whose file is damaged, is to be done again."""
         for status in (FINISHED, DIVERGED):
             try:
-                return Outcome(status, load(self.path(key, status)))
+                return Outcome(status, load(self._path(key, status)))
             except (FileNotFoundError, ValueError):
                 continue
         return None
@@ -63,8 +69,8 @@ class Folder:
     def keep(self, key: str, outcome: Outcome) -> None:
         """Save a run."""
         if outcome.result is None:
-            with atomic_write(self.path(key, FAILED)) as file:
+            with atomic_write(self._path(key, FAILED)) as file:
                 file.write(outcome.traceback.encode(errors="backslashreplace"))
         else:
-            outcome.result.save(self.path(key, outcome.status))
-            self.path(key, FAILED).unlink(missing_ok=True)
+            outcome.result.save(self._path(key, outcome.status))
+            self._path(key, FAILED).unlink(missing_ok=True)

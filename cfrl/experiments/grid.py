@@ -4,13 +4,16 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from cfrl.compressors import Compressor
+from cfrl.compressors.names import built_in
 from cfrl.plan import Plan, make_plan
-from cfrl.problems import Problem, as_problem
+from cfrl.problems import MDP, Problem, as_problem
 from cfrl.running import check_fits
 from cfrl.tables import check_table
 from gym_noisygrid.arguments import check_integer
@@ -37,9 +40,18 @@ class Combination:
     env_kwargs: dict[str, Any]
     named: tuple[str, ...]
 
-    def seeded(self, seed: int) -> Plan:
-        """Return the plan of one run."""
-        return replace(self.plan, federation=replace(self.plan.federation, seed=seed))
+    @property
+    def users_compressor(self) -> Compressor | None:
+        """The compressor, if it is not a built-in one."""
+        compressor = self.keywords.get("compressor")
+        return compressor if isinstance(compressor, Compressor) and not built_in(compressor) else None
+
+    @cached_property
+    def users_code(self) -> list[Any]:
+        """The objects that run the user's own Python."""
+        worlds = [world for world in self.plan.problem.worlds if not isinstance(world, MDP)]
+        others = self.users_compressor, self.keywords.get("callback")
+        return [*worlds, *(part for part in others if part is not None)]
 
 
 def check_seeds(seeds: object) -> list[int]:
@@ -75,8 +87,15 @@ def combinations(env: Any, grid: object, fixed: Mapping[str, Any], seeds: int) -
         except (TypeError, ValueError) as error:
             where = ", ".join(f"{keyword}={value!r:.60}" for keyword, value in point.items())
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"with {where}: {error}" if where else str(error)) from error
+            raise kind(f"with {where}: {error}{_hint(point)}" if where else str(error)) from error
     return checked
+
+
+def _hint(point: dict[str, Any]) -> str:
+    arguments = point.get("env_kwargs")
+    if isinstance(arguments, Mapping) and any(isinstance(value, list) for value in arguments.values()):
+        return "; to vary an argument of the environment, let env_kwargs list one set of them for each value"
+    return ""
 
 
 def _is_list(value: object) -> bool:

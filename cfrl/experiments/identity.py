@@ -9,23 +9,12 @@ from typing import Any
 import numpy as np
 
 import cfrl
-from cfrl.compressors.names import built_in
+from cfrl.compressors import Compressor
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
-from cfrl.problems import MDP, Simulator
+from cfrl.problems import MDP, Episodic, Simulator
 
 _TRIAL_DRAWS, _TRIAL_STEPS = 4, 200
-
-
-def users_code(combination: Combination) -> list[Any]:
-    """Return the objects of a combination that run the user's own Python."""
-    found: list[Any] = [world for world in combination.plan.problem.worlds if not isinstance(world, MDP)]
-    compressor = getattr(combination.plan.algorithm, "compressor", None)
-    if compressor is not None and built_in(compressor) is None:
-        found.append(compressor)
-    return found + [
-        value for name, value in combination.keywords.items() if name != "compressor" and callable(value)
-    ]
 
 
 class Identities:
@@ -39,8 +28,7 @@ class Identities:
         """Return a hash of everything but the seed. It is new each time if the user's code is opaque."""
         plan, keywords = combination.plan, combination.keywords
         settings = {name: _plain(value) for name, value in plan.config.items() if name != "seed"}
-        code = users_code(combination)
-        if any(part is getattr(plan.algorithm, "compressor", None) for part in code):
+        if combination.users_compressor is not None:
             settings["compressor"] = None  # its description may hold an address
         described = {
             "release": self._release,
@@ -49,7 +37,7 @@ class Identities:
             "worlds": [
                 world.fingerprint if isinstance(world, MDP) else None for world in plan.problem.worlds
             ],
-            "code": [self._examine(part, plan.federation.size, plan.algorithm) for part in code],
+            "code": [self._examine(part, plan.federation.size) for part in combination.users_code],
             "settings": settings,
             "q_star": None
             if keywords.get("q_star") is None
@@ -58,11 +46,13 @@ class Identities:
         }
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]
 
-    def _examine(self, part: Any, size: int, algorithm: object) -> str:
+    def _examine(self, part: Any, size: int) -> str:
         if id(part) not in self._known:
-            held = digest(part)
-            done = held and _trial(part, size, part is getattr(algorithm, "compressor", None))
-            self._known[id(part)] = f"{held} {done}" if done else secrets.token_hex(16)
+            try:
+                hashes = _hashes(part, size)
+            except Exception:  # the run itself will report it
+                hashes = (None,)
+            self._known[id(part)] = secrets.token_hex(16) if None in hashes else str(hashes)
         return self._known[id(part)]
 
 
@@ -72,21 +62,21 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else digest(value) or secrets.token_hex(16)
 
 
-def _trial(part: Any, size: int, is_compressor: bool) -> str | None:
-    """Hash what a copy does on fixed random numbers. That shows what it fetches from outside as it runs."""
+def _hashes(part: Any, size: int) -> tuple[str | None, ...]:
+    """Hash an object, and what a copy does on fixed draws, which shows what it fetches as it runs."""
     rng = np.random.default_rng(0)
-    try:
-        if is_compressor:
-            return digest(copy.deepcopy(part)(rng.standard_normal(size, np.float32), rng))
-        if callable(part):
-            return "callable"
+    if isinstance(part, Compressor):
+        held, compressor, v = digest(part), copy.deepcopy(part), rng.standard_normal(size, np.float32)
+        return held, digest((compressor(v, rng), compressor.encode(v, rng)[1]))
+    if isinstance(part, Simulator):
+        held, simulator = digest(part), copy.deepcopy(part)
+        return held, digest([simulator.sample(rng) for _ in range(_TRIAL_DRAWS)])
+    if isinstance(part, Episodic):
         world = copy.deepcopy(part)
-        if isinstance(world, Simulator):
-            return digest([world.sample(rng) for _ in range(_TRIAL_DRAWS)])
-        seen = [world.env.reset(seed=0)[0]]
+        seen: list[object] = [world.reset(0)]
         for action in rng.integers(world.actions, size=_TRIAL_STEPS).tolist():
-            state, reward, terminated, truncated, _ = world.env.step(action)
-            seen += [state, reward, world.env.reset()[0] if terminated or truncated else None]
-        return digest(seen)
-    except Exception:  # the run itself will report it
-        return None
+            state, reward, terminated, truncated = world.step(action)
+            seen += [state, reward, world.reset() if terminated or truncated else None]
+        world.reset(0)  # as a run does, so where the user last left the environment does not count
+        return digest(world), digest(seen)
+    return (digest(part),)

@@ -11,6 +11,7 @@ import cfrl
 from cfrl.engines.fused import FusedEngine
 from cfrl.errors import DivergenceError
 from cfrl.experiments.grid import Combination
+from cfrl.experiments.parcel import Parcel
 from cfrl.plan import Plan
 from cfrl.problems import Problem
 from cfrl.result import Result
@@ -20,6 +21,7 @@ from cfrl.tables import Table
 FINISHED, DIVERGED, FAILED = "finished", "diverged", "failed"
 
 _SAMPLES_BETWEEN_CHECKS = 200_000_000  # about a tenth of a second
+_BYTES_A_PAIR = 150  # the tables, the model and the solver's vectors
 
 
 @dataclass(frozen=True)
@@ -54,37 +56,11 @@ class Outcome:
         return f"|Q| reached {_largest(self.result.q):.3g} by round {self.result.rounds}"
 
 
-class CannotUnpackError(Exception):
-    """Another process could not rebuild the user's objects, as when it cannot import their module."""
-
-
-def pack(combination: Combination) -> bytes | None:
-    """Return a combination as bytes for another process, or None if it holds what cannot be copied."""
-    import cloudpickle
-
-    try:
-        packed: bytes = cloudpickle.dumps((combination.plan.problem, combination.keywords))
-    except Exception:  # pickling runs the user's code
-        return None
-    return packed
-
-
-def unpack(packed: bytes) -> tuple[Problem, dict[str, Any]]:
-    """Return fresh copies of what `pack` was given."""
-    import cloudpickle
-
-    try:
-        problem, keywords = cloudpickle.loads(packed)
-    except Exception as error:
-        raise CannotUnpackError(f"the worker cannot load the run's objects: {error!r}") from None
-    return problem, keywords
-
-
-def perform_packed(packed: bytes, seed: int, threads: int, release: str) -> Outcome:
+def perform_parcel(parcel: Parcel, seed: int, threads: int, release: str) -> Outcome:
     """Do a run in a worker. It needs no file, and returns everything."""
     if release != cfrl.__version__:
         raise RuntimeError(f"the worker has CompFedRL {cfrl.__version__}, and the sweep has {release}")
-    return perform(*unpack(packed), seed, threads)
+    return perform(*parcel.open(), seed, threads)
 
 
 def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int) -> Outcome:
@@ -112,6 +88,13 @@ def work(plan: Plan) -> int:
     """Return a rough measure of a run's time, in samples. Compressing costs about as much as an epoch."""
     algorithm, federation = plan.algorithm, plan.federation
     return algorithm.length() * federation.agents * (algorithm.samples_drawn(federation, 0) + federation.size)
+
+
+def memory(plan: Plan) -> int:
+    """Return roughly the bytes that a run holds while it lasts."""
+    algorithm, federation = plan.algorithm, plan.federation
+    needs = algorithm.memory_needs(federation) | algorithm.model_needs(federation, plan.problem.worlds)
+    return _BYTES_A_PAIR * federation.size + sum(needs.values())
 
 
 def _largest(q: Table) -> float:

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.compressors.names import built_in
+from cfrl.compressors.names import KEYWORDS
 from cfrl.config import brief
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
 
 Cells = dict[str, Any]
+
+_BARE = ("env", "algorithm", "compressor")  # their values need no name in a label
 
 
 class _Names:
@@ -30,7 +32,11 @@ class _Names:
         if isinstance(value, np.generic):
             return value.item()
         text = getattr(value, "__name__", None) or brief(value)
-        return self(column, text if len(text) <= 60 else f"{text[:57]}...", digest(value) or id(value))
+        return self(column, _short(text), digest(value) or id(value))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
@@ -43,9 +49,8 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
         label = names(f"env {arguments}", problem.name, problem.fingerprint or id(problem))
         row = {"env": label, **arguments}
         row |= {name: names.cell(name, value) for name, value in combination.plan.config.items()}
-        compressor = getattr(combination.plan.algorithm, "compressor", None)
-        if compressor is not None and built_in(compressor) is None:
-            row["compressor"] = names("compressor", row["compressor"], id(given["compressor"]))
+        if (compressor := combination.users_compressor) is not None:
+            row["compressor"] = names("compressor", _short(row["compressor"]), id(compressor))
         for name in {"q_star", "callback", "callback_every"}.intersection(combination.named):
             row[name] = names.cell(name, given[name])
         del row["seed"]
@@ -62,10 +67,10 @@ def varying(rows: Sequence[Cells]) -> list[str]:
 def curve_labels(rows: Sequence[Cells], named: Sequence[Sequence[str]]) -> list[str]:
     """Return a few words that tell each row from the others, from the keywords that its grid `named`."""
     differing, labels = varying(rows), []
+    # What only one compressor has, always with the same value, tells nothing.
+    arguments = {"k", *(name for name in KEYWORDS if len({row.get(name) for row in rows} - {None}) > 1)}
     for row, keywords in zip(rows, named, strict=True):
-        shown = {*keywords, *(name for name in row if name.startswith("env_"))}
-        if "compressor" in keywords:  # an object brings its own arguments
-            shown |= {"k", "levels", "norm"}
+        shown = {*_BARE, *arguments, *keywords, *(name for name in row if name.startswith("env_"))}
         labels.append(_words(row, [name for name in differing if name in shown]))
     # Where that is not enough, say everything that differs.
     meanings: dict[str, set[str]] = {}
@@ -82,7 +87,7 @@ def _words(row: Cells, columns: Sequence[str]) -> str:
     for name in columns:
         if (value := row.get(name)) is None:
             continue
-        if name in ("env", "algorithm", "compressor"):
+        if name in _BARE:
             words.append("no compression" if (name, value) == ("compressor", "none") else value)
         else:
             words.append(f"{name.removeprefix('env_')}={round(value, 12) if type(value) is float else value}")

@@ -1,6 +1,7 @@
 """Where a sweep's runs are done: on this machine's cores, or on the user's executor."""
 
 import itertools
+import multiprocessing
 import os
 import queue
 import signal
@@ -15,18 +16,9 @@ from typing import Any
 
 import cfrl
 from cfrl.engines.fused import FusedEngine
-from cfrl.experiments.identity import users_code
-from cfrl.experiments.job import (
-    CannotUnpackError,
-    Job,
-    Outcome,
-    pack,
-    perform,
-    perform_packed,
-    stoppable,
-    unpack,
-)
-from cfrl.machine import usable_cores
+from cfrl.experiments.job import Job, Outcome, memory, perform, perform_parcel, stoppable
+from cfrl.experiments.parcel import CannotOpenError, Contents, Parcel, copied, pack
+from cfrl.machine import free_memory, usable_cores
 
 Submit = Callable[[Job], Future[Outcome]]
 
@@ -45,7 +37,7 @@ def carry_out(
     window = max(2 * usable_cores(), min(_MOST_IN_FLIGHT, _BYTES_IN_FLIGHT // (size * _BYTES_A_PAIR)))
     waiting, flying = iter(jobs), dict[Future[Outcome], Job]()
     ended = queue.SimpleQueue[Future[Outcome]]()
-    with warnings.catch_warnings(), _submitter(executor, threads, len(jobs)) as submit:
+    with warnings.catch_warnings(), _submitter(executor, threads, jobs) as submit:
         _ignore_divergence()
         try:
             while True:
@@ -76,16 +68,24 @@ def _outcome(future: Future[Outcome]) -> Outcome:
 
 
 @contextmanager
-def _submitter(executor: Executor | None, threads: int | None, jobs: int) -> Iterator[Submit]:
+def _submitter(executor: Executor | None, threads: int | None, jobs: Sequence[Job]) -> Iterator[Submit]:
     cores = threads or usable_cores()
-    workers = min(cores, jobs)
+    largest = max(memory(combination.plan) for combination in {job.combination for job in jobs})
+    workers = max(1, min(cores, len(jobs), free_memory() // largest))
     local, release = _Cores(workers, cores // workers), cfrl.__version__
 
     def submit(job: Job) -> Future[Outcome]:
-        if executor is None or (packed := local.packed(job.combination)) is None:
+        if executor is None:
+            return local.submit(job)
+        if (parcel := local.packed(job.combination)) is None:
+            warnings.warn(
+                "runs that hold objects which cannot be pickled are done here, not by the executor",
+                RuntimeWarning,
+                stacklevel=4,
+            )
             return local.submit(job)
         try:
-            return executor.submit(perform_packed, packed, job.seed, threads or 1, release)
+            return executor.submit(perform_parcel, parcel, job.seed, threads or 1, release)
         except BrokenExecutor as error:
             refused = Future[Outcome]()
             refused.set_exception(error)
@@ -106,10 +106,12 @@ class _Cores:
     """
 
     def __init__(self, workers: int, threads: int) -> None:
-        self._workers, self._threads = workers, threads
+        self._threads = threads
+        # A daemon, such as a worker of the user's own pool, may have no children.
+        self._no_processes = workers == 1 or multiprocessing.current_process().daemon
         self._pool = ThreadPoolExecutor(workers, "cfrl-sweep")
         self._processes: dict[int, Any] = {}
-        self._stop, self._starting, self._uncopied = threading.Event(), threading.Lock(), threading.Lock()
+        self._stop, self._starting, self._users_turn = threading.Event(), threading.Lock(), threading.Lock()
         self.packed = lru_cache(maxsize=workers)(pack)
 
     def submit(self, job: Job) -> Future[Outcome]:
@@ -125,21 +127,23 @@ class _Cores:
     def _perform(self, job: Job) -> Outcome:
         combination, plan = job.combination, job.combination.plan
 
-        def here(problem: Any, keywords: dict[str, Any]) -> Outcome:
+        def here(contents: Contents) -> Outcome:
+            problem, keywords = contents
             return perform(problem, stoppable(plan, keywords, self._stop), job.seed, self._threads)
 
-        if not users_code(combination) and (self._workers == 1 or FusedEngine.applies_to(plan)):
-            return here(plan.problem, combination.keywords)
-        if (packed := self.packed(combination)) is not None:
+        if not combination.users_code and (self._no_processes or FusedEngine.applies_to(plan)):
+            return here((plan.problem, combination.keywords))
+        if not self._no_processes and (parcel := self.packed(combination)) is not None:
+            with suppress(CannotOpenError):
+                return self._in_process(parcel, job.seed)
+        with self._users_turn:  # copies still share their functions and globals
             try:
-                return self._in_process(packed, job.seed) if self._workers > 1 else here(*unpack(packed))
-            except CannotUnpackError:
-                with suppress(CannotUnpackError):
-                    return here(*unpack(packed))
-        with self._uncopied:  # one run at a time has the user's own objects
-            return here(plan.problem, combination.keywords)
+                contents = copied(combination)
+            except Exception:  # such as a simulator with an open connection
+                contents = plan.problem, combination.keywords
+            return here(contents)
 
-    def _in_process(self, packed: bytes, seed: int) -> Outcome:
+    def _in_process(self, parcel: Parcel, seed: int) -> Outcome:
         from loky import ProcessPoolExecutor
 
         thread = threading.get_ident()
@@ -151,7 +155,7 @@ class _Cores:
                     1, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
                 )
             future: Future[Outcome] = self._processes[thread].submit(
-                perform_packed, packed, seed, self._threads, cfrl.__version__
+                perform_parcel, parcel, seed, self._threads, cfrl.__version__
             )
         try:
             return future.result()
