@@ -48,7 +48,7 @@ def _ratio(measure: Callable[[Sequence[Outcome]], Values]) -> Callable[[Group], 
 
 
 def _ratio_of_rises(group: Group) -> Values:
-    """Return how much more the residual error moves within the first two settings than within the last two."""
+    """Return how much more the residual error differs between the first two settings than the last two."""
     a, b, c, d = (residual(runs) for runs in group)
     return np.abs(b - a) / np.abs(d - c)
 

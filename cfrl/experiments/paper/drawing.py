@@ -14,7 +14,7 @@ from cfrl.experiments.paper.figures import PaperFigure
 from cfrl.experiments.paper.measures import Runs, optimal_share
 from cfrl.plots.grid import draw_values
 from cfrl.plots.style import COLOURS, new_figure
-from cfrl.plots.sweep import Curve, draw_curves
+from cfrl.plots.sweep import LINES, Curve, draw_curves
 from cfrl.problems import MDP
 from cfrl.summary import wrong_actions
 from gym_noisygrid.layouts import Layout
@@ -26,7 +26,7 @@ def draw(number: int, declared: PaperFigure, runs: Runs) -> Figure:
     if declared.kind == "curves":
         figure = _curves(declared, runs)
     elif declared.kind == "maps":
-        figure, all_axes = new_figure(len(settings.BUDGETS), size=(2.2, 2.8))
+        figure, all_axes = new_figure(len(settings.BUDGETS), size=(2.2, 2.9))
         for axes, map in zip(all_axes, settings.BUDGETS, strict=True):
             _draw_map(axes, map)
     else:
@@ -39,7 +39,7 @@ def _curves(declared: PaperFigure, runs: Runs) -> Figure:
     figure, all_axes = new_figure(len(declared.panels), size=(5.0, 4.3))
     for axes, panel in zip(all_axes, declared.panels, strict=True):
         curves = [Curve(line.label, runs[line.setting]) for line in panel.lines]
-        looks = [(COLOURS[line.colour], "--" if line.dashed else "-") for line in panel.lines]
+        looks = [(COLOURS[line.colour], LINES[line.dashes]) for line in panel.lines]
         # The rates span a factor of 50, and a linear axis would press the fast ones against its edge.
         draw_curves(axes, curves, looks, panel.x, "rmse", logarithmic=True)
         axes.set_title(panel.title, fontsize=10)
@@ -48,7 +48,8 @@ def _curves(declared: PaperFigure, runs: Runs) -> Figure:
             fontsize=8,
             loc="upper center",
             bbox_to_anchor=(0.5, -0.16),
-            ncols=2 if len(curves) > 4 else 4,
+            ncols=3 if len(curves) > 4 else 4,
+            handlelength=2.6,
         )
     limits = [limit for axes in all_axes for limit in axes.get_ylim()]
     for axes in all_axes:
@@ -73,9 +74,9 @@ def _draw_map(axes: Axes, map: str) -> None:
 
 
 def _policies(runs: Runs) -> Figure:
-    figure, (blank,) = new_figure(size=(11.5, 8.6))
+    figure, (blank,) = new_figure(size=(11.5, 9.0))
     blank.remove()
-    small, large = figure.subfigures(2, 1, height_ratios=(2, 3))
+    small, large = figure.subfigures(2, 1, height_ratios=(2, 3), hspace=0.03)
     for axes, map in zip([*small.subplots(1, 3), *large.subplots(1, 2)], settings.BUDGETS, strict=True):
         setting = settings.policy(map)
         _draw_policy(axes, runs[setting], f"{map}, {setting.operator}")

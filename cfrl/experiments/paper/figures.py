@@ -9,12 +9,12 @@ from cfrl.experiments.paper.settings import BUDGETS, FAMILIES, LOCAL_EPOCHS, MAI
 
 @dataclass(frozen=True)
 class Line:
-    """A curve. `colour` is a place in the palette, and `dashed` sets a second factor apart."""
+    """A curve. `colour` and `dashes` are places in the palette and among the styles of line."""
 
     label: str
     setting: Setting
     colour: int
-    dashed: bool = False
+    dashes: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,13 @@ class PaperFigure:
 def _compression(map: str) -> PaperFigure:
     def panel(epochs: int) -> Panel:
         plain = settings.compression(map, epochs)
-        lines = [Line(plain.operator, plain, colour=6)]
+        lines = []
+        # With one k the two families share much of their way, so the later one lets the earlier show through.
         for colour, family in enumerate(FAMILIES):
-            for k in settings.LEVELS:
+            for level, k in enumerate(settings.LEVELS):
                 setting = settings.compression(map, epochs, family, k)
-                lines.append(Line(setting.operator, setting, colour, dashed=k == min(settings.LEVELS)))
+                lines.append(Line(setting.operator, setting, colour, dashes=((0, 3), (1, 2))[colour][level]))
+        lines.append(Line(plain.operator, plain, colour=6))
         return Panel(f"K = {epochs}", "uplink_bits", tuple(lines))
 
     caption = "I = 50, η = 0.01, β = 0.8, T·K = 10,000"
@@ -58,9 +60,9 @@ def _compression(map: str) -> PaperFigure:
 
 def _agents(map: str) -> PaperFigure:
     left = tuple(
-        Line(f"I = {agents}, K = {epochs}", settings.federation(map, agents, epochs), colour, epochs > 1)
+        Line(f"I = {agents}, K = {epochs}", settings.federation(map, agents, epochs), colour, dashes)
         for colour, agents in enumerate(settings.AGENTS)
-        for epochs in LOCAL_EPOCHS
+        for dashes, epochs in enumerate(LOCAL_EPOCHS)
     )
     right = tuple(
         Line(f"I = {agents}, η = {rate}", settings.speedup(map, agents, rate), colour)

@@ -20,9 +20,9 @@ Generative Model* (arXiv 2404.10635), from {runs:,} runs of CompFedRL {release},
 ## Claims
 
 Each claim is measured in several cases: on each map, and for each variant that the paper's figures show. A
-case holds if every seed meets the rule. A claim *holds* if all its cases do, *holds under a condition* if some
-do, and *fails* if none does, or if it says "always" and has an exception. The value is the median over cases
-and seeds, with the least and the most.
+case holds if every seed meets the rule. A claim *holds* if all its cases do, *holds under a condition* if
+some do, and *fails* if none does, or if it says "always" and has an exception. The value is the median over
+cases and seeds, with the least and the most.
 
 The *residual error* is the mean RMSE over the last tenth of the rounds, and ∞ for a run that diverged. The
 *common error* of two runs is 1.5 times the larger of their residual errors; a run that ends no lower than
@@ -68,9 +68,7 @@ def report_text(findings: Sequence[Finding], runs: int, diverged: int, seeds: in
     ]
     for number, figure in FIGURES.items():
         parts.append(f"![Figure {number}: {figure.title}]({figure_file(number)})\n")
-    parts.append(
-        "## Every case\n\nThe median over the seeds, with the least and the most. ✗: a seed breaks the rule.\n"
-    )
+    parts.append("## Every case\n\nThe median over the seeds, with their range. ✗: a seed breaks the rule.\n")
     for number, finding in enumerate(findings, start=1):
         parts.append(f"### {number}. {finding.text}\n")
         parts.append(f"Measured: {finding.measured}. Rule: {finding.rule.text}.\n\n{_cases_table(finding)}\n")
@@ -87,17 +85,11 @@ def claims_table(findings: Sequence[Finding]) -> str:
             finding.rule.text,
             _spread(np.concatenate(list(finding.values.values()))),
             f"{len(finding.holding)} of {len(finding.values)}",
-            f"**{finding.verdict}**" + _qualifier(finding),
+            f"**{finding.verdict}**" + (f": {finding.condition}" if finding.condition else ""),
         ]
         for number, finding in enumerate(findings, start=1)
     ]
     return _table(["", "Claim", "Measured", "Rule", "Value", "Cases", "Verdict"], rows)
-
-
-def _qualifier(finding: Finding) -> str:
-    if not finding.condition:
-        return ""
-    return f": true {finding.condition}" if finding.universal else f": {finding.condition}"
 
 
 def _cases_table(finding: Finding) -> str:

@@ -31,8 +31,8 @@ def reproduce(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> tuple[list[Path], list[Finding]]:
-    """Draw some figures; or, with `figures=None`, all of them and the report. Return the files and findings."""
-    numbers = sorted({check_integer("figure", number, 1, len(FIGURES)) for number in figures or FIGURES})
+    """Draw some figures, or with None all of them and the report. Return the files and the findings."""
+    numbers = sorted({check_integer("figure", number, 1, max(FIGURES)) for number in figures or FIGURES})
     seeds, folder = check_integer("seeds", seeds), check_folder("out", out)
     needed = [setting for number in numbers for setting in FIGURES[number].settings()]
     if figures is None:

@@ -89,7 +89,7 @@ class Finding:
         others = [case for case in self.values if case not in holding]
         if not holding or not others:
             return ""
-        return min(f"only {self._describe(holding)}", f"except {self._describe(others)}", key=len)
+        return min(f"true only {self._describe(holding)}", f"false {self._describe(others)}", key=len)
 
     def _describe(self, cases: Sequence[Case]) -> str:
         maps = list(dict.fromkeys(map for map, _ in self.values))
@@ -101,4 +101,4 @@ class Finding:
             variants_by_maps.setdefault("" if places == maps else f" on {rest}", []).append(variant)
         parts = [f"on {', '.join(whole)}"] if whole else []
         parts += [f"for {' and '.join(variants)}{where}" for where, variants in variants_by_maps.items()]
-        return "; ".join(parts)
+        return parts[0] if len(parts) == 1 else f"{'; '.join(parts[:-1])}; and {parts[-1]}"
