@@ -1,0 +1,134 @@
+"""A sweep as a table, as text, as a CSV file and as a figure."""
+
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from runs import Simulated, grid
+
+import cfrl
+from cfrl.compressors import Function, TopK
+from cfrl.plots.style import COLOURS
+
+ENV = "NoisyGrid-5x5-v0"
+QUICK = {"rounds": 30, "agents": 3, "learning_rate": 0.1, "threads": 1}
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def study():
+    return cfrl.sweep(ENV, [{}, {"compressor": "topk", "k": [20, 50]}], **QUICK)
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def test_a_row_for_each_run(study):
+    frame = study.to_frame()
+    assert len(frame) == len(study) == 9
+    assert list(frame.k.dropna()) == [20] * 3 + [50] * 3
+    assert frame.k.dtype == "Int64"
+    assert list(frame.seed) == [0, 1, 2] * 3
+    assert list(frame.rmse) == [result.rmse[-1] for result in study.results]
+    assert list(frame.uplink_bits[::3]) == [30 * 3200, 30 * 20 * 39, 30 * 50 * 39]
+    assert set(frame.env) == {ENV}
+    assert "bits_to_target" not in frame
+
+
+def test_the_bits_to_reach_an_error():
+    loop = cfrl.MDP.from_arrays([[[1]]], [1])  # each round halves the error: 2, 1, 0.5, ...
+    study = cfrl.sweep(loop, {}, seeds=1, gamma=0.5, learning_rate=1, server_rate=1, local_epochs=1, rounds=5)
+    for target, rounds in {3: 0, 0.5: 2, 0.4: 3, 0.01: np.nan}.items():
+        found = study.to_frame(target).loc[0, ["rounds_to_target", "bits_to_target"]]
+        np.testing.assert_array_equal(found.astype(float), [rounds, 32 * rounds])
+    with pytest.raises(ValueError, match="target must be"):
+        study.to_frame(-1)
+
+
+def test_the_target_can_be_the_largest_error(study):
+    first = study.to_frame(0.5, "max_error").rounds_to_target[0]
+    assert first == np.flatnonzero(study.results[0].max_error <= 0.5)[0] > 0
+
+
+def test_it_prints_a_line_for_each_combination(study):
+    title, *lines = repr(study).splitlines()
+    assert title == "Sweep of 9 runs: 9 finished"
+    assert lines[1].split()[:4] == ["topk,", "k=20", "RMSE", f"{study.to_frame().rmse[3:6].mean():.3g}"]
+    assert len(lines) == 3
+
+
+def test_csv_keeps_numbers_whole_and_text_as_text(tmp_path):
+    names = ["=SUM(A1)", "+1", "-1", "@x", "007", 'a,"b"']
+    for name in names:
+        (tmp_path / name).write_text("S.G")
+    study = cfrl.sweep(None, {"env": [tmp_path / name for name in names]}, seeds=1, **QUICK)
+    study.to_csv(tmp_path / "runs.csv", target=0.2)
+    with (tmp_path / "runs.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["env"] for row in rows] == ["'=SUM(A1)", "'+1", "'-1", "'@x", "007", 'a,"b"']
+    assert [float(row["rmse"]) for row in rows] == list(study.to_frame().rmse)
+    assert '\n"007",' in (tmp_path / "runs.csv").read_text()
+    assert list(pd.read_csv(tmp_path / "runs.csv")) == list(study.to_frame(0.2))
+
+
+@pytest.mark.parametrize("x", ["rounds", "bits"])
+def test_the_figure_shows_the_mean_in_a_band(study, x):
+    [axes] = study.plot(x).axes
+    assert legend(axes) == ["no compression", "topk, k=20", "topk, k=50"]
+    assert [line.get_color() for line in axes.lines] == list(COLOURS[:3])
+    errors = np.array([result.rmse for result in study.results[3:6]])
+    np.testing.assert_allclose(
+        axes.lines[1].get_xydata().T, [np.arange(31) * (1 if x == "rounds" else 780), errors.mean(axis=0)]
+    )
+    band = axes.collections[1].get_paths()[0].vertices[:, 1]
+    assert set(band) == {*errors.min(axis=0), *errors.max(axis=0)}
+
+
+def test_each_environment_has_a_panel_and_unknown_errors_give_way_to_the_update():
+    envs = [grid(), grid(slip=0.2), Simulated()]
+    study = cfrl.sweep(None, {"env": envs, "gamma": [0.5, 0.6]}, seeds=1, **QUICK)
+    panels = study.plot().axes
+    assert [axes.get_title() for axes in panels] == [envs[0].name, f"{envs[0].name} #2", "Simulated"]
+    assert [axes.get_ylabel() for axes in panels] == ["RMSE", "RMSE", "size of the update (RMS)"]
+    assert all(legend(axes) == ["gamma=0.5", "gamma=0.6"] for axes in panels)
+    assert study.to_frame(0.1).rmse.isna().tolist() == [False] * 4 + [True] * 2
+    with pytest.raises(ValueError, match="q_star="):
+        study.plot(y="rmse")
+
+
+def test_users_compressors_are_told_apart_and_their_names_stay_text():
+    def named(v):
+        return v
+
+    named.__name__ = r"$\nonsense$"
+    compressors = [Function(lambda v: v, 9), Function(lambda v: v / 2, 9), Function(named, 9), TopK(5)]
+    figure = cfrl.sweep(ENV, {"compressor": compressors}, seeds=1, **QUICK).plot("bits")
+    figure.draw_without_rendering()
+    assert legend(figure.axes[0]) == [
+        "Function(<lambda>, bits=9)",
+        "Function(<lambda>, bits=9) #2",
+        r"Function(\$\nonsense\$, bits=9)",
+        "topk, k=5",
+    ]
+
+
+def test_a_blow_up_is_named_and_does_not_flatten_the_other_curves():
+    compressors = ["none", Function(lambda v: -9 * v, 9), Function(lambda v: v[:1], 9)]
+    [axes] = cfrl.sweep(ENV, {"compressor": compressors}, seeds=2, **QUICK).plot().axes
+    assert [text.partition(" (")[2] for text in legend(axes)] == ["", "2 of 2 diverged)", "2 of 2 failed)"]
+    assert axes.get_ylim()[1] < 100 < axes.lines[1].get_ydata().max()
+
+
+def test_no_two_curves_look_the_same():
+    [axes] = cfrl.sweep(ENV, {"agents": range(1, 33)}, seeds=1, rounds=1).plot().axes
+    assert len({(line.get_color(), line.get_linestyle()) for line in axes.lines}) == 32
+    with pytest.raises(ValueError, match="32 curves"):
+        cfrl.sweep(ENV, {"agents": range(1, 34)}, seeds=1, rounds=1).plot()
