@@ -92,8 +92,8 @@ def run(
         The share of the agents, rounded up, that takes part in each round.
     samples : int, default 10,000
         For "fewshot", which has only this setting and the next: each agent's draws of each pair.
-    corrections : int, default 1, or more if the samples are few
-        Each takes three exchanges. Agents whose transitions differ need about 4.
+    corrections : int, default 1, or more if the samples are few or gamma is near 1
+        Each takes three exchanges. Agents whose worlds differ need 3 or more.
     local_steps : int, default 1000
         For "fedasynq", in place of `local_epochs`: the steps of each agent's trajectory in a round.
     behaviour : "uniform", a number ε for ε-greedy, or probabilities (S, A) or (agents, S, A)
