@@ -21,6 +21,8 @@ NAMES = {
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
     "memory_bound round_contraction sparsified_constants topk_alpha unbiased_bound unbiased_corollary "
     "unbiased_recipe value_bound",
+    "cfrl.vertical": "Coordinator Federation Maze Microgrid Party Plant Profiles ProtocolError Settings "
+    "coordinate read_profiles take_part train",
     "gym_noisygrid": "NoisyGridEnv generate_maze",
 }
 RUN = (
@@ -46,6 +48,8 @@ HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil petting
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_names_of_each_package(name):
+    if name == "cfrl.vertical":
+        pytest.importorskip("torch")
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(NAMES[name].split())
     assert all(getattr(module, public).__doc__ for public in module.__all__)
