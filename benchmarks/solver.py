@@ -1,27 +1,33 @@
 """Time `cfrl.solve` beside QuantEcon's DiscreteDP on sparse problems of 100,000 states.
 
-    python benchmarks/solver.py [--states N] [--repeats N] [--only random|grid]
+    python benchmarks/solver.py [--states N] [--repeats N] [--only random|grid|small|large] [--gamma G ...]
 
 Both sides get their model ready-made, and compile time is excluded. QuantEcon is asked for the
 accuracy that `cfrl.solve` promises, and each side's error is then bounded from its Bellman residual.
 Its methods run in a child process, which is stopped once one is far behind the best so far: policy
 iteration factorises the chain, and on random transitions that fills in for hours.
+
+Two more tables follow: small problems at γ = 0.999999, and the time and memory of 1000 x 1000 maps.
 """
 
 import argparse
+import itertools
 import math
 import multiprocessing
+import resource
 import statistics
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
-from quantecon.markov import DiscreteDP
 from scipy import sparse
 
 from cfrl.problems import MDP, solve
-from gym_noisygrid import NoisyGridEnv
+from gym_noisygrid import NoisyGridEnv, generate_maze
 
 GAMMAS = (0.8, 0.95, 0.99, 0.999)
 METHODS = [("mpi", 20), ("mpi", 5), ("mpi", 100), ("vi", 0), ("pi", 0)]  # with mpi's evaluation steps
@@ -46,8 +52,10 @@ def grid_problem(states: int) -> MDP:
     return MDP.from_env(NoisyGridEnv(layout=["".join(row) for row in cells], slip=0.2))
 
 
-def as_quantecon(mdp: MDP, gamma: float) -> DiscreteDP:
+def as_quantecon(mdp: MDP, gamma: float) -> Any:
     """Return the same problem. Its terminal states already loop with reward 0, as QuantEcon needs."""
+    from quantecon.markov import DiscreteDP  # here, so that Numba does not count in a large map's memory
+
     pairs = mdp.states * mdp.actions
     P = sparse.csr_matrix((mdp.probability, mdp.next_state, mdp.offsets), (pairs, mdp.states), copy=True)
     P.sum_duplicates()
@@ -108,23 +116,65 @@ def measure(mdp: MDP, gamma: float, repeats: int) -> dict[str, Any]:
 PROBLEMS = {"random": random_problem, "grid": grid_problem}
 
 
-def compare(states: int = 100_000, repeats: int = 3, only: str | None = None) -> None:
-    """Print a row for each problem and discount. A ratio above 1 means that `cfrl.solve` is faster."""
+def compare(name: str, states: int, gammas: Sequence[float], repeats: int) -> None:
+    """Print a row for each discount. A ratio above 1 means that `cfrl.solve` is faster."""
     print("problem  gamma  cfrl (s)  QuantEcon (s)  its method  ratio  error bounds (cfrl, QuantEcon)")
-    for name in [only] if only else PROBLEMS:
-        mdp = PROBLEMS[name](states)
-        for gamma in GAMMAS:
-            row = measure(mdp, gamma, repeats)
-            print(
-                f"{name:7}  {gamma:<5}  {row['ours']:8.3f}  {row['theirs']:13.3f}  {row['method']:10}  "
-                f"{row['ratio']:5.1f}  {row['our_error']:.0e}, {row['their_error']:.0e}",
-                flush=True,
-            )
+    mdp = PROBLEMS[name](states)
+    for gamma in gammas:
+        row = measure(mdp, gamma, repeats)
+        print(
+            f"{name:7}  {gamma:<5}  {row['ours']:8.3f}  {row['theirs']:13.3f}  {row['method']:10}  "
+            f"{row['ratio']:5.1f}  {row['our_error']:.0e}, {row['their_error']:.0e}",
+            flush=True,
+        )
 
 
-if __name__ == "__main__":
+def small_problems(repeats: int, gamma: float = 0.999999) -> None:
+    """Print the time near γ = 1, and the relative distance from QuantEcon's policy iteration."""
+    print(f"{f'gamma = {gamma}':28}cfrl (ms)  QuantEcon's pi (ms)  distance")
+    problems = {"random, 500 states": random_problem(500), "grid, 900 states": grid_problem(900)}
+    for name, mdp in (problems | {"FrozenLake8x8-v1": MDP.from_env("FrozenLake8x8-v1")}).items():
+        works = partial(solve, mdp, gamma), partial(as_quantecon(mdp, gamma).solve, "pi")
+        ours, theirs = works[0]().max(axis=1), works[1]().v
+        times = [1e3 * statistics.median(timed(work)[0] for _ in range(repeats)) for work in works]
+        distance = np.abs(ours - theirs).max() / np.abs(theirs).max()
+        print(f"{name:28}{times[0]:9.1f}{times[1]:21.1f}{distance:10.0e}", flush=True)
+
+
+def large_map(kind: str, slip: float, gamma: float, side: int = 1000) -> tuple[float, float]:
+    """Return the seconds from an environment to its Q*, and the gigabytes that this process then reached."""
+    open_map = ["S" + "." * (side - 1), *["." * side] * (side - 2), "." * (side - 1) + "G"]
+    env = NoisyGridEnv(layout=generate_maze(side, side, seed=0) if kind == "maze" else open_map, slip=slip)
+    seconds = timed(lambda: solve(env, gamma))[0]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def large_maps(gammas: Sequence[float]) -> None:
+    """Print a row for each map, solved in a fresh process."""
+    print("1000 x 1000  slip  gamma  seconds  peak (GB)")
+    for case in itertools.product(("open", "maze"), (0, 0.2), gammas):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            seconds, peak = pool.submit(large_map, *case).result()
+        print("{:11}  {:4}  {:<5}".format(*case), f"{seconds:8.1f}{peak:11.2f}", flush=True)
+
+
+def main() -> None:
+    parts = [*PROBLEMS, "small", "large"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--states", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=list(PROBLEMS))
-    compare(**vars(parser.parse_args()))
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--gamma", nargs="+", type=float)
+    arguments = parser.parse_args()
+    for part in arguments.only:
+        if part == "small":
+            small_problems(arguments.repeats)
+        elif part == "large":
+            large_maps(arguments.gamma or (0.8, 0.99))
+        else:
+            compare(part, arguments.states, arguments.gamma or GAMMAS, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -13,9 +13,12 @@ import numpy as np
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.float cimport DBL_EPSILON
+from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t
+
+
+cdef double SLOWEST = 0.75  # the factor for each sweep by which a chain that mixes fast shrinks a residual
 
 
 cdef inline int poll(Py_ssize_t step) except -1 nogil:
@@ -226,6 +229,7 @@ cdef class Chain:
 
     cdef Bellman model
     cdef double[:, ::1] scratch
+    cdef double[::1] response  # of one sweep from 0, to a b of ones; see `relax`
     cdef readonly const int32_t[::1] order
     cdef readonly int32_t[::1] rank, columns
     cdef readonly int64_t[::1] offsets
@@ -236,7 +240,7 @@ cdef class Chain:
     ):
         model.check(policy.shape[0] + 1, order.shape[0])
         cdef Py_ssize_t states = model.states, i, s, j
-        self.model, self.scratch = model, np.empty((5, states))
+        self.model, self.scratch, self.response = model, np.empty((5, states)), None
         self.order, self.rank = order, np.zeros(states + 1, np.int32)
         self.offsets, self.diagonal = np.zeros(states + 1, np.int64), np.empty(states)
         # The model is read in its own order. The writes scatter, but need not be waited for.
@@ -295,6 +299,52 @@ cdef class Chain:
                 total += self.weights[o] * x[self.columns[o]]
             x[i] = flushed(total)
         return 0
+
+    def relax(self, const double[::1] b not None, double tolerance):
+        """Approximate the x with (I − γP)x = b, if the chain mixes fast; else return None.
+
+        No episode may end, and the states must be in their own order. Then (I − γP)·1 = (1 − γ)·1, which
+        is the only direction in which sweeps are slow. So with x = y + level / (1 − γ), sweeps solve
+        (I − γP)y = b − level, and after each the level moves so that the sweep's changes sum to 0.
+        """
+        self.model.check(b.shape[0] + 1, b.shape[0])
+        cdef Py_ssize_t i, o, n = b.shape[0]
+        cdef double[::1] y = np.zeros(n), right = self.scratch[0], inverse = self.scratch[1]
+        cdef double level = np.mean(b), total, change, moved, size, first = -1, allowed = 100
+        np.reciprocal(self.diagonal, out=np.asarray(inverse))
+        if self.response is None:
+            # It need not follow `amend`: a stale one changes the way to the solution, not the solution.
+            self.response = np.zeros(n)
+            self.sweep(self.response, &inverse[0])
+        cdef double weight = np.sum(self.response)
+        cdef const int64_t *offsets = &self.offsets[0]
+        cdef const int32_t *columns = &self.columns[0]
+        cdef const double *weights = &self.weights[0]
+        with nogil:
+            for i in range(n):
+                right[i] = (b[i] - level) * inverse[i]
+            while True:
+                poll(0)
+                moved, size = 0, 0
+                for i in range(n):
+                    total = right[i]
+                    for o in range(offsets[i], offsets[i + 1]):
+                        total += weights[o] * y[columns[o]]
+                    change, y[i] = total - y[i], total
+                    moved += change
+                    size += change * change
+                moved /= weight
+                level += moved
+                for i in range(n):
+                    y[i] -= moved * self.response[i]
+                    right[i] -= moved * inverse[i]
+                first, allowed = size if first < 0 else first, allowed * SLOWEST * SLOWEST
+                # The change that a sweep made is the residual before it, so the one after is smaller.
+                if size <= 4 * tolerance * tolerance * first or not size <= allowed * first:
+                    break
+        if not size <= min(4 * tolerance * tolerance * first, DBL_MAX):
+            return None
+        return np.asarray(y) + level / (1 - self.model.gamma)
 
     def iterate(self, const double[::1] b not None, double tolerance, Py_ssize_t steps):
         """Approximate the x with (I − W)x = b. Return it, and whether it met the relative `tolerance`.

@@ -16,12 +16,14 @@ class Evaluator:
     """Solves the systems of one policy after another, keeping what it can from the last.
 
     With `ordered`, each state comes after its likeliest successor, so that one Gauss-Seidel sweep
-    does most of the work. A chain that mixes fast gains less than the ordering costs.
+    does most of the work. A chain that mixes fast gains less than the ordering costs, and has a
+    quicker method of its own. Without `ordered`, no episode may end.
     """
 
     def __init__(self, bellman: Bellman, ordered: bool) -> None:
         self.ordered = ordered
         self._bellman = bellman
+        self._mixes_fast = True  # until it is seen not to
         self._chain: Chain | None = None
         self._policy = np.empty(0, np.int32)
 
@@ -31,6 +33,10 @@ class Evaluator:
         """Return x, aiming for a relative residual of `tolerance`. The caller checks what it got."""
         chain = self._chain_of(policy)
         size = max(float(b.max()), -float(b.min())) or 1.0
+        if self._mixes_fast and not self.ordered:
+            if (relaxed := chain.relax(b / size, tolerance)) is not None:
+                return size * relaxed
+            self._mixes_fast = False
         b = (b / size / np.asarray(chain.diagonal)).take(chain.order)
         x, converged = chain.iterate(b, tolerance, QUICK_STEPS)
         if not converged:

@@ -23,7 +23,12 @@ def from_npz(path: Path, options: Mapping[str, Any]) -> MDP:
         check_choice("env_kwargs of an .npz file", option, OPTIONS)
     with ArrayFile(path) as file:
         _check_names(path, list(file.names))
-        arrays = file.read(file.names & set(NAMES))
+        try:
+            arrays = file.read(file.names & set(NAMES))
+        except ValueError as error:
+            # numpy.savez pickles a sparse matrix without a word.
+            hint = f"; save a sparse P as {', '.join(SPARSE_PARTS)}" if "pickle" in str(error) else ""
+            raise ValueError(f"{error}{hint}") from None
     try:
         return replace(_build(arrays | dict(options)), name=path.name)
     except (TypeError, ValueError) as error:

@@ -72,7 +72,8 @@ def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.floa
         # From below, a state's max prefers the neighbours that a sweep has already reached.
         values[:-1] = min(_median(residual), 0) / (1 - gamma)
     # With few outcomes for each pair, no chain can mix fast.
-    evaluator = Evaluator(bellman, ordered=sweeps > 0 or mdp.reward.size < 1.5 * mdp.states * mdp.actions)
+    ordered = sweeps > 0 or mdp.reward.size < 1.5 * mdp.states * mdp.actions
+    evaluator = Evaluator(bellman, ordered)
     progress = _Progress()
 
     for step in itertools.count():
@@ -88,7 +89,7 @@ def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.floa
         # Rounding can hide what remains from a maximum, but not from one last exact step.
         last = size <= ROUNDING * 2 ** min(progress.stalled // 4, 8)
         correction = evaluator.solve(
-            policy, residual, 1e-4 if last else progress.tolerance(0.1 * target / size)
+            policy, residual, 1e-4 if last else progress.tolerance(0.02 * target / size)
         )
         if last:
             polished = values + np.append(correction, 0)
