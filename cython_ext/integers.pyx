@@ -140,7 +140,7 @@ cdef int put_list(Pen *pen, const double[::1] numbers) except -1:
     memset(lengths, 0, sizeof(lengths))
     for i in range(count):
         length = length_of(numbers[i])
-        if length > LONGEST or bits_of(numbers[i]) << (11 + min(length, PRECISION)) << 1 or (
+        if length > LONGEST or bits_of(numbers[i]) << (11 + min(length, PRECISION)) or (
             (length == 0) & (numbers[i] != 0)
         ):
             raise ValueError(f"the code cannot carry {numbers[i]}")
@@ -244,7 +244,7 @@ cdef class Decoder:
 
 
 def decode(bytes data not None, bits, *counts):
-    """Return a list of arrays with these lengths. What `encode` cannot have written is a ValueError."""
+    """Return a list of arrays with these lengths. A stream that breaks the format is a ValueError."""
     if not 0 <= bits <= 8 * len(data) < bits + 8:
         raise ValueError(f"its {len(data)} bytes cannot hold {bits} bits")
     cdef Decoder decoder = Decoder.__new__(Decoder)

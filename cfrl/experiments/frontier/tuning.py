@@ -66,7 +66,7 @@ def climb(
 ) -> dict[Key, Schedule]:
     """Move every schedule to its best neighbour, until none is better. All share each call of `errors`.
 
-    An infinite error means that the run diverged. From there the most careful neighbour not yet visited is next.
+    An infinite error means that the run diverged. From there, any neighbour not yet visited will do.
     """
     best, known = dict(starts), dict[tuple[Key, Schedule], float]()
     visited = set(best.items())
