@@ -237,7 +237,7 @@ cdef class Decoder:
             return 0
         nonzero = self.gamma(count + 1) - 1
         usual = self.gamma(LONGEST) - 1 if nonzero else 0
-        for i in range(nonzero):
+        for _ in range(nonzero):
             place += self.gamma(count - 1 - place)
             self.number(1, usual, &numbers[place])
         return 0

@@ -71,7 +71,10 @@ def measure(study: Study, seeds: int, **options: Any) -> pd.DataFrame:
 
 def _tune(study: Study, options: Row) -> dict[tuple[Point, str], Schedule]:
     def errors(trials: Sequence[tuple[tuple[Point, str], Schedule]]) -> list[float]:
-        runs = [_keywords(study, point, schedule) for (point, _), schedule in trials]
+        runs = [
+            _keywords(study, point, schedule) | {"agents": point.learner.tuning_agents or study.agents}
+            for (point, _), schedule in trials
+        ]
         return [found["rmse"] for found in _run(runs, [TUNING_SEED], options)]
 
     starts = {

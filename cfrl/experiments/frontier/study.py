@@ -27,12 +27,13 @@ class Learner:
     """A curve of an algorithm that has a learning rate.
 
     It has a point for each of `epochs`: the samples of each pair that an agent draws in a round. For
-    trajectories that is the mean over the pairs.
+    trajectories that is the mean over the pairs. A slow learner may be tuned with fewer agents.
     """
 
     label: str
     keywords: dict[str, Any]
     epochs: tuple[int, ...] = (1, 10, 100)
+    tuning_agents: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +99,6 @@ STUDY = Study(
         Learner("QSGD, 4 levels", {"compressor": "qsgd", "levels": 4}),
         Learner("TernGrad", {"compressor": "terngrad"}),
         Learner("ℓ2 quantisation", {"compressor": "lq", "norm": 2}),
-        Learner("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,)),
+        Learner("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,), tuning_agents=10),
     ),
 )
