@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from cfrl.checkpoint import Checkpoint
 from cfrl.engines.base import Engine
-from cfrl.errors import DivergenceError, NotFiniteError, WorkerLostError
+from cfrl.errors import DivergenceError, NotFiniteError, WorkerLostError, warn_caller
 from cfrl.history import History
-from cfrl.interrupts import HeldInterrupt
+from cfrl.interrupts import GRACE, HeldInterrupt
 from cfrl.plan import Plan
 from cfrl.progress import Progress
 from cfrl.result import Result
@@ -126,7 +126,8 @@ class _Course:
                     stop = min(stop, (start // every + 1) * every)
                 began = time.perf_counter()
                 self._engine.advance(history, stop)  # if this raises, the state is of no use
-                pace = int((stop - start) * seconds / (time.perf_counter() - began + 1e-6))
+                took = time.perf_counter() - began
+                pace = int((stop - start) * seconds / (took + 1e-6))
                 try:
                     progress.update(stop, f"{shown} {history.latest(shown):.3g}")
                     if stop % every == 0:
@@ -136,7 +137,8 @@ class _Course:
                     with contextlib.suppress(WorkerLostError):
                         self._save(interrupt)
                     raise
-                if stop == self._last or (checkpoint and checkpoint.is_due()):
+                # Ctrl-C will not wait for the end of so slow a round, so the one before it is saved now.
+                if stop == self._last or (checkpoint and checkpoint.is_due(early=took > GRACE / 2)):
                     self._save(interrupt)
                     interrupt.release()
 
@@ -161,9 +163,7 @@ def _warn_if_far_outside(plan: Plan, last_size: float, first_size: float) -> Non
         return
     bound = plan.problem.reward_bound / (1 - plan.federation.gamma)
     if last_size > _FAR_OUTSIDE * max(bound, first_size):
-        warnings.warn(
+        warn_caller(
             f"the run is diverging: it ends with |Q| = {last_size:.3g}, far outside r_max/(1-gamma) = "
-            f"{bound:.3g}; {plan.algorithm.remedy()}",
-            RuntimeWarning,
-            stacklevel=4,
+            f"{bound:.3g}; {plan.algorithm.remedy()}"
         )

@@ -1,5 +1,6 @@
 """The two sides of a run, for people who carry the payloads themselves."""
 
+import json
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -9,19 +10,25 @@ import numpy as np
 
 from cfrl.algorithms import base
 from cfrl.archive import Arrays
+from cfrl.config import Config
+from cfrl.fingerprints import changed_settings
 from cfrl.payload import Payload, check_payload
 from cfrl.plan import DEFAULT_GAMMA, Plan, UnseenProblem, make_plan
 from cfrl.problems.outcomes import check_size
 from cfrl.running import check_fits
+from cfrl.storage import split_config
 from cfrl.tables import Table, for_user
 from gym_noisygrid.arguments import check_integer
+
+VERSION = 1  # of a side's state; docs/hosts.md describes it
 
 
 class _Side:
     """What both sides do: count the rounds, and give and take their state."""
 
-    def __init__(self, plan: Plan, side: base.Side) -> None:
-        self._plan, self._side = plan, side
+    def __init__(self, plan: Plan, side: base.Side, name: str) -> None:
+        self._plan, self._side, self._name = plan, side, name
+        self._settings = split_config(plan.config)[0]
         self._rounds = plan.algorithm.length() * plan.algorithm.exchanges
         self._next = 0
 
@@ -29,21 +36,34 @@ class _Side:
         """Return a copy of all that lasts between rounds, as plain arrays by name, fit for `numpy.savez`."""
         if self._next % (exchanges := self._plan.algorithm.exchanges):
             raise ValueError(f"this algorithm has a state only after every {exchanges} rounds")
-        return {name: np.array(array) for name, array in self._side.state().items()} | {
-            "round": np.array(self._next)
-        }
+        header = {"version": VERSION, "side": self._name, "round": self._next, "config": self._settings}
+        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **self._side.state()}
+        return {name: np.array(array) for name, array in arrays.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """Go on from the `state()` of a side that was made with the same arguments."""
+        """Go on from the `state()` of a side that was made with the same arguments, or with fewer rounds."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be the dict that state() gave, got {type(state).__name__}")
         try:
-            self._restore(dict(state))
-        except KeyError as error:
-            raise ValueError(f"state is not that of such a side: it has no {error}") from None
+            arrays = {name: np.asarray(array) for name, array in state.items()}
+            round = self._check_header(json.loads(arrays.pop("header").tobytes()))
+            self._restore(arrays)
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
+            why = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"state does not fit {self._name}: {why}") from None
+        self._next = round
 
     def _restore(self, state: Arrays) -> None:
-        round = check_integer("state's round", np.asarray(state.pop("round"))[()], 0, self._rounds)
         self._side.restore(state)
-        self._next = round
+
+    def _check_header(self, header: dict[str, Any]) -> int:
+        """Return the round that comes next."""
+        check_integer("its version", header["version"], 1, VERSION)
+        if header["side"] != self._name:
+            raise ValueError(f"it is that of {header['side']}")
+        if changes := changed_settings(Config(header["config"]), Config(self._settings)):
+            raise ValueError("; ".join(changes))
+        return check_integer("its round", header["round"], 0, self._rounds)
 
     def _check_round(self, round: object) -> int:
         return check_integer("round", round, 0, self._rounds - 1)
@@ -73,7 +93,7 @@ class Server(_Side):
         plan = _plan(_as_shape(env), algorithm, seed, agents=agents, gamma=gamma, **settings)
         check_fits(plan, {}, agents_here=False)
         self._server = plan.algorithm.server(plan.federation)
-        super().__init__(plan, self._server)
+        super().__init__(plan, self._server, "the server")
 
     @property
     def rounds(self) -> int:
@@ -144,7 +164,7 @@ class Agent(_Side):
         self._index = check_integer("index", index, 0, plan.federation.agents - 1, note="agents - 1")
         self._agent = plan.algorithm.agent(plan.federation, self._index, plan.world_of(self._index))
         self._heard, self._answer = -1, Payload(b"", 0)  # the last broadcast's checksum, and the answer to it
-        super().__init__(plan, self._agent)
+        super().__init__(plan, self._agent, f"agent {self._index}")
 
     def respond(self, round: int, payload: tuple[bytes, int]) -> Payload:
         """Return `(data, bits)`, the answer to a round's broadcast.
@@ -171,7 +191,7 @@ class Agent(_Side):
         self._heard, self._answer = heard, Payload(data, bits)
 
     def _check_turn(self, round: int) -> None:
-        agent = f"agent {self._index}"
+        agent = self._name
         if round < self._next:
             raise ValueError(
                 f"{agent} has answered round {self._next - 1}, and cannot go back to round {round}"

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import pkgutil
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.config
@@ -14,9 +15,13 @@ from distributed import Actor, Client
 
 from cfrl.engines.host import ERRORS, Host
 from cfrl.errors import NotFiniteError, WorkerLostError
+from gym_noisygrid.arguments import check_number
 
 T = TypeVar("T")
+Job = Callable[[str], Awaitable[Any]]  # given a worker's name
 
+# A key of our own in Dask's configuration. Dask's TCP timeout cannot be less than 11 s.
+_TIMEOUT_KEY, _USUAL_TIMEOUT = "cfrl.worker-timeout", 30
 _LOOK_EVERY = 0.5  # seconds between questions to the scheduler, while waiting
 _VERSIONS = ("cfrl:__version__", "cfrl.streams:VERSION")
 
@@ -32,12 +37,14 @@ class Cluster:
         self._client: Any = client
         if client.asynchronous or client.status != "running":
             raise ValueError("client must be connected, and not asynchronous")
-        self.timeout = float(parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp")))
+        _timeout()  # a bad one is refused now
         self._addresses: dict[str, str] = {}
         self._futures: dict[str, Any] = {}
         self._actors: dict[str, Any] = {}
         self._heard: dict[str, tuple[float, float]] = {}  # by address: its last heartbeat, and when we saw it
         self._suspects: dict[str, float | None] = {}  # by address: its last heartbeat when it was lost
+        self._homes: dict[str, str] = {}  # by address: the worker's folder, which is new after a restart
+        self._last_lost: str | None = None
 
     def start(self, names: Sequence[str] | None, most: int) -> list[str]:
         """Put an empty host on each of these workers, or on up to `most` of any, and return their names."""
@@ -46,7 +53,7 @@ class Cluster:
         self._check_versions()
         for name, address in self._addresses.items():
             self._futures[name] = self._client.submit(Host, actor=True, workers=[address], pure=False)
-        self._on_each({name: lambda name=name: self._created(name) for name in self._futures})  # type: ignore[misc]
+        self._on_each(self._futures, self._created)
         # The handle that the future holds would attach itself to the default client, which may be another.
         with self._client.as_current():
             for name, future in self._futures.items():
@@ -62,9 +69,7 @@ class Cluster:
     def call(self, method: str, arguments: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         """Call a method of several hosts at once, each with its own arguments, and return their values."""
         requests = {name: msgpack.packb([method, *values]) for name, values in arguments.items()}
-        answers = self._on_each(
-            {name: lambda name=name: self._ask(name, requests[name]) for name in requests}
-        )  # type: ignore[misc]
+        answers = self._on_each(requests, lambda name: self._ask(name, requests[name]))
         return {name: self._value(name, answer) for name, answer in answers.items()}
 
     def _value(self, name: str, answer: bytes) -> Any:
@@ -81,17 +86,14 @@ class Cluster:
         raise NotFiniteError(text, where) if kind is NotFiniteError else kind(f"{where}: {text}")
 
     def _check_versions(self) -> None:
-        def ask(name: str, what: str) -> Awaitable[Any]:
+        def ask(what: str, name: str) -> Awaitable[Any]:
             # With a function of the standard library, since ours may be missing or different there.
             workers = [self._addresses[name]]
             return self._client.run(pkgutil.resolve_name, what, workers=workers, on_error="return")  # type: ignore[no-any-return]
 
         for what in _VERSIONS:
             ours = pkgutil.resolve_name(what)
-            answers = self._on_each(
-                {name: lambda name=name, what=what: ask(name, what) for name in self._addresses}
-            )  # type: ignore[misc]
-            for name, answer in answers.items():
+            for name, answer in self._on_each(self._addresses, partial(ask, what)).items():
                 (theirs,) = answer.values()
                 if isinstance(theirs, OSError):
                     raise self._lost(name, "it cannot be reached")
@@ -102,8 +104,8 @@ class Cluster:
                         f"{what.replace(':', '.')} is {ours} here, but it has {found}"
                     )
 
-    def _on_each(self, jobs: Mapping[str, Callable[[], Awaitable[Any]]]) -> dict[str, Any]:
-        return self._run(lambda: self._watch(jobs))
+    def _on_each(self, names: Iterable[str], job: Job) -> dict[str, Any]:
+        return self._run(lambda: self._watch(names, job))
 
     def _run(self, job: Callable[[], Awaitable[T]]) -> T:
         """Do a job in the client's event loop, all of it in one visit, since each visit costs time."""
@@ -124,9 +126,9 @@ class Cluster:
 
     # What follows runs in the client's event loop.
 
-    async def _watch(self, jobs: Mapping[str, Callable[[], Awaitable[Any]]]) -> dict[str, Any]:
+    async def _watch(self, names: Iterable[str], job: Job) -> dict[str, Any]:
         """Wait for a job on each worker, for as long as those workers live."""
-        tasks = {name: asyncio.ensure_future(job()) for name, job in jobs.items()}
+        tasks = {name: asyncio.ensure_future(job(name)) for name in names}
         self._heard.clear()
         try:
             while (await asyncio.wait(tasks.values(), timeout=_LOOK_EVERY, return_when="FIRST_EXCEPTION"))[1]:
@@ -162,22 +164,24 @@ class Cluster:
         for name, address in self._addresses.items():
             if address not in workers or (name in self._actors and self._futures[name].status != "finished"):
                 raise self._lost(name, "it has left the cluster")
+            if workers[address]["local_directory"] != self._homes[address]:
+                raise self._lost(name, "it was restarted")
             heartbeat = workers[address]["last_seen"]
             if address not in self._heard or self._heard[address][0] != heartbeat:
                 self._heard[address] = heartbeat, now
-            elif now - self._heard[address][1] > self.timeout:
-                raise self._lost(name, f"it has been silent for {self.timeout:g} s")
+            elif now - self._heard[address][1] > _timeout():
+                raise self._lost(name, f"it has been silent for {_timeout():g} s")
 
     async def _find(self, names: Sequence[str] | None, most: int) -> dict[str, str]:
         """Return addresses by name. A worker that was lost counts again only after a new heartbeat."""
-        deadline = time.monotonic() + self.timeout
+        deadline = time.monotonic() + _timeout()
         while True:
             found = {}
             for address, worker in (await self._workers()).items():
                 if address in self._suspects and self._suspects[address] is None:
                     self._suspects[address] = worker["last_seen"]
                 if worker["last_seen"] != self._suspects.get(address):
-                    found[str(worker["name"])] = address
+                    found[str(worker["name"])], self._homes[address] = address, worker["local_directory"]
             missing = [name for name in names or () if name not in found]
             if found and not missing:
                 return {name: found[name] for name in names or sorted(found)[:most]}
@@ -186,24 +190,36 @@ class Cluster:
                     f"workers: there is no worker {missing[0]!r}; the names are {sorted(found)!s:.300}"
                 )
             if time.monotonic() > deadline:
-                absent = (
-                    f"worker {missing[0]!r} did not come back" if missing else "no worker joined the cluster"
-                )
-                raise RuntimeError(f"{absent} within {self.timeout:g} s")
+                raise self._gave_up(missing[0] if missing else self._last_lost)
             await asyncio.sleep(0.1)
 
     async def _workers(self) -> dict[str, Any]:
         try:
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(_timeout()):
                 return dict((await self._client.scheduler.identity(n_workers=-1))["workers"])
         except (AttributeError, OSError, RuntimeError):  # a client that is closing has no scheduler
             raise self._no_scheduler() from None
 
     def _lost(self, name: str, how: str) -> WorkerLostError:
-        self._suspects[self._addresses[name]] = None
+        self._suspects[self._addresses[name]], self._last_lost = None, name
         return WorkerLostError(f"worker {name!r} was lost: {how}")
+
+    def _gave_up(self, name: str | None) -> RuntimeError:
+        if name is None:
+            return RuntimeError(f"no worker joined the cluster within {_timeout():g} s")
+        return RuntimeError(
+            f"worker {name!r} did not come back within {_timeout():g} s; start it, and call again to resume"
+        )
 
     def _no_scheduler(self) -> RuntimeError:
         return RuntimeError(
             "the Dask scheduler was lost; a run that has a checkpoint resumes when called again"
         )
+
+
+def _timeout() -> float:
+    """Return the seconds for which a worker, or the scheduler, may be silent or away."""
+    value = dask.config.get(_TIMEOUT_KEY, _USUAL_TIMEOUT)
+    with contextlib.suppress(KeyError, ValueError):  # what is not a duration is refused below
+        value = parse_timedelta(value) if isinstance(value, str) and value else value
+    return check_number(f"{_TIMEOUT_KEY} in Dask's configuration, in seconds,", value, 1, ends="[)")

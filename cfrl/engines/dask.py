@@ -112,6 +112,9 @@ class DaskEngine(PayloadEngine):
         answers = self._call(
             "respond", {name: (round, *payload, None if everyone else asked[name]) for name in asked}
         )
+        for name, numbers in asked.items():
+            if not isinstance(answers[name], list) or len(answers[name]) != len(numbers):
+                raise ValueError(f"worker {name!r} did not send one update for each of the agents {numbers}")
         return {
             agent: check_payload(f"the update of agent {agent} on worker {name!r}", answer)
             for name, numbers in asked.items()

@@ -9,7 +9,7 @@ import numpy as np
 
 from cfrl import streams
 from cfrl.archive import Arrays, read_archive, write_archive
-from cfrl.checkpoint import describe_problem, same_dynamics
+from cfrl.fingerprints import describe_problem, same_dynamics
 from cfrl.problems import Problem
 
 VERSION = 1

@@ -100,13 +100,14 @@ class Cluster:
         info = self._watcher.sync(self._watcher.scheduler.identity, n_workers=-1)
         return {worker["name"] for worker in info["workers"].values()}
 
-    def start(self, *names):
+    def start(self, *names, port=0):
         """Start those of these workers that are not running, and wait until the scheduler has them."""
         new = [name for name in names if name not in self.processes]
         wait_until(lambda: self.workers().isdisjoint(new), "the scheduler to miss the killed workers")
         for name in new:
             flags = [self.address, "--name", name, "--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
-            self._launch(name, "worker", [*flags, "--local-directory", str(self.folder / name)])
+            flags += ["--worker-port", str(port), "--local-directory", str(self.folder / name)]
+            self._launch(name, "worker", flags)
         wait_until(lambda: all(map(self._alive, names)) and self.workers() >= set(names), "the workers")
 
     def kill(self, name):
