@@ -10,10 +10,12 @@ holds back already has its weight, and nothing is lost when the weights change.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.algorithms import importance
 from cfrl.algorithms.averaging import Averaging, AveragingAgent, AveragingServer, active_agents
@@ -21,6 +23,7 @@ from cfrl.algorithms.base import Federation
 from cfrl.algorithms.behaviour import Policies, Setting, check_behaviour
 from cfrl.algorithms.walkers import check_playable, make_walker
 from cfrl.archive import Arrays
+from cfrl.compressors import Identity
 from cfrl.payload import Payload
 from cfrl.problems import World
 from cfrl.streams import SAMPLING
@@ -33,7 +36,7 @@ AVERAGINGS = ("importance", "equal")
 
 _STRETCH = 2**16  # steps between two looks at whether the answer is still wanted
 _STEPS_FOR_THREADS = 20_000  # in shorter rounds the messages, which hold the GIL, take most of the time
-_POLICIES: WeakKeyDictionary["FedAsynQ", Policies] = WeakKeyDictionary()
+_SHARED: WeakKeyDictionary["FedAsynQ", "_Shared"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,46 +100,60 @@ class FedAsynQ(Averaging):
         return FedAsynQAgent(self, federation, index, world)
 
 
+class _Shared:
+    """What a run's agents in one process would each work out alike: the policies, and each broadcast."""
+
+    def __init__(self, behaviour: Setting, federation: Federation) -> None:
+        self.policies = Policies(behaviour, federation.feasible)
+        self.table = lru_cache(1)(partial(Identity().decode, size=federation.size))
+        self.normalisers = lru_cache(1)(partial(importance.read_normalisers, size=federation.size))
+
+
 class FedAsynQAgent(AveragingAgent):
     """One agent, with its trajectory."""
 
     _settings: FedAsynQ
-    _held: tuple[importance.Visits, Table]  # from a round's first exchange to its second
+    _held: tuple[importance.Visits, Table, float]  # from a round's first exchange to its second
 
     def __init__(self, settings: FedAsynQ, federation: Federation, index: int, world: World) -> None:
         super().__init__(settings, federation, index)
-        policies = _POLICIES.setdefault(settings, Policies(settings.behaviour, federation.feasible))
-        self._policy = policies.cumulative(index), policies.exploration
+        if settings not in _SHARED:
+            _SHARED[settings] = _Shared(settings.behaviour, federation)
+        self._shared = _SHARED[settings]
+        self._policy = self._shared.policies.cumulative(index), self._shared.policies.exploration
         self._active = active_agents(settings.participation, federation.agents)
         self._walker = make_walker(world, federation, index)
 
     def respond(self, round: int, payload: Payload) -> Payload:
         round, exchange = divmod(round, self._settings.exchanges)
-        rate = float(self._settings.rates(round, round + 1)[0])
         if exchange == 1:
-            return self._send(round, self._weighted_progress(payload, rate))
+            return self._send(round, self._weighted_progress(payload))
 
-        q_bar, key = self._table(payload), self._federation.streams.key(SAMPLING, self._index, round)
+        rate = float(self._settings.rates(round, round + 1)[0])
+        progress, visited = self._learn(self._shared.table(payload.data), round, rate)
+        if self._settings.averaging == "equal":
+            return self._send(round, progress)
+        visits, counts = importance.report(visited)
+        self._held = visits, progress[visits.pairs], rate
+        return counts
+
+    def _learn(self, q_bar: Table, round: int, rate: float) -> tuple[Table, NDArray[np.uint32]]:
+        """Return the table after the local steps, minus `q_bar`; and the visits to each pair."""
+        key = self._federation.streams.key(SAMPLING, self._index, round)
         q = for_user(q_bar, self._federation.feasible)
         learner = Learner(q, *self._policy, self._federation.gamma, rate, key)
         for left in range(self._settings.local_steps, 0, -_STRETCH):
             self.go_on()
             self._walker.walk(learner, min(left, _STRETCH))
         with np.errstate(over="ignore", invalid="ignore"):
-            progress = np.where(learner.visits, q.ravel() - q_bar, 0)
-        if self._settings.averaging == "equal":
-            return self._send(round, progress)
-        visits, counts = importance.report(learner.visits)
-        self._held = visits, progress[visits.pairs]
-        return counts
+            return np.where(learner.visits, q.ravel() - q_bar, 0), learner.visits
 
-    def _weighted_progress(self, normalisers: Payload, rate: float) -> Table:
-        (visits, progress), size = self._held, self._federation.size
-        update = np.zeros(size, np.float32)
+    def _weighted_progress(self, payload: Payload) -> Table:
+        visits, progress, rate = self._held
+        update = np.zeros(self._federation.size, np.float32)
         with np.errstate(all="ignore"):
-            update[visits.pairs] = (
-                self._active * importance.weights(visits, normalisers, size, rate) * progress
-            )
+            weights = importance.weights(visits, self._shared.normalisers(payload), rate)
+            update[visits.pairs] = self._active * weights * progress
         return update
 
     def state(self) -> Arrays:

@@ -32,21 +32,36 @@ class Visits(NamedTuple):
     counts: Numbers
 
 
+class Normalisers(NamedTuple):
+    """M and Z, for every pair."""
+
+    most: Numbers
+    total: Numbers
+
+
 def report(counts: NDArray[np.uint32]) -> tuple[Visits, Payload]:
     """Return an agent's visits as the server will know them, and the message that tells it."""
     sent = integers.nearest(counts.astype(np.float64))
     return _sparse(sent), Payload(*integers.encode(sent))
 
 
-def weights(visits: Visits, normalisers: Payload, size: int, rate: float) -> Numbers:
-    """Return an agent's α at the pairs that it visited."""
+def read_normalisers(payload: Payload, size: int) -> Normalisers:
+    """Return what the server's second message says."""
     try:
-        most, excess = (numbers[visits.pairs] for numbers in integers.decode(*normalisers, size, size))
-        if np.minimum(fewer := most - visits.counts, excess).min() < 0:
-            raise ValueError("they do not count this agent's visits")
+        most, excess = integers.decode(*payload, size, size)
+        if excess.min() < 0:
+            raise ValueError("one is below 1")
     except ValueError as error:
         raise ValueError(f"the normalisers are refused: {error}") from error
-    return _relative(fewer, rate) / (1 + _UNIT * excess)
+    return Normalisers(most, 1 + _UNIT * excess)
+
+
+def weights(visits: Visits, normalisers: Normalisers, rate: float) -> Numbers:
+    """Return an agent's α at the pairs that it visited."""
+    fewer = normalisers.most[visits.pairs] - visits.counts
+    if fewer.min() < 0:
+        raise ValueError("the normalisers are refused: they do not count this agent's visits")
+    return _relative(fewer, rate) / normalisers.total[visits.pairs]
 
 
 class ImportanceServer(AveragingServer):
