@@ -80,6 +80,18 @@ cdef class Bellman:
             moving += self.probability[o] * (self.target(o) != s)
         return 1 - self.gamma + self.gamma * moving
 
+    cdef inline double step(self, Py_ssize_t s, Py_ssize_t j, const double* values) noexcept nogil:
+        """Return gain / leaving, in one pass: the change in the value of s that makes the gain 0."""
+        cdef double drift = 0, moving = 0, here = values[s], p
+        cdef Py_ssize_t o, target
+        for o in range(self.offsets[j], self.offsets[j + 1]):
+            p, target = self.probability[o], self.target(o)
+            drift += p * (values[target] - here)
+            moving += p * (target != s)
+        return (self.mean[j] - (1 - self.gamma) * here + self.gamma * drift) / (
+            1 - self.gamma + self.gamma * moving
+        )
+
     cdef check(self, Py_ssize_t values, Py_ssize_t others):
         if values != self.states + 1 or others != self.states:
             raise ValueError(f"the arrays do not fit an MDP of {self.states} states")
@@ -101,7 +113,7 @@ cdef class Bellman:
                 poll(i)
                 s, best = order[i], -INFINITY
                 for j in range(s * self.actions, (s + 1) * self.actions):
-                    best = max(best, self.gain(j, values[s], &values[0]) / self.leaving(s, j))
+                    best = max(best, self.step(s, j, &values[0]))
                 values[s] = flushed(values[s] + best)
                 change = max(change, fabs(best) / max(fabs(values[s]), unit))
         return change

@@ -133,11 +133,11 @@ class _Progress:
 
 
 def _sweep_orders(bellman: Bellman, upwards: NDArray[np.int32]) -> Iterator[NDArray[np.int32]]:
-    """Yield the order of each sweep. The backward one jumps about in memory, and costs about five others."""
+    """Yield the order of each sweep. The backward one jumps about in memory, and costs several others."""
     yield from itertools.cycle([bellman.backward_order(), *[upwards[::-1], upwards] * 8])
 
 
 def _median(numbers: NDArray[np.float64]) -> float:
-    """Return the lower median, which one of two numbers being huge does not move."""
-    middle = (numbers.size - 1) // 2
-    return float(np.partition(numbers, middle)[middle])
+    """Return the lower median of a sample, which one of two numbers being huge does not move."""
+    sample = np.sort(numbers[:: 1 + numbers.size // 4099])
+    return float(sample[(sample.size - 1) // 2])
