@@ -71,7 +71,7 @@ class Checkpoint:
         self._clock(began)
 
     def is_due(self, early: bool) -> bool:
-        """Return whether `every` seconds have passed since the last save, or with `early`, if one is cheap."""
+        """Return whether `every` seconds have passed since the last save; or, if `early`, enough."""
         waited = time.monotonic() - self._tried
         return waited >= self.every or (early and self._cost <= _CHEAP * waited)
 

@@ -40,7 +40,7 @@ def same_dynamics(saved: dict[str, Any], present: dict[str, Any], saved_streams:
 
 
 def hash_of_compressor(plan: Plan) -> str | None:
-    """Hash what a user's own compressor makes of a fixed vector, since its name need not tell its settings."""
+    """Hash what a user's own compressor makes of a fixed vector, since its name may not tell all."""
     compressor = getattr(plan.algorithm, "compressor", None)
     if not isinstance(compressor, Compressor) or built_in(compressor):
         return None

@@ -89,7 +89,7 @@ class Placement:
 
 
 class DaskEngine(PayloadEngine):
-    """Each round is one call to each worker: the broadcast goes in, and its agents' payloads come out."""
+    """A small round is one call to each worker: the broadcast goes in, and its agents' payloads come out."""
 
     name = "dask"
 
@@ -109,25 +109,30 @@ class DaskEngine(PayloadEngine):
         for agent in agents:
             asked[self._worker_of[agent]].append(agent)
         everyone = len(agents) == len(self._worker_of)
-        answers = self._call(
-            "respond", {name: (round, *payload, None if everyone else asked[name]) for name in asked}
-        )
-        for name, numbers in asked.items():
-            if not isinstance(answers[name], list) or len(answers[name]) != len(numbers):
-                raise ValueError(f"worker {name!r} did not send one update for each of the agents {numbers}")
+        requests = {name: (round, *payload, None if everyone else asked[name]) for name in asked}
         return {
-            agent: check_payload(f"the update of agent {agent} on worker {name!r}", answer)
-            for name, numbers in asked.items()
-            for agent, answer in zip(numbers, answers[name], strict=True)
+            agent: check_payload(f"the update of agent {agent} on worker {self._worker_of[agent]!r}", answer)
+            for agent, answer in self._gather("respond", requests, asked)
         }
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
-        for name, agents in self._placement.agents_on.items():
-            done = 0
-            while done < len(agents):
-                for packed in self._call("states", {name: [done]})[name]:
-                    yield agents[done], unpack_state(packed)
-                    done += 1
+        agents_on = self._placement.agents_on
+        for agent, packed in self._gather("states", dict.fromkeys(agents_on, ()), agents_on):
+            yield agent, unpack_state(packed)
+
+    def _gather(
+        self, method: str, requests: Mapping[str, Sequence[Any]], agents_on: Mapping[str, list[int]]
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each agent with its answer, asking the workers for batches until all have come."""
+        done = dict.fromkeys(requests, 0)
+        while requests:
+            for name, batch in self._call(method, requests).items():
+                rest = agents_on[name][done[name] :]
+                if not isinstance(batch, list) or not 0 < len(batch) <= len(rest):
+                    raise ValueError(f"the answer of worker {name!r} is malformed, from agent {rest[0]} on")
+                yield from zip(rest, batch, strict=False)
+                done[name] += len(batch)
+            method, requests = "more", {name: () for name in done if done[name] < len(agents_on[name])}
 
     def saved(self) -> None:
         if self._placement.pinned:

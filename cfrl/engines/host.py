@@ -21,7 +21,7 @@ from cfrl.machine import check_memory
 from cfrl.payload import Payload
 from cfrl.problems import Problem, as_problem
 
-BATCH_BYTES = 32 * 2**20  # of states in one message
+BATCH_BYTES = 4 * 2**20  # in one message: far larger ones are slowed by fresh memory for each copy
 # The errors that keep their kind on the way to the driver. Any other arrives as the last.
 ERRORS = (NotFiniteError, WorkerLostError, ValueError, TypeError, OSError, RuntimeError)
 
@@ -34,6 +34,7 @@ class Host:
         self._agents: dict[int, Agent] = {}
         self._files: dict[int, AgentFiles] = {}
         self._busy_with: int | None = None
+        self._waiting: Iterator[tuple[Any, int]] = iter(())  # the rest of an answer: values, and their bytes
 
     def handle(self, request: bytes) -> bytes:
         """Call the method that a request names. Answer [None, value], or [kind of error, [agent, text]]."""
@@ -83,17 +84,27 @@ class Host:
                 self._files[agent] = AgentFiles(agent, problem)
 
     def respond(self, round: int, data: bytes, bits: int, agents: Sequence[int] | None) -> list[Payload]:
-        """Return the answers of these agents, or of all."""
+        """Return the first batch of the updates of these agents, or of all."""
         sides = self._agents if agents is None else {agent: self._agents[agent] for agent in agents}
-        return [side.respond(round, Payload(data, bits)) for _, side in self._each(sides.items())]
+        updates = (side.respond(round, Payload(data, bits)) for _, side in self._each(sides.items()))
+        self._waiting = ((update, len(update.data)) for update in updates)
+        return self.more()
 
-    def states(self, skip: int) -> list[dict[str, bytes]]:
-        """Return the states of the agents after the first `skip`, as many as make a batch."""
-        batch, size = [], 0
-        for agent, side in self._each(list(self._agents.items())[skip:]):
-            state = side.state()
-            batch.append(pack_state(self._files[agent].write(state) if self._files else state))
-            if (size := size + sum(map(len, batch[-1].values()))) >= BATCH_BYTES:
+    def states(self) -> list[dict[str, bytes]]:
+        """Return the first batch of the agents' states."""
+        states = (
+            pack_state(self._files[agent].write(side.state()) if self._files else side.state())
+            for agent, side in self._each(self._agents.items())
+        )
+        self._waiting = ((state, sum(map(len, state.values()))) for state in states)
+        return self.more()
+
+    def more(self) -> list[Any]:
+        """Work out the next batch of updates or states."""
+        batch, total = [], 0
+        for value, size in self._waiting:
+            batch.append(value)
+            if (total := total + size) >= BATCH_BYTES:
                 break
         return batch
 

@@ -83,14 +83,14 @@ def test_agents_live_where_they_are_put_and_only_for_the_run(cluster, client):
     wait_until(lambda: actors(client) == 0, "the workers to forget the agents")
 
 
-def test_states_that_take_several_messages(client, tmp_path, monkeypatch):
+def test_updates_and_states_that_take_several_messages(client, tmp_path, monkeypatch):
     def set_batch(size):
         from cfrl.engines import host
 
         host.BATCH_BYTES, old = size, host.BATCH_BYTES
         return old
 
-    usual, _ = client.run(set_batch, 1000).values()
+    usual, _ = client.run(set_batch, 60).values()
     monkeypatch.setattr("cfrl.engines.dask.BATCH_BYTES", 1000)
     try:
         cfrl.run(**CASES["topk"], client=client, checkpoint=tmp_path / "run", callback=stop_at(4))
