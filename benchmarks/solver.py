@@ -1,6 +1,6 @@
 """Time `cfrl.solve` beside QuantEcon's DiscreteDP on sparse problems of 100,000 states.
 
-    python benchmarks/solver.py [--states N] [--repeats N] [--only random|grid|small|large] [--gamma G ...]
+    python benchmarks/solver.py [--states N] [--repeats N] [--only random grid open small large] [--gamma G ...]
 
 Both sides get their model ready-made, and compile time is excluded. QuantEcon is asked for the
 accuracy that `cfrl.solve` promises, and each side's error is then bounded from its Bellman residual.
@@ -30,6 +30,7 @@ from cfrl.problems import MDP, solve
 from gym_noisygrid import NoisyGridEnv, generate_maze
 
 GAMMAS = (0.8, 0.95, 0.99, 0.999)
+PATIENCE = 100  # seconds, for one of QuantEcon's methods
 METHODS = [("mpi", 20), ("mpi", 5), ("mpi", 100), ("vi", 0), ("pi", 0)]  # with mpi's evaluation steps
 
 
@@ -43,10 +44,10 @@ def random_problem(states: int, actions: int = 4, successors: int = 5) -> MDP:
     return MDP.from_arrays(P, rng.random((states, actions)))
 
 
-def grid_problem(states: int) -> MDP:
-    """Return a slippery square map, a tenth of it walls."""
+def grid_problem(states: int, walls: float = 0.1) -> MDP:
+    """Return a slippery square map, with this share of walls."""
     side = math.ceil(math.sqrt(states))
-    cells = np.where(np.random.default_rng(0).random((side, side)) < 0.1, "#", ".")
+    cells = np.where(np.random.default_rng(0).random((side, side)) < walls, "#", ".")
     cells[:3, :3] = cells[-3:, -3:] = "."
     cells[0, 0], cells[-1, -1] = "S", "G"
     return MDP.from_env(NoisyGridEnv(layout=["".join(row) for row in cells], slip=0.2))
@@ -99,9 +100,11 @@ def measure(mdp: MDP, gamma: float, repeats: int) -> dict[str, Any]:
         peer.solve(method, max_iter=1)
     trials: dict[tuple[str, int], float] = {}
     for method in METHODS:
-        limit = 1.2 * min(trials.values(), default=60) + 0.1
+        limit = 1.2 * min([PATIENCE, *trials.values()]) + 0.1
         trials[method] = seconds_within(limit, lambda method=method: run_peer(*method))
     fastest = min(trials, key=trials.__getitem__)
+    if math.isinf(trials[fastest]):
+        raise SystemExit(f"at gamma = {gamma}, none of QuantEcon's methods finished in {PATIENCE} s")
     runs = [(timed(lambda: solve(mdp, gamma))[0], *timed(lambda: run_peer(*fastest))) for _ in range(repeats)]
     return {
         "ours": statistics.median(run[0] for run in runs),
@@ -113,7 +116,7 @@ def measure(mdp: MDP, gamma: float, repeats: int) -> dict[str, Any]:
     }
 
 
-PROBLEMS = {"random": random_problem, "grid": grid_problem}
+PROBLEMS = {"random": random_problem, "grid": grid_problem, "open": partial(grid_problem, walls=0)}
 
 
 def compare(name: str, states: int, gammas: Sequence[float], repeats: int) -> None:

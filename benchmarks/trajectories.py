@@ -28,7 +28,7 @@ ENVIRONMENTS = {
     "CliffWalking-v1": {},
 }
 LOCAL_STEPS = (1_000, 10_000, 100_000)
-AGENTS = 10
+AGENTS = 50  # the default
 
 
 def step_gymnasium(env: gymnasium.Env[Any, Any], actions: list[int]) -> int:
@@ -47,8 +47,17 @@ def step_kernel(mdp: cfrl.MDP, steps: int = 2_000_000) -> int:
 
 
 def step_run(mdp: cfrl.MDP, local_steps: int) -> int:
-    rounds = max(5, 50_000 // local_steps)
-    cfrl.run(mdp, "fedasynq", agents=AGENTS, rounds=rounds, local_steps=local_steps, seed=0, progress=False)
+    rounds = max(2, 20_000 // local_steps)
+    cfrl.run(
+        mdp,
+        "fedasynq",
+        agents=AGENTS,
+        rounds=rounds,
+        local_steps=local_steps,
+        seed=0,
+        threads=1,
+        progress=False,
+    )
     return AGENTS * rounds * local_steps
 
 

@@ -85,8 +85,10 @@ class ImportanceServer(AveragingServer):
         size, rate = self.q.size, float(self._settings.rates(round, round + 1)[0])
         most = np.zeros(size)
         np.maximum.at(most, pairs, counts)
-        total = np.bincount(pairs, _relative(most[pairs] - counts, rate), size)
-        total += (len(agents) - np.bincount(pairs, minlength=size)) * _relative(most, rate)
+        absent = len(agents) - np.bincount(pairs, minlength=size)
+        total = absent * _relative(most, rate) + np.bincount(
+            pairs, _relative(most[pairs] - counts, rate), size
+        )
         # Where nobody went every update is 0, and needs no normaliser.
         excess = np.where(most > 0, (total - 1) / _UNIT, 0)
         self._normalisers = Payload(*integers.encode(most, integers.nearest(excess)))

@@ -43,7 +43,8 @@ class Evaluator:
             self.ordered = True
             exact = _factorise(chain, b)
             x = chain.iterate(b, tolerance, MANY_STEPS)[0] if exact is None else exact
-        return size * x.take(chain.rank[:-1])
+        solution: NDArray[np.float64] = x.take(chain.rank[:-1])
+        return size * solution
 
     def _chain_of(self, policy: NDArray[np.int32]) -> Chain:
         if self._chain is not None:
