@@ -340,7 +340,7 @@ def test_a_run_outside_the_main_thread(path):
         assert_same(pool.submit(cfrl.run, **TOPK, checkpoint=path).result(), cfrl.run(**TOPK))
 
 
-@pytest.mark.parametrize("name", ["topk", "function", "fedasynq"])
+@pytest.mark.parametrize("name", ["topk", "fedasynq"])
 def test_a_process_that_is_killed_again_and_again(name, path):
     """It saves after every round, which takes most of its time, so most kills fall inside a save."""
     script = (

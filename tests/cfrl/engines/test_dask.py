@@ -2,14 +2,16 @@
 
 import json
 import os
+import sys
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 
 import dask
 import numpy as np
 import pytest
-from clusters import Cluster, wait_until
+from clusters import PATIENCE, Cluster, wait_until
 from run_cases import CASES, GRID, Corridor, Ring, Rounding, assert_same, slippery, stop_at
 
 import cfrl
@@ -198,6 +200,30 @@ def test_workers_on_another_version_are_refused(module, name, client, monkeypatc
     monkeypatch.setattr(module, name, "99")
     with pytest.raises(ValueError, match=f"worker 'a' must have the same version .* 99 here, .* {theirs}"):
         cfrl.run(GRID, client=client)
+
+
+def test_a_worker_without_the_library_is_refused(client):
+    client.run(lambda: sys.modules.update(hidden=import_module("cfrl"), cfrl=None))
+    try:
+        with pytest.raises(ValueError, match=r"worker 'a' must have .* no usable CompFedRL"):
+            cfrl.run(GRID, client=client)
+    finally:
+        client.run(lambda: sys.modules.update(cfrl=sys.modules.pop("hidden")))
+
+
+def test_a_run_that_loses_its_agents_again_and_again_gives_up(client, tmp_path, monkeypatch):
+    def empty_the_actors(dask_worker):
+        for actor in dask_worker.state.actors.values():
+            actor.__init__()
+
+    monkeypatch.setattr("cfrl.driver.GRACE", PATIENCE)  # no early saves, however busy the machine
+    keywords = {"checkpoint": tmp_path / "run", "checkpoint_every": float("inf"), "workers": ["b"]}
+    with (
+        pytest.warns(RuntimeWarning, match="it was restarted") as warnings,
+        pytest.raises(RuntimeError, match=r"worker 'b' was lost.* after 3 recoveries from round 0"),
+    ):
+        cfrl.run(GRID, client=client, callback=lambda *_: not client.run(empty_the_actors), **keywords)
+    assert len(warnings) == 3
 
 
 def test_a_slow_round_is_not_a_lost_worker(client):
