@@ -17,7 +17,10 @@ MOST_BYTES = 2**24
 _FLAGS = ("out", "executor", "threads", "progress")
 _ARRAYS = ("q0", "q_star", "learning_rate", "behaviour")
 _COUNTS = ("agents", "rounds", "local_epochs", "local_steps", "samples", "k", "seeds")
+_WORDS = ("algorithm", "compressor", "probabilities", "averaging", "behaviour")
 _HINTS = {
+    r"[^\S \t]|[\u200b\ufeff]": "it holds an invisible character, such as a no-break space; type it anew",
+    "^```": "remove the lines of backticks",
     "[“”‘’„]": "use straight quotes",
     r"\b(True|False|TRUE|FALSE)\b": "write true and false in lower case",
     r"\b(None|null)\b": "leave the setting out, as TOML has no None",
@@ -104,6 +107,8 @@ def _value(name: str, value: Any, folder: Path) -> Any:
     path = folder / Path(value).expanduser()
     if name in _ARRAYS and path.suffix.lower() == ".npy":
         return read_npy(name, str(path))
+    if name in _WORDS:
+        return value.strip().lower()
     is_file = name == "map_file" or (
         name == "env"
         and value not in gymnasium.registry

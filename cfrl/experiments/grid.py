@@ -103,7 +103,7 @@ def _is_list(value: object) -> bool:
 
 
 def _check_grids(grid: object) -> list[dict[str, Any]]:
-    grids = grid if isinstance(grid, list | tuple) else [grid]
+    grids: Any = grid if isinstance(grid, list | tuple) else [grid]
     if not grids:
         raise ValueError("grid is an empty list; to sweep the seeds alone, give {}")
     for axes in grids:
@@ -126,7 +126,7 @@ def _points(grids: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 def _combine(fixed: Mapping[str, Any], point: dict[str, Any], problems: dict[object, Problem]) -> Combination:
     keywords = {**fixed, **point}
-    env, env_kwargs = keywords.pop("env"), {}
+    env, env_kwargs = keywords.pop("env"), dict[str, Any]()
     if env is None:
         raise ValueError("env is missing; give it as the first argument, or in every grid")
     parts = fixed.get("env_kwargs"), point.get("env_kwargs")

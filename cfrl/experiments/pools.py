@@ -63,7 +63,9 @@ def _ignore_divergence() -> None:
 def _outcome(future: Future[Outcome]) -> Outcome:
     try:
         return future.result()
-    except (Exception, CancelledError) as error:
+    except CancelledError:
+        return Outcome.of_error(CancelledError("the executor gave the run up, as when its scheduler is lost"))
+    except Exception as error:
         return Outcome.of_error(error)
 
 

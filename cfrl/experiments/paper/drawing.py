@@ -76,7 +76,7 @@ def _draw_map(axes: Axes, map: str) -> None:
 def _policies(runs: Runs) -> Figure:
     figure, (blank,) = new_figure(size=(11.5, 9.0))
     blank.remove()
-    small, large = figure.subfigures(2, 1, height_ratios=(2, 3), hspace=0.03)
+    small, large = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 3), hspace=0.03).ravel()
     for axes, map in zip([*small.subplots(1, 3), *large.subplots(1, 2)], settings.BUDGETS, strict=True):
         setting = settings.policy(map)
         _draw_policy(axes, runs[setting], f"{map}, {setting.operator}")

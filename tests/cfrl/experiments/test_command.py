@@ -52,6 +52,7 @@ def test_the_sample_file_gives_the_librarys_sweep(tmp_path, capsys):
         lambda text: text.replace("\n", "\r"),
         lambda text: "\n\n" + text.replace("\n", " \t\n\n  ").rstrip(),
         lambda text: text.replace("learning_rate", "Learning-Rate").replace("[[grid]]", "[[GRID]]"),
+        lambda text: text.replace("topk", "TopK"),
         lambda text: text.replace("rounds = 20", "rounds = 2e1").replace('"', "'"),
     ],
 )
@@ -75,6 +76,7 @@ def test_files_are_found_from_the_studys_folder(write, tmp_path):
         ("My study\n" + HEAD, "start a comment with #"),
         (HEAD + "compressor = topk", 'put text in "quotes"'),
         (HEAD + "compressor = “topk”\n", "line 3"),
+        (HEAD + "k =\xa05", "no-break space"),
         (HEAD + "error_feedback = True", "lower case"),
         (HEAD + "gamma = 0,9", "as 0.5"),
         (HEAD + "k = None", "leave the setting out"),
