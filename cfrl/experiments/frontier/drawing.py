@@ -15,6 +15,8 @@ from cfrl.plots.style import AXIS_LABELS, COLOURS, new_figure, tidy
 FEW_SHOT, POOLED, ALONE = "few-shot", "all samples pooled", "one agent, sending nothing"
 
 _MARKERS = "osD^vP<>hX"
+# The shared palette without the star's colour, and then three of Paul Tol's muted colours.
+_CURVES = (*(colour for colour in COLOURS[::-1] if colour != COLOURS[1]), "#999933", "#882255", "#332288")
 _STAR: dict[str, Any] = {"marker": "*", "ms": 17, "color": COLOURS[1], "mec": "black", "mew": 0.7}
 _CROSS: dict[str, Any] = {"marker": "x", "ms": 9, "color": "black", "mew": 2}
 
@@ -51,12 +53,11 @@ def _draw_panel(axes: Axes, study: Study, rows: pd.DataFrame, x_label: str) -> N
         axes.plot(own.bits, own.rmse, ls="", label=method, zorder=4, **look)
     for method, line in ((POOLED, "-"), (ALONE, "--")):
         axes.axhline(rows[rows.method == method].rmse.iloc[0], color="0.25", ls=line, lw=1, label=method)
-    colours = cycle(colour for colour in COLOURS[::-1] if colour != _STAR["color"])
-    for learner, colour, marker in zip(study.learners, colours, cycle(_MARKERS), strict=False):
+    for learner, colour, marker in zip(study.learners, cycle(_CURVES), cycle(_MARKERS), strict=False):
         own = rows[rows.method == learner.label]
         decaying, constant = (own[own.schedule == kind] for kind in ("decaying", "constant"))
         look = {"color": colour, "marker": marker, "ms": 5}
         axes.plot(decaying.bits, decaying.rmse, lw=1.1, label=learner.label, zorder=3, **look)
         axes.plot(constant.bits, constant.rmse, ls="", mfc="none", alpha=0.55, **look)
-    axes.set(xscale="log", yscale="log")
+    axes.set(xscale="log", yscale="log", xmargin=0.07, ymargin=0.07)
     tidy(axes, x_label, AXIS_LABELS["rmse"])

@@ -1,7 +1,7 @@
 """Finding each point's best constant and best decaying learning rate."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,9 +48,10 @@ class Decaying:
 
     def neighbours(self) -> list["Schedule"]:
         """Return the schedules one step away, the more careful first."""
-        ceilings = [ceiling for ceiling in (self.ceiling / 8, self.ceiling * 8) if 1e-3 < ceiling <= 1]
-        scales = [scale for scale in (self.scale / 2, self.scale * 2) if 0.1 < scale <= _LONGEST_DECAY]
-        return [*(replace(self, ceiling=c) for c in ceilings), *(replace(self, scale=s) for s in scales)]
+        # Long rounds feel only a low ceiling, and it goes with a shorter scale: hence the one leap.
+        factors = [(1 / 2, 1 / 64)] * (self.ceiling == 1) + [(1, 1 / 8), (1, 8), (1 / 2, 1), (2, 1)]
+        near = [Decaying(self.scale * scale, self.ceiling * ceiling) for scale, ceiling in factors]
+        return [s for s in near if 1e-3 < s.ceiling <= 1 and 0.1 < s.scale <= _LONGEST_DECAY]
 
 
 Schedule = Constant | Decaying

@@ -145,6 +145,13 @@ def test_climbing_finds_each_optimum_and_tries_nothing_twice():
     assert len(tried) == len(set(tried))
 
 
+def test_climbing_leaps_over_ceilings_that_change_nothing():
+    def errors(trials):
+        return [abs(math.log(s.scale / 4)) / 10 if s.ceiling < 0.1 else 1 for _, s in trials]
+
+    assert climb({0: Decaying(8)}, errors) == {0: Decaying(4, 1 / 64)}
+
+
 def test_a_decaying_rate_follows_the_epochs_up_to_the_middle_of_each_round():
     np.testing.assert_allclose(Decaying(4).learning_rate(3, 1), [1, 4 / 5, 4 / 6])
     np.testing.assert_allclose(Decaying(4, 0.5).learning_rate(3, 3), [0.5, 0.5, 4 / 11])
