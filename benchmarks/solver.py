@@ -29,7 +29,7 @@ from scipy import sparse
 from cfrl.problems import MDP, solve
 from gym_noisygrid import NoisyGridEnv, generate_maze
 
-GAMMAS = (0.8, 0.95, 0.99, 0.999)
+GAMMAS = (0.8, 0.95, 0.99)  # and 0.999 for the random problem; on a map, that takes QuantEcon minutes in all
 PATIENCE = 100  # seconds, for one of QuantEcon's methods
 METHODS = [("mpi", 20), ("mpi", 5), ("mpi", 100), ("vi", 0), ("pi", 0)]  # with mpi's evaluation steps
 
@@ -176,7 +176,8 @@ def main() -> None:
         elif part == "large":
             large_maps(arguments.gamma or (0.8, 0.99))
         else:
-            compare(part, arguments.states, arguments.gamma or GAMMAS, arguments.repeats)
+            gammas = (*GAMMAS, 0.999) if part == "random" else GAMMAS
+            compare(part, arguments.states, arguments.gamma or gammas, arguments.repeats)
 
 
 if __name__ == "__main__":
