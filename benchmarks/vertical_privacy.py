@@ -43,7 +43,7 @@ def by_column(scores: Mapping[str, float]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure what the sum of the mid-products gives away.")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--updates", type=int, default=3000)
+    parser.add_argument("--updates", type=int, default=2000)
     parser.add_argument("--case", type=float, nargs=3, action="append", metavar=("WIDTH", "NOISE", "BITS"))
     arguments = parser.parse_args()
     row("Width", "Noise", "Bits", "Cost", *COLUMNS)

@@ -73,6 +73,9 @@ class Baseline(Team):
         for role in self.roles:
             self._replays[role.name].add(Experience.checked(role, *step.of(role.name)))
 
+    def networks(self) -> nn.Module:
+        return self._learner.online
+
     def learn(self) -> None:
         settings, rows = self.settings, self.settings.batch_size
         batches = {name: replay.sample(self._batches[name], rows) for name, replay in self._replays.items()}

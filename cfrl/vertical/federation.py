@@ -75,6 +75,9 @@ class Federation(Team):
     def learn(self) -> None:
         self._carry(self.coordinator.learn(), {name: party.learn() for name, party in self.parties.items()})
 
+    def networks(self) -> nn.Module:
+        return nn.ModuleList([self.coordinator.model, *(party.model for party in self.parties.values())])
+
     def _carry(self, coordinator: CoordinatorStep, parties: Mapping[str, PartyStep[T]]) -> dict[str, T]:
         next(coordinator)
         messages = {name: next(step) for name, step in parties.items()}

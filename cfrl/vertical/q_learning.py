@@ -21,6 +21,8 @@ from cfrl.vertical.role import Masks
 from cfrl.vertical.settings import Settings
 
 HUBER_THRESHOLD = 1.0
+# The error of a predicted reward is far smaller than δ, and unweighted it would hardly train the shared layers.
+REWARD_WEIGHT = 4.0
 
 
 def choose(head: Tensor, masks: Masks, epsilon: float, rng: np.random.Generator) -> Actions:
@@ -42,7 +44,8 @@ def errors(head: Tensor, next_head: Tensor, batch: Batch, settings: Settings, my
         return [value + taken - (rewards + discount * next_value)]
     regret = _best(head.detach(), batch.masks) - taken.detach()
     had_choice = batch.masks.sum(1) > 1
-    return [value - (rewards + regret + discount * next_head[:, 0]), (taken - rewards) * had_choice]
+    own = REWARD_WEIGHT * (taken - rewards) * had_choice
+    return [value - (rewards + regret + discount * next_head[:, 0]), own]
 
 
 def loss_slope(td_errors: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """One party's memory of what it saw, did and was paid."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -76,7 +76,7 @@ class Replay:
     def __init__(self, size: int) -> None:
         self.recorded = 0
         self._size = size
-        self._columns: list[NDArray[np.generic]] = []
+        self._columns: list[NDArray[Any]] = []
 
     def add(self, experience: Experience) -> None:
         """Remember the rows of `experience`."""
@@ -86,7 +86,7 @@ class Replay:
             self._columns = [np.zeros((self._size, *part.shape[1:]), part.dtype) for part in experience]
         rows = (self.recorded + np.arange(len(experience.rewards))) % self._size
         for column, part in zip(self._columns, experience, strict=True):
-            column[rows] = part
+            column[rows] = np.asarray(part)
         self.recorded += len(rows)
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:

@@ -22,11 +22,11 @@ from cfrl.vertical.team import Team
 from cfrl.vertical.training import COPIES, fit, torch_threads, train
 from cfrl.vertical.worlds import roles_of
 
-MICROGRID_SETTINGS = Settings(updates=8000)
+MICROGRID_SETTINGS = Settings(learning_rate=6e-3, gamma=0.95, target_rate=0.02, exploration=0.15)
 MAZE_SETTINGS = Settings(updates=2000, gamma=0.9, target_rate=0.1)
 CURVE_POINTS = 16
 # The microgrid's rewards are scaled so that a day with idle batteries costs this much, in any currency.
-SCALED_DAY = 100.0
+SCALED_DAY = 25.0
 # A generator that is too small in a larger share of the hours than this is probably a mistake.
 OVERLOADED = 0.1
 
@@ -46,12 +46,20 @@ def run_trial(
     seed: int,
     score: Callable[[Team], float],
     progress: bool | None,
+    *,
+    keep_lowest: bool = False,
 ) -> Trial:
-    """Train a "federated" team, or a baseline of another `kind`."""
-    curve = []
+    """Train a "federated" team, or a baseline of another `kind`.
+
+    With `keep_lowest`, the team ends with the weights that had the lowest score on its curve.
+    """
+    curve: list[tuple[int, float]] = []
+    kept: dict[str, Any] = {}
 
     def note(update: int, team: Team) -> None:
         curve.append((update, score(team)))
+        if keep_lowest and curve[-1][1] == min(value for _, value in curve):
+            kept.update(copy.deepcopy(team.networks().state_dict()))
 
     every, start = max(settings.updates // CURVE_POINTS, 1), time.perf_counter()
     team: Team
@@ -69,6 +77,8 @@ def run_trial(
             callback=note,
             every=every,
         )
+    if kept:
+        team.networks().load_state_dict(kept)
     return Trial(team, curve, time.perf_counter() - start)
 
 
@@ -84,7 +94,7 @@ def mean_cost(team: Team, env: Microgrid) -> float:
 
 
 class MicrogridStudy:
-    """Learners that see the training days, are followed on the validation days, and meet the test days."""
+    """Learners that see the training days, are chosen on the validation days, and meet the test days."""
 
     KINDS = ("federated", "centralised", "jointly", "alone")
 
@@ -106,7 +116,13 @@ class MicrogridStudy:
     def run(self, kind: str, progress: bool | None = None) -> Team:
         """Train one of the `KINDS`."""
         self.trials[kind] = run_trial(
-            kind, self.training, self.settings, self.seed, lambda t: mean_cost(t, self.validation), progress
+            kind,
+            self.training,
+            self.settings,
+            self.seed,
+            lambda team: mean_cost(team, self.validation),
+            progress,
+            keep_lowest=True,
         )
         return self.trials[kind].team
 

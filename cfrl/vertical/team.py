@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pettingzoo import ParallelEnv
+from torch import nn
 
 from cfrl.vertical.replay import Actions
 from cfrl.vertical.role import Role
@@ -33,6 +34,10 @@ class Team(abc.ABC):
     @abc.abstractmethod
     def learn(self) -> None:
         """Make one update."""
+
+    @abc.abstractmethod
+    def networks(self) -> nn.Module:
+        """Return all the networks that it acts with."""
 
     def act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None) -> dict[Any, int]:
         """Return the best actions for `env.step`, given what a PettingZoo environment returned."""

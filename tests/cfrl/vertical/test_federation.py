@@ -10,7 +10,7 @@ from torch import nn
 from vertical_teams import SHAPES, SMALL, experience, make_federation, make_party, run_party, views, weights
 
 from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, coordinate, take_part
-from cfrl.vertical.q_learning import HUBER_THRESHOLD
+from cfrl.vertical.q_learning import HUBER_THRESHOLD, REWARD_WEIGHT
 
 
 def one_piece_gradients(federation, rows):
@@ -21,8 +21,13 @@ def one_piece_gradients(federation, rows):
     data = {name: [torch.as_tensor(part[rows]) for part in experience(name)] for name in SHAPES}
     settings = federation.settings
 
+    def sent(mid_product):
+        # Each of three parties gets 42 of the 127 levels of 8 bits. The gradient passes through the rounding.
+        rounding = (42 * mid_product).round() / 42 - mid_product
+        return mid_product + rounding.detach() if settings.bits == 8 else mid_product
+
     def heads(models, column):
-        total = sum(torch.tanh(models[name].encoder(data[name][column])) for name in SHAPES)
+        total = sum(sent(torch.tanh(models[name].encoder(data[name][column]))) for name in SHAPES)
         features = models["hub"](total)
         return [models[name].head(torch.cat([features, data[name][column]], 1)) for name in ("home", "plant")]
 
@@ -40,15 +45,16 @@ def one_piece_gradients(federation, rows):
     paid = {name: settings.reward_scale * data[name][3] for name in SHAPES}
     goal = sum(paid.values()) + settings.gamma * torch.where(data["home"][6], 0, future)
     huber = nn.HuberLoss("none", HUBER_THRESHOLD)
-    own = huber(taken(plant[:, 1:], "plant"), paid["plant"]) * (data["plant"][1].sum(1) > 1)
+    own = huber(REWARD_WEIGHT * taken(plant[:, 1:], "plant"), REWARD_WEIGHT * paid["plant"])
+    own = own * (data["plant"][1].sum(1) > 1)
     for model in online.values():
         model.zero_grad()
     (huber(q, goal) + own).mean().backward()
     return {name: [weight.grad for weight in model.parameters()] for name, model in online.items()}
 
 
-@pytest.mark.parametrize(("bits", "tolerance"), [(32, 2e-6), (8, 0.02)])
-def test_the_gradients_are_those_of_the_network_in_one_piece(bits, tolerance):
+@pytest.mark.parametrize("bits", [32, 8])
+def test_the_gradients_are_those_of_the_network_in_one_piece(bits):
     settings = dataclasses.replace(SMALL, bits=bits, batch_size=32, reward_scale=0.7, hidden=16)
     federation = make_federation(
         settings, {"sun": nn.Sequential(nn.Linear(1, 6), nn.GELU(), nn.Linear(6, 4))}
@@ -60,7 +66,7 @@ def test_the_gradients_are_those_of_the_network_in_one_piece(bits, tolerance):
         for name, member in {**federation.parties, "hub": federation.coordinator}.items():
             for weight, gradient in zip(member.model.parameters(), expected[name], strict=True):
                 assert gradient.abs().max() > 1e-4
-                torch.testing.assert_close(weight.grad, gradient, rtol=0, atol=tolerance)
+                torch.testing.assert_close(weight.grad, gradient, rtol=0, atol=2e-6)
 
 
 def test_separate_processes_end_with_the_same_weights_and_actions():

@@ -12,6 +12,7 @@ from vertical_teams import weights
 from cfrl.vertical import Maze, Microgrid, Settings, train
 from cfrl.vertical.baselines import Baseline
 from cfrl.vertical.privacy import recovery
+from cfrl.vertical.studies import run_trial
 from cfrl.vertical.training import fit
 from cfrl.vertical.worlds import Worlds, roles_of
 
@@ -86,6 +87,19 @@ def test_a_party_alone_is_blind_to_the_others_rewards(kind, moved):
         fit(team, [Riddle() for _ in range(16)], rng)
         learnt.append(nn.utils.parameters_to_vector(team._learner.online.parameters()))
     assert torch.equal(*learnt) != moved
+
+
+@pytest.mark.parametrize("kind", ["federated", "alone"])
+def test_a_trial_can_end_with_the_weights_that_scored_lowest(kind):
+    seen = []
+
+    def score(team):
+        seen.append(nn.utils.parameters_to_vector(team.networks().parameters()))
+        return abs(len(seen) - 2)
+
+    trial = run_trial(kind, Maze(["S.G"]), Settings(**QUICK), 0, score, False, keep_lowest=True)
+    final = nn.utils.parameters_to_vector(trial.team.networks().parameters())
+    assert [torch.equal(final, each) for each in seen] == [False, True, False, False]
 
 
 def test_a_time_limit_is_not_a_terminal_state():
