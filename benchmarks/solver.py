@@ -1,6 +1,6 @@
 """Time `cfrl.solve` beside QuantEcon's DiscreteDP on sparse problems of 100,000 states.
 
-    python benchmarks/solver.py [--states N] [--repeats N] [--only random grid open small large] [--gamma G ...]
+    python benchmarks/solver.py [--states N] [--repeats N] [--only PART ...] [--gamma G ...]
 
 Both sides get their model ready-made, and compile time is excluded. QuantEcon is asked for the
 accuracy that `cfrl.solve` promises, and each side's error is then bounded from its Bellman residual.
@@ -29,7 +29,7 @@ from scipy import sparse
 from cfrl.problems import MDP, solve
 from gym_noisygrid import NoisyGridEnv, generate_maze
 
-GAMMAS = (0.8, 0.95, 0.99)  # and 0.999 for the random problem; on a map, that takes QuantEcon minutes in all
+GAMMAS = (0.8, 0.95, 0.99)  # and 0.999 for the random problem; on a map, QuantEcon's trials take too long
 PATIENCE = 100  # seconds, for one of QuantEcon's methods
 METHODS = [("mpi", 20), ("mpi", 5), ("mpi", 100), ("vi", 0), ("pi", 0)]  # with mpi's evaluation steps
 
