@@ -32,7 +32,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from clusters import Cluster
 
 WORKERS = ["a", "b"]
-_TCP_INFO = struct.Struct("120xQQ")  # Linux's struct tcp_info, up to bytes_acked and bytes_received
+_TCP_INFO = "120xQQ"  # Linux's struct tcp_info, up to bytes_acked and bytes_received
 
 
 class Idle:
@@ -82,7 +82,8 @@ def socket_bytes() -> Any:
     total = np.zeros(2)
     for connection in psutil.Process().net_connections("tcp"):
         with socket.fromfd(connection.fd, connection.family, connection.type) as copy:
-            total += _TCP_INFO.unpack(copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
+            info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, struct.calcsize(_TCP_INFO))
+        total += struct.unpack(_TCP_INFO, info)
     return total
 
 
