@@ -21,7 +21,7 @@ from cfrl.vertical.role import Masks
 from cfrl.vertical.settings import Settings
 
 HUBER_THRESHOLD = 1.0
-# The error of a predicted reward is far smaller than δ, and unweighted it would hardly train the shared layers.
+# A predicted reward's error is far smaller than δ. Unweighted, it would hardly train the shared layers.
 REWARD_WEIGHT = 4.0
 
 
