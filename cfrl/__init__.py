@@ -1,6 +1,7 @@
 """Compressed federated Q-learning on any finite MDP. Importing it registers the NoisyGrid environments."""
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 from typing import Any as _Any
 
 try:
@@ -11,15 +12,18 @@ except ModuleNotFoundError as _error:
         "`pip install -e .`; or leave the clone's root folder, whose sources hide an installed copy"
     ) from _error
 
-from cfrl import compressors, theory
+from cfrl import compressors
 from cfrl.errors import DivergenceError
-from cfrl.experiments.sweeping import sweep
-from cfrl.experiments.table import Sweep
 from cfrl.problems import MDP, Evaluation, evaluate, solve
 from cfrl.result import Result
 from cfrl.running import run
-from cfrl.sides import Agent, Server
 from cfrl.storage import load
+
+if TYPE_CHECKING:
+    from cfrl import theory
+    from cfrl.experiments.sweeping import sweep
+    from cfrl.experiments.table import Sweep
+    from cfrl.sides import Agent, Server
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,9 +43,17 @@ __all__ = [
     "theory",
 ]
 
+# What a plain run does not need, and what needs an extra, is imported when it is first used.
+_LATER = {"Agent": "sides", "Server": "sides", "Sweep": "experiments.table", "sweep": "experiments.sweeping"}
+
 
 def __getattr__(name: str) -> _Any:
-    """Load what is slow to import, or needs an extra, when it is first used."""
-    if name == "vertical":
-        return _import_module("cfrl.vertical")
+    if name in ("theory", "vertical"):
+        return _import_module(f"cfrl.{name}")
+    if name in _LATER:
+        return getattr(_import_module(f"cfrl.{_LATER[name]}"), name)
     raise AttributeError(f"module 'cfrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -181,4 +181,5 @@ def make_yardstick(plan: Plan, q_star: ArrayLike | None) -> tuple[Yardstick, NDA
         table = np.nan_to_num(solve(plan.problem, federation.gamma), copy=False, neginf=0)
     else:
         table = check_table("q_star", q_star, federation.feasible, np.float64)
-    return Yardstick(federation.size, federation.pairs, table), for_user(table, federation.feasible)
+    yardstick = Yardstick(federation.size, federation.pairs, table)
+    return yardstick, for_user(table, federation.feasible, copy=False)

@@ -26,9 +26,9 @@ def check_table(name: str, values: object, feasible: NDArray[np.bool_], dtype: t
     return table
 
 
-def for_user(flat: NDArray[Any], feasible: NDArray[np.bool_]) -> NDArray[Any]:
-    """Return a new (S, A) table, with -inf where infeasible."""
-    table = flat.reshape(feasible.shape).copy()
+def for_user(flat: NDArray[Any], feasible: NDArray[np.bool_], copy: bool = True) -> NDArray[Any]:
+    """Return an (S, A) table with -inf where infeasible: a new one, or without `copy` a view of `flat`."""
+    table = np.asarray(flat.reshape(feasible.shape), copy=copy)
     if not feasible.all():
         table[~feasible] = -np.inf
     return table

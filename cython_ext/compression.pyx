@@ -38,7 +38,7 @@ cdef class Compression:
         self.header_bits, self.entry_bits, self.most_bits = header_bits, entry_bits, most_bits
 
     def apply(self, v not None, tuple key not None):
-        """Return the dense result, a code for each entry (0 if it is not sent), and the scale of the codes."""
+        """Return the dense result, a code for each entry (0 if it is not sent), and the codes' scale."""
         cdef int64_t size = self.rule.size
         if v.size != size:
             raise ValueError(f"v must have {size} entries, got {v.size}")

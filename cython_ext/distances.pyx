@@ -43,7 +43,8 @@ cdef class Yardstick:
         """Return the RMSE and the largest error of `q` (0 without Q*), and its RMS distance from `before`."""
         if not q.size == before.size == self.size:
             raise ValueError(f"both tables must have {self.size} entries")
-        now, then, parts = table_of(q), table_of(before), np.empty((self.chunks, 3))
+        now, parts = table_of(q), np.empty((self.chunks, 3))
+        then = now if before is q else table_of(before)
         cdef Distances *chunks = <Distances *>address(parts.reshape(-1))
         cdef const float *new = <float *>address(now)
         cdef const float *old = <float *>address(then)

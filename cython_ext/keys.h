@@ -25,17 +25,15 @@ static inline PhiloxBlock philox_step(PhiloxBlock x, Key seed, uint64_t step) {
 
 static inline Key stream_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round) {
     PhiloxBlock x = philox_counter(purpose, agent, round);
-    for (int step = 0; step < 10; step++) x = philox_step(x, seed, step);
+    _Pragma("GCC unroll 10") for (int step = 0; step < 10; step++) x = philox_step(x, seed, step);
     return (Key){x.a, x.b};
 }
 
-/* The same for KEYS_AT_ONCE agents, whose chains of multiplications then overlap. */
-static inline void stream_keys(Key seed, Purpose purpose, const int64_t *agents, uint64_t round, Key *keys) {
-    PhiloxBlock x[KEYS_AT_ONCE];
-    for (int i = 0; i < KEYS_AT_ONCE; i++) x[i] = philox_counter(purpose, agents[i], round);
-    for (int step = 0; step < 10; step++)
-        for (int i = 0; i < KEYS_AT_ONCE; i++) x[i] = philox_step(x[i], seed, step);
-    for (int i = 0; i < KEYS_AT_ONCE; i++) keys[i] = (Key){x[i].a, x[i].b};
+/* The same for KEYS_AT_ONCE agents. Out of line, their chains of multiplications overlap in the registers. */
+static __attribute__((noinline, unused)) void stream_keys(Key seed, Purpose purpose, const int64_t *agents,
+                                                          uint64_t round, Key *keys) {
+    _Pragma("GCC unroll 1") for (int i = 0; i < KEYS_AT_ONCE; i++)
+        keys[i] = stream_key(seed, purpose, agents[i], round);
 }
 
 /* Fill `chosen` with `count` of the agents, in order, every subset equally likely: each agent in turn is

@@ -66,6 +66,9 @@ cdef extern from "simd/kernels.h" nogil:
         Hint hint
         float scale
 
+    ctypedef struct Entry:
+        pass
+
     ctypedef struct Distances:
         double error_squares, largest_error, change_squares
 
@@ -87,7 +90,8 @@ cdef extern from "simd/kernels.h" nogil:
         void (*epoch)(const Epoch *, Stream *) noexcept nogil
         void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
-        void (*add)(const float *, int64_t, float *) noexcept nogil
+        void (*list_top_k)(const Rule *, Message *, Entry *) noexcept nogil
+        void (*drain)(float *, int64_t, float *) noexcept nogil
         void (*server_step)(const float *, const float *, float, int64_t, float *) noexcept nogil
         Distances (*measure)(const float *, const float *, const double *, int64_t) noexcept nogil
 

@@ -3,6 +3,9 @@
 It is the twin of cfrl/algorithms/compfedrl.py, and gives the same bits. Agents are summed in order within
 blocks of AGENT_BLOCK, and then block by block. Threads share out whole blocks, a wave at a time, so neither
 the order of a sum nor the memory depends on how many agents or threads there are.
+
+When Top-K sends little of a long table, a message is kept as a list of entries. The threads then share out
+single agents, and no whole table has to be summed or to cross between cores.
 """
 
 import numpy as np
@@ -24,6 +27,7 @@ from cython_ext.native cimport (
     SIGN,
     TOP_K,
     Distances,
+    Entry,
     Epoch,
     Kernels,
     Key,
@@ -36,6 +40,7 @@ from cython_ext.native cimport (
     interrupted,
     is_stopped,
     raise_if_stopped,
+    stream_key,
     stream_keys,
 )
 from cython_ext.tables cimport address, new_table
@@ -56,10 +61,18 @@ cdef extern from "team.h" nogil:
     void dismiss_team(Team *team)
 
 
+cdef extern from "lists.h" nogil:
+    void add_lists(
+        const Entry *lists, int64_t count, int64_t k, int64_t first, int64_t last, float *sum, float *total
+    )
+
+
 cdef enum:
     BLOCK = KEYS_AT_ONCE
     STINT_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
+    LISTED_SIZE = 1 << 14  # lists pay from this size of table,
+    LISTED_SHARE = 24  # if at most one entry in so many is sent
 
 AGENT_BLOCK = BLOCK
 MOST_THREADS = MOST_MEMBERS
@@ -101,6 +114,7 @@ cdef class Rounds:
         float *zeros
         float *remembered
         float *sums
+        Entry *lists
         float *total
         int32_t *chosen
         Distances *distances
@@ -147,16 +161,26 @@ cdef class Rounds:
             self.memory = memory.reshape(agents, -1)[:, :self.size]
         if active < agents:
             self.chosen = <int32_t *>self.allocate(active, np.int32)
-        self.wave_blocks = 1
-        if threads > 1:
-            self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, MOST_TASKS) // threads) * threads
-        self.stint_blocks = 1 + STINT_SAMPLES // (BLOCK * self.padded) // epochs
-        self.sums = <float *>self.allocate(self.wave_blocks * self.padded)
+        self.plan_waves(epochs)
         self.distances = <Distances *>self.allocate(yardstick.chunks * 3, np.float64)
         self.team, self.watch = <Team *>self.allocate(sizeof(Team)), <Watch *>self.allocate(sizeof(Watch))
         self.desks = <Desk **>self.allocate(threads, np.uintp)
         for member in range(threads):
             self.desks[member] = self.new_desk(member, epochs, feedback)
+
+    cdef void plan_waves(self, int64_t epochs) except *:
+        """Decide how many blocks a wave has, and make room for their messages."""
+        cdef int64_t k = self.compression.rule.k, threads = self.threads
+        if self.compression.rule.family == TOP_K and self.size >= max(LISTED_SIZE, LISTED_SHARE * k):
+            self.wave_blocks = min(max(WAVE_ENTRIES // k, 8 * threads), MOST_TASKS) // BLOCK
+            self.lists = <Entry *>self.allocate(self.wave_blocks * BLOCK * k, np.int64)
+            self.sums = <float *>self.allocate(threads * CHUNK)
+            return
+        self.wave_blocks = 1
+        if threads > 1:
+            self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, MOST_TASKS) // threads) * threads
+        self.stint_blocks = 1 + STINT_SAMPLES // (BLOCK * self.padded) // epochs
+        self.sums = <float *>self.allocate(self.wave_blocks * self.padded)
 
     cdef void *allocate(self, int64_t count, dtype=np.float32) except NULL:
         """Return zeros that live as long as the run. Pages that are never written cost no memory."""
@@ -174,7 +198,9 @@ cdef class Rounds:
         desk.message.feedback, desk.message.hint = feedback, no_hint()
         return desk
 
-    def advance(self, int64_t start, const float[::1] rates not None, double[:, ::1] out not None, int threads):
+    def advance(
+        self, int64_t start, const float[::1] rates not None, double[:, ::1] out not None, int threads
+    ):
         """Run one round for each learning rate, from round `start`, and return how many stayed finite.
 
         Each round fills a row of `out`: RMSE, largest error, size of the change, and all agents' uplink bits.
@@ -216,9 +242,7 @@ cdef class Rounds:
         self.wave_start = 0
         while self.wave_start < blocks:
             self.wave_size = min(self.wave_blocks, blocks - self.wave_start)
-            self.stints = min(self.wave_size, max(self.members, self.wave_size // self.stint_blocks))
-            self.folded = self.first_of_stint(1) if self.wave_start == 0 else 1
-            run_tasks(self.team, <Task>Rounds.run_stint, self.stints, self.watch)
+            self.run_wave()
             if is_stopped(self.watch):
                 return False
             run_tasks(self.team, <Task>Rounds.collect, self.shares, self.watch)
@@ -244,9 +268,44 @@ cdef class Rounds:
     cdef void find_errors(self, int64_t share, int member) noexcept nogil:
         cdef Epoch epoch = self.first
         epoch.model = self.models[0]
-        self.kernels.slot_errors(
-            &epoch, self.share_start(share, self.padded), self.share_start(share + 1, self.padded), self.errors
-        )
+        cdef int64_t first = self.share_start(share, self.padded)
+        self.kernels.slot_errors(&epoch, first, self.share_start(share + 1, self.padded), self.errors)
+
+    cdef void run_wave(self) noexcept nogil:
+        if self.lists:
+            self.stints = min(self.wave_size * BLOCK, self.active - self.wave_start * BLOCK)
+            run_tasks(self.team, <Task>Rounds.list_agent, self.stints, self.watch)
+            return
+        self.stints = self.members * max(1, self.wave_size // self.stint_blocks // self.members)
+        self.stints = min(self.stints, self.wave_size)
+        self.folded = self.first_of_stint(1) if self.wave_start == 0 else 1
+        run_tasks(self.team, <Task>Rounds.run_stint, self.stints, self.watch)
+
+    cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
+        return self.chosen[place] if self.chosen and place < self.active else place
+
+    cdef inline float *learn(self, int64_t agent, Stream *stream, float *onto, Desk *desk) noexcept nogil:
+        """Add an agent's progress onto its error memory, or `onto`, or else zeros, and return the sum."""
+        cdef Epoch epoch = self.first
+        epoch.model = self.models[agent if self.model_count > 1 else 0]
+        if self.remembered:
+            onto = self.remembered + agent * self.padded
+        epoch.out = onto if onto else desk.update
+        epoch.base = self.zeros if epoch.out == desk.update else epoch.out
+        train(&desk.trainer, &epoch, stream)
+        return epoch.out
+
+    cdef void list_agent(self, int64_t task, int member) noexcept nogil:
+        """Lines 8 to 19 for one agent of the wave, into its own list."""
+        cdef Desk *desk = self.desks[member]
+        cdef int64_t k = self.compression.rule.k, agent = self.agent_at(self.wave_start * BLOCK + task)
+        cdef Key key = stream_key(self.seed, SAMPLING, agent, self.round)
+        if interrupted(self.watch, member, self.padded):
+            return
+        self.kernels.seed(&key, 1, desk.sampling)
+        desk.message.v = self.learn(agent, desk.sampling, NULL, desk)
+        self.kernels.list_top_k(&self.compression.rule, &desk.message, self.lists + task * k)
+        desk.bits += self.compression.bits(k)
 
     cdef inline int64_t first_of_stint(self, int64_t stint) noexcept nogil:
         return self.wave_size * stint // self.stints
@@ -263,35 +322,29 @@ cdef class Rounds:
             sum = self.sums + (1 if 0 < slot < self.folded else slot) * self.padded
             self.run_block(self.wave_start + slot, sum, self.desks[member])
             if 0 < slot < self.folded:
-                self.kernels.add(sum, self.padded, self.sums)
+                self.kernels.drain(sum, self.padded, self.sums)
 
     cdef void run_block(self, int64_t block, float *sum, Desk *desk) noexcept nogil:
         """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
         cdef Message *message = &desk.message
-        cdef Epoch epoch = self.first
         cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
-        cdef int64_t i, agent, count = min(BLOCK, self.active - block * BLOCK)
+        cdef int64_t i, count = min(BLOCK, self.active - block * BLOCK)
         cdef int64_t[BLOCK] agents
         cdef Key[BLOCK] keys
         for i in range(BLOCK):
-            agents[i] = self.chosen[block * BLOCK + i] if self.chosen and i < count else block * BLOCK + i
+            agents[i] = self.agent_at(block * BLOCK + i)
         stream_keys(self.seed, SAMPLING, agents, self.round, keys)
         self.kernels.seed(keys, count, desk.sampling)
         if self.compression.rule.family not in (DENSE, TOP_K, SIGN):
             stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
             self.kernels.seed(keys, count, desk.coins)
 
-        message.sum = <float *>memset(sum, 0, self.padded * sizeof(float))
+        message.sum = sum
         for i in range(count):
             if interrupted(self.watch, desk.trainer.member, self.padded):
                 return
-            agent = agents[i]
-            epoch.model = self.models[agent if self.model_count > 1 else 0]
-            # The progress is added straight onto the block's sum, or the error memory, or zeros.
-            epoch.out = sum if direct else self.remembered + agent * self.padded if self.remembered else desk.update
-            epoch.base = self.zeros if epoch.out == desk.update else epoch.out
-            train(&desk.trainer, &epoch, &desk.sampling[i])
-            message.v, message.stream = epoch.out, &desk.coins[i]
+            message.v = self.learn(agents[i], &desk.sampling[i], sum if direct else NULL, desk)
+            message.stream = &desk.coins[i]
             desk.bits += self.compression.bits(
                 self.size if direct else self.kernels.compress(&self.compression.rule, message)
             )
@@ -300,14 +353,12 @@ cdef class Rounds:
         """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""
         cdef const float *penalty = self.models[0].penalty
         cdef bint last_wave = (self.wave_start + self.wave_size) * BLOCK >= self.active
-        cdef int64_t slot, count, first = self.share_start(share, self.padded)
+        cdef int64_t count, first = self.share_start(share, self.padded)
         while first < self.share_start(share + 1, self.padded):
             count = min(CHUNK, self.padded - first)
             if self.wave_start == 0:
                 memset(self.total + first, 0, count * sizeof(float))
-            self.kernels.add(self.sums + first, count, self.total + first)
-            for slot in range(self.folded, self.wave_size):
-                self.kernels.add(self.sums + slot * self.padded + first, count, self.total + first)
+            self.add_wave(first, count, member)
             if last_wave:
                 self.kernels.server_step(
                     self.first.q + first, penalty + first if penalty else NULL,
@@ -317,3 +368,15 @@ cdef class Rounds:
                     self.total, self.first.q, first // CHUNK
                 )
             first += count
+
+    cdef inline void add_wave(self, int64_t first, int64_t count, int member) noexcept nogil:
+        """Add `count` entries of the wave's messages to the total, block by block."""
+        cdef int64_t slot, k = self.compression.rule.k
+        for slot in range(self.wave_size):
+            if self.lists:
+                add_lists(
+                    self.lists + slot * BLOCK * k, min(BLOCK, self.stints - slot * BLOCK), k,
+                    first, first + count, self.sums + member * CHUNK, self.total,
+                )
+            elif not 0 < slot < self.folded:
+                self.kernels.drain(self.sums + slot * self.padded + first, count, self.total + first)

@@ -6,6 +6,7 @@
  */
 #pragma once
 #include <pthread.h>
+#include <sched.h>
 
 #include "watch.h"
 
@@ -75,6 +76,20 @@ static void *help(void *argument) {
     }
 }
 
+/* Linux often queues a new thread behind its creator, above all in a virtual machine, and leaves it there for
+ * longer than a call lasts. Barring the creator's core for a moment moves it to another. */
+static inline void send_elsewhere(pthread_t thread) {
+#if defined(__linux__) && defined(CPU_COUNT)
+    cpu_set_t allowed, others;
+    int here = sched_getcpu();
+    if (here < 0 || sched_getaffinity(0, sizeof(allowed), &allowed)) return;
+    others = allowed;
+    CPU_CLR(here, &others);
+    if (!pthread_setaffinity_np(thread, sizeof(others), &others))
+        pthread_setaffinity_np(thread, sizeof(allowed), &allowed);
+#endif
+}
+
 /* If the system refuses a thread, the team works on with those that it has. */
 static inline void start_team(Team *team, int members, void *context) {
     team->members = members, team->context = context;
@@ -83,6 +98,7 @@ static inline void start_team(Team *team, int members, void *context) {
         Helper *helper = &team->helpers[team->started];
         *helper = (Helper){.team = team, .member = team->started};
         if (pthread_create(&helper->thread, NULL, help, helper)) break;
+        send_elsewhere(helper->thread);
     }
 }
 

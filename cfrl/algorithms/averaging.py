@@ -84,6 +84,11 @@ class Averaging(Algorithm):
             return np.full(stop - start, self.learning_rate, np.float32)
         return self.learning_rate[start:stop].astype(np.float32)
 
+    def rate(self, round: int) -> float:
+        """Return η for one round, as `rates` rounds it."""
+        schedule = self.learning_rate
+        return float(np.float32(schedule if isinstance(schedule, float) else schedule[round]))
+
     def compression_stream(self, federation: Federation, agent: int, round: int) -> Stream:
         """Return the randomness that an agent's encoder and the server's decoder share in a round."""
         if (known := names.built_in(self.compressor)) and not known._random:
@@ -92,7 +97,7 @@ class Averaging(Algorithm):
 
     def memory_needs(self, federation: Federation) -> dict[str, int]:
         what = f"the error memory of agents={federation.agents}; use fewer, or error_feedback=False"
-        return {what: 4 * (federation.size + 15) * federation.agents} if self.error_feedback else {}
+        return {what: 4 * (federation.size + 63) * federation.agents} if self.error_feedback else {}
 
     def server(self, federation: Federation) -> "AveragingServer":
         return AveragingServer(self, federation)

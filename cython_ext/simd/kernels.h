@@ -76,6 +76,12 @@ typedef struct {
     float scale; /* receives the unit of the codes, where there is one */
 } Message;
 
+/* One entry of a message that is kept as a list. */
+typedef struct {
+    int32_t index;
+    float value;
+} Entry;
+
 /* Sums of squares and the largest magnitude, over some entries of the server's table. */
 typedef struct { double error_squares, largest_error, change_squares; } Distances;
 
@@ -99,7 +105,8 @@ typedef struct {
     void (*epoch)(const Epoch *, Stream *);
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
     int64_t (*compress)(const Rule *, Message *); /* returns the number of entries sent */
-    void (*add)(const float *terms, int64_t count, float *total);
+    void (*list_top_k)(const Rule *, Message *, Entry *list); /* needs 4096 entries, and k <= size / 4 */
+    void (*drain)(float *terms, int64_t count, float *total);
     void (*server_step)(const float *q, const float *penalty, float scale, int64_t count, float *total);
     Distances (*measure)(const float *q, const float *before, const double *q_star, int64_t count);
 } Kernels;

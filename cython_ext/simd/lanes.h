@@ -62,7 +62,8 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
  *   root(x)                   square root
  *   widen(x, half)            one half of the lanes, as doubles
  *   evens(a, b), odds(a, b)   every second lane of a, then of b
- *   append_between(out, x, low, high)   store the lanes with low < x <= high in order, and count them
+ *   within(x, low, high)      low < x <= high
+ *   append(out, x, mask)      store the mask's lanes of x in order, and count them
  *   gather(table, index)
  *   from_windows(table, windows, place)   if HAS_WINDOWS; see lookup()
  */

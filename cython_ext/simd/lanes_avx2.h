@@ -23,8 +23,8 @@ INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11,
 #define ORDERS_64(m) ORDERS_16(m), ORDERS_16(m + 16), ORDERS_16(m + 32), ORDERS_16(m + 48)
 static const uint32_t ORDERS[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
 
-INLINE int append_between(int32_t *out, Ints x, Ints low, Ints high) {
-    unsigned mask = mask_bits(above(x, low) & ~above(x, high));
+INLINE int append(int32_t *out, Ints x, Mask lanes) {
+    unsigned mask = mask_bits(lanes);
     Words order = (ORDERS[mask] + (Words){0}) >> (4 * WORDS(LANE_NUMBERS));
     INTS(out) = (Ints)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)order);
     return __builtin_popcount(mask);

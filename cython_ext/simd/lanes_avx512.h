@@ -30,9 +30,12 @@ INLINE Floats odds(Floats a, Floats b) {
     return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
 }
 
-INLINE int append_between(int32_t *out, Ints x, Ints low, Ints high) {
-    Mask mask = _mm512_mask_cmpgt_epi32_mask(_mm512_cmple_epi32_mask((__m512i)x, (__m512i)high), (__m512i)x,
-                                             (__m512i)low);
+INLINE Mask within(Ints x, Ints low, Ints high) {
+    return _mm512_mask_cmpgt_epi32_mask(_mm512_cmple_epi32_mask((__m512i)x, (__m512i)high), (__m512i)x,
+                                        (__m512i)low);
+}
+
+INLINE int append(int32_t *out, Ints x, Mask mask) {
     /* Merging into x itself avoids a false dependency that the zeroing form has on AMD processors. */
     INTS(out) = (Ints)_mm512_mask_compress_epi32((__m512i)x, mask, (__m512i)x);
     return __builtin_popcount(mask);

@@ -7,8 +7,7 @@ INLINE Floats evens(Floats a, Floats b) { return SHUFFLE(a, b, 0, 2, 4, 6); }
 INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 5, 7); }
 INLINE Floats root(Floats x) { return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 
-INLINE int append_between(int32_t *out, Ints x, Ints low, Ints high) {
-    Mask mask = above(x, low) & ~above(x, high);
+INLINE int append(int32_t *out, Ints x, Mask mask) {
     int count = 0;
     UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
         out[count] = x[lane];

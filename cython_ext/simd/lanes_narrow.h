@@ -4,6 +4,7 @@
 typedef Ints Mask;
 
 INLINE Mask above(Ints a, Ints b) { return a > b; }
+INLINE Mask within(Ints x, Ints low, Ints high) { return (x > low) & ~(x > high); }
 INLINE Mask less(Floats a, Floats b) { return a < b; }
 INLINE Ints pick_ints(Mask mask, Ints a, Ints b) { return (mask & a) | (~mask & b); }
 INLINE Floats pick(Mask mask, Floats a, Floats b) { return (Floats)pick_ints(mask, (Ints)a, (Ints)b); }

@@ -30,7 +30,7 @@ INLINE Band find_band(const float *v, int64_t padded, int64_t k, Hint hint, int3
         _Pragma("GCC unroll 2") for (int64_t j = 0; j < padded; j += WIDTH) {
             Ints x = magnitude(FLOATS(v + j)), counted = tally(higher[0], above(x, high));
             higher[0] = higher[1], higher[1] = counted; /* two chains of additions, taken in turn */
-            band.count += append_between(candidates + band.count, x, low, high);
+            band.count += append(candidates + band.count, x, within(x, low, high));
         }
         band.rank = k - lane_sum(higher[0] + higher[1]);
         if (band.rank > 0 && band.rank <= band.count) return band;
@@ -62,8 +62,10 @@ INLINE Band bisect(Band band, int32_t *candidates) {
     if (band.rank <= upper_count) band.low = lane_min(least_above) - 1;
     else band.high = lane_max(most_below), band.rank -= upper_count;
     if (upper_count == 0 || upper_count == band.count) return band;
-    for (int64_t j = 0; j < band.count; j += WIDTH)
-        count += append_between(candidates + count, INTS(candidates + j), ints(band.low), ints(band.high));
+    for (int64_t j = 0; j < band.count; j += WIDTH) {
+        Ints x = INTS(candidates + j);
+        count += append(candidates + count, x, within(x, ints(band.low), ints(band.high)));
+    }
     band.count = count;
     seal(candidates, count);
     return band;

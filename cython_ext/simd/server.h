@@ -2,8 +2,9 @@
 #pragma once
 #include "lanes.h"
 
-KERNEL void add(const float *terms, int64_t count, float *total) {
-    EACH_VECTOR(j, part, 0, count) FLOATS(total + j) += FLOATS(terms + j);
+/* total += terms, which are left as zeros: that costs less than clearing them in a pass of their own. */
+KERNEL void drain(float *terms, int64_t count, float *total) {
+    EACH_VECTOR(j, part, 0, count) FLOATS(total + j) += FLOATS(terms + j), FLOATS(terms + j) = floats(0);
 }
 
 /* total = q + scale * total, except that infeasible pairs stay 0. */

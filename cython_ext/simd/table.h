@@ -5,6 +5,7 @@
 #include "randk.h"
 #include "sample.h"
 #include "server.h"
+#include "shortlist.h"
 #include "sparsify.h"
 #include "tally.h"
 #include "topk.h"
@@ -33,7 +34,8 @@ static const Kernels table = {
     .epoch = epoch,
     .add_progress = add_progress,
     .compress = compress,
-    .add = add,
+    .list_top_k = list_top_k,
+    .drain = drain,
     .server_step = server_step,
     .measure = measure,
 };

@@ -1,5 +1,7 @@
 """The fused kernel and the agent-and-server loop give the same bits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from runs import COMPRESSORS, PROBLEMS, Simulated, assert_same_bits, grid, open_
 import cfrl
 from cfrl.compressors import TopK
 from cfrl.compressors.names import BUILT_IN
+from cython_ext import variants
 
 # Strong compression in a few large steps overshoots, and the engines must agree then too.
 pytestmark = pytest.mark.filterwarnings("ignore:the run is diverging")
@@ -73,6 +76,27 @@ def test_topk_over_many_rounds_in_which_each_cut_guides_the_next_search(k):
 @pytest.mark.parametrize("name", ["none", "topk", "proportional", "sign"])
 def test_a_table_of_many_chunks(name):
     assert_engines_agree(open_grid(70), threads=3, agents=17, rounds=2, **COMPRESSORS[name])
+
+
+@pytest.mark.parametrize(
+    ("noise", "keywords"),
+    [
+        (0.5, {"k": 600, "rounds": 6}),
+        (0.5, {"k": 1, "participation": 0.6, "agents": 19}),
+        (0.5, {"k": 300, "error_feedback": False, "learning_rate": [1, 1e-4, 1e-2, 1]}),  # the cut jumps
+        (0, {"k": 100}),  # the cut falls among equal entries
+        (0, {"k": 600, "error_feedback": False}),  # and among zeros
+    ],
+)
+@pytest.mark.parametrize("variant", variants.available())
+def test_topk_on_a_long_table_whose_messages_are_lists(variant, noise, keywords, request):
+    request.addfinalizer(partial(variants.use, variants.current()))
+    variants.use(variant)
+    assert_engines_agree(open_grid(65, noise_std=noise), threads=2, compressor="topk", **keywords)
+
+
+def test_lists_in_several_waves():
+    assert_engines_agree(open_grid(64), compressor="topk", k=9, agents=523, rounds=1, local_epochs=1)
 
 
 @given(mdps(), st.sampled_from(list(COMPRESSORS)), st.booleans(), st.integers(1, 20), st.data())
