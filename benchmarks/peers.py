@@ -5,12 +5,19 @@ K local epochs, compression, the server's step and the RMSE after every round. C
 returns a function that does the job and returns the last RMSE. Make them faster if you can, never slower.
 """
 
+from typing import Any
+
 import numpy as np
+from measuring import Work
+from numpy.typing import NDArray
+
+Array = Any  # NumPy's, Numba's or JAX's
+Grid = tuple[NDArray[Any], ...]
 
 GAMMA, SIGMA, CLIP = 0.8, 0.5, 0.5
 
 
-def open_grid(n):
+def open_grid(n: int) -> Grid:
     """Return next state, mean reward and a non-terminal mask per (s, a) pair, and Q*."""
     row, col = np.divmod(np.arange(n * n), n)
     rows, cols = row[:, None] + [-1, 1, 0, 0], col[:, None] + [0, 0, -1, 1]
@@ -25,11 +32,13 @@ def open_grid(n):
     return (nxt.ravel().astype(np.int32), *(x.ravel().astype(np.float32) for x in (reward, live, q)))
 
 
-def numpy_peer(grid, compressor, k, agents, rounds, epochs, eta, beta):
+def numpy_peer(
+    grid: Grid, compressor: str, k: int, agents: int, rounds: int, epochs: int, eta: float, beta: float
+) -> Work:
     nxt, reward, live, q_star = grid
     d = nxt.size
 
-    def run():
+    def run() -> float:
         rng = np.random.Generator(np.random.SFC64(0))
         q_bar, memory = np.zeros(d, np.float32), np.zeros((agents, d), np.float32)
         rmse, rows = np.empty(rounds), np.arange(agents)[:, None]
@@ -59,13 +68,15 @@ def numpy_peer(grid, compressor, k, agents, rounds, epochs, eta, beta):
     return run
 
 
-def numba_peer(grid, compressor, k, agents, rounds, epochs, eta, beta):
+def numba_peer(
+    grid: Grid, compressor: str, k: int, agents: int, rounds: int, epochs: int, eta: float, beta: float
+) -> Work:
     import numba
 
     mode = ["none", "topk", "sparsified"].index(compressor)
 
     @numba.njit(parallel=True, fastmath=True)
-    def train(nxt, reward, live, q_star, rngs, rounds):
+    def train(nxt: Array, reward: Array, live: Array, q_star: Array, rngs: Any, rounds: int) -> float:
         d, threads = nxt.size, len(rngs)
         q_bar, memory = np.zeros(d, np.float32), np.zeros((agents, d), np.float32)
         totals, rmse = np.zeros((threads, d), np.float32), np.empty(rounds)
@@ -111,18 +122,20 @@ def numba_peer(grid, compressor, k, agents, rounds, epochs, eta, beta):
     return lambda: train(*grid, rngs, rounds)
 
 
-def jax_peer(grid, compressor, k, agents, rounds, epochs, eta, beta):
+def jax_peer(
+    grid: Grid, compressor: str, k: int, agents: int, rounds: int, epochs: int, eta: float, beta: float
+) -> Work:
     import jax
     import jax.numpy as jnp
 
     nxt, reward, live, q_star = map(jnp.asarray, grid)
     d = nxt.size
 
-    def epoch(q, key):
+    def epoch(q: Array, key: Array) -> tuple[Array, None]:
         noise = jnp.clip(SIGMA * jax.random.normal(key, q.shape), -CLIP, CLIP) * live
         return q + eta * (reward + noise + GAMMA * q.reshape(agents, -1, 4).max(2)[:, nxt] - q), None
 
-    def one_round(carry, key):
+    def one_round(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], Array]:
         q_bar, memory = carry
         keys = jax.random.split(key, epochs + 1)
         delta = jax.lax.scan(epoch, jnp.broadcast_to(q_bar, (agents, d)), keys[1:])[0] - q_bar
@@ -138,7 +151,7 @@ def jax_peer(grid, compressor, k, agents, rounds, epochs, eta, beta):
         q_bar += beta / agents * total
         return (q_bar, memory), jnp.sqrt(jnp.mean((q_bar - q_star) ** 2))
 
-    def train(key):
+    def train(key: Array) -> Array:
         start = jnp.zeros(d), jnp.zeros((agents, d))
         return jax.lax.scan(one_round, start, jax.random.split(key, rounds))[1]
 

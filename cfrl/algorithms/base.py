@@ -99,7 +99,7 @@ class Agent(Side):
     abandoned = False  # set from another thread, when nobody waits for the answer any more
 
     def go_on(self) -> None:
-        """Raise if abandoned. Long work calls this now and then, since Ctrl-C reaches only the main thread."""
+        """Raise if abandoned. Long work calls this now and then, as Ctrl-C reaches only the main thread."""
         if self.abandoned:
             raise CancelledError
 
@@ -150,7 +150,7 @@ class Algorithm(ABC):
         """Return the bytes that grow with the settings, in the form that `check_memory` takes."""
 
     def model_needs(self, federation: Federation, worlds: Sequence[World]) -> dict[str, int]:
-        """Return, likewise, the bytes of what the agents learn about their worlds: one for all, or one each."""
+        """Return, likewise, the bytes of what agents learn about their worlds: one for all, or one each."""
         return {}
 
     def threads_pay(self, federation: Federation, round: int) -> bool:
