@@ -105,15 +105,22 @@ class _Shared:
 
     def __init__(self, behaviour: Setting, federation: Federation) -> None:
         self.policies = Policies(behaviour, federation.feasible)
-        self.table = lru_cache(1)(partial(Identity().decode, size=federation.size))
+        self.tables = lru_cache(1)(partial(_read_tables, feasible=federation.feasible))
         self.normalisers = lru_cache(1)(partial(importance.read_normalisers, size=federation.size))
+
+
+def _read_tables(data: bytes, feasible: NDArray[np.bool_]) -> tuple[Table, Table]:
+    """Return the server's table as it was sent, and as a `Learner` takes it."""
+    q_bar = Identity().decode(data, feasible.size)
+    return q_bar, for_user(q_bar, feasible)
 
 
 class FedAsynQAgent(AveragingAgent):
     """One agent, with its trajectory."""
 
     _settings: FedAsynQ
-    _held: tuple[importance.Visits, Table, float]  # from a round's first exchange to its second
+    # From a round's first exchange to its second: the visits, Q at those pairs, Q̄ and η.
+    _held: tuple[importance.Visits, Table, Table, float]
 
     def __init__(self, settings: FedAsynQ, federation: Federation, index: int, world: World) -> None:
         super().__init__(settings, federation, index)
@@ -129,31 +136,33 @@ class FedAsynQAgent(AveragingAgent):
         if exchange == 1:
             return self._send(round, self._weighted_progress(payload))
 
-        rate = float(self._settings.rates(round, round + 1)[0])
-        progress, visited = self._learn(self._shared.table(payload.data), round, rate)
+        rate = self._settings.rate(round)
+        q_bar, first = self._shared.tables(payload.data)
+        q, visited = self._learn(first, round, rate)
         if self._settings.averaging == "equal":
+            with np.errstate(over="ignore", invalid="ignore"):
+                progress = np.where(visited, q - q_bar, 0)
             return self._send(round, progress)
         visits, counts = importance.report(visited)
-        self._held = visits, progress[visits.pairs], rate
+        self._held = visits, q[visits.pairs], q_bar, rate
         return counts
 
-    def _learn(self, q_bar: Table, round: int, rate: float) -> tuple[Table, NDArray[np.uint32]]:
-        """Return the table after the local steps, minus `q_bar`; and the visits to each pair."""
+    def _learn(self, first: Table, round: int, rate: float) -> tuple[Table, NDArray[np.uint32]]:
+        """Return the flat table after the local steps, and the visits to each pair."""
         key = self._federation.streams.key(SAMPLING, self._index, round)
-        q = for_user(q_bar, self._federation.feasible)
+        q = first.copy()
         learner = Learner(q, *self._policy, self._federation.gamma, rate, key)
         for left in range(self._settings.local_steps, 0, -_STRETCH):
             self.go_on()
             self._walker.walk(learner, min(left, _STRETCH))
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.where(learner.visits, q.ravel() - q_bar, 0), learner.visits
+        return q.ravel(), learner.visits
 
     def _weighted_progress(self, payload: Payload) -> Table:
-        visits, progress, rate = self._held
+        visits, learnt, q_bar, rate = self._held
         update = np.zeros(self._federation.size, np.float32)
         with np.errstate(all="ignore"):
             weights = importance.weights(visits, self._shared.normalisers(payload), rate)
-            update[visits.pairs] = self._active * weights * progress
+            update[visits.pairs] = self._active * weights * (learnt - q_bar[visits.pairs])
         return update
 
     def state(self) -> Arrays:

@@ -82,7 +82,7 @@ class ImportanceServer(AveragingServer):
         round //= 2
         reports = [self._visits(round, agent, payloads[agent]) for agent in agents]
         pairs, counts = (np.concatenate(column) for column in zip(*reports, strict=True))
-        size, rate = self.q.size, float(self._settings.rates(round, round + 1)[0])
+        size, rate = self.q.size, self._settings.rate(round)
         most = np.zeros(size)
         np.maximum.at(most, pairs, counts)
         absent = len(agents) - np.bincount(pairs, minlength=size)

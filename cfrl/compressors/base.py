@@ -102,8 +102,10 @@ def settings_of(compressor: Compressor) -> dict[str, Any]:
 
 def check_vector(v: ArrayLike, name: str = "v") -> Vector:
     """Return `v` as finite float32 numbers."""
-    with np.errstate(over="ignore"):
-        vector = as_numbers(name, v).astype(np.float32, copy=False)
+    vector = as_numbers(name, v)
+    if vector.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            vector = vector.astype(np.float32)
     if not 1 <= vector.size <= MOST_ENTRIES:
         raise ValueError(f"{name} must have between 1 and {MOST_ENTRIES} entries, got {vector.size}")
     if not np.isfinite(vector).all():

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector
+from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_vector
 from cfrl.payload import Payload
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
@@ -16,6 +17,10 @@ class Identity(BuiltIn):
 
     name = "none"
     unbiased = True
+
+    def encode(self, v: ArrayLike, rng: Rng = None) -> Payload:
+        """Return `(data, bits)`. The kernel would only copy `v`, so it is passed over."""
+        return self._write(check_vector(v), np.empty(0, np.int32), 0)
 
     def _kernel(self, size: int) -> Compression:
         return Compression("dense", size, entry_bits=32)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cfrl.compressors.base import Compressor, Vector, check_vector
+from cfrl.compressors.names import built_in
 from cfrl.errors import NotFiniteError
 from cfrl.payload import Payload, check_payload
 
@@ -20,6 +21,8 @@ class Sender:
 
     def send(self, update: Vector, stream: Stream) -> Payload:
         """Return the payload for an update, or raise NotFiniteError and change nothing."""
+        if self.memory is None and built_in(self.compressor):
+            return self.compressor.encode(update, stream())  # it checks its own input and output
         with np.errstate(over="ignore", invalid="ignore"):
             v = check_vector(update if self.memory is None else update + self.memory)
             payload = encode(self.compressor, v, stream)
@@ -37,6 +40,8 @@ def encode(compressor: Compressor, v: Vector, stream: Stream) -> Payload:
 
 def receive(compressor: Compressor, payload: Payload, size: int, stream: Stream) -> Vector:
     """Return the dense update in a payload, checked."""
+    if built_in(compressor):
+        return compressor.decode(payload.data, size, stream())  # it checks its own output
     dense = np.asarray(compressor.decode(payload.data, size, stream()), np.float32)
     if dense.shape != (size,):
         raise ValueError(f"{type(compressor).__name__}.decode must return {size} entries, got {dense.shape}")
