@@ -1,6 +1,7 @@
 """An agent's one long trajectory, which goes on from round to round: in a model, or in a live environment."""
 
 import copy
+import random
 from abc import abstractmethod
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -44,7 +45,7 @@ def check_playable(world: World) -> None:
         if not callable(getattr(world.env, method, None)) or found is getattr(gymnasium.Env, method):
             raise ValueError(
                 f'{world.name} has no {method} of its own, and algorithm="fedasynq" learns from episodes; '
-                'add one, or give it a sample_all and use algorithm="compfedrl"'
+                'add one, or learn from a sample_all with algorithm="compfedrl"'
             )
 
 
@@ -74,9 +75,10 @@ class LiveWalker(Walker):
     """Plays the agent's own copy of an environment."""
 
     def __init__(self, world: Episodic | Simulator, federation: Federation, agent: int) -> None:
-        env = _own_environment(world, federation, agent)
+        rng = federation.streams.generator(SAMPLING, agent, _NO_ROUND)
+        self._seed: int | None = int(rng.integers(2**32))
+        env = _own_environment(world, federation, agent, rng)
         self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
-        self._seed: int | None = federation.streams.key(SAMPLING, agent, _NO_ROUND)[0] % 2**32
         self._state = _OVER
 
     def walk(self, learner: Learner, steps: int) -> None:
@@ -103,10 +105,13 @@ class LiveWalker(Walker):
         )
 
 
-def _own_environment(world: Episodic | Simulator, federation: Federation, agent: int) -> Any:
+def _own_environment(
+    world: Episodic | Simulator, federation: Federation, agent: int, rng: np.random.Generator
+) -> Any:
     """Return a copy, which leaves the user's undisturbed; or the original, if it allows none and is free."""
+    copies: dict[int, Any] = {}
     try:
-        return copy.deepcopy(world.env)
+        env = copy.deepcopy(world.env, copies)
     except Exception as error:  # whatever a lock, a socket or a window raises
         if _PLAYERS.setdefault(federation, {}).setdefault(id(world.env), agent) != agent:
             raise ValueError(
@@ -114,3 +119,10 @@ def _own_environment(world: Episodic | Simulator, federation: Federation, agent:
                 "give env as a list with a separate one for each agent"
             ) from error
         return world.env
+    # A generator that `reset(seed=)` does not reach would give every agent the same draws.
+    for part in copies.values():
+        if isinstance(part, np.random.BitGenerator):
+            part.state = type(part)(rng.integers(2**63)).state
+        elif isinstance(part, random.Random):
+            part.seed(rng.bytes(16))
+    return env

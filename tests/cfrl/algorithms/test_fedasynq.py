@@ -1,5 +1,6 @@
 """FedAsynQ from end to end, beside a plain statement of it."""
 
+import random
 import threading
 from typing import ClassVar
 
@@ -208,6 +209,22 @@ def test_each_agent_plays_its_own_copy_with_its_own_seed():
     cfrl.run(env, "fedasynq", agents=16, rounds=1, local_steps=1, behaviour=np.eye(4)[[0] * 9], seed=1)
     assert len({reward for _, _, reward, _, _ in Recorded.steps}) > 5
     assert "state" not in vars(env)
+
+
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_agents_draw_apart_from_a_generator_that_reset_does_not_seed(generator):
+    class Lottery(Treadmill):
+        def step(self, action):
+            return 0, self.rng.random(), True, False, {}
+
+    env = Lottery(True)
+    env.rng = generator(0)
+    Recorded.steps.clear()
+    for _ in range(2):
+        cfrl.run(Recorded(env), "fedasynq", agents=5, rounds=1, local_steps=1, seed=0)
+    assert len(set(Recorded.steps)) == 5
+    assert Recorded.steps[:5] == Recorded.steps[5:]
+    assert env.rng.random() == generator(0).random()
 
 
 def test_an_environment_that_cannot_be_copied_needs_one_for_each_agent():
