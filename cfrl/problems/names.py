@@ -2,6 +2,7 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -46,9 +47,18 @@ def _make(name: str, env_kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     except TypeError as error:
         # Gymnasium appends every argument, a whole map included, to the constructor's message.
         raise TypeError(f"env_kwargs: {str(error).partition(' was raised from ')[0]}") from None
+    except (AssertionError, AttributeError, LookupError) as error:
+        if not env_kwargs:
+            raise
+        raise ValueError(
+            f"env_kwargs: {name} cannot be made with {reprlib.repr(dict(env_kwargs))}: {error!r}"
+        ) from error
 
 
 def _unknown(name: str, plain: str) -> ValueError:
+    if re.fullmatch(r"[SGFH.#\s]{2,}", name):
+        hint = 'give the rows of a map to gymnasium.make("NoisyGrid-v0", layout=rows)'
+        return ValueError(f"env: there is no environment or file called {reprlib.repr(name)}; {hint}")
     if Path(name).suffix or os.sep in name:
         return ValueError(f"env: there is no file {name!r}, and no environment with that id")
     hint = suggestion(plain, gymnasium.registry) or "; gymnasium.pprint_registry() lists the ids"

@@ -27,6 +27,9 @@ def check_size(states: int, actions: int) -> None:
 
 def as_numbers(name: str, value: object) -> NDArray[Any]:
     """Return `value` as an array of real numbers, which may be the caller's own."""
+    # By its attribute, since naming numpy.ma would import it.
+    if isinstance(value, np.ndarray) and hasattr(value, "recordmask") and value.recordmask.any():
+        raise ValueError(f"{name} has masked entries; say what they stand for with its .filled(value)")
     try:
         array = np.asarray(value)
         if array.dtype == object and all(item is not None for item in array.flat):

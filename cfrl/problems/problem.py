@@ -112,7 +112,7 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
                 distinct[key] = _as_world(env, env_kwargs)
             except (TypeError, ValueError) as error:
                 raise (TypeError if isinstance(error, TypeError) else ValueError)(
-                    f"env[{agent}]: {error}"
+                    f"env[{agent}]: {str(error).removeprefix('env: ')}"
                 ) from error
             _check_alike(distinct[keys[0]], distinct[key], agent)
     first = distinct[keys[0]]
@@ -131,6 +131,12 @@ def _check_alike(first: World, other: World, agent: int) -> None:
         raise ValueError(
             f"every agent must have the same (states, actions), but env[0] has {shapes[0]} "
             f"and env[{agent}] has {shapes[1]}"
+        )
+    maps = [(len(rows), len(rows[0])) for world in (first, other) if (rows := shared_layout([world]))]
+    if len(set(maps)) > 1:
+        raise ValueError(
+            f"every agent's map must have the same (rows, columns), but env[0] has {maps[0]} "
+            f"and env[{agent}] has {maps[1]}"
         )
     differs = _feasible(first) != _feasible(other)
     if differs.any():

@@ -5,9 +5,11 @@ import reprlib
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.errors import warn_caller
 from cfrl.problems.mdp import MDP
 from cfrl.problems.outcomes import assemble, check_distribution, check_size, offsets_of
 
@@ -88,11 +90,21 @@ def start_distribution(env: Any, states: int) -> NDArray[np.float64]:
     for attribute in ("initial_state_distrib", "isd"):
         if getattr(env, attribute, None) is not None:
             return check_distribution(attribute, getattr(env, attribute), states)
+    uniform = np.full(states, 1 / states)
+    if getattr(type(getattr(env, "unwrapped", env)), "reset", gymnasium.Env.reset) is gymnasium.Env.reset:
+        return uniform
     try:
         # A copy, so that the user's episode and random stream go on undisturbed.
         twin = copy.deepcopy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
-        getattr(twin, "unwrapped", twin).render_mode = None
+        if getattr(twin, "render_mode", None):
+            getattr(twin, "unwrapped", twin).render_mode = None
         firsts = [twin.reset(seed=None if i else 0)[0] for i in range(RESETS)]
         return check_distribution("reset", np.bincount(firsts, minlength=states) / RESETS, states)
-    except (AttributeError, NotImplementedError, TypeError):
-        return np.full(states, 1 / states)
+    except NotImplementedError:
+        return uniform
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        warn_caller(
+            f"episodes of {type(env).__name__} are taken to start in any state, since reset(seed=) on a copy "
+            f"did not give (state, info): {error}; state where they start in initial_state_distrib"
+        )
+        return uniform

@@ -100,6 +100,7 @@ def test_a_list_may_mix_models_and_simulators():
     [
         ([paying(1, 2), paying(1)], {}, r"env\[0\] has \(1, 2\) and env\[1\] has \(1, 1\)"),
         ([paying(1, 2), paying(1, -np.inf)], {}, r"same feasible actions.*\(s, a\) = \(0, 1\)"),
+        ([NoisyGridEnv(["S.G"]), NoisyGridEnv(["S", ".", "G"])], {}, r"same \(rows, columns\).*\(3, 1\)"),
         ([paying(1), "CartPole-v1"], {}, r"env\[1\]: .* is continuous"),
         ([paying(1), paying(2)], {"agents": 3}, "agents must be 2, the length of the list"),
         ([paying(1), paying(2)], {"participation": 0}, r"participation must be in \(0, 1\]"),

@@ -149,6 +149,7 @@ def changed(array, index, value):
         ((P, R, False, [True, False]), "terminal must be a mask"),
         (([[[1], [1, 0]]], R), "P must be a rectangular array"),
         ((P.astype(complex), R), "P must hold real numbers"),
+        ((P, np.ma.masked_equal(R, R.max())), "R has masked entries"),
         ((P, None), "R must hold real numbers"),
         ((np.zeros((0, 2, 0)), R), "at least one state"),
         (([sparse.eye(3), sparse.eye(2)], R, True), "matrices of one shape"),

@@ -150,6 +150,7 @@ def with_spaces(observations):
         ("Frozenlake-v1", "did you mean 'FrozenLake-v1'"),
         ("absent.npz", "there is no file 'absent.npz'"),
         ([], "empty list"),
+        (["S..", "#.G"], r"^env\[0\]: there is no .*layout=rows"),
     ],
 )
 def test_what_cannot_be_taken_gets_one_sentence(env, message, algorithm):

@@ -72,6 +72,20 @@ def test_a_simulator_starts_where_its_reset_does():
     assert cfrl.evaluate(Counter(), [0, 0, 0], 0.5).interval == (60, 60)
 
 
+def test_a_reset_that_cannot_tell_the_start_is_warned_of():
+    class Table:
+        def __init__(self):
+            self.P = [[[(1.0, 0, 0.0, True)]], [[(1.0, 0, 1.0, True)]]]
+
+    class OldStyle(Table):
+        def reset(self):
+            return 1
+
+    assert cfrl.evaluate(Table(), [0, 0]).value == 0.5
+    with pytest.warns(RuntimeWarning, match="OldStyle are taken to start in any state"):
+        assert cfrl.evaluate(OldStyle(), [0, 0]).value == 0.5
+
+
 def test_a_rollout_ends_where_the_environment_truncates():
     env = played(NoisyGridEnv(["S.G"], noise_std=0, max_steps=2))
     assert cfrl.evaluate(env, [0, 0, 0], 0.5, episodes=2).value == -1.5

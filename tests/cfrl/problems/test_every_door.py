@@ -132,6 +132,7 @@ def test_a_sweep_of_a_simulator_keeps_and_finds_its_runs():
         (["solve", "arrays.npz"], "did you mean action_first=True"),
         (["run", "symbols.txt", "FrozenLake-v1"], "the same (states, actions)"),
         (["run", "symbols.txt", "--env-kwarg", "slipp=0.1"], "slipp"),
+        (["solve", "FrozenLake-v1", "--env-kwarg", "map_name=9x9"], "made with {'map_name': '9x9'}"),
     ],
 )
 def test_a_mistake_is_one_line(words, message, capsys):
