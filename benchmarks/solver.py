@@ -17,13 +17,13 @@ import multiprocessing
 import resource
 import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
+from measuring import timed
 from scipy import sparse
 
 from cfrl.problems import MDP, solve
@@ -62,12 +62,6 @@ def as_quantecon(mdp: MDP, gamma: float) -> Any:
     P.sum_duplicates()
     rewards = np.add.reduceat(mdp.probability * mdp.reward, mdp.offsets[:-1])
     return DiscreteDP(rewards, P, gamma, *np.divmod(np.arange(pairs), mdp.actions))
-
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    begin = time.perf_counter()
-    result = work()
-    return time.perf_counter() - begin, result
 
 
 def seconds_within(limit: float, work: Callable[[], Any]) -> float:

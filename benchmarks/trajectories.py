@@ -9,13 +9,12 @@ the errors of every round, whose cost a longer round spreads over more steps. Ev
 
 import argparse
 import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+from measuring import Work, timed
 
 import cfrl
 from cfrl.algorithms.behaviour import Policies
@@ -61,10 +60,9 @@ def step_run(mdp: cfrl.MDP, local_steps: int) -> int:
     return AGENTS * rounds * local_steps
 
 
-def nanoseconds_a_step(work: Callable[[], int]) -> float:
-    begin = time.perf_counter_ns()
-    steps = work()
-    return (time.perf_counter_ns() - begin) / steps
+def nanoseconds_a_step(work: Work) -> float:
+    seconds, steps = timed(work)
+    return 1e9 * seconds / steps
 
 
 def compare(repeats: int = 5) -> None:
