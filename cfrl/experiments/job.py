@@ -5,9 +5,8 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import cfrl
+from cfrl.divergence import is_far_outside, largest
 from cfrl.engines.fused import FusedEngine
 from cfrl.errors import DivergenceError
 from cfrl.experiments.grid import Combination
@@ -16,7 +15,6 @@ from cfrl.plan import Plan
 from cfrl.problems import Problem
 from cfrl.result import Result
 from cfrl.running import run
-from cfrl.tables import Table
 
 FINISHED, DIVERGED, FAILED = "finished", "diverged", "failed"
 
@@ -53,7 +51,7 @@ class Outcome:
         """Why the run did not finish, or nothing."""
         if self.status != DIVERGED or self.result is None:
             return self.error
-        return f"|Q| reached {_largest(self.result.q):.3g} by round {self.result.rounds}"
+        return f"|Q| reached {largest(self.result.q):.3g} by round {self.result.rounds}"
 
 
 def perform_parcel(parcel: Parcel, seed: int, threads: int, release: str) -> Outcome:
@@ -71,7 +69,7 @@ def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int)
         return Outcome(DIVERGED, error.result)
     except (Exception, SystemExit) as error:
         return Outcome.of_error(error)
-    return Outcome(DIVERGED if _far_outside(problem, result) else FINISHED, result)
+    return Outcome(DIVERGED if is_far_outside(problem, result) else FINISHED, result)
 
 
 def stoppable(plan: Plan, keywords: dict[str, Any], stop: threading.Event) -> dict[str, Any]:
@@ -95,15 +93,3 @@ def memory(plan: Plan) -> int:
     algorithm, federation = plan.algorithm, plan.federation
     needs = algorithm.memory_needs(federation) | algorithm.model_needs(federation, plan.problem.worlds)
     return _BYTES_A_PAIR * federation.size + sum(needs.values())
-
-
-def _largest(q: Table) -> float:
-    return float(np.abs(q).max(where=np.isfinite(q), initial=0))
-
-
-def _far_outside(problem: Problem, result: Result) -> bool:
-    if problem.reward_bound is None:
-        return False
-    q0 = result.config.get("q0")
-    bound = max(problem.reward_bound / (1 - result.config.gamma), 0 if q0 is None else _largest(q0))
-    return _largest(result.q) > 2 * bound

@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 import cfrl
+from cfrl import divergence
 from cfrl.engines.fused import FusedEngine
 from cfrl.experiments.job import Job, Outcome, memory, perform, perform_parcel, stoppable
 from cfrl.experiments.parcel import CannotOpenError, Contents, Parcel, copied, pack
@@ -57,7 +58,7 @@ def carry_out(
 
 def _ignore_divergence() -> None:
     """A sweep records it in the run's status."""
-    warnings.filterwarnings("ignore", "the run is diverging", RuntimeWarning)
+    warnings.filterwarnings("ignore", divergence.WARNING, RuntimeWarning)
 
 
 def _outcome(future: Future[Outcome]) -> Outcome:
