@@ -44,14 +44,22 @@ def hash_of_compressor(plan: Plan) -> str | None:
     compressor = getattr(plan.algorithm, "compressor", None)
     if not isinstance(compressor, Compressor) or built_in(compressor):
         return None
-    rng, size = _fixed_stream(), plan.federation.size
-    v = np.ldexp(rng.uniform(-1, 1, size), -rng.integers(16, size=size)).astype(np.float32)
-
-    def message() -> bytes:
-        payload = encode(compressor, v, _fixed_stream)
-        return b"%d " % payload.bits + receive(compressor, payload, size, _fixed_stream).tobytes()
-
+    message = partial(trial_message, compressor, plan.federation.size)
     return _hash_if_repeatable(message, f"the compressor {plan.config.compressor}", "encode")
+
+
+def trial_message(compressor: Compressor, size: int) -> bytes:
+    """Return the cost and the dense result of compressing a fixed vector, with fixed random numbers."""
+    rng = _fixed_stream()
+    v = np.ldexp(rng.uniform(-1, 1, size), -rng.integers(16, size=size)).astype(np.float32)
+    payload = encode(compressor, v, _fixed_stream)
+    return b"%d " % payload.bits + receive(compressor, payload, size, _fixed_stream).tobytes()
+
+
+def trial_draws(simulator: Simulator, count: int = 1) -> bytes:
+    """Return what a simulator draws for every pair, `count` times, from fixed random numbers."""
+    rng = _fixed_stream()
+    return b"".join(part.tobytes() for _ in range(count) for part in simulator.sample(rng))
 
 
 def changed_settings(before: Config, now: Config) -> list[str]:
@@ -80,9 +88,7 @@ def _joint_hash(parts: list[str]) -> str:
 def _hash_of_draws(world: World) -> str:
     if not isinstance(world, Simulator):
         return ""
-    return _hash_if_repeatable(
-        lambda: b"".join(part.tobytes() for part in world.sample(_fixed_stream())), world.name, "sample_all"
-    )
+    return _hash_if_repeatable(partial(trial_draws, world), world.name, "sample_all")
 
 
 def _hash_if_repeatable(call: Callable[[], bytes], owner: str, method: str) -> str:

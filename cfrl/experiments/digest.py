@@ -8,6 +8,7 @@ with everything that it refers to.
 import contextlib
 import dis
 import functools
+import gc
 import hashlib
 import os
 import types
@@ -20,6 +21,7 @@ import numpy as np
 from cfrl.experiments.libraries import library
 
 _MOST_BYTES_READ = 2**26  # of a larger file, the size and the date will do
+_GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 # What Python keeps in a namespace for its own use, and what says only where the code stands.
 _BOOKKEEPING = frozenset(
     "__abstractmethods__ __annotations__ __builtins__ __cached__ __dataclass_fields__ __dataclass_params__ "  # noqa: SIM905
@@ -50,8 +52,11 @@ class _Walk:
 
     def _add(self, value: Any) -> None:
         kind = type(value)
-        if kind in (types.NoneType, types.EllipsisType, bool, int, float, complex, bytes):
+        if kind in (types.NoneType, types.EllipsisType, bool, int, float, complex):
             self._write(repr(value))
+        elif kind is bytes:
+            self._write(f"bytes {len(value)}")
+            self._hash.update(value)
         elif kind is str or isinstance(value, PurePath):
             self._write(repr(value) + _file_stamp(value))
         elif kind is not tuple and id(value) in self._seen:
@@ -90,7 +95,7 @@ def _parts(value: Any) -> Iterator[Any]:
         else:
             yield value.__name__, value.__code__, vars(value)
             yield from _imports(value.__code__, value.__globals__)
-            for name in _names(value.__code__):
+            for name in _global_names(value.__code__):
                 if name in value.__globals__:
                     yield value.__globals__[name]
         yield value.__defaults__, value.__kwdefaults__
@@ -112,7 +117,7 @@ def _parts(value: Any) -> Iterator[Any]:
     elif kind is np.random.Generator and _is_unseeded(value):
         yield "unseeded"  # new in every process; identity.py sees it if anything draws from it
     elif isinstance(value, np.ufunc):
-        yield value.__name__
+        yield value.__name__, list(filter(callable, gc.get_referents(value)))  # what np.frompyfunc wrapped
     else:
         recipe = value.__reduce_ex__(4)
         if isinstance(recipe, str):
@@ -124,11 +129,12 @@ def _parts(value: Any) -> Iterator[Any]:
             yield _without_caches(kind, getattr(value, "__dict__", None))
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    """Yield the globals that code reads. `co_names` would take `self.grid` for the global `grid` too."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in _GLOBAL_READS)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from _global_names(constant)
 
 
 def _imports(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
@@ -149,12 +155,17 @@ def _is_unseeded(rng: np.random.Generator) -> bool:
 
 
 def _without_caches(kind: type, part: Any) -> Any:
-    """Return an object's attributes but for its cached properties, which tell only whether it was used."""
+    """Return an object's attributes but for a library's cached properties, which tell only of its use."""
     if type(part) is not dict:
         return list(part) if isinstance(part, Iterator) else part
-    cached = {name for name in part if type(getattr(kind, str(name), None)) is functools.cached_property}
+    cached = {name for name in part if _is_librarys_cache(getattr(kind, str(name), None))}
     cached.add("_np_random_seed")  # Gymnasium's note of the seed that its generator already shows
     return {name: member for name, member in part.items() if name not in cached}
+
+
+def _is_librarys_cache(member: object) -> bool:
+    """A user's own may have been assigned to, or have outlived what it was computed from."""
+    return type(member) is functools.cached_property and library(member.func.__module__) is not None
 
 
 def _file_stamp(text: Any) -> str:

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 import cfrl
+from cfrl import streams
 from cfrl.compressors import Compressor
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
+from cfrl.fingerprints import trial_draws, trial_message
 from cfrl.problems import MDP, Episodic, Simulator
 
 _TRIAL_DRAWS, _TRIAL_STEPS = 4, 200
 
 
 class Identities:
-    """Names the combinations of one sweep. Each of the user's objects is examined once."""
+    """Names the combinations of one sweep. Each of the user's objects is examined once for each size."""
 
     def __init__(self) -> None:
-        self._release = cfrl.__version__
-        self._known: dict[int, str] = {}
+        self._known: dict[tuple[int, int], str] = {}
 
     def of(self, combination: Combination) -> str:
         """Return a hash of everything but the seed. It is new each time if the user's code is opaque."""
@@ -31,7 +32,7 @@ class Identities:
         if combination.users_compressor is not None:
             settings["compressor"] = None  # its description may hold an address
         described = {
-            "release": self._release,
+            "release": [cfrl.__version__, streams.VERSION],
             "name": plan.problem.name,
             "layout": plan.problem.layout,
             "worlds": [
@@ -47,13 +48,13 @@ class Identities:
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]
 
     def _examine(self, part: Any, size: int) -> str:
-        if id(part) not in self._known:
+        if (key := (id(part), size)) not in self._known:
             try:
                 hashes = _hashes(part, size)
             except Exception:  # the run itself will report it
                 hashes = (None,)
-            self._known[id(part)] = secrets.token_hex(16) if None in hashes else str(hashes)
-        return self._known[id(part)]
+            self._known[key] = secrets.token_hex(16) if None in hashes else str(hashes)
+        return self._known[key]
 
 
 def _plain(value: Any) -> Any:
@@ -64,17 +65,14 @@ def _plain(value: Any) -> Any:
 
 def _hashes(part: Any, size: int) -> tuple[str | None, ...]:
     """Hash an object, and what a copy does on fixed draws, which shows what it fetches as it runs."""
-    rng = np.random.default_rng(0)
     if isinstance(part, Compressor):
-        held, compressor, v = digest(part), copy.deepcopy(part), rng.standard_normal(size, np.float32)
-        return held, digest((compressor(v, rng), compressor.encode(v, rng)[1]))
+        return digest(part), digest(trial_message(copy.deepcopy(part), size))
     if isinstance(part, Simulator):
-        held, simulator = digest(part), copy.deepcopy(part)
-        return held, digest([simulator.sample(rng) for _ in range(_TRIAL_DRAWS)])
+        return digest(part), digest(trial_draws(copy.deepcopy(part), _TRIAL_DRAWS))
     if isinstance(part, Episodic):
         world = copy.deepcopy(part)
         seen: list[object] = [world.reset(0)]
-        for action in rng.integers(world.actions, size=_TRIAL_STEPS).tolist():
+        for action in np.random.default_rng(0).integers(world.actions, size=_TRIAL_STEPS).tolist():
             state, reward, terminated, truncated = world.step(action)
             seen += [state, reward, world.reset() if terminated or truncated else None]
         world.reset(0)  # as a run does, so where the user last left the environment does not count

@@ -1,9 +1,12 @@
 """A combination on its way to a run, here or in another process. Each run gets its own copy of it."""
 
 import copy
+import copyreg
 import secrets
+import sys
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -16,6 +19,9 @@ Contents = tuple[Problem, dict[str, Any]]  # the arguments of `cfrl.run`
 
 _SENT = WeakValueDictionary[str, Combination]()
 _PICKLING = threading.Lock()  # cloudpickle has one list of by-value modules for the whole process
+
+if sys.version_info < (3, 12):  # there a cached property holds a lock, which would keep its class at home
+    copyreg.pickle(cached_property, lambda old: (cached_property, (old.func,), {"attrname": old.attrname}))
 
 
 class CannotOpenError(Exception):

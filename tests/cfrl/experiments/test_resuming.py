@@ -61,6 +61,8 @@ def test_no_changed_setting_reuses_a_result(tmp_path, monkeypatch):
     assert [name for name, values in changes.items() for value in values if reused(**{name: value})] == []
     monkeypatch.setattr(cfrl, "__version__", "99")
     assert not reused()
+    monkeypatch.setattr("cfrl.streams.VERSION", 99)
+    assert not reused()
 
 
 def test_an_edited_map_file_is_a_new_environment(tmp_path):

@@ -9,6 +9,7 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
+import numpy as np
 import pytest
 from runs import Simulated, assert_same_bits
 
@@ -38,7 +39,11 @@ class Base(Compressor):
 
     @property
     def roof(self):
-        return 104
+        return min(104, self.attic)
+
+    @functools.cached_property
+    def attic(self):
+        return 500
 
 class Mine(Base):
     def __init__(self, inner, level):
@@ -54,6 +59,7 @@ def limited(v, limit):
     return np.minimum(closure(106)(v), limit)
 
 compressor = Mine(Function(functools.partial(limited, limit=107), bits=108), level=109)
+compressor.attic = 110
 """
 
 
@@ -74,8 +80,23 @@ def test_any_edit_that_a_compressor_can_reach_makes_a_new_run(tmp_path, monkeypa
         assert all(study.results)
         return study.reused
 
-    assert (reused(SOURCE), reused(f"# A comment, and other code.\nOTHER = 1\n{SOURCE}")) == (0, 1)
-    assert [number for number in range(101, 110) if reused(SOURCE.replace(str(number), "200"))] == []
+    unrelated = "# A comment, and a global that is named like an attribute.\nlevel = 1"
+    assert (reused(SOURCE), reused(unrelated + SOURCE)) == (0, 1)
+    assert [number for number in range(101, 111) if reused(SOURCE.replace(str(number), "200"))] == []
+
+
+def test_a_function_inside_a_ufunc_counts():
+    def capped(limit):
+        return digest(np.frompyfunc(lambda x: min(x, limit), 1, 1))
+
+    assert capped(1) == capped(1) != capped(2)
+
+
+def test_a_part_of_the_grid_finds_its_runs(tmp_path):
+    compressor, envs = Function(lambda v: v / 2, 1), [ENV, "NoisyGrid-6x6w-v0"]
+    for part, reused in ((envs, 0), (envs[1:], 1)):
+        study = cfrl.sweep(None, {"env": part}, out=tmp_path, threads=1, compressor=compressor, **QUICK)
+        assert study.reused == reused
 
 
 def test_a_sweep_leaves_a_class_tied_to_its_globals(monkeypatch):
