@@ -86,12 +86,15 @@ def combinations(env: Any, grid: object, fixed: Mapping[str, Any], seeds: int) -
             checked.append(_combine({"env": env, **fixed}, point, problems))
         except (TypeError, ValueError) as error:
             where = ", ".join(f"{keyword}={value!r:.60}" for keyword, value in point.items())
+            text = f"{error}{_hint(error, point)}"
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"with {where}: {error}{_hint(point)}" if where else str(error)) from error
+            raise kind(f"with {where}: {text}" if where else text) from error
     return checked
 
 
-def _hint(point: dict[str, Any]) -> str:
+def _hint(error: Exception, point: dict[str, Any]) -> str:
+    if str(error).endswith("gymnasium.make"):
+        return ", or in a sweep to env_kwargs"
     arguments = point.get("env_kwargs")
     if isinstance(arguments, Mapping) and any(isinstance(value, list) for value in arguments.values()):
         return "; to vary an argument of the environment, let env_kwargs list one set of them for each value"

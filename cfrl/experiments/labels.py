@@ -66,7 +66,7 @@ def varying(rows: Sequence[Cells]) -> list[str]:
 
 def curve_labels(rows: Sequence[Cells], named: Sequence[Sequence[str]]) -> list[str]:
     """Return a few words that tell each row from the others, from the keywords that its grid `named`."""
-    differing, labels = varying(rows), []
+    differing, labels, rows = varying(rows), [], _rounded(rows)
     # What only one compressor has, always with the same value, tells nothing.
     arguments = {"k", *(name for name in KEYWORDS if len({row.get(name) for row in rows} - {None}) > 1)}
     for row, keywords in zip(rows, named, strict=True):
@@ -82,6 +82,18 @@ def curve_labels(rows: Sequence[Cells], named: Sequence[Sequence[str]]) -> list[
     ]
 
 
+def _rounded(rows: Sequence[Cells]) -> list[Cells]:
+    """Round each column's floats to 4 significant digits, or to as many as keep them apart."""
+    rounded = [dict(row) for row in rows]
+    for column in varying(rows):
+        floats = {value for row in rows if type(value := row.get(column)) is float}
+        digits = next((n for n in range(4, 17) if len({f"{x:.{n}g}" for x in floats}) == len(floats)), 17)
+        for row in rounded:
+            if type(row.get(column)) is float:
+                row[column] = float(f"{row[column]:.{digits}g}")
+    return rounded
+
+
 def _words(row: Cells, columns: Sequence[str]) -> str:
     words = []
     for name in columns:
@@ -90,5 +102,5 @@ def _words(row: Cells, columns: Sequence[str]) -> str:
         if name in _BARE:
             words.append("no compression" if (name, value) == ("compressor", "none") else value)
         else:
-            words.append(f"{name.removeprefix('env_')}={round(value, 12) if type(value) is float else value}")
+            words.append(f"{name.removeprefix('env_')}={value}")
     return ", ".join(words)

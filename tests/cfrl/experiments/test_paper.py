@@ -121,6 +121,7 @@ def test_a_figure_shows_its_own_runs(main_map):
 
 def test_the_command_writes_the_figures_and_the_report_and_shares_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(settings, "EPOCHS", 20)
+    monkeypatch.setattr("cfrl.experiments.paper.reproduction._DPI", 30)
     for number in (3, 4, *range(7, 23)):  # drawing takes a while, and these are like the first two
         monkeypatch.delitem(FIGURES, number)
     command = ["reproduce", "--out", str(tmp_path), "--seeds", "2"]

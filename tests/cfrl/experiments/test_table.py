@@ -65,6 +65,15 @@ def test_it_prints_a_line_for_each_combination(study):
     assert len(lines) == 3
 
 
+@pytest.mark.parametrize(
+    ("values", "texts"),
+    [([1 / 3, 0.1 + 0.2], "0.3333 0.3"), ([1e-13, 2e-13], "1e-13 2e-13"), ([0.5, 0.500001], "0.5 0.500001")],
+)
+def test_numbers_in_labels_are_short_and_stay_apart(values, texts):
+    lines = repr(cfrl.sweep(ENV, {"gamma": values}, seeds=1, **QUICK)).splitlines()[1:]
+    assert [line.split()[0] for line in lines] == [f"gamma={text}" for text in texts.split()]
+
+
 def test_csv_keeps_numbers_whole_and_text_as_text(tmp_path):
     names = ["=SUM(A1)", "+1", "-1", "@x", "007", 'a,"b"']
     for name in names:
