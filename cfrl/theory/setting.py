@@ -7,8 +7,10 @@ import numpy as np
 
 from cfrl.problems import MDP, as_problem
 from cfrl.result import Result
-from cfrl.theory.guarantees import MOST, value_bound
+from cfrl.theory.guarantees import MOST, certificate, value_bound
 from gym_noisygrid.arguments import check_integer, check_number
+
+_ROUNDING = 1e-6  # of r_max/(1 − γ), which allows for a q_star in float32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,7 @@ class Setting:
             raise TypeError(f"result must be what cfrl.run returns, got {type(result).__name__}")
         problem, config = as_problem(env), result.config
         model = problem.require_model()
-        if model.feasible.shape != result.q.shape or result.max_error is None:
+        if model.feasible.shape != result.q.shape or result.q_star is None or result.max_error is None:
             raise ValueError(f"result must come from a run on env, but it is from {result.name}")
         if config.algorithm != "compfedrl":
             raise ValueError(f"the theorems are about 'compfedrl', but result is from {config.algorithm!r}")
@@ -83,6 +85,10 @@ class Setting:
         for assumption, met in assumptions.items():
             if not met:
                 raise ValueError(f"the theorems assume {assumption}, and result is from a run without it")
+        if certificate(problem, result.q_star, config.gamma).lower > _ROUNDING * largest:
+            raise ValueError(
+                f"result must come from a run on env, but its q_star is not Q* of {problem.name}"
+            )
         shared = ("agents", "local_epochs", "learning_rate", "server_rate", "gamma")
         return Setting(
             pairs=model.feasible.size,

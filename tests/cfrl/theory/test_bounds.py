@@ -116,8 +116,9 @@ def test_the_setting_of_a_run():
     assert theory.Setting.from_run(env, result, delta=0.1) == theory.Setting(
         pairs=8, rounds=4, delta=0.1, reward_bound=1.5, initial_error=1, **keywords
     )
-    with pytest.raises(ValueError, match="a run on env"):
-        theory.Setting.from_run("NoisyGrid-5x5-v0", result)
+    for other in ("NoisyGrid-5x5-v0", NoisyGridEnv(["GS"])):
+        with pytest.raises(ValueError, match="a run on env"):
+            theory.Setting.from_run(other, result)
 
 
 @pytest.mark.parametrize(
