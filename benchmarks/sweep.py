@@ -8,17 +8,14 @@ processes, which runs outside the fused kernel need. The loop uses one thread, a
 
 import argparse
 import itertools
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from measuring import in_turns, milliseconds, print_machine, print_table, ratio
 
 import cfrl
-from cfrl.machine import usable_cores
 
 ENV = "NoisyGrid-11x11-v0"
 SEEDS = 4
@@ -47,22 +44,19 @@ def sweep(grid: dict[str, list[Any]], rounds: int, threads: int | None) -> None:
     assert all(study.results), study
 
 
-def seconds(work: Callable[[], None]) -> float:
-    begin = time.perf_counter()
-    work()
-    return time.perf_counter() - begin
+def measure(name: str, repeats: int, scale: float) -> list[str]:
+    grid, rounds = WORKLOADS[name]
+    rounds = max(1, round(rounds * scale))
+    works = {"one": partial(sweep, grid, rounds, 1), "all": partial(sweep, grid, rounds, None)}
+    seconds = in_turns({"loop": partial(loop, grid, rounds), **works}, repeats)
+    return [name, *map(milliseconds, seconds.values()), ratio(seconds["one"], seconds["all"])]
 
 
 def compare(workloads: list[str], repeats: int, scale: float) -> None:
     """Print the median times, and how many times as fast as on one core the sweep is on all."""
-    print(f"{'workload':10}{'loop':>9}{'1 core':>9}{f'{usable_cores()} cores':>9}{'speed-up':>10}")
-    for name in workloads or WORKLOADS:
-        grid, rounds = WORKLOADS[name]
-        rounds = max(1, round(rounds * scale))
-        works = [partial(loop, grid, rounds), *(partial(sweep, grid, rounds, n) for n in (1, None))]
-        trials = [[seconds(work) for work in works] for _ in range(repeats)]
-        plain, one, every = map(statistics.median, zip(*trials, strict=True))
-        print(f"{name:10}{plain:7.1f} s{one:7.1f} s{every:7.1f} s{one / every:9.2f}x", flush=True)
+    print_machine()
+    header = ["Workload", "Loop", "Sweep, one core", "Sweep, all cores", "Speed-up"]
+    print_table("Sweeps", header, (measure(name, repeats, scale) for name in workloads or WORKLOADS))
 
 
 if __name__ == "__main__":
