@@ -9,11 +9,13 @@
 import argparse
 import dataclasses
 import statistics
-import time
+import warnings
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+from measuring import in_turns, milliseconds, print_machine, print_table, ratio
 
 import cfrl
 from cfrl.algorithms.fewshot.pooling import pooled_rmse
@@ -62,50 +64,50 @@ def hard() -> Cases:
         "agents=1": {"env": grid(), "agents": 1},
         "agents=500": {"env": grid(), "agents": 500},
         **{f"samples={samples}": {"env": grid(), "samples": samples} for samples in (100, 10, 1)},
-        **{f"gamma={gamma}": {"env": grid(), "gamma": gamma} for gamma in (0.99, 0.999)},
+        **{f"gamma={gamma}": {"env": grid(), "gamma": gamma} for gamma in (0.99, 0.999, 0.9999)},
         "gamma=0.99, samples=10": {"env": grid(), "gamma": 0.99, "samples": 10},
+        "gamma=0.99, samples=2": {"env": grid(), "gamma": 0.99, "samples": 2},
         **{f"slips differ, {count}": {"env": slips, "corrections": count} for count in (1, 2, 3)},
         **{f"rewards differ, {count}": {"env": rewards, "corrections": count} for count in (1, 3)},
     }
 
 
-def print_errors(cases: Cases, seeds: int) -> None:
-    print(f"{'':24}{'exchanges':>10}{'up':>9}{'most up':>9}{'down':>9}{'RMSE':>11}{'pooled':>11}{'ratio':>7}")
-    for name, keywords in cases.items():
+def errors_row(name: str, keywords: dict[str, Any], seeds: int) -> list[object]:
+    with warnings.catch_warnings(record=True, action="always") as warned:
         results = [cfrl.run(algorithm="fewshot", seed=seed, **keywords) for seed in range(seeds)]
-        floor = statistics.fmean(pooled_rmse(seed=seed, **keywords) for seed in range(seeds))
-        error, up, down = (
-            np.array([getattr(result, series)[-1] for result in results])
-            for series in ("rmse", "uplink_bits", "downlink_bits")
-        )
-        bits = f"{up.mean():9,.0f}{up.max():9,.0f}{down.mean():9,.0f}"
-        errors = f"{error.mean():11.3g}{floor:11.3g}{error.mean() / floor:7.2f}"
-        print(f"{name:24}{results[0].rounds:10}{bits}{errors}", flush=True)
+    floor = statistics.fmean(pooled_rmse(seed=seed, **keywords) for seed in range(seeds))
+    error, up, down = (
+        np.array([getattr(result, series)[-1] for result in results])
+        for series in ("rmse", "uplink_bits", "downlink_bits")
+    )
+    bits = [f"{count:,.0f}" for count in (up.mean(), up.max(), down.mean())]
+    errors = [f"{error.mean():.3g}", f"{floor:.3g}", f"{error.mean() / floor:.2f}"]
+    return [name, results[0].rounds, *bits, *errors, len(warned)]
 
 
-def milliseconds(**keywords: Any) -> float:
-    begin = time.perf_counter()
-    cfrl.run(progress=False, **keywords)
-    return 1000 * (time.perf_counter() - begin)
+def print_errors(cases: Cases, seeds: int) -> None:
+    header = ["Case", "Exchanges", "Bits up", "Most up", "Bits down", "RMSE", "Floor", "Ratio", "Warnings"]
+    print_table(f"{seeds} seeds", header, (errors_row(*case, seeds) for case in cases.items()))
 
 
-def print_times(cases: Cases, seeds: int) -> None:
-    print(f"{'':18}{'threads':>8}" + "".join(f"{name:>20}" for name in RIVALS))
-    for name, keywords in cases.items():
-        for threads in (1, 2):
-            trials = [
-                [milliseconds(seed=seed, threads=threads, **keywords, **rival) for rival in RIVALS.values()]
-                for seed in range(seeds)
-            ]
-            times = list(map(statistics.median, zip(*trials, strict=True)))
-            cells = (f"{median:.0f} ms, {median / times[0]:.2f}x" for median in times)
-            print(f"{name:18}{threads:8}" + "".join(f"{cell:>20}" for cell in cells), flush=True)
+def times_row(name: str, keywords: dict[str, Any], threads: int, turns: int) -> list[object]:
+    run = partial(cfrl.run, seed=0, threads=threads, progress=False, **keywords)
+    ours, *others = in_turns(
+        {label: partial(run, **rival) for label, rival in RIVALS.items()}, turns
+    ).values()
+    return [name, threads, milliseconds(ours), *(ratio(other, ours) for other in others)]
+
+
+def print_times(cases: Cases, turns: int) -> None:
+    print_machine()
+    rows = (times_row(*case, threads, turns) for case in cases.items() for threads in (1, 2))
+    print_table("Few-shot's time, and the others' over it", ["Problem", "Threads", *RIVALS], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("table", choices=("targets", "hard", "time"))
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=20, help="for `time`, the turns")
     parser.add_argument("--only", default="", help="the rows whose name holds this text")
     arguments = parser.parse_args()
     rows = hard() if arguments.table == "hard" else targets()

@@ -1,13 +1,13 @@
 """The server of the few-shot algorithm."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from cfrl.algorithms.base import Federation, Server, check_senders, saved_array
+from cfrl.algorithms.fewshot.judge import Judge
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
     UNIT_GRADE,
@@ -26,31 +26,25 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.archive import Arrays
+from cfrl.errors import warn_caller
 from cfrl.payload import Payload
 from cython_ext.integers import nearest
 
 Content = TypeVar("Content")
 Payloads = Mapping[int, Payload]
 
-_LEAST_TRUST = 1e-3
-
 
 class FewShotServer(Server):
     """Keeps no model, and nothing about any one agent. Each `collect` prepares the next broadcast."""
 
-    def __init__(self, federation: Federation, solvers: Solvers) -> None:
+    def __init__(self, federation: Federation, solvers: Solvers, samples: int, rounds: int) -> None:
         self._federation, self._ledger, self._solvers = federation, Ledger(federation), solvers
-        self._pairs = self._ledger.pairs
+        self._pairs, self._samples, self._rounds = self._ledger.pairs, samples, rounds
         self.q = np.zeros(federation.size, np.float32)
         self._mean = np.zeros(federation.pairs)  # ȳ
         self._next = Payload(b"", 0)
-        # The best ȳ so far, the V̄ that it came from, and how far they are from a fixed point.
-        self._best_mean, self._best_values, self._residual = (
-            self._mean,
-            self._ledger.values,
-            sys.float_info.max,
-        )
-        self._trust = 1.0  # the share of a correction that is taken
+        # The best ȳ so far, and the V̄ that it came from.
+        self._best_mean, self._best_values, self._judge = self._mean, self._ledger.values, Judge()
 
     def participants(self, round: int) -> Sequence[int]:
         if Stage.of(round) == Stage.CORRECTIONS:
@@ -68,6 +62,8 @@ class FewShotServer(Server):
             Stage.OFFSETS: self._collect_offsets,
             Stage.CORRECTIONS: self._collect_corrections,
         }[Stage.of(round)](round, payloads)
+        if round + 1 == self._rounds and (doubt := self._judge.doubt()):
+            warn_caller(f"the few-shot table may be far from what its samples allow: {doubt}")
 
     def _collect_values(self, round: int, payloads: Payloads) -> None:
         before = np.full(self._pairs.states, UNIT_GRADE, np.int16)
@@ -91,33 +87,36 @@ class FewShotServer(Server):
 
     def _collect_offsets(self, round: int, payloads: Payloads) -> None:
         ledger, count = self._ledger, self._pairs.count
-        steps, total = STEPS[ledger.grades], np.zeros(count)
+        steps, total, squares = STEPS[ledger.grades], np.zeros(count), np.zeros(count)
 
         def offsets(agent: int, payload: Payload) -> Vector:
             return in_range((read(payload, count) - ledger.dither(agent, round)) * steps)
 
         for amounts in self._read_each(round, payloads, offsets):
             total += amounts
-        self._mean = check_finite(self._mean + total / len(payloads))
-        self._judge_last_correction()
-        self._show(self._best_mean)
-        self._next = ledger.write_gains(self._best_mean - self._best_values[self._pairs.state])
+            squares += amounts * amounts
+        change = total / len(payloads)
+        self._mean = check_finite(self._mean + change)
+        if in_first_correction(round):
+            self._judge.compare_agents((squares / len(payloads) - change**2).clip(0), steps, self._samples)
 
-    def _judge_last_correction(self) -> None:
-        """Keep ȳ if its residual has not grown; else go back to the best one, with less trust.
+        residuals, errors = self._residuals(self._mean, ledger.values)
+        if self._judge.improved(float((np.abs(residuals) - 2 * errors).max(initial=0))):
+            self._best_mean, self._best_values = self._mean, ledger.values
+        mean, values = self._start()
+        self._judge.foresee(*self._residuals(mean, values), values[:-1], self._federation.gamma)
+        self._next = ledger.write_gains(self._show(mean) - values[self._pairs.state])
 
-        A solver whose model is far from the pooled one can overshoot. With no trust at all a correction is a
-        step of value iteration, which shrinks the residual by γ. So the corrections cannot run away.
-        """
-        ledger = self._ledger
-        values, greedy = self._pairs.best(self._mean, slice(0, self._pairs.states))
-        rounding = 2 * STEPS[ledger.grades[greedy]] / math.sqrt(self._federation.agents)
-        residual = float((np.abs(values - ledger.values[:-1]) - rounding).max(initial=0))
-        if residual > self._residual and self._trust > _LEAST_TRUST:
-            self._trust /= 4
-        else:
-            self._best_mean, self._best_values, self._residual = self._mean, ledger.values, residual
-            self._trust = min(2 * self._trust, 1)
+    def _residuals(self, mean: Vector, values: Vector) -> tuple[Vector, Vector]:
+        """Return max ȳ − V̄, and its standard errors."""
+        best, greedy = self._pairs.best(mean, slice(0, self._pairs.states))
+        return best - values[:-1], STEPS[self._ledger.grades[greedy]] / math.sqrt(self._federation.agents)
+
+    def _start(self) -> tuple[Vector, Vector]:
+        """Return the ȳ and the V̄ that the next correction starts from."""
+        if self._judge.on_trial:
+            return self._mean, self._ledger.values
+        return self._best_mean, self._best_values
 
     def _collect_corrections(self, round: int, payloads: Payloads) -> None:
         ledger = self._ledger
@@ -127,7 +126,7 @@ class FewShotServer(Server):
             return in_range(read(payload, len(steps)) * steps)
 
         correction = np.concatenate(list(self._read_each(round, payloads, corrections)))
-        q = self._show(self._best_mean + self._trust * correction)
+        q = self._show(self._start()[0] + self._judge.trust * correction)
         values, greedy = self._pairs.best(q, slice(0, self._pairs.states))
         # Each factor of 2 in the agents makes ȳ finer by one grade.
         grades = np.maximum(ledger.grades[greedy] - self._federation.agents.bit_length(), 0)
@@ -171,7 +170,7 @@ class FewShotServer(Server):
             "best_values": self._best_values,
             "broadcast": np.frombuffer(self._next.data, np.uint8),
             "broadcast_bits": np.array(self._next.bits, np.int64),
-            "safeguard": np.array([self._trust, self._residual]),
+            "judge": self._judge.state(),
         }
 
     def restore(self, state: Arrays) -> None:
@@ -180,4 +179,4 @@ class FewShotServer(Server):
         self._best_mean = saved_array(state, "best_mean", self._best_mean)
         self._best_values = saved_array(state, "best_values", self._best_values)
         self._next = Payload(state["broadcast"].tobytes(), int(state["broadcast_bits"].item()))
-        self._trust, self._residual = saved_array(state, "safeguard", np.empty(2)).tolist()
+        self._judge = Judge.restored(saved_array(state, "judge", self._judge.state()))

@@ -71,7 +71,7 @@ class FewShot(Algorithm):
         return "raise samples or corrections; or, if the values do not fit a float32, scale the rewards down"
 
     def server(self, federation: Federation) -> FewShotServer:
-        return FewShotServer(federation, self._solvers(federation))
+        return FewShotServer(federation, self._solvers(federation), self.samples, self.length())
 
     def agent(self, federation: Federation, index: int, world: World) -> FewShotAgent:
         assert not isinstance(world, Episodic)

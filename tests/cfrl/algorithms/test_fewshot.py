@@ -1,6 +1,7 @@
 """What few-shot learning achieves: its error against pooling the same samples, and its bits."""
 
 import dataclasses
+import warnings
 from functools import cache
 
 import gymnasium
@@ -12,6 +13,7 @@ from random_mdps import mdps, random_mdp
 
 import cfrl
 from cfrl.algorithms.fewshot import simulated
+from cfrl.algorithms.fewshot.judge import Judge
 from cfrl.algorithms.fewshot.pooling import pooled_rmse
 from cfrl.problems import as_problem
 from cython_ext import variants
@@ -123,9 +125,44 @@ def test_the_error_stays_near_the_floor(keywords, most):
 
 def test_corrections_make_up_for_transitions_that_differ():
     worlds = [model("NoisyGrid-11x11-v0", slip=slip) for slip in np.linspace(0.1, 0.3, 20)]
-    (once, _), (twice, results) = (against_the_floor(worlds, seeds=2, corrections=count) for count in (1, 2))
+    with warnings.catch_warnings(action="ignore"):
+        once, _ = against_the_floor(worlds, seeds=2, corrections=1)
+    twice, results = against_the_floor(worlds, seeds=2, corrections=2)
     assert twice < 1.5 < once
     assert results[0].rounds == 7
+
+
+def test_a_correction_that_removes_most_of_the_error_is_kept_though_the_residual_grows():
+    # One agent's noise makes a loop look better than the goal, so the first values are off by about 5.
+    world = model("NoisyGrid-11x11-v0", slip=0.2)
+    for seed in range(3):
+        result = cfrl.run(world, "fewshot", agents=20, gamma=0.999, seed=seed)
+        assert result.rmse[-1] < result.rmse[1] / 5
+
+
+def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
+    judge = Judge()
+    verdicts = [(judge.improved(r), judge.on_trial, judge.trust) for r in (5, 6, 4, 6, 5, 5, 3, 2, 1, 0, 1)]
+    assert verdicts[:3] == [(True, False, 1), (False, True, 1), (True, False, 1)]
+    assert verdicts[3:6] == [(False, True, 1), (False, False, 1 / 4), (False, False, 1 / 16)]
+    assert [trust for *_, trust in verdicts[6:]] == [1 / 8, 1 / 4, 1 / 2, 1, 1]
+    assert Judge.restored(judge.state()) == judge
+
+
+@pytest.mark.parametrize(
+    ("slips", "keywords", "advice"),
+    [
+        ((0, 0.2, 0.4, 0.6), {}, "not settled; raise corrections"),
+        ((0.2,) * 10, {"gamma": 0.999, "samples": 100, "corrections": 1}, "not settled; raise corrections"),
+        ((0.2,) * 10, {"gamma": 0.999, "samples": 2}, "stalled; raise samples"),
+    ],
+)
+def test_a_table_far_from_the_floor_comes_with_a_warning(slips, keywords, advice):
+    worlds = [model("NoisyGrid-11x11-v0", slip=slip) for slip in slips]
+    with pytest.warns(RuntimeWarning, match=advice) as caught:
+        ratio, _ = against_the_floor(worlds, seeds=1, **keywords)
+    assert ratio > 2
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_corrections_make_up_for_rewards_that_differ():
@@ -138,6 +175,7 @@ def test_corrections_converge_even_between_unrelated_worlds():
     assert against_the_floor(worlds, seeds=3, samples=1000, gamma=0.95, corrections=40)[0] < 1.5
 
 
+@pytest.mark.filterwarnings("ignore:the few-shot table")
 @pytest.mark.parametrize("samples", [1, 6])
 def test_too_few_samples_for_the_horizon_do_not_blow_the_table_up(samples):
     for seed in range(3):
@@ -207,6 +245,7 @@ def test_a_seed_fixes_every_bit_whatever_the_threads_and_the_kernels():
     assert len(runs) == 1
 
 
+@pytest.mark.filterwarnings("ignore:the few-shot table")
 @pytest.mark.parametrize("stop", [1, 2, 3, 4, 6])
 def test_a_run_goes_on_from_a_checkpoint_after_any_exchange(tmp_path, stop):
     keywords = {"agents": 4, "samples": 3, "gamma": 0.95, "corrections": 6, "seed": 0}

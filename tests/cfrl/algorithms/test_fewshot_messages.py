@@ -17,6 +17,8 @@ WORLD = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], 
 AGENTS = 3
 MOMENTS = [(corrections, round) for corrections in (1, 2) for round in range(1 + 3 * corrections)]
 
+pytestmark = pytest.mark.filterwarnings("ignore:the few-shot table")  # 50 samples are few
+
 
 @dataclasses.dataclass
 class Exchange:
