@@ -1,6 +1,7 @@
 """A plain function as a compressor, for trying an idea out before it has a byte format."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,9 @@ from cfrl.compressors.dense import Identity
 from cfrl.errors import NotFiniteError
 from cfrl.payload import Payload
 from cfrl.problems.outcomes import as_numbers
-from gym_noisygrid.arguments import check_flag, check_integer
+from gym_noisygrid.arguments import check_flag, check_number
+
+_MOST_BITS = 1e12
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,21 +27,21 @@ class Function(Compressor):
     ----------
     f : callable
         `f(v)`, or `f(v, rng)` if it is random: what the server gets in place of the float32 vector `v`.
-    bits : int, or a function of `f`'s result
-        The cost of one message.
+    bits : a number, or a function of `f`'s result
+        The cost of one message. It is rounded up to a whole bit.
     unbiased : bool
         Whether the mean of `f(v)` is `v`. If not, a run uses error feedback by default.
     """
 
     f: Callable[..., ArrayLike]
-    bits: int | Callable[[Vector], int]
+    bits: float | Callable[[Vector], float]
     unbiased: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.f):
             raise TypeError(f"f must be a function of v, or of (v, rng), got {self.f!r:.60}")
         if not callable(self.bits):
-            check_integer("bits", self.bits, 0)
+            _whole_bits(self.bits)
         check_flag("unbiased", self.unbiased)
 
     def __repr__(self) -> str:
@@ -55,7 +58,7 @@ class Function(Compressor):
         if not np.isfinite(dense).all():
             raise NotFiniteError(f"{self!r} returned a NaN or an infinity")
         data, _ = Identity().encode(dense)
-        return Payload(data, check_integer("bits", self.bits(dense) if callable(self.bits) else self.bits, 0))
+        return Payload(data, _whole_bits(self.bits(dense) if callable(self.bits) else self.bits))
 
     def decode(self, data: bytes, size: int, rng: Rng = None) -> Vector:
         """Return the dense vector of `size` entries."""
@@ -77,6 +80,10 @@ class Function(Compressor):
             return None
         named = [p for p in others if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         return next((p for p in named if p.name == "rng" or p.default is p.empty), None)
+
+
+def _whole_bits(cost: object) -> int:
+    return math.ceil(check_number("bits", cost, 0, _MOST_BITS, "[]"))
 
 
 def _name_of(function: object) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_budget, check_rng
+from cfrl.machine import check_memory
 from cfrl.payload import Payload
 from cfrl.streams import draw_key
 from cython_ext.bitstream import Reader
@@ -38,6 +39,7 @@ class RandK(BuiltIn):
         values = reader.read(self.k, 32).view(np.float32)
         if rng is None:
             raise ValueError("rng must be the seed or the stream that encode had: it fixes the indices")
+        check_memory({f"size={size}": 20 * size})  # unlike the other formats, any size fits the data
         dense, codes, _ = self._kernel(size).apply(np.zeros(size, np.float32), draw_key(check_rng(rng)))
         dense[codes != 0] = values
         return dense

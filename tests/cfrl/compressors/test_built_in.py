@@ -164,3 +164,9 @@ def test_a_name_is_its_class_and_learns_on_the_kernel(keywords, compressor, tmp_
         cfrl.load(tmp_path / "run.npz").config,
     ):
         np.testing.assert_array_equal(cfrl.run("NoisyGrid-5x5-v0", **same).q, result.q)
+
+
+def test_rand_k_refuses_to_decode_into_more_memory_than_there_is(monkeypatch):
+    monkeypatch.setattr("cfrl.machine.free_memory", lambda: 10**6)
+    with pytest.raises(ValueError, match="size=4000000"):
+        RandK(1).decode(bytes(4), 4_000_000, rng=0)

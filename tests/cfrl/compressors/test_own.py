@@ -30,6 +30,11 @@ def test_a_function_gets_feedback_and_its_stated_bits():
     np.testing.assert_array_equal(own.uplink_bits, built_in.uplink_bits)
 
 
+@pytest.mark.parametrize("bits", [159.0, 158.2, lambda sent: sent.size * np.log2(3)])
+def test_a_cost_from_a_formula_is_rounded_up(bits):
+    assert cfrl.run(ENV, compressor=Function(np.sign, bits), **SHORT).uplink_bits[1] == 159
+
+
 def test_a_random_function_draws_from_the_runs_stream():
     own = Function(lambda v, g: Sparsified(9)(v, g), lambda h: 39 * np.count_nonzero(h), unbiased=True)
     result, built_in = (cfrl.run(ENV, compressor=compressor, **SHORT) for compressor in (own, Sparsified(9)))
@@ -59,8 +64,9 @@ def test_a_class_runs_with_its_own_bytes():
     [
         (lambda: largest, r"Function\(f, bits\)"),
         (lambda: Function(3, 3), "f must be a function"),
-        (lambda: Function(largest, -1), "bits must be at least 0"),
-        (lambda: Function(largest, lambda h: 0.5), "bits must be an integer"),
+        (lambda: Function(largest, -1), r"bits must be in \[0"),
+        (lambda: Function(largest, lambda h: np.nan), "bits must be in"),
+        (lambda: Function(largest, lambda h: None), "bits must be a number"),
         (lambda: Function(lambda v: v[:3], 1), "must return 100 entries"),
     ],
 )
