@@ -51,7 +51,7 @@ FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "corrections": (
             int,
             "N",
-            "three exchanges each; about 4 if agents differ (default: 1, or as needed)",
+            "three exchanges each; 3 or more if agents differ (default: by samples, agents and gamma)",
         ),
     },
     "compression": {
