@@ -9,13 +9,12 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from cython_ext.native cimport Key, Watch, as_key, interrupted, raise_if_stopped
-from cython_ext.tables cimport address, new_table
 from cython_ext.variants cimport kernels
 
 
 cdef enum:
     OVER = -1  # in place of a state: the episode has ended
-    BATCH = 256  # steps whose reward noise is drawn at once, by the vector kernel
+    BATCH = 256  # steps whose reward noise is drawn at once, by the vector kernel: a multiple of its STRIDE
 
 cdef struct Outcome:
     double cumulative  # the probability of this outcome and those before it in its row
@@ -190,9 +189,13 @@ cdef class Learner:
         if logging and (log.shape[0], log.shape[1]) != (steps, 4):
             raise ValueError("log must have the shape (steps, 4)")
 
-        draws_table, noise_table = new_table(BATCH, np.int32), new_table(BATCH)
-        cdef int32_t *draws = <int32_t *>address(draws_table)
-        cdef float *noise = <float *>address(noise_table)
+        # Zeros on a cache line, for the vector kernel. In short rounds `new_table` would cost too much.
+        cdef int32_t draws_room[BATCH + 16]
+        cdef float noise_room[BATCH + 16]
+        memset(draws_room, 0, sizeof(draws_room))
+        memset(noise_room, 0, sizeof(noise_room))
+        cdef int32_t *draws = &draws_room[(0 - <size_t>&draws_room[0]) % 64 // 4]
+        cdef float *noise = &noise_room[(0 - <size_t>&noise_room[0]) % 64 // 4]
         # Copies, which the compiler can keep in registers.
         cdef Rule rule = self.rule
         cdef Key rng = self.rng
