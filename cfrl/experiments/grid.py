@@ -86,14 +86,17 @@ def combinations(env: Any, grid: object, fixed: Mapping[str, Any], seeds: int) -
             checked.append(_combine({"env": env, **fixed}, point, problems))
         except (TypeError, ValueError) as error:
             where = ", ".join(f"{keyword}={value!r:.60}" for keyword, value in point.items())
-            text = f"{error}{_hint(error, point)}"
+            text = f"{error}{_hint(str(error), fixed, point)}"
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"with {where}: {text}" if where else text) from error
     return checked
 
 
-def _hint(error: Exception, point: dict[str, Any]) -> str:
-    if str(error).endswith("gymnasium.make"):
+def _hint(error: str, fixed: Mapping[str, Any], point: dict[str, Any]) -> str:
+    keyword = error.partition(" ")[0]
+    if keyword not in (*point, "env", "q0", "q_star", "behaviour") and _is_list(fixed.get(keyword)):
+        return f"; to vary {keyword}, put it in the grid"
+    if error.endswith("gymnasium.make"):
         return ", or in a sweep to env_kwargs"
     arguments = point.get("env_kwargs")
     if isinstance(arguments, Mapping) and any(isinstance(value, list) for value in arguments.values()):

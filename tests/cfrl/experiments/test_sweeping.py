@@ -116,6 +116,7 @@ def test_the_bar_counts_runs(capsys):
         ({"env_kwargs": [{"slip": 2}]}, {}, "slip must be"),
         ({"env_kwargs": {"slip": [0, 0.1]}}, {}, "to vary an argument of the environment"),
         ({"slip": [0, 0.1]}, {}, "in a sweep to env_kwargs"),
+        ({}, {"gamma": [0.1, 0.2]}, "to vary gamma, put it in the grid"),
         ({"env_kwargs": [0.1]}, {}, "env_kwargs must be a dict"),
         ({"q_star": [np.zeros((2, 2))]}, {}, "q_star must have shape"),
         ({"callback": [3]}, {}, "callback must be a function"),
