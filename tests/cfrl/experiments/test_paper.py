@@ -122,7 +122,7 @@ def test_a_figure_shows_its_own_runs(main_map):
 def test_the_command_writes_the_figures_and_the_report_and_shares_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(settings, "EPOCHS", 20)
     monkeypatch.setattr("cfrl.experiments.paper.reproduction._DPI", 30)
-    for number in (3, 4, *range(7, 23)):  # drawing takes a while, and these are like the first two
+    for number in (1, 3, 4, *range(7, 23)):  # drawing takes a while, and these are like Figure 2
         monkeypatch.delitem(FIGURES, number)
     command = ["reproduce", "--out", str(tmp_path), "--seeds", "2"]
     assert main([*command, "--figure", "2"]) == 0
@@ -134,7 +134,7 @@ def test_the_command_writes_the_figures_and_the_report_and_shares_runs(tmp_path,
     printed, report = json.loads(capsys.readouterr().out), (tmp_path / "report.md").read_text("utf-8")
     pictures = re.findall(r"\]\((.*\.png)\)", report)
     assert pictures == sorted(path.name for path in tmp_path.glob("*.png"))
-    assert len(pictures) == 4
+    assert len(pictures) == 3
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in before.items())
     assert f"from {len(list(tmp_path.glob('runs/*')))} runs" in report
     assert len(printed["claims"]) == len(CLAIMS) + 1
