@@ -17,7 +17,7 @@ import struct
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 import psutil
+from measuring import print_machine, print_table, ratio
 
 import cfrl
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from clusters import Cluster
+
+Rows = Iterator[list[object]]
 
 WORKERS = ["a", "b"]
 _TCP_INFO = "120xQQ"  # Linux's struct tcp_info, up to bytes_acked and bytes_received
@@ -61,20 +64,22 @@ def call_seconds(actors: list[Any], calls: int = 150) -> float:
     return (time.perf_counter() - begin) / calls
 
 
-def medians(works: list[Callable[[], float]], repeats: int) -> list[float]:
-    """Return each work's median in milliseconds, from trials that take turns."""
-    trials = [[work() for work in works] for _ in range(repeats)]
-    return [1000 * statistics.median(column) for column in zip(*trials, strict=True)]
+def trials(first: Callable[[], float], second: Callable[[], float], repeats: int) -> list[tuple[float, ...]]:
+    """Return the seconds that each reports, in turns. They time themselves, to leave a run's start out."""
+    return list(zip(*[(first(), second()) for _ in range(repeats)], strict=True))
 
 
-def overhead(client: Any, repeats: int) -> None:
+def median(seconds: tuple[float, ...]) -> str:
+    return f"{1000 * statistics.median(seconds):,.1f} ms"
+
+
+def overhead(client: Any, repeats: int) -> Rows:
     actors = [client.submit(Idle, actor=True, workers=[name], pure=False).result() for name in WORKERS]
     keywords = {"client": client, "compressor": "topk", "k": 5, "local_epochs": 1}
-    print(f"{'workers':8}{'bare calls':>12}{'round':>12}{'ratio':>7}")
     for count in (1, 2):
         ours = partial(round_seconds, "NoisyGrid-5x5-v0", 150, workers=WORKERS[:count], **keywords)
-        bare, whole = medians([partial(call_seconds, actors[:count]), ours], repeats)
-        print(f"{count:<8}{bare:9.2f} ms{whole:9.2f} ms{whole / bare:7.2f}", flush=True)
+        bare, whole = trials(partial(call_seconds, actors[:count]), ours, repeats)
+        yield [count, median(bare), median(whole), ratio(whole, bare)]
 
 
 def socket_bytes() -> Any:
@@ -87,8 +92,7 @@ def socket_bytes() -> Any:
     return total
 
 
-def traffic(client: Any, _: int) -> None:
-    print(f"{'bytes a round, 11x11':24}{'payloads up':>13}{'sent':>9}{'broadcast':>11}{'received':>10}")
+def traffic(client: Any, _: int) -> Rows:
     for agents, k in [(2, 5), (50, 5), (50, 50), (50, None)]:
         keywords = {"client": client, "agents": agents, "compressor": "topk" if k else "none", "k": k}
         (sent, received), result = per_round(
@@ -98,22 +102,29 @@ def traffic(client: Any, _: int) -> None:
             **keywords,
         )
         up, down = result.uplink_bits[1] * agents / len(WORKERS) / 8, result.downlink_bits[1] / 8
-        title = f"{agents // len(WORKERS)} a worker, " + (f"Top-{k}" if k else "none")
-        print(f"{title:24}{up:13,.0f}{sent:9,.0f}{down:11,.0f}{received:10,.0f}", flush=True)
+        counts = [f"{count:,.0f}" for count in (up, sent, down, received)]
+        yield [agents // len(WORKERS), f"Top-{k}" if k else "None", *counts]
 
 
-def speedup(client: Any, repeats: int) -> None:
+def speedup(client: Any, repeats: int) -> Rows:
     layout = ["S" + "." * 255, *["." * 256] * 254, "." * 255 + "G"]
     mdp = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=layout))
     keywords = {"client": client, "local_epochs": 10, "q_star": cfrl.solve(mdp)}
-    print(f"{'256x256, 50 agents':20}{'one worker':>12}{'two':>10}{'ratio':>7}")
-    for title, settings in {"Top-2600": {"compressor": "topk", "k": 2600}, "none": {}}.items():
+    for title, settings in {"Top-2600": {"compressor": "topk", "k": 2600}, "None": {}}.items():
         work = partial(round_seconds, mdp, 3, **keywords, **settings)
-        one, two = medians([partial(work, workers=["a"] * 50), partial(work, workers=WORKERS * 25)], repeats)
-        print(f"{title:20}{one:9.0f} ms{two:7.0f} ms{one / two:7.2f}", flush=True)
+        one, two = trials(partial(work, workers=["a"] * 50), partial(work, workers=WORKERS * 25), repeats)
+        yield [title, median(one), median(two), ratio(one, two)]
 
 
-MEASUREMENTS = {"overhead": overhead, "bytes": traffic, "speedup": speedup}
+MEASUREMENTS = {
+    "overhead": (overhead, "A round on 5x5", ["Workers", "Bare calls", "Round", "Ratio"]),
+    "bytes": (
+        traffic,
+        "One worker's bytes in a round on 11x11",
+        ["Agents on the worker", "Compressor", "Payloads up", "Sent", "Broadcast", "Received"],
+    ),
+    "speedup": (speedup, "A round on 256x256, 50 agents", ["Compressor", "One worker", "Two", "Ratio"]),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -124,4 +135,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Cluster(folder, WORKERS, tls=arguments.tls) as cluster:
         client = cluster.client(direct_to_workers=arguments.direct, set_as_default=True)
-        MEASUREMENTS[arguments.measurement](client, arguments.repeats)
+        measure, title, header = MEASUREMENTS[arguments.measurement]
+        print_machine()
+        print_table(title, header, measure(client, arguments.repeats))
