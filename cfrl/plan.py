@@ -115,6 +115,8 @@ def _check_keyword(keyword: str, kind: type[Algorithm]) -> None:
         return
     if owners := [name for name, other in ALGORITHMS.items() if keyword in other.keywords()]:
         hint = f"; it belongs to {' and '.join(map(repr, owners))}"
+    elif keyword in _RUN_KEYWORDS:
+        hint = "; only cfrl.run takes it"
     else:
         hint = suggestion(_SYNONYMS.get(keyword, keyword), [*known, *_RUN_KEYWORDS]) or (
             f"; it has {', '.join(known)}. An environment's arguments go to gymnasium.make"

@@ -1,6 +1,7 @@
 """The two sides of a run, for people who carry the payloads themselves."""
 
 import json
+import numbers
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -176,14 +177,18 @@ class Agent(_Side):
         checksum = zlib.crc32(payload.data)
         if (round + 1, checksum) != (self._next, self._heard):
             self._check_turn(round)
-            self._answer = self._agent.respond(round, payload)
+            try:
+                self._answer = self._agent.respond(round, payload)
+            except ValueError as error:
+                what = f"the broadcast of round {round}"
+                raise ValueError(f"{self._name} cannot answer {what}: {error}") from error
             self._next, self._heard = round + 1, checksum
         return self._answer
 
     def state(self) -> Arrays:
         """Return a copy of all that lasts between rounds, as plain arrays by name, fit for `numpy.savez`."""
-        answer, numbers = np.frombuffer(self._answer.data, np.uint8), [self._heard, self._answer.bits]
-        return super().state() | {"last_answer": answer.copy(), "last_exchange": np.array(numbers)}
+        answer, exchange = np.frombuffer(self._answer.data, np.uint8), [self._heard, self._answer.bits]
+        return super().state() | {"last_answer": answer.copy(), "last_exchange": np.array(exchange)}
 
     def _restore(self, state: Arrays) -> None:
         (heard, bits), data = state.pop("last_exchange").tolist(), state.pop("last_answer").tobytes()
@@ -217,9 +222,10 @@ def _plan(env: Any, algorithm: str, seed: object, **keywords: Any) -> Plan:
 
 def _as_shape(env: Any) -> Any:
     """Return the problem that a shape or a mask stands for, and anything else as it is."""
-    if isinstance(env, list | tuple) and len(env) == 2 and all(isinstance(n, int | np.integer) for n in env):
-        check_size(int(env[0]), int(env[1]))
-        return UnseenProblem.of("unseen environments", np.ones(env, np.bool_))
+    if isinstance(env, list | tuple) and len(env) == 2 and all(isinstance(n, numbers.Real) for n in env):
+        shape = check_integer("the states in env", env[0]), check_integer("the actions in env", env[1])
+        check_size(*shape)
+        return UnseenProblem.of("unseen environments", np.ones(shape, np.bool_))
     if not isinstance(env, np.ndarray):
         return env
     if env.dtype != np.bool_ or env.ndim != 2 or not env.size or not env.any(axis=1).all():

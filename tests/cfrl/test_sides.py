@@ -158,6 +158,9 @@ def test_the_state_of_another_side_is_refused():
     [
         (lambda: cfrl.Server((25, 4), seed=None), "seed"),
         (lambda: cfrl.Server((0, 4), seed=1), "state"),
+        (lambda: cfrl.Server((25.5, 4), seed=1), "the states in env must be"),
+        (lambda: cfrl.Server((25, 4), seed=1, checkpoint="run"), "'checkpoint'; only cfrl.run takes it"),
+        (lambda: cfrl.Agent(GRID, 1, seed=1).respond(0, (b"cut", 24)), "agent 1 cannot answer .* round 0"),
         (lambda: cfrl.Server(np.zeros((25, 4)), seed=1), "env, as an array"),
         (lambda: cfrl.Server((25, 4), seed=1, compressor="topk", k=101), "k must be between 1 and 100"),
         (lambda: cfrl.Agent(GRID, 3, agents=3, seed=1), "index must be between 0 and 2"),
