@@ -1,7 +1,6 @@
 """A run in progress as a file, which any engine can go on from. docs/checkpoints.md describes the format."""
 
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from cfrl import streams
 from cfrl.archive import ArrayFile, Arrays, write_archive
 from cfrl.engines.base import Engine
+from cfrl.errors import warn_caller
 from cfrl.files import remove_drafts
 from cfrl.fingerprints import changed_settings, describe_problem, hash_of_compressor, same_dynamics
 from cfrl.history import SERIES, History
@@ -52,11 +52,9 @@ class Checkpoint:
         if self.rounds is not None:
             self._refuse(self._differences(problem, compressor))
             if self._streams != streams.VERSION:
-                warnings.warn(
+                warn_caller(
                     f"checkpoint {self.path} is from a release with other random streams: the run goes on, "
-                    "but will not equal an unbroken run of either release bit for bit",
-                    RuntimeWarning,
-                    stacklevel=5,
+                    "but will not equal an unbroken run of either release bit for bit"
                 )
         self._problem, self._compressor = problem, compressor
         remove_drafts(self.path)
@@ -81,9 +79,12 @@ class Checkpoint:
         try:
             self._write(engine, history)
         except OSError as error:
-            message = f"{error}; it still holds round {self.rounds}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            self.warn_unsaved(error)
         self._clock(began)
+
+    def warn_unsaved(self, why: Exception) -> None:
+        """Say that the file is behind the run."""
+        warn_caller(f"{why}; the checkpoint still holds round {self.rounds}")
 
     def _clock(self, began: float) -> None:
         self._tried = time.monotonic()

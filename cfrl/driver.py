@@ -1,8 +1,6 @@
 """Taking an engine through a run in short stretches, between which Python gets its turn."""
 
-import contextlib
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.checkpoint import Checkpoint
+from cfrl.divergence import warn_if_far_outside
 from cfrl.engines.base import Engine
 from cfrl.errors import DivergenceError, NotFiniteError, WorkerLostError, warn_caller
 from cfrl.history import History
@@ -23,7 +22,6 @@ from cython_ext.distances import Yardstick
 Callback = Callable[[int, Table], object]
 
 _STRETCH_SECONDS = 0.1
-_FAR_OUTSIDE = 2  # times the bound that holds without compression
 _MOST_RECOVERIES = 3  # from one checkpoint: by then it is the run itself that kills the workers
 
 
@@ -43,7 +41,6 @@ def drive(
     """Run to the end, or until the callback says stop. `q_star` is in the user's form."""
     history, feasible = History(plan.algorithm.length()), plan.federation.feasible
     history.extend([[*yardstick.measure(engine.q, engine.q), 0, 0, 0]])
-    first_size = _largest(engine.q)
 
     def result() -> Result:
         series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.federation.agents)}
@@ -65,8 +62,8 @@ def drive(
         where = f"round {history.rounds + 1}" + (f", at {error.agent}" if error.agent else "")
         message = f"the run became non-finite in {where}; {plan.algorithm.remedy()}"
         raise DivergenceError(message, result()) from None
-    _warn_if_far_outside(plan, _largest(engine.q), first_size)
-    return result()
+    warn_if_far_outside(plan, finished := result())
+    return finished
 
 
 class _Course:
@@ -105,42 +102,45 @@ class _Course:
                         "logs, and call again to resume"
                     ) from None
                 recoveries.append(saved)
-                message = f"{loss}; going back to the checkpoint of round {saved}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+                warn_caller(f"{loss}; going back to the checkpoint of round {saved}")
 
     def _run_stretches(self) -> None:
-        history, checkpoint, shown = (
-            self._history,
-            self._checkpoint,
-            "update_size" if self._q_star is None else "rmse",
-        )
+        with (
+            Progress(self._last, "round", self._watchers.progress, done=self._history.rounds) as progress,
+            HeldInterrupt(self._checkpoint is not None) as interrupt,
+        ):
+            try:
+                self._loop(progress, interrupt)
+            except WorkerLostError as loss:
+                if self._checkpoint and interrupt.held:  # a terminal's Ctrl-C also ends local workers
+                    self._checkpoint.warn_unsaved(loss)
+                raise
+
+    def _loop(self, progress: Progress, interrupt: HeldInterrupt) -> None:
+        history, checkpoint = self._history, self._checkpoint
+        shown = "update_size" if self._q_star is None else "rmse"
         seconds = min(_STRETCH_SECONDS, checkpoint.every) if checkpoint else _STRETCH_SECONDS
         pace, every = int(self._engine.pace * seconds / _STRETCH_SECONDS), self._watchers.callback_every
-        with (
-            Progress(self._last, "round", self._watchers.progress, done=history.rounds) as progress,
-            HeldInterrupt(checkpoint is not None) as interrupt,
-        ):
-            while (start := history.rounds) < self._last:
-                stop = min(self._last, start + max(1, pace))
-                if self._watchers.callback:
-                    stop = min(stop, (start // every + 1) * every)
-                began = time.perf_counter()
-                self._engine.advance(history, stop)  # if this raises, the state is of no use
-                took = time.perf_counter() - began
-                pace = int((stop - start) * seconds / (took + 1e-6))
-                try:
-                    progress.update(stop, f"{shown} {history.latest(shown):.3g}")
-                    if stop % every == 0:
-                        self._call_back(stop)
-                    interrupt.release()
-                except BaseException:
-                    with contextlib.suppress(WorkerLostError):
-                        self._save(interrupt)
-                    raise
-                # Ctrl-C will not wait for the end of so slow a round, so the one before it is saved now.
-                if stop == self._last or (checkpoint and checkpoint.is_due(early=took > GRACE / 2)):
-                    self._save(interrupt)
-                    interrupt.release()
+        while (start := history.rounds) < self._last:
+            stop = min(self._last, start + max(1, pace))
+            if self._watchers.callback:
+                stop = min(stop, (start // every + 1) * every)
+            began = time.perf_counter()
+            self._engine.advance(history, stop)  # if this raises, the state is of no use
+            took = time.perf_counter() - began
+            pace = int((stop - start) * seconds / (took + 1e-6))
+            try:
+                progress.update(stop, f"{shown} {history.latest(shown):.3g}")
+                if stop % every == 0:
+                    self._call_back(stop)
+                interrupt.release()
+            except BaseException:
+                self._save_on_leaving(interrupt)
+                raise
+            # Ctrl-C will not wait for the end of so slow a round, so the one before it is saved now.
+            if stop == self._last or (checkpoint and checkpoint.is_due(early=took > GRACE / 2)):
+                self._save(interrupt)
+                interrupt.release()
 
     def _call_back(self, round: int) -> None:
         if self._watchers.callback and round > self._called_back:
@@ -153,17 +153,10 @@ class _Course:
             with interrupt.patience():
                 self._checkpoint.save(self._engine, self._history)
 
-
-def _largest(q: Table) -> float:
-    return float(max(q.max(), -q.min()))
-
-
-def _warn_if_far_outside(plan: Plan, last_size: float, first_size: float) -> None:
-    if plan.problem.reward_bound is None:
-        return
-    bound = plan.problem.reward_bound / (1 - plan.federation.gamma)
-    if last_size > _FAR_OUTSIDE * max(bound, first_size):
-        warn_caller(
-            f"the run is diverging: it ends with |Q| = {last_size:.3g}, far outside r_max/(1-gamma) = "
-            f"{bound:.3g}; {plan.algorithm.remedy()}"
-        )
+    def _save_on_leaving(self, interrupt: HeldInterrupt) -> None:
+        """A cluster's failure must not take the place of the exception that ends the run."""
+        try:
+            self._save(interrupt)
+        except RuntimeError as error:
+            assert self._checkpoint
+            self._checkpoint.warn_unsaved(error)

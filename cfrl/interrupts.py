@@ -20,28 +20,33 @@ class HeldInterrupt:
         wanted = wanted and threading.current_thread() is threading.main_thread()
         self._usual: Any = signal.getsignal(signal.SIGINT) if wanted else None
         self._timer: threading.Timer | None = None
-        self._held = self._overdue = self._patient = False
+        self._held = self._leaving = self._overdue = self._patient = False
 
     def __enter__(self) -> Self:
         if callable(self._usual):
             signal.signal(signal.SIGINT, self._handle)
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         if callable(self._usual):
             self._patient = True
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer.join()
             signal.signal(signal.SIGINT, self._usual)
-            if kind is None:
-                self.release()
+            self.release()  # even over an error, which somebody may catch and go on from
+
+    @property
+    def held(self) -> bool:
+        """Whether a signal is waiting."""
+        return self._held
 
     def release(self, frame: FrameType | None = None) -> None:
         """Pass on a signal that is being held. As a rule this raises KeyboardInterrupt."""
         if self._held:
-            self._held = False
+            self._held, self._leaving = False, True
             self._usual(signal.SIGINT, frame)
+            self._leaving = False  # the handler chose not to raise
 
     @contextmanager
     def patience(self) -> Iterator[None]:
@@ -57,6 +62,8 @@ class HeldInterrupt:
             self._overdue = False
             if not self._patient:
                 self.release(frame)
+        elif self._leaving:
+            self._usual(signal.SIGINT, frame)
         elif self._held:
             self.release(frame)
         else:

@@ -23,6 +23,7 @@ Job = Callable[[str], Awaitable[Any]]  # given a worker's name
 # A key of our own in Dask's configuration. Dask's TCP timeout cannot be less than 11 s.
 _TIMEOUT_KEY, _USUAL_TIMEOUT = "cfrl.worker-timeout", 30
 _LOOK_EVERY = 0.5  # seconds between questions to the scheduler, while waiting
+_TAKES_NO_WORK = ("paused", "closing", "closing_gracefully")  # Dask pauses a worker that is short of memory
 _VERSIONS = ("cfrl:__version__", "cfrl.streams:VERSION")
 
 
@@ -114,13 +115,13 @@ class Cluster:
             return await job()
 
         if self._client.status != "running":
-            raise self._no_scheduler()
+            raise _no_scheduler()
         outcome = asyncio.run_coroutine_threadsafe(awaited(), self._client.loop.asyncio_loop)
         try:
             while self._client.status == "running":
                 with contextlib.suppress(TimeoutError):
                     return outcome.result(0.1)
-            raise self._no_scheduler()
+            raise _no_scheduler()
         finally:
             outcome.cancel()
 
@@ -138,7 +139,7 @@ class Cluster:
                 await self._check_pulses()
             return {name: task.result() for name, task in tasks.items()}
         except OSError:
-            raise self._no_scheduler() from None
+            raise _no_scheduler() from None
         except WorkerLostError:
             await self._workers()  # a lost scheduler looks the same, and is told apart here
             raise
@@ -166,6 +167,8 @@ class Cluster:
                 raise self._lost(name, "it has left the cluster")
             if workers[address]["local_directory"] != self._homes[address]:
                 raise self._lost(name, "it was restarted")
+            if name not in self._actors and workers[address]["status"] in _TAKES_NO_WORK:
+                raise self._lost(name, f"it is {workers[address]['status']}")
             heartbeat = workers[address]["last_seen"]
             if address not in self._heard or self._heard[address][0] != heartbeat:
                 self._heard[address] = heartbeat, now
@@ -176,21 +179,22 @@ class Cluster:
         """Return addresses by name. A worker that was lost counts again only after a new heartbeat."""
         deadline = time.monotonic() + _timeout()
         while True:
-            found = {}
+            found, idle = {}, {}
             for address, worker in (await self._workers()).items():
                 if address in self._suspects and self._suspects[address] is None:
                     self._suspects[address] = worker["last_seen"]
-                if worker["last_seen"] != self._suspects.get(address):
+                if worker["status"] in _TAKES_NO_WORK:
+                    idle[str(worker["name"])] = worker["status"]
+                elif worker["last_seen"] != self._suspects.get(address):
                     found[str(worker["name"])], self._homes[address] = address, worker["local_directory"]
             missing = [name for name in names or () if name not in found]
             if found and not missing:
                 return {name: found[name] for name in names or sorted(found)[:most]}
-            if missing and not self._suspects:
-                raise ValueError(
-                    f"workers: there is no worker {missing[0]!r}; the names are {sorted(found)!s:.300}"
-                )
+            if not self._suspects and (unknown := [name for name in missing if name not in idle]):
+                known = sorted(found | idle)
+                raise ValueError(f"workers: there is no worker {unknown[0]!r}; the names are {known!s:.300}")
             if time.monotonic() > deadline:
-                raise self._gave_up(missing[0] if missing else self._last_lost)
+                raise _gave_up(missing[0] if missing else min(idle, default=self._last_lost), idle)
             await asyncio.sleep(0.1)
 
     async def _workers(self) -> dict[str, Any]:
@@ -198,23 +202,24 @@ class Cluster:
             async with asyncio.timeout(_timeout()):
                 return dict((await self._client.scheduler.identity(n_workers=-1))["workers"])
         except (AttributeError, OSError, RuntimeError):  # a client that is closing has no scheduler
-            raise self._no_scheduler() from None
+            raise _no_scheduler() from None
 
     def _lost(self, name: str, how: str) -> WorkerLostError:
         self._suspects[self._addresses[name]], self._last_lost = None, name
         return WorkerLostError(f"worker {name!r} was lost: {how}")
 
-    def _gave_up(self, name: str | None) -> RuntimeError:
-        if name is None:
-            return RuntimeError(f"no worker joined the cluster within {_timeout():g} s")
-        return RuntimeError(
-            f"worker {name!r} did not come back within {_timeout():g} s; start it, and call again to resume"
-        )
 
-    def _no_scheduler(self) -> RuntimeError:
-        return RuntimeError(
-            "the Dask scheduler was lost; a run that has a checkpoint resumes when called again"
-        )
+def _gave_up(name: str | None, idle: Mapping[str, str]) -> RuntimeError:
+    within = f"within {_timeout():g} s"
+    if name is None:
+        return RuntimeError(f"no worker joined the cluster {within}")
+    if name in idle:
+        return RuntimeError(f"worker {name!r} is {idle[name]}, and took no work {within}; see its log")
+    return RuntimeError(f"worker {name!r} did not come back {within}; start it, and call again to resume")
+
+
+def _no_scheduler() -> RuntimeError:
+    return RuntimeError("the Dask scheduler was lost; a run that has a checkpoint resumes when called again")
 
 
 def _timeout() -> float:

@@ -73,8 +73,9 @@ class Host:
     def begin(self, pickled: bytes, pinned: bool) -> None:
         """Make the agents, before round 0."""
         algorithm, federation = pickle.loads(pickled)
-        share = len(self._problems) / federation.agents
-        check_memory({what: int(share * size) for what, size in algorithm.memory_needs(federation).items()})
+        worlds = [problem.worlds[0] for problem in self._problems.values()]
+        needs = algorithm.memory_needs(federation) | algorithm.model_needs(federation, worlds)
+        check_memory({what: size * len(worlds) // federation.agents for what, size in needs.items()})
         for agent, problem in self._each(self._problems.items()):
             if not np.array_equal(problem.feasible, federation.feasible):
                 raise ValueError("its environment no longer has the states and actions that it had")

@@ -247,8 +247,9 @@ def room_for(size):
 def test_a_full_disk_costs_neither_the_run_nor_the_last_checkpoint(path):
     cfrl.run(**TOPK, checkpoint=path, callback=stop_at(4))
     before, expected = path.read_bytes(), cfrl.run(**TOPK)
-    with pytest.warns(RuntimeWarning, match="still holds round 4"), room_for(len(before) // 2):
+    with pytest.warns(RuntimeWarning, match="still holds round 4") as caught, room_for(len(before) // 2):
         result = cfrl.run(**TOPK, checkpoint=path, checkpoint_every=0)
+    assert caught[0].filename == __file__
     assert_same(result, expected)
     assert path.read_bytes() == before
     assert os.listdir(path.parent) == [path.name]
@@ -320,6 +321,23 @@ def test_ctrl_c_finishes_the_round_and_saves_it(path, monkeypatch):
 def test_a_second_ctrl_c_does_not_wait_and_saves_no_half_round(path, monkeypatch):
     monkeypatch.setattr(interrupts, "GRACE", PATIENCE)
     assert interrupt_and_resume(lambda: (press_ctrl_c(), press_ctrl_c()), path) < 4
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_save_that_the_first_began(path, monkeypatch):
+    def states(engine):
+        press_ctrl_c()
+        yield from usual(engine)
+
+    def callback(round, q):
+        monkeypatch.setattr(FusedEngine, "agent_states", states)
+        press_ctrl_c()
+
+    usual = FusedEngine.agent_states
+    monkeypatch.setattr(interrupts, "GRACE", PATIENCE)
+    with pytest.raises(KeyboardInterrupt):
+        cfrl.run(**TOPK, checkpoint=path, callback=callback)
+    assert saved_rounds(path) == 0
+    assert os.listdir(path.parent) == [path.name]
 
 
 def test_ctrl_c_does_not_wait_for_a_slow_round_since_the_one_before_is_saved(path, monkeypatch):

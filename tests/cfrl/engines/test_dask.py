@@ -2,9 +2,12 @@
 
 import json
 import os
+import pickle
+import signal
 import sys
 import threading
 import time
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -12,13 +15,17 @@ import dask
 import numpy as np
 import pytest
 from clusters import PATIENCE, Cluster, wait_until
-from run_cases import CASES, GRID, Corridor, Ring, Rounding, assert_same, slippery, stop_at
+from distributed.core import Status
+from run_cases import CASES, GRID, Corridor, Ring, Rounding, assert_same, saved_rounds, slippery, stop_at
 
 import cfrl
 from cfrl import streams
 from cfrl.cli import main
 from cfrl.compressors import Function
+from cfrl.engines.dask import DaskEngine
+from cfrl.engines.host import Host
 from cfrl.engines.pinned import AgentFiles
+from cfrl.plan import make_plan
 from cfrl.problems import as_problem
 
 MAPS = {"a": "S..\n.#G\n", "b": "S#.\n..G\n"}
@@ -103,7 +110,9 @@ def test_updates_and_states_that_take_several_messages(client, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    "settings", [SMALL, SMALL | {"algorithm": "fedasynq"}, {"algorithm": "fewshot", "seed": 3}], ids=str
+    "settings",
+    [SMALL, SMALL | {"algorithm": "fedasynq"}, {"algorithm": "fewshot", "seed": 3, "corrections": 8}],
+    ids=str,
 )
 def test_pinned_agents_learn_from_files_that_only_their_hosts_have(settings, pinned, maps, tmp_path):
     expected = cfrl.run(maps, **settings)
@@ -211,19 +220,99 @@ def test_a_worker_without_the_library_is_refused(client):
         client.run(lambda: sys.modules.update(cfrl=sys.modules.pop("hidden")))
 
 
-def test_a_run_that_loses_its_agents_again_and_again_gives_up(client, tmp_path, monkeypatch):
+def lose_the_agents(client):
     def empty_the_actors(dask_worker):
         for actor in dask_worker.state.actors.values():
             actor.__init__()
 
+    client.run(empty_the_actors)
+
+
+def test_a_run_that_loses_its_agents_again_and_again_gives_up(client, tmp_path, monkeypatch):
     monkeypatch.setattr("cfrl.driver.GRACE", PATIENCE)  # no early saves, however busy the machine
     keywords = {"checkpoint": tmp_path / "run", "checkpoint_every": float("inf"), "workers": ["b"]}
     with (
         pytest.warns(RuntimeWarning, match="it was restarted") as warnings,
         pytest.raises(RuntimeError, match=r"worker 'b' was lost.* after 3 recoveries from round 0"),
     ):
-        cfrl.run(GRID, client=client, callback=lambda *_: not client.run(empty_the_actors), **keywords)
-    assert len(warnings) == 3
+        cfrl.run(GRID, client=client, callback=lambda *_: lose_the_agents(client), **keywords)
+    assert [warning.filename for warning in warnings] == [__file__] * 3
+
+
+@pytest.mark.parametrize("moment", ["in a round", "between rounds"])
+def test_ctrl_c_ends_a_run_whose_workers_it_hits_too(moment, client, tmp_path, monkeypatch):
+    """A terminal sends it to a LocalCluster's workers as well."""
+
+    def press_ctrl_c():
+        lose_the_agents(client)
+        signal.raise_signal(signal.SIGINT)
+
+    def callback(round, q):
+        if round == 3 and moment == "in a round":
+            monkeypatch.setattr(DaskEngine, "deliver", deliver)
+        elif round == 3:
+            press_ctrl_c()
+
+    def deliver(*arguments):
+        monkeypatch.setattr(DaskEngine, "deliver", usual)
+        press_ctrl_c()
+        return usual(*arguments)
+
+    usual = DaskEngine.deliver
+    monkeypatch.setattr("cfrl.interrupts.GRACE", PATIENCE)
+    keywords = {"client": client, "checkpoint": tmp_path / "run", "checkpoint_every": 0}
+    with pytest.warns(RuntimeWarning, match="was lost") as warnings, pytest.raises(KeyboardInterrupt):
+        cfrl.run(**CASES["topk"], **keywords, callback=callback)
+    assert f"still holds round {saved_rounds(tmp_path / 'run')}" in str(warnings[0].message)
+    assert_same(cfrl.run(**CASES["topk"], **keywords), cfrl.run(**CASES["topk"]))
+
+
+@contextmanager
+def paused(client, name):
+    """Put a worker in the state that Dask gives one that is short of memory."""
+
+    def change(status, dask_worker):
+        if dask_worker.name == name:
+            dask_worker.status = status
+
+    def count():
+        workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"].values()
+        return sum(worker["status"] == "paused" for worker in workers)
+
+    client.run(change, Status.paused)
+    try:
+        wait_until(count)
+        yield
+    finally:
+        client.run(change, Status.running)
+        wait_until(lambda: not count())
+
+
+def test_a_paused_worker_is_passed_over_or_named(client):
+    with paused(client, "b"):
+        assert_same(cfrl.run(**CASES["topk"], client=client), cfrl.run(**CASES["topk"]))
+        with (
+            dask.config.set({"cfrl.worker-timeout": 2}),
+            pytest.raises(RuntimeError, match="worker 'b' is paused, and took no work within 2 s"),
+        ):
+            cfrl.run(GRID, client=client, workers=["a", "b"])
+
+
+def test_a_worker_that_pauses_before_it_has_its_agents_does_not_hang_the_run(client, monkeypatch):
+    with ExitStack() as stack:
+        pause = lambda _: stack.enter_context(paused(client, "b"))  # noqa: E731
+        monkeypatch.setattr("cfrl.engines.cluster.Cluster._check_versions", pause)
+        with pytest.raises(RuntimeError, match="worker 'b' was lost: it is paused"):
+            cfrl.run(GRID, client=client, workers=["b"])
+
+
+def test_a_worker_counts_its_agents_models_against_its_memory(monkeypatch):
+    plan, host, needs = make_plan(GRID, "fewshot", agents=4), Host(), {}
+    monkeypatch.setattr("cfrl.engines.host.check_memory", needs.update)
+    host.build(pickle.dumps({0: GRID, 2: GRID}))
+    host.begin(pickle.dumps((plan.algorithm, plan.federation)), False)
+    ((what, size),) = plan.algorithm.model_needs(plan.federation, plan.problem.worlds).items()
+    assert needs[what] == size // 2
 
 
 def test_a_slow_round_is_not_a_lost_worker(client):
