@@ -1,5 +1,6 @@
 """`cfrl.run`: check the arguments, choose the engine, and go."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -108,8 +109,8 @@ def run(
     RuntimeError
         If a worker is lost and the run cannot recover.
     """
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of (round, q), got {callback!r:.60}")
+    if callback is not None:
+        _check_callback(callback)
     every = check_number("checkpoint_every", checkpoint_every, 0, ends="[]")
     saves = None if checkpoint is None else Checkpoint(check_destination("checkpoint", checkpoint), every)
     if saves and seed is None:
@@ -140,6 +141,18 @@ def run(
         check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
         yardstick, q_star = _prepare(plan, q_star, saves)
         return drive(plan, DaskEngine(plan, yardstick, placement), yardstick, q_star, watchers)
+
+
+def _check_callback(callback: Callback) -> None:
+    if not callable(callback):
+        raise TypeError(f"callback must be a function of (round, q), got {callback!r:.60}")
+    try:
+        # A decorator may supply arguments of its own, so only the outermost signature counts.
+        inspect.signature(callback, follow_wrapped=False).bind("round", "q")
+    except TypeError as error:
+        raise TypeError(f"callback must accept the two arguments (round, q): {error}") from None
+    except ValueError:
+        pass  # a compiled function need not have a signature
 
 
 def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, watchers: Watchers) -> Result:

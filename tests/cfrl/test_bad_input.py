@@ -1,5 +1,7 @@
 """A mistake is refused before any work, by an error that names the argument."""
 
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -35,6 +37,17 @@ def test_k(refused, compressor):
         refused(ValueError, "^k must be", compressor=compressor, k=k)
     for k in (2.5, "5", True, NAN):
         refused(TypeError, "^k must be an integer", compressor=compressor, k=k)
+
+
+@pytest.mark.parametrize("callback", [lambda q: 0, lambda round, q, more: 0, lambda round, q, *, more: 0])
+def test_a_callback_with_other_arguments(refused, callback):
+    refused(TypeError, r"^callback must accept the two arguments \(round, q\)", callback=callback)
+
+
+def test_a_decorated_or_compiled_callback_is_accepted():
+    wrapper = functools.wraps(lambda round, q, log: None)(lambda round, q: round == 2)
+    assert cfrl.run(ENV, rounds=3, callback=wrapper).rounds == 2
+    assert cfrl.run(ENV, rounds=3, callback=slice).rounds == 1
 
 
 def test_a_keyword_of_another_compressor(refused):
@@ -167,7 +180,7 @@ def test_states_or_actions_out_of_range(state, action):
 def test_a_run_that_cannot_fit_in_memory(refused, monkeypatch):
     refused(ValueError, "GB is free; most of it is for the history of rounds=", rounds=10**12)
     monkeypatch.setattr(machine, "free_memory", lambda: 10**9)
-    message = r"needs 4\.6 GB .* 1\.0 GB is free; .* agents=10000000; use fewer, or error_feedback=False"
+    message = r"needs 5\.1 GB .* 1\.0 GB is free; .* agents=10000000; use fewer, or error_feedback=False"
     refused(ValueError, message, agents=10**7, compressor="topk", k=1)
 
 
