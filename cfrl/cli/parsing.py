@@ -3,7 +3,7 @@
 import argparse
 import ast
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,20 +26,20 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
 
-    def error(self, message: str) -> NoReturn:
-        unknown = message.partition("unrecognized arguments: ")[2].split()[:1]
-        misspelt = unknown or message.partition("invalid choice: ")[2].split()[:1]
-        hint = suggestion(misspelt[0].strip("'").partition("=")[0], self._words()) if misspelt else ""
-        raise ValueError(message + hint)
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """Let each command refuse its own unknown flags, so that it suggests only flags that it has."""
+        arguments, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            # The dashes are left out of the comparison: they would make any two short flags look alike.
+            names = [flag[2:] for action in self._actions for flag in action.option_strings if flag[1] == "-"]
+            hint = suggestion(unknown[0].lstrip("-").partition("=")[0], names).replace("'", "'--", 1)
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        return arguments, unknown
 
-    def _words(self) -> Iterator[str]:
-        """Yield every flag and choice, those of the commands too."""
-        for action in self._actions:
-            yield from action.option_strings
-            yield from map(str, action.choices or ())
-            if isinstance(action.choices, dict):
-                for command in action.choices.values():
-                    yield from command._words()
+    def error(self, message: str) -> NoReturn:
+        misspelt = message.partition("invalid choice: ")[2].split()[:1]
+        choices = [str(choice) for action in self._actions for choice in action.choices or ()]
+        raise ValueError(message + (suggestion(misspelt[0].strip("'"), choices) if misspelt else ""))
 
 
 def add_problem_flags(parser: argparse.ArgumentParser) -> None:

@@ -48,7 +48,7 @@ def plain(text: str) -> str:
 def check_picture(name: str, path: object) -> Path:
     """Return a path that a figure can be saved to."""
     target, formats = check_destination(name, path), FigureCanvasBase.get_supported_filetypes()
-    if target.suffix[1:].lower() not in formats:
+    if target.suffix[1:].lower() not in formats.keys() - {"pgf"}:  # which needs LaTeX, and would fail late
         raise ValueError(
             f"{name} must end in a picture's suffix, such as .png, .pdf or .svg, got {target.name!r}"
         )

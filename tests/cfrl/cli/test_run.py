@@ -107,6 +107,7 @@ def test_json_stays_strict_with_an_infinite_norm():
         (f"run {ENV} --env-kwarg slipp=0.1", "slipp"),
         (f"run {ENV} --out absent/run.npz", "--out: the folder 'absent' does not exist"),
         (f"run {ENV} --plot run.txt", "--plot must end in a picture's suffix"),
+        (f"run {ENV} --plot run.pgf", "--plot must end in a picture's suffix"),
         (f"run {ENV} --out run.png --plot ./run.png", "--plot would overwrite --out"),
     ],
 )
@@ -114,6 +115,11 @@ def test_a_mistake_gives_one_line_before_any_work(line, words, monkeypatch):
     monkeypatch.setattr("cfrl.running.drive", lambda *_: pytest.fail("the work began"))
     assert words in mistake(line)
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("line", [f"run {ENV} --lr 0.1", f"solve {ENV} --agents 3"])
+def test_no_flag_is_suggested_that_is_far_off_or_of_another_command(line):
+    assert "did you mean" not in mistake(line)
 
 
 @pytest.mark.parametrize(
