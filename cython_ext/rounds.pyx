@@ -236,6 +236,8 @@ cdef class Rounds:
         cdef int member
         if self.chosen:
             choose_agents(self.seed, self.round, self.agents, self.active, self.chosen)
+            if interrupted(self.watch, 0, self.agents):  # choosing a few of many is most of a round's work
+                return False
         run_tasks(self.team, <Task>Rounds.find_values, self.shares, self.watch)
         if self.errors:
             run_tasks(self.team, <Task>Rounds.find_errors, self.shares, self.watch)

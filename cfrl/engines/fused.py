@@ -70,9 +70,14 @@ class FusedEngine(Engine):
 
     @staticmethod
     def memory_needs(plan: Plan, threads: int | None) -> dict[str, int]:
-        """Return the bytes of the threads' own tables."""
-        team = _team_size(plan, threads)
-        return {f"the tables of threads={team}": team * 4 * 4 * plan.federation.size}
+        """Return the bytes of the threads' own tables, and of the list of a round's agents."""
+        assert isinstance(plan.algorithm, CompFedRL)
+        team, agents = _team_size(plan, threads), plan.federation.agents
+        active = active_agents(plan.algorithm.participation, agents)
+        return {
+            f"the tables of threads={team}": team * 4 * 4 * plan.federation.size,
+            f"the participants among agents={agents}": 4 * active if active < agents else 0,
+        }
 
     @property
     def q(self) -> Table:

@@ -51,6 +51,7 @@ def test_a_run_in_a_parent_and_then_in_its_forked_child():
         ("fused", 1, {"rounds": 1, "local_epochs": 10**7}),
         ("fused", 2, {"rounds": 1, "local_epochs": 10**7}),
         ("fused", 2, {"rounds": 1, "local_epochs": 1, "agents": 10**9}),
+        ("fused", 1, {"rounds": 3000, "local_epochs": 1, "agents": 10**6, "participation": 1e-6}),
         ("local", 1, {"rounds": 10**4}),
         ("local", 1, {"rounds": 1, "local_epochs": 10**9, "agents": 1}),
     ],
