@@ -40,6 +40,9 @@ class PartyLink:
         for setting, own in dataclasses.asdict(settings).items():
             if (theirs := agreed["settings"].get(setting)) != own:
                 raise ProtocolError(f"{name!r} has {setting}={own}, but the coordinator has {theirs}")
+        # Equal fingerprints prove nothing unless each party vouches for its own key.
+        if agreed["keys"].get(name) != key.public_key().public_bytes_raw().hex():
+            raise ProtocolError(f"the public key of {name!r} was swapped in the coordinator's list")
         self.fingerprint = hashlib.sha256(roster).hexdigest()
         self.federation: str = agreed["federation"]
         self.batch_seed: int = agreed["batch_seed"]

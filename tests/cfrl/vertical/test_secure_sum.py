@@ -1,14 +1,16 @@
 import dataclasses
+import json
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy import stats
 from vertical_teams import SMALL
 
 from cfrl.vertical import ProtocolError
 from cfrl.vertical.channel import Topic
 from cfrl.vertical.fixed_point import FixedPoint
-from cfrl.vertical.secure_sum import CoordinatorLink, join
+from cfrl.vertical.secure_sum import CoordinatorLink, PartyLink, join
 
 NAMES = ("a", "b", "c")
 TOPIC = Topic.MID_PRODUCTS
@@ -73,7 +75,7 @@ def test_what_the_coordinator_decrypts_is_uniform_and_fresh_each_time():
     for masked in seen:
         assert stats.chisquare(np.bincount(masked, minlength=256)).pvalue > 1e-12
     # Equal seeds and settings, and yet no two messages share a mask.
-    assert np.abs(np.corrcoef(seen) - np.eye(len(seen)))[0, 3:].max() < 0.08
+    assert np.abs(np.corrcoef(seen) - np.eye(len(seen))).max() < 0.08
     assert len({masked.tobytes() for masked in seen}) == len(seen)
 
 
@@ -102,6 +104,17 @@ def test_a_change_to_any_byte_in_either_direction_is_noticed():
 def test_a_change_to_the_key_agreement_is_noticed(side, index):
     with pytest.raises(ProtocolError, match=r"altered|version"):
         connect(**{side: lambda message: flip(message, index)})
+
+
+def test_a_roster_without_the_partys_own_key_is_refused():
+    # One roster of strangers' keys, sent to all, would give all the same fingerprint.
+    own, *strangers = (X25519PrivateKey.generate() for _ in range(3))
+    keys = {
+        name: key.public_key().public_bytes_raw().hex() for name, key in zip("ab", strangers, strict=True)
+    }
+    roster = {"federation": "f", "keys": keys, "settings": dataclasses.asdict(SMALL), "batch_seed": 0}
+    with pytest.raises(ProtocolError, match="the public key of 'a' was swapped"):
+        PartyLink("a", None, own, json.dumps(roster).encode(), SMALL)
 
 
 @pytest.mark.parametrize(
