@@ -18,7 +18,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"\d{1,2}:\d\d")
 _KW = re.compile(r"k ?w(?![a-z])|kilowatts?(?![ -]?[a-z])", re.IGNORECASE)
 _POWER = re.compile(r"load|power|pv|demand|output", re.IGNORECASE)
-_OTHER_UNIT = re.compile(r"(?<![a-z])([km]?wh|m?w|watts?)(?![a-z])", re.IGNORECASE)
+_OTHER_UNIT = re.compile(r"(?<![a-z])([km]?wh|(kilo)?watt[ -]?hours?|m?w|watts?)(?![a-z])", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
 
@@ -46,7 +46,7 @@ def read_table(path: Path) -> Table:
     first = next(index for index, (n, _) in enumerate(rows) if n == line)
     while first and _is_reading(rows[first - 1][1], time):
         first -= 1
-    headers = [row for row in rows[max(first - 2, 0) : first] if len(row[1]) > max(time[-1], 1)]
+    headers = _headers(rows[max(first - 2, 0) : first], time)
     rows = rows[first:]
     column = _kw_column(path, headers, rows, time)
 
@@ -82,17 +82,36 @@ def _is_reading(cells: list[str], time: list[int]) -> bool:
 
 def _first_reading(path: Path, lines: list[str]) -> tuple[str, int, list[int]]:
     """Return the separator, the first line with a time and a number, and the time's one or two columns."""
+    found = None
     for line, text in enumerate(lines[:MAX_TITLE_LINES], 1):
         for separator in _SEPARATORS:
             cells = _cells(path, line, text, separator)
             dated = next((column for column, cell in enumerate(cells) if parse_stamp(cell)), None)
             if dated is not None and any(map(_NUMBER.fullmatch, cells)):
+                if found:
+                    return found
                 apart = ":" not in cells[dated] and _CLOCK.match(_joined(cells, [dated + 1]))
-                return separator, line, [dated, dated + 1] if apart else [dated]
+                found = separator, line, [dated, dated + 1] if apart else [dated]
+                break
+        else:
+            if _KW.search(text) and not text[:1].isdigit():
+                found = None  # One such line above the header is part of the title.
+    if found:
+        return found
     raise ValueError(
         f"{path} has no row with a time and a number of kW, such as '2024-01-31 13:00,1.5', in its first "
         f"{MAX_TITLE_LINES} lines; a spreadsheet must save its times as dates, not as serial numbers"
     )
+
+
+def _headers(above: list[Row], time: list[int]) -> list[Row]:
+    """Return those of the two rows above the readings that name the columns, and are no title."""
+    headers = [row for row in above if len(row[1]) > max(time[-1], 1)]
+    if len(headers) == 2 and _joined(last := headers[1][1], time):
+        has_unit = any(_KW.search(cell) or _OTHER_UNIT.search(cell) for cell in last)
+        if has_unit or len(last) < len(headers[0][1]):
+            return headers[1:]
+    return headers
 
 
 def _kw_column(path: Path, headers: list[Row], rows: list[Row], time: list[int]) -> int:
@@ -127,7 +146,9 @@ def _numbers(texts: list[str], places: list[str], separator: str) -> list[float]
     for row, text in enumerate(texts):
         value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
         if not math.isfinite(value):
-            raise ValueError(f"{places[row]}: {text!r:.60} is not a number of kW, such as 1234.5")
+            raise ValueError(
+                f"{places[row]}: {text!r:.60} is not a number of kW, such as 1234.5 (no thousands marks)"
+            )
         for mark in set(text) & set(".,"):
             marks.setdefault(mark, row)
         if len(marks) > 1:

@@ -16,10 +16,11 @@ from gym_noisygrid.arguments import check_choice
 
 
 class _Meter(NamedTuple):
-    """Evenly spaced readings. Times are seconds, in UTC if there is an `offset`."""
+    """Evenly spaced readings, and the lines of three of them. Times are seconds, in UTC given an `offset`."""
 
     first: str
     last: str
+    lowest: str
     start: int
     interval: int
     offset: int | None
@@ -51,6 +52,8 @@ def read_profiles(
     model = meters[0]
     for meter in meters[1:]:
         _check_aligned(meter, model)
+    if meters[-1].kw.sum() < 0:
+        raise ValueError(f"{meters[-1].lowest}: the PV output is mostly negative; give it as positive kW")
     skipped = -(model.start + (model.offset or 0)) % DAY
     days = (model.end - model.start - skipped) // DAY
     if days < 1:
@@ -84,6 +87,12 @@ def _read_meter(path: Path, dates: str | None) -> _Meter:
     for place, stamp in zip(places, stamps, strict=True):
         if (stamp.offset is None) != (stamps[0].offset is None):
             raise ValueError(f"{place}: either every time must have a UTC offset, or none")
+    clock = [stamp.seconds for stamp in stamps]
+    if DAY in clock and 0 not in clock:
+        raise ValueError(
+            f"{places[clock.index(DAY)]}: 24:00 suggests that each time marks where its interval ends; "
+            "give the time at which it begins"
+        )
     # In summer the offset is larger. Days are cut in standard time, so that each has 24 hours.
     offset = None if stamps[0].offset is None else min(stamp.offset or 0 for stamp in stamps)
     times = np.array(days_of(stamps, places, dates)) * DAY + [s.seconds - (s.offset or 0) for s in stamps]
@@ -105,7 +114,7 @@ def _read_meter(path: Path, dates: str | None) -> _Meter:
         raise ValueError(
             f"{places[0]}: readings from {_show(times[0], offset)} do not line up with the full hours"
         )
-    return _Meter(places[0], places[-1], int(times[0]), interval, offset, np.array(kw))
+    return _Meter(places[0], places[-1], places[np.argmin(kw)], int(times[0]), interval, offset, np.array(kw))
 
 
 def _fault(times: NDArray[np.int64], interval: int, offset: int | None) -> str:

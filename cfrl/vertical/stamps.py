@@ -10,6 +10,7 @@ HOUR, DAY = 3600, 86_400
 ORDERS = ("day-first", "month-first")
 
 _STAMP = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}[.,]? )?"
     r"(?P<date>\w{1,9}[-/., ]{1,3}\w{1,9}[-/., ]{1,3}\d{1,4})"
     r"(?:[T,_ ]{1,3}(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,]0+)?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?",
@@ -66,7 +67,7 @@ def days_of(stamps: Sequence[Stamp], places: Sequence[str], order: str | None) -
 @lru_cache(maxsize=2**14)
 def _day(date: str, order: str) -> int:
     """Return the date's ordinal, or 0 if it is no date in this order."""
-    words = re.sub(r"[-/., ]+", " ", date)
+    words = re.sub(r"[-/., ]+", " ", date).lower().replace("sept ", "sep ")
     for form in _FORMATS[order] + _PLAIN:
         try:
             return datetime.strptime(words, form).toordinal()

@@ -36,6 +36,11 @@ SAVED = {
     "quoted decimal commas": text('{},"{}"'.format(r[:16], r[17:].replace(".", ",")) for r in rows()),
     "tabs": CLEAN.replace(",", "\t"),
     "title": "Load over time, 2024\nExported,2024-04-01 10:00\n\n" + CLEAN,
+    "a title with a date and a number": "Exported,2024-04-01,meter,1234\nHouse 7\n" + CLEAN,
+    "a title with kW over another column": "Peak,12 kW\n"
+    + text((r.replace(",", ",9,") for r in rows()), "t,V,kW"),
+    "a row of units": text((f"{row},ok" for row in rows()), "time,load,state\n,kW"),
+    "weekdays": text(rows("%a %d %b %Y %H:%M")),
     "blank rows": CLEAN.replace("\n", "\n\n , \n"),
     "the unit in words": text(("7," + row for row in rows()), "meter,time,Kilowatts"),
     "no header": "\n".join(rows()),
@@ -54,6 +59,16 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_files_as_people_save_them_read_as_the_clean_one(read, saved):
     np.testing.assert_allclose(read(SAVED[saved], CLEAN), KW)
+
+
+def test_september_may_have_four_letters(read):
+    np.testing.assert_array_equal(read(text(rows("%d Sept %Y %H:%M"))), KW)
+
+
+def test_pv_may_dip_below_zero_but_not_have_the_wrong_sign(read):
+    np.testing.assert_array_equal(read(CLEAN, text(rows(kw=KW - 1))), KW)
+    with pytest.raises(ValueError, match=r"pv.csv, line 49: the PV output is mostly negative"):
+        read(CLEAN, text(rows(kw=-KW)))
 
 
 def test_partial_days_at_the_ends_are_left_out(read):
@@ -97,6 +112,11 @@ def changed(row, line):
         (CLEAN + "Total,12\n", "line 50: 'Total' is not a time"),
         (text(rows(kw=['"1,234"'] * 48)), "line 2: '1,234' is ambiguous"),
         (text(rows(), "time,kWh"), "line 1: the column 'kWh' is in kWh"),
+        (text(rows(), "time,kilowatt hours"), "line 1: .* is in kilowatt hours"),
+        (text(rows(), "Installed,12 kW\ntime,W"), "line 2: the column 'W' is in W"),
+        (text([*rows()[:5], "2024-03-12 05:00,1,5"], "a,b,c\ntime,load"), "line 8 has more than 2 cells"),
+        (changed(24, ["time,kW", rows()[24]]), "line 26: 'time' is not a time"),
+        (text(f"2024-03-12 {hour}:00,1" for hour in range(1, 25)), "line 25: 24:00 .* ends"),
         (text((f"{row},1" for row in rows()), "time,a,b"), "line 1: cannot tell which column"),
         (text(rows(minutes=120)), "line 3: the readings are 2:00:00 apart"),
         (text(rows(start=START + timedelta(minutes=30))), "line 2: .* do not line up with the full hours"),
