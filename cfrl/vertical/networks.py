@@ -25,7 +25,7 @@ def stream(seed: int | None) -> np.random.Generator:
 
 @contextmanager
 def seeded(rng: np.random.Generator) -> Iterator[None]:
-    """Draw the first weights of new networks from `rng`, and leave PyTorch's global stream as it was."""
+    """Seed PyTorch's global stream from `rng` for a while, and then put it back as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         yield

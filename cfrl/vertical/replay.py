@@ -53,7 +53,7 @@ class Experience(NamedTuple):
             raise ValueError(f"{role.name!r} must record one of everything for each of {len(seen)} rows")
         if not np.isfinite(self.rewards).all():
             raise ValueError(f"a reward of {role.name!r} is not finite")
-        if self.actions.min() < 0 or self.actions.max() >= role.actions:
+        if self.actions.min() < 0 or self.actions.max() >= role.actions or (np.asarray(actions) % 1).any():
             raise ValueError(f"an action of {role.name!r} is outside its action space")
         return self
 

@@ -12,6 +12,7 @@ from cfrl.vertical.replay import Actions
 from cfrl.vertical.role import Role
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds import Step, Views, stack
+from gym_noisygrid.arguments import check_choice
 
 
 class Team(abc.ABC):
@@ -47,6 +48,10 @@ class Team(abc.ABC):
         agents = {str(agent): agent for agent in observations if str(agent) in names}
         if not agents:
             raise ValueError(f"observations must be keyed by the parties {names}, got {list(observations)}")
+        if len(agents) < len(names):
+            # A party that is absent has left, unless its name is misspelt. "common" is PettingZoo's own key.
+            for key in observations.keys() - {"common"}:
+                check_choice("a key of observations", str(key), names)
         views = stack(self.roles, [(observations, infos or {})], [agents.get(name, name) for name in names])
         actions = self.choose(views, explore=False)
         return {agent: int(actions[name][0]) for name, agent in agents.items()}

@@ -15,7 +15,7 @@ from torch import nn
 from cfrl.progress import Progress
 from cfrl.vertical.coordinator import Coordinator
 from cfrl.vertical.federation import Federation, check_encoders
-from cfrl.vertical.networks import stream
+from cfrl.vertical.networks import seeded, stream
 from cfrl.vertical.party import Party
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.split import Columns, Split
@@ -85,7 +85,16 @@ def train(
     envs = _copies(env, columns, actor, check_integer("copies", copies, 1, 4096))
     try:
         federation = _federation(envs[0], agreed, encoders, myopic, rng)
-        fit(federation, envs, rng, threads=threads, progress=shown, callback=callback, every=callback_every)
+        with seeded(stream(seed)):  # for encoders that draw from PyTorch's stream, as dropout does
+            fit(
+                federation,
+                envs,
+                rng,
+                threads=threads,
+                progress=shown,
+                callback=callback,
+                every=callback_every,
+            )
     finally:
         for each in envs:
             each.close()

@@ -144,6 +144,14 @@ def test_only_allowed_actions_are_chosen(explore):
         assert views()[name][1][np.arange(20), actions].all()
 
 
+def test_a_misspelt_party_is_not_taken_for_one_that_has_left():
+    federation, seen = make_federation(), {"home": [0, 0, 0], "plant": [0, 0]}
+    with pytest.raises(ValueError, match="did you mean 'sun'"):
+        federation.act({**seen, "sunn": [1]})
+    assert federation.act({**seen, "common": 1}).keys() == seen.keys()
+    assert federation.act({**seen, "sun": [1], "state": 1}).keys() == SHAPES.keys()
+
+
 def test_an_overflow_leaves_the_weights_alone_and_fresh_keys_recover():
     federation = make_federation(dataclasses.replace(SMALL, reward_scale=1e9))
     members = [federation.coordinator, *federation.parties.values()]
@@ -190,6 +198,7 @@ def test_unusual_encoders_train_and_then_act_without_randomness():
         (0, np.full((20, 3), np.nan), "observation of 'home' is not finite"),
         (1, np.ones((20, 2)), "masks of 'home'"),
         (2, np.full(20, 3), "outside its action space"),
+        (2, np.full(20, 1.5), "outside its action space"),
         (3, np.full(20, np.inf), "reward of 'home' is not finite"),
         (3, np.zeros(19), "each of 20 rows"),
     ],

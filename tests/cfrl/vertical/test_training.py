@@ -1,3 +1,4 @@
+import copy
 import threading
 
 import gymnasium
@@ -18,6 +19,7 @@ from cfrl.vertical.worlds import Worlds, roles_of
 
 QUICK = {"updates": 4, "batch_size": 16}
 COLUMNS = {"cart": [0, 1], "pole": [2, 3]}
+DROPOUT = nn.Sequential(nn.Linear(2, 16), nn.Dropout(0.5))
 
 
 class Riddle(ParallelEnv):
@@ -113,8 +115,10 @@ def test_a_time_limit_is_not_a_terminal_state():
 
 def test_a_seed_fixes_the_weights_but_not_the_keys_and_leaves_torch_alone():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
+    options = {"columns": COLUMNS, "noise": 0.1, **QUICK}
     a, b, c = (
-        train("CartPole-v1", columns=COLUMNS, seed=s, noise=0.1, **QUICK).parties["pole"] for s in (1, 1, 2)
+        train("CartPole-v1", encoders={"cart": copy.deepcopy(DROPOUT)}, seed=s, **options).parties["pole"]
+        for s in (1, 1, 2)
     )
     np.testing.assert_array_equal(weights(a), weights(b))
     assert not np.array_equal(weights(a), weights(c))
