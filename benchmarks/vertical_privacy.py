@@ -7,8 +7,10 @@ the test days; those of the households are means over the four.
 """
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
+
+from measuring import print_table
 
 from cfrl.vertical import Federation, Plant, Profiles
 from cfrl.vertical.privacy import recovery
@@ -27,11 +29,6 @@ CASES = [
 COLUMNS = {"Household load": ".load", "Charge": ".charge", "Total load": ".total_load", "PV": ".output"}
 
 
-def row(*cells: object) -> None:
-    """Print a row of the table."""
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def by_column(scores: Mapping[str, float]) -> list[str]:
     """Return the mean score for each of the `COLUMNS`."""
     return [
@@ -40,25 +37,29 @@ def by_column(scores: Mapping[str, float]) -> list[str]:
     ]
 
 
+def rows(cases: Iterable[Sequence[float]], seed: int, updates: int) -> Iterator[list[object]]:
+    """Yield a row for each case, and then one for the clock alone, on the days as the first played them."""
+    clock = []
+    for width, noise, bits in cases:
+        changes = {"width": int(width), "noise": noise, "bits": int(bits), "updates": updates}
+        study = MicrogridStudy(Profiles.simbench(), Plant(), seed, **changes)
+        federation = study.run("federated")
+        assert isinstance(federation, Federation)
+        cost = mean_cost(federation, study.test)
+        scores = recovery(federation, study.training, study.test, seed)
+        yield [int(width), f"{noise:g}", int(bits), f"{cost:.2f}", *by_column(scores["sum"])]
+        clock.append(scores["clock"])
+    yield ["Clock alone", "", "", "", *by_column(clock[0])]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure what the sum of the mid-products gives away.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--updates", type=int, default=2000)
     parser.add_argument("--case", type=float, nargs=3, action="append", metavar=("WIDTH", "NOISE", "BITS"))
     arguments = parser.parse_args()
-    row("Width", "Noise", "Bits", "Cost", *COLUMNS)
-    row(*["---"] * (4 + len(COLUMNS)))
-    clock = []
-    for width, noise, bits in arguments.case or CASES:
-        changes = {"width": int(width), "noise": noise, "bits": int(bits), "updates": arguments.updates}
-        study = MicrogridStudy(Profiles.simbench(), Plant(), arguments.seed, **changes)
-        federation = study.run("federated")
-        assert isinstance(federation, Federation)
-        cost = mean_cost(federation, study.test)
-        scores = recovery(federation, study.training, study.test, arguments.seed)
-        row(int(width), f"{noise:g}", int(bits), f"{cost:.2f}", *by_column(scores["sum"]))
-        clock.append(scores["clock"])
-    row("Clock alone, first case", "", "", "", *by_column(clock[0]))
+    measured = rows(arguments.case or CASES, arguments.seed, arguments.updates)
+    print_table("R² on the test days", ["Width", "Noise", "Bits", "Cost", *COLUMNS], measured)
 
 
 if __name__ == "__main__":
