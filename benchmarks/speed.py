@@ -10,11 +10,12 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from measuring import Apart, in_turns, milliseconds, print_machine, print_table, ratio
+from measuring import Apart, Work, in_turns, milliseconds, print_machine, print_table, ratio
 from peers import PEERS
 from scale import growth, large_runs
 from workloads import LARGE, TOP_50, Workload
@@ -69,18 +70,27 @@ def settings(repeats: int) -> Iterator[list[str]]:
     return ([name, milliseconds(times), ratio(times, seconds["Top-50"])] for name, times in seconds.items())
 
 
+def twice(work: Work) -> None:
+    """Do two jobs at once, which share nothing: what this gains is the machine's limit."""
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(work)
+        work()
+        other.result()
+
+
 def threads(repeats: int) -> Iterator[list[str]]:
     from cfrl.machine import usable_cores
 
     for title, job in RACES.items():
         one = job.ours(threads=1)
-        idle = in_turns({"one": one, "two": job.ours(threads=2)}, repeats)
+        idle = in_turns({"one": one, "two": job.ours(threads=2), "apart": partial(twice, one)}, repeats)
         with ExitStack() as stack:
             for _ in range(usable_cores()):
                 spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
                 stack.callback(spinner.kill)
             busy = in_turns({"one": one, "default": job.ours()}, repeats)
-        yield [title, milliseconds(idle["one"]), ratio(*idle.values()), ratio(busy["default"], busy["one"])]
+        gains = ratio(idle["one"], idle["two"]), ratio([2 * one for one in idle["one"]], idle["apart"])
+        yield [title, milliseconds(idle["one"]), *gains, ratio(busy["default"], busy["one"])]
 
 
 def imports(repeats: int) -> Iterator[list[str]]:
@@ -95,7 +105,16 @@ PARTS = {
         ["Workload", "Times as fast", "cfrl", *PEERS, "Samples a second", "Time over noise alone", "RMSE"],
     ),
     "settings": (settings, ["11x11, T=10,000, K=1", "Time", "Over Top-50"]),
-    "threads": (threads, ["Workload", "One thread", "Gain from two", "Busy cores: default over one thread"]),
+    "threads": (
+        threads,
+        [
+            "Workload",
+            "One thread",
+            "Gain from two",
+            "From two separate runs",
+            "Busy cores: default over one thread",
+        ],
+    ),
     "scale": (growth, ["Ten times the", "From", "Time grows by", "Memory grows by"]),
     "memory": (large_runs, ["Run", "Time", "Peak memory", "Of it, the run's"]),
     "import": (imports, ["import cfrl", "import gymnasium", "Ratio"]),

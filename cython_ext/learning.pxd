@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from cython_ext.native cimport Epoch, Kernels, Stream, Watch, interrupted
+from cython_ext.native cimport Epoch, Kernels, Span, Stream, Watch, interrupted
 
 
 # One thread's means of training agents.
@@ -16,13 +16,14 @@ cdef struct Trainer:
 cdef inline void train(Trainer *trainer, const Epoch *first, Stream *stream) noexcept nogil:
     """Lines 8 to 12 of Algorithm 1: first.out = first.base + (the table after all epochs - first.q)."""
     cdef const Kernels *kernels = trainer.kernels
+    cdef Span whole = Span(0, first.model.padded)
     if trainer.epochs == 1:
-        kernels.epoch(first, stream)
+        kernels.epoch(first, whole, stream)
         return
     cdef Epoch epoch = first[0]
     cdef int64_t _, padded = epoch.model.padded
     epoch.base, epoch.out = first.q, trainer.q
-    kernels.epoch(&epoch, stream)
+    kernels.epoch(&epoch, whole, stream)
     epoch.q, epoch.base, epoch.values, epoch.errors = trainer.q, trainer.q, trainer.values, NULL
     for _ in range(trainer.epochs - 1):
         if interrupted(trainer.watch, trainer.member, padded):
@@ -30,5 +31,5 @@ cdef inline void train(Trainer *trainer, const Epoch *first, Stream *stream) noe
         kernels.bellman_max(
             trainer.q, epoch.model.penalty, epoch.model.actions, 0, epoch.model.states, trainer.values
         )
-        kernels.epoch(&epoch, stream)
+        kernels.epoch(&epoch, whole, stream)
     kernels.add_progress(trainer.q, first.q, first.base, padded, first.out)

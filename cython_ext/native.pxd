@@ -30,6 +30,9 @@ cdef extern from "simd/kernels.h" nogil:
         const float *penalty
         float noise_std, noise_clip
 
+    ctypedef struct Span:
+        int64_t first, last
+
     ctypedef struct Epoch:
         const Outcomes *model
         const float *q
@@ -87,9 +90,10 @@ cdef extern from "simd/kernels.h" nogil:
         void (*tally_strip)(const Outcomes *, int64_t, int, Stream *, Tally *) noexcept nogil
         void (*bellman_max)(const float *, const float *, int64_t, int64_t, int64_t, float *) noexcept nogil
         void (*slot_errors)(const Epoch *, int64_t, int64_t, float *) noexcept nogil
-        void (*epoch)(const Epoch *, Stream *) noexcept nogil
+        void (*epoch)(const Epoch *, Span, Stream *) noexcept nogil
         void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
+        void (*shortlist)(const Rule *, Message *, Span) noexcept nogil
         void (*list_top_k)(const Rule *, Message *, Entry *) noexcept nogil
         void (*drain)(float *, int64_t, float *) noexcept nogil
         void (*server_step)(const float *, const float *, float, int64_t, float *) noexcept nogil

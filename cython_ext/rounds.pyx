@@ -33,6 +33,7 @@ from cython_ext.native cimport (
     Key,
     Message,
     Outcomes,
+    Span,
     Stream,
     Watch,
     as_key,
@@ -71,6 +72,7 @@ cdef enum:
     BLOCK = KEYS_AT_ONCE
     STINT_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
+    SPAN = 1 << 11  # entries that stay in the first cache between an epoch and the shortlist
     LISTED_SIZE = 1 << 14  # lists pay from this size of table,
     LISTED_SHARE = 24  # if at most one entry in so many is sent
 
@@ -286,16 +288,15 @@ cdef class Rounds:
     cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
         return self.chosen[place] if self.chosen and place < self.active else place
 
-    cdef inline float *learn(self, int64_t agent, Stream *stream, float *onto, Desk *desk) noexcept nogil:
-        """Add an agent's progress onto its error memory, or `onto`, or else zeros, and return the sum."""
+    cdef inline Epoch first_epoch(self, int64_t agent, float *onto, Desk *desk) noexcept nogil:
+        """An agent's progress is added straight onto its error memory, or `onto`, or else zeros."""
         cdef Epoch epoch = self.first
         epoch.model = self.models[agent if self.model_count > 1 else 0]
         if self.remembered:
             onto = self.remembered + agent * self.padded
         epoch.out = onto if onto else desk.update
         epoch.base = self.zeros if epoch.out == desk.update else epoch.out
-        train(&desk.trainer, &epoch, stream)
-        return epoch.out
+        return epoch
 
     cdef void list_agent(self, int64_t task, int member) noexcept nogil:
         """Lines 8 to 19 for one agent of the wave, into its own list."""
@@ -305,7 +306,16 @@ cdef class Rounds:
         if interrupted(self.watch, member, self.padded):
             return
         self.kernels.seed(&key, 1, desk.sampling)
-        desk.message.v = self.learn(agent, desk.sampling, NULL, desk)
+        cdef Epoch epoch = self.first_epoch(agent, NULL, desk)
+        cdef Span span = Span(0, 0)
+        desk.message.v = epoch.out
+        if desk.trainer.epochs > 1:
+            train(&desk.trainer, &epoch, desk.sampling)
+        while span.last < self.padded:
+            span = Span(span.last, min(span.last + SPAN, self.padded))
+            if desk.trainer.epochs == 1:
+                self.kernels.epoch(&epoch, span, desk.sampling)
+            self.kernels.shortlist(&self.compression.rule, &desk.message, span)
         self.kernels.list_top_k(&self.compression.rule, &desk.message, self.lists + task * k)
         desk.bits += self.compression.bits(k)
 
@@ -329,6 +339,7 @@ cdef class Rounds:
     cdef void run_block(self, int64_t block, float *sum, Desk *desk) noexcept nogil:
         """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
         cdef Message *message = &desk.message
+        cdef Epoch epoch
         cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
         cdef int64_t i, count = min(BLOCK, self.active - block * BLOCK)
         cdef int64_t[BLOCK] agents
@@ -345,8 +356,9 @@ cdef class Rounds:
         for i in range(count):
             if interrupted(self.watch, desk.trainer.member, self.padded):
                 return
-            message.v = self.learn(agents[i], &desk.sampling[i], sum if direct else NULL, desk)
-            message.stream = &desk.coins[i]
+            epoch = self.first_epoch(agents[i], sum if direct else NULL, desk)
+            train(&desk.trainer, &epoch, &desk.sampling[i])
+            message.v, message.stream = epoch.out, &desk.coins[i]
             desk.bits += self.compression.bits(
                 self.size if direct else self.kernels.compress(&self.compression.rule, message)
             )

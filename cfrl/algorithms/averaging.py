@@ -97,7 +97,8 @@ class Averaging(Algorithm):
 
     def memory_needs(self, federation: Federation) -> dict[str, int]:
         what = f"the error memory of agents={federation.agents}; use fewer, or error_feedback=False"
-        return {what: 4 * (federation.size + 63) * federation.agents} if self.error_feedback else {}
+        padded = -(-federation.size // 64) * 64  # as the kernels lay it out
+        return {what: 4 * padded * federation.agents} if self.error_feedback else {}
 
     def server(self, federation: Federation) -> "AveragingServer":
         return AveragingServer(self, federation)

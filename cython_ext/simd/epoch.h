@@ -24,13 +24,13 @@ KERNEL void slot_errors(const Epoch *given, int64_t first, int64_t last, float *
     }
 }
 
-INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, Stream *stream) {
+INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, Span span, Stream *stream) {
     /* Local copies tell the compiler that the stores below change none of these. */
     const Epoch e = *given;
     const Outcomes model = *e.model;
     const Noise noise = noise_of(e.rate * model.noise_std, e.rate * model.noise_clip);
     Generators all = resume(stream);
-    for (int64_t first = 0; first < model.padded; first += BATCH * WIDTH) {
+    for (int64_t first = span.first; first < span.last; first += BATCH * WIDTH) {
         Floats steps[BATCH];
         Ints x[BATCH];
         EACH_IN_BATCH(i) {
@@ -49,25 +49,25 @@ INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, 
 }
 
 /* The next three functions only turn run-time choices into constants, so that each case gets its own loop. */
-INLINE void epoch_in_slots(int slots, NoiseKind kind, const Epoch *e, Stream *stream) {
-    if (e->errors) epoch_as(slots, 1, kind, e, stream);
-    else epoch_as(slots, 0, kind, e, stream);
+INLINE void epoch_in_slots(int slots, NoiseKind kind, const Epoch *e, Span span, Stream *stream) {
+    if (e->errors) epoch_as(slots, 1, kind, e, span, stream);
+    else epoch_as(slots, 0, kind, e, span, stream);
 }
 
-INLINE void epoch_with(NoiseKind kind, const Epoch *e, Stream *stream) {
+INLINE void epoch_with(NoiseKind kind, const Epoch *e, Span span, Stream *stream) {
     switch (e->model->slots) {
-    case 0: epoch_as(0, 0, kind, e, stream); break;
-    case 1: epoch_in_slots(1, kind, e, stream); break;
-    case 3: epoch_in_slots(3, kind, e, stream); break;
-    default: epoch_in_slots(e->model->slots, kind, e, stream);
+    case 0: epoch_as(0, 0, kind, e, span, stream); break;
+    case 1: epoch_in_slots(1, kind, e, span, stream); break;
+    case 3: epoch_in_slots(3, kind, e, span, stream); break;
+    default: epoch_in_slots(e->model->slots, kind, e, span, stream);
     }
 }
 
-KERNEL void epoch(const Epoch *e, Stream *stream) {
+KERNEL void epoch(const Epoch *e, Span span, Stream *stream) {
     switch (noise_kind(e->model->noise_std, e->model->noise_clip)) {
-    case SILENT: epoch_with(SILENT, e, stream); break;
-    case MIDDLE_ONLY: epoch_with(MIDDLE_ONLY, e, stream); break;
-    case WHOLE_CURVE: epoch_with(WHOLE_CURVE, e, stream);
+    case SILENT: epoch_with(SILENT, e, span, stream); break;
+    case MIDDLE_ONLY: epoch_with(MIDDLE_ONLY, e, span, stream); break;
+    case WHOLE_CURVE: epoch_with(WHOLE_CURVE, e, span, stream);
     }
 }
 

@@ -42,6 +42,9 @@ typedef struct {
     float noise_std, noise_clip;
 } Outcomes;
 
+/* The entries first..last of a table, both multiples of STRIDE. */
+typedef struct { int64_t first, last; } Span;
+
 /* One epoch: out = base + rate * (r + gamma * values[s'] - q), with fresh draws of r and s'. */
 typedef struct {
     const Outcomes *model;
@@ -73,7 +76,8 @@ typedef struct {
     int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
-    float scale; /* receives the unit of the codes, where there is one */
+    float scale;   /* receives the unit of the codes, where there is one */
+    int64_t noted; /* the length of the shortlist so far */
 } Message;
 
 /* One entry of a message that is kept as a list. */
@@ -102,10 +106,11 @@ typedef struct {
     void (*bellman_max)(const float *q, const float *penalty, int64_t actions, int64_t first, int64_t last,
                         float *values);
     void (*slot_errors)(const Epoch *, int64_t first, int64_t last, float *errors);
-    void (*epoch)(const Epoch *, Stream *);
+    void (*epoch)(const Epoch *, Span, Stream *); /* span after span, it draws as for the whole table */
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
     int64_t (*compress)(const Rule *, Message *); /* returns the number of entries sent */
-    void (*list_top_k)(const Rule *, Message *, Entry *list); /* needs 4096 entries, and k <= size / 4 */
+    void (*shortlist)(const Rule *, Message *, Span); /* needs 4096 entries, and k <= size / 4 */
+    void (*list_top_k)(const Rule *, Message *, Entry *list);
     void (*drain)(float *terms, int64_t count, float *total);
     void (*server_step)(const float *q, const float *penalty, float scale, int64_t count, float *total);
     Distances (*measure)(const float *q, const float *before, const double *q_star, int64_t count);

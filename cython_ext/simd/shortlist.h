@@ -1,43 +1,63 @@
 /* Top-K as a list of entries, for a long table of which little is sent.
  *
- * Such a table does not stay in the cache, so passes over it are what costs. One pass notes where the
- * magnitudes exceed a bar just below the last cut. The exact cut is then found among those few alone.
+ * Such a table does not stay in the cache, so passes over it are what costs. While each span is still fresh,
+ * its entries above a bar just below the last cut go on a shortlist. The exact cut is found among those alone.
  */
 #pragma once
 #include "topk.h"
 
-/* Note the indices of the magnitudes above `bar`, and before `end` also of those that equal it.
- * Return how many there are, or give up at some number beyond `most`. */
-INLINE int64_t note_above(const float *v, int64_t padded, int32_t bar, int64_t end, int64_t most, int32_t *out) {
-    int64_t count = 0;
-    Ints index = INTS(LANE_NUMBERS);
-    for (int64_t j = 0; j < padded && count <= most; j += WIDTH, index += WIDTH) {
+/* It lies in the message's scratch space. */
+typedef struct {
+    int64_t most;
+    int32_t *indices, *candidates;
+    float *values;
+} Shortlist;
+
+INLINE Shortlist shortlist_of(const Rule *rule, const Message *message) {
+    int64_t most = rule->padded / 4, room = most + SLACK;
+    return (Shortlist){most, message->work, message->work + room, (float *)message->work + 2 * room};
+}
+
+/* Note the entries whose magnitude is above `bar`, and before `end` also those that equal it.
+ * Once there are too many, the rest are left out. */
+INLINE void note_above(Shortlist noted, Message *message, Span span, int32_t bar, int64_t end) {
+    const float *v = message->v;
+    int64_t count = message->noted;
+    Ints index = INTS(LANE_NUMBERS) + (int32_t)span.first;
+    for (int64_t j = span.first; j < span.last && count <= noted.most; j += WIDTH, index += WIDTH) {
+        if (!end) __builtin_prefetch(v + j + (span.last - span.first), 0, 2); /* the next span */
         Ints lowered = end ? bar - one_where(before(j, end)) : ints(bar);
-        count += append(out + count, index, above(magnitude(FLOATS(v + j)), lowered));
+        count += append(noted.indices + count, index, above(magnitude(FLOATS(v + j)), lowered));
     }
-    return count;
+    for (int64_t i = message->noted; i < count; i++) noted.values[i] = v[noted.indices[i]];
+    message->noted = count;
+}
+
+/* To be called for each span of the table in turn, before list_top_k(). */
+KERNEL void shortlist(const Rule *rule, Message *message, Span span) {
+    if (span.first == 0) message->noted = 0;
+    if (message->hint.spread < 0) return;
+    int32_t bar = clamp_magnitude(message->hint.centre - 6 * message->hint.spread - 1);
+    note_above(shortlist_of(rule, message), message, span, bar, 0);
 }
 
 /* Write the k entries to `list`, by rising index. The message's sum, stream and codes are not used. */
 KERNEL void list_top_k(const Rule *rule, Message *message, Entry *list) {
+    Shortlist noted = shortlist_of(rule, message);
     float *v = message->v;
-    int64_t k = rule->k, padded = rule->padded, most = padded / 4;
-    int32_t *noted = message->work, *candidates = noted + most + SLACK;
-    float *values = (float *)candidates + most + SLACK;
-    Hint hint = message->hint;
-    int64_t bar = clamp_magnitude(hint.centre - 6 * hint.spread - 1);
-    int64_t count = hint.spread < 0 ? 0 : note_above(v, padded, bar, 0, most, noted);
-    if (count < k || count > most) { /* a wrong guess: find the cut in the whole table first */
-        Cut cut = kth_largest(v, padded, k, &hint, noted);
-        count = note_above(v, padded, cut.magnitude, cut.tied ? end_of_ties(v, cut) : padded, k, noted);
+    int64_t k = rule->k, padded = rule->padded;
+    if (message->noted < k || message->noted > noted.most) { /* a wrong guess: search the whole table */
+        Hint hint = message->hint;
+        Cut cut = kth_largest(v, padded, k, &hint, message->work);
+        message->noted = 0;
+        note_above(noted, message, (Span){0, padded}, cut.magnitude, cut.tied ? end_of_ties(v, cut) : padded);
     }
-    for (int64_t i = 0; i < count; i++) values[i] = v[noted[i]];
-    FLOATS(values + count) = floats(0);
-    Cut cut = kth_largest(values, count, k, &message->hint, candidates);
-    int64_t end = cut.tied ? end_of_ties(values, cut) : count;
+    FLOATS(noted.values + message->noted) = floats(0);
+    Cut cut = kth_largest(noted.values, message->noted, k, &message->hint, noted.candidates);
+    int64_t end = cut.tied ? end_of_ties(noted.values, cut) : message->noted;
     for (int64_t i = 0, sent = 0; sent < k; i++) {
-        list[sent] = (Entry){noted[i], values[i]};
-        sent += (((int32_t *)values)[i] & INT32_MAX) > cut.magnitude - (i < end);
+        list[sent] = (Entry){noted.indices[i], noted.values[i]};
+        sent += (((int32_t *)noted.values)[i] & INT32_MAX) > cut.magnitude - (i < end);
     }
     if (message->feedback) for (int64_t i = 0; i < k; i++) v[list[i].index] = 0;
 }

@@ -34,6 +34,7 @@ static const Kernels table = {
     .epoch = epoch,
     .add_progress = add_progress,
     .compress = compress,
+    .shortlist = shortlist,
     .list_top_k = list_top_k,
     .drain = drain,
     .server_step = server_step,
