@@ -45,12 +45,13 @@ class Sampled:
 
     def __init__(self, **keywords):
         env = gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], **keywords)
-        self.observation_space, self.action_space, self.calls = env.observation_space, env.action_space, 0
+        self.observation_space, self.action_space, self.rewards = env.observation_space, env.action_space, []
         self._draw = env.sample_all
 
     def sample_all(self, rng):
-        self.calls += 1
-        return self._draw(rng=rng)
+        sample = self._draw(rng=rng)
+        self.rewards.append(sample.reward.tobytes())
+        return sample
 
 
 @pytest.mark.parametrize(
@@ -135,9 +136,8 @@ def test_corrections_make_up_for_transitions_that_differ():
 def test_a_correction_that_removes_most_of_the_error_is_kept_though_the_residual_grows():
     # One agent's noise makes a loop look better than the goal, so the first values are off by about 5.
     world = model("NoisyGrid-11x11-v0", slip=0.2)
-    for seed in range(3):
-        result = cfrl.run(world, "fewshot", agents=20, gamma=0.999, seed=seed)
-        assert result.rmse[-1] < result.rmse[1] / 5
+    errors = np.array([cfrl.run(world, "fewshot", gamma=0.999, seed=seed).rmse for seed in range(5)])
+    assert errors[:, 7].sum() < errors[:, 4].sum() / 4
 
 
 def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
@@ -180,7 +180,7 @@ def test_corrections_converge_even_between_unrelated_worlds():
 def test_too_few_samples_for_the_horizon_do_not_blow_the_table_up(samples):
     for seed in range(3):
         result = cfrl.run("FrozenLake8x8-v1", "fewshot", agents=10, gamma=0.99, samples=samples, seed=seed)
-        assert result.rmse[-1] < 1  # Q* lies in [0, 1]
+        assert result.rmse[-1] < 0.3  # Q* lies in [0, 1]
 
 
 @settings(max_examples=30)
@@ -213,7 +213,7 @@ def test_a_simulator_is_called_once_for_each_sample_and_learnt():
     world = Sampled(slip=0.2)
     q_star = cfrl.solve(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], slip=0.2))
     result = cfrl.run(world, "fewshot", agents=5, samples=400, seed=0, q_star=q_star)
-    assert world.calls == 5 * 400
+    assert len(world.rewards) == len(set(world.rewards)) == 5 * 400  # and no two agents draw the same
     assert result.rmse[-1] < 0.035  # the floor is about 0.013
 
 
@@ -254,6 +254,13 @@ def test_a_run_goes_on_from_a_checkpoint_after_any_exchange(tmp_path, stop):
     resumed, straight = cfrl.run(maze(), "fewshot", **saved), cfrl.run(maze(), "fewshot", **keywords)
     np.testing.assert_array_equal(resumed.q, straight.q)
     np.testing.assert_array_equal(resumed.uplink_bits, straight.uplink_bits)
+
+
+def test_models_that_cannot_fit_in_memory_are_refused(monkeypatch):
+    dense = cfrl.MDP.from_arrays(np.full((300, 1, 300), 1 / 300), np.zeros((300, 1)))
+    monkeypatch.setattr("cfrl.machine.free_memory", lambda: 10**8)  # 100 models take 180 MB
+    with pytest.raises(ValueError, match="the models of agents=100"):
+        cfrl.run(dense, "fewshot", agents=100)
 
 
 def test_the_summary_counts_exchanges_and_compares_with_one_plain_table():

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cfrl
-from cfrl.algorithms.fewshot.protocol import Solvers
+from cfrl.algorithms.base import Federation
+from cfrl.algorithms.fewshot.protocol import Ledger, Solvers
 from cython_ext.integers import encode, nearest
 
 WORLD = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], slip=0.2))
@@ -88,6 +89,12 @@ def test_every_entry_has_exactly_one_solver(count, agents, take_turns, round):
     parts = {agent: range(count)[solvers.part(count, agent, round)] for agent in range(agents)}
     assert [entry for part in parts.values() for entry in part] == list(range(count))
     assert list(solvers.of(count, round)) == [agent for agent, part in parts.items() if part]
+
+
+def test_the_agents_rounding_errors_average_out():
+    ledger = Ledger(Federation(np.ones((50, 4), bool), agents=400, gamma=0.8, seed=0))
+    dithers = np.array([ledger.dither(agent, 2) for agent in range(400)])
+    np.testing.assert_allclose(np.mean(np.rint(0.3 + dithers) - dithers, axis=0), 0.3, atol=0.1)
 
 
 @st.composite

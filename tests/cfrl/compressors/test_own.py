@@ -82,6 +82,10 @@ def test_check_gives_the_constants_of_lemma_2():
     assert report.bias == pytest.approx(3 / 5)
 
 
+def test_check_reports_the_worst_of_its_vectors():
+    assert check(TopK(1), [[4, -1], [4, -3], [4, 2]], draws=100).q_inf == 0.75
+
+
 def test_check_gives_the_constants_of_lemma_1():
     report = check(Sparsified(1, "uniform"), [1, 2, -3, 4])
     assert (report.problems, report.bias, report.q_inf) == ((), 0, 3)
