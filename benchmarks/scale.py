@@ -1,5 +1,6 @@
 """The speed benchmark's parts on scale, on two threads: how time and memory grow, and the largest runs."""
 
+import tracemalloc
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -33,8 +34,19 @@ def growth(repeats: int) -> Iterator[list[str]]:
             for _ in range(repeats):
                 small.take_turn()
                 large.take_turn()
-        memory = f"{large.peak / small.peak:.1f} ({small.peak / 1e6:,.0f} to {large.peak / 1e6:,.0f} MB)"
+        before, after = allocated(job), allocated(replace(job, **change))
+        memory = f"{after / before:.1f} ({before / 1e6:,.1f} to {after / 1e6:,.1f} MB)"
         yield [what, start, ratio(large.seconds, small.seconds), memory]
+
+
+def allocated(job: Workload) -> int:
+    """Return the most bytes that a run holds at once. The interpreter's would hide how they grow."""
+    work = job.ours(threads=2)
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
 
 
 def from_scratch(job: Workload) -> Work:

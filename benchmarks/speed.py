@@ -15,8 +15,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from measuring import Apart, Work, in_turns, milliseconds, print_machine, print_table, ratio
-from peers import PEERS
+from peers import PEERS, open_grid
 from scale import growth, large_runs
 from workloads import LARGE, TOP_50, Workload
 
@@ -28,6 +29,7 @@ RACES = {
     "256x256, Top-2600, T=20, K=1": LARGE,
 }
 SAME_RMSE = 1.3  # seeds differ by about a tenth
+SAME_FALL = 0.05
 
 
 def race(title: str, job: Workload, repeats: int) -> list[str]:
@@ -39,7 +41,9 @@ def race(title: str, job: Workload, repeats: int) -> list[str]:
             for contender in (*peers.values(), ours, noise):
                 contender.take_turn()
     rmse = {name: statistics.median(one.results) for name, one in {"cfrl": ours, **peers}.items()}
-    if not all(1 / SAME_RMSE < value / rmse["cfrl"] < SAME_RMSE for value in rmse.values()):
+    first = float(np.sqrt(np.mean(open_grid(job.side)[-1] ** 2)))  # a short run's RMSE stays close to this
+    shares = [(value / rmse["cfrl"], (first - value) / (first - rmse["cfrl"])) for value in rmse.values()]
+    if not all(1 / SAME_RMSE < end < SAME_RMSE and abs(fall - 1) < SAME_FALL for end, fall in shares):
         sys.exit(f"{title}: the contenders do not reach the same RMSE: {rmse}")
     fastest = min(peers.values(), key=lambda peer: statistics.median(peer.seconds))
     return [

@@ -4,7 +4,7 @@ import json
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -57,12 +57,6 @@ def read_archive(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], Ar
     """Return the header and the arrays of a file of this kind, in a version up to `newest`."""
     with ArrayFile(path) as file:
         return file.header(kind, newest), file.read(name for name in file.names if name != "header")
-
-
-def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -> Arrays:
-    """Return the wanted arrays of any `.npz` file."""
-    with ArrayFile(path) as file:
-        return file.read(filter(wanted, file.names))
 
 
 class ArrayFile:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.outcomes import as_numbers
+from gym_noisygrid.arguments import as_numbers
 
 Float = TypeVar("Float", np.float32, np.float64)
 Table = NDArray[np.float32]

@@ -3,7 +3,10 @@
 set -eu
 cd "$(dirname "$0")/.."
 VENV=${VENV:-.venv}
-[ -x "$VENV/bin/python" ] || "${PYTHON:-python3}" -m venv "$VENV"
+if [ ! -x "$VENV/bin/pip" ]; then
+    "${PYTHON:-python3}" -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to Python 3.11 or later.")'
+    "${PYTHON:-python3}" -m venv "$VENV"
+fi
 PATH="$(cd "$VENV" && pwd)/bin:$PATH"
 
 # install_project [GROUP]: build the kernels and install the clone, with a group from pyproject.toml.

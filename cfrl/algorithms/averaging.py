@@ -17,11 +17,10 @@ from cfrl.compressors.base import BuiltIn
 from cfrl.compressors.link import Sender, Stream, receive
 from cfrl.errors import NotFiniteError
 from cfrl.payload import Payload
-from cfrl.problems.outcomes import as_numbers
 from cfrl.streams import COMPRESSION
 from cfrl.tables import Table, check_table
 from cython_ext.rounds import AGENT_BLOCK
-from gym_noisygrid.arguments import check_flag, check_integer, check_number
+from gym_noisygrid.arguments import as_numbers, check_flag, check_integer, check_number
 
 MOST_ROUNDS = 10**12
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.base import Federation
-from cfrl.problems.outcomes import SUM_TOLERANCE, as_numbers
-from gym_noisygrid.arguments import check_number
+from cfrl.problems.outcomes import SUM_TOLERANCE
+from gym_noisygrid.arguments import as_numbers, check_number
 
 Setting = str | float | NDArray[np.float64]
 

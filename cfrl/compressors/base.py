@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from cfrl.errors import NotFiniteError
 from cfrl.payload import Payload
-from cfrl.problems.outcomes import as_numbers
 from cfrl.streams import draw_key
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
-from gym_noisygrid.arguments import check_integer
+from gym_noisygrid.arguments import as_numbers, check_integer
 
 Vector = NDArray[np.float32]
 Codes = NDArray[np.int32]

@@ -13,8 +13,7 @@ from cfrl.compressors.base import Compressor, Rng, Vector, check_rng, check_vect
 from cfrl.compressors.dense import Identity
 from cfrl.errors import NotFiniteError
 from cfrl.payload import Payload
-from cfrl.problems.outcomes import as_numbers
-from gym_noisygrid.arguments import check_flag, check_number
+from gym_noisygrid.arguments import as_numbers, check_flag, check_number
 
 _MOST_BITS = 1e12
 

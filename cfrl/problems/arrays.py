@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from cfrl.problems.mdp import MDP
-from cfrl.problems.outcomes import as_indices, as_numbers, assemble, check_size, offsets_of, positions
-from gym_noisygrid.arguments import check_flag
+from cfrl.problems.outcomes import as_indices, assemble, check_size, offsets_of, positions
+from gym_noisygrid.arguments import as_numbers, check_flag
 
 
 def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = None) -> MDP:

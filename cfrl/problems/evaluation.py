@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from cfrl.problems.mdp import MDP
 from cfrl.problems.model_free import Episodic, Simulator
-from cfrl.problems.outcomes import as_indices, as_numbers, offsets_of, positions
+from cfrl.problems.outcomes import as_indices, offsets_of, positions
 from cfrl.problems.problem import Problem, World, as_problem
 from cfrl.problems.solver import solve
 from cfrl.problems.tables import start_distribution
-from gym_noisygrid.arguments import check_integer, check_number
+from gym_noisygrid.arguments import as_numbers, check_integer, check_number
 
 CONFIDENCE = 0.95
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this

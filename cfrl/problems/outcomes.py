@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.mdp import MDP
+from gym_noisygrid.arguments import as_numbers
 
 MAX_STATES = 100_000_000
 MAX_PAIRS = 2**31 - 1025  # the kernels index pairs, and their padding, with int32
@@ -23,22 +24,6 @@ def check_size(states: int, actions: int) -> None:
             f"a problem may have at most {MAX_STATES:,} states and {MAX_PAIRS:,} state-action pairs, "
             f"got {states:,} states and {actions:,} actions"
         )
-
-
-def as_numbers(name: str, value: object) -> NDArray[Any]:
-    """Return `value` as an array of real numbers, which may be the caller's own."""
-    # By its attribute, since naming numpy.ma would import it.
-    if isinstance(value, np.ndarray) and hasattr(value, "recordmask") and value.recordmask.any():
-        raise ValueError(f"{name} has masked entries; say what they stand for with its .filled(value)")
-    try:
-        array = np.asarray(value)
-        if array.dtype == object and all(item is not None for item in array.flat):
-            array = array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{name} must be a rectangular array of numbers") from None
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got {type(value).__name__} of dtype {array.dtype}")
-    return array
 
 
 def as_indices(name: str, value: object, limit: int) -> NDArray[np.int64]:

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfrl.problems.outcomes import as_numbers
-from gym_noisygrid.arguments import check_integer, check_number
+from gym_noisygrid.arguments import as_numbers, check_integer, check_number
 
 
 def sparsified_constants(p: ArrayLike) -> tuple[float, float]:
