@@ -12,12 +12,12 @@ PATH="$(cd "$VENV" && pwd)/bin:$PATH"
 # install_project [GROUP]: build the kernels and install the clone, with a group from pyproject.toml.
 # Building takes a minute, so it is skipped while nothing that it depends on has changed.
 install_project() {
-    python -m pip install --quiet "pip>=25.1"
-    [ $# -eq 0 ] || python -m pip install --quiet --group "$1"
+    python -m pip install --quiet --no-compile "pip>=25.1"
+    [ $# -eq 0 ] || python -m pip install --quiet --no-compile --group "$1"
     sources=$(cat pyproject.toml setup.py cython_ext/*.pyx cython_ext/*.pxd cython_ext/*.h cython_ext/simd/* | cksum)
     if [ "$sources" != "$(cat "$VENV/built" 2>/dev/null)" ] || ! python -c "import cfrl" 2>/dev/null; then
         echo "Building the kernels and installing into $VENV ..." >&2
-        python -m pip install --quiet --editable .
+        python -m pip install --quiet --no-compile --editable .
         echo "$sources" > "$VENV/built"
     fi
 }

@@ -92,7 +92,7 @@ def test_check_gives_the_constants_of_lemma_1():
     assert report.q2 == pytest.approx(3, rel=0.25)
 
 
-@pytest.mark.parametrize("compressor", [Half(), Sign(), RandK(1), "terngrad"], ids=repr)
+@pytest.mark.parametrize("compressor", [Half(), Sign(), RandK(1), "terngrad"])
 def test_check_passes_sound_compressors(compressor):
     assert str(check(compressor, draws=100)).startswith("ok\nbias")
 
