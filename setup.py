@@ -13,6 +13,9 @@ VECTOR = KERNELS / "simd"
 # with an add on its own: every processor must round alike.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-pthread"]
 
+# Cython writes its code for memoryviews here once, and not into every module, which halves the build's time.
+VIEWS = Extension("cython_ext._views", [str(KERNELS / "_views.c")], extra_compile_args=["-O2", "-g0"])
+
 
 def extension(source: Path) -> Extension:
     """Describe one module. Only `variants` holds the vector code; the others call it through a table."""
@@ -31,7 +34,8 @@ def extension(source: Path) -> Extension:
 
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sorted(KERNELS.glob("*.pyx"))],
+        [*map(extension, sorted(KERNELS.glob("*.pyx"))), VIEWS],
+        shared_utility_qualified_name=VIEWS.name,
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,
