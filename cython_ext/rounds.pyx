@@ -68,6 +68,10 @@ cdef extern from "lists.h" nogil:
     )
 
 
+cdef extern from "pages.h" nogil:
+    void claim_pages(float *table, int64_t count)
+
+
 cdef enum:
     BLOCK = KEYS_AT_ONCE
     STINT_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
@@ -123,6 +127,7 @@ cdef class Rounds:
         Desk **desks
         int64_t round, wave_start, wave_size, stints, folded, shares
         int members
+        bint begun
         Team *team
         Watch *watch
 
@@ -153,6 +158,7 @@ cdef class Rounds:
         self.seed, self.agents, self.active = as_key(seed), agents, active
         self.first.gamma, self.server_rate, self.threads = gamma, server_rate, threads
         self.q, self.spare = new_table(self.size), new_table(self.size)
+        claim_pages(<float *>address(self.q), self.size)
         self.values, self.zeros = <float *>self.allocate(shape.states), <float *>self.allocate(self.size)
         if self.model_count == 1 and shape.slots and active > 1:
             self.errors = <float *>self.allocate(shape.slots * self.padded)
@@ -225,6 +231,7 @@ cdef class Rounds:
                 if not self.one_round(&out[done, 0]):
                     break
                 self.first.q, self.total = self.total, <float *>self.first.q
+                self.begun = True
                 done += 1
             dismiss_team(self.team)
         raise_if_stopped(self.watch)
@@ -294,6 +301,8 @@ cdef class Rounds:
         epoch.model = self.models[agent if self.model_count > 1 else 0]
         if self.remembered:
             onto = self.remembered + agent * self.padded
+            if not self.begun:
+                claim_pages(onto, self.padded)
         epoch.out = onto if onto else desk.update
         epoch.base = self.zeros if epoch.out == desk.update else epoch.out
         return epoch
