@@ -2,23 +2,26 @@
 #pragma once
 #include "simd/kernels.h"
 
-/* The first of k entries whose index is at least `index`. */
-static inline const Entry *first_from(const Entry *list, int64_t k, int64_t index) {
+/* What is left to add of a list. */
+typedef struct { const Entry *next, *end; } Unread;
+
+/* Those of k entries whose index is at least `index`. */
+static inline Unread entries_from(const Entry *list, int64_t k, int64_t index) {
+    const Entry *end = list + k;
     for (; k > 1; k -= k / 2) list += (list[k / 2 - 1].index < index) * (k / 2);
-    return list + (list->index < index);
+    return (Unread){list + (list->index < index), end};
 }
 
-/* total += the sum of a block's lists, of k entries each, over the indices first..last.
+/* total += the sum of a block's lists over the indices first..last, which are the next that they hold.
  * `sum` has room for those and holds zeros, before and after. An index that comes again adds the 0 that it left behind. */
-static inline void add_lists(const Entry *lists, int64_t count, int64_t k, int64_t first, int64_t last,
-                             float *sum, float *total) {
-    const Entry *from[count], *to[count];
+static inline void add_lists(Unread *lists, int64_t count, int64_t first, int64_t last, float *sum, float *total) {
+    const Entry *from[count];
     for (int64_t i = 0; i < count; i++) {
-        from[i] = first_from(lists + i * k, k, first), to[i] = first_from(lists + i * k, k, last);
-        for (const Entry *entry = from[i]; entry < to[i]; entry++)
-            sum[entry->index - first] += entry->value;
+        const Entry *entry = from[i] = lists[i].next;
+        for (; entry < lists[i].end && entry->index < last; entry++) sum[entry->index - first] += entry->value;
+        lists[i].next = entry;
     }
     for (int64_t i = 0; i < count; i++)
-        for (const Entry *entry = from[i]; entry < to[i]; entry++)
+        for (const Entry *entry = from[i]; entry < lists[i].next; entry++)
             total[entry->index] += sum[entry->index - first], sum[entry->index - first] = 0;
 }

@@ -63,9 +63,11 @@ cdef extern from "team.h" nogil:
 
 
 cdef extern from "lists.h" nogil:
-    void add_lists(
-        const Entry *lists, int64_t count, int64_t k, int64_t first, int64_t last, float *sum, float *total
-    )
+    ctypedef struct Unread:
+        pass
+
+    Unread entries_from(const Entry *list, int64_t k, int64_t index)
+    void add_lists(Unread *lists, int64_t count, int64_t first, int64_t last, float *sum, float *total)
 
 
 cdef extern from "pages.h" nogil:
@@ -376,12 +378,15 @@ cdef class Rounds:
         """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""
         cdef const float *penalty = self.models[0].penalty
         cdef bint last_wave = (self.wave_start + self.wave_size) * BLOCK >= self.active
-        cdef int64_t count, first = self.share_start(share, self.padded)
+        cdef int64_t i, count, k = self.compression.rule.k, first = self.share_start(share, self.padded)
+        cdef Unread[MOST_TASKS] unread
+        for i in range(self.stints if self.lists else 0):
+            unread[i] = entries_from(self.lists + i * k, k, first)
         while first < self.share_start(share + 1, self.padded):
             count = min(CHUNK, self.padded - first)
             if self.wave_start == 0:
                 memset(self.total + first, 0, count * sizeof(float))
-            self.add_wave(first, count, member)
+            self.add_wave(first, count, unread, member)
             if last_wave:
                 self.kernels.server_step(
                     self.first.q + first, penalty + first if penalty else NULL,
@@ -392,13 +397,13 @@ cdef class Rounds:
                 )
             first += count
 
-    cdef inline void add_wave(self, int64_t first, int64_t count, int member) noexcept nogil:
+    cdef inline void add_wave(self, int64_t first, int64_t count, Unread *unread, int member) noexcept nogil:
         """Add `count` entries of the wave's messages to the total, block by block."""
-        cdef int64_t slot, k = self.compression.rule.k
+        cdef int64_t slot
         for slot in range(self.wave_size):
             if self.lists:
                 add_lists(
-                    self.lists + slot * BLOCK * k, min(BLOCK, self.stints - slot * BLOCK), k,
+                    unread + slot * BLOCK, min(BLOCK, self.stints - slot * BLOCK),
                     first, first + count, self.sums + member * CHUNK, self.total,
                 )
             elif not 0 < slot < self.folded:

@@ -95,6 +95,10 @@ def test_topk_on_a_long_table_whose_messages_are_lists(variant, noise, keywords,
     assert_engines_agree(open_grid(65, noise_std=noise), threads=2, compressor="topk", **keywords)
 
 
+def test_lists_that_one_thread_adds_over_several_chunks():
+    assert_engines_agree(open_grid(200), compressor="topk", k=3000, agents=9, rounds=2, threads=1)
+
+
 def test_lists_in_several_waves():
     assert_engines_agree(open_grid(64), compressor="topk", k=9, agents=523, rounds=1, local_epochs=1)
 
