@@ -17,7 +17,7 @@ install_project() {
     sources=$(cat pyproject.toml setup.py cython_ext/*.pyx cython_ext/*.pxd cython_ext/*.h cython_ext/simd/* | cksum)
     if [ "$sources" != "$(cat "$VENV/built" 2>/dev/null)" ] || ! python -c "import cfrl" 2>/dev/null; then
         echo "Building the kernels and installing into $VENV ..." >&2
-        python -m pip install --quiet --no-compile --editable .
+        PYTHONWARNINGS="ignore:Editable installation" python -m pip install --quiet --no-compile --editable .
         echo "$sources" > "$VENV/built"
     fi
 }
