@@ -40,7 +40,12 @@ class Config(Mapping[str, Any]):
 
     def differences(self, other: Mapping[str, Any]) -> list[str]:
         """Return the names of the settings that differ."""
-        return [name for name in {**self, **other} if not np.array_equal(self.get(name), other.get(name))]  # type: ignore[arg-type]
+        return [name for name in {**self, **other} if not _same(self.get(name), other.get(name))]
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Some releases of NumPy fail to compare text with a number."""
+    return isinstance(first, str) == isinstance(second, str) and np.array_equal(first, second)
 
 
 def brief(value: object) -> str:

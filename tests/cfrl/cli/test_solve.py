@@ -4,12 +4,15 @@ import json
 import os
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from commands import mistake, output
 from matplotlib.image import imread
 
 import cfrl
+
+TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +67,7 @@ def test_a_large_map_is_not_printed():
         ("map.txt --gamma 1 --out q.npy", "gamma must be in [0, 1)"),
         ("map.txt --out map.txt", "--out would overwrite ENV"),
         ("NoisyGrid-v0 --env-kwarg map_file=map.txt --out map.txt", "--out would overwrite map_file"),
-        ("Taxi-v4 --plot taxi.png --out q.npy", "--plot needs a grid"),
+        (f"{TAXI} --plot taxi.png --out q.npy", "--plot needs a grid"),
         ("CartPole-v1", "is continuous"),
     ],
 )
