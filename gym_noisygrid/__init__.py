@@ -3,7 +3,7 @@
 import gymnasium
 
 from gym_noisygrid.env import NoisyGridEnv
-from gym_noisygrid.layouts import MAPS
+from gym_noisygrid.layouts import MAPS as _MAPS
 from gym_noisygrid.mazes import generate_maze
 
 __all__ = ["NoisyGridEnv", "generate_maze"]
@@ -23,5 +23,5 @@ def _register(env_id: str, **kwargs: list[str]) -> None:
 
 
 _register("NoisyGrid-v0")
-for _name, _rows in MAPS.items():
+for _name, _rows in _MAPS.items():
     _register(f"NoisyGrid-{_name}-v0", layout=list(_rows))

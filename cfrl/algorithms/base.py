@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cfrl.archive import Arrays
 from cfrl.payload import Payload
-from cfrl.problems import World
+from cfrl.problems import Episodic, World
 from cfrl.streams import Streams
 from cfrl.tables import Table
 
@@ -137,9 +137,10 @@ class Algorithm(ABC):
     def length(self) -> int:
         """Return the number of rounds in a whole run."""
 
-    @abstractmethod
     def check_world(self, world: World) -> None:
-        """Refuse a kind of world that this algorithm cannot learn from."""
+        """Refuse a kind of world that this algorithm cannot learn from: by default, one that only steps."""
+        if isinstance(world, Episodic):
+            raise ValueError(world.reason)
 
     @abstractmethod
     def samples_drawn(self, federation: Federation, round: int) -> int:

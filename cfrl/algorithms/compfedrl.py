@@ -38,10 +38,6 @@ class CompFedRL(Averaging):
         epochs = check_integer("local_epochs", local_epochs, 1, MOST_EPOCHS)
         return cls(local_epochs=epochs, **cls.check_keywords(federation, **keywords))
 
-    def check_world(self, world: World) -> None:
-        if isinstance(world, Episodic):
-            raise ValueError(world.reason)
-
     def samples_drawn(self, federation: Federation, round: int) -> int:
         return self.local_epochs * federation.pairs
 

@@ -44,10 +44,6 @@ class FewShot(Algorithm):
     def length(self) -> int:
         return 1 + 3 * self.corrections
 
-    def check_world(self, world: World) -> None:
-        if isinstance(world, Episodic):
-            raise ValueError(world.reason)
-
     def samples_drawn(self, federation: Federation, round: int) -> int:
         return 0 if round else self.samples * federation.pairs
 
