@@ -129,7 +129,6 @@ cdef class Rounds:
         Desk **desks
         int64_t round, wave_start, wave_size, stints, folded, shares
         int members
-        bint begun
         Team *team
         Watch *watch
 
@@ -233,7 +232,6 @@ cdef class Rounds:
                 if not self.one_round(&out[done, 0]):
                     break
                 self.first.q, self.total = self.total, <float *>self.first.q
-                self.begun = True
                 done += 1
             dismiss_team(self.team)
         raise_if_stopped(self.watch)
@@ -303,7 +301,7 @@ cdef class Rounds:
         epoch.model = self.models[agent if self.model_count > 1 else 0]
         if self.remembered:
             onto = self.remembered + agent * self.padded
-            if not self.begun:
+            if self.round == 0:  # a run that resumes later has written its memory already
                 claim_pages(onto, self.padded)
         epoch.out = onto if onto else desk.update
         epoch.base = self.zeros if epoch.out == desk.update else epoch.out
