@@ -4,15 +4,13 @@ import json
 import os
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 from commands import mistake, output
 from matplotlib.image import imread
+from toy_text import TAXI
 
 import cfrl
-
-TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import FrozenLakeEnv
+from toy_text import TAXI
 
 import cfrl
 from cfrl import MDP
 from gym_noisygrid import NoisyGridEnv
 
-TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
 TOY_TEXT = ["FrozenLake-v1", "FrozenLake8x8-v1", TAXI]
 TOY_TEXT += [name for name in gymnasium.registry if name.startswith("CliffWalking")]
 
