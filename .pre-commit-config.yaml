@@ -23,3 +23,9 @@ repos:
         language: system
         files: ^(cfrl|cython_ext|gym_noisygrid)/
         pass_filenames: false
+      - id: import-linter
+        name: import-linter
+        entry: lint-imports --no-cache
+        language: system
+        files: ^(cfrl|cython_ext|gym_noisygrid)/
+        pass_filenames: false

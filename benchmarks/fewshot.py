@@ -18,7 +18,7 @@ import numpy as np
 from measuring import in_turns, milliseconds, print_machine, print_table, ratio
 
 import cfrl
-from cfrl.algorithms.fewshot.pooling import pooled_rmse
+from cfrl.experiments.pooling import pooled_rmse
 
 Cases = dict[str, dict[str, Any]]
 

@@ -18,7 +18,7 @@ from measuring import Work, timed
 
 import cfrl
 from cfrl.algorithms.behaviour import Policies
-from cython_ext.trajectories import Learner, Terrain
+from cython_ext.trajectories import QLearning, Transitions
 
 ENVIRONMENTS = {
     "NoisyGrid-11x11-v0": {},
@@ -41,7 +41,7 @@ def step_gymnasium(env: gymnasium.Env[Any, Any], actions: list[int]) -> int:
 
 def step_kernel(mdp: cfrl.MDP, steps: int = 2_000_000) -> int:
     q, policy = np.zeros(mdp.feasible.shape, np.float32), Policies("uniform", mdp.feasible).cumulative(0)
-    Learner(q, policy, 1, 0.8, 0.01, (1, 2)).walk(Terrain(mdp), -1, 0, steps)
+    QLearning(q, policy, 1, 0.8, 0.01, (1, 2)).walk(Transitions(mdp), -1, 0, steps)
     return steps
 
 

@@ -13,19 +13,19 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from cfrl import compressors
-from cfrl.errors import DivergenceError
 from cfrl.problems import MDP, Evaluation, evaluate, solve
-from cfrl.result import Result
-from cfrl.running import run
-from cfrl.storage import load
+from cfrl.results.result import Result, load
+from cfrl.runs.divergence import DivergenceError
+from cfrl.runs.running import run
+from cfrl.version import RELEASE as _RELEASE
 
 if TYPE_CHECKING:
     from cfrl import theory
     from cfrl.experiments.sweeping import sweep
     from cfrl.experiments.table import Sweep
-    from cfrl.sides import Agent, Server
+    from cfrl.runs.sides import Agent, Server
 
-__version__ = "0.1.0"
+__version__ = _RELEASE
 __all__ = [
     "MDP",
     "Agent",
@@ -44,7 +44,12 @@ __all__ = [
 ]
 
 # What a plain run does not need, and what needs an extra, is imported when it is first used.
-_LATER = {"Agent": "sides", "Server": "sides", "Sweep": "experiments.table", "sweep": "experiments.sweeping"}
+_LATER = {
+    "Agent": "runs.sides",
+    "Server": "runs.sides",
+    "Sweep": "experiments.table",
+    "sweep": "experiments.sweeping",
+}
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,11 +1,8 @@
-"""What a run raises, or warns of, when it blows up or loses a worker."""
+"""Errors and warnings that every layer may give."""
 
 import inspect
 import warnings
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from cfrl.result import Result
+from importlib.util import find_spec
 
 
 class NotFiniteError(ValueError):
@@ -20,29 +17,18 @@ class WorkerLostError(RuntimeError):
     """A worker is gone, and its agents' state with it."""
 
 
-class DivergenceError(ArithmeticError):
-    """A run became non-finite.
-
-    Attributes
-    ----------
-    round : int
-        The round in which it happened, counted from 1.
-    result : Result
-        The run up to the round before.
-    """
-
-    def __init__(self, message: str, result: "Result") -> None:
-        super().__init__(message)
-        self.result = result
-        self.round = result.rounds + 1
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.result)
-
-
 def warn_caller(message: str) -> None:
     """Give a RuntimeWarning that points at the user's line, however deep in `cfrl` it arises."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "cfrl":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise an ImportError with the install command, unless all `modules` are there."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ImportError(
+            f"this needs {', '.join(missing)}, from the {extra!r} extra: "
+            f'run pip install ".[{extra}]" in your clone of CompFedRL'
+        )

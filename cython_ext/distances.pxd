@@ -7,7 +7,7 @@ cdef enum:
     CHUNK = 16384
 
 
-cdef class Yardstick:
+cdef class Reference:
     cdef readonly int64_t size
     cdef int64_t chunks, feasible
     cdef const double *q_star

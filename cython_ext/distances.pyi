@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
 @disjoint_base
-class Yardstick:
+class Reference:
     def __new__(cls, size: int, feasible: int, q_star: NDArray[np.float64] | None) -> Self: ...
     @property
     def size(self) -> int: ...

@@ -10,7 +10,7 @@ from cython_ext.tables cimport address, table_of
 from cython_ext.variants cimport kernels
 
 
-cdef class Yardstick:
+cdef class Reference:
     """Measures tables of `size` entries, `feasible` of which count. The others hold 0, in `q_star` too."""
 
     def __cinit__(self, int64_t size, int64_t feasible, q_star):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cython_ext.compression import Compression
-from cython_ext.distances import Yardstick
+from cython_ext.distances import Reference
 from cython_ext.model import Model
 
 AGENT_BLOCK: int
@@ -16,7 +16,7 @@ class Rounds:
         cls,
         models: list[Model],
         compression: Compression,
-        yardstick: Yardstick,
+        reference: Reference,
         *,
         seed: tuple[int, int],
         agents: int,

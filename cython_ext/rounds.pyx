@@ -16,7 +16,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from cython_ext.compression cimport Compression, no_hint
-from cython_ext.distances cimport CHUNK, Yardstick
+from cython_ext.distances cimport CHUNK, Reference
 from cython_ext.learning cimport Trainer, train
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
@@ -76,7 +76,7 @@ cdef extern from "pages.h" nogil:
 
 cdef enum:
     BLOCK = KEYS_AT_ONCE
-    STINT_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
+    BATCH_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
     SPAN = 1 << 11  # entries that stay in the first cache between an epoch and the shortlist
     LISTED_SIZE = 1 << 14  # lists pay from this size of table,
@@ -87,7 +87,7 @@ MOST_THREADS = MOST_MEMBERS
 
 
 # One thread's own memory.
-cdef struct Desk:
+cdef struct Workspace:
     Stream[BLOCK] sampling
     Stream[BLOCK] coins
     Trainer trainer
@@ -109,11 +109,11 @@ cdef class Rounds:
         object spare
         list kept
         Compression compression
-        Yardstick yardstick
+        Reference reference
         const Kernels *kernels
         const Outcomes **models
         Key seed
-        int64_t model_count, agents, active, size, padded, wave_blocks, stint_blocks
+        int64_t model_count, agents, active, size, padded, wave_blocks, batch_blocks
         double server_rate
         int threads
         Epoch first  # of every agent in this round
@@ -126,14 +126,14 @@ cdef class Rounds:
         float *total
         int32_t *chosen
         Distances *distances
-        Desk **desks
-        int64_t round, wave_start, wave_size, stints, folded, shares
+        Workspace **spaces
+        int64_t round, wave_start, wave_size, batches, folded, shares
         int members
         Team *team
         Watch *watch
 
     def __cinit__(
-        self, list models not None, Compression compression not None, Yardstick yardstick not None, *,
+        self, list models not None, Compression compression not None, Reference reference not None, *,
         tuple seed not None, int32_t agents, int32_t active, int64_t epochs, float gamma,
         double server_rate, bint feedback, int threads,
     ):
@@ -141,7 +141,7 @@ cdef class Rounds:
             raise ValueError("agents, active, models and epochs do not fit together")
         if not 1 <= threads <= MOST_MEMBERS:
             raise ValueError(f"threads must be between 1 and {MOST_MEMBERS}, got {threads}")
-        self.kept, self.compression, self.yardstick = list(models), compression, yardstick
+        self.kept, self.compression, self.reference = list(models), compression, reference
         self.model_count = len(models)
         self.models = <const Outcomes **>self.allocate(len(models), np.uintp)
         cdef Model model
@@ -150,9 +150,9 @@ cdef class Rounds:
                 raise TypeError("models must hold Model objects")
             model = models[i]
             self.models[i] = &model.outcomes
-            if not (model.outcomes.size == compression.rule.size == yardstick.size
+            if not (model.outcomes.size == compression.rule.size == reference.size
                     and model.outcomes.states == self.models[0].states):
-                raise ValueError("the models, the compression and the yardstick must have one size")
+                raise ValueError("the models, the compression and the reference must have one size")
 
         cdef const Outcomes *shape = self.models[0]
         self.size, self.padded = shape.size, shape.padded
@@ -171,11 +171,11 @@ cdef class Rounds:
         if active < agents:
             self.chosen = <int32_t *>self.allocate(active, np.int32)
         self.plan_waves(epochs)
-        self.distances = <Distances *>self.allocate(yardstick.chunks * 3, np.float64)
+        self.distances = <Distances *>self.allocate(reference.chunks * 3, np.float64)
         self.team, self.watch = <Team *>self.allocate(sizeof(Team)), <Watch *>self.allocate(sizeof(Watch))
-        self.desks = <Desk **>self.allocate(threads, np.uintp)
+        self.spaces = <Workspace **>self.allocate(threads, np.uintp)
         for member in range(threads):
-            self.desks[member] = self.new_desk(member, epochs, feedback)
+            self.spaces[member] = self.new_workspace(member, epochs, feedback)
 
     cdef void plan_waves(self, int64_t epochs) except *:
         """Decide how many blocks a wave has, and make room for their messages."""
@@ -188,7 +188,7 @@ cdef class Rounds:
         self.wave_blocks = 1
         if threads > 1:
             self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, MOST_TASKS) // threads) * threads
-        self.stint_blocks = 1 + STINT_SAMPLES // (BLOCK * self.padded) // epochs
+        self.batch_blocks = 1 + BATCH_SAMPLES // (BLOCK * self.padded) // epochs
         self.sums = <float *>self.allocate(self.wave_blocks * self.padded)
 
     cdef void *allocate(self, int64_t count, dtype=np.float32) except NULL:
@@ -196,16 +196,16 @@ cdef class Rounds:
         self.kept.append(new_table(count, dtype))
         return address(self.kept[len(self.kept) - 1])
 
-    cdef Desk *new_desk(self, int member, int64_t epochs, bint feedback) except NULL:
-        cdef Desk *desk = <Desk *>self.allocate(sizeof(Desk))
-        desk.trainer = Trainer(
+    cdef Workspace *new_workspace(self, int member, int64_t epochs, bint feedback) except NULL:
+        cdef Workspace *space = <Workspace *>self.allocate(sizeof(Workspace))
+        space.trainer = Trainer(
             NULL, <float *>self.allocate(self.size), <float *>self.allocate(self.models[0].states),
             epochs, self.watch, member,
         )
-        desk.update = <float *>self.allocate(self.size)
-        desk.message.work = <int32_t *>self.allocate(self.size, np.int32)
-        desk.message.feedback, desk.message.hint = feedback, no_hint()
-        return desk
+        space.update = <float *>self.allocate(self.size)
+        space.message.work = <int32_t *>self.allocate(self.size, np.int32)
+        space.message.feedback, space.message.hint = feedback, no_hint()
+        return space
 
     def advance(
         self, int64_t start, const float[::1] rates not None, double[:, ::1] out not None, int threads
@@ -221,9 +221,9 @@ cdef class Rounds:
         cdef int member
         self.kernels = kernels()
         for member in range(threads):
-            self.desks[member].trainer.kernels = self.kernels
+            self.spaces[member].trainer.kernels = self.kernels
         self.first.q, self.total = <float *>address(self.q), <float *>address(self.spare)
-        self.members, self.shares = threads, min(self.yardstick.chunks, 4 * threads)
+        self.members, self.shares = threads, min(self.reference.chunks, 4 * threads)
         memset(self.watch, 0, sizeof(Watch))
         with nogil:
             start_team(self.team, threads, <void *>self)
@@ -258,11 +258,11 @@ cdef class Rounds:
                 return False
             run_tasks(self.team, <Task>Rounds.collect, self.shares, self.watch)
             self.wave_start += self.wave_size
-        self.yardstick.combine(self.distances, out)
+        self.reference.combine(self.distances, out)
         out[3] = 0
         for member in range(self.threads):
-            out[3] += self.desks[member].bits
-            self.desks[member].bits = 0
+            out[3] += self.spaces[member].bits
+            self.spaces[member].bits = 0
         return isfinite(out[2])
 
     cdef inline int64_t share_start(self, int64_t share, int64_t count) noexcept nogil:
@@ -284,18 +284,18 @@ cdef class Rounds:
 
     cdef void run_wave(self) noexcept nogil:
         if self.lists:
-            self.stints = min(self.wave_size * BLOCK, self.active - self.wave_start * BLOCK)
-            run_tasks(self.team, <Task>Rounds.list_agent, self.stints, self.watch)
+            self.batches = min(self.wave_size * BLOCK, self.active - self.wave_start * BLOCK)
+            run_tasks(self.team, <Task>Rounds.list_agent, self.batches, self.watch)
             return
-        self.stints = self.members * max(1, self.wave_size // self.stint_blocks // self.members)
-        self.stints = min(self.stints, self.wave_size)
-        self.folded = self.first_of_stint(1) if self.wave_start == 0 else 1
-        run_tasks(self.team, <Task>Rounds.run_stint, self.stints, self.watch)
+        self.batches = self.members * max(1, self.wave_size // self.batch_blocks // self.members)
+        self.batches = min(self.batches, self.wave_size)
+        self.folded = self.first_of_batch(1) if self.wave_start == 0 else 1
+        run_tasks(self.team, <Task>Rounds.run_batch, self.batches, self.watch)
 
     cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
         return self.chosen[place] if self.chosen and place < self.active else place
 
-    cdef inline Epoch first_epoch(self, int64_t agent, float *onto, Desk *desk) noexcept nogil:
+    cdef inline Epoch first_epoch(self, int64_t agent, float *onto, Workspace *space) noexcept nogil:
         """An agent's progress is added straight onto its error memory, or `onto`, or else zeros."""
         cdef Epoch epoch = self.first
         epoch.model = self.models[agent if self.model_count > 1 else 0]
@@ -303,51 +303,51 @@ cdef class Rounds:
             onto = self.remembered + agent * self.padded
             if self.round == 0:  # a run that resumes later has written its memory already
                 claim_pages(onto, self.padded)
-        epoch.out = onto if onto else desk.update
-        epoch.base = self.zeros if epoch.out == desk.update else epoch.out
+        epoch.out = onto if onto else space.update
+        epoch.base = self.zeros if epoch.out == space.update else epoch.out
         return epoch
 
     cdef void list_agent(self, int64_t task, int member) noexcept nogil:
         """Lines 8 to 19 for one agent of the wave, into its own list."""
-        cdef Desk *desk = self.desks[member]
+        cdef Workspace *space = self.spaces[member]
         cdef int64_t k = self.compression.rule.k, agent = self.agent_at(self.wave_start * BLOCK + task)
         cdef Key key = stream_key(self.seed, SAMPLING, agent, self.round)
         if interrupted(self.watch, member, self.padded):
             return
-        self.kernels.seed(&key, 1, desk.sampling)
-        cdef Epoch epoch = self.first_epoch(agent, NULL, desk)
+        self.kernels.seed(&key, 1, space.sampling)
+        cdef Epoch epoch = self.first_epoch(agent, NULL, space)
         cdef Span span = Span(0, 0)
-        desk.message.v = epoch.out
-        if desk.trainer.epochs > 1:
-            train(&desk.trainer, &epoch, desk.sampling)
+        space.message.v = epoch.out
+        if space.trainer.epochs > 1:
+            train(&space.trainer, &epoch, space.sampling)
         while span.last < self.padded:
             span = Span(span.last, min(span.last + SPAN, self.padded))
-            if desk.trainer.epochs == 1:
-                self.kernels.epoch(&epoch, span, desk.sampling)
-            self.kernels.shortlist(&self.compression.rule, &desk.message, span)
-        self.kernels.list_top_k(&self.compression.rule, &desk.message, self.lists + task * k)
-        desk.bits += self.compression.bits(k)
+            if space.trainer.epochs == 1:
+                self.kernels.epoch(&epoch, span, space.sampling)
+            self.kernels.shortlist(&self.compression.rule, &space.message, span)
+        self.kernels.list_top_k(&self.compression.rule, &space.message, self.lists + task * k)
+        space.bits += self.compression.bits(k)
 
-    cdef inline int64_t first_of_stint(self, int64_t stint) noexcept nogil:
-        return self.wave_size * stint // self.stints
+    cdef inline int64_t first_of_batch(self, int64_t batch) noexcept nogil:
+        return self.wave_size * batch // self.batches
 
-    cdef void run_stint(self, int64_t task, int member) noexcept nogil:
+    cdef void run_batch(self, int64_t task, int member) noexcept nogil:
         """Run some consecutive blocks of the wave, each into its own slot of `sums`.
 
         The very first blocks can be added up on the spot without changing the order of the sum. They go to
         the last member, so that one table crosses over to the caller's core, not one for each block.
         """
-        cdef int64_t slot, stint = self.stints - 1 - task
+        cdef int64_t slot, batch = self.batches - 1 - task
         cdef float *sum
-        for slot in range(self.first_of_stint(stint), self.first_of_stint(stint + 1)):
+        for slot in range(self.first_of_batch(batch), self.first_of_batch(batch + 1)):
             sum = self.sums + (1 if 0 < slot < self.folded else slot) * self.padded
-            self.run_block(self.wave_start + slot, sum, self.desks[member])
+            self.run_block(self.wave_start + slot, sum, self.spaces[member])
             if 0 < slot < self.folded:
                 self.kernels.drain(sum, self.padded, self.sums)
 
-    cdef void run_block(self, int64_t block, float *sum, Desk *desk) noexcept nogil:
+    cdef void run_block(self, int64_t block, float *sum, Workspace *space) noexcept nogil:
         """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
-        cdef Message *message = &desk.message
+        cdef Message *message = &space.message
         cdef Epoch epoch
         cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
         cdef int64_t i, count = min(BLOCK, self.active - block * BLOCK)
@@ -356,19 +356,19 @@ cdef class Rounds:
         for i in range(BLOCK):
             agents[i] = self.agent_at(block * BLOCK + i)
         stream_keys(self.seed, SAMPLING, agents, self.round, keys)
-        self.kernels.seed(keys, count, desk.sampling)
+        self.kernels.seed(keys, count, space.sampling)
         if self.compression.rule.family not in (DENSE, TOP_K, SIGN):
             stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
-            self.kernels.seed(keys, count, desk.coins)
+            self.kernels.seed(keys, count, space.coins)
 
         message.sum = sum
         for i in range(count):
-            if interrupted(self.watch, desk.trainer.member, self.padded):
+            if interrupted(self.watch, space.trainer.member, self.padded):
                 return
-            epoch = self.first_epoch(agents[i], sum if direct else NULL, desk)
-            train(&desk.trainer, &epoch, &desk.sampling[i])
-            message.v, message.stream = epoch.out, &desk.coins[i]
-            desk.bits += self.compression.bits(
+            epoch = self.first_epoch(agents[i], sum if direct else NULL, space)
+            train(&space.trainer, &epoch, &space.sampling[i])
+            message.v, message.stream = epoch.out, &space.coins[i]
+            space.bits += self.compression.bits(
                 self.size if direct else self.kernels.compress(&self.compression.rule, message)
             )
 
@@ -378,7 +378,7 @@ cdef class Rounds:
         cdef bint last_wave = (self.wave_start + self.wave_size) * BLOCK >= self.active
         cdef int64_t i, count, k = self.compression.rule.k, first = self.share_start(share, self.padded)
         cdef Unread[MOST_TASKS] unread
-        for i in range(self.stints if self.lists else 0):
+        for i in range(self.batches if self.lists else 0):
             unread[i] = entries_from(self.lists + i * k, k, first)
         while first < self.share_start(share + 1, self.padded):
             count = min(CHUNK, self.padded - first)
@@ -390,7 +390,7 @@ cdef class Rounds:
                     self.first.q + first, penalty + first if penalty else NULL,
                     <float>(self.server_rate / self.active), count, self.total + first,
                 )
-                self.distances[first // CHUNK] = self.yardstick.measure_chunk(
+                self.distances[first // CHUNK] = self.reference.measure_chunk(
                     self.total, self.first.q, first // CHUNK
                 )
             first += count
@@ -401,7 +401,7 @@ cdef class Rounds:
         for slot in range(self.wave_size):
             if self.lists:
                 add_lists(
-                    unread + slot * BLOCK, min(BLOCK, self.stints - slot * BLOCK),
+                    unread + slot * BLOCK, min(BLOCK, self.batches - slot * BLOCK),
                     first, first + count, self.sums + member * CHUNK, self.total,
                 )
             elif not 0 < slot < self.folded:

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 @final
-class Terrain:
+class Transitions:
     def __new__(cls, mdp: Any) -> Self: ...
 
 @final
-class Learner:
+class QLearning:
     def __new__(
         cls,
         q: NDArray[np.float32],
@@ -23,5 +23,10 @@ class Learner:
     def act(self, state: int) -> int: ...
     def learn(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> None: ...
     def walk(
-        self, terrain: Terrain, state: int, age: int, steps: int, log: NDArray[np.float64] | None = None
+        self,
+        transitions: Transitions,
+        state: int,
+        age: int,
+        steps: int,
+        log: NDArray[np.float64] | None = None,
     ) -> tuple[int, int]: ...

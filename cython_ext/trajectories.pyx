@@ -101,7 +101,7 @@ cdef inline void update(const Rule *rule, int64_t pair, float reward, int64_t ne
 
 
 @cython.final
-cdef class Terrain:
+cdef class Transitions:
     """An MDP laid out for walking: a row of outcomes for each pair, and a last row for the starts."""
 
     cdef int64_t states, actions, max_steps
@@ -132,7 +132,7 @@ cdef class Terrain:
 
 
 @cython.final
-cdef class Learner:
+cdef class QLearning:
     """One agent during one round. It changes `q`, which holds -inf where infeasible, and counts its visits.
 
     With probability `exploration` it acts by `cumulative`, the running sums of its policy along each row.
@@ -174,15 +174,16 @@ cdef class Learner:
         update(&self.rule, state * self.rule.actions + action, reward, OVER if terminated else next_state)
 
     def walk(
-        self, Terrain terrain not None, int64_t state, int64_t age, int64_t steps, double[:, ::1] log=None
+        self, Transitions transitions not None, int64_t state, int64_t age, int64_t steps,
+        double[:, ::1] log=None,
     ):
         """Act and learn for some steps, and return the new `state` and `age`.
 
         `age` counts the episode's steps so far; a `state` of -1 begins a new one. Each row of `log` receives
         a step's state, action, reward and next state, which is -1 if the step terminated.
         """
-        if (terrain.states, terrain.actions) != (self.states, self.rule.actions):
-            raise ValueError("terrain must have the states and actions of q")
+        if (transitions.states, transitions.actions) != (self.states, self.rule.actions):
+            raise ValueError("transitions must have the states and actions of q")
         if state != OVER:
             check_index("state", state, self.states)
         cdef bint logging = log is not None
@@ -199,35 +200,37 @@ cdef class Learner:
         # Copies, which the compiler can keep in registers.
         cdef Rule rule = self.rule
         cdef Key rng = self.rng
-        cdef const int64_t *offsets = &terrain.offsets[0]
-        cdef const Outcome *outcomes = &terrain.outcomes[0]
+        cdef const int64_t *offsets = &transitions.offsets[0]
+        cdef const Outcome *outcomes = &transitions.outcomes[0]
         cdef const Outcome *outcome
         cdef int64_t first_start = offsets[self.states * rule.actions], done = 0, batch, i, action, pair
-        cdef int64_t starts = terrain.outcomes.shape[0] - first_start
+        cdef int64_t starts = transitions.outcomes.shape[0] - first_start
         cdef float reward
         cdef Watch watch
         memset(&watch, 0, sizeof(watch))
         with nogil:
             while done < steps and not interrupted(&watch, 0, BATCH * rule.actions):
                 batch = min(steps - done, BATCH)
-                if terrain.noise_std:
+                if transitions.noise_std:
                     for i in range(batch):
                         draws[i] = <int32_t>(draw(&rng) >> 32)
-                    kernels().normal_quantiles(draws, batch, terrain.noise_std, terrain.noise_clip, noise)
+                    kernels().normal_quantiles(
+                        draws, batch, transitions.noise_std, transitions.noise_clip, noise
+                    )
                 for i in range(batch):
                     if state == OVER:
                         state, age = pick(outcomes + first_start, starts, &rng).next, 0
                     action = choose(&rule, state, &rng)
                     pair = state * rule.actions + action
                     outcome = pick(outcomes + offsets[pair], offsets[pair + 1] - offsets[pair], &rng)
-                    reward = outcome.reward + noise[i] * terrain.noisy[state]
+                    reward = outcome.reward + noise[i] * transitions.noisy[state]
                     update(&rule, pair, reward, outcome.next)
                     if logging:
                         log[done + i, 0], log[done + i, 1] = state, action
                         log[done + i, 2], log[done + i, 3] = reward, outcome.next
                     # The time limit ends the episode only after the update, which has bootstrapped.
                     age += 1
-                    state = OVER if age >= terrain.max_steps else outcome.next
+                    state = OVER if age >= transitions.max_steps else outcome.next
                 done += batch
         raise_if_stopped(&watch)
         self.rng = rng

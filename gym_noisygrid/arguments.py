@@ -5,10 +5,6 @@ import math
 import numbers
 import reprlib
 from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 
 def check_integer(name: str, value: object, low: int = 1, high: int | None = None, *, note: str = "") -> int:
@@ -39,13 +35,6 @@ def check_number(
     return number
 
 
-def check_flag(name: str, value: object) -> bool:
-    """Return `value` as a bool; a string such as "false" is refused, since it would count as true."""
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, got {reprlib.repr(value)}")
-    return bool(value)
-
-
 def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
     """Return `value` if it is one of `choices`."""
     choices = list(choices)
@@ -55,22 +44,6 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {listed}, got {value!r}{suggestion(value, choices)}")
     return value
-
-
-def as_numbers(name: str, value: object) -> NDArray[Any]:
-    """Return `value` as an array of real numbers, which may be the caller's own."""
-    # By its attribute, since naming numpy.ma would import it.
-    if isinstance(value, np.ndarray) and hasattr(value, "recordmask") and value.recordmask.any():
-        raise ValueError(f"{name} has masked entries; say what they stand for with its .filled(value)")
-    try:
-        array = np.asarray(value)
-        if array.dtype == object and all(item is not None for item in array.flat):
-            array = array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{name} must be a rectangular array of numbers") from None
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got {type(value).__name__} of dtype {array.dtype}")
-    return array
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

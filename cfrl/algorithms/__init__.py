@@ -1,11 +1,11 @@
 """The algorithms, one to a file, by the name that `cfrl.run` knows them by."""
 
-from cfrl.algorithms.base import Algorithm
+from cfrl.algorithms.base import BaseAlgorithm
 from cfrl.algorithms.compfedrl import CompFedRL
 from cfrl.algorithms.fedasynq import FedAsynQ
 from cfrl.algorithms.fewshot import FewShot
 
-ALGORITHMS: dict[str, type[Algorithm]] = {
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     algorithm.name: algorithm
     for algorithm in (
         CompFedRL,

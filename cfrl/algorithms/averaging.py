@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.base import Agent, Algorithm, Federation, Server, check_senders, saved_array
-from cfrl.archive import Arrays
+from cfrl.algorithms.base import AgentSide, BaseAlgorithm, ServerSide, Setup, check_senders, saved_array
+from cfrl.arguments import as_numbers, check_flag, check_integer, check_number
 from cfrl.compressors import Compressor, Identity, names
 from cfrl.compressors.base import BuiltIn
 from cfrl.compressors.link import Sender, Stream, receive
+from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
-from cfrl.payload import Payload
+from cfrl.io.archive import Arrays
+from cfrl.problems.tables import Table, check_table
 from cfrl.streams import COMPRESSION
-from cfrl.tables import Table, check_table
 from cython_ext.rounds import AGENT_BLOCK
-from gym_noisygrid.arguments import as_numbers, check_flag, check_integer, check_number
 
 MOST_ROUNDS = 10**12
 
 
 @dataclass(frozen=True, eq=False)
-class Averaging(Algorithm):
+class Averaging(BaseAlgorithm):
     """The settings that `cfrl.run` documents, apart from how much an agent learns in a round."""
 
     compressor: Compressor
@@ -43,7 +43,7 @@ class Averaging(Algorithm):
 
     @staticmethod
     def check_keywords(
-        federation: Federation,
+        setup: Setup,
         compressor: object = "none",
         rounds: object = 1000,
         learning_rate: object = 0.01,
@@ -56,7 +56,7 @@ class Averaging(Algorithm):
         """Return the fields above, checked."""
         chosen = names.as_compressor(compressor, compressor_keywords)
         if isinstance(chosen, BuiltIn):
-            chosen._kernel(federation.size)
+            chosen._kernel(setup.size)
         length = check_integer("rounds", rounds, 1, MOST_ROUNDS)
         if error_feedback is None:
             error_feedback = not chosen.unbiased
@@ -66,7 +66,7 @@ class Averaging(Algorithm):
             "learning_rate": _check_schedule(learning_rate, length),
             "server_rate": check_number("server_rate", server_rate, 0, 1, "(]"),
             "error_feedback": check_flag("error_feedback", error_feedback),
-            "q0": None if q0 is None else check_table("q0", q0, federation.feasible, np.float32),
+            "q0": None if q0 is None else check_table("q0", q0, setup.feasible, np.float32),
             "participation": check_number("participation", participation, 0, 1, "(]"),
         }
 
@@ -88,35 +88,35 @@ class Averaging(Algorithm):
         schedule = self.learning_rate
         return float(np.float32(schedule if isinstance(schedule, float) else schedule[round]))
 
-    def compression_stream(self, federation: Federation, agent: int, round: int) -> Stream:
+    def compression_stream(self, setup: Setup, agent: int, round: int) -> Stream:
         """Return the randomness that an agent's encoder and the server's decoder share in a round."""
         if (known := names.built_in(self.compressor)) and not known._random:
             return _no_stream
-        return partial(federation.streams.generator, COMPRESSION, agent, round)
+        return partial(setup.streams.generator, COMPRESSION, agent, round)
 
-    def memory_needs(self, federation: Federation) -> dict[str, int]:
-        what = f"the error memory of agents={federation.agents}; use fewer, or error_feedback=False"
-        padded = -(-federation.size // 64) * 64  # as the kernels lay it out
-        return {what: 4 * padded * federation.agents} if self.error_feedback else {}
+    def memory_needs(self, setup: Setup) -> dict[str, int]:
+        what = f"the error memory of agents={setup.agents}; use fewer, or error_feedback=False"
+        padded = -(-setup.size // 64) * 64  # as the kernels lay it out
+        return {what: 4 * padded * setup.agents} if self.error_feedback else {}
 
-    def server(self, federation: Federation) -> "AveragingServer":
-        return AveragingServer(self, federation)
+    def server(self, setup: Setup) -> "AveragingServer":
+        return AveragingServer(self, setup)
 
 
-class AveragingServer(Server):
+class AveragingServer(ServerSide):
     """Lines 2 and 21 of Algorithm 1: broadcast the table, and move it by β times the mean update."""
 
-    def __init__(self, settings: Averaging, federation: Federation) -> None:
-        self._settings, self._federation = settings, federation
-        self.q = np.zeros(federation.size, np.float32) if settings.q0 is None else settings.q0.flatten()
+    def __init__(self, settings: Averaging, setup: Setup) -> None:
+        self._settings, self._setup = settings, setup
+        self.q = np.zeros(setup.size, np.float32) if settings.q0 is None else settings.q0.flatten()
 
     def participants(self, round: int) -> Sequence[int]:
-        agents = self._federation.agents
+        agents = self._setup.agents
         count = active_agents(self._settings.participation, agents)
         if count == agents:
             return range(agents)
         round //= self._settings.exchanges
-        chosen: list[int] = self._federation.streams.participants(round, agents, count).tolist()
+        chosen: list[int] = self._setup.streams.participants(round, agents, count).tolist()
         return chosen
 
     def broadcast(self, round: int) -> Payload:
@@ -132,7 +132,7 @@ class AveragingServer(Server):
                 block = agents[first : first + AGENT_BLOCK]
                 total += sum(self._update(round, agent, payloads[agent]) for agent in block)
             q = self.q + np.float32(self._settings.server_rate / len(agents)) * total
-        q[~self._federation.feasible.ravel()] = 0
+        q[~self._setup.feasible.ravel()] = 0
         if not np.isfinite(q).all():
             raise NotFiniteError("the server's table is not finite")
         self.q = q
@@ -144,7 +144,7 @@ class AveragingServer(Server):
         return agents
 
     def _update(self, round: int, agent: int, payload: Payload) -> Table:
-        stream = self._settings.compression_stream(self._federation, agent, round)
+        stream = self._settings.compression_stream(self._setup, agent, round)
         try:
             return receive(self._settings.compressor, payload, self.q.size, stream)
         except (TypeError, ValueError) as error:
@@ -157,20 +157,18 @@ class AveragingServer(Server):
         self.q = saved_array(state, "q", self.q)
 
 
-class AveragingAgent(Agent):
+class AveragingAgent(AgentSide):
     """An agent's links: the table comes down whole, and the update goes up through the compressor."""
 
-    def __init__(self, settings: Averaging, federation: Federation, index: int) -> None:
-        self._settings, self._federation, self._index = settings, federation, index
-        self._sender = Sender(settings.compressor, federation.size, settings.error_feedback)
+    def __init__(self, settings: Averaging, setup: Setup, index: int) -> None:
+        self._settings, self._setup, self._index = settings, setup, index
+        self._sender = Sender(settings.compressor, setup.size, settings.error_feedback)
 
     def _table(self, payload: Payload) -> Table:
-        return Identity().decode(payload.data, self._federation.size)
+        return Identity().decode(payload.data, self._setup.size)
 
     def _send(self, round: int, update: Table) -> Payload:
-        return self._sender.send(
-            update, self._settings.compression_stream(self._federation, self._index, round)
-        )
+        return self._sender.send(update, self._settings.compression_stream(self._setup, self._index, round))
 
     def state(self) -> Arrays:
         return {} if self._sender.memory is None else {"memory": self._sender.memory}

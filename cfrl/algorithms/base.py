@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.archive import Arrays
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
+from cfrl.io.archive import Arrays
 from cfrl.problems import Episodic, World
+from cfrl.problems.tables import Table
 from cfrl.streams import Streams
-from cfrl.tables import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Federation:
+class Setup:
     """What the server and every agent know before the first round."""
 
     feasible: NDArray[np.bool_]
@@ -67,7 +67,7 @@ def saved_array(state: Arrays, name: str, like: NDArray[Any]) -> NDArray[Any]:
     return array.astype(like.dtype)
 
 
-class Server(Side):
+class ServerSide(Side):
     """The server's side. Rounds are counted from 0."""
 
     q: Table  # flat, with 0 where infeasible; a round replaces the array and never writes into it
@@ -93,14 +93,14 @@ def check_senders(round: int, participants: Sequence[int], payloads: Mapping[int
         raise ValueError(f"payloads must come from the participants of round {round}: agent {odd} {fault}")
 
 
-class Agent(Side):
+class AgentSide(Side):
     """One agent's side."""
 
-    abandoned = False  # set from another thread, when nobody waits for the answer any more
+    cancelled = False  # set from another thread, when nobody waits for the answer any more
 
-    def go_on(self) -> None:
-        """Raise if abandoned. Long work calls this now and then, as Ctrl-C reaches only the main thread."""
-        if self.abandoned:
+    def check_cancelled(self) -> None:
+        """Raise if cancelled. Long work calls this now and then, as Ctrl-C reaches only the main thread."""
+        if self.cancelled:
             raise CancelledError
 
     @abstractmethod
@@ -109,7 +109,7 @@ class Agent(Side):
 
 
 @dataclass(frozen=True, eq=False)
-class Algorithm(ABC):
+class BaseAlgorithm(ABC):
     """An algorithm's settings, checked."""
 
     name: ClassVar[str]
@@ -126,7 +126,7 @@ class Algorithm(ABC):
 
     @classmethod
     @abstractmethod
-    def from_keywords(cls, federation: Federation, **keywords: Any) -> Self:
+    def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
         """Check a user's keywords, and fill in the defaults."""
 
     def config(self) -> dict[str, Any]:
@@ -143,18 +143,18 @@ class Algorithm(ABC):
             raise ValueError(world.reason)
 
     @abstractmethod
-    def samples_drawn(self, federation: Federation, round: int) -> int:
+    def samples_drawn(self, setup: Setup, round: int) -> int:
         """Return the number of samples that an agent draws in a round that it takes part in."""
 
     @abstractmethod
-    def memory_needs(self, federation: Federation) -> dict[str, int]:
+    def memory_needs(self, setup: Setup) -> dict[str, int]:
         """Return the bytes that grow with the settings, in the form that `check_memory` takes."""
 
-    def model_needs(self, federation: Federation, worlds: Sequence[World]) -> dict[str, int]:
+    def model_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         """Return, likewise, the bytes of what agents learn about their worlds: one for all, or one each."""
         return {}
 
-    def threads_pay(self, federation: Federation, round: int) -> bool:
+    def threads_pay(self, setup: Setup, round: int) -> bool:
         """Return whether agents with known models spend most of this round in kernels, without the GIL."""
         return False
 
@@ -163,9 +163,9 @@ class Algorithm(ABC):
         """Return what to change after a run has blown up."""
 
     @abstractmethod
-    def server(self, federation: Federation) -> Server:
+    def server(self, setup: Setup) -> ServerSide:
         """Return a server before round 0."""
 
     @abstractmethod
-    def agent(self, federation: Federation, index: int, world: World) -> Agent:
+    def agent(self, setup: Setup, index: int, world: World) -> AgentSide:
         """Return an agent before round 0."""

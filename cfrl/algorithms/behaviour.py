@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.base import Federation
+from cfrl.algorithms.base import Setup
+from cfrl.arguments import as_numbers, check_number
 from cfrl.problems.outcomes import SUM_TOLERANCE
-from gym_noisygrid.arguments import as_numbers, check_number
 
 Setting = str | float | NDArray[np.float64]
 
@@ -18,7 +18,7 @@ _FORMS = (
 )
 
 
-def check_behaviour(behaviour: object, federation: Federation) -> Setting:
+def check_behaviour(behaviour: object, setup: Setup) -> Setting:
     """Return "uniform", ε, or a new array of probabilities: (S, A) for all agents, or (I, S, A)."""
     if behaviour is None or (isinstance(behaviour, str) and behaviour == "uniform"):
         return "uniform"
@@ -29,9 +29,9 @@ def check_behaviour(behaviour: object, federation: Federation) -> Setting:
 
     policy, feasible = (
         np.array(as_numbers("behaviour", behaviour), np.float64, order="C"),
-        federation.feasible,
+        setup.feasible,
     )
-    if policy.shape not in (feasible.shape, each := (federation.agents, *feasible.shape)):
+    if policy.shape not in (feasible.shape, each := (setup.agents, *feasible.shape)):
         raise ValueError(f"{_FORMS}; so of shape {feasible.shape} or {each}, got {policy.shape}")
     _require((policy >= 0) & (policy <= 1 + SUM_TOLERANCE), "must be a probability", policy)
     _require(feasible | (policy == 0), "must be 0, since that action is infeasible", policy)
@@ -47,7 +47,7 @@ def _require(right: NDArray[np.bool_], rule: str, values: NDArray[np.float64]) -
 
 
 class Policies:
-    """A checked `behaviour` in the form that `Learner` takes. Agents with one policy share its table."""
+    """A checked `behaviour` in the form that `QLearning` takes. Agents with one policy share its table."""
 
     def __init__(self, behaviour: Setting, feasible: NDArray[np.bool_]) -> None:
         self.exploration = behaviour if isinstance(behaviour, float) else 1.0

@@ -14,14 +14,14 @@ from typing import Any, Self
 import numpy as np
 
 from cfrl.algorithms.averaging import Averaging, AveragingAgent
-from cfrl.algorithms.base import Federation
-from cfrl.kernel_model import kernel_model
-from cfrl.payload import Payload
-from cfrl.problems import MDP, Episodic, Simulator, World
+from cfrl.algorithms.base import Setup
+from cfrl.arguments import check_integer
+from cfrl.compressors.payload import Payload
+from cfrl.problems import Episodic, FiniteMDP, Simulator, World
+from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.tables import Table
 from cfrl.streams import SAMPLING
-from cfrl.tables import Table
 from cython_ext.learning import bellman_max, local_progress
-from gym_noisygrid.arguments import check_integer
 
 MOST_EPOCHS = 10**9
 
@@ -34,19 +34,19 @@ class CompFedRL(Averaging):
     name = "compfedrl"
 
     @classmethod
-    def from_keywords(cls, federation: Federation, local_epochs: object = 10, **keywords: Any) -> Self:
+    def from_keywords(cls, setup: Setup, local_epochs: object = 10, **keywords: Any) -> Self:
         epochs = check_integer("local_epochs", local_epochs, 1, MOST_EPOCHS)
-        return cls(local_epochs=epochs, **cls.check_keywords(federation, **keywords))
+        return cls(local_epochs=epochs, **cls.check_keywords(setup, **keywords))
 
-    def samples_drawn(self, federation: Federation, round: int) -> int:
-        return self.local_epochs * federation.pairs
+    def samples_drawn(self, setup: Setup, round: int) -> int:
+        return self.local_epochs * setup.pairs
 
     def remedy(self) -> str:
         return "lower learning_rate, server_rate or local_epochs, or compress less, or use more agents"
 
-    def agent(self, federation: Federation, index: int, world: World) -> "CompFedRLAgent":
+    def agent(self, setup: Setup, index: int, world: World) -> "CompFedRLAgent":
         assert not isinstance(world, Episodic)
-        return CompFedRLAgent(self, federation, index, world)
+        return CompFedRLAgent(self, setup, index, world)
 
 
 class CompFedRLAgent(AveragingAgent):
@@ -54,10 +54,8 @@ class CompFedRLAgent(AveragingAgent):
 
     _settings: CompFedRL
 
-    def __init__(
-        self, settings: CompFedRL, federation: Federation, index: int, world: MDP | Simulator
-    ) -> None:
-        super().__init__(settings, federation, index)
+    def __init__(self, settings: CompFedRL, setup: Setup, index: int, world: FiniteMDP | Simulator) -> None:
+        super().__init__(settings, setup, index)
         self._world = world
 
     def respond(self, round: int, payload: Payload) -> Payload:
@@ -67,9 +65,9 @@ class CompFedRLAgent(AveragingAgent):
 
     def _learn(self, q_bar: Table, round: int) -> Table:
         """Return the table after the local epochs, minus `q_bar`."""
-        gamma, streams = self._federation.gamma, self._federation.streams
+        gamma, streams = self._setup.gamma, self._setup.streams
         rate, epochs = self._settings.rates(round, round + 1)[0], self._settings.local_epochs
-        if isinstance(self._world, MDP):
+        if isinstance(self._world, FiniteMDP):
             key = streams.key(SAMPLING, self._index, round)
             return local_progress(kernel_model(self._world), q_bar, key, gamma, rate, epochs)
 

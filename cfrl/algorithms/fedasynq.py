@@ -19,17 +19,17 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms import importance
 from cfrl.algorithms.averaging import Averaging, AveragingAgent, AveragingServer, active_agents
-from cfrl.algorithms.base import Federation
+from cfrl.algorithms.base import Setup
 from cfrl.algorithms.behaviour import Policies, Setting, check_behaviour
 from cfrl.algorithms.walkers import check_playable, make_walker
-from cfrl.archive import Arrays
+from cfrl.arguments import check_choice, check_integer
 from cfrl.compressors import Identity
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
+from cfrl.io.archive import Arrays
 from cfrl.problems import World
+from cfrl.problems.tables import Table, for_user
 from cfrl.streams import SAMPLING
-from cfrl.tables import Table, for_user
-from cython_ext.trajectories import Learner
-from gym_noisygrid.arguments import check_choice, check_integer
+from cython_ext.trajectories import QLearning
 
 MOST_STEPS = 10**9
 AVERAGINGS = ("importance", "equal")
@@ -51,7 +51,7 @@ class FedAsynQ(Averaging):
     @classmethod
     def from_keywords(
         cls,
-        federation: Federation,
+        setup: Setup,
         local_steps: object = 1000,
         behaviour: object = "uniform",
         averaging: object = "importance",
@@ -59,9 +59,9 @@ class FedAsynQ(Averaging):
     ) -> Self:
         return cls(
             local_steps=check_integer("local_steps", local_steps, 1, MOST_STEPS),
-            behaviour=check_behaviour(behaviour, federation),
+            behaviour=check_behaviour(behaviour, setup),
             averaging=check_choice("averaging", averaging, AVERAGINGS),
-            **cls.check_keywords(federation, **keywords),
+            **cls.check_keywords(setup, **keywords),
         )
 
     @property
@@ -71,46 +71,46 @@ class FedAsynQ(Averaging):
     def check_world(self, world: World) -> None:
         check_playable(world)
 
-    def samples_drawn(self, federation: Federation, round: int) -> int:
+    def samples_drawn(self, setup: Setup, round: int) -> int:
         return 0 if round % self.exchanges else self.local_steps
 
-    def memory_needs(self, federation: Federation) -> dict[str, int]:
-        needs = super().memory_needs(federation)
+    def memory_needs(self, setup: Setup) -> dict[str, int]:
+        needs = super().memory_needs(setup)
         if isinstance(self.behaviour, np.ndarray):
             needs["the policies in behaviour"] = self.behaviour.nbytes
         if self.averaging == "importance":
-            visited = federation.agents * min(self.local_steps, federation.size)
-            needs[f"the visit counts of agents={federation.agents}; use fewer, or averaging='equal'"] = (
+            visited = setup.agents * min(self.local_steps, setup.size)
+            needs[f"the visit counts of agents={setup.agents}; use fewer, or averaging='equal'"] = (
                 80 * visited
             )
         return needs
 
-    def threads_pay(self, federation: Federation, round: int) -> bool:
-        return self.samples_drawn(federation, round) >= _STEPS_FOR_THREADS
+    def threads_pay(self, setup: Setup, round: int) -> bool:
+        return self.samples_drawn(setup, round) >= _STEPS_FOR_THREADS
 
     def remedy(self) -> str:
         return "lower learning_rate, server_rate or local_steps, or compress less"
 
-    def server(self, federation: Federation) -> AveragingServer:
+    def server(self, setup: Setup) -> AveragingServer:
         if self.averaging == "equal":
-            return AveragingServer(self, federation)
-        return importance.ImportanceServer(self, federation, self.local_steps)
+            return AveragingServer(self, setup)
+        return importance.ImportanceServer(self, setup, self.local_steps)
 
-    def agent(self, federation: Federation, index: int, world: World) -> "FedAsynQAgent":
-        return FedAsynQAgent(self, federation, index, world)
+    def agent(self, setup: Setup, index: int, world: World) -> "FedAsynQAgent":
+        return FedAsynQAgent(self, setup, index, world)
 
 
 class _Shared:
     """What a run's agents in one process would each work out alike: the policies, and each broadcast."""
 
-    def __init__(self, behaviour: Setting, federation: Federation) -> None:
-        self.policies = Policies(behaviour, federation.feasible)
-        self.tables = lru_cache(1)(partial(_read_tables, feasible=federation.feasible))
-        self.normalisers = lru_cache(1)(partial(importance.read_normalisers, size=federation.size))
+    def __init__(self, behaviour: Setting, setup: Setup) -> None:
+        self.policies = Policies(behaviour, setup.feasible)
+        self.tables = lru_cache(1)(partial(_read_tables, feasible=setup.feasible))
+        self.normalisers = lru_cache(1)(partial(importance.read_normalisers, size=setup.size))
 
 
 def _read_tables(data: bytes, feasible: NDArray[np.bool_]) -> tuple[Table, Table]:
-    """Return the server's table as it was sent, and as a `Learner` takes it."""
+    """Return the server's table as it was sent, and as a `QLearning` takes it."""
     q_bar = Identity().decode(data, feasible.size)
     return q_bar, for_user(q_bar, feasible)
 
@@ -122,14 +122,14 @@ class FedAsynQAgent(AveragingAgent):
     # From a round's first exchange to its second: the visits, Q at those pairs, Q̄ and η.
     _held: tuple[importance.Visits, Table, Table, float]
 
-    def __init__(self, settings: FedAsynQ, federation: Federation, index: int, world: World) -> None:
-        super().__init__(settings, federation, index)
+    def __init__(self, settings: FedAsynQ, setup: Setup, index: int, world: World) -> None:
+        super().__init__(settings, setup, index)
         if settings not in _SHARED:
-            _SHARED[settings] = _Shared(settings.behaviour, federation)
+            _SHARED[settings] = _Shared(settings.behaviour, setup)
         self._shared = _SHARED[settings]
         self._policy = self._shared.policies.cumulative(index), self._shared.policies.exploration
-        self._active = active_agents(settings.participation, federation.agents)
-        self._walker = make_walker(world, federation, index)
+        self._active = active_agents(settings.participation, setup.agents)
+        self._walker = make_walker(world, setup, index)
 
     def respond(self, round: int, payload: Payload) -> Payload:
         round, exchange = divmod(round, self._settings.exchanges)
@@ -149,17 +149,17 @@ class FedAsynQAgent(AveragingAgent):
 
     def _learn(self, first: Table, round: int, rate: float) -> tuple[Table, NDArray[np.uint32]]:
         """Return the flat table after the local steps, and the visits to each pair."""
-        key = self._federation.streams.key(SAMPLING, self._index, round)
+        key = self._setup.streams.key(SAMPLING, self._index, round)
         q = first.copy()
-        learner = Learner(q, *self._policy, self._federation.gamma, rate, key)
+        learner = QLearning(q, *self._policy, self._setup.gamma, rate, key)
         for left in range(self._settings.local_steps, 0, -_STRETCH):
-            self.go_on()
+            self.check_cancelled()
             self._walker.walk(learner, min(left, _STRETCH))
         return q.ravel(), learner.visits
 
     def _weighted_progress(self, payload: Payload) -> Table:
         visits, learnt, q_bar, rate = self._held
-        update = np.zeros(self._federation.size, np.float32)
+        update = np.zeros(self._setup.size, np.float32)
         with np.errstate(all="ignore"):
             weights = importance.weights(visits, self._shared.normalisers(payload), rate)
             update[visits.pairs] = self._active * weights * (learnt - q_bar[visits.pairs])

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.averaging import Averaging, AveragingServer
-from cfrl.algorithms.base import Federation
-from cfrl.payload import Payload
+from cfrl.algorithms.base import Setup
+from cfrl.compressors.payload import Payload
 from cython_ext import integers
 
 Numbers = NDArray[np.float64]
@@ -67,8 +67,8 @@ def weights(visits: Visits, normalisers: Normalisers, rate: float) -> Numbers:
 class ImportanceServer(AveragingServer):
     """Each round has two exchanges: the table for the counts, then the normalisers for the updates."""
 
-    def __init__(self, settings: Averaging, federation: Federation, local_steps: int) -> None:
-        super().__init__(settings, federation)
+    def __init__(self, settings: Averaging, setup: Setup, local_steps: int) -> None:
+        super().__init__(settings, setup)
         self._local_steps = local_steps
         self._normalisers = Payload(b"", 0)
 

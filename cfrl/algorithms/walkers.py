@@ -9,36 +9,36 @@ from weakref import WeakKeyDictionary
 import gymnasium
 import numpy as np
 
-from cfrl.algorithms.base import Federation, Side, saved_array
-from cfrl.archive import Arrays
-from cfrl.problems import MDP, Episodic, Simulator, World
+from cfrl.algorithms.base import Setup, Side, saved_array
+from cfrl.io.archive import Arrays
+from cfrl.problems import Episodic, FiniteMDP, Simulator, World
 from cfrl.streams import SAMPLING
-from cython_ext.trajectories import Learner, Terrain
+from cython_ext.trajectories import QLearning, Transitions
 
 _OVER = -1  # in place of a state: the next step begins an episode
 _NO_ROUND = 2**64 - 1  # its stream is free to seed an environment
 
-_TERRAINS: WeakKeyDictionary[MDP, Terrain] = WeakKeyDictionary()
+_TRANSITIONS: WeakKeyDictionary[FiniteMDP, Transitions] = WeakKeyDictionary()
 # For each run, the agent that plays each environment that could not be copied, by its id.
-_PLAYERS: WeakKeyDictionary[Federation, dict[int, int]] = WeakKeyDictionary()
+_PLAYERS: WeakKeyDictionary[Setup, dict[int, int]] = WeakKeyDictionary()
 
 
 class Walker(Side):
     """Where an agent is in its world."""
 
     @abstractmethod
-    def walk(self, learner: Learner, steps: int) -> None:
+    def walk(self, learner: QLearning, steps: int) -> None:
         """Let the learner act and learn for some steps, through as many episodes as that takes."""
 
 
-def make_walker(world: World, federation: Federation, agent: int) -> Walker:
+def make_walker(world: World, setup: Setup, agent: int) -> Walker:
     """Return an agent's walker, before its first episode."""
-    return ModelWalker(world) if isinstance(world, MDP) else LiveWalker(world, federation, agent)
+    return ModelWalker(world) if isinstance(world, FiniteMDP) else LiveWalker(world, setup, agent)
 
 
 def check_playable(world: World) -> None:
     """Refuse a world that has no episodes."""
-    if isinstance(world, MDP):
+    if isinstance(world, FiniteMDP):
         return
     for method in ("step", "reset"):
         found = getattr(type(getattr(world.env, "unwrapped", world.env)), method, None)
@@ -52,14 +52,14 @@ def check_playable(world: World) -> None:
 class ModelWalker(Walker):
     """Walks a known MDP, in the kernel."""
 
-    def __init__(self, mdp: MDP) -> None:
-        if mdp not in _TERRAINS:
-            _TERRAINS[mdp] = Terrain(mdp)
-        self._terrain, self._states = _TERRAINS[mdp], mdp.states
+    def __init__(self, mdp: FiniteMDP) -> None:
+        if mdp not in _TRANSITIONS:
+            _TRANSITIONS[mdp] = Transitions(mdp)
+        self._transitions, self._states = _TRANSITIONS[mdp], mdp.states
         self._state, self._age = _OVER, 0
 
-    def walk(self, learner: Learner, steps: int) -> None:
-        self._state, self._age = learner.walk(self._terrain, self._state, self._age, steps)
+    def walk(self, learner: QLearning, steps: int) -> None:
+        self._state, self._age = learner.walk(self._transitions, self._state, self._age, steps)
 
     def state(self) -> Arrays:
         return {"position": np.array([self._state, self._age], np.int64)}
@@ -74,14 +74,14 @@ class ModelWalker(Walker):
 class LiveWalker(Walker):
     """Plays the agent's own copy of an environment."""
 
-    def __init__(self, world: Episodic | Simulator, federation: Federation, agent: int) -> None:
-        rng = federation.streams.generator(SAMPLING, agent, _NO_ROUND)
+    def __init__(self, world: Episodic | Simulator, setup: Setup, agent: int) -> None:
+        rng = setup.streams.generator(SAMPLING, agent, _NO_ROUND)
         self._seed: int | None = int(rng.integers(2**32))
-        env = _own_environment(world, federation, agent, rng)
+        env = _own_environment(world, setup, agent, rng)
         self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
         self._state = _OVER
 
-    def walk(self, learner: Learner, steps: int) -> None:
+    def walk(self, learner: QLearning, steps: int) -> None:
         state = self._state
         for _ in range(steps):
             if state == _OVER:
@@ -105,15 +105,13 @@ class LiveWalker(Walker):
         )
 
 
-def _own_environment(
-    world: Episodic | Simulator, federation: Federation, agent: int, rng: np.random.Generator
-) -> Any:
+def _own_environment(world: Episodic | Simulator, setup: Setup, agent: int, rng: np.random.Generator) -> Any:
     """Return a copy, which leaves the user's undisturbed; or the original, if it allows none and is free."""
     copies: dict[int, Any] = {}
     try:
         env = copy.deepcopy(world.env, copies)
     except Exception as error:  # whatever a lock, a socket or a window raises
-        if _PLAYERS.setdefault(federation, {}).setdefault(id(world.env), agent) != agent:
+        if _PLAYERS.setdefault(setup, {}).setdefault(id(world.env), agent) != agent:
             raise ValueError(
                 f"each agent needs an environment of its own, and {world.name} cannot be copied ({error}); "
                 "give env as a list with a separate one for each agent"

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cfrl.archive import DAMAGE
-from cfrl.files import check_path
-from cfrl.plan import DEFAULT_GAMMA
+from cfrl.arguments import suggestion
+from cfrl.io.archive import DAMAGE
+from cfrl.io.files import check_path
 from cfrl.problems import Problem, as_problem
-from gym_noisygrid.arguments import suggestion
+from cfrl.runs.planning import DEFAULT_GAMMA
 
 Commands = Any  # argparse has no public name for what add_subparsers returns
 

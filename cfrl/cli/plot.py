@@ -38,13 +38,13 @@ def picture_path(flag: str, path: object) -> Path | None:
     """Check a flag that names a picture. Matplotlib is imported only if it was given."""
     if path is None:
         return None
-    from cfrl.plots.style import check_picture
+    from cfrl.results.plots.style import check_picture
 
     return check_picture(flag, path)
 
 
 def save_picture(figure: "Figure", path: Path) -> None:
     """Write a figure to a path from `picture_path`."""
-    from cfrl.plots.style import save_figure
+    from cfrl.results.plots.style import save_figure
 
     save_figure(figure, path)

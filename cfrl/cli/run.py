@@ -18,8 +18,8 @@ from cfrl.cli.parsing import (
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.compressors.names import BUILT_IN
-from cfrl.files import check_destination, check_path
-from cfrl.summary import summary
+from cfrl.io.files import check_destination, check_path
+from cfrl.results.summary import summary
 
 # Keywords of cfrl.run, as (type, placeholder, help). A flag that is not given is not passed on.
 FLAGS: dict[str, dict[str, tuple[Any, str, str]]] = {

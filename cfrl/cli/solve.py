@@ -15,8 +15,8 @@ from cfrl.cli.parsing import (
     problem_from,
 )
 from cfrl.cli.plot import picture_path, save_picture
-from cfrl.files import atomic_write, check_destination
-from cfrl.summary import counted
+from cfrl.io.files import atomic_write, check_destination
+from cfrl.results.summary import counted
 
 _ARROWS = "^v<>"
 _LARGEST_PRINTED_MAP = 40
@@ -50,7 +50,7 @@ def handle(arguments: argparse.Namespace) -> None:
         with atomic_write(out) as file:
             np.save(file, q_star)
     if picture is not None and mdp.layout is not None:
-        from cfrl.plots.grid import plot_values
+        from cfrl.results.plots.grid import plot_values
 
         save_picture(plot_values(q_star, mdp.layout, f"{mdp.name}: Q* at γ = {arguments.gamma:g}"), picture)
 

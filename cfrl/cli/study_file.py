@@ -7,9 +7,9 @@ from typing import Any
 
 import gymnasium
 
+from cfrl.arguments import check_integer
 from cfrl.cli.parsing import read_npy
-from cfrl.files import PathLike, check_path
-from gym_noisygrid.arguments import check_integer
+from cfrl.io.files import PathLike, check_path
 
 VERSION = 1
 MOST_BYTES = 2**24

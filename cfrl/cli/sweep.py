@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import cfrl
+from cfrl.arguments import check_number
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import save_picture
 from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.cli.study_file import read_study
 from cfrl.experiments.folder import check_folder
 from cfrl.experiments.job import FAILED
-from gym_noisygrid.arguments import check_number
 
 _EXAMPLE = """\
 example:

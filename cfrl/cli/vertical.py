@@ -6,10 +6,10 @@ import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cfrl.arguments import check_choice, check_integer
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import picture_path, save_picture
-from cfrl.files import check_destination, check_path
-from gym_noisygrid.arguments import check_choice, check_integer
+from cfrl.io.files import check_destination, check_path
 
 if TYPE_CHECKING:
     from cfrl.vertical.studies import MazeStudy, MicrogridStudy

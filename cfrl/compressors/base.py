@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arguments import as_numbers, check_integer
+from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
-from cfrl.payload import Payload
 from cfrl.streams import draw_key
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
-from gym_noisygrid.arguments import as_numbers, check_integer
 
 Vector = NDArray[np.float32]
 Codes = NDArray[np.int32]

@@ -9,11 +9,11 @@ from itertools import count, islice
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arguments import check_integer
 from cfrl.compressors.base import Compressor, Vector, check_vector
 from cfrl.compressors.function import Function
 from cfrl.compressors.link import encode, receive
 from cfrl.compressors.names import as_compressor
-from gym_noisygrid.arguments import check_integer
 
 _USUAL_SIZE = 484  # the 11x11 map's
 _DEVIATIONS = 6  # by which a mean error must stand out to count as bias

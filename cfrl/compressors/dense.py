@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_vector
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
 

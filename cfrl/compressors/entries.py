@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.base import Codes, Vector
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader, pack
 
 

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cfrl.arguments import as_numbers, check_flag, check_number
 from cfrl.compressors.base import Compressor, Rng, Vector, check_rng, check_vector
 from cfrl.compressors.dense import Identity
+from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
-from cfrl.payload import Payload
-from gym_noisygrid.arguments import as_numbers, check_flag, check_number
 
 _MOST_BITS = 1e12
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from cfrl.compressors.base import Compressor, Vector, check_vector
 from cfrl.compressors.names import built_in
+from cfrl.compressors.payload import Payload, check_payload
 from cfrl.errors import NotFiniteError
-from cfrl.payload import Payload, check_payload
 
 Stream = Callable[[], np.random.Generator]  # gives the round's stream, from its start each time
 

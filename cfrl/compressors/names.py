@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from cfrl.arguments import check_choice
 from cfrl.compressors.base import BuiltIn, Compressor, settings_of
 from cfrl.compressors.dense import Identity
 from cfrl.compressors.quantised import QSGD, Lq, TernGrad
@@ -11,7 +12,6 @@ from cfrl.compressors.randk import RandK
 from cfrl.compressors.sign import Sign
 from cfrl.compressors.sparsified import Sparsified
 from cfrl.compressors.topk import TopK
-from gym_noisygrid.arguments import check_choice
 
 BUILT_IN: dict[str, Any] = {
     family.name: family for family in (Identity, TopK, Sparsified, RandK, QSGD, TernGrad, Lq, Sign)

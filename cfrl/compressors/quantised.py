@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector
 from cfrl.compressors.entries import index_bits, read_indices, read_scale, scale_field
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader, pack
 from cython_ext.compression import Compression
-from gym_noisygrid.arguments import check_integer, check_number
 
 MOST_LEVELS = 2**20  # float32 must still hold the fraction that decides the rounding
 LEAST_NORM = 0.25  # the norm grows as d^(1/q), and would soon overflow below this

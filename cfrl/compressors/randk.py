@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cfrl.arguments import check_integer
 from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_budget, check_rng
+from cfrl.compressors.payload import Payload
 from cfrl.machine import check_memory
-from cfrl.payload import Payload
 from cfrl.streams import draw_key
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
-from gym_noisygrid.arguments import check_integer
 
 
 @dataclass(frozen=True)

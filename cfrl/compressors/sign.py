@@ -6,7 +6,7 @@ import numpy as np
 
 from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector
 from cfrl.compressors.entries import read_scale, scale_field
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader, pack
 from cython_ext.compression import Compression
 

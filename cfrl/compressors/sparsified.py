@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cfrl.arguments import check_choice, check_integer
 from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_budget
 from cfrl.compressors.entries import entry_bits, read_entries, write_entries
-from cfrl.payload import Payload
+from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
-from gym_noisygrid.arguments import check_choice, check_integer
 
 PROBABILITIES = ("proportional", "uniform")
 

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from cfrl.archive import Arrays
-from cfrl.history import History
-from cfrl.payload import Payload
-from cfrl.plan import Plan
-from cfrl.tables import Table
-from cython_ext.distances import Yardstick
+from cfrl.compressors.payload import Payload
+from cfrl.engines.plan import Plan
+from cfrl.io.archive import Arrays
+from cfrl.problems.tables import Table
+from cfrl.results.history import History
+from cython_ext.distances import Reference
 
 
 class Engine(ABC):
@@ -49,9 +49,9 @@ class Engine(ABC):
 class PayloadEngine(Engine):
     """The agent-and-server loop, for any algorithm. A subclass says how payloads reach the agents."""
 
-    def __init__(self, plan: Plan, yardstick: Yardstick) -> None:
-        self.plan, self.server = plan, plan.algorithm.server(plan.federation)
-        self._yardstick = yardstick
+    def __init__(self, plan: Plan, reference: Reference) -> None:
+        self.plan, self.server = plan, plan.algorithm.server(plan.setup)
+        self._reference = reference
 
     @property
     def q(self) -> Table:
@@ -69,12 +69,12 @@ class PayloadEngine(Engine):
         for round in range(history.rounds, stop):
             before = self.q
             costs = [self._exchange(round * exchanges + step) for step in range(exchanges)]
-            history.extend([[*self._yardstick.measure(self.q, before), *map(sum, zip(*costs, strict=True))]])
+            history.extend([[*self._reference.measure(self.q, before), *map(sum, zip(*costs, strict=True))]])
 
     def _exchange(self, round: int) -> tuple[int, int, int]:
         """Return the bits up, the bits down and the samples of all agents."""
         agents, broadcast = self.server.participants(round), self.server.broadcast(round)
         answers = self.deliver(round, broadcast, agents)
         self.server.collect(round, answers)
-        samples = self.plan.algorithm.samples_drawn(self.plan.federation, round)
+        samples = self.plan.algorithm.samples_drawn(self.plan.setup, round)
         return sum(bits for _, bits in answers.values()), broadcast.bits * len(agents), samples * len(agents)

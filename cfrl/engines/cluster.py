@@ -13,9 +13,9 @@ import msgpack
 from dask.utils import parse_timedelta
 from distributed import Actor, Client
 
+from cfrl.arguments import check_number
 from cfrl.engines.host import ERRORS, Host
 from cfrl.errors import NotFiniteError, WorkerLostError
-from gym_noisygrid.arguments import check_number
 
 T = TypeVar("T")
 Job = Callable[[str], Awaitable[Any]]  # given a worker's name

@@ -8,15 +8,16 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from cfrl.archive import Arrays
+from cfrl.compressors.payload import Payload, check_payload
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.cluster import Cluster
 from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
-from cfrl.payload import Payload, check_payload
-from cfrl.plan import Plan, UnseenProblem, is_builder
+from cfrl.engines.plan import Plan
+from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
 from cfrl.problems.outcomes import check_size
-from cython_ext.distances import Yardstick
+from cfrl.problems.problem import UnseenProblem, is_builder
+from cython_ext.distances import Reference
 
 
 class Placement:
@@ -65,8 +66,8 @@ class Placement:
 
     def populate(self, plan: Plan) -> None:
         """Put fresh agents on the workers, in place of any that were there."""
-        agents = plan.federation.agents
-        settings = _pickled("the settings", (plan.algorithm, plan.federation))
+        agents = plan.setup.agents
+        settings = _pickled("the settings", (plan.algorithm, plan.setup))
         if not self.pinned:
             self._sources = [plan.world_of(agent) for agent in range(agents)]
         if not self._fresh:
@@ -93,8 +94,8 @@ class DaskEngine(PayloadEngine):
 
     name = "dask"
 
-    def __init__(self, plan: Plan, yardstick: Yardstick, placement: Placement) -> None:
-        super().__init__(plan, yardstick)
+    def __init__(self, plan: Plan, reference: Reference, placement: Placement) -> None:
+        super().__init__(plan, reference)
         self._placement, self._call = placement, placement.cluster.call
 
     def start(self) -> None:
@@ -102,7 +103,7 @@ class DaskEngine(PayloadEngine):
         self._worker_of = {
             agent: name for name, agents in self._placement.agents_on.items() for agent in agents
         }
-        self.server = self.plan.algorithm.server(self.plan.federation)
+        self.server = self.plan.algorithm.server(self.plan.setup)
 
     def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:
         asked = defaultdict(list)

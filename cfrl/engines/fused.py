@@ -7,17 +7,17 @@ import numpy as np
 from cfrl.algorithms.averaging import active_agents
 from cfrl.algorithms.base import saved_array
 from cfrl.algorithms.compfedrl import CompFedRL
-from cfrl.archive import Arrays
 from cfrl.compressors.names import built_in
 from cfrl.engines.base import Engine
+from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
-from cfrl.history import SERIES, History
-from cfrl.kernel_model import kernel_model
+from cfrl.io.archive import Arrays
 from cfrl.machine import usable_cores
-from cfrl.plan import Plan
-from cfrl.problems import MDP
-from cfrl.tables import Table
-from cython_ext.distances import Yardstick
+from cfrl.problems import FiniteMDP
+from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.tables import Table
+from cfrl.results.history import SERIES, History
+from cython_ext.distances import Reference
 from cython_ext.rounds import AGENT_BLOCK, MOST_THREADS, Rounds
 
 # A thread pays only with this many samples: in each round, to outweigh the meeting at its end, and in each
@@ -38,29 +38,29 @@ class FusedEngine(Engine):
         return (
             isinstance(plan.algorithm, CompFedRL)
             and built_in(plan.algorithm.compressor) is not None
-            and all(isinstance(world, MDP) for world in plan.problem.worlds)
+            and all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         )
 
-    def __init__(self, plan: Plan, yardstick: Yardstick, threads: int | None) -> None:
-        settings, federation = plan.algorithm, plan.federation
+    def __init__(self, plan: Plan, reference: Reference, threads: int | None) -> None:
+        settings, setup = plan.algorithm, plan.setup
         assert isinstance(settings, CompFedRL)
         compressor = built_in(settings.compressor)
         assert compressor is not None
-        active = active_agents(settings.participation, federation.agents)
+        active = active_agents(settings.participation, setup.agents)
         self._settings, self._automatic = settings, threads is None
-        self._downlink = 32 * federation.size * active
-        self._samples = settings.samples_drawn(federation, 0) * active
+        self._downlink = 32 * setup.size * active
+        self._samples = settings.samples_drawn(setup, 0) * active
         self._threads = _team_size(plan, threads)
         self.pace = max(1, _FIRST_CALL_SAMPLES // (self._samples + 1000 * active))
         self._kernel = Rounds(
-            [kernel_model(world) for world in plan.problem.worlds if isinstance(world, MDP)],
-            compressor._kernel(federation.size),
-            yardstick,
-            seed=federation.streams.root,
-            agents=federation.agents,
+            [kernel_model(world) for world in plan.problem.worlds if isinstance(world, FiniteMDP)],
+            compressor._kernel(setup.size),
+            reference,
+            seed=setup.streams.root,
+            agents=setup.agents,
             active=active,
             epochs=settings.local_epochs,
-            gamma=federation.gamma,
+            gamma=setup.gamma,
             server_rate=settings.server_rate,
             feedback=settings.error_feedback,
             threads=self._threads,
@@ -72,10 +72,10 @@ class FusedEngine(Engine):
     def memory_needs(plan: Plan, threads: int | None) -> dict[str, int]:
         """Return the bytes of the threads' own tables, and of the list of a round's agents."""
         assert isinstance(plan.algorithm, CompFedRL)
-        team, agents = _team_size(plan, threads), plan.federation.agents
+        team, agents = _team_size(plan, threads), plan.setup.agents
         active = active_agents(plan.algorithm.participation, agents)
         return {
-            f"the tables of threads={team}": team * 4 * 4 * plan.federation.size,
+            f"the tables of threads={team}": team * 4 * 4 * plan.setup.size,
             f"the participants among agents={agents}": 4 * active if active < agents else 0,
         }
 
@@ -115,8 +115,8 @@ class FusedEngine(Engine):
 def _team_size(plan: Plan, threads: int | None) -> int:
     """Return the threads to use: never more than there are blocks of agents to share out."""
     assert isinstance(plan.algorithm, CompFedRL)
-    active = active_agents(plan.algorithm.participation, plan.federation.agents)
+    active = active_agents(plan.algorithm.participation, plan.setup.agents)
     if threads is None:
-        samples = active * plan.algorithm.samples_drawn(plan.federation, 0)
+        samples = active * plan.algorithm.samples_drawn(plan.setup, 0)
         threads = min(usable_cores(), samples // _ROUND_SAMPLES_A_THREAD)
     return max(1, min(threads, -(-active // AGENT_BLOCK), MOST_THREADS))

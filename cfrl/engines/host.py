@@ -13,12 +13,12 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from cfrl.algorithms.base import Agent
-from cfrl.archive import Arrays
+from cfrl.algorithms.base import AgentSide
+from cfrl.compressors.payload import Payload
 from cfrl.engines.pinned import AgentFiles
 from cfrl.errors import NotFiniteError, WorkerLostError
+from cfrl.io.archive import Arrays
 from cfrl.machine import check_memory
-from cfrl.payload import Payload
 from cfrl.problems import Problem, as_problem
 
 BATCH_BYTES = 4 * 2**20  # in one message: far larger ones are slowed by fresh memory for each copy
@@ -31,7 +31,7 @@ class Host:
 
     def __init__(self) -> None:
         self._problems: dict[int, Problem] = {}
-        self._agents: dict[int, Agent] = {}
+        self._agents: dict[int, AgentSide] = {}
         self._files: dict[int, AgentFiles] = {}
         self._busy_with: int | None = None
         self._waiting: Iterator[tuple[Any, int]] = iter(())  # the rest of an answer: values, and their bytes
@@ -72,15 +72,15 @@ class Host:
 
     def begin(self, pickled: bytes, pinned: bool) -> None:
         """Make the agents, before round 0."""
-        algorithm, federation = pickle.loads(pickled)
+        algorithm, setup = pickle.loads(pickled)
         worlds = [problem.worlds[0] for problem in self._problems.values()]
-        needs = algorithm.memory_needs(federation) | algorithm.model_needs(federation, worlds)
-        check_memory({what: size * len(worlds) // federation.agents for what, size in needs.items()})
+        needs = algorithm.memory_needs(setup) | algorithm.model_needs(setup, worlds)
+        check_memory({what: size * len(worlds) // setup.agents for what, size in needs.items()})
         for agent, problem in self._each(self._problems.items()):
-            if not np.array_equal(problem.feasible, federation.feasible):
+            if not np.array_equal(problem.feasible, setup.feasible):
                 raise ValueError("its environment no longer has the states and actions that it had")
             algorithm.check_world(problem.worlds[0])
-            self._agents[agent] = algorithm.agent(federation, agent, problem.worlds[0])
+            self._agents[agent] = algorithm.agent(setup, agent, problem.worlds[0])
             if pinned:
                 self._files[agent] = AgentFiles(agent, problem)
 

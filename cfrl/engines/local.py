@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from cfrl.archive import Arrays
+from cfrl.compressors.payload import Payload
 from cfrl.engines.base import PayloadEngine
+from cfrl.engines.plan import Plan
+from cfrl.io.archive import Arrays
 from cfrl.machine import usable_cores
-from cfrl.payload import Payload
-from cfrl.plan import Plan
-from cfrl.problems import MDP
-from cython_ext.distances import Yardstick
+from cfrl.problems import FiniteMDP
+from cython_ext.distances import Reference
 from cython_ext.rounds import MOST_THREADS
 
 
@@ -19,21 +19,21 @@ class LocalEngine(PayloadEngine):
 
     name = "local"
 
-    def __init__(self, plan: Plan, yardstick: Yardstick, threads: int | None = None) -> None:
-        super().__init__(plan, yardstick)
+    def __init__(self, plan: Plan, reference: Reference, threads: int | None = None) -> None:
+        super().__init__(plan, reference)
         # A user's simulator may be shared by the agents, and is not known to be safe on threads.
-        known = all(isinstance(world, MDP) for world in plan.problem.worlds)
+        known = all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         self._threads = min(threads or usable_cores(), MOST_THREADS) if known else 1
         self.agents = [
-            plan.algorithm.agent(plan.federation, index, plan.world_of(index))
-            for index in range(plan.federation.agents)
+            plan.algorithm.agent(plan.setup, index, plan.world_of(index))
+            for index in range(plan.setup.agents)
         ]
 
     @staticmethod
     def memory_needs(plan: Plan) -> dict[str, int]:
         """Return the bytes of the agents and of a round's payloads, which are about a table each at most."""
-        agents = plan.federation.agents
-        return {f"the payloads of agents={agents}": agents * (4 * plan.federation.size + 1000)}
+        agents = plan.setup.agents
+        return {f"the payloads of agents={agents}": agents * (4 * plan.setup.size + 1000)}
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
         return enumerate(agent.state() for agent in self.agents)
@@ -45,7 +45,7 @@ class LocalEngine(PayloadEngine):
 
     def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:
         threads = min(self._threads, len(agents))
-        if threads > 1 and self.plan.algorithm.threads_pay(self.plan.federation, round):
+        if threads > 1 and self.plan.algorithm.threads_pay(self.plan.setup, round):
             return self._deliver_on_threads(round, payload, agents, threads)
         return {agent: self.agents[agent].respond(round, payload) for agent in agents}
 
@@ -67,6 +67,6 @@ class LocalEngine(PayloadEngine):
             except BaseException:
                 deque(waiting, maxlen=0)
                 for agent in self.agents:
-                    agent.abandoned = True
+                    agent.cancelled = True
                 raise
         return answers

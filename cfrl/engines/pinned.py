@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cfrl import streams
-from cfrl.archive import Arrays, read_archive, write_archive
-from cfrl.fingerprints import describe_problem, same_dynamics
+from cfrl.io.archive import Arrays, read_archive, write_archive
 from cfrl.problems import Problem
+from cfrl.problems.fingerprints import describe_problem, same_dynamics
 
 VERSION = 1
 FOLDER = Path("cfrl-checkpoints")  # in the worker's working directory, since Dask deletes its own

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
-from cfrl.files import atomic_write, check_path
-from cfrl.storage import load
+from cfrl.io.files import atomic_write, check_path
+from cfrl.results.result import load
 
 VERSION = 1
 _FORMAT = "cfrl sweep"

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor
 from cfrl.compressors.names import built_in
-from cfrl.plan import Plan, make_plan
-from cfrl.problems import MDP, Problem, as_problem
-from cfrl.running import check_fits
-from cfrl.tables import check_table
-from gym_noisygrid.arguments import check_integer
+from cfrl.engines.plan import Plan
+from cfrl.problems import FiniteMDP, Problem, as_problem
+from cfrl.problems.tables import check_table
+from cfrl.runs.planning import make_plan
+from cfrl.runs.running import check_fits
 
 MOST_RUNS = 100_000
 
@@ -49,7 +50,7 @@ class Combination:
     @cached_property
     def users_code(self) -> list[Any]:
         """The objects that run the user's own Python."""
-        worlds = [world for world in self.plan.problem.worlds if not isinstance(world, MDP)]
+        worlds = [world for world in self.plan.problem.worlds if not isinstance(world, FiniteMDP)]
         others = self.users_compressor, self.keywords.get("callback")
         return [*worlds, *(part for part in others if part is not None)]
 
@@ -149,7 +150,7 @@ def _combine(fixed: Mapping[str, Any], point: dict[str, Any], problems: dict[obj
     plan = make_plan(problems[source], seed=0, **settings)
     check_fits(plan, {})
     if keywords.get("q_star") is not None:
-        check_table("q_star", keywords["q_star"], plan.federation.feasible, np.float64)
+        check_table("q_star", keywords["q_star"], plan.setup.feasible, np.float64)
     if keywords.get("callback") is not None and not callable(keywords["callback"]):
         raise TypeError(f"callback must be a function of (round, q), got {keywords['callback']!r:.60}")
     check_integer("callback_every", keywords.get("callback_every", 1))

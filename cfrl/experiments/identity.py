@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-import cfrl
-from cfrl import streams
+from cfrl import streams, version
 from cfrl.compressors import Compressor
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
-from cfrl.fingerprints import trial_draws, trial_message
-from cfrl.problems import MDP, Episodic, Simulator
+from cfrl.problems import Episodic, FiniteMDP, Simulator
+from cfrl.problems.fingerprints import trial_draws
+from cfrl.runs.comparison import trial_message
 
 _TRIAL_DRAWS, _TRIAL_STEPS = 4, 200
 
@@ -32,13 +32,13 @@ class Identities:
         if combination.users_compressor is not None:
             settings["compressor"] = None  # its description may hold an address
         described = {
-            "release": [cfrl.__version__, streams.VERSION],
+            "release": [version.RELEASE, streams.VERSION],
             "name": plan.problem.name,
             "layout": plan.problem.layout,
             "worlds": [
-                world.fingerprint if isinstance(world, MDP) else None for world in plan.problem.worlds
+                world.fingerprint if isinstance(world, FiniteMDP) else None for world in plan.problem.worlds
             ],
-            "code": [self._examine(part, plan.federation.size) for part in combination.users_code],
+            "code": [self._examine(part, plan.setup.size) for part in combination.users_code],
             "settings": settings,
             "q_star": None
             if keywords.get("q_star") is None

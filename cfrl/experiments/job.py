@@ -5,16 +5,15 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
-import cfrl
-from cfrl.divergence import is_far_outside, largest
+from cfrl import version
 from cfrl.engines.fused import FusedEngine
-from cfrl.errors import DivergenceError
+from cfrl.engines.plan import Plan
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.parcel import Parcel
-from cfrl.plan import Plan
 from cfrl.problems import Problem
-from cfrl.result import Result
-from cfrl.running import run
+from cfrl.results.result import Result
+from cfrl.runs.divergence import DivergenceError, is_far_outside, largest
+from cfrl.runs.running import run
 
 FINISHED, DIVERGED, FAILED = "finished", "diverged", "failed"
 
@@ -56,8 +55,8 @@ class Outcome:
 
 def perform_parcel(parcel: Parcel, seed: int, threads: int, release: str) -> Outcome:
     """Do a run in a worker. It needs no file, and returns everything."""
-    if release != cfrl.__version__:
-        raise RuntimeError(f"the worker has CompFedRL {cfrl.__version__}, and the sweep has {release}")
+    if release != version.RELEASE:
+        raise RuntimeError(f"the worker has CompFedRL {version.RELEASE}, and the sweep has {release}")
     return perform(*parcel.open(), seed, threads)
 
 
@@ -84,12 +83,12 @@ def stoppable(plan: Plan, keywords: dict[str, Any], stop: threading.Event) -> di
 
 def work(plan: Plan) -> int:
     """Return a rough measure of a run's time, in samples. Compressing costs about as much as an epoch."""
-    algorithm, federation = plan.algorithm, plan.federation
-    return algorithm.length() * federation.agents * (algorithm.samples_drawn(federation, 0) + federation.size)
+    algorithm, setup = plan.algorithm, plan.setup
+    return algorithm.length() * setup.agents * (algorithm.samples_drawn(setup, 0) + setup.size)
 
 
 def memory(plan: Plan) -> int:
     """Return roughly the bytes that a run holds while it lasts."""
-    algorithm, federation = plan.algorithm, plan.federation
-    needs = algorithm.memory_needs(federation) | algorithm.model_needs(federation, plan.problem.worlds)
-    return _BYTES_A_PAIR * federation.size + sum(needs.values())
+    algorithm, setup = plan.algorithm, plan.setup
+    needs = algorithm.memory_needs(setup) | algorithm.model_needs(setup, plan.problem.worlds)
+    return _BYTES_A_PAIR * setup.size + sum(needs.values())

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from cfrl.compressors.names import KEYWORDS
-from cfrl.config import brief
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
+from cfrl.results.config import brief
 
 Cells = dict[str, Any]
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.libraries import users_modules
-from cfrl.problems import MDP, Problem
+from cfrl.problems import FiniteMDP, Problem
 
 Contents = tuple[Problem, dict[str, Any]]  # the arguments of `cfrl.run`
 
@@ -65,8 +65,8 @@ def pack(combination: Combination) -> Parcel | None:
 def copied(combination: Combination) -> Contents:
     """Return the problem and the keywords with the user's objects copied. Models never change."""
     problem = combination.plan.problem
-    shared: dict[int, Any] = {id(world): world for world in problem.worlds if isinstance(world, MDP)}
-    if all(isinstance(world, MDP) for world in problem.worlds):
+    shared: dict[int, Any] = {id(world): world for world in problem.worlds if isinstance(world, FiniteMDP)}
+    if all(isinstance(world, FiniteMDP) for world in problem.worlds):
         shared[id(problem)] = problem
     return copy.deepcopy((problem, combination.keywords), shared)
 

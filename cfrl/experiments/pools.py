@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
-import cfrl
-from cfrl import divergence
+from cfrl import version
 from cfrl.engines.fused import FusedEngine
 from cfrl.experiments.job import Job, Outcome, memory, perform, perform_parcel, stoppable
 from cfrl.experiments.parcel import CannotOpenError, Contents, Parcel, copied, pack
 from cfrl.machine import free_memory, usable_cores
+from cfrl.runs import divergence
 
 Submit = Callable[[Job], Future[Outcome]]
 
@@ -34,7 +34,7 @@ def carry_out(
     """Do the jobs, and call `done` in this thread as each one ends."""
     if not jobs:
         return
-    size = max(job.combination.plan.federation.size for job in jobs)
+    size = max(job.combination.plan.setup.size for job in jobs)
     window = max(2 * usable_cores(), min(_MOST_IN_FLIGHT, _BYTES_IN_FLIGHT // (size * _BYTES_A_PAIR)))
     waiting, flying = iter(jobs), dict[Future[Outcome], Job]()
     ended = queue.SimpleQueue[Future[Outcome]]()
@@ -75,7 +75,7 @@ def _submitter(executor: Executor | None, threads: int | None, jobs: Sequence[Jo
     cores = threads or usable_cores()
     largest = max(memory(combination.plan) for combination in {job.combination for job in jobs})
     workers = max(1, min(cores, len(jobs), free_memory() // largest))
-    local, release = _Cores(workers, cores // workers), cfrl.__version__
+    local, release = _Cores(workers, cores // workers), version.RELEASE
 
     def submit(job: Job) -> Future[Outcome]:
         if executor is None:
@@ -158,7 +158,7 @@ class _Cores:
                     1, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
                 )
             future: Future[Outcome] = self._processes[thread].submit(
-                perform_parcel, parcel, seed, self._threads, cfrl.__version__
+                perform_parcel, parcel, seed, self._threads, version.RELEASE
             )
         try:
             return future.result()

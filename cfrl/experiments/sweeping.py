@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from cfrl.arguments import check_flag, check_integer
 from cfrl.experiments.folder import Folder, check_folder
 from cfrl.experiments.grid import check_seeds, combinations
 from cfrl.experiments.identity import Identities
 from cfrl.experiments.job import FINISHED, Job, Outcome, work
 from cfrl.experiments.pools import carry_out
 from cfrl.experiments.table import Sweep
-from cfrl.files import PathLike
-from cfrl.history import SERIES
+from cfrl.io.files import PathLike
+from cfrl.io.progress import Progress
 from cfrl.machine import check_memory
-from cfrl.progress import Progress
-from gym_noisygrid.arguments import check_flag, check_integer
+from cfrl.results.history import SERIES
 
 Grid = Mapping[str, Any]
 
@@ -92,4 +92,4 @@ def sweep(
 
 def _result_bytes(job: Job) -> int:
     plan = job.combination.plan
-    return 8 * len(SERIES) * (plan.algorithm.length() + 1) + _BYTES_A_PAIR * plan.federation.size
+    return 8 * len(SERIES) * (plan.algorithm.length() + 1) + _BYTES_A_PAIR * plan.setup.size

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cfrl.arguments import check_choice, check_number
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Job, Outcome
 from cfrl.experiments.labels import Cells, curve_labels, settings_cells
-from cfrl.files import PathLike, atomic_write, check_destination
-from cfrl.history import DISTANCES
-from cfrl.result import Result
-from cfrl.summary import summary
-from gym_noisygrid.arguments import check_choice, check_number
+from cfrl.io.files import PathLike, atomic_write, check_destination
+from cfrl.results.history import DISTANCES
+from cfrl.results.result import Result
+from cfrl.results.summary import summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -128,7 +128,7 @@ class Sweep:
         y : "rmse", "max_error" or "update_size"
             By default the RMSE, or the size of the update where Q* is unknown.
         """
-        from cfrl.plots.sweep import Curve, plot_panels
+        from cfrl.experiments.plot import Curve, plot_panels
 
         x = _X_AXES[check_choice("x", x, _X_AXES)]
         y = None if y is None else check_choice("y", y, DISTANCES)

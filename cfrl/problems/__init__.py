@@ -1,7 +1,8 @@
 """Whatever the user brings, turned into a model or a sampler, and the exact answers for a model."""
 
+from cfrl.problems.constructors import MDP
 from cfrl.problems.evaluation import Evaluation, evaluate
-from cfrl.problems.mdp import MDP
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.problem import Problem, World, as_problem
 from cfrl.problems.solver import solve
@@ -10,6 +11,7 @@ __all__ = [
     "MDP",
     "Episodic",
     "Evaluation",
+    "FiniteMDP",
     "Problem",
     "Simulator",
     "World",

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from cfrl.problems.mdp import MDP
+from cfrl.arguments import as_numbers, check_flag
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.outcomes import as_indices, assemble, check_size, offsets_of, positions
-from gym_noisygrid.arguments import as_numbers, check_flag
 
 
-def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = None) -> MDP:
+def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = None) -> FiniteMDP:
     """See `MDP.from_arrays`."""
     action_first = check_flag("action_first", action_first)
     given, shape = _read("P", P)
@@ -44,7 +44,7 @@ def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = N
     return _from_rows(actions, row_of_pair, matrix, rewards, ends)
 
 
-def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object = None) -> MDP:
+def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object = None) -> FiniteMDP:
     """See `MDP.from_pairs`."""
     given, shape = _read("P", P)
     if len(shape) != 2 or 0 in shape:
@@ -76,7 +76,7 @@ def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object
 
 def _from_rows(
     actions: int, row_of_pair: NDArray[np.int64], matrix: Any, rewards: Any, terminal: NDArray[np.bool_]
-) -> MDP:
+) -> FiniteMDP:
     """Build the MDP whose pair j is row `row_of_pair[j]` of `matrix`, or infeasible if that is -1.
 
     `rewards` has an entry for each row, or is a matrix of the same shape.

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.mdp import MDP
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.outcomes import assemble, offsets_of, positions
 
 
-def average(models: Sequence[MDP], name: str) -> MDP:
+def average(models: Sequence[FiniteMDP], name: str) -> FiniteMDP:
     """Return the MDP that draws each transition from a random agent's model.
 
     The models have the same feasible pairs. Reward noise, whose mean is 0, is left out.
@@ -22,7 +22,7 @@ def average(models: Sequence[MDP], name: str) -> MDP:
     if len(copies) == 1:
         return first
     # Agents often differ only in their probabilities or their noise, and then share outcomes.
-    groups: list[tuple[MDP, NDArray[np.float64]]] = []
+    groups: list[tuple[FiniteMDP, NDArray[np.float64]]] = []
     for model, count in copies.items():
         weighted = model.probability * (count / len(models))
         total = next((total for other, total in groups if _same_outcomes(model, other)), None)
@@ -56,10 +56,10 @@ def average(models: Sequence[MDP], name: str) -> MDP:
 
 def shared_layout(worlds: Sequence[object]) -> tuple[str, ...] | None:
     """Return the map that all the worlds have, if there is one."""
-    layouts = {world.layout if isinstance(world, MDP) else None for world in worlds}
+    layouts = {world.layout if isinstance(world, FiniteMDP) else None for world in worlds}
     return layouts.pop() if len(layouts) == 1 else None
 
 
-def _same_outcomes(one: MDP, other: MDP) -> bool:
+def _same_outcomes(one: FiniteMDP, other: FiniteMDP) -> bool:
     columns = ("offsets", "next_state", "reward", "terminated")
     return all(np.array_equal(getattr(one, column), getattr(other, column)) for column in columns)

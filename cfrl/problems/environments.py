@@ -12,10 +12,10 @@ import gymnasium
 from gymnasium import wrappers
 
 import gym_noisygrid
-from cfrl.problems.mdp import MDP
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import check_size
-from cfrl.problems.tables import from_grid, from_toy_text, has_toy_text
+from cfrl.problems.published import from_grid, from_toy_text, has_toy_text
 
 # These watch, check or cut short an episode, and leave every transition as it is.
 HARMLESS = (
@@ -33,7 +33,7 @@ PLAY = ("step", "reset")
 SPACES = ("observation_space", "action_space")
 
 
-def from_environment(env: Any) -> MDP | Simulator | Episodic:
+def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
     """Return the most that can be known of `env` without describing a different problem."""
     layers = [env]
     while isinstance(layers[-1], gymnasium.Wrapper):

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.mdp import MDP
+from cfrl.arguments import as_numbers, check_integer, check_number
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import as_indices, offsets_of, positions
 from cfrl.problems.problem import Problem, World, as_problem
+from cfrl.problems.published import start_distribution
 from cfrl.problems.solver import solve
-from cfrl.problems.tables import start_distribution
-from gym_noisygrid.arguments import as_numbers, check_integer, check_number
 
 CONFIDENCE = 0.95
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
@@ -122,7 +122,7 @@ def _check_policy(policy: object, problem: Problem) -> Policy:
     return actions
 
 
-def _exact(model: MDP, actions: Policy, gamma: float) -> Evaluation:
+def _exact(model: FiniteMDP, actions: Policy, gamma: float) -> Evaluation:
     """A policy's value is the optimal value of the MDP that allows nothing else."""
     pairs = np.arange(model.states) * model.actions + actions
     counts = model.offsets[pairs + 1] - model.offsets[pairs]
@@ -145,7 +145,7 @@ def _player(
     world: World, actions: Policy, gamma: float, rng: np.random.Generator
 ) -> Callable[[], Iterator[float]]:
     """Return a function that plays one episode, and yields its rewards."""
-    if isinstance(world, MDP):
+    if isinstance(world, FiniteMDP):
         return partial(iter, [_exact(world, actions, gamma).value])
     if isinstance(world, Simulator):
         return partial(_simulate, world, start_distribution(world.env, world.states), actions, rng)

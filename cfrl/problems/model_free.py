@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arguments import as_numbers
 from cfrl.problems.outcomes import MAX_REWARD
-from gym_noisygrid.arguments import as_numbers
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,14 +10,14 @@ from typing import Any
 
 import gymnasium
 
-from cfrl.files import PathLike, check_path
+from cfrl.arguments import suggestion
+from cfrl.io.files import PathLike, check_path
 from cfrl.problems.environments import from_environment
-from cfrl.problems.mdp import MDP
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
-from gym_noisygrid.arguments import suggestion
 
 
-def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> MDP | Simulator | Episodic:
+def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> FiniteMDP | Simulator | Episodic:
     """Open what `name` stands for. A registered id wins over a file of the same name."""
     path = check_path("env", name)
     if isinstance(name, str) and (name in gymnasium.registry or not os.path.isfile(path)):

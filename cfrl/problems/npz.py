@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cfrl.archive import ArrayFile
-from cfrl.problems.mdp import MDP
-from gym_noisygrid.arguments import check_choice, suggestion
+from cfrl.arguments import check_choice, suggestion
+from cfrl.io.archive import ArrayFile
+from cfrl.problems.arrays import from_arrays, from_pairs
+from cfrl.problems.mdp import FiniteMDP
 
 SPARSE_PARTS = ("P_data", "P_indices", "P_indptr", "P_shape")
 OPTIONS = ("action_first", "terminal")
 NAMES = ("P", "R", "states", "actions", *OPTIONS, *SPARSE_PARTS)
 
 
-def from_npz(path: Path, options: Mapping[str, Any]) -> MDP:
+def from_npz(path: Path, options: Mapping[str, Any]) -> FiniteMDP:
     """Read the arrays that describe the MDP; others may share the file. `options` override the file's."""
     for option in options:
         check_choice("env_kwargs of an .npz file", option, OPTIONS)
@@ -47,7 +48,7 @@ def _check_names(path: Path, names: list[str]) -> None:
             raise ValueError(f"{path}: the array {name!r} would be ignored{hint}")
 
 
-def _build(arrays: dict[str, Any]) -> MDP:
+def _build(arrays: dict[str, Any]) -> FiniteMDP:
     if "P" in arrays:
         P = arrays["P"]
     else:
@@ -57,8 +58,8 @@ def _build(arrays: dict[str, Any]) -> MDP:
         P = sparse.csr_array((data, indices, indptr), shape=tuple(shape.tolist()))
     terminal = arrays.get("terminal")
     if "states" in arrays and "actions" in arrays and len(P.shape) == 2:
-        return MDP.from_pairs(arrays["states"], arrays["actions"], P, arrays["R"], terminal)
+        return from_pairs(arrays["states"], arrays["actions"], P, arrays["R"], terminal)
     action_first = np.asarray(arrays.get("action_first", False)).tolist()
-    return MDP.from_arrays(
+    return from_arrays(
         P, arrays["R"], bool(action_first) if action_first in (0, 1) else action_first, terminal
     )

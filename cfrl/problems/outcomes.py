@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.mdp import MDP
-from gym_noisygrid.arguments import as_numbers
+from cfrl.arguments import as_numbers
+from cfrl.problems.mdp import FiniteMDP
 
 MAX_STATES = 100_000_000
 MAX_PAIRS = 2**31 - 1025  # the kernels index pairs, and their padding, with int32
@@ -63,7 +63,7 @@ def assemble(
     start: NDArray[np.float64],
     noisy: NDArray[np.bool_] | None = None,
     **details: Any,
-) -> MDP:
+) -> FiniteMDP:
     """Check outcomes listed pair by pair, and return their MDP, which takes the arrays over.
 
     A pair without outcomes, or one that can pay -inf, is infeasible. Impossible outcomes are
@@ -101,7 +101,7 @@ def assemble(
         raise ValueError(
             f"state {stuck.argmax()} has no feasible action; give it one, or mark the state as terminal"
         )
-    return MDP(
+    return FiniteMDP(
         states=states,
         actions=actions,
         offsets=offsets,

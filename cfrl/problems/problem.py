@@ -5,18 +5,18 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.average import average, shared_layout
 from cfrl.problems.environments import from_environment
-from cfrl.problems.mdp import MDP
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.names import from_name
 
-World = MDP | Simulator | Episodic
+World = FiniteMDP | Simulator | Episodic
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Problem:
         return _feasible(self.worlds[0])
 
     @cached_property
-    def model(self) -> MDP | None:
+    def model(self) -> FiniteMDP | None:
         """The MDP that errors are measured against: the average, if the agents differ."""
         return average(self._models, self.name) if self._models else None
 
@@ -57,17 +57,33 @@ class Problem:
             return hashlib.sha256("".join(prints).encode()).hexdigest()
         return prints[0] if prints else None
 
-    def require_model(self) -> MDP:
+    def require_model(self) -> FiniteMDP:
         """Return `model`, or raise a ValueError that says why there is none."""
         if self.model is None:
-            raise ValueError(next(world.reason for world in self.worlds if not isinstance(world, MDP)))
+            raise ValueError(next(world.reason for world in self.worlds if not isinstance(world, FiniteMDP)))
         return self.model
 
     @cached_property
-    def _models(self) -> list[MDP]:
+    def _models(self) -> list[FiniteMDP]:
         """The worlds if every one is a model, else nothing."""
-        models = [world for world in self.worlds if isinstance(world, MDP)]
+        models = [world for world in self.worlds if isinstance(world, FiniteMDP)]
         return models if len(models) == len(self.worlds) else []
+
+
+class UnseenProblem(Problem):
+    """A problem as a server sees it whose agents keep their worlds to themselves."""
+
+    @classmethod
+    def of(cls, name: str, feasible: NDArray[np.bool_], agents: int | None = None) -> Self:
+        """Return the problem of which only the feasible pairs are known."""
+        problem = cls(name, feasible.shape[0], feasible.shape[1], None, (), agents)
+        vars(problem)["feasible"] = feasible
+        return problem
+
+
+def is_builder(env: object) -> bool:
+    """Return whether `env` is a function or a class that makes an environment, and not one itself."""
+    return isinstance(env, type) or (callable(env) and not hasattr(env, "observation_space"))
 
 
 def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None) -> Problem:
@@ -147,7 +163,7 @@ def _check_alike(first: World, other: World, agent: int) -> None:
 
 
 def _feasible(world: World) -> NDArray[np.bool_]:
-    if isinstance(world, MDP):
+    if isinstance(world, FiniteMDP):
         return world.feasible
     everything = np.ones((world.states, world.actions), np.bool_)
     everything.flags.writeable = False

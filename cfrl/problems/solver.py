@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arguments import check_number
 from cfrl.problems.linear import Evaluator
-from cfrl.problems.mdp import MDP
+from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.problem import as_problem
 from cython_ext.solver import Bellman
-from gym_noisygrid.arguments import check_number
 
 MAX_GAMMA = 1 - 1e-12
 ACCURACY = 1e-12  # relative, where float64 allows it
@@ -54,7 +54,7 @@ def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
     return bellman.finish(_optimal_values(mdp, bellman, gamma))
 
 
-def _optimal_values(mdp: MDP, bellman: Bellman, gamma: float) -> NDArray[np.float64]:
+def _optimal_values(mdp: FiniteMDP, bellman: Bellman, gamma: float) -> NDArray[np.float64]:
     """Return V*, followed by the 0 that terminated outcomes lead to."""
     upwards = np.arange(mdp.states, dtype=np.int32)
     values = np.zeros(mdp.states + 1)

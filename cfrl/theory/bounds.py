@@ -7,9 +7,9 @@ docs/theory.md.
 import math
 from dataclasses import astuple, dataclass
 
+from cfrl.arguments import check_number
 from cfrl.theory.guarantees import closed_share, value_bound
 from cfrl.theory.setting import Setting
-from gym_noisygrid.arguments import check_number
 
 
 @dataclass(frozen=True)

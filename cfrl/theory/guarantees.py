@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfrl.plan import DEFAULT_GAMMA
+from cfrl.arguments import check_integer, check_number
 from cfrl.problems import as_problem
-from cfrl.result import Result
-from cfrl.tables import check_table, for_user
+from cfrl.problems.tables import check_table, for_user
+from cfrl.results.result import Result
+from cfrl.runs.planning import DEFAULT_GAMMA
 from cython_ext.solver import Bellman
-from gym_noisygrid.arguments import check_integer, check_number
 
 MOST = 10**100  # of anything that the formulas count
 

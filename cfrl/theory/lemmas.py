@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_noisygrid.arguments import as_numbers, check_integer, check_number
+from cfrl.arguments import as_numbers, check_integer, check_number
 
 
 def sparsified_constants(p: ArrayLike) -> tuple[float, float]:

@@ -6,10 +6,10 @@ The paper has r_max = 1, so ε enters its formulas in units of r_max.
 import math
 from dataclasses import dataclass, replace
 
+from cfrl.arguments import check_number
 from cfrl.theory.bounds import Bound, biased_corollary, unbiased_corollary, union_log
 from cfrl.theory.guarantees import MOST
 from cfrl.theory.setting import Setting
-from gym_noisygrid.arguments import check_number
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.problems import MDP, as_problem
-from cfrl.result import Result
+from cfrl.arguments import check_integer, check_number
+from cfrl.problems import FiniteMDP, as_problem
+from cfrl.results.result import Result
 from cfrl.theory.guarantees import MOST, certificate, value_bound
-from gym_noisygrid.arguments import check_integer, check_number
 
 _ROUNDING = 1e-6  # of r_max/(1 − γ), which allows for a q_star in float32
 
@@ -74,7 +74,7 @@ class Setting:
         # Without any reward, every r_max bounds the rewards.
         reward_bound = problem.reward_bound or 1.0
         largest = value_bound(reward_bound, config.gamma)
-        distinct = {world.fingerprint for world in problem.worlds if isinstance(world, MDP)}
+        distinct = {world.fingerprint for world in problem.worlds if isinstance(world, FiniteMDP)}
         assumptions = {
             "one learning_rate for all rounds": np.ndim(config.learning_rate) == 0,
             "participation=1": config.participation == 1,

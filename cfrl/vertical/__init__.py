@@ -1,7 +1,7 @@
 """Vertical federated reinforcement learning: parties that each see part of one world learn together."""
 
 # ruff: noqa: E402
-from cfrl.extras import require_extra as _require_extra
+from cfrl.errors import require_extra as _require_extra
 
 _require_extra("vertical", "torch", "pettingzoo", "cryptography")
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from cfrl.files import PathLike
+from cfrl.io.files import PathLike
 from cfrl.vertical.channel import ProtocolError, Topic
 from cfrl.vertical.fixed_point import FixedPoint
 from cfrl.vertical.networks import Learner, federated_model, seeded, stream

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from pettingzoo import ParallelEnv
 
-from gym_noisygrid.arguments import check_integer
+from cfrl.arguments import check_integer
 
 Observations = dict[str, Any]
 Infos = dict[str, dict[str, Any]]

@@ -5,7 +5,8 @@ from typing import Any, Self, TypeVar
 
 from torch import nn
 
-from cfrl.files import PathLike, check_path
+from cfrl.arguments import check_choice
+from cfrl.io.files import PathLike, check_path
 from cfrl.vertical.coordinator import Coordinator
 from cfrl.vertical.party import Party
 from cfrl.vertical.replay import Actions
@@ -13,7 +14,6 @@ from cfrl.vertical.secure_sum import CoordinatorStep, PartyStep
 from cfrl.vertical.team import Team
 from cfrl.vertical.transport import answer
 from cfrl.vertical.worlds import Step, Views
-from gym_noisygrid.arguments import check_choice
 
 T = TypeVar("T")
 

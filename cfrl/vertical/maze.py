@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from cfrl.arguments import check_integer
 from cfrl.vertical.environment import Infos, Observations, Outcome, SharedWorld
-from gym_noisygrid.arguments import check_integer
 from gym_noisygrid.dynamics import ACTIONS
 from gym_noisygrid.env import NoisyGridEnv
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.files import PathLike, check_path
+from cfrl.arguments import check_choice
+from cfrl.io.files import PathLike, check_path
 from cfrl.vertical.meter_table import read_table
 from cfrl.vertical.profiles import HOURS, Profiles
 from cfrl.vertical.stamps import DAY, HOUR, ORDERS, days_of
-from gym_noisygrid.arguments import check_choice
 
 
 class _Meter(NamedTuple):

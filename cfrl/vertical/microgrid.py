@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from cfrl.arguments import check_integer
 from cfrl.vertical.environment import Infos, Observations, Outcome, SharedWorld
 from cfrl.vertical.plant import Plant
 from cfrl.vertical.profiles import COMPANY, HOURS, PV, Profiles
-from gym_noisygrid.arguments import check_integer
 
 # What the households' actions (idle, charge, discharge) do to the charge.
 MOVES = (0, 1, -1)

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cfrl.arguments import check_integer
 from cfrl.machine import check_memory
 from cfrl.vertical.role import Role
 from cfrl.vertical.settings import Settings
-from gym_noisygrid.arguments import check_integer
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -12,7 +12,8 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from cfrl.files import PathLike
+from cfrl.arguments import check_flag, check_integer
+from cfrl.io.files import PathLike
 from cfrl.vertical.channel import ProtocolError, Topic
 from cfrl.vertical.fixed_point import Floats, mid_product_limit
 from cfrl.vertical.networks import Learner, Perceptron, check_network, q_head, seeded, stream
@@ -22,7 +23,6 @@ from cfrl.vertical.role import Role
 from cfrl.vertical.secure_sum import PartyLink, PartyStep, join
 from cfrl.vertical.settings import Settings, check_settings
 from cfrl.vertical.storage import reading, restore, write_model
-from gym_noisygrid.arguments import check_flag, check_integer
 
 
 class LocalModel(nn.Module):

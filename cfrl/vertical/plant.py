@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_noisygrid.arguments import check_integer, check_number
+from cfrl.arguments import check_integer, check_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cfrl.plots.style import COLOURS, new_figure, tidy
+from cfrl.results.plots.style import COLOURS, new_figure, tidy
 from cfrl.vertical.microgrid import Microgrid
 from cfrl.vertical.profiles import HOURS
 from cfrl.vertical.studies import MazeStudy, MicrogridStudy, Trial, play_days

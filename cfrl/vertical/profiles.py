@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_noisygrid.arguments import check_choice
+from cfrl.arguments import check_choice
 
 HOURS = 24
 COMPANY, PV = "power_company", "pv_company"

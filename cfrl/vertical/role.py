@@ -9,8 +9,8 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from cfrl.arguments import check_integer
 from cfrl.vertical.fixed_point import Floats
-from gym_noisygrid.arguments import check_integer
 
 Masks = NDArray[np.bool_]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gym_noisygrid.arguments import check_integer, check_number
+from cfrl.arguments import check_integer, check_number
 
 
 @dataclass(frozen=True, kw_only=True)

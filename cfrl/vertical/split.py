@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from cfrl.arguments import check_choice, check_integer
 from cfrl.vertical.environment import Infos, Observations, Outcome, SharedWorld
-from gym_noisygrid.arguments import check_choice, check_integer
 
 Columns = Mapping[str, Iterable[int] | slice]
 

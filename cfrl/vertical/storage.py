@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from cfrl.archive import Arrays, read_archive, write_archive
-from cfrl.files import PathLike, check_destination, check_path
+from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.io.files import PathLike, check_destination, check_path
 from cfrl.vertical.networks import Learner
 from cfrl.vertical.settings import Settings
 

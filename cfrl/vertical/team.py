@@ -8,11 +8,11 @@ from typing import Any
 from pettingzoo import ParallelEnv
 from torch import nn
 
+from cfrl.arguments import check_choice
 from cfrl.vertical.replay import Actions
 from cfrl.vertical.role import Role
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds import Step, Views, stack
-from gym_noisygrid.arguments import check_choice
 
 
 class Team(abc.ABC):

@@ -12,7 +12,8 @@ import torch
 from pettingzoo import ParallelEnv
 from torch import nn
 
-from cfrl.progress import Progress
+from cfrl.arguments import check_choice, check_flag, check_integer
+from cfrl.io.progress import Progress
 from cfrl.vertical.coordinator import Coordinator
 from cfrl.vertical.federation import Federation, check_encoders
 from cfrl.vertical.networks import seeded, stream
@@ -21,7 +22,6 @@ from cfrl.vertical.settings import Settings
 from cfrl.vertical.split import Columns, Split
 from cfrl.vertical.team import Team
 from cfrl.vertical.worlds import Worlds
-from gym_noisygrid.arguments import check_choice, check_flag, check_integer
 
 AnyTeam = TypeVar("AnyTeam", bound=Team)
 COPIES = 16

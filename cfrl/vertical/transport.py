@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
+from cfrl.arguments import check_number
 from cfrl.vertical.secure_sum import CoordinatorStep, PartyStep
-from gym_noisygrid.arguments import check_number
 
 T = TypeVar("T")
 MAX_MESSAGE_BYTES = 2**30

@@ -22,8 +22,8 @@ def refused(monkeypatch):
             cfrl.run(env, **keywords)
         assert "\n" not in str(caught.value)
 
-    monkeypatch.setattr("cfrl.running.solve", work)
-    monkeypatch.setattr("cfrl.running.drive", work)
+    monkeypatch.setattr("cfrl.runs.running.solve", work)
+    monkeypatch.setattr("cfrl.runs.running.drive", work)
     return check
 
 

@@ -28,10 +28,11 @@ from run_cases import (
 )
 
 import cfrl
-from cfrl import driver, interrupts, streams
+from cfrl import streams
 from cfrl.cli import main
 from cfrl.compressors import Function
 from cfrl.engines.fused import FusedEngine
+from cfrl.runs import driver, interrupts
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 TOPK = CASES["topk"]
@@ -343,7 +344,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_save_that_the_first_began(path, m
 def test_ctrl_c_does_not_wait_for_a_slow_round_since_the_one_before_is_saved(path, monkeypatch):
     monkeypatch.setattr(interrupts, "GRACE", 0.05)
     monkeypatch.setattr(driver, "GRACE", 0)  # every round counts as slow
-    monkeypatch.setattr(cfrl.checkpoint, "_CHEAP", 1e9)  # and every save as cheap
+    monkeypatch.setattr(cfrl.runs.checkpoint, "_CHEAP", 1e9)  # and every save as cheap
     assert interrupt_and_resume(lambda: (press_ctrl_c(), time.sleep(PATIENCE)), path) == 3
 
 
@@ -382,9 +383,9 @@ def test_a_process_that_is_killed_again_and_again(name, path):
 def test_ctrl_c_on_the_command_line(path, tmp_path):
     command = ["run", GRID, "--compressor", "topk", "--k", "5", "--agents", "3", "--checkpoint", str(path)]
     script = (
-        "import signal, cfrl.cli, cfrl.interrupts\n"
+        "import signal, cfrl.cli, cfrl.runs.interrupts\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "cfrl.interrupts.GRACE = clusters.PATIENCE\n"
+        "cfrl.runs.interrupts.GRACE = clusters.PATIENCE\n"
         "sys.exit(cfrl.cli.main(sys.argv[1:]))"
     )
     endless = ["--rounds", 3_000_000, "--checkpoint-every", 0.05]

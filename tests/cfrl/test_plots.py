@@ -10,7 +10,7 @@ from results import result_without_q_star, small_result
 from runs import grid, open_grid
 
 import cfrl
-from cfrl.plots.grid import plot_values
+from cfrl.results.plots.grid import plot_values
 
 
 @pytest.fixture(autouse=True)

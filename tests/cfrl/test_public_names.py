@@ -60,7 +60,7 @@ def test_the_keywords_the_results_fields_the_compressors_and_the_commands():
     assert {name: set(kind.keywords()) for name, kind in ALGORITHMS.items()} == {
         name: set(words.split()) for name, words in SETTINGS.items()
     }
-    members = {*cfrl.Result.__annotations__, *vars(cfrl.Result)}
+    members = {*cfrl.Result.__dataclass_fields__, *dir(cfrl.Result)}
     assert {name for name in members if not name.startswith("_")} == set(RESULT.split())
     assert set(BUILT_IN) == set(COMPRESSORS.split())
     assert [module.__name__.rpartition(".")[2] for module in COMMANDS] == COMMAND_NAMES.split()

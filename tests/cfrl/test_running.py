@@ -9,7 +9,7 @@ import pytest
 from runs import COMPRESSORS, PROBLEMS, Simulated, assert_same_bits, grid
 
 import cfrl
-from cfrl import progress
+from cfrl.io import progress
 
 ENV = "NoisyGrid-5x5-v0"  # d = 100, so an index takes 7 bits
 
@@ -153,7 +153,7 @@ class TestCallback:
 def test_errors_are_measured_against_a_given_q_star_which_is_then_not_solved_for(monkeypatch):
     usual = cfrl.run(ENV, rounds=5, seed=0)
     np.testing.assert_array_equal(usual.q_star, cfrl.solve(ENV))
-    monkeypatch.setattr("cfrl.running.solve", None)
+    monkeypatch.setattr("cfrl.runs.running.solve", None)
     given = cfrl.run(ENV, rounds=5, seed=0, q_star=np.full((25, 4), 2))
     np.testing.assert_array_equal(given.q, usual.q)
     assert (given.rmse[0], given.max_error[0]) == (2, 2)

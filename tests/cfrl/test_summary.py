@@ -3,7 +3,7 @@ import pytest
 from results import Q_STAR, result_without_q_star, small_result
 
 import cfrl
-from cfrl.summary import summary
+from cfrl.results.summary import summary
 
 
 def test_a_result_prints_its_error_bits_saving_and_share_of_optimal_actions():

@@ -7,17 +7,17 @@ from hypothesis import strategies as st
 from random_mdps import mdps
 
 import cfrl
-from cfrl.kernel_model import kernel_model
+from cfrl.problems.kernel_model import kernel_model
 from cython_ext import variants
 from cython_ext.experience import Experience, tally
 
 
-def go_on():
+def check_cancelled():
     pass
 
 
 def draw(mdp, samples, key=(1, 2)):
-    return tally(kernel_model(mdp), key, samples, go_on)
+    return tally(kernel_model(mdp), key, samples, check_cancelled)
 
 
 def first_pairs(mdp):
@@ -104,14 +104,17 @@ def test_planning_agrees_with_plain_numpy(mdp, gamma):
             method(values, gamma, pairs // 2, pairs), expected[pairs // 2 :], atol=1e-12
         )
 
-    solution = model.iterate(mean(reward), gamma, 1e-9, 5000, go_on)
+    solution = model.iterate(mean(reward), gamma, 1e-9, 5000, check_cancelled)
     backed_up = np.maximum.reduceat(mean(reward + gamma * solution[next_state]), first_pairs(mdp)[:-1])
     np.testing.assert_allclose(solution, np.append(backed_up, 0), atol=1e-7)
 
 
 def test_iterate_gives_up_after_its_sweeps():
     mdp = noisy_mdp(3, 0.0, None)
-    assert Experience(first_pairs(mdp), *draw(mdp, 50)).iterate(np.ones(82), 0.999, 1e-9, 10, go_on) is None
+    assert (
+        Experience(first_pairs(mdp), *draw(mdp, 50)).iterate(np.ones(82), 0.999, 1e-9, 10, check_cancelled)
+        is None
+    )
 
 
 def test_a_long_tally_can_be_stopped():
@@ -150,6 +153,6 @@ def test_arguments_that_do_not_fit_are_refused():
             with pytest.raises(ValueError, match="do not fit"):
                 method(np.zeros(states), 0.5, first, last)
     with pytest.raises(ValueError, match="gains must have 82"):
-        model.iterate(np.zeros(81), 0.5, 1e-6, 10, go_on)
+        model.iterate(np.zeros(81), 0.5, 1e-6, 10, check_cancelled)
     with pytest.raises(ValueError, match="samples must be positive"):
         draw(mdp, 0)

@@ -9,7 +9,7 @@ import pytest
 from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid
 
 import cfrl
-from cfrl.kernel_model import kernel_model
+from cfrl.problems.kernel_model import kernel_model
 from cython_ext import variants
 from cython_ext.learning import bellman_max, sample
 from cython_ext.streams import normal_quantiles

@@ -7,7 +7,7 @@ import pytest
 
 from cython_ext import bitstream, learning, streams, variants
 from cython_ext.compression import Compression
-from cython_ext.distances import Yardstick
+from cython_ext.distances import Reference
 from cython_ext.model import Model
 from cython_ext.rounds import Rounds
 
@@ -22,18 +22,18 @@ def model_arguments(states=3, actions=2):
     return [actions, np.arange(size + 1), *outcomes, np.ones(states, np.uint8), 0.5, 0.5]
 
 
-def fused_run(models, compression, yardstick, seed, agents, active, epochs, threads, start, rates, out, team):
+def fused_run(models, compression, reference, seed, agents, active, epochs, threads, start, rates, out, team):
     settings = {"seed": seed, "agents": agents, "active": active, "epochs": epochs, "threads": threads}
-    kernel = Rounds(models, compression, yardstick, gamma=0.5, server_rate=1, feedback=True, **settings)
+    kernel = Rounds(models, compression, reference, gamma=0.5, server_rate=1, feedback=True, **settings)
     return kernel.advance(start, rates, out, team)
 
 
-MODEL, TOP_2, YARDSTICK = Model(*model_arguments()), Compression("topk", 6, 35, 2), Yardstick(6, 6, TABLE)
+MODEL, TOP_2, YARDSTICK = Model(*model_arguments()), Compression("topk", 6, 35, 2), Reference(6, 6, TABLE)
 CALLS = {
     "Model": (lambda *arguments: learning.sample(Model(*arguments), KEY, 2), model_arguments()),
     "Compression": (lambda *arguments: Compression(*arguments).apply(TABLE, KEY), ["topk", 6, 35, 2]),
     "apply": (TOP_2.apply, [TABLE, KEY]),
-    "Yardstick": (lambda *arguments: Yardstick(*arguments).measure(TABLE, TABLE), [6, 6, TABLE]),
+    "Reference": (lambda *arguments: Reference(*arguments).measure(TABLE, TABLE), [6, 6, TABLE]),
     "measure": (YARDSTICK.measure, [TABLE, TABLE]),
     "bellman_max": (learning.bellman_max, [TABLE]),
     "sample": (learning.sample, [MODEL, KEY, 2]),
@@ -46,7 +46,7 @@ CALLS = {
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
     "Rounds": (fused_run, [[MODEL], TOP_2, YARDSTICK, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 4)), 2]),
 }
-MAY_BE_NONE = {("Yardstick", 2)}
+MAY_BE_NONE = {("Reference", 2)}
 
 
 def replaced(name, place, value):
@@ -75,7 +75,7 @@ def test_no_odd_value_crashes_the_interpreter(name):
                 replaced(name, place, value)
 
 
-@pytest.mark.parametrize("name", ["Model", "apply", "Yardstick", "measure", "local_progress", "Rounds"])
+@pytest.mark.parametrize("name", ["Model", "apply", "Reference", "measure", "local_progress", "Rounds"])
 def test_an_array_of_another_length_is_refused(name):
     for place, usual in enumerate(CALLS[name][1]):
         if isinstance(usual, np.ndarray):
@@ -98,7 +98,7 @@ def test_an_array_of_another_length_is_refused(name):
         ("Rounds", 0, [MODEL] * 19),
         ("Rounds", 0, [MODEL] * 19 + [Model(*model_arguments(2, 3))]),
         ("Rounds", 1, Compression("dense", 7, 32)),
-        ("Rounds", 2, Yardstick(5, 5, None)),
+        ("Rounds", 2, Reference(5, 5, None)),
         ("Rounds", 5, 21),
         ("Rounds", 7, 10**6),
         ("Rounds", 10, np.zeros((6, 3))),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from random_mdps import bellman, mdps
 
 import cfrl
-from cfrl.kernel_model import kernel_model
+from cfrl.problems.kernel_model import kernel_model
 from cfrl.theory import certificate
 from cython_ext.learning import local_progress
 

@@ -3,6 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
+from cfrl import MDP
 from cfrl.problems.outcomes import assemble, offsets_of
 
 
@@ -17,7 +18,7 @@ def random_mdp(
         counts[barred] = 0
     pair = np.repeat(np.arange(states * actions), counts.ravel())
     weight = rng.uniform(0.05, 1, pair.size)
-    return assemble(
+    model = assemble(
         actions,
         offsets_of(counts),
         weight / np.bincount(pair, weight)[pair],
@@ -29,6 +30,7 @@ def random_mdp(
         noise_std=float(rng.uniform(0.1, 1)) if noise else 0.0,
         noise_clip=float(rng.uniform(0.1, 1)) if noise else None,
     )
+    return MDP.from_env(model)
 
 
 @st.composite

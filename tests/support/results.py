@@ -3,7 +3,7 @@
 import numpy as np
 
 from cfrl import Result
-from cfrl.config import Config
+from cfrl.results.config import Config
 
 # The map "S.G" at γ = 0.5; the actions are up, down, left and right.
 Q_STAR = np.array([[-0.75, -0.75, -0.75, 0.5], [-0.5, -0.5, 0.25, 1], [0, 0, 0, 0]])

@@ -9,8 +9,8 @@ import numpy as np
 from random_mdps import random_mdp
 
 import cfrl
-from cfrl.archive import ArrayFile
-from cfrl.history import SERIES
+from cfrl.io.archive import ArrayFile
+from cfrl.results.history import SERIES
 
 GRID = "NoisyGrid-5x5w-v0"
 

@@ -6,12 +6,12 @@ import numpy as np
 from random_mdps import random_mdp
 
 import cfrl
-from cfrl.driver import Watchers, drive
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine
-from cfrl.history import SERIES
-from cfrl.plan import make_plan
-from cfrl.running import make_yardstick
+from cfrl.results.history import SERIES
+from cfrl.runs.driver import Callbacks, drive
+from cfrl.runs.planning import make_plan
+from cfrl.runs.running import make_reference
 from gym_noisygrid import NoisyGridEnv
 
 ENGINES = {"fused": FusedEngine, "local": LocalEngine}
@@ -69,11 +69,11 @@ class Trace(NamedTuple):
 def trace(engine, env, threads=None, every=1, **keywords):
     """Run on the engine of this name, and keep the table of every `every`th round."""
     plan = make_plan(env, **keywords)
-    yardstick, q_star = make_yardstick(plan, None)
-    running = ENGINES[engine](plan, yardstick, threads)
+    reference, q_star = make_reference(plan, None)
+    running = ENGINES[engine](plan, reference, threads)
     tables = [running.q.reshape(q_star.shape).copy()]
-    watchers = Watchers(False, lambda _, q: tables.append(np.where(plan.federation.feasible, q, 0)), every)
-    result = drive(plan, running, yardstick, q_star, watchers)
+    callbacks = Callbacks(False, lambda _, q: tables.append(np.where(plan.setup.feasible, q, 0)), every)
+    result = drive(plan, running, reference, q_star, callbacks)
     memory = [state["memory"] for _, state in running.agent_states() if state]
     return Trace(result, np.array(tables, np.float64), np.array(memory))
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cfrl.algorithms.base import Agent, Federation, saved_array
+from cfrl.algorithms.base import AgentSide, Setup, saved_array
 from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally, restored_model
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
@@ -22,26 +22,26 @@ from cfrl.algorithms.fewshot.protocol import (
     write,
     write_graded,
 )
-from cfrl.archive import Arrays
-from cfrl.kernel_model import kernel_model
-from cfrl.payload import Payload
-from cfrl.problems import MDP, Simulator
+from cfrl.compressors.payload import Payload
+from cfrl.io.archive import Arrays
+from cfrl.problems import FiniteMDP, Simulator
+from cfrl.problems.kernel_model import kernel_model
 from cython_ext.integers import nearest
 
 _NOTHING = Payload(b"", 0)
 
 
-class FewShotAgent(Agent):
+class FewShotAgent(AgentSide):
     """Draws all its samples in the first exchange, and from then on knows its world only through them."""
 
     def __init__(
-        self, federation: Federation, index: int, world: MDP | Simulator, samples: int, solvers: Solvers
+        self, setup: Setup, index: int, world: FiniteMDP | Simulator, samples: int, solvers: Solvers
     ) -> None:
-        self._federation, self._index, self._samples, self._solvers = federation, index, samples, solvers
-        self._source = kernel_model(world) if isinstance(world, MDP) else world
-        self._ledger = Ledger(federation)
-        self._pairs = share(self._ledger.pairs.count, index, federation.agents)
-        self._sent = np.zeros(federation.pairs)  # this agent's y, as the server has counted it
+        self._setup, self._index, self._samples, self._solvers = setup, index, samples, solvers
+        self._source = kernel_model(world) if isinstance(world, FiniteMDP) else world
+        self._ledger = Ledger(setup)
+        self._pairs = share(self._ledger.pairs.count, index, setup.agents)
+        self._sent = np.zeros(setup.pairs)  # this agent's y, as the server has counted it
         self._model: EmpiricalModel | None = None
 
     def respond(self, round: int, payload: Payload) -> Payload:
@@ -50,8 +50,8 @@ class FewShotAgent(Agent):
         if stage == Stage.VALUES:
             with heard:
                 read(payload, 0)
-            tally = draw_tally(self._source, self._federation, self._index, self._samples, self.go_on)
-            self._model = EmpiricalModel(self._federation, tally)
+            tally = draw_tally(self._source, self._setup, self._index, self._samples, self.check_cancelled)
+            self._model = EmpiricalModel(self._setup, tally)
             return self._values(self._model)
         if self._model is None:
             raise ValueError(f"agent {self._index} is asked for round {round}, but has missed round 0")
@@ -70,11 +70,13 @@ class FewShotAgent(Agent):
         return self._corrections(self._model, round, gains)
 
     def _values(self, model: EmpiricalModel) -> Payload:
-        pairs, gamma = self._ledger.pairs, self._federation.gamma
+        pairs, gamma = self._ledger.pairs, self._setup.gamma
         states = self._solvers.part(pairs.states, self._index, 0)
         if states.start == states.stop:
             return _NOTHING
-        values = model.solve(model.targets(self._ledger.values, slice(0, pairs.count)), gamma, self.go_on)
+        values = model.solve(
+            model.targets(self._ledger.values, slice(0, pairs.count)), gamma, self.check_cancelled
+        )
         own = slice(pairs.first[states.start], pairs.first[states.stop])
         best, greedy = pairs.best(check_finite(model.targets(values, own)), states)
         grades = grade(self._errors(model, values, own)[greedy], np.abs(best))
@@ -101,9 +103,9 @@ class FewShotAgent(Agent):
     def _corrections(self, model: EmpiricalModel, round: int, gains: Vector) -> Payload:
         # With W = max Q − V̄, the equation Q = ȳ + γP̂W reads W = max(ȳ − V̄ + γP̂W). A handful of samples
         # shows loops that the world lacks, so n of them are believed for no more than 2^n steps ahead.
-        gamma = min(self._federation.gamma, 1 - 0.5**self._samples)
+        gamma = min(self._setup.gamma, 1 - 0.5**self._samples)
         own = self._solvers.part(len(gains), self._index, round)
-        corrections = check_finite(model.futures(model.solve(gains, gamma, self.go_on), gamma, own))
+        corrections = check_finite(model.futures(model.solve(gains, gamma, self.check_cancelled), gamma, own))
         return write(nearest(corrections / self._ledger.correction_steps(own)))
 
     def _errors(self, model: EmpiricalModel, values: Vector, pairs: slice) -> Vector:
@@ -114,6 +116,6 @@ class FewShotAgent(Agent):
         return {**self._ledger.state(), "sent": self._sent, **(self._model.tally if self._model else {})}
 
     def restore(self, state: Arrays) -> None:
-        self._model = restored_model(self._federation, state)
+        self._model = restored_model(self._setup, state)
         self._ledger.restore(state)
         self._sent = saved_array(state, "sent", self._sent)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cfrl.algorithms.base import Federation, saved_array
+from cfrl.algorithms.base import Setup, saved_array
 from cfrl.algorithms.fewshot.protocol import Vector, pairs_of
 from cfrl.algorithms.fewshot.simulated import tally_simulator
-from cfrl.archive import Arrays
-from cfrl.problems import MDP, Simulator, solve
+from cfrl.io.archive import Arrays
+from cfrl.problems import FiniteMDP, Simulator, solve
 from cfrl.problems.outcomes import assemble, offsets_of
 from cfrl.streams import SAMPLING
 from cython_ext import experience
@@ -23,18 +23,18 @@ _SWEEPS = 300  # about what the exact solver costs on a small problem
 
 
 def draw_tally(
-    source: Model | Simulator, federation: Federation, agent: int, samples: int, go_on: Callable[[], None]
+    source: Model | Simulator, setup: Setup, agent: int, samples: int, check_cancelled: Callable[[], None]
 ) -> Arrays:
     """Draw an agent's samples, and return what they add up to. This is its only contact with its world."""
-    streams = federation.streams
+    streams = setup.streams
     if isinstance(source, Simulator):
         arrays = tally_simulator(source, streams.generator(SAMPLING, agent, 0), samples)
     else:
-        arrays = experience.tally(source, streams.key(SAMPLING, agent, 0), samples, go_on)
+        arrays = experience.tally(source, streams.key(SAMPLING, agent, 0), samples, check_cancelled)
     return dict(zip(TALLY, arrays, strict=True))
 
 
-def model_bytes(world: MDP | Simulator, samples: int) -> int:
+def model_bytes(world: FiniteMDP | Simulator, samples: int) -> int:
     """Return the most that a tally takes. A simulator's is known only as it grows: this is the least."""
     if isinstance(world, Simulator):
         return (_BYTES_A_PAIR + _BYTES_AN_OUTCOME) * world.states * world.actions
@@ -45,10 +45,10 @@ def model_bytes(world: MDP | Simulator, samples: int) -> int:
 class EmpiricalModel:
     """r̂ and P̂. A vector of values ends in the 0 that terminated outcomes lead to."""
 
-    def __init__(self, federation: Federation, tally: Arrays) -> None:
+    def __init__(self, setup: Setup, tally: Arrays) -> None:
         self.tally = {name: tally[name] for name in TALLY}
-        self._federation, self._gamma = federation, federation.gamma
-        self._kernel = experience.Experience(pairs_of(federation).first, *self.tally.values())
+        self._setup, self._gamma = setup, setup.gamma
+        self._kernel = experience.Experience(pairs_of(setup).first, *self.tally.values())
 
     def targets(self, values: Vector, pairs: slice) -> Vector:
         """Return r̂ + γP̂·values."""
@@ -62,18 +62,18 @@ class EmpiricalModel:
         """Return the deviation of r + γ·values[s'] over each pair's samples."""
         return self._kernel.deviations(values, self._gamma, pairs.start, pairs.stop)
 
-    def solve(self, gains: Vector, gamma: float, go_on: Callable[[], None]) -> Vector:
+    def solve(self, gains: Vector, gamma: float, check_cancelled: Callable[[], None]) -> Vector:
         """Return the optimal values under P̂, if each pair paid these gains."""
-        values = self._kernel.iterate(gains, gamma, _ACCURACY, _SWEEPS, go_on)
+        values = self._kernel.iterate(gains, gamma, _ACCURACY, _SWEEPS, check_cancelled)
         if values is not None:
             return values
         # The horizon is long. An MDP's rewards must fit a float32, which gains need not.
         unit = math.ldexp(1, math.frexp(np.abs(gains).max())[1])
         return np.append(solve(self.as_mdp(gains / unit), gamma).max(axis=1) * unit, 0)
 
-    def as_mdp(self, gains: Vector) -> MDP:
+    def as_mdp(self, gains: Vector) -> FiniteMDP:
         """Return the MDP of P̂, in which each pair pays these gains."""
-        feasible, next_state = self._federation.feasible, self.tally["next_state"]
+        feasible, next_state = self._setup.feasible, self.tally["next_state"]
         states, actions = feasible.shape
         lengths = np.zeros(feasible.size, np.int64)
         lengths[feasible.ravel()] = np.diff(self.tally["offsets"])
@@ -88,9 +88,9 @@ class EmpiricalModel:
         )
 
 
-def restored_model(federation: Federation, state: Arrays) -> EmpiricalModel | None:
+def restored_model(setup: Setup, state: Arrays) -> EmpiricalModel | None:
     """Return the model whose tally is in an agent's state, if it had drawn one."""
     if not TALLY.keys() & state.keys():
         return None
     tally = {name: saved_array(state, name, np.empty(state[name].size, kind)) for name, kind in TALLY.items()}
-    return EmpiricalModel(federation, tally)
+    return EmpiricalModel(setup, tally)

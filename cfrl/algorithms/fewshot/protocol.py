@@ -14,10 +14,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.base import Federation, saved_array
-from cfrl.archive import Arrays
+from cfrl.algorithms.base import Setup, saved_array
+from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
-from cfrl.payload import Payload
+from cfrl.io.archive import Arrays
 from cfrl.streams import COMPRESSION
 from cython_ext import integers
 
@@ -68,14 +68,14 @@ class Pairs:
         return values, places[places.searchsorted(firsts)]
 
 
-_PAIRS: WeakKeyDictionary[Federation, Pairs] = WeakKeyDictionary()
+_PAIRS: WeakKeyDictionary[Setup, Pairs] = WeakKeyDictionary()
 
 
-def pairs_of(federation: Federation) -> Pairs:
+def pairs_of(setup: Setup) -> Pairs:
     """Return the federation's pairs: one object for all the sides in a process."""
-    if federation not in _PAIRS:
-        _PAIRS[federation] = Pairs(federation.feasible)
-    return _PAIRS[federation]
+    if setup not in _PAIRS:
+        _PAIRS[setup] = Pairs(setup.feasible)
+    return _PAIRS[setup]
 
 
 def share(count: int, agent: int, agents: int) -> slice:
@@ -181,8 +181,8 @@ class Ledger:
     centres : the sum of what the owners have said about y.
     """
 
-    def __init__(self, federation: Federation) -> None:
-        self._federation, self.pairs = federation, pairs_of(federation)
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self.pairs = setup, pairs_of(setup)
         self.values = np.zeros(self.pairs.states + 1)
         self.grades = np.full(self.pairs.count, UNIT_GRADE, np.int16)
         self.regraded = np.ones(self.pairs.count, np.bool_)
@@ -190,11 +190,11 @@ class Ledger:
 
     def mean_steps(self) -> Vector:
         """Return the steps of ȳ, whose standard error is √agents times smaller than an agent's."""
-        return STEPS[self.grades] * (0.7 / math.sqrt(self._federation.agents))
+        return STEPS[self.grades] * (0.7 / math.sqrt(self._setup.agents))
 
     def correction_steps(self, pairs: slice) -> Vector:
         """Return the steps of Q − ȳ. Few agents pay for these, so they are finer still."""
-        return STEPS[self.grades[pairs]] * (0.35 / math.sqrt(self._federation.agents))
+        return STEPS[self.grades[pairs]] * (0.35 / math.sqrt(self._setup.agents))
 
     def dither(self, agent: int, round: int) -> Vector:
         """Return what an agent adds before it rounds its offsets, and the server takes off again.
@@ -202,7 +202,7 @@ class Ledger:
         This makes the rounding errors uniform and independent, so that they average out over the agents.
         Where the step is the same as last time, the error left from then is dither enough.
         """
-        key = self._federation.streams.key(COMPRESSION, agent, round)
+        key = self._setup.streams.key(COMPRESSION, agent, round)
         return integers.dither(key, self.pairs.count) * self.regraded
 
     def read_values(self, round: int, payload: Payload) -> None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cfrl.algorithms.base import Federation, Server, check_senders, saved_array
+from cfrl.algorithms.base import ServerSide, Setup, check_senders, saved_array
 from cfrl.algorithms.fewshot.judge import Judge
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
@@ -25,23 +25,23 @@ from cfrl.algorithms.fewshot.protocol import (
     share,
     write_graded,
 )
-from cfrl.archive import Arrays
+from cfrl.compressors.payload import Payload
 from cfrl.errors import warn_caller
-from cfrl.payload import Payload
+from cfrl.io.archive import Arrays
 from cython_ext.integers import nearest
 
 Content = TypeVar("Content")
 Payloads = Mapping[int, Payload]
 
 
-class FewShotServer(Server):
+class FewShotServer(ServerSide):
     """Keeps no model, and nothing about any one agent. Each `collect` prepares the next broadcast."""
 
-    def __init__(self, federation: Federation, solvers: Solvers, samples: int, rounds: int) -> None:
-        self._federation, self._ledger, self._solvers = federation, Ledger(federation), solvers
+    def __init__(self, setup: Setup, solvers: Solvers, samples: int, rounds: int) -> None:
+        self._setup, self._ledger, self._solvers = setup, Ledger(setup), solvers
         self._pairs, self._samples, self._rounds = self._ledger.pairs, samples, rounds
-        self.q = np.zeros(federation.size, np.float32)
-        self._mean = np.zeros(federation.pairs)  # ȳ
+        self.q = np.zeros(setup.size, np.float32)
+        self._mean = np.zeros(setup.pairs)  # ȳ
         self._next = Payload(b"", 0)
         # The best ȳ so far, and the V̄ that it came from.
         self._best_mean, self._best_values, self._judge = self._mean, self._ledger.values, Judge()
@@ -49,7 +49,7 @@ class FewShotServer(Server):
     def participants(self, round: int) -> Sequence[int]:
         if Stage.of(round) == Stage.CORRECTIONS:
             return self._solvers.of(self._pairs.count, round)
-        return range(self._federation.agents)
+        return range(self._setup.agents)
 
     def broadcast(self, round: int) -> Payload:
         return self._next
@@ -77,7 +77,7 @@ class FewShotServer(Server):
     def _collect_centres(self, round: int, payloads: Payloads) -> None:
         before = self._ledger.grades
         grades, levels = self._join_graded(
-            round, payloads, lambda agent: before[share(len(before), agent, self._federation.agents)]
+            round, payloads, lambda agent: before[share(len(before), agent, self._setup.agents)]
         )
         mean = check_finite(self._mean + levels * STEPS[grades])
         # Later on, the corrected table is better than single agents' word.
@@ -104,13 +104,13 @@ class FewShotServer(Server):
         if self._judge.improved(float((np.abs(residuals) - 2 * errors).max(initial=0))):
             self._best_mean, self._best_values = self._mean, ledger.values
         mean, values = self._start()
-        self._judge.foresee(*self._residuals(mean, values), values[:-1], self._federation.gamma)
+        self._judge.foresee(*self._residuals(mean, values), values[:-1], self._setup.gamma)
         self._next = ledger.write_gains(self._show(mean) - values[self._pairs.state])
 
     def _residuals(self, mean: Vector, values: Vector) -> tuple[Vector, Vector]:
         """Return max ȳ − V̄, and its standard errors."""
         best, greedy = self._pairs.best(mean, slice(0, self._pairs.states))
-        return best - values[:-1], STEPS[self._ledger.grades[greedy]] / math.sqrt(self._federation.agents)
+        return best - values[:-1], STEPS[self._ledger.grades[greedy]] / math.sqrt(self._setup.agents)
 
     def _start(self) -> tuple[Vector, Vector]:
         """Return the ȳ and the V̄ that the next correction starts from."""
@@ -129,7 +129,7 @@ class FewShotServer(Server):
         q = self._show(self._start()[0] + self._judge.trust * correction)
         values, greedy = self._pairs.best(q, slice(0, self._pairs.states))
         # Each factor of 2 in the agents makes ȳ finer by one grade.
-        grades = np.maximum(ledger.grades[greedy] - self._federation.agents.bit_length(), 0)
+        grades = np.maximum(ledger.grades[greedy] - self._setup.agents.bit_length(), 0)
         self._next = write_graded(grades, UNIT_GRADE, nearest((values - ledger.values[:-1]) / STEPS[grades]))
         ledger.read_values(round + 1, self._next)
 
@@ -157,7 +157,7 @@ class FewShotServer(Server):
     def _show(self, estimate: Vector) -> Vector:
         """Make an estimate the server's table, and return it."""
         table = np.zeros_like(self.q)
-        table[self._federation.feasible.ravel()] = check_finite(estimate)
+        table[self._setup.feasible.ravel()] = check_finite(estimate)
         self.q = table + np.float32(0)  # no -0, where an exact 0 was dithered
         return estimate
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from cfrl.experiments.frontier.study import PAPER, Study
-from cfrl.plots.style import AXIS_LABELS, COLOURS, new_figure, tidy
+from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, tidy
 
 FEW_SHOT, POOLED, ALONE = "few-shot", "all samples pooled", "one agent, sending nothing"
 

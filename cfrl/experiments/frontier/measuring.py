@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cfrl.algorithms.fewshot.pooling import pooled_rmse
+from cfrl.arguments import check_integer
 from cfrl.experiments.folder import check_folder
 from cfrl.experiments.frontier.drawing import ALONE, FEW_SHOT, POOLED, draw
 from cfrl.experiments.frontier.study import PAPER, STUDY, Point, Study
 from cfrl.experiments.frontier.tuning import Schedule, climb, first_guesses
 from cfrl.experiments.grid import MOST_RUNS
 from cfrl.experiments.job import FAILED, FINISHED
+from cfrl.experiments.pooling import pooled_rmse
 from cfrl.experiments.sweeping import sweep
-from cfrl.files import PathLike, atomic_write, check_destination
-from cfrl.plots.style import save_figure
-from gym_noisygrid.arguments import check_integer
+from cfrl.io.files import PathLike, atomic_write, check_destination
+from cfrl.results.plots.style import save_figure
 
 TUNING_SEED = MOST_RUNS  # above every seed that is shown
 

@@ -29,7 +29,7 @@ from cfrl.experiments.paper.settings import (
     by_learning_rate,
     by_server_rate,
     compression,
-    federation,
+    setup,
     speedup,
 )
 from cfrl.experiments.paper.verdicts import Claim, Finding, Rule
@@ -82,11 +82,11 @@ def _fewer_entries(map: str) -> Variants:
 
 
 def _epochs_by_agents(map: str) -> Variants:
-    return {f"I={agents}": [federation(map, agents, epochs) for epochs in LOCAL_EPOCHS] for agents in AGENTS}
+    return {f"I={agents}": [setup(map, agents, epochs) for epochs in LOCAL_EPOCHS] for agents in AGENTS}
 
 
 def _agents_by_epochs(map: str) -> Variants:
-    return {f"K={epochs}": [federation(map, agents, epochs) for agents in AGENTS] for epochs in LOCAL_EPOCHS}
+    return {f"K={epochs}": [setup(map, agents, epochs) for agents in AGENTS] for epochs in LOCAL_EPOCHS}
 
 
 def _against_one_agent(map: str) -> Variants:

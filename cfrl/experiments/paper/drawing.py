@@ -12,11 +12,11 @@ from cfrl.experiments.job import Outcome
 from cfrl.experiments.paper import settings
 from cfrl.experiments.paper.figures import PaperFigure
 from cfrl.experiments.paper.measures import Runs, optimal_share
-from cfrl.plots.grid import draw_values
-from cfrl.plots.style import COLOURS, new_figure
-from cfrl.plots.sweep import LINES, Curve, draw_curves
+from cfrl.experiments.plot import LINES, Curve, draw_curves
 from cfrl.problems import MDP
-from cfrl.summary import wrong_actions
+from cfrl.results.plots.grid import draw_values
+from cfrl.results.plots.style import COLOURS, new_figure
+from cfrl.results.summary import wrong_actions
 from gym_noisygrid.layouts import Layout
 from gym_noisygrid.rendering import cell_colours
 

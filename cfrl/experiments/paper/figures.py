@@ -60,7 +60,7 @@ def _compression(map: str) -> PaperFigure:
 
 def _agents(map: str) -> PaperFigure:
     left = tuple(
-        Line(f"I = {agents}, K = {epochs}", settings.federation(map, agents, epochs), colour, dashes)
+        Line(f"I = {agents}, K = {epochs}", settings.setup(map, agents, epochs), colour, dashes)
         for colour, agents in enumerate(settings.AGENTS)
         for dashes, epochs in enumerate(LOCAL_EPOCHS)
     )

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from cfrl.experiments.job import FINISHED, Outcome
 from cfrl.experiments.paper.settings import Setting
 from cfrl.experiments.table import first_round_within
-from cfrl.result import Result
-from cfrl.summary import summary
+from cfrl.results.result import Result
+from cfrl.results.summary import summary
 
 Runs = Mapping[Setting, Sequence[Outcome]]
 Values = NDArray[np.float64]

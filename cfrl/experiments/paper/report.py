@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-import cfrl
+from cfrl import version
 from cfrl.experiments.paper import settings
 from cfrl.experiments.paper.figures import FIGURES
 from cfrl.experiments.paper.measures import Values
@@ -55,7 +55,7 @@ def report_text(findings: Sequence[Finding], runs: int, diverged: int, seeds: in
     parts = [
         _INTRODUCTION.format(
             runs=runs,
-            release=cfrl.__version__,
+            release=version.RELEASE,
             last_seed=seeds - 1,
             diverged=diverged or "None",
             table=claims_table(findings),

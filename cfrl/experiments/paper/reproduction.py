@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+from cfrl.arguments import check_integer
 from cfrl.experiments.folder import check_folder
 from cfrl.experiments.job import DIVERGED, FAILED
 from cfrl.experiments.paper.claims import CLAIMS, judge
@@ -15,10 +16,9 @@ from cfrl.experiments.paper.report import figure_file, report_text
 from cfrl.experiments.paper.settings import BUDGETS, Setting
 from cfrl.experiments.paper.verdicts import Finding
 from cfrl.experiments.sweeping import sweep
-from cfrl.files import PathLike, atomic_write
-from cfrl.plots.style import save_figure
-from cfrl.progress import Progress
-from gym_noisygrid.arguments import check_integer
+from cfrl.io.files import PathLike, atomic_write
+from cfrl.io.progress import Progress
+from cfrl.results.plots.style import save_figure
 
 _DPI = 200
 

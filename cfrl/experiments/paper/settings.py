@@ -53,7 +53,7 @@ def compression(map: str, local_epochs: int, family: str = "none", k: int | None
     return Setting(map, family, k, local_epochs=local_epochs)
 
 
-def federation(map: str, agents: int, local_epochs: int) -> Setting:
+def setup(map: str, agents: int, local_epochs: int) -> Setting:
     """Return a curve of Figure 2, left."""
     return Setting(map, "topk", BUDGETS[map], agents, local_epochs, server_rate=1.0)
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import cfrl
 from cfrl.algorithms.behaviour import Policies
-from cython_ext.trajectories import Learner, Terrain
+from cython_ext.trajectories import QLearning, Transitions
 from gym_noisygrid import NoisyGridEnv
 
 UNLIKELY = 1e-6
@@ -19,8 +19,8 @@ def walk(mdp, steps, behaviour="uniform", q=None, rate=0.25):
     """Return the table, the visits, and the steps' states, actions, rewards and next states."""
     q = np.where(mdp.feasible, 0 if q is None else q, -np.inf).astype(np.float32)
     policies, log = Policies(behaviour, mdp.feasible), np.empty((steps, 4))
-    learner = Learner(q, policies.cumulative(0), policies.exploration, 0.9, rate, KEY)
-    learner.walk(Terrain(mdp), -1, 0, steps, log)
+    learner = QLearning(q, policies.cumulative(0), policies.exploration, 0.9, rate, KEY)
+    learner.walk(Transitions(mdp), -1, 0, steps, log)
     state, action, _, to = log.T.astype(int)
     return q, learner.visits, (state, action, log[:, 2], to)
 
@@ -96,10 +96,10 @@ def test_the_time_limit_starts_a_new_episode():
         lambda learner: learner.act(2),
         lambda learner: learner.learn(0, 4, 0, 0, False),
         lambda learner: learner.learn(0, 0, 0, -1, False),
-        lambda learner: learner.walk(Terrain(cfrl.MDP.from_env(NoisyGridEnv())), -1, 0, 1),
-        lambda learner: learner.walk(Terrain(cfrl.MDP.from_env(NoisyGridEnv(["SG"]))), 2, 0, 1),
+        lambda learner: learner.walk(Transitions(cfrl.MDP.from_env(NoisyGridEnv())), -1, 0, 1),
+        lambda learner: learner.walk(Transitions(cfrl.MDP.from_env(NoisyGridEnv(["SG"]))), 2, 0, 1),
     ],
 )
 def test_indices_outside_the_table_are_refused(call):
     with pytest.raises(ValueError, match="must"):
-        call(Learner(np.zeros((2, 4), np.float32), np.ones((2, 4)), 1, 0.9, 0.1, KEY))
+        call(QLearning(np.zeros((2, 4), np.float32), np.ones((2, 4)), 1, 0.9, 0.1, KEY))

@@ -14,7 +14,7 @@ from random_mdps import mdps, random_mdp
 import cfrl
 from cfrl.algorithms.fewshot import simulated
 from cfrl.algorithms.fewshot.judge import Judge
-from cfrl.algorithms.fewshot.pooling import pooled_rmse
+from cfrl.experiments.pooling import pooled_rmse
 from cfrl.problems import as_problem
 from cython_ext import variants
 

@@ -112,7 +112,7 @@ def test_json_stays_strict_with_an_infinite_norm():
     ],
 )
 def test_a_mistake_gives_one_line_before_any_work(line, words, monkeypatch):
-    monkeypatch.setattr("cfrl.running.drive", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr("cfrl.runs.running.drive", lambda *_: pytest.fail("the work began"))
     assert words in mistake(line)
     assert os.listdir() == []
 

@@ -25,8 +25,8 @@ from cfrl.compressors import Function
 from cfrl.engines.dask import DaskEngine
 from cfrl.engines.host import Host
 from cfrl.engines.pinned import AgentFiles
-from cfrl.plan import make_plan
 from cfrl.problems import as_problem
+from cfrl.runs.planning import make_plan
 
 MAPS = {"a": "S..\n.#G\n", "b": "S#.\n..G\n"}
 SMALL = {"seed": 3, "rounds": 8, "compressor": "topk", "k": 3, "learning_rate": 0.1}
@@ -229,7 +229,7 @@ def lose_the_agents(client):
 
 
 def test_a_run_that_loses_its_agents_again_and_again_gives_up(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("cfrl.driver.GRACE", PATIENCE)  # no early saves, however busy the machine
+    monkeypatch.setattr("cfrl.runs.driver.GRACE", PATIENCE)  # no early saves, however busy the machine
     keywords = {"checkpoint": tmp_path / "run", "checkpoint_every": float("inf"), "workers": ["b"]}
     with (
         pytest.warns(RuntimeWarning, match="it was restarted") as warnings,
@@ -259,7 +259,7 @@ def test_ctrl_c_ends_a_run_whose_workers_it_hits_too(moment, client, tmp_path, m
         return usual(*arguments)
 
     usual = DaskEngine.deliver
-    monkeypatch.setattr("cfrl.interrupts.GRACE", PATIENCE)
+    monkeypatch.setattr("cfrl.runs.interrupts.GRACE", PATIENCE)
     keywords = {"client": client, "checkpoint": tmp_path / "run", "checkpoint_every": 0}
     with pytest.warns(RuntimeWarning, match="was lost") as warnings, pytest.raises(KeyboardInterrupt):
         cfrl.run(**CASES["topk"], **keywords, callback=callback)
@@ -310,8 +310,8 @@ def test_a_worker_counts_its_agents_models_against_its_memory(monkeypatch):
     plan, host, needs = make_plan(GRID, "fewshot", agents=4), Host(), {}
     monkeypatch.setattr("cfrl.engines.host.check_memory", needs.update)
     host.build(pickle.dumps({0: GRID, 2: GRID}))
-    host.begin(pickle.dumps((plan.algorithm, plan.federation)), False)
-    ((what, size),) = plan.algorithm.model_needs(plan.federation, plan.problem.worlds).items()
+    host.begin(pickle.dumps((plan.algorithm, plan.setup)), False)
+    ((what, size),) = plan.algorithm.model_needs(plan.setup, plan.problem.worlds).items()
     assert needs[what] == size // 2
 
 

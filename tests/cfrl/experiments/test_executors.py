@@ -82,7 +82,7 @@ def test_a_cluster_needs_neither_the_users_files_nor_the_folder(cluster, tmp_pat
 
 
 def test_a_worker_of_another_release_does_no_run(cluster, monkeypatch):
-    monkeypatch.setattr(cfrl, "__version__", "99")
+    monkeypatch.setattr("cfrl.version.RELEASE", "99")
     with cluster.client() as client:
         study = cfrl.sweep(ENV, {}, seeds=1, executor=client.get_executor(pure=False), **QUICK)
     assert "the sweep has 99" in study.to_frame().message[0]

@@ -15,7 +15,7 @@ from cfrl.experiments.frontier import measuring
 from cfrl.experiments.frontier.drawing import ALONE, FEW_SHOT, POOLED, draw
 from cfrl.experiments.frontier.study import PAPER, STUDY, Learner, Study, Task
 from cfrl.experiments.frontier.tuning import Constant, Decaying, climb
-from cfrl.plan import make_plan
+from cfrl.runs.planning import make_plan
 
 SMALL = Study(
     tasks=(Task("small", "NoisyGrid-v0", 0.5, {"layout": ["S..", "..G"], "slip": 0.2}),),
@@ -44,8 +44,8 @@ def test_the_study_has_every_algorithm_and_compressor_on_equal_samples():
         plan = make_plan(keywords.pop("env"), **keywords)
         algorithms.add(plan.config.algorithm)
         compressors.add(plan.config.compressor)
-        drawn = plan.algorithm.samples_drawn(plan.federation, 0) * plan.config.rounds
-        assert (drawn, plan.config.agents) == (10_000 * plan.federation.pairs, 50)
+        drawn = plan.algorithm.samples_drawn(plan.setup, 0) * plan.config.rounds
+        assert (drawn, plan.config.agents) == (10_000 * plan.setup.pairs, 50)
     assert (algorithms, compressors) == (set(ALGORITHMS), set(BUILT_IN))
 
 

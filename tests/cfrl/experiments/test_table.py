@@ -10,7 +10,7 @@ from runs import Simulated, grid
 
 import cfrl
 from cfrl.compressors import Function, TopK
-from cfrl.plots.style import COLOURS
+from cfrl.results.plots.style import COLOURS
 
 ENV = "NoisyGrid-5x5-v0"
 QUICK = {"rounds": 30, "agents": 3, "learning_rate": 0.1, "threads": 1}

@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 from vertical_teams import make_federation, views, weights
 
-from cfrl.archive import read_archive, write_archive
+from cfrl.io.archive import read_archive, write_archive
 from cfrl.vertical import Federation, Maze, Party, ProtocolError, train
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "vertical-1"

@@ -1,26 +1,21 @@
 """What a run gives back."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cfrl.config import Config
-from cfrl.files import PathLike
-from cfrl.history import SERIES
-from cfrl.summary import summary_text
-from cfrl.tables import Table
+from cfrl.io.files import PathLike
+from cfrl.results.history import SERIES
+from cfrl.results.record import Record
+from cfrl.results.storage import read_record, write_record
+from cfrl.results.summary import summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-Series = NDArray[np.float64]
 
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Record):
     """A finished run. It prints as a short summary.
 
     Attributes
@@ -44,30 +39,6 @@ class Result:
         same with the agents on a cluster.
     """
 
-    q: Table
-    q_star: NDArray[np.float64] | None
-    config: Config
-    rmse: Series | None
-    max_error: Series | None
-    update_size: Series
-    uplink_bits: Series
-    downlink_bits: Series
-    samples: Series
-    name: str
-    layout: tuple[str, ...] | None
-    engine: str
-
-    @property
-    def rounds(self) -> int:
-        """The number of rounds that were run."""
-        return len(self.uplink_bits) - 1
-
-    @property
-    def policy(self) -> NDArray[np.intp]:
-        """The greedy action in each state; of equal ones, the lowest."""
-        actions: NDArray[np.intp] = self.q.argmax(axis=1)
-        return actions
-
     def __repr__(self) -> str:
         return summary_text(self)
 
@@ -80,12 +51,18 @@ class Result:
 
     def plot(self) -> "Figure":
         """Return a figure of the error against rounds and bits and, for a grid, the values and the policy."""
-        from cfrl.plots.result import plot_result
+        from cfrl.results.plots.curves import plot_result
 
         return plot_result(self)
 
     def save(self, path: PathLike) -> None:
         """Write one `.npz` file at exactly this path, for `cfrl.load`. An old file stays until then."""
-        from cfrl.storage import save
+        write_record(self, path)
 
-        save(self, path)
+
+def load(path: PathLike) -> Result:
+    """Read a result that `Result.save` wrote, in this release or an earlier one.
+
+    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run.
+    """
+    return Result(**vars(read_record(path)))

@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from cfrl.plots.grid import draw_values
-from cfrl.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
-from cfrl.result import Result
-from cfrl.summary import counted, method
+from cfrl.results.plots.grid import draw_values
+from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
+from cfrl.results.record import Record
+from cfrl.results.summary import counted, method
 
 _FEW_ROUNDS = 30
 
 
-def plot_result(result: Result) -> Figure:
+def plot_result(result: Record) -> Figure:
     """Draw the error against rounds and against bits; without Q*, the size of the update."""
     figure, axes = new_figure(3 if result.layout else 2)
     title = f"{result.name}: {method(result.config)}, {counted(result.config.agents, 'agent')}"

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.checkpoint import Checkpoint
-from cfrl.divergence import warn_if_far_outside
 from cfrl.engines.base import Engine
-from cfrl.errors import DivergenceError, NotFiniteError, WorkerLostError, warn_caller
-from cfrl.history import History
-from cfrl.interrupts import GRACE, HeldInterrupt
-from cfrl.plan import Plan
-from cfrl.progress import Progress
-from cfrl.result import Result
-from cfrl.tables import Table, for_user
-from cython_ext.distances import Yardstick
+from cfrl.engines.plan import Plan
+from cfrl.errors import NotFiniteError, WorkerLostError, warn_caller
+from cfrl.io.progress import Progress
+from cfrl.problems.tables import Table, for_user
+from cfrl.results.history import History
+from cfrl.results.result import Result
+from cfrl.runs.checkpoint import Checkpoint
+from cfrl.runs.divergence import DivergenceError, warn_if_far_outside
+from cfrl.runs.interrupts import GRACE, HeldInterrupt
+from cython_ext.distances import Reference
 
 Callback = Callable[[int, Table], object]
 
@@ -26,7 +26,7 @@ _MOST_RECOVERIES = 3  # from one checkpoint: by then it is the run itself that k
 
 
 @dataclass(frozen=True)
-class Watchers:
+class Callbacks:
     """Who follows a run."""
 
     progress: bool | None = None
@@ -36,14 +36,14 @@ class Watchers:
 
 
 def drive(
-    plan: Plan, engine: Engine, yardstick: Yardstick, q_star: NDArray[np.float64] | None, watchers: Watchers
+    plan: Plan, engine: Engine, reference: Reference, q_star: NDArray[np.float64] | None, callbacks: Callbacks
 ) -> Result:
     """Run to the end, or until the callback says stop. `q_star` is in the user's form."""
-    history, feasible = History(plan.algorithm.length()), plan.federation.feasible
-    history.extend([[*yardstick.measure(engine.q, engine.q), 0, 0, 0]])
+    history, feasible = History(plan.algorithm.length()), plan.setup.feasible
+    history.extend([[*reference.measure(engine.q, engine.q), 0, 0, 0]])
 
     def result() -> Result:
-        series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.federation.agents)}
+        series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.setup.agents)}
         if q_star is None:
             series.update(rmse=None, max_error=None)
         return Result(
@@ -57,7 +57,7 @@ def drive(
         )
 
     try:
-        _Course(plan, engine, history, q_star, watchers).finish()
+        _RunState(plan, engine, history, q_star, callbacks).finish()
     except NotFiniteError as error:
         where = f"round {history.rounds + 1}" + (f", at {error.agent}" if error.agent else "")
         message = f"the run became non-finite in {where}; {plan.algorithm.remedy()}"
@@ -66,7 +66,7 @@ def drive(
     return finished
 
 
-class _Course:
+class _RunState:
     """The way to a run's last round: its stretches, its saves, and going back after a lost worker."""
 
     def __init__(
@@ -75,10 +75,10 @@ class _Course:
         engine: Engine,
         history: History,
         q_star: NDArray[np.float64] | None,
-        watchers: Watchers,
+        callbacks: Callbacks,
     ) -> None:
         self._plan, self._engine, self._history, self._q_star = plan, engine, history, q_star
-        self._watchers, self._checkpoint = watchers, watchers.checkpoint
+        self._callbacks, self._checkpoint = callbacks, callbacks.checkpoint
         self._called_back = 0  # rounds that are repeated after a loss are not shown to the callback again
         self._last = plan.algorithm.length()
 
@@ -106,7 +106,7 @@ class _Course:
 
     def _run_stretches(self) -> None:
         with (
-            Progress(self._last, "round", self._watchers.progress, done=self._history.rounds) as progress,
+            Progress(self._last, "round", self._callbacks.progress, done=self._history.rounds) as progress,
             HeldInterrupt(self._checkpoint is not None) as interrupt,
         ):
             try:
@@ -120,10 +120,10 @@ class _Course:
         history, checkpoint = self._history, self._checkpoint
         shown = "update_size" if self._q_star is None else "rmse"
         seconds = min(_STRETCH_SECONDS, checkpoint.every) if checkpoint else _STRETCH_SECONDS
-        pace, every = int(self._engine.pace * seconds / _STRETCH_SECONDS), self._watchers.callback_every
+        pace, every = int(self._engine.pace * seconds / _STRETCH_SECONDS), self._callbacks.callback_every
         while (start := history.rounds) < self._last:
             stop = min(self._last, start + max(1, pace))
-            if self._watchers.callback:
+            if self._callbacks.callback:
                 stop = min(stop, (start // every + 1) * every)
             began = time.perf_counter()
             self._engine.advance(history, stop)  # if this raises, the state is of no use
@@ -143,9 +143,9 @@ class _Course:
                 interrupt.release()
 
     def _call_back(self, round: int) -> None:
-        if self._watchers.callback and round > self._called_back:
+        if self._callbacks.callback and round > self._called_back:
             self._called_back = round
-            if self._watchers.callback(round, for_user(self._engine.q, self._plan.federation.feasible)):
+            if self._callbacks.callback(round, for_user(self._engine.q, self._plan.setup.feasible)):
                 self._last = round
 
     def _save(self, interrupt: HeldInterrupt) -> None:

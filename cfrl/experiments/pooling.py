@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally
-from cfrl.kernel_model import kernel_model
-from cfrl.plan import make_plan
-from cfrl.problems import MDP, Episodic, solve
+from cfrl.problems import Episodic, FiniteMDP, solve
+from cfrl.problems.kernel_model import kernel_model
+from cfrl.runs.planning import make_plan
 
 
 def pooled_rmse(env: Any, **keywords: Any) -> float:
@@ -16,17 +16,13 @@ def pooled_rmse(env: Any, **keywords: Any) -> float:
     With `agents=1` it is the error of an agent that sends nothing.
     """
     plan = make_plan(env, "fewshot", **keywords)
-    federation, models = plan.federation, []
-    nothing, everywhere = np.zeros(plan.problem.states + 1), slice(0, federation.pairs)
-    for agent in range(federation.agents):
+    setup, models = plan.setup, []
+    nothing, everywhere = np.zeros(plan.problem.states + 1), slice(0, setup.pairs)
+    for agent in range(setup.agents):
         world = plan.world_of(agent)
         assert not isinstance(world, Episodic)
-        source = kernel_model(world) if isinstance(world, MDP) else world
-        model = EmpiricalModel(
-            federation, draw_tally(source, federation, agent, plan.config.samples, lambda: None)
-        )
+        source = kernel_model(world) if isinstance(world, FiniteMDP) else world
+        model = EmpiricalModel(setup, draw_tally(source, setup, agent, plan.config.samples, lambda: None))
         models.append(model.as_mdp(model.targets(nothing, everywhere)))
-    pooled, exact = (
-        solve(problem, federation.gamma)[federation.feasible] for problem in (models, plan.problem)
-    )
+    pooled, exact = (solve(problem, setup.gamma)[setup.feasible] for problem in (models, plan.problem))
     return float(np.sqrt(np.mean(np.square(pooled - exact))))

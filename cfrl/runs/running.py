@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfrl.checkpoint import Checkpoint
-from cfrl.driver import Callback, Watchers, drive
+from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine
-from cfrl.extras import require_extra
-from cfrl.files import PathLike, check_destination
-from cfrl.history import BYTES_A_ROUND
+from cfrl.engines.plan import Plan
+from cfrl.errors import require_extra
+from cfrl.io.files import PathLike, check_destination
 from cfrl.machine import check_memory
-from cfrl.plan import DEFAULT_GAMMA, Plan, is_builder, make_plan
 from cfrl.problems import solve
-from cfrl.result import Result
-from cfrl.tables import check_table, for_user
-from cython_ext.distances import Yardstick
-from gym_noisygrid.arguments import check_flag, check_integer, check_number
+from cfrl.problems.problem import is_builder
+from cfrl.problems.tables import check_table, for_user
+from cfrl.results.history import BYTES_A_ROUND
+from cfrl.results.result import Result
+from cfrl.runs.checkpoint import Checkpoint
+from cfrl.runs.driver import Callback, Callbacks, drive
+from cfrl.runs.planning import DEFAULT_GAMMA, make_plan
+from cython_ext.distances import Reference
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -115,7 +117,7 @@ def run(
     saves = None if checkpoint is None else Checkpoint(check_destination("checkpoint", checkpoint), every)
     if saves and seed is None:
         seed = saves.seed
-    watchers = Watchers(
+    callbacks = Callbacks(
         None if progress is None else check_flag("progress", progress),
         callback,
         check_integer("callback_every", callback_every),
@@ -131,7 +133,7 @@ def run(
             raise TypeError(
                 "env is a function: call it first, or give client= and workers= to build it there"
             )
-        return _run_here(plan_for(env, agents=agents), q_star, threads, watchers)
+        return _run_here(plan_for(env, agents=agents), q_star, threads, callbacks)
 
     require_extra("dask", "distributed")
     from cfrl.engines.dask import DaskEngine, Placement
@@ -139,8 +141,8 @@ def run(
     with closing(Placement(client, workers)) as placement:
         plan = plan_for(placement.problem(env), agents=placement.count(agents))
         check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
-        yardstick, q_star = _prepare(plan, q_star, saves)
-        return drive(plan, DaskEngine(plan, yardstick, placement), yardstick, q_star, watchers)
+        reference, q_star = _prepare(plan, q_star, saves)
+        return drive(plan, DaskEngine(plan, reference, placement), reference, q_star, callbacks)
 
 
 def _check_callback(callback: Callback) -> None:
@@ -155,44 +157,44 @@ def _check_callback(callback: Callback) -> None:
         pass  # a compiled function need not have a signature
 
 
-def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, watchers: Watchers) -> Result:
+def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, callbacks: Callbacks) -> Result:
     fused = FusedEngine.applies_to(plan)
     check_fits(plan, FusedEngine.memory_needs(plan, threads) if fused else LocalEngine.memory_needs(plan))
-    yardstick, q_star = _prepare(plan, q_star, watchers.checkpoint)
-    engine = FusedEngine(plan, yardstick, threads) if fused else LocalEngine(plan, yardstick, threads)
-    return drive(plan, engine, yardstick, q_star, watchers)
+    reference, q_star = _prepare(plan, q_star, callbacks.checkpoint)
+    engine = FusedEngine(plan, reference, threads) if fused else LocalEngine(plan, reference, threads)
+    return drive(plan, engine, reference, q_star, callbacks)
 
 
 def _prepare(
     plan: Plan, q_star: ArrayLike | None, checkpoint: Checkpoint | None
-) -> tuple[Yardstick, NDArray[np.float64] | None]:
+) -> tuple[Reference, NDArray[np.float64] | None]:
     if checkpoint:
         checkpoint.prepare(plan)  # before solving, which may take long
-    return make_yardstick(plan, q_star)
+    return make_reference(plan, q_star)
 
 
 def check_fits(plan: Plan, engine_needs: dict[str, int], agents_here: bool = True) -> None:
     """Refuse a run that is too large for this machine's memory."""
-    rounds, size = plan.algorithm.length(), plan.federation.size
+    rounds, size = plan.algorithm.length(), plan.setup.size
     check_memory(
         {
             f"the history of rounds={rounds}": rounds * BYTES_A_ROUND,
             f"the tables of env, with {size:,} pairs": size * _BYTES_A_PAIR,
-            **(plan.algorithm.memory_needs(plan.federation) if agents_here else {}),
-            **(plan.algorithm.model_needs(plan.federation, plan.problem.worlds) if agents_here else {}),
+            **(plan.algorithm.memory_needs(plan.setup) if agents_here else {}),
+            **(plan.algorithm.model_needs(plan.setup, plan.problem.worlds) if agents_here else {}),
             **engine_needs,
         }
     )
 
 
-def make_yardstick(plan: Plan, q_star: ArrayLike | None) -> tuple[Yardstick, NDArray[np.float64] | None]:
+def make_reference(plan: Plan, q_star: ArrayLike | None) -> tuple[Reference, NDArray[np.float64] | None]:
     """Return the measure of a run's errors, and Q* in the user's form: theirs, or solved, or None."""
-    federation = plan.federation
+    setup = plan.setup
     if q_star is None and plan.problem.model is None:
-        return Yardstick(federation.size, federation.pairs, None), None
+        return Reference(setup.size, setup.pairs, None), None
     if q_star is None:
-        table = np.nan_to_num(solve(plan.problem, federation.gamma), copy=False, neginf=0)
+        table = np.nan_to_num(solve(plan.problem, setup.gamma), copy=False, neginf=0)
     else:
-        table = check_table("q_star", q_star, federation.feasible, np.float64)
-    yardstick = Yardstick(federation.size, federation.pairs, table)
-    return yardstick, for_user(table, federation.feasible, copy=False)
+        table = check_table("q_star", q_star, setup.feasible, np.float64)
+    reference = Reference(setup.size, setup.pairs, table)
+    return reference, for_user(table, setup.feasible, copy=False)

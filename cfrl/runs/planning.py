@@ -1,17 +1,13 @@
-"""A run's problem and settings, all checked, before any work is done."""
+"""From the arguments of `cfrl.run` to a plan, before any work is done."""
 
 import secrets
-from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
-from cfrl.algorithms.base import Algorithm, Federation
-from cfrl.config import Config
-from cfrl.problems import Problem, World, as_problem
-from gym_noisygrid.arguments import check_choice, check_integer, check_number, suggestion
+from cfrl.algorithms.base import BaseAlgorithm, Setup
+from cfrl.arguments import check_choice, check_integer, check_number, suggestion
+from cfrl.engines.plan import Plan
+from cfrl.problems import as_problem
 
 DEFAULT_AGENTS = 50
 DEFAULT_GAMMA = 0.8
@@ -44,41 +40,6 @@ _RUN_KEYWORDS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """Everything that determines a run's tables."""
-
-    problem: Problem
-    algorithm: Algorithm
-    federation: Federation
-
-    @property
-    def config(self) -> Config:
-        """The keywords that give this plan."""
-        shared = {name: getattr(self.federation, name) for name in ("agents", "gamma", "seed")}
-        return Config({"algorithm": self.algorithm.name, **shared, **self.algorithm.config()})
-
-    def world_of(self, agent: int) -> World:
-        """Return the world that an agent samples."""
-        return self.problem.worlds[agent if len(self.problem.worlds) > 1 else 0]
-
-
-class UnseenProblem(Problem):
-    """A problem as a server sees it whose agents keep their worlds to themselves."""
-
-    @classmethod
-    def of(cls, name: str, feasible: NDArray[np.bool_], agents: int | None = None) -> Self:
-        """Return the problem of which only the feasible pairs are known."""
-        problem = cls(name, feasible.shape[0], feasible.shape[1], None, (), agents)
-        vars(problem)["feasible"] = feasible
-        return problem
-
-
-def is_builder(env: object) -> bool:
-    """Return whether `env` is a function or a class that makes an environment, and not one itself."""
-    return isinstance(env, type) or (callable(env) and not hasattr(env, "observation_space"))
-
-
 def make_plan(
     env: Any,
     /,
@@ -102,14 +63,14 @@ def make_plan(
     agents = check_integer("agents", agents, 1, MOST_AGENTS)
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
-    federation = Federation(problem.feasible, agents, gamma, seed)
-    chosen = kind.from_keywords(federation, **settings)
+    setup = Setup(problem.feasible, agents, gamma, seed)
+    chosen = kind.from_keywords(setup, **settings)
     for world in problem.worlds:
         chosen.check_world(world)
-    return Plan(problem, chosen, federation)
+    return Plan(problem, chosen, setup)
 
 
-def _check_keyword(keyword: str, kind: type[Algorithm]) -> None:
+def _check_keyword(keyword: str, kind: type[BaseAlgorithm]) -> None:
     known = kind.keywords()
     if keyword in known:
         return

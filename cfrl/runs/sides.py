@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from cfrl.algorithms import base
-from cfrl.archive import Arrays
-from cfrl.config import Config
-from cfrl.fingerprints import changed_settings
-from cfrl.payload import Payload, check_payload
-from cfrl.plan import DEFAULT_GAMMA, Plan, UnseenProblem, make_plan
+from cfrl.arguments import check_integer
+from cfrl.compressors.payload import Payload, check_payload
+from cfrl.engines.plan import Plan
+from cfrl.io.archive import Arrays
 from cfrl.problems.outcomes import check_size
-from cfrl.running import check_fits
-from cfrl.storage import split_config
-from cfrl.tables import Table, for_user
-from gym_noisygrid.arguments import check_integer
+from cfrl.problems.problem import UnseenProblem
+from cfrl.problems.tables import Table, for_user
+from cfrl.results.config import Config
+from cfrl.results.storage import split_config
+from cfrl.runs.comparison import changed_settings
+from cfrl.runs.planning import DEFAULT_GAMMA, make_plan
+from cfrl.runs.running import check_fits
 
 VERSION = 1  # of a side's state; docs/hosts.md describes it
 
@@ -93,7 +95,7 @@ class Server(_Side):
     ) -> None:
         plan = _plan(_as_shape(env), algorithm, seed, agents=agents, gamma=gamma, **settings)
         check_fits(plan, {}, agents_here=False)
-        self._server = plan.algorithm.server(plan.federation)
+        self._server = plan.algorithm.server(plan.setup)
         super().__init__(plan, self._server, "the server")
 
     @property
@@ -104,7 +106,7 @@ class Server(_Side):
     @property
     def q(self) -> Table:
         """A copy of the table so far: (S, A), with -inf for infeasible actions."""
-        return for_user(self._server.q, self._plan.federation.feasible)
+        return for_user(self._server.q, self._plan.setup.feasible)
 
     def participants(self, round: int) -> Sequence[int]:
         """Return the agents that take part in a round, in rising order."""
@@ -162,8 +164,8 @@ class Agent(_Side):
         **settings: Any,
     ) -> None:
         plan = _plan(env, algorithm, seed, agents=agents, gamma=gamma, **settings)
-        self._index = check_integer("index", index, 0, plan.federation.agents - 1, note="agents - 1")
-        self._agent = plan.algorithm.agent(plan.federation, self._index, plan.world_of(self._index))
+        self._index = check_integer("index", index, 0, plan.setup.agents - 1, note="agents - 1")
+        self._agent = plan.algorithm.agent(plan.setup, self._index, plan.world_of(self._index))
         self._heard, self._answer = -1, Payload(b"", 0)  # the last broadcast's checksum, and the answer to it
         super().__init__(plan, self._agent, f"agent {self._index}")
 
@@ -210,9 +212,9 @@ class Agent(_Side):
             raise ValueError(f"{agent} takes no part in round {round}")
 
     @cached_property
-    def _roster(self) -> base.Server:
+    def _roster(self) -> base.ServerSide:
         """A server that is only asked who takes part, which follows from the seed."""
-        return self._plan.algorithm.server(self._plan.federation)
+        return self._plan.algorithm.server(self._plan.setup)
 
 
 def _plan(env: Any, algorithm: str, seed: object, **keywords: Any) -> Plan:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_noisygrid.arguments import suggestion
+from cfrl.arguments import suggestion
 
 
 class Config(Mapping[str, Any]):

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.files import atomic_write
+from cfrl.io.files import atomic_write
 from cfrl.machine import check_memory
 
 Arrays = dict[str, NDArray[Any]]

@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl import streams
-from cfrl.archive import ArrayFile, Arrays, write_archive
+from cfrl.arguments import check_integer
 from cfrl.engines.base import Engine
+from cfrl.engines.plan import Plan
 from cfrl.errors import warn_caller
-from cfrl.files import remove_drafts
-from cfrl.fingerprints import changed_settings, describe_problem, hash_of_compressor, same_dynamics
-from cfrl.history import SERIES, History
-from cfrl.plan import Plan
-from cfrl.storage import join_config, split_config
-from gym_noisygrid.arguments import check_integer
+from cfrl.io.archive import ArrayFile, Arrays, write_archive
+from cfrl.io.files import remove_drafts
+from cfrl.problems.fingerprints import describe_problem, same_dynamics
+from cfrl.results.history import SERIES, History
+from cfrl.results.storage import join_config, split_config
+from cfrl.runs.comparison import changed_settings, hash_of_compressor
 
 VERSION = 1
 _SAME_Q_STAR = 1e-9  # of the largest |Q*|: two machines' solutions may differ in their last bits

@@ -5,13 +5,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cfrl.problems import MDP
+from cfrl.problems import FiniteMDP
 from cython_ext.model import Model
 
-_MODELS: WeakKeyDictionary[MDP, Model] = WeakKeyDictionary()
+_MODELS: WeakKeyDictionary[FiniteMDP, Model] = WeakKeyDictionary()
 
 
-def kernel_model(mdp: MDP) -> Model:
+def kernel_model(mdp: FiniteMDP) -> Model:
     """Return the model that the kernels draw from."""
     if mdp not in _MODELS:
         _MODELS[mdp] = Model(

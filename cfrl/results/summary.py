@@ -1,20 +1,18 @@
 """A result in a few figures, and in a few lines."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.averaging import active_agents
-from cfrl.config import Config
-
-if TYPE_CHECKING:
-    from cfrl.result import Result
+from cfrl.results.config import Config
+from cfrl.results.record import Record
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
 
 
-def summary(result: "Result") -> dict[str, Any]:
+def summary(result: Record) -> dict[str, Any]:
     """Return the final figures as plain values; None where Q* is unknown."""
     agents = result.config.agents
     share = active_agents(result.config.get("participation", 1.0), agents) / agents
@@ -35,7 +33,7 @@ def summary(result: "Result") -> dict[str, Any]:
     }
 
 
-def optimal_states(result: "Result") -> tuple[int, int]:
+def optimal_states(result: Record) -> tuple[int, int]:
     """Count the states whose greedy action is optimal, and all states, among those where some action is not.
 
     Walls and goals, where every action is as good as any, would only flatter the share.
@@ -74,7 +72,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def summary_text(result: "Result") -> str:
+def summary_text(result: Record) -> str:
     """Return what a result prints as."""
     figures, config = summary(result), result.config
     step, plain = (

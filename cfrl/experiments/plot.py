@@ -13,8 +13,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
-from cfrl.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
-from cfrl.result import Result
+from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
+from cfrl.results.result import Result
 
 LINES = ("-", "--", ":", "-.")
 MOST_CURVES = len(COLOURS) * len(LINES)  # beyond that two would look the same

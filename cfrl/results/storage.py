@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.archive import Arrays, read_archive, write_archive
-from cfrl.config import Config
-from cfrl.files import PathLike, check_destination, check_path
-from cfrl.history import SERIES
-from cfrl.result import Result
-from gym_noisygrid.arguments import check_flag, check_integer, check_number
+from cfrl.arguments import check_flag, check_integer, check_number
+from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.io.files import PathLike, check_destination, check_path
+from cfrl.results.config import Config
+from cfrl.results.history import SERIES
+from cfrl.results.record import Record
 
 VERSION = 1
 _ERRORS = ("q_star", "rmse", "max_error")  # a file has all of these, or none
 _SETTING = "config."
 
 
-def save(result: Result, path: PathLike) -> None:
+def write_record(result: Record, path: PathLike) -> None:
     """Write a result atomically."""
     settings, arrays = split_config(result.config)
     arrays |= {
@@ -28,11 +28,8 @@ def save(result: Result, path: PathLike) -> None:
     write_archive(check_destination("path", path), "result", VERSION, header, arrays)
 
 
-def load(path: PathLike) -> Result:
-    """Read a result that `Result.save` wrote, in this release or an earlier one.
-
-    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run.
-    """
+def read_record(path: PathLike) -> Record:
+    """Read a file of any version, checked."""
     path = check_path("path", path)
     header, arrays = read_archive(path, "result", VERSION)
     try:
@@ -75,7 +72,7 @@ def _setting(array: NDArray[Any] | None, plain: object) -> object:
     return plain if array is None else array if array.ndim else array.item()
 
 
-def _assemble(header: dict[str, Any], arrays: Arrays) -> Result:
+def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
     table, series = arrays["q"].shape, arrays["uplink_bits"].shape
     if len(table) != 2 or len(series) != 1 or 0 in (*table, *series):
         raise ValueError("q is not a table, or uplink_bits is not a series")
@@ -86,7 +83,7 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Result:
         else None
         for name in ("q", "q_star", *SERIES)
     }
-    return Result(
+    return Record(
         config=join_config(header["config"], arrays),
         name=_text("name", header["name"]),
         engine=_text("engine", header["engine"]),

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from cfrl.plots.style import new_figure, plain
+from cfrl.results.plots.style import new_figure, plain
 from gym_noisygrid.dynamics import STEPS
 from gym_noisygrid.layouts import FLOOR, GOAL, START, Layout
 from gym_noisygrid.rendering import cell_colours

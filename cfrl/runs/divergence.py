@@ -1,16 +1,38 @@
-"""When a run that stayed finite counts as diverging."""
+"""A run that blows up, and when one that stayed finite counts as diverging."""
+
+from typing import Any
 
 import numpy as np
 
+from cfrl.engines.plan import Plan
 from cfrl.errors import warn_caller
-from cfrl.plan import Plan
 from cfrl.problems import Problem
-from cfrl.result import Result
-from cfrl.tables import Table
+from cfrl.problems.tables import Table
+from cfrl.results.result import Result
 
 WARNING = "the run is diverging"  # how it begins, for filters
 
 _FAR_OUTSIDE = 2  # times the bound that holds without compression
+
+
+class DivergenceError(ArithmeticError):
+    """A run became non-finite.
+
+    Attributes
+    ----------
+    round : int
+        The round in which it happened, counted from 1.
+    result : Result
+        The run up to the round before.
+    """
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+        self.round = result.rounds + 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
 
 
 def largest(q: Table) -> float:

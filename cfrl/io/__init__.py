@@ -1,0 +1,1 @@
+"""Files that are whole or untouched, versioned archives, and the progress bar."""

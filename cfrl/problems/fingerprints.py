@@ -1,0 +1,62 @@
+"""Telling whether saved state was learnt on the problem that wants to go on from it."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cfrl import streams
+from cfrl.problems.mdp import FiniteMDP
+from cfrl.problems.model_free import Simulator
+from cfrl.problems.problem import Problem, World
+
+fixed_stream = partial(np.random.default_rng, 0)
+
+
+def describe_problem(problem: Problem) -> dict[str, Any]:
+    """Return what tells one problem from another: hashes of its models, and of its simulators' draws."""
+    worlds = problem.worlds
+    models = [world.fingerprint if isinstance(world, FiniteMDP) else world.name for world in worlds]
+    draws = {world: _hash_of_draws(world) for world in set(worlds)}
+    return {
+        "name": problem.name,
+        "shape": [problem.states, problem.actions],
+        "model": _joint_hash(models),
+        "draws": _joint_hash([draws[world] for world in worlds]),
+    }
+
+
+def same_dynamics(saved: dict[str, Any], present: dict[str, Any], saved_streams: object) -> bool:
+    """Compare two descriptions. A simulator may be built on our draws, so under other streams it passes."""
+    same_draws = saved["draws"] == present["draws"] or saved_streams != streams.VERSION
+    return bool(saved["model"] == present["model"] and same_draws)
+
+
+def trial_draws(simulator: Simulator, count: int = 1) -> bytes:
+    """Return what a simulator draws for every pair, `count` times, from fixed random numbers."""
+    rng = fixed_stream()
+    return b"".join(part.tobytes() for _ in range(count) for part in simulator.sample(rng))
+
+
+def _joint_hash(parts: list[str]) -> str:
+    """Hash one part for each agent, so that a list of equal worlds counts as one shared world."""
+    return hashlib.sha256("\n".join(parts[:1] if len(set(parts)) == 1 else parts).encode()).hexdigest()
+
+
+def _hash_of_draws(world: World) -> str:
+    if not isinstance(world, Simulator):
+        return ""
+    return hash_if_repeatable(partial(trial_draws, world), world.name, "sample_all")
+
+
+def hash_if_repeatable(call: Callable[[], bytes], owner: str, method: str) -> str:
+    """Code that answers one question in two ways has a state of its own, which no file of ours would hold."""
+    first, second = call(), call()
+    if first != second:
+        raise ValueError(
+            f"checkpoint cannot save the state of {owner}: its {method} gave two different results from "
+            "equal generators. Take all its randomness from rng and keep no state, or leave checkpoint out"
+        )
+    return hashlib.sha256(first).hexdigest()

@@ -1,0 +1,1 @@
+"""A result, its text, its file and its pictures."""

@@ -1,0 +1,3 @@
+"""The release's number."""
+
+RELEASE = "0.1.0"
