@@ -1,6 +1,7 @@
 """The `cfrl` command: parse, call the library, print."""
 
 import argparse
+import errno
 import os
 import sys
 import warnings
@@ -13,6 +14,11 @@ from cfrl.cli.parsing import Parser
 COMMANDS = (run, solve, plot, sweep, reproduce, vertical)
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
+# Any other refusal by the system, such as a full disk, is not the user's mistake.
+_WRONG_PATH = {
+    getattr(errno, name)
+    for name in ("EACCES", "EEXIST", "EISDIR", "ELOOP", "ENAMETOOLONG", "ENOENT", "ENOTDIR", "EPERM", "EROFS")
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,7 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except (ImportError, OSError, TypeError, ValueError) as error:
+    except OSError as error:
+        _say("error", error.strerror if error.strerror and error.filename is None else error)
+        return MISTAKE if error.errno in _WRONG_PATH else FAILED
+    except (ImportError, TypeError, ValueError) as error:
         _say("error", error)
         return MISTAKE
     except (cfrl.DivergenceError, MemoryError, RuntimeError) as error:

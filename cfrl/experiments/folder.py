@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
-from cfrl.io.files import atomic_write, check_path
+from cfrl.io.files import atomic_write, check_path, make_folder
 from cfrl.results.result import load
 
 VERSION = 1
@@ -45,7 +45,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self._runs = path / "runs"
-        self._runs.mkdir(parents=True, exist_ok=True)
+        make_folder(self._runs)
         if not (label := path / "sweep.json").exists():
             with atomic_write(label) as file:
                 file.write(json.dumps({"format": _FORMAT, "version": VERSION}).encode() + b"\n")

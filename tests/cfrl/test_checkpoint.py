@@ -1,19 +1,19 @@
 import dataclasses
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from clusters import PATIENCE, wait_until
+from disks import room_for
 from run_cases import (
     CASES,
     GRID,
@@ -232,17 +232,6 @@ def test_a_changed_byte_is_refused_or_harmless(path):
 def test_an_empty_file_is_a_fresh_start(path):
     path.touch()
     assert_same(cfrl.run(**TOPK, checkpoint=path), cfrl.run(**TOPK))
-
-
-@contextmanager
-def room_for(size):
-    """Make the system refuse to write beyond `size` bytes of any file, as a disk does that fills up."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_a_full_disk_costs_neither_the_run_nor_the_last_checkpoint(path):

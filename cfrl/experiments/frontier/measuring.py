@@ -18,7 +18,7 @@ from cfrl.experiments.grid import MOST_RUNS
 from cfrl.experiments.job import FAILED, FINISHED
 from cfrl.experiments.pooling import pooled_rmse
 from cfrl.experiments.sweeping import sweep
-from cfrl.io.files import PathLike, atomic_write, check_destination
+from cfrl.io.files import PathLike, atomic_write, check_destination, make_folder
 from cfrl.results.plots.style import save_figure
 
 TUNING_SEED = MOST_RUNS  # above every seed that is shown
@@ -36,7 +36,7 @@ def frontier(
     """Write frontier.png and frontier.csv into a sweep's folder. Return the two files."""
     most_seeds = MOST_RUNS // (2 * len(STUDY.points()) + 2 * len(STUDY.tasks))
     seeds, folder = check_integer("seeds", seeds, 1, most_seeds), check_folder("out", out)
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     picture, listing = (check_destination("out", folder / f"frontier.{suffix}") for suffix in ("png", "csv"))
     table = measure(STUDY, seeds, out=folder, executor=executor, threads=threads, progress=progress)
     with atomic_write(listing) as file:

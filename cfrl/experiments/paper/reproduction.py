@@ -16,7 +16,7 @@ from cfrl.experiments.paper.report import figure_file, report_text
 from cfrl.experiments.paper.settings import BUDGETS, Setting
 from cfrl.experiments.paper.verdicts import Finding
 from cfrl.experiments.sweeping import sweep
-from cfrl.io.files import PathLike, atomic_write
+from cfrl.io.files import PathLike, atomic_write, make_folder
 from cfrl.io.progress import Progress
 from cfrl.results.plots.style import save_figure
 
@@ -39,7 +39,7 @@ def reproduce(
         needed += [setting for claim in CLAIMS for setting in claim.settings(BUDGETS)]
     runs = collect(needed, seeds=seeds, out=folder, executor=executor, threads=threads, progress=progress)
 
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     files = [folder / figure_file(number) for number in numbers]
     with Progress(len(numbers), "figure", progress) as bar:
         for done, (number, path) in enumerate(zip(numbers, files, strict=True), start=1):
