@@ -1,0 +1,244 @@
+"""Tables as people save them, read by pandas: logs and meter files.
+
+`split_head` shows a file's first lines under each separator, and the caller, who knows what it looks for,
+finds the separator and the first line of data. `read_table` reads from there on.
+"""
+
+import csv
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.machine import check_memory
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SEPARATORS = ";\t|,"
+MAX_HEAD_LINES = 200
+MAX_LINE_LENGTH = 2**16
+NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
+
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_BYTES_PER_CELL = 16
+
+Row = tuple[int, list[str]]  # a line's number, from 1, and its stripped cells
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The rows of data that are not empty. Rows and columns are numbered from 0."""
+
+    name: str
+    frame: "pd.DataFrame"
+    separator: str = ","
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def place(self, row: int) -> str:
+        """Say where a row is, for a message."""
+        return f"{self.name}, row {self.frame.index[row]}"
+
+    def distinct(self, column: int) -> tuple[NDArray[Any], list[Any]]:
+        """Return each row's index into a list of the column's values. Text is stripped, and a blank is ""."""
+        cells = self.frame.iloc[:, column]
+        coded = cells.dtype.name == "category"
+        codes, values = (cells.cat.codes.to_numpy(), cells.cat.categories) if coded else cells.factorize()
+        listed = [value.strip() if isinstance(value, str) else value for value in values.tolist()]
+        if codes.min(initial=0) < 0:
+            return np.where(codes < 0, np.int32(len(listed)), codes), [*listed, ""]
+        return codes, listed
+
+    def texts(self, column: int) -> list[str]:
+        """Return a column's cells as stripped text."""
+        codes, values = self.distinct(column)
+        return [str(values[code]) for code in codes.tolist()]
+
+    def numbers(self, column: int, what: str, name: str = "", *, blanks: bool = False) -> NDArray[np.float64]:
+        """Return a column of finite numbers, with decimal points or commas; with `blanks`, NaN for a blank.
+
+        A message calls the column `name`, and says that a cell is not `what`.
+        """
+        cells = self.frame.iloc[:, column]
+        if cells.dtype.kind in "iuf":
+            numbers: NDArray[np.float64] = cells.to_numpy(np.float64, na_value=np.nan)
+            if np.isfinite(numbers).all() or (blanks and not np.isinf(numbers).any()):
+                return numbers
+        codes, values = self.distinct(column)
+        texts = list(map(str, values))
+
+        def refuse(wrong: Any, problem: str) -> None:
+            if (rows := np.asarray(wrong, np.bool_)[codes]).any():
+                text = texts[codes[row := int(rows.argmax())]]
+                place = self.place(row) + (f", column {name!r:.60}" if name else "")
+                raise ValueError(f"{place}: {f'{text!r:.60}' if text else 'a blank'} {problem}")
+
+        numbers = np.array([float(t.replace(",", ".")) if NUMBER.fullmatch(t) else np.nan for t in texts])
+        excused = np.array([blanks and not text for text in texts], np.bool_)
+        refuse(~(np.isfinite(numbers) | excused), f"is not {what}, such as 1234.5 (no thousands marks)")
+        marked = {mark: np.array([mark in text for text in texts], np.bool_) for mark in ".,"}
+        if all(uses[codes].any() for uses in marked.values()):
+            later = max(marked.values(), key=lambda uses: uses[codes].argmax())
+            refuse(later, "has another decimal mark than the rows above")
+        unusual = "." if self.separator == ";" else ","
+        if all(_THOUSANDS.fullmatch(text) for text in texts if unusual in text):
+            refuse(
+                marked[unusual],
+                f"is ambiguous, since {unusual!r} may mark thousands; use decimal commas between "
+                "semicolons or decimal points between commas, and no marks for thousands",
+            )
+        parsed: NDArray[np.float64] = numbers[codes]
+        return parsed
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileTable(Table):
+    """A table from a text file. `above` holds the lines before its data: titles, headers and units."""
+
+    path: Path
+    above: list[Row]
+    first_line: int
+
+    @cached_property
+    def lines(self) -> NDArray[np.int64]:
+        """The line on which each row begins. Finding them takes another pass over the file."""
+        records = _records(self.path, self.separator, self.first_line)
+        return np.fromiter((line for line, _ in records), np.int64)
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, line {self.lines[min(row, len(self.lines) - 1)]}"
+
+    def check_width(self, width: int) -> None:
+        """Refuse a row that has something beyond its first `width` cells."""
+        beyond = self.frame.iloc[:, width:].notna().to_numpy().any(axis=1)
+        if beyond.any():
+            raise _too_wide(self.place(int(beyond.argmax())), width)
+
+
+def split_head(path: Path) -> dict[str, list[Row]]:
+    """Return those of a file's first lines that are not empty, as each of the separators would split them."""
+    head = _head(path)
+    return {separator: _split(head, separator) for separator in SEPARATORS}
+
+
+def read_table(path: Path, separator: str, first_line: int, text: Collection[int] | None = None) -> FileTable:
+    """Read from `first_line` on. The columns in `text`, by default all, stay as they are written.
+
+    In the others pandas looks for numbers, which is much faster where most of the cells differ.
+    """
+    import pandas as pd
+
+    head = _head(path)
+    rows = _split(head, separator)
+    above = [row for row in rows if row[0] < first_line]
+    width = max((len(cells) for _, cells in rows), default=1)
+    check_memory({f"the {width:,} columns of {path}": _count_lines(path) * width * _BYTES_PER_CELL})
+
+    def read(kinds: dict[Any, Any]) -> "pd.DataFrame":
+        with path.open("rb") as file, _as_text(path), warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            file.seek(len("".join(head[: first_line - 1]).encode()))
+            return pd.read_csv(
+                file,
+                sep=separator,
+                decimal="," if separator == ";" else ".",
+                names=range(width),
+                dtype=kinds,
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+            )
+
+    kinds: dict[Any, Any] = dict.fromkeys(range(width) if text is None else text, "category")
+    try:
+        try:
+            frame = read(kinds)
+        except TypeError:  # pandas cannot join a block of blanks to a block of categories
+            frame = read(kinds := dict.fromkeys(kinds, str))
+        # pandas takes a type for each block of rows, and so may have made numbers of only some of a column.
+        if mixed := [column for column in frame if frame[column].dtype == object and column not in kinds]:
+            frame = read(kinds | dict.fromkeys(mixed, str))
+    except pd.errors.ParserError:
+        line = first_line
+        for line, cells in _records(path, separator, first_line):
+            if len(cells) > width:
+                raise _too_wide(f"{path}, line {line}", width) from None
+        raise ValueError(f"{path}, line {line}: a quotation mark opens a cell, and none closes it") from None
+    if frame[0].hasnans:
+        frame = frame.dropna(how="all")
+    return FileTable(str(path), frame, separator, path=path, above=above, first_line=first_line)
+
+
+@contextmanager
+def _as_text(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise _not_text(path) from None
+
+
+def _not_text(path: Path) -> ValueError:
+    return ValueError(f"{path} is not UTF-8 text: save it as UTF-8 CSV")
+
+
+def _too_wide(place: str, width: int) -> ValueError:
+    return ValueError(f"{place} has more than {width} cells; a decimal comma needs semicolons between cells")
+
+
+def _head(path: Path) -> list[str]:
+    if not path.is_file():
+        raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    head: list[str] = []
+    with path.open(encoding="utf-8", newline="") as file, _as_text(path):
+        while len(head) < MAX_HEAD_LINES and (text := file.readline(MAX_LINE_LENGTH + 1)):
+            head.append(text)
+            if chr(0) in text:
+                raise _not_text(path)
+            if len(text) > MAX_LINE_LENGTH:
+                raise ValueError(f"{path}, line {len(head)} is longer than {MAX_LINE_LENGTH:,} characters")
+    return head
+
+
+def _split(head: list[str], separator: str) -> list[Row]:
+    """Split each line alone, so that a stray quotation mark in a title swallows nothing."""
+    rows = []
+    for line, text in enumerate(head, 1):
+        reader = csv.reader([text.lstrip("\N{BOM}")], delimiter=separator, skipinitialspace=True)
+        if any(cells := [cell.strip() for cell in next(reader, [])]):
+            rows.append((line, cells))
+    return rows
+
+
+def _count_lines(path: Path) -> int:
+    count = 1
+    with path.open("rb") as file:
+        while block := file.read(2**18):
+            if 0 in block:  # pandas would end a cell there, without a word
+                raise _not_text(path)
+            ends = np.frombuffer(block, np.uint8) == ord("\n" if b"\n" in block else "\r")
+            count += int(np.count_nonzero(ends))
+    return count
+
+
+def _records(path: Path, separator: str, first_line: int) -> Iterator[Row]:
+    """Yield the rows that pandas finds, with their lines: a quoted cell may span several."""
+    with path.open(encoding="utf-8-sig", newline="") as file, _as_text(path):
+        reader = csv.reader(islice(file, first_line - 1, None), delimiter=separator, skipinitialspace=True)
+        line = first_line
+        try:
+            for cells in reader:
+                if any(cells) and (len(cells) > 1 or cells[0].strip(" \t")):
+                    yield line, cells
+                line = first_line + reader.line_num
+        except csv.Error:
+            raise ValueError(f"{path}, line {line}: a cell is too long; is a quotation mark open?") from None
