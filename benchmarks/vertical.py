@@ -13,8 +13,8 @@ from statistics import fmean
 from typing import Any
 
 from cfrl.vertical import Maze, Plant, Profiles
-from cfrl.vertical.plots import plot_maze, plot_microgrid
-from cfrl.vertical.studies import MazeStudy, MicrogridStudy
+from cfrl.vertical.studies.comparisons import MazeStudy, MicrogridStudy
+from cfrl.vertical.studies.plots import plot_maze, plot_microgrid
 
 
 def measure(study: MicrogridStudy | MazeStudy) -> dict[str, Any]:

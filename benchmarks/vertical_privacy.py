@@ -13,8 +13,8 @@ from statistics import fmean
 from measuring import print_table
 
 from cfrl.vertical import Federation, Plant, Profiles
-from cfrl.vertical.privacy import recovery
-from cfrl.vertical.studies import MicrogridStudy, mean_cost
+from cfrl.vertical.studies.comparisons import MicrogridStudy, mean_cost
+from cfrl.vertical.studies.recovery import recovery
 
 CASES = [
     (16, 0, 32),

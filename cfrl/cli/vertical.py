@@ -3,16 +3,18 @@
 import argparse
 import dataclasses
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfrl.arguments import check_choice, check_integer
+from cfrl.cli import meters
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.io.files import check_destination, check_path
 
 if TYPE_CHECKING:
-    from cfrl.vertical.studies import MazeStudy, MicrogridStudy
+    from cfrl.vertical.studies.comparisons import MazeStudy, MicrogridStudy
 
 _SETTINGS = {
     "updates": (int, "gradient steps for each learner"),
@@ -46,11 +48,7 @@ def add_parser(commands: Commands) -> None:
         description="Train on the microgrid, and print the cost of a held-out day. It takes a few minutes.",
         epilog="example:\n  cfrl vertical microgrid --households a.csv b.csv --pv pv.csv --plant diesel_kw=4",
     )
-    grid.add_argument(
-        "--households", metavar="CSV", nargs="+", help="a file of time and kW for each household"
-    )
-    grid.add_argument("--pv", metavar="CSV", help="a file of time and kW of PV (default for both: SimBench)")
-    grid.add_argument("--dates", choices=("day-first", "month-first"), help="how to read 01/02/2024")
+    meters.add_options(grid)
     grid.add_argument(
         "--plant",
         metavar="NAME=VALUE",
@@ -90,22 +88,18 @@ def add_parser(commands: Commands) -> None:
 
 def handle_microgrid(arguments: argparse.Namespace) -> None:
     """Train, compare, draw and print."""
-    from cfrl.vertical import Federation, Plant, Profiles, privacy, read_profiles, studies
+    from cfrl.vertical import Federation, Plant
+    from cfrl.vertical.studies.comparisons import MicrogridStudy
+    from cfrl.vertical.studies.recovery import recovery
 
-    if (arguments.households is None) != (arguments.pv is None):
-        raise ValueError("give both --households and --pv, or neither for the SimBench profiles")
     kinds = {field.name: type(field.default) for field in dataclasses.fields(Plant)}
     plant = dict(_plant_value(text, kinds) for text in arguments.plant)
-    if arguments.pv is None:
-        profiles = Profiles.simbench()
-    else:
-        profiles = read_profiles(arguments.households, arguments.pv, dates=arguments.dates)
-    study = studies.MicrogridStudy(profiles, Plant(**plant), **_changes(arguments))
-    picture = _picture(arguments, "microgrid", [arguments.pv, *(arguments.households or ())])
+    study = MicrogridStudy(meters.profiles(arguments), Plant(**plant), **_changes(arguments))
+    picture = _picture(arguments, "microgrid", meters.files(arguments))
     summary = _run(study, arguments)
     federation = study.trials["federated"].team
     if arguments.privacy and isinstance(federation, Federation):
-        summary["recovery"] = privacy.recovery(federation, study.training, study.test, study.seed)
+        summary["recovery"] = recovery(federation, study.training, study.test, study.seed)
     lines = [f"Mean cost of {summary['days']['test']} test days, seed {study.seed}"]
     lines += [f"  {_COSTS[name]:<24}{cost:9.2f}" for name, cost in summary["cost"].items()]
     if scores := summary.get("recovery"):
@@ -115,7 +109,7 @@ def handle_microgrid(arguments: argparse.Namespace) -> None:
         ]
     _report(summary, lines, arguments)
     if picture is not None:
-        from cfrl.vertical.plots import plot_microgrid
+        from cfrl.vertical.studies.plots import plot_microgrid
 
         save_picture(plot_microgrid(study), picture)
         _mention(picture, arguments)
@@ -123,9 +117,10 @@ def handle_microgrid(arguments: argparse.Namespace) -> None:
 
 def handle_maze(arguments: argparse.Namespace) -> None:
     """Train, compare, draw and print."""
-    from cfrl.vertical import Maze, studies
+    from cfrl.vertical import Maze
+    from cfrl.vertical.studies.comparisons import MazeStudy
 
-    study = studies.MazeStudy(Maze(map_file=arguments.map_file), **_changes(arguments))
+    study = MazeStudy(Maze(map_file=arguments.map_file), **_changes(arguments))
     picture = _picture(arguments, "maze", [arguments.map_file])
     summary = _run(study, arguments)
     lines = [f"From each of {summary['starts']} starts, seed {study.seed}"]
@@ -134,7 +129,7 @@ def handle_maze(arguments: argparse.Namespace) -> None:
         lines.append(f"  {kind:<10}{share:5.0%} reach the goal, in {moves:.2f} times the fewest moves")
     _report(summary, lines, arguments)
     if picture is not None:
-        from cfrl.vertical.plots import plot_maze
+        from cfrl.vertical.studies.plots import plot_maze
 
         save_picture(plot_maze(study), picture)
         _mention(picture, arguments)
@@ -155,7 +150,7 @@ def _changes(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"seed": seed, **{name: v for name in _SETTINGS if (v := getattr(arguments, name)) is not None}}
 
 
-def _picture(arguments: argparse.Namespace, name: str, inputs: list[str | None]) -> Path | None:
+def _picture(arguments: argparse.Namespace, name: str, inputs: Sequence[str | None]) -> Path | None:
     default = None if arguments.json else f"{name}.png"
     picture = picture_path("--plot", default if arguments.plot is None else arguments.plot)
     for source in inputs:

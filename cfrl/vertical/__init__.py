@@ -5,18 +5,18 @@ from cfrl.errors import require_extra as _require_extra
 
 _require_extra("vertical", "torch", "pettingzoo", "cryptography")
 
-from cfrl.vertical.channel import ProtocolError
-from cfrl.vertical.coordinator import Coordinator
-from cfrl.vertical.federation import Federation
-from cfrl.vertical.maze import Maze
-from cfrl.vertical.meters import read_profiles
-from cfrl.vertical.microgrid import Microgrid
-from cfrl.vertical.party import Party
-from cfrl.vertical.plant import Plant
-from cfrl.vertical.profiles import Profiles
+from cfrl.privacy.errors import ProtocolError
+from cfrl.vertical.meters.profiles import Profiles
+from cfrl.vertical.meters.reading import read_profiles
+from cfrl.vertical.protocol.coordinator import Coordinator
+from cfrl.vertical.protocol.federation import Federation
+from cfrl.vertical.protocol.party import Party
+from cfrl.vertical.protocol.transport import coordinate, take_part
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.training import train
-from cfrl.vertical.transport import coordinate, take_part
+from cfrl.vertical.worlds.maze import Maze
+from cfrl.vertical.worlds.microgrid import Microgrid
+from cfrl.vertical.worlds.plant import Plant
 
 __all__ = [
     "Coordinator",

@@ -14,14 +14,14 @@ from torch import nn
 
 from cfrl.arguments import check_choice, check_flag, check_integer
 from cfrl.io.progress import Progress
-from cfrl.vertical.coordinator import Coordinator
-from cfrl.vertical.federation import Federation, check_encoders
-from cfrl.vertical.networks import seeded, stream
-from cfrl.vertical.party import Party
+from cfrl.vertical.learning.networks import seeded, stream
+from cfrl.vertical.learning.team import Team
+from cfrl.vertical.protocol.coordinator import Coordinator
+from cfrl.vertical.protocol.federation import Federation, check_encoders
+from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.settings import Settings
-from cfrl.vertical.split import Columns, Split
-from cfrl.vertical.team import Team
-from cfrl.vertical.worlds import Worlds
+from cfrl.vertical.worlds.copies import Copies
+from cfrl.vertical.worlds.split import Columns, Split
 
 AnyTeam = TypeVar("AnyTeam", bound=Team)
 COPIES = 16
@@ -112,7 +112,7 @@ def fit(
     every: int = 1,
 ) -> None:
     """Act and learn in turn."""
-    worlds = Worlds(envs, rng)
+    worlds = Copies(envs, rng)
 
     def step(update: int) -> None:
         taken, returns = worlds.step(team.choose(worlds.views, explore=True))

@@ -6,9 +6,10 @@ import pytest
 from gymnasium.error import ResetNeeded
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from cfrl.vertical import Maze, Microgrid, Plant, Profiles, dispatch
-from cfrl.vertical.split import Split
-from cfrl.vertical.studies import MicrogridStudy
+from cfrl.vertical import Maze, Microgrid, Plant, Profiles
+from cfrl.vertical.studies import dispatch
+from cfrl.vertical.studies.comparisons import MicrogridStudy
+from cfrl.vertical.worlds.split import Split
 
 COLUMNS = {"cart": [0, 1], "pole": slice(2, 4)}
 MAKERS = [Microgrid, Maze, lambda: Split("CartPole-v1", COLUMNS)]

@@ -10,14 +10,14 @@ from torch import nn
 from vertical_teams import SHAPES, SMALL, experience, make_federation, make_party, run_party, views, weights
 
 from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, coordinate, take_part
-from cfrl.vertical.q_learning import HUBER_THRESHOLD, REWARD_WEIGHT
+from cfrl.vertical.learning.q_learning import HUBER_THRESHOLD, REWARD_WEIGHT
 
 
 def one_piece_gradients(federation, rows):
     """Differentiate the whole network at once, with the loss written out afresh."""
     members = {**federation.parties, "hub": federation.coordinator}
     online = {name: copy.deepcopy(member.model) for name, member in members.items()}
-    target = {name: member._learner.target for name, member in members.items()}
+    target = {name: member._trainer.target for name, member in members.items()}
     data = {name: [torch.as_tensor(part[rows]) for part in experience(name)] for name in SHAPES}
     settings = federation.settings
 

@@ -7,10 +7,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy import stats
 from vertical_teams import SMALL
 
+from cfrl.privacy.fixed_point import FixedPoint
 from cfrl.vertical import ProtocolError
-from cfrl.vertical.channel import Topic
-from cfrl.vertical.fixed_point import FixedPoint
-from cfrl.vertical.secure_sum import CoordinatorLink, PartyLink, join
+from cfrl.vertical.protocol.channel import Topic
+from cfrl.vertical.protocol.links import CoordinatorLink, PartyLink, join
 
 NAMES = ("a", "b", "c")
 TOPIC = Topic.MID_PRODUCTS

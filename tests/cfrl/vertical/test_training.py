@@ -11,11 +11,11 @@ from torch import nn
 from vertical_teams import weights
 
 from cfrl.vertical import Maze, Microgrid, Settings, train
-from cfrl.vertical.baselines import Baseline
-from cfrl.vertical.privacy import recovery
-from cfrl.vertical.studies import run_trial
+from cfrl.vertical.learning.baselines import Baseline
+from cfrl.vertical.studies.comparisons import run_trial
+from cfrl.vertical.studies.recovery import recovery
 from cfrl.vertical.training import fit
-from cfrl.vertical.worlds import Worlds, roles_of
+from cfrl.vertical.worlds.copies import Copies, roles_of
 
 QUICK = {"updates": 4, "batch_size": 16}
 COLUMNS = {"cart": [0, 1], "pole": [2, 3]}
@@ -87,7 +87,7 @@ def test_a_party_alone_is_blind_to_the_others_rewards(kind, moved):
         rng = np.random.default_rng(0)
         team = Baseline(kind, roles_of(Riddle()), Settings(reward_scale=scale, **QUICK), rng)
         fit(team, [Riddle() for _ in range(16)], rng)
-        learnt.append(nn.utils.parameters_to_vector(team._learner.online.parameters()))
+        learnt.append(nn.utils.parameters_to_vector(team._trainer.online.parameters()))
     assert torch.equal(*learnt) != moved
 
 
@@ -105,7 +105,7 @@ def test_a_trial_can_end_with_the_weights_that_scored_lowest(kind):
 
 
 def test_a_time_limit_is_not_a_terminal_state():
-    worlds = Worlds([Maze(["SG"]), Maze(["SG"])], np.random.default_rng(0))
+    worlds = Copies([Maze(["SG"]), Maze(["SG"])], np.random.default_rng(0))
     worlds.step({"row": np.array([0, 0]), "column": np.zeros(2, int)})
     step, returns = worlds.step({"row": np.array([0, 3]), "column": np.zeros(2, int)})
     assert (step.terminated.tolist(), returns) == ([False, True], [-2, 0])

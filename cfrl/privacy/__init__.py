@@ -1,0 +1,1 @@
+"""Sums whose terms stay hidden. Nothing here needs PyTorch."""

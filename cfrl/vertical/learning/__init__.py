@@ -1,0 +1,1 @@
+"""Deep Q-learning on a sum of Q-values: networks, losses and replay."""

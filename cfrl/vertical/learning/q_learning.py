@@ -1,0 +1,57 @@
+"""Q-learning on a sum of Q-values (value decomposition, Sunehag et al., 2018).
+
+The team's value is ``Q(s, a) = Σ_i Q_i(s, a_i)``, so each party's own best action is the team's. The TD error
+splits in the same way, into terms that each party can compute alone::
+
+    δ = Σ_i [Q_i(s, a_i) − r_i − γ max_b Q_i^target(s′, b)]
+
+The loss is the mean Huber loss of δ. A Q-head gives ``[v, A(0), A(1), ...]``, and ``Q_i(s, a) = v + A(a)``.
+
+A myopic party's action changes its own reward and nothing else, so the noise of the future need not enter
+its choice. It fits A(a) to its reward, with a Huber loss of its own, and its Q-value is
+``v + A(a) − max_b A(b)``, in which δ trains only v.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfrl.vertical.learning.replay import Batch
+from cfrl.vertical.settings import Settings
+from cfrl.vertical.worlds.role import Actions, Masks
+
+HUBER_THRESHOLD = 1.0
+# A predicted reward's error is far smaller than δ. Unweighted, it would hardly train the shared layers.
+REWARD_WEIGHT = 4.0
+
+
+def choose(head: Tensor, masks: Masks, epsilon: float, rng: np.random.Generator) -> Actions:
+    """Return for each row the best allowed action or, with chance `epsilon`, any allowed one."""
+    scores = head.numpy()[:, 1:]
+    if epsilon:
+        scores = np.where(rng.random((len(masks), 1)) < epsilon, rng.random(masks.shape), scores)
+    actions: Actions = np.where(masks, scores, -np.inf).argmax(1)
+    return actions
+
+
+def errors(head: Tensor, next_head: Tensor, batch: Batch, settings: Settings, myopic: bool) -> list[Tensor]:
+    """Return an acting party's term of δ and, if it is myopic, the error of its predicted reward."""
+    value, taken = head[:, 0], head.gather(1, 1 + batch.actions[:, None])[:, 0]
+    rewards = settings.reward_scale * batch.rewards
+    discount = settings.gamma * ~batch.terminated
+    if not myopic:
+        next_value = next_head[:, 0] + _best(next_head, batch.next_masks)
+        return [value + taken - (rewards + discount * next_value)]
+    regret = _best(head.detach(), batch.masks) - taken.detach()
+    had_choice = batch.masks.sum(1) > 1
+    own = REWARD_WEIGHT * (taken - rewards) * had_choice
+    return [value - (rewards + regret + discount * next_head[:, 0]), own]
+
+
+def loss_slope(td_errors: Tensor) -> Tensor:
+    """Return the derivative of each row's Huber loss."""
+    return td_errors.clamp(-HUBER_THRESHOLD, HUBER_THRESHOLD)
+
+
+def _best(head: Tensor, masks: Tensor) -> Tensor:
+    return torch.where(masks, head[:, 1:], -torch.inf).amax(1)

@@ -1,0 +1,94 @@
+"""One party's memory of what it saw, did and was paid."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from cfrl.machine import check_memory
+from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
+
+
+class Experience(NamedTuple):
+    """One party's side of some steps, a row for each. Actions count from 0."""
+
+    observations: Floats
+    masks: Masks
+    actions: Actions
+    rewards: Floats
+    next_observations: Floats
+    next_masks: Masks
+    terminated: Masks
+
+    @classmethod
+    def checked(
+        cls,
+        role: Role,
+        observations: ArrayLike,
+        masks: ArrayLike | None,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_observations: ArrayLike,
+        next_masks: ArrayLike | None,
+        terminated: ArrayLike,
+    ) -> "Experience":
+        """Return the experience of the party with `role`, from what an environment gave."""
+        seen = role.check_observations(observations)
+        self = cls(
+            seen,
+            role.check_masks(masks, len(seen)),
+            np.asarray(actions, np.int64) - role.first_action,
+            np.asarray(rewards, np.float32),
+            role.check_observations(next_observations),
+            role.check_masks(next_masks, len(seen)),
+            np.asarray(terminated, bool),
+        )
+        shapes = {self.actions.shape, self.rewards.shape, self.terminated.shape}
+        if shapes != {(len(seen),)} or len(self.next_observations) != len(seen):
+            raise ValueError(f"{role.name!r} must record one of everything for each of {len(seen)} rows")
+        if not np.isfinite(self.rewards).all():
+            raise ValueError(f"a reward of {role.name!r} is not finite")
+        if self.actions.min() < 0 or self.actions.max() >= role.actions or (np.asarray(actions) % 1).any():
+            raise ValueError(f"an action of {role.name!r} is outside its action space")
+        return self
+
+
+class Batch(NamedTuple):
+    """Rows of an `Experience`, as tensors."""
+
+    observations: Tensor
+    masks: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+    next_masks: Tensor
+    terminated: Tensor
+
+
+class Replay:
+    """A ring of the last `size` steps. Row j is the same moment in every party's ring."""
+
+    def __init__(self, size: int) -> None:
+        self.recorded = 0
+        self._size = size
+        self._columns: list[NDArray[Any]] = []
+
+    def add(self, experience: Experience) -> None:
+        """Remember the rows of `experience`."""
+        if not self._columns:
+            row = sum(part[0].nbytes for part in experience)
+            check_memory({"a party's replay buffer; lower replay_size": row * self._size})
+            self._columns = [np.zeros((self._size, *part.shape[1:]), part.dtype) for part in experience]
+        rows = (self.recorded + np.arange(len(experience.rewards))) % self._size
+        for column, part in zip(self._columns, experience, strict=True):
+            column[rows] = np.asarray(part)
+        self.recorded += len(rows)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        """Return `count` rows. Equal streams pick equal moments."""
+        if not self.recorded:
+            raise ValueError("there is nothing to learn from: record some steps first")
+        rows = rng.integers(min(self.recorded, self._size), size=count)
+        return Batch(*(torch.from_numpy(column.take(rows, 0)) for column in self._columns))

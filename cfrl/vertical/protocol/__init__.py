@@ -1,0 +1,1 @@
+"""The members of a federation, and the encrypted messages between them."""

@@ -1,0 +1,114 @@
+"""The coordinator: it owns the federated model, and sees only sums."""
+
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cfrl.io.files import PathLike
+from cfrl.privacy.errors import ProtocolError
+from cfrl.privacy.fixed_point import FixedPoint
+from cfrl.vertical.learning.networks import Trainer, federated_model, seeded, stream
+from cfrl.vertical.learning.q_learning import loss_slope
+from cfrl.vertical.protocol.channel import Topic
+from cfrl.vertical.protocol.links import MAX_PARTIES, CoordinatorLink, CoordinatorStep
+from cfrl.vertical.protocol.storage import reading, restore, write_model
+from cfrl.vertical.settings import Settings, check_settings
+
+
+class Coordinator:
+    """The member of a vertical federation that adds the parties' mid-products and runs the federated model.
+
+    Parameters
+    ----------
+    parties
+        The names of 2 to 100 parties.
+    settings
+        The same for every member.
+    seed
+        For the first weights and the order of the batches, and never for keys.
+    """
+
+    def __init__(
+        self, parties: Iterable[str], settings: Settings = Settings(), *, seed: int | None = None
+    ) -> None:
+        self.parties, self.settings = tuple(parties), check_settings(settings)
+        if isinstance(parties, str) or not all(isinstance(name, str) for name in self.parties):
+            raise TypeError(f"parties must be a list of names, got {parties!r}")
+        if not 2 <= len(self.parties) <= MAX_PARTIES:
+            raise ValueError(f"a federation needs 2 to {MAX_PARTIES} parties, got {len(self.parties)}")
+        if len(set(self.parties)) < len(self.parties):
+            raise ValueError(f"the parties' names must differ, got {list(self.parties)}")
+        self._rng = stream(seed)
+        with seeded(self._rng):
+            self.model = federated_model(settings)
+        self._trainer = Trainer(self.model, settings)
+        # Every party's file repeats this name, so models that were not trained together cannot be mixed.
+        self._federation = secrets.token_hex(8)
+        self._link: CoordinatorLink | None = None
+
+    def connect(self) -> CoordinatorStep:
+        """Hand every party the others' public keys."""
+        self._link = None
+        hellos = yield {}
+        self._link = CoordinatorLink(
+            self.parties, hellos, self.settings, self._federation, int(self._rng.integers(2**63))
+        )
+        return self._link.welcomes
+
+    def act(self) -> CoordinatorStep:
+        """Return the federated model's output to the parties that act."""
+        link = self._connected()
+        messages = yield {}
+        total = self._total(Topic.ACTING, link.codes.mid_products, messages)
+        with torch.no_grad():
+            features = self.model(total.view(-1, self.settings.width))
+        return link.reply(Topic.ACTING, features.numpy(), actors_only=True)
+
+    def learn(self) -> CoordinatorStep:
+        """Lead one update."""
+        link, rows = self._connected(), self.settings.batch_size
+        self._trainer.clear()
+
+        # Step 4: aggregate the mid-products, and train the federated model.
+        messages = yield {}
+        total, next_total = self._total(Topic.MID_PRODUCTS, link.codes.mid_products, messages).view(
+            2, rows, -1
+        )
+        total = total.detach().requires_grad_()
+        features = self.model(total)
+        both = torch.cat([features.detach(), self._trainer.target(next_total)])
+        messages = yield link.reply(Topic.MID_PRODUCTS, both.numpy(), actors_only=True)
+        slopes = loss_slope(self._total(Topic.TD_ERRORS, link.codes.td_errors, messages))
+        messages = yield link.reply(Topic.TD_ERRORS, slopes.numpy(), actors_only=True)
+        gradient = self._total(Topic.GRADIENTS, link.codes.gradients, messages) / rows
+        torch.autograd.backward(features, gradient.view_as(features))
+        self._trainer.step()
+
+        # Step 5: pass the gradient back.
+        assert total.grad is not None
+        return link.reply(Topic.GRADIENTS, total.grad.numpy(), actors_only=False)
+
+    def save(self, path: PathLike) -> None:
+        """Write the federated model and the settings to an `.npz` file."""
+        header = {"parties": self.parties, "federation": self._federation}
+        write_model(path, "vertical coordinator", self.settings, header, self.model)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Return the coordinator that `save` wrote."""
+        with reading(path, "vertical coordinator") as (settings, header, arrays):
+            self = cls(header["parties"], settings)
+            self._federation = header["federation"]
+            restore(self._trainer, arrays)
+        return self
+
+    def _total(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Tensor:
+        return torch.from_numpy(self._connected().total(topic, code, messages))
+
+    def _connected(self) -> CoordinatorLink:
+        if self._link is None:
+            raise ProtocolError("the coordinator has no keys yet: connect first")
+        return self._link

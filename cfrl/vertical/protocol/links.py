@@ -1,0 +1,140 @@
+"""The two ends of the secure sums between the parties and the coordinator."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Generator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from cfrl.privacy.errors import ProtocolError
+from cfrl.privacy.fixed_point import FixedPoint
+from cfrl.privacy.secure_sum import PairwiseMasks, add_masked, agree
+from cfrl.vertical.protocol.channel import VERSION, Channel, Topic
+from cfrl.vertical.protocol.codes import Codes
+from cfrl.vertical.settings import Settings
+from cfrl.vertical.worlds.role import Floats
+
+T = TypeVar("T")
+# A step of the protocol is a generator: it yields what it sends, and is given what it receives.
+# The coordinator has nothing to say at first, and returns its last replies.
+PartyStep = Generator[bytes, bytes | None, T]
+CoordinatorStep = Generator[Mapping[str, bytes], Mapping[str, bytes], Mapping[str, bytes]]
+
+MAX_PARTIES = 100
+_KEY_BYTES = 32
+_STAMP_BYTES = 8
+
+
+class PartyLink:
+    """A party's end: it masks what goes up, and opens what comes down."""
+
+    def __init__(
+        self, name: str, channel: Channel, key: X25519PrivateKey, roster: bytes, settings: Settings
+    ) -> None:
+        agreed = json.loads(roster)
+        for setting, own in dataclasses.asdict(settings).items():
+            if (theirs := agreed["settings"].get(setting)) != own:
+                raise ProtocolError(f"{name!r} has {setting}={own}, but the coordinator has {theirs}")
+        # Equal fingerprints prove nothing unless each party vouches for its own key.
+        if agreed["keys"].get(name) != key.public_key().public_bytes_raw().hex():
+            raise ProtocolError(f"the public key of {name!r} was swapped in the coordinator's list")
+        self.fingerprint = hashlib.sha256(roster).hexdigest()
+        self.federation: str = agreed["federation"]
+        self.batch_seed: int = agreed["batch_seed"]
+        self.codes = Codes(settings, len(agreed["keys"]))
+        self._name, self._channel = name, channel
+        self._masks = PairwiseMasks(name, key, {n: bytes.fromhex(k) for n, k in agreed["keys"].items()})
+
+    def send(self, topic: Topic, code: FixedPoint, values: Floats, stamp: int = 0) -> bytes:
+        """Return the message that adds `values` to a sum. All parties must give the same `stamp`."""
+        masked = self._masks.hide(code.encode(values, self._name))
+        return self._channel.seal(topic, stamp.to_bytes(_STAMP_BYTES, "little") + masked.tobytes())
+
+    def receive(self, topic: Topic, message: bytes | None) -> Floats:
+        """Return the numbers in the coordinator's reply, flat."""
+        return np.frombuffer(self._channel.open(topic, message), "<f4").astype(np.float32)
+
+
+def join(name: str, acts: bool, settings: Settings) -> PartyStep[PartyLink]:
+    """Agree on fresh keys, from the operating system, with the coordinator and every other party."""
+    key = X25519PrivateKey.generate()
+    hello = bytes([VERSION, acts]) + key.public_key().public_bytes_raw()
+    reply = yield hello
+    if reply is None:
+        raise ProtocolError("the message from the coordinator is missing")
+    up, down = _channel_keys(key, reply[:_KEY_BYTES], hello, name)
+    channel = Channel("the coordinator", up, down)
+    return PartyLink(name, channel, key, channel.open(Topic.KEYS, reply[_KEY_BYTES:]), settings)
+
+
+class CoordinatorLink:
+    """The coordinator's end, made from every party's first message. `welcomes` holds the replies."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        hellos: Mapping[str, bytes],
+        settings: Settings,
+        federation: str,
+        batch_seed: int,
+    ) -> None:
+        key = X25519PrivateKey.generate()
+        self._channels: dict[str, Channel] = {}
+        for name in names:
+            if name not in hellos:
+                raise ProtocolError(f"the message from {name!r} is missing")
+            if len(hellos[name]) != 2 + _KEY_BYTES or hellos[name][0] != VERSION:
+                raise ProtocolError(f"the message from {name!r} does not open protocol version {VERSION}")
+            up, down = _channel_keys(key, hellos[name][2:], hellos[name], name)
+            self._channels[name] = Channel(repr(name), down, up)
+        self._actors = {name for name in names if hellos[name][1]}
+        keys = {name: hellos[name][2:].hex() for name in names}
+        roster = json.dumps(
+            {
+                "federation": federation,
+                "keys": keys,
+                "settings": dataclasses.asdict(settings),
+                "batch_seed": batch_seed,
+            }
+        )
+        public = key.public_key().public_bytes_raw()
+        self.codes = Codes(settings, len(names))
+        self.welcomes = {
+            name: public + channel.seal(Topic.KEYS, roster.encode())
+            for name, channel in self._channels.items()
+        }
+        self._in_step = True
+
+    def total(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Floats:
+        """Return the sum of what the parties sent, flat."""
+        # After a refused sum the streams of masks may have parted, and later totals would be noise.
+        if not self._in_step:
+            raise ProtocolError("an earlier step failed; connect again")
+        self._in_step = False
+        contents = {name: channel.open(topic, messages.get(name)) for name, channel in self._channels.items()}
+        first, model = next(iter(contents.items()))
+        for name, content in contents.items():
+            if len(content) != len(model):
+                raise ProtocolError(f"{name!r} and {first!r} sent different numbers of {code.what}")
+            if content[:_STAMP_BYTES] != model[:_STAMP_BYTES]:
+                raise ProtocolError(f"{name!r} and {first!r} have recorded different numbers of steps")
+        total = add_masked(np.frombuffer(each, code.dtype, offset=_STAMP_BYTES) for each in contents.values())
+        self._in_step = True
+        return code.decode(total).astype(np.float32)
+
+    def reply(self, topic: Topic, values: Floats, *, actors_only: bool) -> dict[str, bytes]:
+        """Return a message for each party. One that has no use for `values` gets an empty one."""
+        content = values.astype("<f4", copy=False).tobytes()
+        return {
+            name: channel.seal(topic, b"" if actors_only and name not in self._actors else content)
+            for name, channel in self._channels.items()
+        }
+
+
+def _channel_keys(own: X25519PrivateKey, other: bytes, hello: bytes, name: str) -> tuple[bytes, bytes]:
+    # The keys depend on the whole first message and on the name, so a change to either fails the reply.
+    context = hello + name.encode()
+    return agree(own, other, b"up" + context), agree(own, other, b"down" + context)

@@ -1,0 +1,232 @@
+"""A party: it keeps its observations, actions, rewards and weights, and sends only masked integers.
+
+`act` and `learn` mirror the coordinator's methods of the same names. The step numbers are those of Qi et al.
+(2021), "Federated reinforcement learning: techniques, applications, and open challenges", Figure 12.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from cfrl.arguments import check_flag, check_integer
+from cfrl.io.files import PathLike
+from cfrl.privacy.errors import ProtocolError
+from cfrl.vertical.learning.networks import Perceptron, Trainer, check_network, q_head, seeded, stream
+from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
+from cfrl.vertical.learning.replay import Experience, Replay
+from cfrl.vertical.protocol.channel import Topic
+from cfrl.vertical.protocol.codes import mid_product_limit
+from cfrl.vertical.protocol.links import PartyLink, PartyStep, join
+from cfrl.vertical.protocol.storage import reading, restore, write_model
+from cfrl.vertical.settings import Settings, check_settings
+from cfrl.vertical.worlds.role import Actions, Floats, Role
+
+
+class LocalModel(nn.Module):
+    """A party's encoder and, if it acts, its Q-head."""
+
+    def __init__(self, role: Role, settings: Settings, encoder: nn.Module | None) -> None:
+        super().__init__()
+        self.role, self.custom = role, encoder is not None
+        self.register_buffer("scale", role.scale)
+        self.encoder = Perceptron(role.size, settings.hidden, settings.width) if encoder is None else encoder
+        self.head = q_head(role, settings) if role.acts else None
+
+    def mid_product(self, observations: Tensor) -> Tensor:
+        """Return the encoder's output, squeezed into [-1, 1] so that a fixed-point sum can hold it."""
+        return torch.tanh(self.encoder(observations if self.custom else self.role.flat(observations)))
+
+    def q(self, features: Tensor, observations: Tensor) -> Tensor:
+        """Return the Q-head's output, given the federated model's output."""
+        assert self.head is not None
+        return self.head.forward(torch.cat([features, self.role.flat(observations)], 1))
+
+
+class Party:
+    """One member of a vertical federation.
+
+    Parameters
+    ----------
+    name
+        The name by which the coordinator knows it.
+    observation_space, action_space
+        A Box, and a Discrete. A party with None or Discrete(1) only observes.
+    settings
+        The same for every member.
+    encoder
+        Maps a float32 batch of observations to (rows, `settings.width`). It is trained in place.
+    myopic
+        Whether its action changes only its own reward for that step. It then learns much faster.
+    seed
+        For the first weights, the exploration and the noise, and never for keys. Whoever knows it can
+        subtract the noise.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any] | None = None,
+        settings: Settings = Settings(),
+        *,
+        encoder: nn.Module | None = None,
+        myopic: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"name must be a string, got {name!r}")
+        self.name, self.settings = name, check_settings(settings)
+        self.role = Role.of(name, observation_space, action_space, check_flag("myopic", myopic))
+        self._rng = stream(seed)
+        with seeded(self._rng):
+            if encoder is not None:
+                check_network(f"the encoder of {name!r}", encoder, self.role.scale.shape, settings.width)
+            self.model = LocalModel(self.role, settings, encoder).eval()
+        self._trainer = Trainer(self.model, settings)
+        self._replay = Replay(settings.replay_size)
+        self._link: PartyLink | None = None
+        self._federation: str | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of all parties' public keys. If all parties have the same one, no key was swapped."""
+        return self._connected().fingerprint
+
+    def connect(self) -> PartyStep[None]:
+        """Agree on fresh keys."""
+        self._link = None
+        link = yield from join(self.name, self.role.acts, self.settings)
+        if self._federation not in (None, link.federation):
+            raise ProtocolError(f"the model of {self.name!r} was trained with another coordinator")
+        self._link, self._federation = link, link.federation
+        self._batches = np.random.default_rng(link.batch_seed)
+
+    def act(
+        self, observations: ArrayLike, masks: ArrayLike | None = None, *, explore: bool = False
+    ) -> PartyStep[Actions]:
+        """Choose an action for each row of `observations`, among those that `masks` allows (step 2)."""
+        link = self._connected()
+        seen = torch.from_numpy(self.role.check_observations(observations))
+        allowed = self.role.check_masks(masks, len(seen))
+        self._set_training(False)
+        with torch.no_grad():
+            mid_product = self._add_noise(self.model.mid_product(seen))
+        reply = yield link.send(Topic.ACTING, link.codes.mid_products, mid_product)
+        features = torch.from_numpy(link.receive(Topic.ACTING, reply))
+        if not self.role.acts:
+            return np.full(len(seen), self.role.first_action)
+        with torch.no_grad():
+            q = self.model.q(features.view(len(seen), -1), seen)
+        epsilon = self.settings.epsilon(self._trainer.updates) if explore else 0.0
+        return choose(q, allowed, epsilon, self._rng) + self.role.first_action
+
+    def record(
+        self,
+        observations: ArrayLike,
+        masks: ArrayLike | None,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_observations: ArrayLike,
+        next_masks: ArrayLike | None,
+        terminated: ArrayLike,
+    ) -> None:
+        """Remember some steps, a row for each. All parties must record the same steps in the same order."""
+        self._replay.add(
+            Experience.checked(
+                self.role, observations, masks, actions, rewards, next_observations, next_masks, terminated
+            )
+        )
+
+    def learn(self) -> PartyStep[None]:
+        """Take part in one update."""
+        link, settings, online, target = self._connected(), self.settings, self.model, self._trainer.target
+        batch = self._replay.sample(self._batches, settings.batch_size)
+        self._set_training(True)
+        self._trainer.clear()
+
+        # Step 3: the mid-products of s, and of s′ under the target weights.
+        mid_product = online.mid_product(batch.observations)
+        both = self._add_noise(torch.cat([mid_product.detach(), target.mid_product(batch.next_observations)]))
+        reply = yield link.send(Topic.MID_PRODUCTS, link.codes.mid_products, both, self._replay.recorded)
+        outputs = torch.from_numpy(link.receive(Topic.MID_PRODUCTS, reply))
+
+        # Step 4: this party's term of the TD error, and of the gradient at the federated model's output.
+        if self.role.acts:
+            features, next_features = outputs.view(2, settings.batch_size, -1)
+            features = features.detach().requires_grad_()
+            next_q = target.q(next_features, batch.next_observations)
+            term, *own = errors(
+                online.q(features, batch.observations), next_q, batch, settings, self.role.myopic
+            )
+        else:
+            term = -settings.reward_scale * batch.rewards
+        reply = yield link.send(Topic.TD_ERRORS, link.codes.td_errors, term.detach().numpy())
+        slopes = torch.from_numpy(link.receive(Topic.TD_ERRORS, reply))
+        # The mean's 1/batch_size is applied after the sum, so that it costs no fixed-point digits.
+        gradient = np.zeros((settings.batch_size, settings.outputs), np.float32)
+        if self.role.acts:
+            all_slopes = [slopes, *(loss_slope(error.detach()) for error in own)]
+            torch.autograd.backward([term, *own], [slope / settings.batch_size for slope in all_slopes])
+            assert features.grad is not None
+            gradient = features.grad.numpy() * settings.batch_size
+        reply = yield link.send(Topic.GRADIENTS, link.codes.gradients, gradient)
+
+        # Step 6: the gradient at a sum is the gradient at each term. Noise and rounding pass it through.
+        at_sum = torch.from_numpy(link.receive(Topic.GRADIENTS, reply))
+        if mid_product.requires_grad:
+            torch.autograd.backward(mid_product, at_sum.view_as(mid_product))
+        self._trainer.step()
+
+    def save(self, path: PathLike) -> None:
+        """Write this party's own model and the settings to an `.npz` file, without its data or keys."""
+        role = self.role
+        header = {
+            "name": self.name,
+            "federation": self._federation,
+            "actions": [role.actions, role.first_action],
+            "myopic": role.myopic,
+            "own_encoder": self.model.custom,
+        }
+        write_model(path, "vertical party", self.settings, header, self.model)
+
+    @classmethod
+    def load(cls, path: PathLike, encoder: nn.Module | None = None) -> Self:
+        """Return the party that `save` wrote. If it had its own `encoder`, pass one of the same build."""
+        with reading(path, "vertical party") as (settings, header, arrays):
+            if header["own_encoder"] != (encoder is not None):
+                had = (
+                    "its own encoder: pass one of the same build"
+                    if encoder is None
+                    else "the default encoder"
+                )
+                raise ValueError(f"{header['name']!r} had {had}")
+            count, first = header["actions"]
+            seen, done = (
+                spaces.Box(-1, 1, arrays["scale"].shape),
+                spaces.Discrete(check_integer("actions", count), start=first),
+            )
+            self = cls(header["name"], seen, done, settings, encoder=encoder, myopic=header["myopic"])
+            self._federation = header["federation"]
+            restore(self._trainer, arrays)
+        return self
+
+    def _add_noise(self, mid_product: Tensor) -> Floats:
+        values: Floats = mid_product.numpy()
+        if not self.settings.noise:
+            return values
+        limit = mid_product_limit(self.settings)
+        noise = self.settings.noise * self._rng.standard_normal(values.shape, dtype=np.float32)
+        return np.clip(values + noise, -limit, limit)
+
+    def _set_training(self, training: bool) -> None:
+        if self.model.custom and self.model.training != training:
+            self.model.train(training)
+
+    def _connected(self) -> PartyLink:
+        if self._link is None:
+            raise ProtocolError(f"{self.name!r} has no keys yet: connect first")
+        return self._link

@@ -1,0 +1,1 @@
+"""A federation beside its baselines: costs, pictures and what the sums give away."""

@@ -1,0 +1,1 @@
+"""The environments, and what each party sees of them."""

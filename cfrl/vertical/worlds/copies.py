@@ -1,0 +1,95 @@
+"""Copies of an environment, stepped side by side, as arrays for each party.
+
+This is the simulator of the world, and no member of the federation: it stands for the parties' own sensors
+and switches.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
+
+# For each party, its observations and its action masks, a row for each copy.
+Views = dict[str, tuple[Floats, Masks]]
+# The observations and the infos that an environment returned.
+Sight = tuple[Mapping[Any, Any], Mapping[Any, Any]]
+
+
+class Step(NamedTuple):
+    """One step of every copy."""
+
+    before: Views
+    actions: Mapping[str, Actions]
+    rewards: dict[str, Floats]
+    after: Views
+    terminated: Masks
+
+    def of(self, name: str) -> tuple[Floats, Masks, Actions, Floats, Floats, Masks, Masks]:
+        """Return one party's side, in the order of `Party.record`."""
+        return *self.before[name], self.actions[name], self.rewards[name], *self.after[name], self.terminated
+
+
+def roles_of(env: ParallelEnv, myopic: Collection[str] = ()) -> list[Role]:
+    """Return the role of each agent. An agent that is not named by a string gets its `str` as a name."""
+    return [
+        Role.of(str(a), env.observation_space(a), env.action_space(a), str(a) in myopic)
+        for a in env.possible_agents
+    ]
+
+
+def stack(roles: Sequence[Role], sights: Sequence[Sight], agents: Sequence[Any]) -> Views:
+    """Return what each party sees. One that has left, or not yet come, sees zeros and has no choice."""
+    views = {}
+    for role, agent in zip(roles, agents, strict=True):
+        anything = np.ones(role.actions, dtype=np.int8)
+        rows, masks = [], []
+        for observations, infos in sights:
+            seen = observations.get(agent)
+            if seen is None:
+                seen, mask = np.zeros(role.scale.shape), 0 * anything
+            elif isinstance(seen, dict):
+                seen, mask = seen["observation"], seen["action_mask"]
+            else:
+                mask = infos.get(agent, {}).get("action_mask")
+            rows.append(seen)
+            masks.append(anything if mask is None else mask)
+        views[role.name] = role.check_observations(rows), role.check_masks(masks, len(rows))
+    return views
+
+
+class Copies:
+    """Steps `envs` together, and starts each again when all its agents are done."""
+
+    def __init__(self, envs: Sequence[ParallelEnv], rng: np.random.Generator) -> None:
+        self._envs = envs
+        self._roles, self._agents = roles_of(envs[0]), list(envs[0].possible_agents)
+        self._returns = np.zeros(len(envs))
+        sights = [env.reset(seed=int(rng.integers(2**31))) for env in envs]
+        self.views = stack(self._roles, sights, self._agents)
+
+    def step(self, actions: Mapping[str, Actions]) -> tuple[Step, list[float]]:
+        """Return the step, and the sum of all rewards for each episode that it ended."""
+        chosen = {agent: actions[str(agent)].tolist() for agent in self._agents}
+        sights, paid = [], []
+        terminated = np.zeros(len(self._envs), dtype=bool)
+        for row, env in enumerate(self._envs):
+            seen, rewards, ended, _, infos = env.step({agent: chosen[agent][row] for agent in env.agents})
+            sights.append((seen, infos))
+            paid.append([rewards.get(agent, 0.0) for agent in self._agents])
+            # A time limit is no terminal state: the team's value goes on while anyone was merely cut off.
+            terminated[row] = not env.agents and all(ended.values())
+        table = np.array(paid, dtype=np.float32)
+        after = stack(self._roles, sights, self._agents)
+        step = Step(self.views, actions, dict(zip(after, table.T, strict=True)), after, terminated)
+
+        self._returns += table.sum(1)
+        over = [row for row, env in enumerate(self._envs) if not env.agents]
+        returns = self._returns[over].tolist()
+        self._returns[over] = 0
+        for row in over:
+            sights[row] = self._envs[row].reset()
+        self.views = stack(self._roles, sights, self._agents) if over else after
+        return step, returns
