@@ -14,6 +14,7 @@ from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor
 from cfrl.compressors.names import built_in
 from cfrl.engines.plan import Plan
+from cfrl.experiments.digest import is_users
 from cfrl.problems import FiniteMDP, Problem, as_problem
 from cfrl.problems.tables import check_table
 from cfrl.runs.planning import make_plan
@@ -41,18 +42,23 @@ class Combination:
     env_kwargs: dict[str, Any]
     named: tuple[str, ...]
 
-    @property
-    def users_compressor(self) -> Compressor | None:
-        """The compressor, if it is not a built-in one."""
-        compressor = self.keywords.get("compressor")
-        return compressor if isinstance(compressor, Compressor) and not built_in(compressor) else None
+    @cached_property
+    def users_settings(self) -> dict[str, Any]:
+        """The keywords that are the user's own Python: functions, compressors and the algorithm."""
+        given = {**self.keywords, "algorithm": type(self.plan.algorithm)}
+        if not is_users(given["algorithm"].__module__):
+            del given["algorithm"]
+        return {
+            name: value
+            for name, value in sorted(given.items())
+            if callable(value) and not (isinstance(value, Compressor) and built_in(value))
+        }
 
     @cached_property
     def users_code(self) -> list[Any]:
         """The objects that run the user's own Python."""
         worlds = [world for world in self.plan.problem.worlds if not isinstance(world, FiniteMDP)]
-        others = self.users_compressor, self.keywords.get("callback")
-        return [*worlds, *(part for part in others if part is not None)]
+        return [*worlds, *self.users_settings.values()]
 
 
 def check_seeds(seeds: object) -> list[int]:

@@ -9,7 +9,7 @@ from cfrl import version
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.plan import Plan
 from cfrl.experiments.grid import Combination
-from cfrl.experiments.parcel import Parcel
+from cfrl.experiments.serialised import SerialisedJob
 from cfrl.problems import Problem
 from cfrl.results.result import Result
 from cfrl.runs.divergence import DivergenceError, is_far_outside, largest
@@ -53,11 +53,11 @@ class Outcome:
         return f"|Q| reached {largest(self.result.q):.3g} by round {self.result.rounds}"
 
 
-def perform_parcel(parcel: Parcel, seed: int, threads: int, release: str) -> Outcome:
+def perform_serialised(job: SerialisedJob, seed: int, threads: int, release: str) -> Outcome:
     """Do a run in a worker. It needs no file, and returns everything."""
     if release != version.RELEASE:
         raise RuntimeError(f"the worker has CompFedRL {version.RELEASE}, and the sweep has {release}")
-    return perform(*parcel.open(), seed, threads)
+    return perform(*job.load(), seed, threads)
 
 
 def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int) -> Outcome:

@@ -49,8 +49,9 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
         label = names(f"env {arguments}", problem.name, problem.fingerprint or id(problem))
         row = {"env": label, **arguments}
         row |= {name: names.cell(name, value) for name, value in combination.plan.config.items()}
-        if (compressor := combination.users_compressor) is not None:
-            row["compressor"] = names("compressor", _short(row["compressor"]), id(compressor))
+        for name, code in combination.users_settings.items():
+            if isinstance(description := combination.plan.config.get(name), str):
+                row[name] = names(name, _short(description), id(code))
         for name in {"q_star", "callback", "callback_every"}.intersection(combination.named):
             row[name] = names.cell(name, given[name])
         del row["seed"]

@@ -16,8 +16,8 @@ from typing import Any
 
 from cfrl import version
 from cfrl.engines.fused import FusedEngine
-from cfrl.experiments.job import Job, Outcome, memory, perform, perform_parcel, stoppable
-from cfrl.experiments.parcel import CannotOpenError, Contents, Parcel, copied, pack
+from cfrl.experiments.job import Job, Outcome, memory, perform, perform_serialised, stoppable
+from cfrl.experiments.serialised import Arguments, CannotLoadError, SerialisedJob, copied, serialise
 from cfrl.machine import free_memory, usable_cores
 from cfrl.runs import divergence
 
@@ -25,7 +25,7 @@ Submit = Callable[[Job], Future[Outcome]]
 
 _MOST_IN_FLIGHT = 4096
 _BYTES_IN_FLIGHT = 2**29
-_BYTES_A_PAIR = 50  # of a packed problem, roughly
+_BYTES_A_PAIR = 50  # of a serialised problem, roughly
 
 
 def carry_out(
@@ -80,7 +80,7 @@ def _submitter(executor: Executor | None, threads: int | None, jobs: Sequence[Jo
     def submit(job: Job) -> Future[Outcome]:
         if executor is None:
             return local.submit(job)
-        if (parcel := local.packed(job.combination)) is None:
+        if (serialised := local.serialise(job.combination)) is None:
             warnings.warn(
                 "runs that hold objects which cannot be pickled are done here, not by the executor",
                 RuntimeWarning,
@@ -88,7 +88,7 @@ def _submitter(executor: Executor | None, threads: int | None, jobs: Sequence[Jo
             )
             return local.submit(job)
         try:
-            return executor.submit(perform_parcel, parcel, job.seed, threads or 1, release)
+            return executor.submit(perform_serialised, serialised, job.seed, threads or 1, release)
         except BrokenExecutor as error:
             refused = Future[Outcome]()
             refused.set_exception(error)
@@ -115,7 +115,7 @@ class _Cores:
         self._pool = ThreadPoolExecutor(workers, "cfrl-sweep")
         self._processes: dict[int, Any] = {}
         self._stop, self._starting, self._users_turn = threading.Event(), threading.Lock(), threading.Lock()
-        self.packed = lru_cache(maxsize=workers)(pack)
+        self.serialise = lru_cache(maxsize=workers)(serialise)
 
     def submit(self, job: Job) -> Future[Outcome]:
         return self._pool.submit(self._perform, job)
@@ -130,23 +130,23 @@ class _Cores:
     def _perform(self, job: Job) -> Outcome:
         combination, plan = job.combination, job.combination.plan
 
-        def here(contents: Contents) -> Outcome:
-            problem, keywords = contents
+        def here(arguments: Arguments) -> Outcome:
+            problem, keywords = arguments
             return perform(problem, stoppable(plan, keywords, self._stop), job.seed, self._threads)
 
         if not combination.users_code and (self._no_processes or FusedEngine.applies_to(plan)):
             return here((plan.problem, combination.keywords))
-        if not self._no_processes and (parcel := self.packed(combination)) is not None:
-            with suppress(CannotOpenError):
-                return self._in_process(parcel, job.seed)
+        if not self._no_processes and (serialised := self.serialise(combination)) is not None:
+            with suppress(CannotLoadError):
+                return self._in_process(serialised, job.seed)
         with self._users_turn:  # copies still share their functions and globals
             try:
-                contents = copied(combination)
+                arguments = copied(combination)
             except Exception:  # such as a simulator with an open connection
-                contents = plan.problem, combination.keywords
-            return here(contents)
+                arguments = plan.problem, combination.keywords
+            return here(arguments)
 
-    def _in_process(self, parcel: Parcel, seed: int) -> Outcome:
+    def _in_process(self, serialised: SerialisedJob, seed: int) -> Outcome:
         from loky import ProcessPoolExecutor
 
         thread = threading.get_ident()
@@ -158,7 +158,7 @@ class _Cores:
                     1, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
                 )
             future: Future[Outcome] = self._processes[thread].submit(
-                perform_parcel, parcel, seed, self._threads, version.RELEASE
+                perform_serialised, serialised, seed, self._threads, version.RELEASE
             )
         try:
             return future.result()

@@ -8,7 +8,7 @@ from typing import Any
 from cfrl.arguments import check_flag, check_integer
 from cfrl.experiments.folder import Folder, check_folder
 from cfrl.experiments.grid import check_seeds, combinations
-from cfrl.experiments.identity import Identities
+from cfrl.experiments.identity import identities
 from cfrl.experiments.job import FINISHED, Job, Outcome, work
 from cfrl.experiments.pools import carry_out
 from cfrl.experiments.table import Sweep
@@ -64,8 +64,8 @@ def sweep(
     threads = None if threads is None else check_integer("threads", threads)
     progress = None if progress is None else check_flag("progress", progress)
 
-    checked, identities = combinations(env, grid, fixed, len(seed_list)), Identities()
-    named = zip(checked, map(identities.of, checked), strict=True)
+    checked = combinations(env, grid, fixed, len(seed_list))
+    named = zip(checked, identities(checked), strict=True)
     jobs = [Job(combination, seed, f"{name}-{seed}") for combination, name in named for seed in seed_list]
     distinct = {job.key: job for job in jobs}
     check_memory({f"the results of {len(distinct):,} runs": sum(map(_result_bytes, distinct.values()))})

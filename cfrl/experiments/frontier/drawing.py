@@ -48,16 +48,16 @@ def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
 
 
 def _draw_panel(axes: Axes, study: Study, rows: pd.DataFrame, x_label: str) -> None:
-    for method, look in ((FEW_SHOT, _STAR), (PAPER.label, _CROSS)):
-        own = rows[rows.method == method]
-        axes.plot(own.bits, own.rmse, ls="", label=method, zorder=4, **look)
-    for method, line in ((POOLED, "-"), (ALONE, "--")):
-        axes.axhline(rows[rows.method == method].rmse.iloc[0], color="0.25", ls=line, lw=1, label=method)
-    for learner, colour, marker in zip(study.learners, cycle(_CURVES), cycle(_MARKERS), strict=False):
-        own = rows[rows.method == learner.label]
+    for label, look in ((FEW_SHOT, _STAR), (PAPER.label, _CROSS)):
+        own = rows[rows.method == label]
+        axes.plot(own.bits, own.rmse, ls="", label=label, zorder=4, **look)
+    for label, line in ((POOLED, "-"), (ALONE, "--")):
+        axes.axhline(rows[rows.method == label].rmse.iloc[0], color="0.25", ls=line, lw=1, label=label)
+    for method, colour, marker in zip(study.methods, cycle(_CURVES), cycle(_MARKERS), strict=False):
+        own = rows[rows.method == method.label]
         decaying, constant = (own[own.schedule == kind] for kind in ("decaying", "constant"))
         look = {"color": colour, "marker": marker, "ms": 5}
-        axes.plot(decaying.bits, decaying.rmse, lw=1.1, label=learner.label, zorder=3, **look)
+        axes.plot(decaying.bits, decaying.rmse, lw=1.1, label=method.label, zorder=3, **look)
         axes.plot(constant.bits, constant.rmse, ls="", mfc="none", alpha=0.55, **look)
     axes.set(xscale="log", yscale="log", xmargin=0.07, ymargin=0.07)
     tidy(axes, x_label, AXIS_LABELS["rmse"])

@@ -72,7 +72,7 @@ def measure(study: Study, seeds: int, **options: Any) -> pd.DataFrame:
 def _tune(study: Study, options: Row) -> dict[tuple[Point, str], Schedule]:
     def errors(trials: Sequence[tuple[tuple[Point, str], Schedule]]) -> list[float]:
         runs = [
-            _keywords(study, point, schedule) | {"agents": point.learner.tuning_agents or study.agents}
+            _keywords(study, point, schedule) | {"agents": point.method.tuning_agents or study.agents}
             for (point, _), schedule in trials
         ]
         return [found["rmse"] for found in _run(runs, [TUNING_SEED], options)]
@@ -86,7 +86,7 @@ def _tune(study: Study, options: Row) -> dict[tuple[Point, str], Schedule]:
 
 
 def _names(point: Point) -> Row:
-    return {"problem": point.task.title, "method": point.learner.label, "epochs": point.epochs}
+    return {"problem": point.task.title, "method": point.method.label, "epochs": point.epochs}
 
 
 def _keywords(study: Study, point: Point, schedule: Schedule) -> Row:

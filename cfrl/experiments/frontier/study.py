@@ -23,11 +23,11 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
+class Method:
     """A curve of an algorithm that has a learning rate.
 
     It has a point for each of `epochs`: the samples of each pair that an agent draws in a round. For
-    trajectories that is the mean over the pairs. A slow learner may be tuned with fewer agents.
+    trajectories that is the mean over the pairs. A slow method may be tuned with fewer agents.
     """
 
     label: str
@@ -38,10 +38,10 @@ class Learner:
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A learner on a task, with some epochs a round."""
+    """A method on a task, with some epochs a round."""
 
     task: Task
-    learner: Learner
+    method: Method
     epochs: int
 
 
@@ -50,17 +50,17 @@ class Study:
     """Every run has `agents` agents, and each of them draws `samples` times as many samples as pairs."""
 
     tasks: tuple[Task, ...]
-    learners: tuple[Learner, ...]
+    methods: tuple[Method, ...]
     agents: int = 50
     samples: int = 10_000
 
     def points(self) -> list[Point]:
         """Return every point that needs a learning rate."""
         return [
-            Point(task, learner, epochs)
+            Point(task, method, epochs)
             for task in self.tasks
-            for learner in self.learners
-            for epochs in learner.epochs
+            for method in self.methods
+            for epochs in method.epochs
         ]
 
     def shared(self, task: Task) -> dict[str, Any]:
@@ -69,15 +69,15 @@ class Study:
 
     def keywords(self, point: Point) -> dict[str, Any]:
         """Return the keywords of a point's runs, apart from the rates."""
-        if point.learner.keywords.get("algorithm") == "fedasynq":
+        if point.method.keywords.get("algorithm") == "fedasynq":
             local = {"local_steps": point.epochs * int(point.task.problem.feasible.sum())}
         else:
             local = {"local_epochs": point.epochs}
         rounds = self.samples // point.epochs
-        return {**self.shared(point.task), **point.learner.keywords, **local, "rounds": rounds}
+        return {**self.shared(point.task), **point.method.keywords, **local, "rounds": rounds}
 
 
-PAPER = Learner(
+PAPER = Method(
     "Top-5 at the paper's rates",
     {"compressor": "topk", "k": 5, "learning_rate": 0.01, "server_rate": 0.8},
     (1,),
@@ -89,16 +89,16 @@ STUDY = Study(
         Task("11x11, slip 0.2", "NoisyGrid-11x11-v0", 0.8, {"slip": 0.2}),
         Task("FrozenLake 8x8", "FrozenLake8x8-v1", 0.9),
     ),
-    learners=(
-        Learner("no compression", {"compressor": "none"}),
-        Learner("Top-5", {"compressor": "topk", "k": 5}, (1, 10, 100, 1000)),
-        Learner("Top-50", {"compressor": "topk", "k": 50}),
-        Learner("sign", {"compressor": "sign"}, (1, 10, 100, 1000)),
-        Learner("Sparsified-50", {"compressor": "sparsified", "k": 50}),
-        Learner("Rand-50", {"compressor": "randk", "k": 50}),
-        Learner("QSGD, 4 levels", {"compressor": "qsgd", "levels": 4}),
-        Learner("TernGrad", {"compressor": "terngrad"}),
-        Learner("ℓ2 quantisation", {"compressor": "lq", "norm": 2}),
-        Learner("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,), tuning_agents=10),
+    methods=(
+        Method("no compression", {"compressor": "none"}),
+        Method("Top-5", {"compressor": "topk", "k": 5}, (1, 10, 100, 1000)),
+        Method("Top-50", {"compressor": "topk", "k": 50}),
+        Method("sign", {"compressor": "sign"}, (1, 10, 100, 1000)),
+        Method("Sparsified-50", {"compressor": "sparsified", "k": 50}),
+        Method("Rand-50", {"compressor": "randk", "k": 50}),
+        Method("QSGD, 4 levels", {"compressor": "qsgd", "levels": 4}),
+        Method("TernGrad", {"compressor": "terngrad"}),
+        Method("ℓ2 quantisation", {"compressor": "lq", "norm": 2}),
+        Method("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,), tuning_agents=10),
     ),
 )

@@ -25,7 +25,7 @@ from cfrl.experiments.paper.settings import (
     LEVELS,
     LOCAL_EPOCHS,
     MAIN_MAP,
-    Setting,
+    Configuration,
     by_learning_rate,
     by_server_rate,
     compression,
@@ -35,7 +35,7 @@ from cfrl.experiments.paper.settings import (
 from cfrl.experiments.paper.verdicts import Claim, Finding, Rule
 
 Group = Sequence[Sequence[Outcome]]
-Variants = dict[str, Sequence[Setting]]
+Variants = dict[str, Sequence[Configuration]]
 
 MORE = Rule("at least 1.1", low=1.1)
 ABOUT_AS_LOW = Rule("at most 1.25", high=1.25)
@@ -53,7 +53,7 @@ def _ratio_of_rises(group: Group) -> Values:
     return np.abs(b - a) / np.abs(d - c)
 
 
-def _operators(map: str, epochs: int) -> list[Setting]:
+def _operators(map: str, epochs: int) -> list[Configuration]:
     return [compression(map, epochs, family, k) for family in FAMILIES for k in LEVELS]
 
 
@@ -94,7 +94,7 @@ def _against_one_agent(map: str) -> Variants:
     return {f"I={run.agents} at η={run.learning_rate}": [alone, run] for run in others}
 
 
-def _trade_off(symbol: str, curves: Callable[[str, str], list[Setting]]) -> list[Claim]:
+def _trade_off(symbol: str, curves: Callable[[str, str], list[Configuration]]) -> list[Claim]:
     def rising(map: str) -> Variants:
         return {name: curves(map, family) for family, name in FAMILIES.items()}
 
@@ -123,7 +123,7 @@ def _a_tenth_of_each(map: str) -> Variants:
     return {name: [by_server_rate(map, f)[0], by_learning_rate(map, f)[0]] for f, name in FAMILIES.items()}
 
 
-def _ends(runs: Sequence[Setting]) -> list[Setting]:
+def _ends(runs: Sequence[Configuration]) -> list[Configuration]:
     return [runs[0], runs[-1]]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cfrl.experiments.paper import settings
-from cfrl.experiments.paper.settings import BUDGETS, FAMILIES, LOCAL_EPOCHS, MAIN_MAP, Setting
+from cfrl.experiments.paper.settings import BUDGETS, FAMILIES, LOCAL_EPOCHS, MAIN_MAP, Configuration
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Line:
     """A curve. `colour` and `dashes` are places in the palette and among the styles of line."""
 
     label: str
-    setting: Setting
+    setting: Configuration
     colour: int
     dashes: int = 0
 
@@ -35,7 +35,7 @@ class PaperFigure:
     panels: tuple[Panel, ...] = ()
     kind: Literal["curves", "maps", "policies"] = "curves"
 
-    def settings(self) -> list[Setting]:
+    def settings(self) -> list[Configuration]:
         """Return the runs that the figure shows."""
         if self.kind == "policies":
             return [settings.policy(map) for map in BUDGETS]

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.experiments.job import FINISHED, Outcome
-from cfrl.experiments.paper.settings import Setting
+from cfrl.experiments.paper.settings import Configuration
 from cfrl.experiments.table import first_round_within
 from cfrl.results.result import Result
 from cfrl.results.summary import summary
 
-Runs = Mapping[Setting, Sequence[Outcome]]
+Runs = Mapping[Configuration, Sequence[Outcome]]
 Values = NDArray[np.float64]
 
 _TAIL = 10  # the residual error is the mean over the last tenth of the rounds

@@ -13,7 +13,7 @@ from cfrl.experiments.paper.drawing import draw
 from cfrl.experiments.paper.figures import FIGURES
 from cfrl.experiments.paper.measures import Runs
 from cfrl.experiments.paper.report import figure_file, report_text
-from cfrl.experiments.paper.settings import BUDGETS, Setting
+from cfrl.experiments.paper.settings import BUDGETS, Configuration
 from cfrl.experiments.paper.verdicts import Finding
 from cfrl.experiments.sweeping import sweep
 from cfrl.io.files import PathLike, atomic_write, make_folder
@@ -54,7 +54,7 @@ def reproduce(
     return [*files, report], findings
 
 
-def collect(settings: Iterable[Setting], **options: Any) -> Runs:
+def collect(settings: Iterable[Configuration], **options: Any) -> Runs:
     """Return each setting's runs, from one sweep with these options."""
     distinct = list(dict.fromkeys(settings))
     if not distinct:

@@ -20,7 +20,7 @@ LEARNING_RATES = (0.01, 0.05, 0.1, 0.5)
 
 
 @dataclass(frozen=True)
-class Setting:
+class Configuration:
     """One curve's runs. The defaults are those of Figure 1, left."""
 
     map: str
@@ -48,31 +48,33 @@ class Setting:
         return {"env": self.env, "gamma": 0.8, "rounds": EPOCHS // self.local_epochs, **keywords}
 
 
-def compression(map: str, local_epochs: int, family: str = "none", k: int | None = None) -> Setting:
+def compression(map: str, local_epochs: int, family: str = "none", k: int | None = None) -> Configuration:
     """Return a curve of Figure 1."""
-    return Setting(map, family, k, local_epochs=local_epochs)
+    return Configuration(map, family, k, local_epochs=local_epochs)
 
 
-def setup(map: str, agents: int, local_epochs: int) -> Setting:
+def setup(map: str, agents: int, local_epochs: int) -> Configuration:
     """Return a curve of Figure 2, left."""
-    return Setting(map, "topk", BUDGETS[map], agents, local_epochs, server_rate=1.0)
+    return Configuration(map, "topk", BUDGETS[map], agents, local_epochs, server_rate=1.0)
 
 
-def speedup(map: str, agents: int, learning_rate: float) -> Setting:
+def speedup(map: str, agents: int, learning_rate: float) -> Configuration:
     """Return a curve of Figure 2, right."""
-    return Setting(map, "topk", BUDGETS[map], agents, learning_rate=learning_rate)
+    return Configuration(map, "topk", BUDGETS[map], agents, learning_rate=learning_rate)
 
 
-def by_server_rate(map: str, family: str) -> list[Setting]:
+def by_server_rate(map: str, family: str) -> list[Configuration]:
     """Return a panel of Figure 3."""
-    return [Setting(map, family, BUDGETS[map], learning_rate=0.1, server_rate=rate) for rate in SERVER_RATES]
+    return [
+        Configuration(map, family, BUDGETS[map], learning_rate=0.1, server_rate=rate) for rate in SERVER_RATES
+    ]
 
 
-def by_learning_rate(map: str, family: str) -> list[Setting]:
+def by_learning_rate(map: str, family: str) -> list[Configuration]:
     """Return a panel of Figure 4."""
-    return [Setting(map, family, BUDGETS[map], learning_rate=rate) for rate in LEARNING_RATES]
+    return [Configuration(map, family, BUDGETS[map], learning_rate=rate) for rate in LEARNING_RATES]
 
 
-def policy(map: str) -> Setting:
+def policy(map: str) -> Configuration:
     """Return a panel of Figure 6."""
-    return Setting(map, "topk", BUDGETS[map], local_epochs=10)
+    return Configuration(map, "topk", BUDGETS[map], local_epochs=10)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cfrl.experiments.job import Outcome
 from cfrl.experiments.paper.measures import Runs, Values
-from cfrl.experiments.paper.settings import Setting
+from cfrl.experiments.paper.settings import Configuration
 
 HOLDS, CONDITIONAL, FAILS = "holds", "holds under a condition", "fails"
 
@@ -40,11 +40,11 @@ class Claim:
     text: str
     measured: str
     rule: Rule
-    variants: Callable[[str], Mapping[str, Sequence[Setting]]]
+    variants: Callable[[str], Mapping[str, Sequence[Configuration]]]
     measure: Callable[[Sequence[Sequence[Outcome]]], Values]
     universal: bool = False
 
-    def settings(self, maps: Iterable[str]) -> list[Setting]:
+    def settings(self, maps: Iterable[str]) -> list[Configuration]:
         """Return the runs that the claim needs."""
         return [setting for map in maps for group in self.variants(map).values() for setting in group]
 

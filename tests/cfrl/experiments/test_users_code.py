@@ -1,5 +1,7 @@
 """Users' own compressors and environments: never a stale result, and no needless run."""
 
+import copyreg
+import functools
 import importlib
 import os
 import subprocess
@@ -14,8 +16,11 @@ import pytest
 from runs import Simulated, assert_same_bits
 
 import cfrl
+from cfrl.algorithms import ALGORITHMS
 from cfrl.compressors import Function
 from cfrl.experiments.digest import digest
+from cfrl.experiments.grid import combinations
+from cfrl.experiments.serialised import serialise
 
 ENV = "NoisyGrid-5x5-v0"
 QUICK = {"seeds": 1, "rounds": 4, "agents": 2}
@@ -212,3 +217,25 @@ print(study.reused, all(study.results))
         subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) for _ in range(2)
     ]
     assert printed == ["0 True\n", "2 True\n"]
+
+
+def test_a_sweep_teaches_pickle_nothing():
+    sweep(Function(lambda v: v, 1), None, executor=ThreadPoolExecutor(1))
+    assert functools.cached_property not in copyreg.dispatch_table
+
+
+def test_a_class_with_a_cached_property_can_leave_the_process(monkeypatch):
+    [combination] = combinations(ENV, {"compressor": cell(SOURCE, monkeypatch).compressor}, {}, 1)
+    assert b"attic" in serialise(combination).data
+
+
+def test_a_changed_subclass_of_a_built_in_algorithm_runs_again(tmp_path, monkeypatch):
+    source = "from cfrl.algorithms import ALGORITHMS\nclass Mine(ALGORITHMS['fedasynq']):\n name = 'mine'\n"
+    reused = []
+    for rate in (0.01, 0.01, 0.5):
+        mine = cell(f"{source} def rate(self, round): return {rate}", monkeypatch).Mine
+        monkeypatch.setitem(ALGORITHMS, "mine", mine)
+        study = cfrl.sweep(ENV, {"algorithm": "mine"}, out=tmp_path, threads=1, **QUICK)
+        assert_same_bits(study.results[0], cfrl.run(ENV, "mine", rounds=4, agents=2, seed=0))
+        reused.append(study.reused)
+    assert reused == [0, 1, 0]
