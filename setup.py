@@ -21,7 +21,10 @@ def extension(source: Path) -> Extension:
     """Describe one module. Only `variants` holds the vector code; the others call it through a table."""
     vectorised = source.stem == "variants"
     variants = sorted(VECTOR.glob("*.c")) if vectorised else []
-    headers = [*KERNELS.glob("*.h"), *VECTOR.glob("*.h" if vectorised else "kernels.h")]
+    headers = [
+        *KERNELS.glob("*.h"),
+        *VECTOR.glob("*.h" if vectorised or source.stem == "entropy" else "kernels.h"),
+    ]
     return Extension(
         f"cython_ext.{source.stem}",
         [str(path) for path in (source, *variants)],

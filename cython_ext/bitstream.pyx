@@ -64,6 +64,13 @@ cdef class Reader:
             self.pending, self.held = self.pending >> width, self.held - width
         return fields
 
+    def rest(self):
+        """Return all the bytes that are left, after fields that filled whole bytes."""
+        if self.held:
+            raise ValueError("the fields so far end inside a byte")
+        first, self.at = self.at, self.data.shape[0]
+        return bytes(self.data[first:])
+
     def finish(self):
         """Check that only the zeros that fill the last byte are left."""
         if self.at != self.data.shape[0]:

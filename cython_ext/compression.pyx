@@ -18,6 +18,8 @@ cdef dict FAMILIES = {
     "randk": native.RAND_K,
     "quantised": native.QUANTISED,
     "sign": native.SIGN,
+    "rounding": native.ROUNDING,
+    "elias": native.ELIAS,
 }
 
 
@@ -25,7 +27,8 @@ cdef dict FAMILIES = {
 cdef class Compression:
     """A compressor for vectors of one size.
 
-    Its payload has `header_bits`, and `entry_bits` for each entry sent, up to `most_bits`.
+    Its payload has `header_bits`, and `entry_bits` for each entry sent, up to `most_bits`. Where the code's
+    length varies, the kernel counts bits in place of entries, and `entry_bits` is 1.
     """
 
     def __cinit__(
@@ -34,12 +37,14 @@ cdef class Compression:
     ):
         if not 1 <= k <= size < (1 << 31) - 1024:
             raise ValueError(f"k and size must satisfy 1 <= k <= size < 2**31 - 1024, got {k} and {size}")
+        if family == "rounding" and not 1 <= levels <= native.MOST_ROUNDING_LEVELS:
+            raise ValueError(f"levels must be between 1 and {native.MOST_ROUNDING_LEVELS}, got {levels}")
         self.rule = Rule(FAMILIES[family], size, padded_size(size), k, levels, norm)
         self.header_bits, self.entry_bits, self.most_bits = header_bits, entry_bits, most_bits
 
     def apply(self, v not None, tuple key not None):
-        """Return the dense result, a code for each entry (0 if it is not sent), and the codes' scale."""
-        cdef int64_t size = self.rule.size
+        """Return the dense result, each entry's code (0 if not sent), their scale and centre, and bits."""
+        cdef int64_t sent, size = self.rule.size
         if v.size != size:
             raise ValueError(f"v must have {size} entries, got {v.size}")
         table, dense = table_of(v), new_table(size)
@@ -50,7 +55,7 @@ cdef class Compression:
         message.v, message.sum = <float *>address(table), <float *>address(dense)
         message.codes, message.work = <int32_t *>address(codes), <int32_t *>address(work)
         message.feedback, message.stream, message.hint = False, &stream, no_hint()
-        message.scale = 0
+        message.scale = message.centre = 0
         with nogil:
-            kernels().compress(&self.rule, &message)
-        return dense, codes, message.scale
+            sent = kernels().compress(&self.rule, &message)
+        return dense, codes, message.scale, message.centre, self.bits(sent)

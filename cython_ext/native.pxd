@@ -11,6 +11,7 @@ cdef extern from "simd/kernels.h" nogil:
         WINDOWS
         WINDOW
         PLACE_BITS
+        MOST_ROUNDING_LEVELS
 
     ctypedef struct Key:
         uint64_t low, high
@@ -50,6 +51,8 @@ cdef extern from "simd/kernels.h" nogil:
         RAND_K
         QUANTISED
         SIGN
+        ROUNDING
+        ELIAS
 
     ctypedef struct Rule:
         Family family
@@ -67,7 +70,7 @@ cdef extern from "simd/kernels.h" nogil:
         int32_t *codes
         int32_t *work
         Hint hint
-        float scale
+        float scale, centre
 
     ctypedef struct Entry:
         pass

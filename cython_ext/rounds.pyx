@@ -23,6 +23,7 @@ from cython_ext.native cimport (
     COMPRESSION,
     DENSE,
     KEYS_AT_ONCE,
+    ROUNDING,
     SAMPLING,
     SIGN,
     TOP_K,
@@ -357,7 +358,7 @@ cdef class Rounds:
             agents[i] = self.agent_at(block * BLOCK + i)
         stream_keys(self.seed, SAMPLING, agents, self.round, keys)
         self.kernels.seed(keys, count, space.sampling)
-        if self.compression.rule.family not in (DENSE, TOP_K, SIGN):
+        if self.compression.rule.family not in (DENSE, TOP_K, SIGN, ROUNDING):
             stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
             self.kernels.seed(keys, count, space.coins)
 

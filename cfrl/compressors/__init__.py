@@ -6,6 +6,7 @@ from cfrl.compressors.dense import Identity
 from cfrl.compressors.function import Function
 from cfrl.compressors.quantised import QSGD, Lq, TernGrad
 from cfrl.compressors.randk import RandK
+from cfrl.compressors.rounding import Rounding
 from cfrl.compressors.sign import Sign
 from cfrl.compressors.sparsified import Sparsified
 from cfrl.compressors.topk import TopK
@@ -17,6 +18,7 @@ __all__ = [
     "Identity",
     "Lq",
     "RandK",
+    "Rounding",
     "Sign",
     "Sparsified",
     "TernGrad",

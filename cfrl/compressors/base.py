@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,16 @@ Codes = NDArray[np.int32]
 Rng = np.random.Generator | int | None
 
 MOST_ENTRIES = 2**31 - 1025
+
+
+class Compressed(NamedTuple):
+    """What a kernel makes of a vector."""
+
+    dense: Vector  # what the receiver gets
+    codes: Codes  # what to send for each entry; 0 for nothing
+    scale: float  # the unit of the codes, where there is one
+    centre: float  # what a code of 0 stands for
+    bits: int  # the length of the payload
 
 
 class Compressor(ABC):
@@ -62,8 +72,8 @@ class BuiltIn(Compressor):
         """Return the kernel for vectors of `size` entries, or refuse that size."""
 
     @abstractmethod
-    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
-        """Pack the kernel's output: the result, what to send for each entry, and the unit of that."""
+    def _write(self, sent: Compressed) -> Payload:
+        """Pack the kernel's output."""
 
     @abstractmethod
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
@@ -73,10 +83,10 @@ class BuiltIn(Compressor):
         """Return `(data, bits)`: the bytes to send, and their exact length in bits."""
         vector = check_vector(v).ravel()
         key = draw_key(check_rng(rng)) if self._random else (0, 0)
-        dense, codes, scale = self._kernel(vector.size).apply(vector, key)
-        if not np.isfinite(dense).all():
+        sent = Compressed(*self._kernel(vector.size).apply(vector, key))
+        if not np.isfinite(sent.dense).all():
             raise NotFiniteError("v is too large: compressed, it overflows float32")
-        return self._write(dense, codes, scale)
+        return self._write(sent)
 
     def decode(self, data: bytes, size: int, rng: Rng = None) -> Vector:
         """Return the dense vector of `size` entries. Data that `encode` cannot have made is a ValueError."""
@@ -93,10 +103,17 @@ class BuiltIn(Compressor):
 
 
 def settings_of(compressor: Compressor) -> dict[str, Any]:
-    """Return a compressor's own arguments, if it is a dataclass, by name."""
+    """Return a compressor's own arguments, if it is a dataclass, by name.
+
+    One that is marked optional is left out at its default, as in the records from before it existed.
+    """
     if not dataclasses.is_dataclass(compressor):
         return {}
-    return {field.name: getattr(compressor, field.name) for field in dataclasses.fields(compressor)}
+    return {
+        field.name: getattr(compressor, field.name)
+        for field in dataclasses.fields(compressor)
+        if not (field.metadata.get("optional") and getattr(compressor, field.name) == field.default)
+    }
 
 
 def check_vector(v: ArrayLike, name: str = "v") -> Vector:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_vector
+from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector, check_vector
 from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
@@ -20,13 +20,17 @@ class Identity(BuiltIn):
 
     def encode(self, v: ArrayLike, rng: Rng = None) -> Payload:
         """Return `(data, bits)`. The kernel would only copy `v`, so it is passed over."""
-        return self._write(check_vector(v), np.empty(0, np.int32), 0)
+        return _as_floats(check_vector(v))
 
     def _kernel(self, size: int) -> Compression:
         return Compression("dense", size, entry_bits=32)
 
-    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
-        return Payload(dense.astype("<f4", copy=False).tobytes(), 32 * dense.size)
+    def _write(self, sent: Compressed) -> Payload:
+        return _as_floats(sent.dense)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
         return reader.read(size, 32).view(np.float32)
+
+
+def _as_floats(dense: Vector) -> Payload:
+    return Payload(dense.astype("<f4", copy=False).tobytes(), 32 * dense.size)

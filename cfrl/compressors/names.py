@@ -9,12 +9,13 @@ from cfrl.compressors.base import BuiltIn, Compressor, settings_of
 from cfrl.compressors.dense import Identity
 from cfrl.compressors.quantised import QSGD, Lq, TernGrad
 from cfrl.compressors.randk import RandK
+from cfrl.compressors.rounding import Rounding
 from cfrl.compressors.sign import Sign
 from cfrl.compressors.sparsified import Sparsified
 from cfrl.compressors.topk import TopK
 
 BUILT_IN: dict[str, Any] = {
-    family.name: family for family in (Identity, TopK, Sparsified, RandK, QSGD, TernGrad, Lq, Sign)
+    family.name: family for family in (Identity, TopK, Sparsified, RandK, QSGD, TernGrad, Lq, Sign, Rounding)
 }
 _FIELDS = {name: {field.name: field for field in dataclasses.fields(kind)} for name, kind in BUILT_IN.items()}
 KEYWORDS = tuple(dict.fromkeys(keyword for fields in _FIELDS.values() for keyword in fields))

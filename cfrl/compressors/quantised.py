@@ -1,24 +1,28 @@
 """A norm, and each entry rounded at random to a few levels of it: the paper's special cases of Sparsified-K.
 
 The format is the norm as a float32, the number of entries whose level is not 0, and then the shorter of two
-lists: those entries' indices, signs and levels, or a signed level for every entry.
+lists: those entries' indices, signs and levels, or a signed level for every entry. QSGD can follow the norm
+with its paper's Elias code instead.
 """
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from cfrl.arguments import check_integer, check_number
-from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector
+from cfrl.arguments import check_choice, check_integer, check_number
+from cfrl.compressors.base import BuiltIn, Codes, Compressed, Rng, Vector, settings_of
 from cfrl.compressors.entries import index_bits, read_indices, read_scale, scale_field
 from cfrl.compressors.payload import Payload
+from cfrl.machine import check_memory
+from cython_ext import entropy
 from cython_ext.bitstream import Reader, pack
 from cython_ext.compression import Compression
 
 MOST_LEVELS = 2**20  # float32 must still hold the fraction that decides the rounding
 LEAST_NORM = 0.25  # the norm grows as d^(1/q), and would soon overflow below this
+CODINGS = ("fixed", "elias")
 
 
 @dataclass(frozen=True)
@@ -61,18 +65,29 @@ class _Quantised(BuiltIn):
             most_bits=widths.full_list,
         )
 
-    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
-        levels, _ = self._rule()
-        widths, sent = _Widths.of(codes.size, levels), np.flatnonzero(codes)
-        header = [scale_field(scale), (np.array([sent.size]), widths.count)]
-        if not widths.lists_entries(sent.size):
+    def _write(self, sent: Compressed) -> Payload:
+        codes, (levels, _) = sent.codes, self._rule()
+        widths, indices = _Widths.of(codes.size, levels), np.flatnonzero(codes)
+        header = [scale_field(sent.scale), (np.array([indices.size]), widths.count)]
+        if not widths.lists_entries(indices.size):
             return Payload(*pack([*header, (codes + levels, widths.signed)]))
-        entries = [(sent, index_bits(codes.size)), (codes[sent] < 0, 1), (abs(codes[sent]) - 1, widths.level)]
+        listed = codes[indices]
+        entries = [(indices, index_bits(codes.size)), (listed < 0, 1), (abs(listed) - 1, widths.level)]
         return Payload(*pack([*header, *entries]))
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
         levels, norm = self._rule()
-        widths, scale = _Widths.of(size, levels), read_scale(reader)
+        scale = read_scale(reader)
+        check_memory({f"size={size}": 12 * size})  # a short list can stand for any number of entries
+        codes = self._read_codes(reader, size)
+        if (not scale and codes.any()) or (scale and norm == math.inf and not codes.any()):
+            raise ValueError("data holds a norm that its entries cannot have")
+        with np.errstate(over="ignore", under="ignore"):
+            return codes.astype(np.float32) * (scale / np.float32(levels))
+
+    def _read_codes(self, reader: Reader, size: int) -> Codes:
+        levels, _ = self._rule()
+        widths = _Widths.of(size, levels)
         count = int(reader.read(1, widths.count)[0])
         if count > size:
             raise ValueError(f"data claims {count} entries, but size is {size}")
@@ -87,24 +102,46 @@ class _Quantised(BuiltIn):
             raise ValueError(f"data holds the level {highest}, but levels is {levels}")
         if np.count_nonzero(codes) != count:
             raise ValueError(f"data claims {count} entries, but holds {np.count_nonzero(codes)}")
-        if (count and not scale) or (scale and not count and norm == math.inf):
-            raise ValueError("data holds a norm that its entries cannot have")
-        with np.errstate(over="ignore", under="ignore"):
-            return codes.astype(np.float32) * (scale / np.float32(levels))
+        return codes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class QSGD(_Quantised):
-    """Round each entry at random to a multiple of ‖v‖₂ / `levels` (Alistarh et al., 2017)."""
+    """Round each entry at random to a multiple of ‖v‖₂ / `levels` (Alistarh et al., 2017).
+
+    `coding` is "fixed", for fields of fixed width, or "elias", for the paper's code. Only the bits differ.
+    """
 
     levels: int = 1
+    coding: str = field(default="fixed", metadata={"optional": True})
     name = "qsgd"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", check_integer("levels", self.levels, 1, MOST_LEVELS))
+        check_choice("coding", self.coding, CODINGS)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in settings_of(self).items())
+        return f"{type(self).__qualname__}({settings})"
 
     def _rule(self) -> tuple[int, float]:
         return self.levels, 2
+
+    def _kernel(self, size: int) -> Compression:
+        if self.coding == "fixed":
+            return super()._kernel(size)
+        return Compression("elias", size, entry_bits=1, levels=self.levels, header_bits=32)
+
+    def _write(self, sent: Compressed) -> Payload:
+        if self.coding == "fixed":
+            return super()._write(sent)
+        data, bits = entropy.encode_elias(sent.codes)
+        return Payload(np.array(sent.scale, "<f4").tobytes() + data, 32 + bits)
+
+    def _read_codes(self, reader: Reader, size: int) -> Codes:
+        if self.coding == "fixed":
+            return super()._read_codes(reader, size)
+        return entropy.decode_elias(reader.rest(), size, self.levels)
 
 
 @dataclass(frozen=True)

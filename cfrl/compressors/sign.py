@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector
+from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector
 from cfrl.compressors.entries import read_scale, scale_field
 from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader, pack
@@ -23,8 +23,8 @@ class Sign(BuiltIn):
     def _kernel(self, size: int) -> Compression:
         return Compression("sign", size, entry_bits=1, header_bits=32)
 
-    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
-        return Payload(*pack([scale_field(scale), (dense < 0, 1)]))
+    def _write(self, sent: Compressed) -> Payload:
+        return Payload(*pack([scale_field(sent.scale), (sent.dense < 0, 1)]))
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
         scale, minus = read_scale(reader), reader.read(size, 1)

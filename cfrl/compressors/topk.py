@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfrl.arguments import check_integer
-from cfrl.compressors.base import BuiltIn, Codes, Rng, Vector, check_budget
+from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector, check_budget
 from cfrl.compressors.entries import entry_bits, read_entries, write_entries
 from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader
@@ -26,8 +26,8 @@ class TopK(BuiltIn):
         check_budget(self.k, size)
         return Compression("topk", size, entry_bits(size), self.k)
 
-    def _write(self, dense: Vector, codes: Codes, scale: float) -> Payload:
-        return write_entries(dense, codes)
+    def _write(self, sent: Compressed) -> Payload:
+        return write_entries(sent.dense, sent.codes)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
         dense, indices = read_entries(reader, self.k, size)

@@ -61,7 +61,7 @@ def method(config: Config) -> str:
         return str(config.algorithm)
     options = [f"{name}={config[name]}" for name in ("k", "levels", "norm") if config.get(name) is not None]
     words = ["no compression" if config.compressor == "none" else config.compressor, *options]
-    words += [config.probabilities] if "probabilities" in config else []
+    words += [config[name] for name in ("probabilities", "coding") if name in config]
     words += ["with error feedback"] if config.error_feedback else []
     averaging = f"{config['averaging']} averaging, " if "averaging" in config else ""
     return f"{config.algorithm}, {averaging}{' '.join(words)}"

@@ -18,6 +18,7 @@ enum {
     WINDOWS = 4,    /* see lookup() */
     WINDOW = 8,
     PLACE_BITS = 5, /* log2(WINDOWS * WINDOW) */
+    MOST_ROUNDING_LEVELS = 4096, /* their counts lie on the stack */
 };
 
 typedef struct { uint64_t low, high; } Key;
@@ -55,7 +56,7 @@ typedef struct {
     float *out;
 } Epoch;
 
-typedef enum { DENSE, TOP_K, PROPORTIONAL, UNIFORM, RAND_K, QUANTISED, SIGN } Family;
+typedef enum { DENSE, TOP_K, PROPORTIONAL, UNIFORM, RAND_K, QUANTISED, SIGN, ROUNDING, ELIAS } Family;
 
 typedef struct {
     Family family;
@@ -77,6 +78,7 @@ typedef struct {
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
     float scale;   /* receives the unit of the codes, where there is one */
+    float centre;  /* and what a code of 0 stands for, where that is not 0 */
     int64_t noted; /* the length of the shortlist so far */
 } Message;
 
@@ -108,7 +110,7 @@ typedef struct {
     void (*slot_errors)(const Epoch *, int64_t first, int64_t last, float *errors);
     void (*epoch)(const Epoch *, Span, Stream *); /* span after span, it draws as for the whole table */
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
-    int64_t (*compress)(const Rule *, Message *); /* returns the number of entries sent */
+    int64_t (*compress)(const Rule *, Message *); /* returns the entries sent, or the bits of their code */
     void (*shortlist)(const Rule *, Message *, Span); /* needs 4096 entries, and k <= size / 4 */
     void (*list_top_k)(const Rule *, Message *, Entry *list);
     void (*drain)(float *terms, int64_t count, float *total);

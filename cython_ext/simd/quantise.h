@@ -1,5 +1,6 @@
 /* Compressors that send one scale, and small integers in units of it. */
 #pragma once
+#include "fields.h"
 #include "message.h"
 #include "norms.h"
 #include "random.h"
@@ -23,6 +24,17 @@ KERNEL int64_t quantise(const Rule *rule, Message *given) {
         emit(&message, j, v, to_floats(code) * step, code);
     }
     return lane_sum(count);
+}
+
+/* The same, but it returns the bits of the Elias code. */
+KERNEL int64_t quantise_for_elias(const Rule *rule, Message *given) {
+    Message message = *given;
+    if (!message.codes) message.codes = message.work;
+    quantise(rule, &message);
+    given->scale = message.scale;
+    Pen dry = {0};
+    if (isfinite(message.scale)) put_elias_list(&dry, message.codes, rule->size);
+    return dry.bits;
 }
 
 /* Scaled sign (Karimireddy et al., 2019): the mean magnitude, with each entry's sign. Zero counts as plus. */

@@ -3,6 +3,7 @@
 #include "epoch.h"
 #include "quantise.h"
 #include "randk.h"
+#include "rounding.h"
 #include "sample.h"
 #include "server.h"
 #include "shortlist.h"
@@ -18,6 +19,8 @@ KERNEL int64_t compress(const Rule *rule, Message *message) {
     case RAND_K: return rand_k(rule, message);
     case QUANTISED: return quantise(rule, message);
     case SIGN: return scaled_sign(rule, message);
+    case ROUNDING: return round_to_levels(rule, message);
+    case ELIAS: return quantise_for_elias(rule, message);
     default: return send_all(rule, message);
     }
 }

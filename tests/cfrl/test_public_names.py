@@ -17,7 +17,8 @@ from cfrl.compressors.names import BUILT_IN
 NAMES = {
     "cfrl": "MDP Agent DivergenceError Evaluation Result Server Sweep compressors evaluate load run "
     "solve sweep theory",
-    "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Sign Sparsified TernGrad TopK check",
+    "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Rounding Sign Sparsified "
+    "TernGrad TopK check",
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
     "memory_bound round_contraction sparsified_constants topk_alpha unbiased_bound unbiased_corollary "
     "unbiased_recipe value_bound",
@@ -30,7 +31,8 @@ RUN = (
     "checkpoint_every client workers settings"
 )
 AVERAGING = (
-    "compressor rounds learning_rate server_rate error_feedback q0 participation k probabilities levels norm"
+    "compressor rounds learning_rate server_rate error_feedback q0 participation "
+    "k probabilities levels norm coding"
 )
 SETTINGS = {
     "compfedrl": f"{AVERAGING} local_epochs",
@@ -41,7 +43,7 @@ RESULT = (
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "policy to_frame plot save"
 )
-COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign"
+COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
 COMMAND_NAMES = "run solve plot sweep reproduce vertical"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
 

@@ -15,8 +15,9 @@ SEEDS = st.integers(0, 2**32)
 @given(with_compressor(vectors()), SEEDS)
 def test_decoding_gives_the_kernels_result_in_exactly_the_counted_bits(case, seed):
     v, compressor = case
-    kernel_result, *_ = compressor._kernel(v.size).apply(v, draw_key(np.random.default_rng(seed)))
+    kernel_result, *_, counted = compressor._kernel(v.size).apply(v, draw_key(np.random.default_rng(seed)))
     data, bits = compressor.encode(v, seed)
+    assert bits == counted
     assert len(data) == (bits + 7) // 8
     assert int.from_bytes(data, "little") >> bits == 0
     np.testing.assert_array_equal(compressor.decode(data, v.size, seed), kernel_result)

@@ -26,6 +26,8 @@ COMPRESSORS = {
     "terngrad": {"compressor": "terngrad"},
     "lq": {"compressor": "lq", "norm": 3},
     "sign": {"compressor": "sign"},
+    "rounding": {"compressor": "rounding"},
+    "elias": {"compressor": "qsgd", "levels": 4, "coding": "elias"},
 }
 
 

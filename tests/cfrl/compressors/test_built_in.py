@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cfrl
-from cfrl.compressors import QSGD, Identity, Lq, RandK, Sign, Sparsified, TernGrad, TopK
+from cfrl.compressors import QSGD, Identity, Lq, RandK, Rounding, Sign, Sparsified, TernGrad, TopK
 from cfrl.compressors.link import Sender, receive
 
 ALL = [
@@ -19,6 +19,8 @@ ALL = [
     Lq(0.5),
     Lq(3),
     Sign(),
+    Rounding(),
+    QSGD(7, "elias"),
 ]
 every = pytest.mark.parametrize("compressor", ALL, ids=repr)
 
@@ -131,6 +133,8 @@ def test_a_result_that_overflows_is_refused(compressor):
         (lambda: RandK(2.5), "k"),
         (lambda: RandK(4)([1, 2, 3]), "k"),
         (lambda: QSGD(0), "levels"),
+        (lambda: QSGD(1, "omega"), "coding"),
+        (lambda: Rounding(4097), "levels"),
         (lambda: Lq(0), "norm"),
         (lambda: Lq(float("nan")), "norm"),
         (lambda: Sparsified(1, "unifrom"), "probabilities"),
@@ -152,6 +156,8 @@ def test_a_bad_argument_is_refused_by_name(make, name):
         ({"compressor": "lq", "norm": np.inf}, Lq(np.inf)),
         ({"compressor": "randk", "k": 30}, RandK(30)),
         ({"compressor": "sign"}, Sign()),
+        ({"compressor": "rounding", "levels": 5}, Rounding(5)),
+        ({"compressor": "qsgd", "coding": "elias"}, QSGD(1, "elias")),
     ],
 )
 def test_a_name_is_its_class_and_learns_on_the_kernel(keywords, compressor, tmp_path):
