@@ -1,0 +1,124 @@
+"""An environment whose observations are vectors: what it looks like, and how to get more of it."""
+
+import copy
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+MAX_SIZE = 1024  # numbers in an observation
+MAX_ACTIONS = 2**16
+UNBOUNDED = 1e9  # many environments write the largest float32 for a side that has no bound
+
+
+@dataclass(frozen=True, eq=False)
+class Continuous:
+    """An environment with Box observations and Discrete actions, known through `reset` and `step`.
+
+    `bounds` is (2, size): the flattened Box's lows and highs, infinite where it has none. `registered` says
+    that `env` is just what its id makes, so that more of it may be made from the id.
+    """
+
+    env: Any
+    name: str
+    shape: tuple[int, ...]
+    bounds: NDArray[np.float32]
+    actions: int
+    first_action: int = 0
+    registered: bool = False
+
+    @property
+    def size(self) -> int:
+        """The numbers in one observation."""
+        return int(self.bounds.shape[1])
+
+    @property
+    def reason(self) -> str:
+        """Why there is no table or model, and what would work."""
+        return (
+            f"the observation_space of {self.name} is continuous, but a Q-table needs Discrete(n); "
+            'learn it with algorithm="linear" or algorithm="deep"'
+        )
+
+    @property
+    def time_limit(self) -> int | None:
+        """The step at which episodes are truncated, if the environment's spec tells."""
+        return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+
+    def vectorised(self, count: int, rng: np.random.Generator) -> Any:
+        """Return a vector environment of this world, or None if none is known to behave as `env` does."""
+        if isinstance(self.env, VectorEnv):
+            return self.single(rng)
+        if not self.registered or self.env.spec.vector_entry_point is None:
+            return None
+        try:
+            return gymnasium.make_vec(self.env.spec, count, "vector_entry_point")
+        except (TypeError, gymnasium.error.Error):  # it lacks one of the single one's arguments or wrappers
+            return None
+
+    def single(self, rng: np.random.Generator) -> Any:
+        """Return one more of `env`, which leaves the user's own undisturbed."""
+        if self.registered:
+            return gymnasium.make(self.env.spec, disable_env_checker=True)
+        try:
+            return reseeded_copy(self.env, rng)
+        except Exception as error:  # whatever a lock, a socket or a window raises
+            raise ValueError(
+                f"each agent plays several copies of {self.name}, which cannot be copied ({error}); "
+                "register it with gymnasium.register, and give its id as env"
+            ) from error
+
+
+def reseeded_copy(env: Any, rng: np.random.Generator) -> Any:
+    """Return a deep copy. A generator that `reset(seed=)` does not reach would give all the same draws."""
+    parts: dict[int, Any] = {}
+    env = copy.deepcopy(env, parts)
+    for part in parts.values():
+        if isinstance(part, np.random.BitGenerator):
+            part.state = type(part)(rng.integers(2**63)).state
+        elif isinstance(part, random.Random):
+            part.seed(rng.bytes(16))
+    return env
+
+
+def observes_box(env: Any) -> bool:
+    """Return whether an environment, single or vector, has a Box of observations."""
+    return isinstance(_space(env, "observation_space"), spaces.Box)
+
+
+def from_box(env: Any, name: str) -> Continuous:
+    """Describe an environment that observes a Box, or say why it cannot be learnt."""
+    box, choices = _space(env, "observation_space"), _space(env, "action_space")
+    if not isinstance(choices, spaces.Discrete):
+        found = "continuous" if isinstance(choices, spaces.Box) else f"a {type(choices).__name__}"
+        raise ValueError(
+            f"the action_space of {name} is {found}, but Q-learning needs Discrete(n) actions; "
+            "offer a few of them with gymnasium.wrappers.TransformAction"
+        )
+    if choices.n > MAX_ACTIONS:
+        raise ValueError(f"{name} may have at most {MAX_ACTIONS:,} actions, got {choices.n:,}")
+    if len(box.shape) > 2 or (len(box.shape) == 2 and box.dtype == np.uint8 and box.high.max() == 255):
+        raise ValueError(
+            f"the observations of {name} are images, of shape {box.shape}, and only vectors can be learnt "
+            "from; turn them into a few numbers with gymnasium.wrappers.TransformObservation, "
+            "or with FlattenObservation if they are small"
+        )
+    if not 1 <= box.low.size <= MAX_SIZE:
+        raise ValueError(
+            f"an observation of {name} must hold between 1 and {MAX_SIZE:,} numbers, got {box.low.size:,}; "
+            "reduce an image or a long vector with gymnasium.wrappers.TransformObservation"
+        )
+    if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
+        raise TypeError(f"{name} must have reset and step")
+    ends = np.array([box.low.ravel(), box.high.ravel()], np.float64)
+    bounds = np.where(np.abs(ends) < UNBOUNDED, ends, [[-np.inf], [np.inf]]).astype(np.float32)
+    return Continuous(env, name, box.shape, bounds, int(choices.n), int(choices.start))
+
+
+def _space(env: Any, name: str) -> Any:
+    return getattr(env, f"single_{name}" if isinstance(env, VectorEnv) else name, None)

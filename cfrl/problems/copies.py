@@ -1,0 +1,196 @@
+"""Copies of an environment that take their steps together: a vector environment, or a loop over single ones.
+
+A live environment cannot be saved without pickle. What is saved is its seed and the actions taken since,
+which bring a new one to the same place.
+"""
+
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
+
+from cfrl.io.archive import Arrays
+from cfrl.problems.continuous import Continuous
+
+Flags = NDArray[np.bool_]
+Outcome = tuple[Any, Any, Any]  # each copy's reward, terminated and truncated, unchecked
+MASK = "action_mask"
+
+
+class Copies(ABC):
+    """`observations` and `masks` are as the environment gave them; `masks` is None while all is allowed.
+
+    After an episode's last step comes an idle one, which only begins the next episode. Where `idles` is
+    False there is none, and the episode's last observation is never shown.
+    """
+
+    observations: Any
+    masks: Any = None
+    idles = True
+
+    def __init__(self, world: Continuous, count: int) -> None:
+        self.world, self.count = world, count
+
+    @abstractmethod
+    def reset(self, seed: int, *, once: bool = False) -> None:
+        """Begin an episode in every copy. With `once`, what follows that episode is of no interest."""
+
+    @abstractmethod
+    def step(self, actions: NDArray[np.int64]) -> Outcome:
+        """Take one action, numbered from 0, in each copy."""
+
+    @abstractmethod
+    def history(self) -> Arrays:
+        """Return what has happened since `reset`, as far as `replay` needs it."""
+
+    @abstractmethod
+    def replay(self, seed: int, history: Arrays) -> None:
+        """Go where the copies were that `reset` gave this seed, and that then had this history."""
+
+    def _unpack(self, method: str, returned: Any, names: Sequence[str]) -> Any:
+        if not isinstance(returned, tuple | list) or len(returned) != len(names):
+            raise TypeError(
+                f"{self.world.name}.{method} must return ({', '.join(names)}), got {reprlib.repr(returned)}"
+            )
+        return returned
+
+    def _saved_actions(self, history: Arrays) -> NDArray[np.int64]:
+        actions = history["actions"]
+        if actions.ndim != 1 or actions.dtype.kind != "u" or actions.max(initial=0) >= self.world.actions:
+            raise ValueError(f"actions must be a list of integers between 0 and {self.world.actions - 1}")
+        return actions.astype(np.int64)
+
+
+_BEGAN, _MOVED = ("observation", "info"), ("observation", "reward", "terminated", "truncated", "info")
+
+
+def make_copies(world: Continuous, count: int, rng: np.random.Generator) -> Copies:
+    """Return `count` copies, or as many as a user's own vector environment has."""
+    vector = world.vectorised(count, rng)
+    if vector is None:
+        return SingleCopies(world, [world.single(rng) for _ in range(count)])
+    return VectorCopies(world, vector)
+
+
+class VectorCopies(Copies):
+    """A Gymnasium vector environment, in any of its autoreset modes."""
+
+    def __init__(self, world: Continuous, env: Any) -> None:
+        super().__init__(world, env.num_envs)
+        self._env = env
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.idles = self._mode == AutoresetMode.NEXT_STEP
+        self._taken = bytearray()
+
+    def reset(self, seed: int, *, once: bool = False) -> None:
+        self.observations, info = self._unpack("reset", self._env.reset(seed=seed), _BEGAN)
+        self.masks, self._taken = self._masks(info), bytearray()
+
+    def step(self, actions: NDArray[np.int64]) -> Outcome:
+        self._taken += actions.astype(np.uint16).tobytes()
+        moved = self._env.step(actions + self.world.first_action)
+        self.observations, rewards, terminated, truncated, info = self._unpack("step", moved, _MOVED)
+        self.masks = self._masks(info) if info else None
+        if self._mode is AutoresetMode.DISABLED and (ended := np.logical_or(terminated, truncated)).any():
+            # A reset may write into the arrays that the step returned.
+            rewards, terminated, truncated = np.array(rewards), np.array(terminated), np.array(truncated)
+            self.observations, info = self._env.reset(options={"reset_mask": ended})
+            before, after = (True if masks is None else masks for masks in (self.masks, self._masks(info)))
+            if before is not True or after is not True:
+                self.masks = np.where(ended[:, None], after, before)
+        return rewards, terminated, truncated
+
+    def history(self) -> Arrays:
+        return {"actions": np.frombuffer(bytes(self._taken), np.uint16)}
+
+    def replay(self, seed: int, history: Arrays) -> None:
+        taken = self._saved_actions(history).reshape(-1, self.count)
+        self.reset(seed)
+        for actions in taken:
+            self.step(actions)
+
+    def _masks(self, info: Any) -> Any:
+        if MASK not in info:
+            return None
+        given = np.asarray(info.get(f"_{MASK}", np.ones(self.count, np.bool_)))
+        anything = np.ones(self.world.actions, np.bool_)
+        return [mask if has else anything for mask, has in zip(info[MASK], given, strict=True)]
+
+
+class SingleCopies(Copies):
+    """Single environments. Each episode has its own seed, so only the current one needs replaying."""
+
+    def __init__(self, world: Continuous, envs: Sequence[Any]) -> None:
+        super().__init__(world, len(envs))
+        self._envs = envs
+        self._anything = np.ones(world.actions, np.bool_)
+
+    def reset(self, seed: int, *, once: bool = False) -> None:
+        self._start(seed, [0] * self.count)
+        self._once = once
+
+    def step(self, actions: NDArray[np.int64]) -> Outcome:
+        outcomes = []
+        for index, action in enumerate(actions.tolist()):
+            if not self._over[index]:
+                outcomes.append(self._move(index, action))
+                continue
+            outcomes.append((0.0, False, False))
+            if not self._once:
+                self._episodes[index] += 1
+                self._begin(index)
+        rewards, terminated, truncated = zip(*outcomes, strict=True)
+        return rewards, terminated, truncated
+
+    def history(self) -> Arrays:
+        return {
+            "episodes": np.array([self._episodes, [len(taken) for taken in self._taken]], np.uint64),
+            "actions": np.array([action for taken in self._taken for action in taken], np.uint16),
+        }
+
+    def replay(self, seed: int, history: Arrays) -> None:
+        actions, counts = self._saved_actions(history), history["episodes"]
+        if counts.shape != (2, self.count) or counts.dtype.kind != "u" or counts[1].sum() != len(actions):
+            raise ValueError(f"episodes must hold the number and the length of {self.count} episodes")
+        self._start(seed, counts[0].tolist())
+        for index, taken in enumerate(np.split(actions, counts[1].cumsum()[:-1].tolist())):
+            for action in taken.tolist():
+                if not self._over[index]:
+                    self._move(index, action)
+
+    def _start(self, seed: int, episodes: list[int]) -> None:
+        self._seed, self._episodes, self._once = seed, episodes, False
+        self._over = [False] * self.count
+        self._taken: list[list[int]] = [[] for _ in self._envs]
+        self.observations, self.masks = [None] * self.count, None
+        for index in range(self.count):
+            self._begin(index)
+
+    def _begin(self, index: int) -> None:
+        seed = (self._seed + self._episodes[index] * self.count + index) % 2**32
+        self.observations[index], info = self._unpack("reset", self._envs[index].reset(seed=seed), _BEGAN)
+        self._over[index], self._taken[index] = False, []
+        self._note_mask(index, info)
+
+    def _move(self, index: int, action: int) -> Outcome:
+        moved = self._envs[index].step(action + self.world.first_action)
+        if type(moved) is not tuple or len(moved) != len(_MOVED):
+            self._unpack("step", moved, _MOVED)
+        self.observations[index], reward, terminated, truncated, info = moved
+        terminated, truncated = bool(terminated), bool(truncated)
+        self._over[index] = terminated or truncated
+        self._taken[index].append(action)
+        if info or self.masks:
+            self._note_mask(index, info)
+        return reward, terminated, truncated
+
+    def _note_mask(self, index: int, info: Any) -> None:
+        mask = info.get(MASK) if info else None
+        if mask is not None and self.masks is None:
+            self.masks = [self._anything] * self.count
+        if self.masks is not None:
+            self.masks[index] = self._anything if mask is None else mask

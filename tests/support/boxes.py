@@ -1,0 +1,66 @@
+"""Small environments with Box observations, whose answers are known."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Corridor(gymnasium.Env):
+    """Cells 0 to `length`, seen as a float. Each step costs 1; the first action goes left, the second right.
+
+    With `masked` a third action pays 10 and ends the episode, but is never allowed.
+    """
+
+    def __init__(self, length=4, masked=False, first=0, bounded=True, limit=12, spread=2):
+        self.length, self.masked, self.first, self.limit, self.spread = length, masked, first, limit, spread
+        self.observation_space = spaces.Box(*((0, length) if bounded else (-np.inf, np.inf)), (1,))
+        self.action_space = spaces.Discrete(2 + masked, start=first)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell, self.age, self.ended = int(self.np_random.integers(self.spread)), 0, False
+        return self._seen(), self._info()
+
+    def step(self, action):
+        assert not self.ended, "a step after the episode's end"
+        assert action - self.first in (0, 1), "an action that is not allowed"
+        self.cell, self.age = max(0, self.cell + 2 * int(action - self.first) - 1), self.age + 1
+        terminated, truncated = self.cell == self.length, self.age == self.limit
+        self.ended = terminated or truncated
+        return self._seen(), -1.0, terminated, truncated, self._info()
+
+    def _seen(self):
+        return np.array([self.cell], np.float32)
+
+    def _info(self):
+        return {"action_mask": np.array([1, 1, 0], np.int8) * (not self.ended)} if self.masked else {}
+
+
+class Treadmill(gymnasium.Env):
+    """One observation, a reward of 1 and truncation after three steps: every value is 1 / (1 − γ)."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        return np.zeros(1, np.float32), 1.0, False, self.age == 3, {}
+
+
+class Spoilt(gymnasium.Wrapper):
+    """A corridor whose steps pass through `change`."""
+
+    def __init__(self, change):
+        super().__init__(Corridor())
+        self.change = change
+
+    def step(self, action):
+        return self.change(*self.env.step(action))
+
+
+def vector(mode, count=3, **keywords):
+    """Corridors as a user's own vector environment."""
+    return gymnasium.vector.SyncVectorEnv([lambda: Corridor(**keywords)] * count, autoreset_mode=mode)
