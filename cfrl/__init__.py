@@ -13,7 +13,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from cfrl import compressors
-from cfrl.problems import MDP, Evaluation, evaluate, solve
+from cfrl.problems import MDP, Evaluation, benchmark, evaluate, solve
 from cfrl.results.result import Result, load
 from cfrl.runs.divergence import DivergenceError
 from cfrl.runs.running import run
@@ -34,6 +34,7 @@ __all__ = [
     "Result",
     "Server",
     "Sweep",
+    "benchmark",
     "compressors",
     "evaluate",
     "load",

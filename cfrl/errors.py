@@ -17,12 +17,12 @@ class WorkerLostError(RuntimeError):
     """A worker is gone, and its agents' state with it."""
 
 
-def warn_caller(message: str) -> None:
-    """Give a RuntimeWarning that points at the user's line, however deep in `cfrl` it arises."""
+def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Give a warning that points at the user's line, however deep in `cfrl` it arises."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "cfrl":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def require_extra(extra: str, *modules: str) -> None:

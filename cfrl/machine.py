@@ -1,24 +1,63 @@
-"""What this machine can give a run: cores and memory."""
+"""What this machine can give a run: cores and memory, within the limits of its control groups."""
 
+import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 _SURELY_FREE = 64 * 2**20
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many cores this process may run on, or its CPU quota rounded up if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _groups("cpu"):
+        quota = _words(group, "cpu.max") or _words(group, "cpu.cfs_quota_us") + _words(
+            group, "cpu.cfs_period_us"
+        )
+        if len(quota) == 2 and all(word.isdigit() and int(word) for word in quota):
+            cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
+    return cores
 
 
 def free_memory() -> int:
-    """Return the bytes that this process can still take, within its container's limit."""
+    """Return the bytes that this process can still take, under the tightest limit above it."""
     import psutil
 
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if os.access(path, os.R_OK)]
-    held = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(int(text) - held for text in limits if text.isdigit())])
+    free, own = psutil.virtual_memory().available, psutil.Process().memory_info().rss
+    for group in _groups("memory"):
+        limit = _words(group, "memory.max") or _words(group, "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            used = _words(group, "memory.current") or _words(group, "memory.usage_in_bytes")
+            words = _words(group, "memory.stat")
+            stat = dict(zip(words[::2], words[1::2], strict=False))
+            # Cached files count as used, but the system gives them up.
+            cached = sum(
+                int(stat.get(f"total_{key}", stat.get(key, 0))) for key in ("active_file", "inactive_file")
+            )
+            free = min(free, int(limit[0]) - (int(used[0]) - cached if used else own))
+    return max(free, 0)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's control group and those above it, in either version of cgroups."""
+    for line in _text(_MEMBERSHIP).splitlines() or ["0::/"]:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount, own = _GROUPS / controller if controllers else _GROUPS, PurePosixPath(name.lstrip("/"))
+            yield from (mount / group for group in (own, *own.parents))
+
+
+def _words(group: Path, name: str) -> list[str]:
+    return _text(group / name).split()
+
+
+def _text(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
 
 
 def check_memory(needs: dict[str, int]) -> None:

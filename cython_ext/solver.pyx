@@ -1,5 +1,5 @@
 # cython: initializedcheck=False
-"""The exact solver's passes over an MDP, in float64. `cfrl.problems.solver` decides which to make.
+"""The exact solver's passes over an MDP, in float64. `cfrl.problems` decides which to make.
 
 A vector of values has one more entry than there are states: a 0, where terminated outcomes lead.
 Near γ = 1, r + γ·Σ p·v' − v loses its digits to cancellation, so the passes work with
@@ -36,7 +36,10 @@ cdef inline double flushed(double value) noexcept nogil:
 
 @cython.final
 cdef class Bellman:
-    """The Bellman operator of an MDP. Its arrays are trusted, as are the entries of policies and orders."""
+    """The Bellman operator of an MDP whose rewards are multiplied by `scale`.
+
+    Its arrays are trusted, as are the entries of policies and orders.
+    """
 
     cdef const int64_t[::1] offsets
     cdef const double[::1] probability, reward
@@ -46,7 +49,7 @@ cdef class Bellman:
     cdef Py_ssize_t states, actions
     cdef double gamma
 
-    def __cinit__(self, mdp, double gamma):
+    def __cinit__(self, mdp, double gamma, double scale=1):
         self.states, self.actions, self.gamma = mdp.states, mdp.actions, gamma
         self.offsets, self.probability, self.next_state = mdp.offsets, mdp.probability, mdp.next_state
         self.reward, self.terminated = mdp.reward, mdp.terminated.view(np.uint8)
@@ -58,7 +61,7 @@ cdef class Bellman:
                 poll(j)
                 total = 0 if self.offsets[j + 1] > self.offsets[j] else -INFINITY
                 for o in range(self.offsets[j], self.offsets[j + 1]):
-                    total += self.probability[o] * self.reward[o]
+                    total += self.probability[o] * (scale * self.reward[o])
                 self.mean[j] = total
 
     cdef inline Py_ssize_t target(self, Py_ssize_t o) noexcept nogil:
@@ -117,6 +120,46 @@ cdef class Bellman:
                 values[s] = flushed(values[s] + best)
                 change = max(change, fabs(best) / max(fabs(values[s]), unit))
         return change
+
+    def settle(self, double[::1] values not None, const int32_t[:] order not None):
+        """Sweep the states in `order`, and return the largest change, relative to the value itself.
+
+        Unlike `sweep` it never subtracts a state's old value, so a tiny value keeps all its digits.
+        """
+        self.check(values.shape[0], self.states)
+        cdef Py_ssize_t i, s, j, o, target
+        cdef double best, future, moving, p, change = 0
+        with nogil:
+            for i in range(order.shape[0]):
+                poll(i)
+                s, best = order[i], -INFINITY
+                for j in range(s * self.actions, (s + 1) * self.actions):
+                    future, moving = 0, 0
+                    for o in range(self.offsets[j], self.offsets[j + 1]):
+                        target = self.target(o)
+                        p = self.probability[o] * (target != s)
+                        future += p * values[target]
+                        moving += p
+                    best = max(
+                        best, (self.mean[j] + self.gamma * future) / (1 - self.gamma + self.gamma * moving)
+                    )
+                best = flushed(best)
+                if best != values[s]:
+                    change = max(change, fabs(best - values[s]) / max(fabs(best), fabs(values[s])))
+                values[s] = best
+        return change
+
+    def gains(self, const double[::1] values not None):
+        """Return the (S, A) table of r + γ·E[v'] − v."""
+        self.check(values.shape[0], self.states)
+        cdef double[:, ::1] gains = np.empty((self.states, self.actions))
+        cdef Py_ssize_t s, a
+        with nogil:
+            for s in range(self.states):
+                poll(s)
+                for a in range(self.actions):
+                    gains[s, a] = self.gain(s * self.actions + a, values[s], &values[0])
+        return np.asarray(gains)
 
     def improve(self, const double[::1] values not None, int32_t[::1] policy not None, double unit):
         """Make `policy` greedy. Return the residual TV − V, and its largest relative size.
@@ -203,6 +246,51 @@ cdef class Bellman:
                     order[count] = s
                     count += 1
         return ordered
+
+    def attract(self, const uint8_t[:, ::1] allowed not None, const int32_t[::1] needed not None):
+        """Grow a set backwards: state s joins once `needed[s]` of its `allowed` pairs can lead into it.
+
+        `needed` has one more entry, for the end of the episode. Return the action by which each state
+        joined: -1 if it never did, and -2 if it needed none.
+        """
+        self.check(needed.shape[0], allowed.shape[0])
+        if allowed.shape[1] != self.actions:
+            raise ValueError(f"the arrays do not fit an MDP of {self.actions} actions")
+        cdef uint8_t[::1] waiting = np.array(allowed).ravel()
+        cdef int32_t[::1] left = np.array(needed), via = np.full(self.states + 1, -1, np.int32)
+        cdef int32_t[::1] queue = np.empty(self.states + 1, np.int32)
+        cdef int32_t[::1] sources = np.empty(self.next_state.shape[0], np.int32)
+        cdef int64_t[::1] ends = np.zeros(self.states + 2, np.int64)
+        cdef Py_ssize_t s, j, o, done = 0, count = 0
+        with nogil:
+            for j in range(waiting.shape[0]):
+                poll(j)
+                for o in range(self.offsets[j], self.offsets[j + 1]):
+                    ends[self.target(o)] += waiting[j] != 0
+            for s in range(self.states + 1):
+                ends[s + 1] += ends[s]
+                if left[s] == 0:
+                    via[s], queue[count] = -2, s
+                    count += 1
+            for j in range(waiting.shape[0] - 1, -1, -1):
+                poll(j)
+                if waiting[j]:
+                    for o in range(self.offsets[j], self.offsets[j + 1]):
+                        ends[self.target(o)] -= 1
+                        sources[ends[self.target(o)]] = j
+            while done < count:
+                poll(done)
+                for o in range(ends[queue[done]], ends[queue[done] + 1]):
+                    j = sources[o]
+                    s = j // self.actions
+                    if waiting[j] and via[s] == -1:
+                        waiting[j] = 0
+                        left[s] -= 1
+                        if left[s] == 0:
+                            via[s], queue[count] = j - s * self.actions, s
+                            count += 1
+                done += 1
+        return np.asarray(via)[:self.states]
 
     def downstream_order(self, const int32_t[::1] policy not None):
         """Return the states, each after its likeliest successor under `policy`, except to break a cycle."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import gymnasium
@@ -45,6 +45,8 @@ class NoisyGridEnv(gymnasium.Env[Any, Any]):
         In place of `layout`, a text file with such rows, or a MovingAI map.
     start, goal
         A (row, column), or a list of them. They replace any that the map marks.
+    legend
+        More symbols, such as ``{"X": "wall", "*": "hole", " ": "floor"}``; also "start" and "goal".
     noise_std, noise_clip
         The noise is ``clip(N(0, noise_std²), ±noise_clip)``. With ``noise_clip=None`` it is unclipped.
     slip
@@ -64,6 +66,7 @@ class NoisyGridEnv(gymnasium.Env[Any, Any]):
         map_file: str | os.PathLike[str] | None = None,
         start: ArrayLike | None = None,
         goal: ArrayLike | None = None,
+        legend: Mapping[Any, str] | None = None,
         noise_std: float = 0.5,
         noise_clip: float | None = 0.5,
         slip: float = 0.0,
@@ -73,9 +76,9 @@ class NoisyGridEnv(gymnasium.Env[Any, Any]):
         if render_mode is not None:
             self.render_mode = check_choice("render_mode", render_mode, self.metadata["render_modes"])
         if map_file is None:
-            grid = Layout.parse(MAPS["5x5"] if layout is None else layout, start, goal)
+            grid = Layout.parse(MAPS["5x5"] if layout is None else layout, start, goal, legend)
         elif layout is None:
-            grid = Layout.read(map_file, start, goal)
+            grid = Layout.read(map_file, start, goal, legend)
         else:
             raise ValueError("give layout or map_file, not both; the id for your own map is 'NoisyGrid-v0'")
         self.dynamics = Dynamics(grid, noise_std, noise_clip, slip)

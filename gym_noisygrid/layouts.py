@@ -3,13 +3,14 @@
 import os
 import reprlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_noisygrid.alphabets import UNKNOWN
 from gym_noisygrid.graphs import regions
 from gym_noisygrid.map_text import parse_map
 
@@ -79,6 +80,7 @@ class Layout:
         layout: str | Iterable[Any],
         start: ArrayLike | None = None,
         goal: ArrayLike | None = None,
+        legend: Mapping[Any, str] | None = None,
         *,
         source: str = "layout",
     ) -> Self:
@@ -92,8 +94,10 @@ class Layout:
             raise TypeError(
                 f"layout must be a list of rows such as ['S.#', '..G'], got {reprlib.repr(layout)}"
             )
-        rows = parse_map(map(_row_text, layout), source)
+        rows = parse_map(map(_row_text, layout), source, legend)
         cells = np.frombuffer(bytearray("".join(rows), "ascii"), dtype=np.uint8).reshape(len(rows), -1)
+        if START not in cells and GOAL not in cells:
+            source += ", taken for a map of walls and floor,"
 
         marks = [("start", START, start), ("goal", GOAL, goal)]
         for _, symbol, positions in marks:
@@ -106,7 +110,7 @@ class Layout:
             keywords = " and ".join(f"{name}=(row, column)" for name in missing)
             raise ValueError(
                 f"{source} has no {' and no '.join(missing)}: pass {keywords}. "
-                "Only a map in the symbols S G . # H can mark its own"
+                "A map marks its own with S and G, or with the symbols of legend="
             )
         checked = cls(cells)
         checked._warn_if_cut_off(source)
@@ -114,7 +118,11 @@ class Layout:
 
     @classmethod
     def read(
-        cls, map_file: str | os.PathLike[str], start: ArrayLike | None = None, goal: ArrayLike | None = None
+        cls,
+        map_file: str | os.PathLike[str],
+        start: ArrayLike | None = None,
+        goal: ArrayLike | None = None,
+        legend: Mapping[Any, str] | None = None,
     ) -> Self:
         """Return the map in a text file."""
         if not isinstance(map_file, str | os.PathLike):
@@ -127,7 +135,7 @@ class Layout:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"{source} is too large: the limit is {MAX_FILE_BYTES >> 20} MiB")
             with path.open(encoding="utf-8-sig") as file:
-                return cls.parse(file, start, goal, source=source)
+                return cls.parse(file, start, goal, legend, source=source)
         except UnicodeDecodeError:
             raise ValueError(f"{source} is not UTF-8 text: save it as UTF-8 text or CSV") from None
         except OSError as error:
@@ -156,7 +164,8 @@ class Layout:
             others = f" and {len(cut_off) - 1} more" if len(cut_off) > 1 else ""
             position = divmod(int(cut_off[0]), self.shape[1])
             warnings.warn(
-                f"{source}: the goal cannot be reached from the start at {position}{others}", stacklevel=3
+                f"{source.rstrip(',')}: the goal cannot be reached from the start at {position}{others}",
+                stacklevel=3,
             )
 
 
@@ -165,7 +174,7 @@ def _row_text(row: object) -> str:
     if isinstance(row, np.ndarray):
         row = row.tolist()
     if isinstance(row, list | tuple):
-        return ",".join([_cell_text(cell) or "?" for cell in row])
+        return ",".join([_cell_text(cell) or UNKNOWN for cell in row])
     if not isinstance(row, str | bytes):
         raise TypeError(f"each row of layout must be a string or a list of cells, got {reprlib.repr(row)}")
     return _cell_text(row)

@@ -18,14 +18,14 @@ MAX_ENVS = 2**24
 
 
 class NoisyGridVectorEnv(VectorEnv[NDArray[np.int64], ArrayLike, NDArray[Any]]):
-    """`num_envs` independent episodes. The other keywords are those of `NoisyGridEnv`.
+    """`num_envs` independent episodes, cut after `max_episode_steps`. For the rest, see `NoisyGridEnv`.
 
     An episode that has ended restarts on the next step, which ignores its action and pays 0.
     """
 
     metadata = {**NoisyGridEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
+    def __init__(self, num_envs: int = 1, max_episode_steps: int | None = None, **kwargs: Any) -> None:
         self._window = Window()  # First, since Gymnasium 1.1 closes even an object whose checks failed.
         self.num_envs = check_integer("num_envs", num_envs, high=MAX_ENVS)
         single = NoisyGridEnv(**kwargs)
@@ -37,6 +37,8 @@ class NoisyGridVectorEnv(VectorEnv[NDArray[np.int64], ArrayLike, NDArray[Any]]):
 
         self._dynamics = single.dynamics
         self._max_steps = np.inf if single.max_steps is None else single.max_steps
+        if max_episode_steps not in (None, -1):  # Gymnasium's two ways to say "no limit".
+            self._max_steps = min(self._max_steps, check_integer("max_episode_steps", max_episode_steps))
         self._begun = False
         self._states = np.zeros(self.num_envs, dtype=np.int64)
         self._steps = np.zeros(self.num_envs, dtype=np.int64)

@@ -48,7 +48,8 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
         "env",
         metavar="ENV",
         nargs="+",
-        help="a Gymnasium id, a map file, or an .npz of arrays P and R; or one of these for each agent",
+        help="a Gymnasium id, a map file, or an .npz of arrays P and R; or one of these for each agent; "
+        "or the benchmark Garnet, RandomMDP or WindyCliff",
     )
     parser.add_argument(
         "--env-kwarg",
@@ -58,14 +59,18 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
         help="an argument of the environment, such as slip=0.2 or goal=3,4; may be repeated",
     )
     parser.add_argument(
-        "--gamma", type=float, default=DEFAULT_GAMMA, help="the discount, in [0, 1) (default: %(default)s)"
+        "--gamma",
+        type=float,
+        default=DEFAULT_GAMMA,
+        help="the discount, in [0, 1), or 1 for solve (default: %(default)s)",
     )
 
 
 def problem_from(arguments: argparse.Namespace) -> Problem:
     """Return the problem that those flags name."""
     envs = arguments.env
-    return as_problem(envs if len(envs) > 1 else envs[0], dict(map(_keyword, arguments.env_kwarg)))
+    keywords = dict(map(_keyword, arguments.env_kwarg))
+    return as_problem(envs if len(envs) > 1 else envs[0], keywords, getattr(arguments, "agents", None))
 
 
 def problem_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:

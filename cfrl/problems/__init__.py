@@ -1,11 +1,11 @@
 """Whatever the user brings, turned into a model or a sampler, and the exact answers for a model."""
 
-from cfrl.problems.constructors import MDP
+from cfrl.problems.constructors import MDP, benchmark
 from cfrl.problems.evaluation import Evaluation, evaluate
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.problem import Problem, World, as_problem
-from cfrl.problems.solver import solve
+from cfrl.problems.solver import optimal_q, solve
 
 __all__ = [
     "MDP",
@@ -16,6 +16,8 @@ __all__ = [
     "Simulator",
     "World",
     "as_problem",
+    "benchmark",
     "evaluate",
+    "optimal_q",
     "solve",
 ]

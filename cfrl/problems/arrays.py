@@ -1,6 +1,6 @@
 """MDPs from arrays, dense or sparse. Every form becomes one sparse matrix with a row for each pair."""
 
-import warnings
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from cfrl.arguments import as_numbers, check_flag
+from cfrl.errors import warn_caller
 from cfrl.problems.mdp import FiniteMDP
-from cfrl.problems.outcomes import as_indices, assemble, check_size, offsets_of, positions
+from cfrl.problems.outcomes import as_indices, assemble, check_distribution, check_size, offsets_of, positions
 
 
-def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = None) -> FiniteMDP:
+def from_arrays(
+    P: Any, R: Any, action_first: bool = False, terminal: object = None, start: object = None
+) -> FiniteMDP:
     """See `MDP.from_arrays`."""
     action_first = check_flag("action_first", action_first)
     given, shape = _read("P", P)
@@ -28,12 +31,7 @@ def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = N
     by_transition = (actions, states, states) if action_first else (states, actions, states)
     if shape in ((states,), (states, actions)):
         table = _dense(rewards).reshape(states, -1)
-        if len(shape) == 1 and table[ends].any():
-            warnings.warn(
-                "R gives a terminal state a reward that is never paid, since the episode ends on entering "
-                "it; give rewards by transition to pay on entry",
-                stacklevel=3,
-            )
+        _warn_if_unpaid(table[ends])
         table = np.broadcast_to(table, (states, actions))
         rewards = (table.T if action_first else table).ravel()
     elif shape != by_transition:
@@ -41,10 +39,12 @@ def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: object = N
         raise ValueError(
             f"R must have shape {(states,)}, {(states, actions)} or {by_transition}, got {shape}{hint}"
         )
-    return _from_rows(actions, row_of_pair, matrix, rewards, ends)
+    return _from_rows(actions, row_of_pair, matrix, rewards, ends, start)
 
 
-def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object = None) -> FiniteMDP:
+def from_pairs(
+    states: object, actions: object, P: Any, R: Any, terminal: object = None, start: object = None
+) -> FiniteMDP:
     """See `MDP.from_pairs`."""
     given, shape = _read("P", P)
     if len(shape) != 2 or 0 in shape:
@@ -68,14 +68,29 @@ def from_pairs(states: object, actions: object, P: Any, R: Any, terminal: object
     rewards, reward_shape = _read("R", R)
     if reward_shape not in ((rows,), shape):
         raise ValueError(f"R must have shape {(rows,)} or {shape}, got {reward_shape}")
+    ends = _terminal_mask(terminal, state_count)
     if len(reward_shape) == 1:
         rewards = _dense(rewards)
-    ends = _terminal_mask(terminal, state_count)
-    return _from_rows(action_count, row_of_pair, _compress("P", given), rewards, ends)
+        _warn_if_unpaid(rewards[ends[state]])
+    return _from_rows(action_count, row_of_pair, _compress("P", given), rewards, ends, start)
+
+
+def _warn_if_unpaid(terminal_rewards: NDArray[Any]) -> None:
+    if terminal_rewards[np.isfinite(terminal_rewards)].any():
+        warn_caller(
+            "R gives a terminal state a reward that is never paid, since the episode ends on entering it; "
+            "give rewards by transition to pay on entry",
+            UserWarning,
+        )
 
 
 def _from_rows(
-    actions: int, row_of_pair: NDArray[np.int64], matrix: Any, rewards: Any, terminal: NDArray[np.bool_]
+    actions: int,
+    row_of_pair: NDArray[np.int64],
+    matrix: Any,
+    rewards: Any,
+    terminal: NDArray[np.bool_],
+    start: object,
 ) -> FiniteMDP:
     """Build the MDP whose pair j is row `row_of_pair[j]` of `matrix`, or infeasible if that is -1.
 
@@ -106,7 +121,6 @@ def _from_rows(
         next_state = np.insert(next_state, places, added // actions)
         reward = np.insert(reward, places, 0)
         counts[added] = 1
-    start = np.ones(terminal.size) if terminal.all() else 1.0 - terminal
     return assemble(
         actions,
         offsets_of(counts),
@@ -114,7 +128,7 @@ def _from_rows(
         next_state,
         reward,
         terminal[next_state],
-        start=start / start.sum(),
+        start=_start(start, terminal),
     )
 
 
@@ -154,6 +168,7 @@ def _compress(name: str, matrix: Any) -> Any:
         raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
     matrix = sparse.csr_array(matrix, dtype=np.float64)
     matrix.sum_duplicates()
+    matrix.eliminate_zeros()
     return matrix
 
 
@@ -170,6 +185,21 @@ def _dimensions(shape: tuple[int, ...], action_first: bool) -> tuple[int, int]:
             hint = f"; did you mean action_first={not action_first}?"
     wanted = "(A, S, S) or (A·S, S)" if action_first else "(S, A, S) or (S·A, S)"
     raise ValueError(f"P must have shape {wanted}, got {shape}{hint}")
+
+
+def _start(start: object, terminal: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return the start distribution, given one, a state, or None for every state that is not terminal."""
+    states = terminal.size
+    if start is None:
+        weights = np.ones(states) if terminal.all() else 1.0 - terminal
+        return np.asarray(weights / weights.sum())
+    array = as_numbers("start", start)
+    if array.shape == (states,) and array.any():
+        return check_distribution("start", array, states)
+    if array.size != 1 or array.dtype == np.bool_:
+        got = reprlib.repr(array.ravel()[:10].tolist())
+        raise ValueError(f"start must be a state, or {states} probabilities that sum to 1, got {got}")
+    return np.bincount(as_indices("start", array.ravel(), states), minlength=states).astype(np.float64)
 
 
 def _terminal_mask(terminal: object, states: int) -> NDArray[np.bool_]:

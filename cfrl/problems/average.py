@@ -2,6 +2,7 @@
 Environment Heterogeneity"). Its Bellman operator is the mean of the agents' operators.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -22,19 +23,17 @@ def average(models: Sequence[FiniteMDP], name: str) -> FiniteMDP:
     if len(copies) == 1:
         return first
     # Agents often differ only in their probabilities or their noise, and then share outcomes.
-    groups: list[tuple[FiniteMDP, NDArray[np.float64]]] = []
+    groups: dict[bytes, tuple[FiniteMDP, NDArray[np.float64]]] = {}
     for model, count in copies.items():
         weighted = model.probability * (count / len(models))
-        total = next((total for other, total in groups if _same_outcomes(model, other)), None)
-        if total is None:
-            groups.append((model, weighted))
-        else:
+        total = groups.setdefault(_hash_of_outcomes(model), (model, weighted))[1]
+        if total is not weighted:
             total += weighted
 
-    offsets = offsets_of(sum((np.diff(model.offsets) for model, _ in groups), np.zeros(1, np.int64)))
+    offsets = offsets_of(sum((np.diff(model.offsets) for model, _ in groups.values()), np.zeros(1, np.int64)))
     columns = [np.empty(offsets[-1], dtype) for dtype in (np.float64, np.int32, np.float64, np.bool_)]
     free = offsets[:-1].copy()
-    for model, total in groups:
+    for model, total in groups.values():
         counts = np.diff(model.offsets)
         index = positions(free, counts)
         for column, values in zip(
@@ -60,6 +59,8 @@ def shared_layout(worlds: Sequence[object]) -> tuple[str, ...] | None:
     return layouts.pop() if len(layouts) == 1 else None
 
 
-def _same_outcomes(one: FiniteMDP, other: FiniteMDP) -> bool:
-    columns = ("offsets", "next_state", "reward", "terminated")
-    return all(np.array_equal(getattr(one, column), getattr(other, column)) for column in columns)
+def _hash_of_outcomes(model: FiniteMDP) -> bytes:
+    digest = hashlib.sha256()
+    for column in (model.offsets, model.next_state, model.reward, model.terminated):
+        digest.update(column.data)
+    return digest.digest()

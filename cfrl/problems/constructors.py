@@ -1,9 +1,11 @@
 """`cfrl.MDP`: the ways in which a user builds a model. Those that need SciPy import it when called."""
 
+from functools import cache
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from cfrl.problems.benchmarks import benchmark_worlds
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.problem import as_problem
 
@@ -33,7 +35,13 @@ class MDP(FiniteMDP):
         return _public(as_problem(env).require_model())
 
     @staticmethod
-    def from_arrays(P: Any, R: Any, action_first: bool = False, terminal: ArrayLike | None = None) -> "MDP":
+    def from_arrays(
+        P: Any,
+        R: Any,
+        action_first: bool = False,
+        terminal: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+    ) -> "MDP":
         """Build an MDP from transition probabilities and rewards, dense or SciPy sparse.
 
         Parameters
@@ -48,14 +56,21 @@ class MDP(FiniteMDP):
             Whether the action is the first axis, as in pymdptoolbox.
         terminal : (S,) bool array or list of states, optional
             Entering one of these states ends the episode. Their own rows are ignored; their Q is 0.
+        start : int or (S,) array, optional
+            The first state, or its distribution. By default, any that is not terminal.
         """
         from cfrl.problems.arrays import from_arrays
 
-        return _public(from_arrays(P, R, action_first, terminal))
+        return _public(from_arrays(P, R, action_first, terminal, start))
 
     @staticmethod
     def from_pairs(
-        states: ArrayLike, actions: ArrayLike, P: Any, R: Any, terminal: ArrayLike | None = None
+        states: ArrayLike,
+        actions: ArrayLike,
+        P: Any,
+        R: Any,
+        terminal: ArrayLike | None = None,
+        start: ArrayLike | None = None,
     ) -> "MDP":
         """Build an MDP from a row for each feasible pair, in any order: QuantEcon's sparse form.
 
@@ -65,11 +80,30 @@ class MDP(FiniteMDP):
             The pair that each row describes. Pairs not listed are infeasible.
         P : (L, S) array or sparse matrix
         R : (L,) array, or (L, S) array or sparse matrix
-        terminal : as in `from_arrays`
+        terminal, start : as in `from_arrays`
         """
         from cfrl.problems.arrays import from_pairs
 
-        return _public(from_pairs(states, actions, P, R, terminal))
+        return _public(from_pairs(states, actions, P, R, terminal, start))
+
+
+def benchmark(
+    name: str, *, agents: int = 5, heterogeneity: float = 0.5, seed: int = 0, **sizes: int
+) -> list[MDP]:
+    """Return a world for each agent, from one of the field's usual families.
+
+    Parameters
+    ----------
+    name : "Garnet", "RandomMDP" or "WindyCliff"
+    heterogeneity : float in [0, 1]
+        κ: agent i's transitions are (1 − κ)P₀ + κP′ᵢ. With 0 all agents share one world.
+    seed : int
+        Fixes the rewards, P₀ and each P′ᵢ, whatever `agents` and `heterogeneity` are.
+    **sizes
+        `states=50, actions=4, branching=3` for Garnet, `states=5, actions=5` for RandomMDP, and
+        `rows=4, columns=4` for WindyCliff.
+    """
+    return list(map(cache(_public), benchmark_worlds(name, agents, heterogeneity, seed, **sizes)))
 
 
 def _public(model: FiniteMDP) -> MDP:

@@ -4,6 +4,7 @@ A model describes the innermost environment as its class was written. It is used
 subclass or patched method stands between it and what the user's `reset` and `step` do.
 """
 
+import dis
 import inspect
 import numbers
 from typing import Any
@@ -15,7 +16,7 @@ import gym_noisygrid
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import check_size
-from cfrl.problems.published import from_grid, from_toy_text, has_toy_text
+from cfrl.problems.published import from_grid, from_toy_text, has_toy_text, list_outcomes
 
 # These watch, check or cut short an episode, and leave every transition as it is.
 HARMLESS = (
@@ -45,7 +46,7 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
     is_grid = isinstance(core, gym_noisygrid.NoisyGridEnv)
     has_model = is_grid or has_toy_text(core)
     if has_model and not any(hasattr(env, space) for space in SPACES):
-        return from_toy_text(core, None, name=name)
+        return from_toy_text(core, core.P, None, name=name)
     states, actions = (_count(env, name, space) for space in SPACES)
     check_size(states, actions)
 
@@ -55,15 +56,25 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
             raise TypeError(f"{name} must have a toy-text P, a sample_all method, or reset and step")
         return Episodic(env, name, states, actions, reason)
 
-    for wrapper in layers[:-1]:
+    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
+    if is_grid and core.max_steps is not None:
+        limits.append(core.max_steps)
+    max_steps = int(min(limits)) if limits else None
+
+    for depth, wrapper in enumerate(layers[:-1]):
         if _definers(wrapper, "sample_all"):
             return _simulator(env, wrapper, states, actions)
         if _changes_transitions(wrapper):
+            if _has_own_table(wrapper, layers[depth + 1 :]):
+                starter = next(layer for layer in layers if layer is core or _changes_starts(layer))
+                return from_toy_text(starter, wrapper.P, (states, actions), name=name, max_steps=max_steps)
             why = f"the wrapper {type(wrapper).__name__} may change {name} in ways that no model of it shows"
-            return played_only(why, "remove the wrapper, give it a sample_all")
+            return played_only(why, "remove the wrapper, give it a sample_all or a P of its own")
 
     # The class that first wrote `step` wrote the model with it. What was added since may disagree.
-    author = next((owner for owner in _definers(core, "step")[::-1] if owner is not core), type(core))
+    steppers = [owner for owner in _definers(core, "step")[::-1] if owner is not core]
+    publishers = [owner for owner in _definers(core, "P")[:1] if any(owner is other for other in steppers)]
+    author = next(iter(publishers + steppers), type(core))
     samplers = _definers(core, "sample_all")
     if samplers and (not has_model or _is_later(samplers[0], author)):
         return _simulator(env, core, states, actions)
@@ -82,13 +93,9 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
         why = f"with fickle_passenger=True the P of {name} is not what its step does"
         return played_only(why, "turn that off")
 
-    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
-    if is_grid and core.max_steps is not None:
-        limits.append(core.max_steps)
-    max_steps = int(min(limits)) if limits else None
     if is_grid:
         return from_grid(core, name=name, max_steps=max_steps)
-    return from_toy_text(core, (states, actions), name=name, max_steps=max_steps)
+    return from_toy_text(core, core.P, (states, actions), name=name, max_steps=max_steps)
 
 
 def _count(env: Any, name: str, attribute: str) -> int:
@@ -122,8 +129,30 @@ def _definers(env: Any, method: str) -> list[Any]:
         for owner in (env, *type(env).__mro__)
         if owner is not gymnasium.Env
         and (found := getattr(owner, "__dict__", {}).get(method)) is not None
-        and not getattr(found, "__isabstractmethod__", False)
+        and not _is_placeholder(found)
     ]
+
+
+def _is_placeholder(method: Any) -> bool:
+    """Tell whether a method is abstract, is empty, or only raises NotImplementedError."""
+    if not inspect.isfunction(method) or getattr(method, "__isabstractmethod__", False):
+        return bool(getattr(method, "__isabstractmethod__", False))
+    steps = [step for step in dis.get_instructions(method) if step.opname not in ("RESUME", "NOP")]
+    raises = steps[0].argval == "NotImplementedError" and steps[-1].opname == "RAISE_VARARGS"
+    return raises or (len(steps) <= 2 and all(step.argval is None for step in steps))
+
+
+def _has_own_table(wrapper: Any, inner: list[Any]) -> bool:
+    """A wrapper that only hands on the P inside it says nothing about what it changes."""
+    if not (_definers(wrapper, "P") and has_toy_text(wrapper)):
+        return False
+    tables = (layer.P for layer in inner if has_toy_text(layer))
+    return not any(table is wrapper.P or list_outcomes(table) == list_outcomes(wrapper.P) for table in tables)
+
+
+def _changes_starts(wrapper: Any) -> bool:
+    stated = _definers(wrapper, "initial_state_distrib")
+    return bool(stated) or _definers(wrapper, "reset")[0] not in HARMLESS
 
 
 def _is_later(definer: Any, author: type) -> bool:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.arguments import as_numbers, check_integer, check_number
+from cfrl.arguments import as_numbers, check_integer
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import as_indices, offsets_of, positions
 from cfrl.problems.problem import Problem, World, as_problem
 from cfrl.problems.published import start_distribution
-from cfrl.problems.solver import solve
+from cfrl.problems.solver import check_gamma, optimal_q
+from cfrl.problems.undiscounted import EndlessError, total_values
 
 CONFIDENCE = 0.95
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
@@ -39,12 +40,15 @@ class Evaluation:
         The value of every state, when it is exact.
     episodes : int
         The number of rollouts; 0 when the value is exact.
+    by_agent : array or None
+        The value in each agent's own world, for a list of them; else one entry. Its mean is QAvg's score.
     """
 
     value: float
     interval: tuple[float, float]
     values: NDArray[np.float64] | None = field(repr=False)
     episodes: int
+    by_agent: NDArray[np.float64] | None = field(default=None, repr=False)
 
     def __float__(self) -> float:
         return self.value
@@ -77,25 +81,30 @@ def evaluate(
     policy : Result or (S,) int array
         The action to take in each state.
     gamma : float, optional
-        The discount: by default the result's own, and 0.8 for an array.
+        The discount: by default the result's own, and 0.8 for an array. 1 gives the total reward.
     episodes, max_steps, seed
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
     if hasattr(policy, "policy"):
         gamma, policy = policy.config.gamma if gamma is None else gamma, policy.policy
-    gamma = 0.8 if gamma is None else check_number("gamma", gamma, 0, 1, "[)")
+    gamma = 0.8 if gamma is None else check_gamma(gamma)
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
     problem = as_problem(env)
     actions = _check_policy(policy, problem)
     if problem.model is not None:
-        return _exact(problem.model, actions, gamma)
+        exact = _exact(problem.model, actions, gamma)
+        return replace(exact, by_agent=_by_agent(problem, exact.value, actions, gamma))
 
     from scipy.special import stdtrit
 
     player = cache(lambda world: _player(world, actions, gamma, rng))
-    worlds = (problem.worlds[rng.integers(len(problem.worlds))] for _ in range(episodes))
-    returns, cut = np.array([_discounted(player(world)(), gamma, max_steps) for world in worlds]).T
+    # Every agent gets a rollout. Those beyond `episodes` are not drawn at random, and stay out of the mean.
+    drawn = rng.integers(len(problem.worlds), size=episodes)
+    agents = np.append(drawn, np.setdiff1d(np.arange(len(problem.worlds)), drawn))
+    played = np.array([_discounted(player(problem.worlds[agent])(), gamma, max_steps) for agent in agents])
+    by_agent = np.resize(np.bincount(agents, played[:, 0]) / np.bincount(agents), problem.agents or 1)
+    returns, cut = played[:episodes].T
     if cut.any():
         warnings.warn(
             f"max_steps={max_steps} cut {int(cut.sum())} of {episodes} rollouts short, and later rewards "
@@ -104,7 +113,7 @@ def evaluate(
         )
     mean = float(returns.mean())
     margin = float(stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * returns.std(ddof=1) / math.sqrt(episodes))
-    return Evaluation(mean, (mean - margin, mean + margin), None, episodes)
+    return Evaluation(mean, (mean - margin, mean + margin), None, episodes, by_agent)
 
 
 def _check_policy(policy: object, problem: Problem) -> Policy:
@@ -124,10 +133,32 @@ def _check_policy(policy: object, problem: Problem) -> Policy:
 
 def _exact(model: FiniteMDP, actions: Policy, gamma: float) -> Evaluation:
     """A policy's value is the optimal value of the MDP that allows nothing else."""
+    chain = chain_of(model, actions)
+    values = total_values(chain) if gamma == 1 else optimal_q(chain, gamma, settle=True)[:, 0]
+    value = float(model.start @ np.where(model.start > 0, values, 0))
+    return Evaluation(value, (value, value), values, 0)
+
+
+def _by_agent(problem: Problem, shared: float, actions: Policy, gamma: float) -> NDArray[np.float64]:
+    if len(problem.worlds) == 1:
+        return np.full(problem.agents or 1, shared)
+
+    @cache
+    def value(world: FiniteMDP) -> float:
+        try:
+            return _exact(world, actions, gamma).value
+        except EndlessError:
+            return math.nan
+
+    return np.array([value(world) for world in problem.worlds])
+
+
+def chain_of(model: FiniteMDP, actions: NDArray[Any]) -> FiniteMDP:
+    """Return the MDP of one action that a policy leaves of `model`."""
     pairs = np.arange(model.states) * model.actions + actions
     counts = model.offsets[pairs + 1] - model.offsets[pairs]
     kept = positions(model.offsets[pairs], counts)
-    chain = replace(
+    return replace(
         model,
         actions=1,
         offsets=offsets_of(counts),
@@ -136,9 +167,6 @@ def _exact(model: FiniteMDP, actions: Policy, gamma: float) -> Evaluation:
         reward=model.reward[kept],
         terminated=model.terminated[kept],
     )
-    values = solve(chain, gamma)[:, 0]
-    value = float(model.start @ values)
-    return Evaluation(value, (value, value), values, 0)
 
 
 def _player(

@@ -7,6 +7,7 @@ from cython_ext.solver import Bellman, Chain
 
 QUICK_STEPS = 40  # of BiCGSTAB, before a factorisation is considered
 MANY_STEPS = 1000
+REFINEMENTS, REFINED = 8, 1e-13  # the most corrections, and the relative size of the last
 # A factorisation cannot be interrupted, so it must be known beforehand to be short and small.
 MAX_OPERATIONS = 5e8
 MAX_FILL = 4e6
@@ -45,6 +46,17 @@ class Evaluator:
             x = chain.iterate(b, tolerance, MANY_STEPS)[0] if exact is None else exact
         solution: NDArray[np.float64] = x.take(chain.rank[:-1])
         return size * solution
+
+    def refine(self, policy: NDArray[np.int32], values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Bring `values`, with their last 0, to those of `policy` in place. Return the last correction."""
+        for _ in range(REFINEMENTS):
+            correction = self.solve(
+                policy, self._bellman.gains(values)[np.arange(policy.size), policy], 1e-10
+            )
+            values[:-1] += correction
+            if not np.abs(correction).max() > REFINED * np.abs(values).max():
+                break
+        return correction
 
     def _chain_of(self, policy: NDArray[np.int32]) -> Chain:
         if self._chain is not None:

@@ -1,5 +1,6 @@
 """Problems without a model: those that can be sampled, and those that can only be played."""
 
+import inspect
 import operator
 import reprlib
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class Episodic:
 
     def reset(self, seed: int | None = None) -> int:
         """Begin an episode, and return its first state, checked."""
-        began = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        began = reset(self.env, seed)
         if not isinstance(began, tuple | list) or len(began) != 2:
             raise TypeError(f"{self.name}.reset must return (observation, info), got {reprlib.repr(began)}")
         return self._state("reset", began[0])
@@ -116,6 +117,18 @@ class Simulator:
                 f"{name} must have shape {(self.states, self.actions)} (states, actions), got {array.shape}"
             )
         return array
+
+
+def reset(env: Any, seed: int | None) -> Any:
+    """Call `env.reset`, with the seed if there is one and it takes one."""
+    if seed is not None:
+        try:
+            inspect.signature(env.reset).bind_partial(seed=seed)
+        except TypeError:
+            seed = None
+        except ValueError:
+            pass  # a compiled method may have no signature to look at
+    return env.reset() if seed is None else env.reset(seed=seed)
 
 
 def _require(right: NDArray[np.bool_], rule: str, values: NDArray[Any]) -> None:

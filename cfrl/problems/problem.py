@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.average import average, shared_layout
+from cfrl.problems.benchmarks import benchmark_worlds
 from cfrl.problems.environments import from_environment
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
-from cfrl.problems.names import from_name
+from cfrl.problems.names import from_name, is_benchmark
 
 World = FiniteMDP | Simulator | Episodic
 
@@ -86,10 +87,10 @@ def is_builder(env: object) -> bool:
     return isinstance(env, type) or (callable(env) and not hasattr(env, "observation_space"))
 
 
-def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None) -> Problem:
-    """Convert an environment, an id, an MDP, a file, a simulator, or a list of these.
+def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None, agents: Any = None) -> Problem:
+    """Convert an environment, an id, an MDP, a file, a simulator, a list of these, or a benchmark's name.
 
-    `env_kwargs` reach the environments that are made here, from an id or a file.
+    `env_kwargs` reach the environments that are made here. A benchmark makes worlds for `agents`, if given.
     """
     if env_kwargs is None:
         env_kwargs = {}
@@ -97,6 +98,9 @@ def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None) -> Problem
         raise TypeError(f"env_kwargs must be a dict, got {type(env_kwargs).__name__}")
     if isinstance(env, Problem) and not env_kwargs:
         return env
+    if is_benchmark(env):
+        count = {} if agents is None else {"agents": agents}
+        return _from_list(benchmark_worlds(env, **{**count, **env_kwargs}), {})
     if isinstance(env, list | tuple):
         return _from_list(env, env_kwargs)
     world = _as_world(env, env_kwargs)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cfrl.errors import warn_caller
 from cfrl.problems.mdp import FiniteMDP
+from cfrl.problems.model_free import reset
 from cfrl.problems.outcomes import assemble, check_distribution, check_size, offsets_of
 
 RESETS = 1000  # to find the start distribution of an environment that does not state it
@@ -50,9 +51,11 @@ def has_toy_text(env: Any) -> bool:
     return isinstance(entry, Sequence | np.ndarray) and not isinstance(entry, str)
 
 
-def from_toy_text(env: Any, shape: tuple[int, int] | None, **details: Any) -> FiniteMDP:
-    """Return the model in `env.P[s][a]`. An action that is absent, or has no outcomes, is infeasible."""
-    table = env.P
+def from_toy_text(env: Any, table: Any, shape: tuple[int, int] | None, **details: Any) -> FiniteMDP:
+    """Return the model in `table[s][a]`, whose episodes start as those of `env`.
+
+    An action that is absent, or has no outcomes, is infeasible.
+    """
     try:
         states, actions = shape or (
             len(table),
@@ -78,7 +81,27 @@ def from_toy_text(env: Any, shape: tuple[int, int] | None, **details: Any) -> Fi
         if row:
             raise ValueError(f"P[{state}] has the action {next(iter(row))!r}, outside 0 to {actions - 1}")
     columns = np.array(outcomes, np.float64).reshape(-1, 4).T
+    # An outcome that cannot happen and pays -inf still marks its pair, if the pair has no other.
+    possible = np.diff(offsets_of(columns[0] != 0)[offsets_of(counts)])
+    columns[0, np.isneginf(columns[2]) & np.repeat(possible == 0, counts.ravel())] = 1
+    columns = _loop_where_ended(columns, counts)
     return assemble(actions, offsets_of(counts), *columns, start=start_distribution(env, states), **details)
+
+
+def _loop_where_ended(columns: NDArray[np.float64], counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Give a loop to each state without actions that is entered only as an episode ends; amend `counts`."""
+    entered, ends = columns[1, columns[0] != 0], columns[3, columns[0] != 0] != 0
+    bare = np.flatnonzero(~counts.any(axis=1))
+    bare = bare[np.isin(bare, entered[ends]) & ~np.isin(bare, entered[~ends])]
+    states = bare.repeat(counts.shape[1])
+    places = offsets_of(counts.sum(axis=1))[states]
+    counts[bare] = 1
+    return np.insert(columns, places, np.array(np.broadcast_arrays(1, states, 0, 1)), axis=1)
+
+
+def list_outcomes(table: Any) -> dict[Any, Any]:
+    """Return a toy-text table in one form, so that two can be compared."""
+    return {(s, a): list(map(tuple, listed)) for s, row in _items(table) for a, listed in _items(row)}
 
 
 def _items(container: Any) -> Any:
@@ -98,7 +121,7 @@ def start_distribution(env: Any, states: int) -> NDArray[np.float64]:
         twin = copy.deepcopy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
         if getattr(twin, "render_mode", None):
             getattr(twin, "unwrapped", twin).render_mode = None
-        firsts = [twin.reset(seed=None if i else 0)[0] for i in range(RESETS)]
+        firsts = [reset(twin, None if i else 0)[0] for i in range(RESETS)]
         return check_distribution("reset", np.bincount(firsts, minlength=states) / RESETS, states)
     except NotImplementedError:
         return uniform

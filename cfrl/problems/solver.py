@@ -1,33 +1,25 @@
-"""The exact solver: Gauss-Seidel sweeps where they converge fast, and policy iteration where not.
+"""`cfrl.solve`: the exact Q*, right in its smallest values too."""
 
-Sweeps that run backwards from the best outcome carry a value across a whole maze at once, but
-where episodes go on for long they gain only a factor of about γ each. Policy iteration is Newton's
-method on TV − V = 0: it adds (I − γP)⁻¹(TV − V), with the P of the greedy policy. It does not
-care about γ, but learns of a distant reward only one step at a time. Each covers for the other.
-
-Both stop on the residual, which bounds the error: ‖V − V*‖ ≤ ‖TV − V‖ / (1 − γ).
-"""
-
-import itertools
-import math
-from collections.abc import Iterator
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_number
-from cfrl.problems.linear import Evaluator
+from cfrl.errors import warn_caller
+from cfrl.problems.discounted import ACCURACY, SCALE, optimal_values
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.problem import as_problem
+from cfrl.problems.undiscounted import total_q
 from cython_ext.solver import Bellman
 
 MAX_GAMMA = 1 - 1e-12
-ACCURACY = 1e-12  # relative, where float64 allows it
-ROUNDING = 4 * float(np.finfo(np.float64).eps)  # the smallest residual that can be counted on
-FIRST_SWEEPS = 7  # before the first Newton step, where episodes end
-MAX_SWEEPS = 16  # between two Newton steps
-PATIENCE = 200  # Newton steps without progress
+FAINT = 1e-7  # of the largest value: below it, few digits are sure
+SMALLEST = 1e-320  # float64 has three digits left here
+SETTLED = 1e-9  # the relative change in a sweep at which a faint value is taken
+MAX_VISITS = 5_000_000  # of outcomes, in settling them
+MAX_SWEEPS = 1000
 
 
 def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
@@ -38,106 +30,64 @@ def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
     env : environment, id, MDP, path, or a list of these
         Anything with a model. A list stands for the average of its MDPs.
     gamma : float
-        The discount γ, from 0 to 1 − 1e-12.
+        The discount γ, from 0 to 1 − 1e-12; or 1 for the total reward, which must be finite.
 
     Returns
     -------
     (S, A) float64 array
-        With `-inf` for infeasible actions. The error is at most max(1e-12, 1e-15 / (1 − γ)) of
-        the largest value or reward.
+        With `-inf` for infeasible actions. For γ < 1 the error is at most max(1e-12, 1e-15 / (1 − γ)) of
+        the largest value or reward. Values too small for float64 give a warning.
     """
-    gamma = check_number("gamma", gamma, 0, 1, "[)")
-    if gamma > MAX_GAMMA:
-        raise ValueError(f"gamma must be at most 1 - 1e-12 for values to be solved in float64, got {gamma}")
-    mdp = as_problem(env).require_model()
-    bellman = Bellman(mdp, gamma)
-    return bellman.finish(_optimal_values(mdp, bellman, gamma))
-
-
-def _optimal_values(mdp: FiniteMDP, bellman: Bellman, gamma: float) -> NDArray[np.float64]:
-    """Return V*, followed by the 0 that terminated outcomes lead to."""
-    upwards = np.arange(mdp.states, dtype=np.int32)
-    values = np.zeros(mdp.states + 1)
-    policy = bellman.mean_rewards().argmax(axis=1).astype(np.int32)
-    residual, size = bellman.mean_rewards()[upwards, policy], 1.0
-    if gamma == 0 or not residual.any():
-        return values
-    # Each residual is measured against its own state's value, or a typical reward if that is
-    # larger. So one huge penalty does not blur the other states.
-    unit = max(_median(np.abs(residual[residual != 0])), 1e-250)
-    target = max(ACCURACY * (1 - gamma), ROUNDING)
-    orders = _sweep_orders(bellman, upwards)
-    sweeps = FIRST_SWEEPS if mdp.terminated.any() else 0
-    if sweeps:
-        # From below, a state's max prefers the neighbours that a sweep has already reached.
-        values[:-1] = min(_median(residual), 0) / (1 - gamma)
-    # With few outcomes for each pair, no chain can mix fast.
-    ordered = sweeps > 0 or mdp.reward.size < 1.5 * mdp.states * mdp.actions
-    evaluator = Evaluator(bellman, ordered)
-    progress = _Progress()
-
-    for step in itertools.count():
-        for _ in range(sweeps):
-            if bellman.sweep(values, next(orders), unit) <= target:
-                break
-        if step or sweeps:
-            residual, size = bellman.improve(values, policy, unit)
-        if not progress.note(values, residual):
-            raise ValueError(f"gamma={gamma} is too close to 1 for this problem to be solved in float64")
-        if size <= ACCURACY * (1 - gamma):
-            break
-        # Rounding can hide what remains from a maximum, but not from one last exact step.
-        last = size <= ROUNDING * 2 ** min(progress.stalled // 4, 8)
-        correction = evaluator.solve(
-            policy, residual, 1e-4 if last else progress.tolerance(0.02 * target / size)
+    gamma = check_gamma(gamma)
+    q, lost = _solve(as_problem(env).require_model(), gamma, True)
+    if lost.size:
+        warn_caller(
+            f"at gamma={gamma} the values of states far from any reward, such as {lost[0]}, are too small "
+            "for float64, so the greedy policy is arbitrary there; raise gamma"
         )
-        if last:
-            polished = values + np.append(correction, 0)
-            return polished if bellman.improve(polished, policy, unit)[1] <= max(size, ROUNDING) else values
-        values[:-1] += correction
-        # The first residuals say little: V starts far from any policy's value.
-        sweeps = min(max(2 * sweeps, 2), MAX_SWEEPS) if step >= 2 and progress.stalled else min(sweeps, 2)
-        evaluator.ordered |= sweeps > 0
-    return values
+    return q
 
 
-class _Progress:
-    """How the residual has fallen, and so how exactly the next policy is worth evaluating."""
-
-    def __init__(self) -> None:
-        self.ratio = 1.0  # of the last residual to the one before
-        self.stalled = 0  # steps since the residual was clearly lower than ever
-        self._idle = 0  # steps since then, or since the values were higher than ever
-        self._last = self._lowest = math.inf
-        self._highest = -math.inf
-
-    def note(self, values: NDArray[np.float64], residual: NDArray[np.float64]) -> bool:
-        """Record a step, and tell whether there is hope. Exact steps always raise the values."""
-        norm, total = max(float(residual.max()), -float(residual.min())), float(values.sum())
-        self.ratio = norm / self._last if 0 < self._last < math.inf else 1.0
-        self.stalled += 1
-        if norm < 0.9 * self._lowest:
-            self.stalled, self._lowest = 0, norm
-        self._idle = self._idle + 1 if self.stalled and total <= self._highest else 0
-        self._last, self._highest = norm, max(self._highest, total)
-        return math.isfinite(total) and self._idle < PATIENCE
-
-    def tolerance(self, enough: float) -> float:
-        """Return the relative residual to aim for; `enough` is one that would finish the job.
-
-        It is loose while Newton's method converges slowly (Eisenstat and Walker 1996). Loose steps
-        can go round in circles, so it tightens for as long as they stall.
-        """
-        loose = min(max(min(self.ratio, 1) ** 2, enough), 0.1)
-        return max(loose * 0.1 ** (self.stalled // 3), 1e-10)
+def optimal_q(mdp: FiniteMDP, gamma: float, settle: bool = False) -> NDArray[np.float64]:
+    """Return Q* without a warning. Unless told to `settle`, leave values far below the largest rough."""
+    return _solve(mdp, check_gamma(gamma), settle)[0]
 
 
-def _sweep_orders(bellman: Bellman, upwards: NDArray[np.int32]) -> Iterator[NDArray[np.int32]]:
-    """Yield the order of each sweep. The backward one jumps about in memory, and costs several others."""
-    yield from itertools.cycle([bellman.backward_order(), *[upwards[::-1], upwards] * 8])
+def check_gamma(gamma: object) -> float:
+    """Return a discount that values can be solved for."""
+    gamma = check_number("gamma", gamma, 0, 1, "[]")
+    if MAX_GAMMA < gamma < 1:
+        raise ValueError(f"gamma must be 1, or at most 1 - 1e-12, for values in float64, got {gamma}")
+    return gamma
 
 
-def _median(numbers: NDArray[np.float64]) -> float:
-    """Return the lower median of a sample, which one of two numbers being huge does not move."""
-    sample = np.sort(numbers[:: 1 + numbers.size // 4099])
-    return float(sample[(sample.size - 1) // 2])
+def _solve(mdp: FiniteMDP, gamma: float, settle: bool) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Return Q*, and some states whose values underflow if any do."""
+    if gamma == 1:
+        return total_q(mdp), np.zeros(0, np.intp)
+    bellman = Bellman(mdp, gamma, SCALE)
+    values = optimal_values(mdp, bellman, gamma)
+    if settle:
+        _settle_faint_values(mdp, bellman, values)
+    q = bellman.finish(values)
+    with np.errstate(under="ignore"):
+        q /= SCALE
+    return q, np.flatnonzero((values != 0) & (np.abs(values) < SMALLEST * SCALE))
+
+
+def _settle_faint_values(mdp: FiniteMDP, bellman: Bellman, values: NDArray[np.float64]) -> None:
+    """Work the values that have faded with distance out afresh, since they still decide the actions."""
+    size = np.abs(values[:-1])
+    largest = size.max()
+    faint = size < FAINT * largest
+    if not faint.any() or not (size[faint].any() or (faint[mdp.next_state] & ~mdp.terminated).any()):
+        return
+    settled = values.copy()
+    settled[:-1][size < ACCURACY * largest] = 0
+    backward, upwards = bellman.backward_order(), np.flatnonzero(faint).astype(np.int32)
+    orders = chain([backward[faint[backward]]], cycle([upwards, upwards[::-1]]))
+    visits = int(np.diff(mdp.offsets[:: mdp.actions])[upwards].sum())
+    for order in islice(orders, min(max(MAX_VISITS // visits, 3), MAX_SWEEPS)):
+        if bellman.settle(settled, order) <= SETTLED:
+            break
+    np.copyto(values, settled, where=np.abs(settled - values) <= ACCURACY * largest / 2)

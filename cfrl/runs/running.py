@@ -16,7 +16,7 @@ from cfrl.engines.plan import Plan
 from cfrl.errors import require_extra
 from cfrl.io.files import PathLike, check_destination
 from cfrl.machine import check_memory
-from cfrl.problems import solve
+from cfrl.problems import optimal_q
 from cfrl.problems.problem import is_builder
 from cfrl.problems.tables import check_table, for_user
 from cfrl.results.history import BYTES_A_ROUND
@@ -193,7 +193,7 @@ def make_reference(plan: Plan, q_star: ArrayLike | None) -> tuple[Reference, NDA
     if q_star is None and plan.problem.model is None:
         return Reference(setup.size, setup.pairs, None), None
     if q_star is None:
-        table = np.nan_to_num(solve(plan.problem, setup.gamma), copy=False, neginf=0)
+        table = np.nan_to_num(optimal_q(plan.problem.require_model(), setup.gamma), copy=False, neginf=0)
     else:
         table = check_table("q_star", q_star, setup.feasible, np.float64)
     reference = Reference(setup.size, setup.pairs, table)

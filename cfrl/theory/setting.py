@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from cfrl.arguments import check_integer, check_number
+from cfrl.compressors.names import BUILT_IN
 from cfrl.problems import FiniteMDP, as_problem
+from cfrl.results.config import Config
 from cfrl.results.result import Result
 from cfrl.theory.guarantees import MOST, certificate, value_bound
 
@@ -78,6 +80,9 @@ class Setting:
         assumptions = {
             "one learning_rate for all rounds": np.ndim(config.learning_rate) == 0,
             "participation=1": config.participation == 1,
+            "error feedback with a biased compressor, and none with an unbiased one": _is_paired(config),
+            "noise_clip, without which the rewards have no r_max": model.noise_clip is not None
+            or model.noise_std == 0,
             "the same environment for every agent": len(distinct) == 1,
             f"|q0| <= r_max/(1-gamma) = {largest:.3g}": config.q0 is None
             or np.abs(config.q0).max() <= np.float32(largest),
@@ -98,3 +103,10 @@ class Setting:
             initial_error=result.max_error[0],
             **{name: config[name] for name in shared},
         )
+
+
+def _is_paired(config: Config) -> bool:
+    """No compression meets both theorems' definitions. Of a user's compressor, a result has only the name."""
+    if config.compressor == "none" or config.compressor not in BUILT_IN:
+        return True
+    return bool(BUILT_IN[config.compressor].unbiased != config.error_feedback)

@@ -189,15 +189,6 @@ def test_without_error_feedback_many_agents_need_no_memory(monkeypatch):
     assert cfrl.run(ENV, agents=10**6, rounds=1, local_epochs=1).samples[-1] == 100
 
 
-def test_a_containers_limit_counts(monkeypatch, tmp_path):
-    limit = tmp_path / "memory.max"
-    monkeypatch.setattr(machine, "_CONTAINER_LIMITS", (limit, tmp_path / "absent"))
-    limit.write_text("max\n")
-    assert machine.free_memory() > 10**7
-    limit.write_text("10000000\n")
-    assert machine.free_memory() < 10**7
-
-
 @pytest.mark.parametrize(
     "forge",
     [

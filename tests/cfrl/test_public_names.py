@@ -16,7 +16,7 @@ from cfrl.compressors.names import BUILT_IN
 
 NAMES = {
     "cfrl": "MDP Agent DivergenceError Evaluation Result Server Sweep compressors evaluate load run "
-    "solve sweep theory",
+    "benchmark solve sweep theory",
     "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Rounding Sign Sparsified "
     "TernGrad TopK check",
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "

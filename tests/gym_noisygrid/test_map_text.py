@@ -103,3 +103,51 @@ def test_the_size_limit():
     assert len(parse_map([row] * 8192, "layout")) == 8192
     with pytest.raises(ValueError, match="too large"):
         parse_map([row] * 8193, "layout")
+
+
+LEGEND = {"X": "wall", "*": "hole", " ": "floor", "a": "start", "E": "goal"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " AX \nXE* \n    \n#...",
+        " aX\nxE*\n \n#..F\n\n",
+        "\ufeff\r\n AX       \r\nXG*\r\n    \r\n#...\r\n \r\n",
+        "4 4\n AX\nXE*\n    \n#...",
+        ",A,X,\nX,E,*, \n,,,\n#,.,.,.",
+    ],
+)
+def test_a_legend_adds_symbols_and_spaces_may_be_floor(read, text):
+    assert read(text, legend=LEGEND) == (".S#.", "#GH.", "....", "#...")
+
+
+def test_a_legend_overrides_and_takes_numbers_and_separators():
+    assert NoisyGridEnv(["SFf"], legend={"F": "goal"}).layout == ("SGG",)
+    assert NoisyGridEnv(["S,G"], legend={",": "floor"}).layout == ("S.G",)
+    assert NoisyGridEnv(np.array([[2.0, 3], [0, 1]]), legend={2: "start", 3: "goal"}).layout == ("SG", ".#")
+    assert NoisyGridEnv([["S", " "], [" ", "G"]], legend={" ": "floor"}).layout == ("S.", ".G")
+
+
+@pytest.mark.parametrize("size", ["2,3", "3 2", "2x3", "2;3;"])
+def test_a_first_line_that_gives_the_size_is_passed_over(read, size):
+    assert read(f"{size}\nS.#\n..G") == ("S.#", "..G")
+    assert read(f"{size}\n0,0,1\n0,0,0", start=(0, 0), goal=(1, 2)) == ("S.#", "..G")
+
+
+@pytest.mark.parametrize(
+    ("text", "legend", "message"),
+    [
+        ("SXG", None, "legend={'X': 'wall'}"),
+        ("S  G", None, "legend={' ': 'floor'}"),
+        (" S.\n#G.", None, "legend={' ': 'floor'}"),
+        ("3,4\nS.G", None, "line 1: '3,4' is not a row, nor the size .* 1 rows of 3 cells"),
+        ("S \n\n G", {" ": "floor"}, "line 2 is empty"),
+        ("SXG", {"X": "wal"}, "did you mean 'wall'"),
+        ("SXG", {"wall": "X"}, "each key of legend must be one character"),
+        ("SXG", "X", "legend must be a dict"),
+    ],
+)
+def test_what_goes_wrong_with_a_legend(read, text, legend, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        read(text, legend=legend)

@@ -59,3 +59,13 @@ def test_bad_use():
             envs.step(actions)
     with pytest.raises(ValueError, match="reset_mask"):
         envs.reset(options={"reset_mask": [0, 1]})
+
+
+@pytest.mark.parametrize("from_spec", [False, True])
+def test_max_episode_steps(from_spec):
+    name, limit = "NoisyGrid-5x5-v0", {"max_episode_steps": 3}
+    if from_spec:
+        name, limit = gymnasium.make(name, **limit).spec, {}
+    envs = gymnasium.make_vec(name, num_envs=2, **limit)
+    envs.reset(seed=0)
+    assert [envs.step([0, 0])[3].tolist() for _ in range(3)] == [[False] * 2, [False] * 2, [True] * 2]

@@ -9,7 +9,7 @@ from cfrl.algorithms.base import Setup, saved_array
 from cfrl.algorithms.fewshot.protocol import Vector, pairs_of
 from cfrl.algorithms.fewshot.simulated import tally_simulator
 from cfrl.io.archive import Arrays
-from cfrl.problems import FiniteMDP, Simulator, solve
+from cfrl.problems import FiniteMDP, Simulator, optimal_q
 from cfrl.problems.outcomes import assemble, offsets_of
 from cfrl.streams import SAMPLING
 from cython_ext import experience
@@ -69,7 +69,7 @@ class EmpiricalModel:
             return values
         # The horizon is long. An MDP's rewards must fit a float32, which gains need not.
         unit = math.ldexp(1, math.frexp(np.abs(gains).max())[1])
-        return np.append(solve(self.as_mdp(gains / unit), gamma).max(axis=1) * unit, 0)
+        return np.append(optimal_q(self.as_mdp(gains / unit), gamma).max(axis=1) * unit, 0)
 
     def as_mdp(self, gains: Vector) -> FiniteMDP:
         """Return the MDP of P̂, in which each pair pays these gains."""

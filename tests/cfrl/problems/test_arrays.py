@@ -93,7 +93,7 @@ def test_the_callers_arrays_are_neither_changed_nor_kept(writeable):
 
 @pytest.mark.parametrize("terminal", [[2], 2, {2}, [False, False, True], [0, 0, 1]])
 def test_entering_a_terminal_state_ends_the_episode(terminal):
-    mdp = MDP.from_arrays([[[0, 1, 0]], [[0, 0, 1]], [[0, 0, 0]]], [[1], [2], [7]], terminal=terminal)
+    mdp = MDP.from_arrays([[[0, 1, 0]], [[0, 0, 1]], [[0, 0, 0]]], [[1], [2], [0]], terminal=terminal)
     np.testing.assert_allclose(cfrl.solve(mdp, 0.5), [[2], [2], [0]])
     np.testing.assert_array_equal(mdp.start, [0.5, 0.5, 0])
 
@@ -101,6 +101,30 @@ def test_entering_a_terminal_state_ends_the_episode(terminal):
 def test_a_terminal_states_own_reward_is_warned_of():
     with pytest.warns(UserWarning, match="never paid"):
         MDP.from_arrays(P, [0, 0, 1], terminal=[2])
+    with pytest.warns(UserWarning, match="never paid") as caught:
+        assert not cfrl.solve(MDP.from_arrays([[[0, 1]], [[0, 1]]], [[0], [10]], terminal=[1])).any()
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="never paid"):
+        MDP.from_pairs([1, 0], [0, 0], [[0, 1], [0, 1]], [10, 0], terminal=[1])
+    MDP.from_arrays(np.full((2, 2, 2), 0.5), [[1, 1], [0, -np.inf]], terminal=[1])
+
+
+@pytest.mark.parametrize(("start", "expected"), [(1, [0, 1]), ([1], [0, 1]), ([0.25, 0.75], [0.25, 0.75])])
+def test_the_start_is_a_state_or_a_distribution(start, expected):
+    assert MDP.from_arrays(np.eye(2), [0, 1], start=start).start.tolist() == expected
+    assert MDP.from_pairs([0, 1], [0, 0], np.eye(2), [0, 1], start=start).start.tolist() == expected
+
+
+@pytest.mark.parametrize("start", [2, -1, 0.5, True, [1, 1], [0, 0], [2, -1], [1, 0, 0], "0", np.nan])
+def test_a_wrong_start_is_named(start):
+    with pytest.raises((TypeError, ValueError), match=r"^start must"):
+        MDP.from_arrays(np.eye(2), [0, 1], start=start)
+
+
+def test_a_stored_zero_is_no_outcome():
+    stored = sparse.csr_array(([1.0, 0.0], [0, 0], [0, 1, 2]), shape=(2, 1))
+    np.testing.assert_allclose(cfrl.solve(MDP.from_arrays(stored, [[1, -np.inf]])), [[5, -np.inf]])
+    assert stored.nnz == 2
 
 
 @pytest.mark.parametrize("algorithm", ["compfedrl", "fedasynq", "fewshot"])

@@ -158,3 +158,50 @@ def test_what_cannot_be_taken_gets_one_sentence(env, message, algorithm):
         cfrl.run(env, algorithm)
     assert "\n" not in str(caught.value)
     assert ". " not in str(caught.value)
+
+
+class Doubled(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+
+def test_a_wrapper_with_its_own_table_is_believed_unless_that_is_the_one_inside():
+    lake = gymnasium.make("FrozenLake-v1")
+    env, table = Doubled(lake), lake.unwrapped.P
+    for env.P in (table, {state: dict(row) for state, row in table.items()}):
+        with pytest.raises(ValueError, match="the wrapper Doubled"):
+            cfrl.solve(env)
+    env.P = {s: {a: [(p, t, 2 * r, e) for p, t, r, e in row[a]] for a in row} for s, row in table.items()}
+    np.testing.assert_allclose(cfrl.solve(env), 2 * cfrl.solve(lake))
+    assert (cfrl.MDP.from_env(env).start[0], cfrl.MDP.from_env(env).max_steps) == (1, 100)
+
+
+@pytest.mark.parametrize("in_the_class", [False, True])
+def test_a_base_class_of_placeholders_has_no_say(in_the_class):
+    class Base:
+        def step(self, action):
+            raise NotImplementedError("step")
+
+        def reset(self):
+            """Begin."""
+
+    class Mine(Base):
+        observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+        def step(self, action):
+            return 0, 1.0, False, False, {}
+
+        def reset(self):
+            return 0, {}
+
+    env = Mine()
+    (Mine if in_the_class else env).P = {0: {0: [(1.0, 0, 1.0, False)]}}
+    np.testing.assert_allclose(cfrl.solve(env), [[5]])
+
+
+def test_a_state_that_only_ends_episodes_needs_no_actions():
+    table = {0: {0: [(1.0, 1, 1.0, True)], 1: [(0.0, 0, -np.inf, False)]}, 1: {}}
+    assert cfrl.solve(SimpleNamespace(P=table)).tolist() == [[1, -np.inf], [0, 0]]
+    table[0][1] = [(1.0, 1, 0.0, False)]
+    with pytest.raises(ValueError, match="state 1 has no feasible action"):
+        cfrl.solve(SimpleNamespace(P=table))

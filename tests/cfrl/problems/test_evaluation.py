@@ -112,7 +112,7 @@ def test_a_list_is_its_averaged_mdp():
         (np.zeros((2, 2)), {}, "for a Q-table, pass q.argmax"),
         ([0, 2], {}, "policy must hold integers from 0 to 1"),
         ([0, 1], {}, "infeasible action 1 in state 1"),
-        ([0, 0], {"gamma": 1}, "gamma must be"),
+        ([0, 0], {"gamma": 1.1}, "gamma must be"),
         ([0, 0], {"episodes": 1}, "episodes must be at least 2"),
     ],
 )

@@ -10,7 +10,7 @@ import cfrl
 from cfrl.problems import as_problem
 
 RNG = np.random.default_rng(0)
-P, R = RNG.dirichlet(np.ones(3), (3, 2)), RNG.normal(size=(3, 2))
+P, R = RNG.dirichlet(np.ones(3), (3, 2)), RNG.normal(size=(3, 2)) * [[1], [0], [1]]
 CSR = sparse.csr_array(P.reshape(6, 3))
 PARTS = {"P_data": CSR.data, "P_indices": CSR.indices, "P_indptr": CSR.indptr, "P_shape": CSR.shape}
 PAIRS = {"states": [0, 0, 1, 1, 2, 2], "actions": [0, 1] * 3}
@@ -21,18 +21,31 @@ PAIRS = {"states": [0, 0, 1, 1, 2, 2], "actions": [0, 1] * 3}
     "arrays",
     [
         {"P": P, "R": R},
-        {"P": P, "R": R, "notes": np.array({"never": "unpickled"})},
         {"P": P.transpose(1, 0, 2), "R": R, "action_first": True},
         {**PARTS, "R": R},
         {**PARTS, **PAIRS, "R": R.ravel()},
     ],
-    ids=["dense", "with others", "action first", "sparse", "pairs"],
+    ids=["dense", "action first", "sparse", "pairs"],
 )
 def test_a_file_is_the_problem_of_its_arrays(tmp_path, arrays, save):
-    save(tmp_path / "mine.npz", **arrays, terminal=[1])
+    save(tmp_path / "mine.npz", **arrays, terminal=[1], start=2)
     mdp = cfrl.MDP.from_env(tmp_path / "mine.npz")
-    assert mdp.fingerprint == cfrl.MDP.from_arrays(P, R, terminal=[1]).fingerprint
+    assert mdp.fingerprint == cfrl.MDP.from_arrays(P, R, terminal=[1], start=[0, 0, 1]).fingerprint
     assert mdp.name == "mine.npz"
+
+
+@pytest.mark.parametrize(
+    ("others", "words"),
+    [
+        ({"discount": 0.9}, "'discount'; the discount is set by gamma="),
+        ({"starts": 1}, "'starts'; did you mean 'start'"),
+        ({"notes": np.array({"never": "unpickled"}), "states": 3}, "'notes', 'states'"),
+    ],
+)
+def test_an_array_that_is_ignored_is_mentioned(tmp_path, others, words):
+    np.savez(tmp_path / "mine.npz", P=P, R=R, **others)
+    with pytest.warns(UserWarning, match=f"mine.npz: ignoring {words}"):
+        assert np.array_equal(cfrl.solve(tmp_path / "mine.npz"), cfrl.solve(cfrl.MDP.from_arrays(P, R)))
 
 
 def test_the_sample_file_opens():
@@ -44,7 +57,7 @@ def test_env_kwargs_stand_in_for_the_files_options(tmp_path):
     np.savez(path := tmp_path / "mine.npz", P=P.transpose(1, 0, 2), R=R)
     problem = as_problem(path, {"action_first": True})
     assert problem.fingerprint == cfrl.MDP.from_arrays(P, R).fingerprint
-    with pytest.raises(ValueError, match="one of 'action_first', 'terminal', got 'slip'"):
+    with pytest.raises(ValueError, match="one of 'action_first', 'terminal', 'start', got 'slip'"):
         as_problem(path, {"slip": 0.1})
 
 

@@ -11,6 +11,7 @@ from random_mdps import bellman, mdps, random_mdp
 from scipy import sparse
 
 import cfrl
+from cfrl.problems import discounted
 from cfrl.problems.linear import Evaluator
 from cython_ext.solver import Bellman, Chain
 from gym_noisygrid import NoisyGridEnv, generate_maze
@@ -98,7 +99,9 @@ def test_equal_rewards(reward, terminating, gamma):
     P = np.random.default_rng(0).dirichlet(np.ones(5), (5, 2))
     if terminating:
         P = np.full((5, 2, 5), 0.2)
-    mdp = cfrl.MDP.from_arrays(P, np.full((5, 2), reward), terminal=[4] if terminating else None)
+    R = np.full((5, 2), reward)
+    R[4] *= not terminating
+    mdp = cfrl.MDP.from_arrays(P, R, terminal=[4] if terminating else None)
     expected = reward / (1 - gamma * (0.8 if terminating else 1))
     np.testing.assert_allclose(cfrl.solve(mdp, gamma)[:4], expected, rtol=1e-9)
 
@@ -125,6 +128,48 @@ def test_a_corridor_is_worth_a_power_of_gamma():
 def test_a_slippery_maze(gamma):
     mdp = cfrl.MDP.from_env(NoisyGridEnv(generate_maze(7, 11, seed=0), slip=0.3))
     assert_as_promised(cfrl.solve(mdp, gamma).max(axis=1), quantecon_values(mdp, gamma), mdp, gamma)
+
+
+def test_values_are_right_wherever_float64_holds_them_and_warned_of_beyond():
+    q = cfrl.solve(NoisyGridEnv(["S" + "." * 2998 + "G"]))
+    np.testing.assert_allclose(q.max(axis=1)[:-1], 0.8 ** np.arange(2999)[::-1], rtol=1e-10)
+    assert (q.argmax(axis=1)[:-1] == 3).all()
+    with pytest.warns(RuntimeWarning, match="policy is arbitrary there; raise gamma"):
+        cfrl.solve(NoisyGridEnv(["S" + "." * 3498 + "G"]))
+
+
+@pytest.mark.parametrize("scale", [1e-265, 1e-305])
+def test_the_scale_of_the_rewards_changes_no_policy(scale):
+    mdp = cfrl.MDP.from_arrays(
+        np.eye(3)[[[0, 1], [1, 2], [2, 2]]], scale * np.array([[1, 0], [1, 0], [2, 2]])
+    )
+    np.testing.assert_allclose(cfrl.solve(mdp, 0.9)[0] / scale, [15.58, 16.2])
+
+
+def river_swim(states, bank):
+    here = np.arange(states)
+    left, right = (
+        sparse.eye_array(states, format="csr")[np.clip(here + by, 0, states - 1)] for by in (-1, 1)
+    )
+    R = np.zeros((states, 2))
+    R[0, 0], R[-1, 1] = bank, 1
+    swim = 0.05 * left + 0.6 * sparse.eye_array(states) + 0.35 * right
+    return cfrl.MDP.from_arrays([left, swim], R, action_first=True)
+
+
+def test_faint_values_keep_their_digits_where_moves_are_random():
+    values = cfrl.solve(river_swim(1000, 0)).max(axis=1)
+    fading = np.roots([0.8 * 0.05, 0.8 * 0.6 - 1, 0.8 * 0.35]).min()
+    np.testing.assert_allclose(values[20:-1] / values[21:], fading, rtol=1e-7)
+
+
+@pytest.mark.parametrize("gamma", [0.9999, 0.999999])
+def test_a_long_river_takes_few_steps(gamma, monkeypatch):
+    steps, note = [], discounted._Progress.note
+    monkeypatch.setattr(discounted._Progress, "note", lambda *given: steps.append(0) or note(*given))
+    q = cfrl.solve(mdp := river_swim(16_000, 0.005), gamma)
+    np.testing.assert_allclose(bellman(mdp, q, gamma), q, rtol=1e-13)
+    assert len(steps) < 30
 
 
 def test_one_huge_penalty_does_not_blur_the_other_values():
@@ -158,7 +203,7 @@ def test_the_quick_method_serves_just_the_chains_that_mix_fast(successors, mixes
     assert (chain.relax(np.random.default_rng(0).random(500), 1e-8) is not None) == mixes_fast
 
 
-@pytest.mark.parametrize("gamma", [1, -0.1, float("nan"), 1 - 1e-14, "0.9", None])
+@pytest.mark.parametrize("gamma", [1.1, -0.1, float("nan"), 1 - 1e-14, "0.9", None])
 def test_a_wrong_gamma_is_named(gamma):
     with pytest.raises((TypeError, ValueError), match="gamma must be"):
         cfrl.solve(random_mdp(np.random.default_rng(0), 2, 2), gamma)

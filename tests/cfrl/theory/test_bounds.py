@@ -127,6 +127,8 @@ def test_the_setting_of_a_run():
         ([0, 0], {"participation": 0.5}, "participation=1"),
         ([0, 0], {"learning_rate": [0.5]}, "one learning_rate"),
         ([0, 0], {"q0": np.full((2, 4), 8)}, "q0"),
+        ([0, 0], {"compressor": "topk", "k": 5, "error_feedback": False}, "error feedback with a biased"),
+        ([0, 0], {"compressor": "randk", "k": 5, "error_feedback": True}, "error feedback with a biased"),
         ([0, 0.2], {}, "the same environment"),
     ],
 )
@@ -134,3 +136,9 @@ def test_runs_outside_the_theorems_are_refused(slips, keywords, assumption):
     envs = [NoisyGridEnv(["SG"], slip=slip) for slip in slips]
     with pytest.raises(ValueError, match=f"the theorems assume .?{assumption}"):
         theory.Setting.from_run(envs, cfrl.run(envs, rounds=1, **keywords))
+
+
+def test_unclipped_noise_has_no_reward_bound():
+    env = NoisyGridEnv(["SG"], noise_clip=None)
+    with pytest.raises(ValueError, match="no r_max"):
+        theory.Setting.from_run(env, cfrl.run(env, rounds=1))
