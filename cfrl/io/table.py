@@ -30,6 +30,7 @@ NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?", re.
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _BYTES_PER_CELL = 16
+_MOST_COUNTED = 2**15  # whole numbers below this are their own indices, which spares hashing them
 
 Row = tuple[int, list[str]]  # a line's number, from 1, and its stripped cells
 
@@ -50,10 +51,16 @@ class Table:
         return f"{self.name}, row {self.frame.index[row]}"
 
     def distinct(self, column: int) -> tuple[NDArray[Any], list[Any]]:
-        """Return each row's index into a list of the column's values. Text is stripped, and a blank is ""."""
+        """Return each row's index into a list that has the column's values, and may have others.
+
+        Text is stripped, and a blank is "".
+        """
         cells = self.frame.iloc[:, column]
-        coded = cells.dtype.name == "category"
-        codes, values = (cells.cat.codes.to_numpy(), cells.cat.categories) if coded else cells.factorize()
+        if cells.dtype == np.int64 and len(cells):
+            numbers = cells.to_numpy()
+            if (top := int(numbers.view(np.uint64).max())) < min(len(cells), _MOST_COUNTED):
+                return numbers, list(range(top + 1))
+        codes, values = cells.factorize()
         listed = [value.strip() if isinstance(value, str) else value for value in values.tolist()]
         if codes.min(initial=0) < 0:
             return np.where(codes < 0, np.int32(len(listed)), codes), [*listed, ""]
@@ -75,7 +82,7 @@ class Table:
             if np.isfinite(numbers).all() or (blanks and not np.isinf(numbers).any()):
                 return numbers
         codes, values = self.distinct(column)
-        texts = list(map(str, values))
+        texts = [str(value).replace("\N{MINUS SIGN}", "-") for value in values]
 
         def refuse(wrong: Any, problem: str) -> None:
             if (rows := np.asarray(wrong, np.bool_)[codes]).any():
@@ -131,10 +138,13 @@ def split_head(path: Path) -> dict[str, list[Row]]:
     return {separator: _split(head, separator) for separator in SEPARATORS}
 
 
-def read_table(path: Path, separator: str, first_line: int, text: Collection[int] | None = None) -> FileTable:
-    """Read from `first_line` on. The columns in `text`, by default all, stay as they are written.
+def read_table(
+    path: Path, separator: str, first_line: int, labels: Collection[int] | None = None
+) -> FileTable:
+    """Read from `first_line` on. By default every cell stays text, as it is written.
 
-    In the others pandas looks for numbers, which is much faster where most of the cells differ.
+    Given the columns that hold `labels`, pandas looks for numbers, which is much faster. A label such as 007
+    still stays text.
     """
     import pandas as pd
 
@@ -142,32 +152,39 @@ def read_table(path: Path, separator: str, first_line: int, text: Collection[int
     rows = _split(head, separator)
     above = [row for row in rows if row[0] < first_line]
     width = max((len(cells) for _, cells in rows), default=1)
-    check_memory({f"the {width:,} columns of {path}": _count_lines(path) * width * _BYTES_PER_CELL})
+    lines, padded, spaced = _survey(path, separator)
+    check_memory({f"the {width:,} columns of {path}": lines * width * _BYTES_PER_CELL})
+    skipped = "".join(head[: first_line - 1])
+    # pandas reads a path on several threads, but in the lines that it skips it would follow quotation marks.
+    by_path = '"' not in skipped and skipped.count("\n") == first_line - 1
 
     def read(kinds: dict[Any, Any]) -> "pd.DataFrame":
         with path.open("rb") as file, _as_text(path), warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            file.seek(len("".join(head[: first_line - 1]).encode()))
+            file.seek(len(skipped.encode()))
             return pd.read_csv(
-                file,
+                path.absolute() if by_path else file,
+                skiprows=first_line - 1 if by_path else 0,
+                compression=None,
                 sep=separator,
                 decimal="," if separator == ";" else ".",
+                header=None,
                 names=range(width),
                 dtype=kinds,
                 keep_default_na=False,
                 na_values=[""],
-                skipinitialspace=True,
+                skipinitialspace=spaced,  # it slows pandas down
             )
 
-    kinds: dict[Any, Any] = dict.fromkeys(range(width) if text is None else text, "category")
+    kinds: dict[Any, Any] = dict.fromkeys(
+        range(width) if labels is None else labels if padded else (), object
+    )
     try:
-        try:
-            frame = read(kinds)
-        except TypeError:  # pandas cannot join a block of blanks to a block of categories
-            frame = read(kinds := dict.fromkeys(kinds, str))
-        # pandas takes a type for each block of rows, and so may have made numbers of only some of a column.
-        if mixed := [column for column in frame if frame[column].dtype == object and column not in kinds]:
-            frame = read(kinds | dict.fromkeys(mixed, str))
+        frame = read(kinds)
+        if unsure := [
+            c for c in range(width) if c not in kinds and _is_garbled(frame[c], c in (labels or ()))
+        ]:
+            frame = read(kinds | dict.fromkeys(unsure, object))
     except pd.errors.ParserError:
         line = first_line
         for line, cells in _records(path, separator, first_line):
@@ -219,15 +236,27 @@ def _split(head: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def _count_lines(path: Path) -> int:
-    count = 1
+def _survey(path: Path, separator: str) -> tuple[int, bool, bool]:
+    """Count the lines, and tell whether some cell may begin as 007 does, and whether with a space."""
+    lines, padded, spaced, before = 1, False, False, b"\n"
     with path.open("rb") as file:
-        while block := file.read(2**18):
+        while block := file.read(2**17):
             if 0 in block:  # pandas would end a cell there, without a word
                 raise _not_text(path)
-            ends = np.frombuffer(block, np.uint8) == ord("\n" if b"\n" in block else "\r")
-            count += int(np.count_nonzero(ends))
-    return count
+            text = np.frombuffer(before + block, np.uint8)
+            lines += int(np.count_nonzero(text[len(before) :] == ord("\n" if b"\n" in block else "\r")))
+            begins = (text[:-2] <= ord('"')) | (text[:-2] == ord(separator))
+            padded = padded or bool((begins & (text[1:-1] == ord("0")) & (text[2:] - ord("0") < 10)).any())
+            spaced = spaced or (b" " in block and bool((begins & (text[1:-1] == ord(" "))).any()))
+            before = block[-2:]
+    return lines, padded, spaced
+
+
+def _is_garbled(cells: "pd.Series[Any]", labels: bool) -> bool:
+    """pandas takes a type for each block of rows, and so may have made numbers of only some of a column."""
+    if cells.dtype == object:
+        return cells.empty or not all(isinstance(value, str) for value in cells.dropna().unique())
+    return labels and cells.dtype.kind == "f" and bool(cells.abs().max() >= 2**53)
 
 
 def _records(path: Path, separator: str, first_line: int) -> Iterator[Row]:

@@ -67,6 +67,12 @@ def test_refusals_name_the_place(save, content, message, text):
         read_table(save(content), ";", 1, text).numbers(1, "a number", "x")
 
 
+@pytest.mark.parametrize("labels", [None, [1]])
+@pytest.mark.parametrize("cells", [["7", "007"], ["12345678901234567891", ""], ["1234567890123456789", ""]])
+def test_labels_that_look_like_numbers_lose_nothing(save, labels, cells):
+    assert read_table(save("".join(f"a,{cell}\n" for cell in cells)), ",", 1, labels).texts(1) == cells
+
+
 def test_blanks_can_be_let_through(save):
     numbers = read_table(save("a,1\nb,\n"), ",", 1).numbers(1, "a number", blanks=True)
     np.testing.assert_array_equal(numbers, [1, np.nan])
@@ -78,6 +84,6 @@ def test_a_decimal_comma_between_commas_is_noticed(save):
 
 
 def test_a_column_that_changes_after_many_rows_is_read_in_one_way(save):
-    table = read_table(save("07,\n" * 270_000 + "x,y\n"), ",", 1, text=[1])
-    assert table.distinct(0)[1] == ["07", "x"]
+    table = read_table(save("7,\n" * 270_000 + "x,y\n"), ",", 1, labels=[1])
+    assert table.distinct(0)[1] == ["7", "x"]
     assert table.distinct(1)[1] == ["y", ""]
