@@ -17,7 +17,7 @@ import numpy as np
 from measuring import Work, timed
 
 import cfrl
-from cfrl.algorithms.behaviour import Policies
+from cfrl.learners.behaviour import Policies
 from cython_ext.trajectories import QLearning, Transitions
 
 ENVIRONMENTS = {

@@ -13,6 +13,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from cfrl import compressors
+from cfrl.algorithms.own import Algorithm
 from cfrl.problems import MDP, Evaluation, benchmark, evaluate, solve
 from cfrl.results.result import Result, load
 from cfrl.runs.divergence import DivergenceError
@@ -29,6 +30,7 @@ __version__ = _RELEASE
 __all__ = [
     "MDP",
     "Agent",
+    "Algorithm",
     "DivergenceError",
     "Evaluation",
     "Result",

@@ -8,13 +8,38 @@ from importlib.util import find_spec
 class NotFiniteError(ValueError):
     """A table or an update holds an infinity or a NaN. Inside a run this becomes a `DivergenceError`."""
 
-    def __init__(self, message: str, agent: str | None = None) -> None:
+    def __init__(self, message: str, where: str | None = None) -> None:
         super().__init__(message)
-        self.agent = agent  # such as "agent 3 on worker 'a'", where the engine tells
+        self.where = where  # such as "agent 3 on worker 'a'", or the name of a user's hook
 
 
 class WorkerLostError(RuntimeError):
     """A worker is gone, and its agents' state with it."""
+
+
+class blame:
+    """Within this context, any exception is one agent's: see `culprit`.
+
+    With `refusal`, a ValueError or a TypeError becomes a ValueError that begins with those words.
+    """
+
+    def __init__(self, agent: int, refusal: str | None = None) -> None:
+        self._agent, self._refusal = agent, refusal
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._refusal and isinstance(error, TypeError | ValueError):
+            with blame(self._agent):
+                raise ValueError(f"{self._refusal}: {error}") from error
+        if error is not None:
+            vars(error)["_culprit"] = self._agent
+
+
+def culprit(error: BaseException) -> int | None:
+    """Return the agent whose work or whose message raised this error, if it was one agent's."""
+    return vars(error).get("_culprit")
 
 
 def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:

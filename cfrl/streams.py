@@ -1,15 +1,21 @@
 """A run's random streams, keyed by (seed, purpose, agent, round), so that none depends on who runs it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cython_ext import streams
+from cython_ext.batches import AgentStreams
 
 # Raised by every release in which a seed gives other draws. Checkpoints record it, and workers must share it.
 VERSION = 1
 
 SAMPLING = streams.SAMPLING
 COMPRESSION = streams.COMPRESSION
+DOWNLINK = 3
+DROPOUT = 4
+FURTHER_SAMPLING = 256  # times the number of batches that an agent has drawn in this round already
 
 Key = tuple[int, int]
 
@@ -29,6 +35,10 @@ class Streams:
     def key(self, purpose: int, agent: int, round: int) -> Key:
         """Return one stream for a kernel: the same as `draw_key(self.generator(...))`."""
         return streams.key(self.root, purpose, agent, round)
+
+    def of_agents(self, purpose: int, agents: Sequence[int], round: int) -> AgentStreams:
+        """Return those streams of several agents, for a kernel that serves them all."""
+        return AgentStreams(self.root, purpose, np.array(agents, np.int64), round)
 
     def participants(self, round: int, agents: int, count: int) -> NDArray[np.int32]:
         """Return `count` random agents, in rising order."""

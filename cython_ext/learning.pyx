@@ -1,22 +1,18 @@
-"""One agent's work on a known MDP: drawing samples, the Bellman max, and local epochs."""
+"""One agent's work on a known MDP: its draws, and the Bellman max."""
 
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
 
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
     KEYS_AT_ONCE,
     SAMPLING,
     STRIDE,
-    Epoch,
     Key,
     Outcomes,
     Stream,
-    Watch,
     as_key,
-    raise_if_stopped,
     stream_keys,
 )
 from cython_ext.tables cimport address, new_table, table_of
@@ -37,7 +33,7 @@ def bellman_max(q not None):
 
 
 def sample(Model model not None, tuple key not None, int64_t epochs):
-    """Return the next states and rewards, (epochs, d) each, that `local_progress` draws with this key.
+    """Return the next states and rewards, (epochs, d) each, that local epochs draw with this key.
 
     A terminated outcome has the next state S.
     """
@@ -51,31 +47,6 @@ def sample(Model model not None, tuple key not None, int64_t epochs):
         for epoch in range(epochs):
             kernels().sample(outcomes, &stream, &next_state[epoch, 0], &reward[epoch, 0])
     return np.asarray(next_state)[:, :outcomes.size], np.asarray(reward)[:, :outcomes.size]
-
-
-def local_progress(
-    Model model not None, q not None, tuple key not None, float gamma, float rate, int64_t epochs
-):
-    """Return how far `epochs` local epochs move the flat table `q`."""
-    cdef const Outcomes *outcomes = &model.outcomes
-    if q.size != outcomes.size or epochs < 1:
-        raise ValueError(f"q must have {outcomes.size} entries, and epochs must be positive")
-    start, values = table_of(q), new_table(outcomes.states)
-    local, progress = new_table(outcomes.size), new_table(outcomes.size)
-    cdef Stream stream
-    open_stream(key, &stream)
-    cdef Watch watch
-    memset(&watch, 0, sizeof(watch))
-    cdef Trainer trainer = Trainer(
-        kernels(), <float *>address(local), <float *>address(values), epochs, &watch, 0
-    )
-    cdef float *out = <float *>address(progress)
-    cdef Epoch first = Epoch(outcomes, <float *>address(start), trainer.values, NULL, gamma, rate, out, out)
-    with nogil:
-        kernels().bellman_max(first.q, outcomes.penalty, outcomes.actions, 0, outcomes.states, trainer.values)
-        train(&trainer, &first, &stream)
-    raise_if_stopped(&watch)
-    return progress
 
 
 def noise_alone(Model model not None, tuple seed not None, int64_t agents, int64_t rounds, int64_t epochs):

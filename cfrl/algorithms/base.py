@@ -1,141 +1,136 @@
-"""What an algorithm is: settings, a server side and an agent side that exchange only payloads."""
+"""What an algorithm is: settings, a server's side and an agents' side that exchange only payloads.
 
-import dataclasses
+Rounds are counted from 0, and so are the exchanges within a round.
+"""
+
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from cfrl.compressors.payload import Payload
+from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
+from cfrl.learners.base import Worlds
+from cfrl.learners.threads import Threads
 from cfrl.problems import Episodic, World
+from cfrl.problems.setup import Setup
 from cfrl.problems.tables import Table
-from cfrl.streams import Streams
+from cfrl.settings import Setting, check_settings, declared
 
 
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """What the server and every agent know before the first round."""
+class ServerSide(ABC):
+    """The server. It has a state only between rounds."""
 
-    feasible: NDArray[np.bool_]
-    agents: int
-    gamma: float
-    seed: int
+    q: Table  # flat, with 0 where infeasible; a round replaces the array and never writes into it
+    finished = False  # set to end the run before its last round
 
-    @property
-    def size(self) -> int:
-        """d = S·A."""
-        return self.feasible.size
+    @abstractmethod
+    def broadcast(self, round: int, exchange: int) -> Payloads:
+        """Return the message to each agent that is asked, in rising order. Asking twice changes nothing."""
 
-    @cached_property
-    def pairs(self) -> int:
-        """The number of feasible pairs."""
-        return int(np.count_nonzero(self.feasible))
+    @abstractmethod
+    def collect(self, round: int, exchange: int, payloads: Payloads) -> None:
+        """Take their answers. A bad one is a ValueError with a `culprit`, and changes nothing.
 
-    @cached_property
-    def streams(self) -> Streams:
-        """The run's random streams."""
-        return Streams(self.seed)
+        So does a table that would not be finite, which is a NotFiniteError.
+        """
 
-
-class Side(ABC):
-    """What lasts from one round to the next, as arrays."""
+    def forget(self, agent: int) -> None:  # noqa: B027
+        """Hear, between rounds, that an agent has lost its state and begins afresh."""
 
     @abstractmethod
     def state(self) -> Arrays:
-        """Return the arrays that `restore` needs, not copied; or raise a ValueError that says why not."""
+        """Return the arrays that `restore` needs, not copied."""
 
     @abstractmethod
     def restore(self, state: Arrays) -> None:
         """Go on from a state."""
 
 
-def saved_array(state: Arrays, name: str, like: NDArray[Any]) -> NDArray[Any]:
-    """Return a copy of one of a state's arrays, which must have the shape and the type of `like`."""
-    array = np.asarray(state[name])
-    if array.shape != like.shape or array.dtype.newbyteorder("=") != like.dtype:
+class AgentSide(ABC):
+    """The agents in one process: all of a run, a Dask worker's, or a single one."""
+
+    @abstractmethod
+    def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+        """Answer for the agents that `messages` names, in rising order, or raise NotFiniteError."""
+
+    def discard(self, round: int, agent: int) -> None:
+        """Hear that the server has closed a round without this agent's answer. It may be told twice."""
+        raise ValueError("this algorithm needs every answer")
+
+    def measured(self) -> dict[str, float]:
+        """Return the agents' sums since the last call, for an algorithm that is `measured`."""
+        return {}
+
+    @abstractmethod
+    def state(self, agent: int) -> Arrays:
+        """Return the arrays that `restore` needs, not copied; or raise a ValueError that says why not."""
+
+    @abstractmethod
+    def restore(self, agent: int, state: Arrays) -> None:
+        """Let one agent go on from its state, whichever process gave it."""
+
+
+def check_senders(
+    round: int, asked: Sequence[int], senders: Collection[int], quorum: int | None = None
+) -> None:
+    """Refuse answers from agents that were not asked, and fewer than the quorum, or without one than all."""
+    participants = f"the participants of round {round}"
+    if strangers := set(senders) - set(asked):
         raise ValueError(
-            f"{name} must be {like.dtype} of shape {like.shape}, but is {array.dtype} of shape {array.shape}"
+            f"payloads must come from {participants}: agent {min(strangers)} takes no part in it"
         )
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} is not finite")
-    return array.astype(like.dtype)
+    if len(senders) < (len(asked) if quorum is None else quorum):
+        needed = participants if quorum is None else f"at least quorum={quorum} of {participants}"
+        raise ValueError(
+            f"payloads must come from {needed}: agent {min(set(asked) - set(senders))} is missing"
+        )
 
 
-class ServerSide(Side):
-    """The server's side. Rounds are counted from 0."""
-
-    q: Table  # flat, with 0 where infeasible; a round replaces the array and never writes into it
-
-    @abstractmethod
-    def participants(self, round: int) -> Sequence[int]:
-        """Return the agents that take part in a round, in rising order."""
-
-    @abstractmethod
-    def broadcast(self, round: int) -> Payload:
-        """Return what each of them receives."""
-
-    @abstractmethod
-    def collect(self, round: int, payloads: Mapping[int, Payload]) -> None:
-        """Take their answers. If the table would not be finite, raise NotFiniteError and change nothing."""
-
-
-def check_senders(round: int, participants: Sequence[int], payloads: Mapping[int, Payload]) -> None:
-    """Refuse payloads that are not exactly the participants'."""
-    if strangers := set(payloads) ^ set(participants):
-        odd = min(strangers)
-        fault = "takes no part in it" if odd in payloads else "is missing"
-        raise ValueError(f"payloads must come from the participants of round {round}: agent {odd} {fault}")
-
-
-class AgentSide(Side):
-    """One agent's side."""
-
-    cancelled = False  # set from another thread, when nobody waits for the answer any more
-
-    def check_cancelled(self) -> None:
-        """Raise if cancelled. Long work calls this now and then, as Ctrl-C reaches only the main thread."""
-        if self.cancelled:
-            raise CancelledError
-
-    @abstractmethod
-    def respond(self, round: int, payload: Payload) -> Payload:
-        """Return the answer to the server's broadcast, or raise NotFiniteError."""
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BaseAlgorithm(ABC):
-    """An algorithm's settings, checked."""
+    """An algorithm's settings, checked. Each field is declared with `cfrl.settings.setting`."""
 
     name: ClassVar[str]
-
-    @property
-    def exchanges(self) -> int:
-        """How often the server and the agents talk in a round. The two sides count each as a round."""
-        return 1
+    # Whether agents report, beside their payloads, sums that only they know, such as "samples".
+    measured: ClassVar[bool] = False
 
     @classmethod
-    def keywords(cls) -> list[str]:
+    def settings(cls) -> dict[str, Setting]:
         """Return the keywords of `cfrl.run` that this algorithm takes."""
-        return [field.name for field in dataclasses.fields(cls)]
+        return declared(cls)
 
     @classmethod
-    @abstractmethod
     def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
         """Check a user's keywords, and fill in the defaults."""
+        return cls(**cls.complete(setup, keywords | check_settings(cls.settings(), keywords)))
+
+    @classmethod
+    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields, after the checks and defaults that depend on the problem or on one another."""
+        return values
 
     def config(self) -> dict[str, Any]:
         """Return the keywords that give these settings, as plain values and arrays."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        values = {name: (one, getattr(self, name)) for name, one in declared(type(self)).items()}
+        return {name: value for name, (one, value) in values.items() if not one.is_implied(value)}
+
+    @property
+    def exchanges(self) -> int:
+        """How often the server and the agents talk in a round."""
+        return 1
 
     @abstractmethod
     def length(self) -> int:
         """Return the number of rounds in a whole run."""
+
+    @abstractmethod
+    def participants(self, setup: Setup, round: int) -> Sequence[int]:
+        """Return the agents that take part in a round, in rising order."""
+
+    def fewest_answers(self) -> int | None:
+        """Return the answers with which a round may close; None if it needs them all."""
+        return None
 
     def check_world(self, world: World) -> None:
         """Refuse a kind of world that this algorithm cannot learn from: by default, one that only steps."""
@@ -154,18 +149,18 @@ class BaseAlgorithm(ABC):
         """Return, likewise, the bytes of what agents learn about their worlds: one for all, or one each."""
         return {}
 
-    def threads_pay(self, setup: Setup, round: int) -> bool:
-        """Return whether agents with known models spend most of this round in kernels, without the GIL."""
-        return False
-
     @abstractmethod
     def remedy(self) -> str:
         """Return what to change after a run has blown up."""
+
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        """Return what a result must be told, as fields of its record. `server` is the server's last state."""
+        return {}
 
     @abstractmethod
     def server(self, setup: Setup) -> ServerSide:
         """Return a server before round 0."""
 
     @abstractmethod
-    def agent(self, setup: Setup, index: int, world: World) -> AgentSide:
-        """Return an agent before round 0."""
+    def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> AgentSide:
+        """Return the agents that have these worlds, before round 0."""

@@ -13,7 +13,7 @@ from cfrl.arguments import suggestion
 from cfrl.io.archive import DAMAGE
 from cfrl.io.files import check_path
 from cfrl.problems import Problem, as_problem
-from cfrl.runs.planning import DEFAULT_GAMMA
+from cfrl.runs.options import DEFAULT_GAMMA
 
 Commands = Any  # argparse has no public name for what add_subparsers returns
 
@@ -69,20 +69,26 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
 def problem_from(arguments: argparse.Namespace) -> Problem:
     """Return the problem that those flags name."""
     envs = arguments.env
-    keywords = dict(map(_keyword, arguments.env_kwarg))
-    return as_problem(envs if len(envs) > 1 else envs[0], keywords, getattr(arguments, "agents", None))
+    return as_problem(
+        envs if len(envs) > 1 else envs[0], _env_kwargs(arguments), getattr(arguments, "agents", None)
+    )
 
 
 def problem_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:
     """Return each of those flags that may name a file, with its value."""
-    map_file = dict(map(_keyword, arguments.env_kwarg)).get("map_file")
+    map_file = _env_kwargs(arguments).get("map_file")
     return [("ENV", env) for env in arguments.env] + ([("map_file", str(map_file))] if map_file else [])
 
 
-def _keyword(text: str) -> tuple[str, Any]:
+def _env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
+    return dict(name_and_value("--env-kwarg", text) for text in arguments.env_kwarg)
+
+
+def name_and_value(flag: str, text: str) -> tuple[str, Any]:
+    """Return the two parts of NAME=VALUE. The value is a Python literal, or else text."""
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (equals and name):
-        raise ValueError(f"--env-kwarg must be NAME=VALUE, got {text!r}")
+        raise ValueError(f"{flag} must be NAME=VALUE, got {text!r}")
     name = name.replace("-", "_")
     try:
         return name, _WORDS[value.lower()] if value.lower() in _WORDS else ast.literal_eval(value)

@@ -8,16 +8,17 @@ from typing import Any
 import gymnasium
 
 from cfrl.arguments import check_integer
+from cfrl.cli.flags import own_algorithm
 from cfrl.cli.parsing import read_npy
 from cfrl.io.files import PathLike, check_path
+from cfrl.runs.planning import every_setting
+from cfrl.settings import Array, Choice, Count
 
 VERSION = 1
 MOST_BYTES = 2**24
 
 _FLAGS = ("out", "executor", "threads", "progress")
-_ARRAYS = ("q0", "q_star", "learning_rate", "behaviour")
-_COUNTS = ("agents", "rounds", "local_epochs", "local_steps", "samples", "k", "seeds")
-_WORDS = ("algorithm", "compressor", "probabilities", "averaging", "behaviour")
+_KINDS = {name: setting.kind for name, setting in every_setting().items()} | {"seeds": Count()}
 _HINTS = {
     r"[^\S \t]|[\u200b\ufeff]": "it holds an invisible character, such as a no-break space; type it anew",
     "^```": "remove the lines of backticks",
@@ -100,14 +101,17 @@ def _value(name: str, value: Any, folder: Path) -> Any:
         return [_value(name, member, folder) for member in value]
     if name == "env_kwargs" and isinstance(value, dict):
         return {key: _value(key, member, folder) for key, member in value.items()}
-    if name in _COUNTS and isinstance(value, float) and value.is_integer():
+    kind = _KINDS.get(name)
+    if isinstance(kind, Count) and isinstance(value, float) and value.is_integer():
         return int(value)  # TOML reads 1e4 as a float
     if not isinstance(value, str):
         return value
     path = folder / Path(value).expanduser()
-    if name in _ARRAYS and path.suffix.lower() == ".npy":
+    if isinstance(kind, Array) and path.suffix.lower() == ".npy":
         return read_npy(name, str(path))
-    if name in _WORDS:
+    if name == "algorithm" and ":" in value:
+        return own_algorithm(str(path) if ".py:" in value else value, {})
+    if isinstance(kind, Choice) or (isinstance(kind, Array) and kind.or_words):
         return value.strip().lower()
     is_file = name == "map_file" or (
         name == "env"

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from cfrl.arguments import check_integer
 from cfrl.compressors.base import Compressor, Vector, check_vector
 from cfrl.compressors.function import Function
-from cfrl.compressors.link import encode, receive
+from cfrl.compressors.link import decode, encode
 from cfrl.compressors.names import as_compressor
 
 _USUAL_SIZE = 484  # the 11x11 map's
@@ -112,7 +112,7 @@ def _messages(compressor: Compressor, v: Vector, seed: tuple[int, int]) -> Itera
     for draw in count():
         stream = partial(np.random.default_rng, [*seed, draw])
         payload = encode(compressor, v, stream)
-        dense = receive(compressor, payload, v.size, stream)
+        dense = decode(compressor, payload, v.size, stream)
         if len(payload.data) != (payload.bits + 7) // 8 and not isinstance(compressor, Function):
             raise ValueError(f"encode counts {payload.bits} bits, but sends {len(payload.data)} bytes")
         if draw < 10 and not np.array_equal(compressor(v.copy(), stream()), dense):

@@ -1,45 +1,65 @@
-"""The two ends of an agent's uplink: any compressor, with or without error feedback."""
+"""One direction of a run's traffic: a compressor, the length of its vectors, and its random streams."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
 import numpy as np
 
-from cfrl.compressors.base import Compressor, Vector, check_vector
+from cfrl.compressors.base import BuiltIn, Compressor, Vector
+from cfrl.compressors.function import Function
 from cfrl.compressors.names import built_in
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.errors import NotFiniteError
+from cfrl.streams import Streams
 
-Stream = Callable[[], np.random.Generator]  # gives the round's stream, from its start each time
+Stream = Callable[[], np.random.Generator]  # gives a message's stream, from its start each time
 
 
-class Sender:
-    """Lines 13 to 19 of Algorithm 1. With feedback, `memory` keeps what has not been sent yet."""
+@dataclass(frozen=True, eq=False)
+class Link:
+    """What both ends of a link know."""
 
-    def __init__(self, compressor: Compressor, size: int, feedback: bool) -> None:
-        self.compressor = compressor
-        self.memory = np.zeros(size, np.float32) if feedback else None
+    compressor: Compressor
+    size: int
+    streams: Streams
+    purpose: int
 
-    def send(self, update: Vector, stream: Stream) -> Payload:
-        """Return the payload for an update, or raise NotFiniteError and change nothing."""
-        if self.memory is None and built_in(self.compressor):
-            return self.compressor.encode(update, stream())  # it checks its own input and output
-        with np.errstate(over="ignore", invalid="ignore"):
-            v = check_vector(update if self.memory is None else update + self.memory)
-            payload = encode(self.compressor, v, stream)
-            sent = receive(self.compressor, payload, v.size, stream)
-            if self.memory is not None:
-                self.memory = v - sent
-        return payload
+    @cached_property
+    def built_in(self) -> BuiltIn | None:
+        """The compressor, if a kernel does exactly what it does."""
+        return built_in(self.compressor)
+
+    def encode(self, v: Vector, agent: int, round: int) -> Payload:
+        """Return the payload for `v`."""
+        return encode(self.compressor, v, self._stream(agent, round))
+
+    def decode(self, payload: Payload, agent: int, round: int) -> Vector:
+        """Return the dense vector in a payload."""
+        return decode(self.compressor, payload, self.size, self._stream(agent, round))
+
+    def _stream(self, agent: int, round: int) -> Stream:
+        if self.built_in and not self.built_in._random:
+            return _no_stream
+        return partial(self.streams.generator, self.purpose, agent, round)
 
 
 def encode(compressor: Compressor, v: Vector, stream: Stream) -> Payload:
-    """Return the payload for `v`, checked. The compressor gets a copy, which it may change."""
-    payload = compressor.encode(v.copy(), stream())
-    return check_payload(f"what {type(compressor).__name__}.encode returns", payload)
+    """Return the payload for `v`, checked. A user's compressor gets a copy, which it may change."""
+    if built_in(compressor):
+        return compressor.encode(v, stream())
+    what = f"what {type(compressor).__name__}.encode returns"
+    payload = check_payload(what, compressor.encode(v.copy(), stream()))
+    if len(payload.data) > (payload.bits + 7) // 8 and not isinstance(compressor, Function):
+        raise ValueError(
+            f"{type(compressor).__name__}.encode counts {payload.bits} bits, but sends {len(payload.data)} "
+            "bytes; to try an idea at a cost that is taken on trust, use cfrl.compressors.Function"
+        )
+    return payload
 
 
-def receive(compressor: Compressor, payload: Payload, size: int, stream: Stream) -> Vector:
-    """Return the dense update in a payload, checked."""
+def decode(compressor: Compressor, payload: Payload, size: int, stream: Stream) -> Vector:
+    """Return the dense vector in a payload, checked."""
     if built_in(compressor):
         return compressor.decode(payload.data, size, stream())  # it checks its own output
     dense = np.asarray(compressor.decode(payload.data, size, stream()), np.float32)
@@ -48,3 +68,9 @@ def receive(compressor: Compressor, payload: Payload, size: int, stream: Stream)
     if not np.isfinite(dense).all():
         raise NotFiniteError("the update is not finite")
     return dense
+
+
+@cache
+def _no_stream() -> np.random.Generator:
+    """For a compressor that draws nothing: making a generator takes longer than coding a small table."""
+    return np.random.default_rng(0)

@@ -7,41 +7,81 @@ from typing import Any
 from cfrl.arguments import check_choice
 from cfrl.compressors.base import BuiltIn, Compressor, settings_of
 from cfrl.compressors.dense import Identity
-from cfrl.compressors.quantised import QSGD, Lq, TernGrad
+from cfrl.compressors.quantised import CODINGS, QSGD, Lq, TernGrad
 from cfrl.compressors.randk import RandK
 from cfrl.compressors.rounding import Rounding
 from cfrl.compressors.sign import Sign
-from cfrl.compressors.sparsified import Sparsified
+from cfrl.compressors.sparsified import PROBABILITIES, Sparsified
 from cfrl.compressors.topk import TopK
+from cfrl.settings import Choice, Count, Number, Setting
 
 BUILT_IN: dict[str, Any] = {
     family.name: family for family in (Identity, TopK, Sparsified, RandK, QSGD, TernGrad, Lq, Sign, Rounding)
 }
 _FIELDS = {name: {field.name: field for field in dataclasses.fields(kind)} for name, kind in BUILT_IN.items()}
-KEYWORDS = tuple(dict.fromkeys(keyword for fields in _FIELDS.values() for keyword in fields))
+# The compressors' fields, as a run takes them. The classes check them further.
+KEYWORDS = {
+    "k": Setting(Count(), None, "N", "the entries in a message"),
+    "probabilities": Setting(Choice(PROBABILITIES), None, "NAME", "for sparsified", "proportional"),
+    "levels": Setting(Count(), None, "N", "the steps from 0 to the norm", "1 for qsgd, 3 for rounding"),
+    "coding": Setting(Choice(CODINGS), None, "NAME", "for qsgd", "fixed"),
+    "norm": Setting(Number(ends="[]"), None, "Q", "for lq: which norm, such as 1 or inf", "2"),
+}
 
 
-def as_compressor(compressor: object, keywords: Mapping[str, Any]) -> Compressor:
-    """Return the compressor for a name and its keywords, or an object as it is. None counts as not given."""
-    given = {keyword: value for keyword, value in keywords.items() if value is not None}
+def arguments(link: str) -> dict[str, Setting]:
+    """Return the keywords that go with a run's "compressor" or its "downlink"."""
+    if link == "compressor":
+        return KEYWORDS
+    return {
+        _prefix(link) + name: dataclasses.replace(one, help=f"{name} of the {link}")
+        for name, one in KEYWORDS.items()
+    }
+
+
+def as_compressor(
+    compressor: object, keywords: Mapping[str, Any], link: str = "compressor", size: int | None = None
+) -> Compressor:
+    """Return the compressor for a name and its keywords, or an object as it is. None counts as not given.
+
+    With `size`, a built-in one must fit vectors of that length.
+    """
+    prefix = _prefix(link)
+    given = {keyword.removeprefix(prefix): value for keyword, value in keywords.items() if value is not None}
     if isinstance(compressor, Compressor):
         for keyword in given:
-            raise ValueError(f"{keyword} goes with a compressor's name; a compressor object has its own")
-        return compressor
-    if not isinstance(compressor, str):
+            raise ValueError(
+                f"{prefix}{keyword} goes with a compressor's name; a compressor object has its own"
+            )
+    elif isinstance(compressor, str):
+        _check_fields(link, check_choice(link, compressor, BUILT_IN), given)
+    else:
         raise TypeError(
-            f"compressor must be one of {', '.join(map(repr, BUILT_IN))}, an instance of a subclass of "
+            f"{link} must be one of {', '.join(map(repr, BUILT_IN))}, an instance of a subclass of "
             f"cfrl.compressors.Compressor, or cfrl.compressors.Function(f, bits), got {compressor!r:.60}"
         )
-    name = check_choice("compressor", compressor, BUILT_IN)
+    try:
+        chosen = compressor if isinstance(compressor, Compressor) else BUILT_IN[compressor](**given)
+        if size is not None and isinstance(chosen, BuiltIn):
+            chosen._kernel(size)
+    except ValueError as error:  # which begins with the field's name
+        raise ValueError(f"{prefix}{error}") from None
+    return chosen
+
+
+def _check_fields(link: str, name: str, given: Mapping[str, Any]) -> None:
     for keyword in given.keys() - _FIELDS[name].keys():
         takers = " or ".join(repr(other) for other, fields in _FIELDS.items() if keyword in fields)
-        raise ValueError(f"compressor {name!r} takes no {keyword}; leave it out, or choose {takers}")
+        raise ValueError(
+            f"{link} {name!r} takes no {_prefix(link)}{keyword}; leave it out, or choose {takers}"
+        )
     for keyword, field in _FIELDS[name].items():
         if field.default is dataclasses.MISSING and keyword not in given:
-            raise ValueError(f"compressor {name!r} needs {keyword}")
-    built: Compressor = BUILT_IN[name](**given)
-    return built
+            raise ValueError(f"{link} {name!r} needs {_prefix(link)}{keyword}")
+
+
+def _prefix(link: str) -> str:
+    return "" if link == "compressor" else f"{link}_"
 
 
 def built_in(compressor: Compressor) -> BuiltIn | None:
@@ -49,9 +89,9 @@ def built_in(compressor: Compressor) -> BuiltIn | None:
     return compressor if isinstance(compressor, BuiltIn) and type(compressor) in BUILT_IN.values() else None
 
 
-def describe(compressor: Compressor) -> dict[str, Any]:
+def describe(compressor: Compressor, link: str = "compressor") -> dict[str, Any]:
     """Return the keywords that a result records: those that rebuild a built-in one, else a description."""
-    if known := built_in(compressor):
-        return {"compressor": known.name, "k": None, **settings_of(known)}
-    plain = type(compressor).__repr__ is object.__repr__
-    return {"compressor": type(compressor).__name__ if plain else repr(compressor), "k": None}
+    known, plain = built_in(compressor), type(compressor).__repr__ is object.__repr__
+    name = known.name if known else type(compressor).__name__ if plain else repr(compressor)
+    fields = {"k": None} | (settings_of(known) if known else {})
+    return {link: name} | {_prefix(link) + field: value for field, value in fields.items()}

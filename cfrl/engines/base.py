@@ -1,10 +1,11 @@
 """What an engine is: it carries a run's payloads, and records each round."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
-from cfrl.compressors.payload import Payload
+from cfrl.compressors.uplink import Payloads, bits_of
 from cfrl.engines.plan import Plan
 from cfrl.io.archive import Arrays
 from cfrl.problems.tables import Table
@@ -23,9 +24,14 @@ class Engine(ABC):
     def q(self) -> Table:
         """The server's flat table after the last finished round. The next round may overwrite it."""
 
+    @property
+    def finished(self) -> bool:
+        """Whether the algorithm has ended the run by itself."""
+        return False
+
     @abstractmethod
     def advance(self, history: History, stop: int) -> None:
-        """Run and record rounds until `stop` are finished, or raise NotFiniteError."""
+        """Run and record rounds until `stop` are done or the run is `finished`, or raise NotFiniteError."""
 
     @abstractmethod
     def server_state(self) -> Arrays:
@@ -52,29 +58,32 @@ class PayloadEngine(Engine):
     def __init__(self, plan: Plan, reference: Reference) -> None:
         self.plan, self.server = plan, plan.algorithm.server(plan.setup)
         self._reference = reference
+        self.measured: Counter[str] = Counter()  # by the agents, in this round
 
     @property
     def q(self) -> Table:
         return self.server.q
 
+    @property
+    def finished(self) -> bool:
+        return self.server.finished
+
     def server_state(self) -> Arrays:
         return self.server.state()
 
     @abstractmethod
-    def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:
-        """Hand the broadcast to these agents, and return their answers."""
+    def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+        """Hand each agent its message, add to `measured`, and return their answers."""
 
     def advance(self, history: History, stop: int) -> None:
-        exchanges = self.plan.algorithm.exchanges
-        for round in range(history.rounds, stop):
-            before = self.q
-            costs = [self._exchange(round * exchanges + step) for step in range(exchanges)]
-            history.extend([[*self._reference.measure(self.q, before), *map(sum, zip(*costs, strict=True))]])
-
-    def _exchange(self, round: int) -> tuple[int, int, int]:
-        """Return the bits up, the bits down and the samples of all agents."""
-        agents, broadcast = self.server.participants(round), self.server.broadcast(round)
-        answers = self.deliver(round, broadcast, agents)
-        self.server.collect(round, answers)
-        samples = self.plan.algorithm.samples_drawn(self.plan.setup, round)
-        return sum(bits for _, bits in answers.values()), broadcast.bits * len(agents), samples * len(agents)
+        algorithm = self.plan.algorithm
+        while (round := history.rounds) < stop and not self.finished:
+            before, up, down, learners = self.q, 0, 0, 0
+            self.measured.clear()
+            for exchange in range(algorithm.exchanges):
+                messages = self.server.broadcast(round, exchange)
+                answers = self.deliver(round, exchange, messages)
+                self.server.collect(round, exchange, answers)
+                up, down, learners = up + bits_of(answers), down + bits_of(messages), learners or len(answers)
+            samples = self.measured.get("samples", learners * algorithm.samples_drawn(self.plan.setup, round))
+            history.extend([[*self._reference.measure(self.q, before), up, down, samples]])

@@ -78,13 +78,14 @@ class Cluster:
             fault, value = msgpack.unpackb(answer)
             if fault is None:
                 return value
-            kind, (agent, text) = ERRORS[fault], value
+            kind, (agent, text, trace) = ERRORS[fault], value
         except (IndexError, TypeError, ValueError):
             raise ValueError(f"the answer of worker {name!r} is malformed") from None
         if kind is WorkerLostError:
             raise self._lost(name, text)
         where = f"worker {name!r}" if agent is None else f"agent {agent} on worker {name!r}"
-        raise NotFiniteError(text, where) if kind is NotFiniteError else kind(f"{where}: {text}")
+        error = NotFiniteError(text, where) if kind is NotFiniteError else kind(f"{where}: {text}")
+        raise error from RuntimeError(f"on {where}:\n{trace}")
 
     def _check_versions(self) -> None:
         def ask(what: str, name: str) -> Awaitable[Any]:

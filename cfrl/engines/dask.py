@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from cfrl.compressors.payload import Payload, check_payload
+from cfrl.compressors.uplink import Payloads
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.cluster import Cluster
 from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
@@ -18,6 +19,8 @@ from cfrl.problems import as_problem
 from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem, is_builder
 from cython_ext.distances import Reference
+
+_MEASURED = -1  # in place of an agent: what a worker's agents have measured
 
 
 class Placement:
@@ -105,16 +108,32 @@ class DaskEngine(PayloadEngine):
         }
         self.server = self.plan.algorithm.server(self.plan.setup)
 
-    def deliver(self, round: int, payload: Payload, agents: Sequence[int]) -> Mapping[int, Payload]:
-        asked = defaultdict(list)
-        for agent in agents:
+    def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+        asked: dict[str, list[int]] = defaultdict(list)
+        hearers: dict[str, dict[Payload, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for agent, message in messages.items():
             asked[self._worker_of[agent]].append(agent)
-        everyone = len(agents) == len(self._worker_of)
-        requests = {name: (round, *payload, None if everyone else asked[name]) for name in asked}
-        return {
-            agent: check_payload(f"the update of agent {agent} on worker {self._worker_of[agent]!r}", answer)
-            for agent, answer in self._gather("respond", requests, asked)
+            hearers[self._worker_of[agent]][message].append(agent)
+        everyone = self._placement.agents_on
+        requests = {
+            name: (
+                round,
+                exchange,
+                [(*message, None if agents == everyone[name] else agents) for message, agents in own.items()],
+            )
+            for name, own in hearers.items()
         }
+        if self.plan.algorithm.measured:
+            asked = {name: [*agents, _MEASURED] for name, agents in asked.items()}
+        answers = {}
+        for agent, answer in self._gather("respond", requests, asked):
+            if agent == _MEASURED:
+                self.measured.update(answer)
+            else:
+                answers[agent] = check_payload(
+                    f"the update of agent {agent} on worker {self._worker_of[agent]!r}", answer
+                )
+        return answers
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
         agents_on = self._placement.agents_on

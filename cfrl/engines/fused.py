@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cfrl.algorithms.averaging import active_agents
-from cfrl.algorithms.base import saved_array
 from cfrl.algorithms.compfedrl import CompFedRL
+from cfrl.compressors import Identity
 from cfrl.compressors.names import built_in
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
 from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
 from cfrl.machine import usable_cores
 from cfrl.problems import FiniteMDP
 from cfrl.problems.kernel_model import kernel_model
@@ -34,10 +34,12 @@ class FusedEngine(Engine):
 
     @staticmethod
     def applies_to(plan: Plan) -> bool:
-        """Return whether the plan is CompFedRL, with a built-in compressor, on known models."""
+        """Return whether the plan has exactly the kernel's parts. A subclass may have changed anything."""
         return (
-            isinstance(plan.algorithm, CompFedRL)
+            type(plan.algorithm) is CompFedRL
             and built_in(plan.algorithm.compressor) is not None
+            and isinstance(built_in(plan.algorithm.downlink), Identity)
+            and not plan.algorithm.lossy
             and all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         )
 
@@ -46,7 +48,7 @@ class FusedEngine(Engine):
         assert isinstance(settings, CompFedRL)
         compressor = built_in(settings.compressor)
         assert compressor is not None
-        active = active_agents(settings.participation, setup.agents)
+        active = settings.active(setup)
         self._settings, self._automatic = settings, threads is None
         self._downlink = 32 * setup.size * active
         self._samples = settings.samples_drawn(setup, 0) * active
@@ -73,7 +75,7 @@ class FusedEngine(Engine):
         """Return the bytes of the threads' own tables, and of the list of a round's agents."""
         assert isinstance(plan.algorithm, CompFedRL)
         team, agents = _team_size(plan, threads), plan.setup.agents
-        active = active_agents(plan.algorithm.participation, agents)
+        active = plan.algorithm.active(plan.setup)
         return {
             f"the tables of threads={team}": team * 4 * 4 * plan.setup.size,
             f"the participants among agents={agents}": 4 * active if active < agents else 0,
@@ -115,7 +117,7 @@ class FusedEngine(Engine):
 def _team_size(plan: Plan, threads: int | None) -> int:
     """Return the threads to use: never more than there are blocks of agents to share out."""
     assert isinstance(plan.algorithm, CompFedRL)
-    active = active_agents(plan.algorithm.participation, plan.setup.agents)
+    active = plan.algorithm.active(plan.setup)
     if threads is None:
         samples = active * plan.algorithm.samples_drawn(plan.setup, 0)
         threads = min(usable_cores(), samples // _ROUND_SAMPLES_A_THREAD)

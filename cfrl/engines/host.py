@@ -8,6 +8,7 @@ import io
 import pickle
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgpack
@@ -16,8 +17,9 @@ import numpy as np
 from cfrl.algorithms.base import AgentSide
 from cfrl.compressors.payload import Payload
 from cfrl.engines.pinned import AgentFiles
-from cfrl.errors import NotFiniteError, WorkerLostError
+from cfrl.errors import NotFiniteError, WorkerLostError, culprit
 from cfrl.io.archive import Arrays
+from cfrl.learners.threads import Threads
 from cfrl.machine import check_memory
 from cfrl.problems import Problem, as_problem
 
@@ -29,15 +31,19 @@ ERRORS = (NotFiniteError, WorkerLostError, ValueError, TypeError, OSError, Runti
 class Host:
     """Some of a run's agents, by their numbers. It starts empty."""
 
+    _agents: AgentSide
+
     def __init__(self) -> None:
         self._problems: dict[int, Problem] = {}
-        self._agents: dict[int, AgentSide] = {}
         self._files: dict[int, AgentFiles] = {}
         self._busy_with: int | None = None
         self._waiting: Iterator[tuple[Any, int]] = iter(())  # the rest of an answer: values, and their bytes
 
     def handle(self, request: bytes) -> bytes:
-        """Call the method that a request names. Answer [None, value], or [kind of error, [agent, text]]."""
+        """Call the method that a request names.
+
+        Answer [None, value], or [kind of error, [agent, text, trace]].
+        """
         self._busy_with = None
         try:
             method, *arguments = msgpack.unpackb(request)
@@ -50,7 +56,9 @@ class Host:
             text = str(error) if kind else f"{type(error).__name__}: {error}"
             if kind is not NotFiniteError:
                 traceback.print_exc()  # into the worker's log
-            return bytes(msgpack.packb([ERRORS.index(kind or RuntimeError), [self._busy_with, text]]))
+            agent = self._busy_with if culprit(error) is None else culprit(error)
+            fault = [agent, text, traceback.format_exc()]
+            return bytes(msgpack.packb([ERRORS.index(kind or RuntimeError), fault]))
 
     def build(self, pickled: bytes) -> None:
         """Take each agent's world, or the function that makes its environment."""
@@ -80,22 +88,33 @@ class Host:
             if not np.array_equal(problem.feasible, setup.feasible):
                 raise ValueError("its environment no longer has the states and actions that it had")
             algorithm.check_world(problem.worlds[0])
-            self._agents[agent] = algorithm.agent(setup, agent, problem.worlds[0])
             if pinned:
                 self._files[agent] = AgentFiles(agent, problem)
+        self._busy_with, self._measured = None, algorithm.measured
+        self._agents = algorithm.agents(setup, dict(zip(self._problems, worlds, strict=True)), Threads())
 
-    def respond(self, round: int, data: bytes, bits: int, agents: Sequence[int] | None) -> list[Payload]:
-        """Return the first batch of the updates of these agents, or of all."""
-        sides = self._agents if agents is None else {agent: self._agents[agent] for agent in agents}
-        updates = (side.respond(round, Payload(data, bits)) for _, side in self._each(sides.items()))
-        self._waiting = ((update, len(update.data)) for update in updates)
+    def respond(
+        self, round: int, exchange: int, messages: Sequence[tuple[bytes, int, list[int] | None]]
+    ) -> list[Any]:
+        """Return the first batch of the answers, and after the last of them what the agents have measured.
+
+        Each message is for some agents, or for all.
+        """
+        heard = {
+            agent: Payload(data, bits)
+            for data, bits, agents in messages
+            for agent in agents or self._problems
+        }
+        answers = self._agents.respond(round, exchange, dict(sorted(heard.items())))
+        sizes = ((answer, len(answer.data)) for answer in answers.values())
+        self._waiting = chain(sizes, [(self._agents.measured(), 0)] if self._measured else [])
         return self.more()
 
     def states(self) -> list[dict[str, bytes]]:
         """Return the first batch of the agents' states."""
+        own = ((agent, self._agents.state(agent)) for agent, _ in self._each(self._problems.items()))
         states = (
-            pack_state(self._files[agent].write(side.state()) if self._files else side.state())
-            for agent, side in self._each(self._agents.items())
+            pack_state(self._files[agent].write(state) if self._files else state) for agent, state in own
         )
         self._waiting = ((state, sum(map(len, state.values()))) for state in states)
         return self.more()
@@ -119,7 +138,7 @@ class Host:
         for agent, packed in self._each(states):
             state = unpack_state(packed)
             try:
-                self._agents[agent].restore(self._files[agent].read(state) if self._files else state)
+                self._agents.restore(agent, self._files[agent].read(state) if self._files else state)
             except KeyError as error:
                 raise ValueError(f"its state has no {error}") from None
 

@@ -5,19 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.algorithms.links import Links
 from cfrl.arguments import suggestion
 
 
 class Config(Mapping[str, Any]):
     """Every keyword that determined a run, read-only, as attributes or as a mapping.
 
-    `cfrl.run(env, **result.config)` repeats a run that used a built-in compressor.
+    `cfrl.run(env, **result.config)` repeats a run that used a built-in compressor. The mapping leaves
+    out such settings as `downlink` and `dropout` where they are not in use; the attributes have them.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         vars(self).update(settings)
 
     def __getattr__(self, name: str) -> Any:
+        if (setting := Links.settings().get(name)) and setting.optional and "compressor" in vars(self):
+            return setting.default
         raise AttributeError(f"this run has no setting {name!r}{suggestion(name, vars(self))}")
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.algorithms.links import active_agents
+from cfrl.compressors.baseline import Baseline
 from cfrl.problems.tables import Table
 from cfrl.results.config import Config
 
@@ -27,6 +29,8 @@ class Record:
     name: str
     layout: tuple[str, ...] | None
     engine: str
+    baseline: Baseline | None = None  # if not a whole table each way, for each participant in each round
+    round_name: str = "round"
 
     @property
     def rounds(self) -> int:
@@ -34,7 +38,26 @@ class Record:
         return len(self.uplink_bits) - 1
 
     @property
+    def total_bits(self) -> Series:
+        """The bits up plus down so far, after each round, as a mean over the agents."""
+        return self.uplink_bits + self.downlink_bits
+
+    @property
+    def total_saving(self) -> float | None:
+        """The same run's bits up plus down with no compression, over this one's; None if it sent none."""
+        plain, bits = baseline_of(self), float(self.total_bits[-1])
+        return (plain.uplink_bits + plain.downlink_bits) / bits if bits else None
+
+    @property
     def policy(self) -> NDArray[np.intp]:
         """The greedy action in each state; of equal ones, the lowest."""
         actions: NDArray[np.intp] = self.q.argmax(axis=1)
         return actions
+
+
+def baseline_of(result: Record) -> Baseline:
+    """Return what the run's savings are measured against."""
+    agents = result.config.agents
+    share = active_agents(result.config.get("participation", 1.0), agents) / agents
+    tables = 32 * result.q.size * result.rounds * share
+    return result.baseline or Baseline(tables, tables)

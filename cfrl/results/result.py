@@ -32,6 +32,8 @@ class Result(Record):
         The root mean square of each round's change to the table.
     uplink_bits, downlink_bits, samples : arrays of the same length
         The payloads' bits and the draws so far, as a mean over the agents.
+    total_bits, total_saving : an array of the same length, and a number
+        The bits up plus down; and how many times more the same run would take with no compression.
     name : str
         The problem's name.
     engine : str

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_flag, check_integer, check_number
+from cfrl.compressors.baseline import Baseline
 from cfrl.io.archive import Arrays, read_archive, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path
 from cfrl.results.config import Config
@@ -24,7 +25,13 @@ def write_record(result: Record, path: PathLike) -> None:
     arrays |= {
         name: array for name in ("q", "q_star", *SERIES) if (array := getattr(result, name)) is not None
     }
-    header = {"name": result.name, "engine": result.engine, "layout": result.layout, "config": settings}
+    header: dict[str, Any] = {
+        "name": result.name,
+        "engine": result.engine,
+        "layout": result.layout,
+        "config": settings,
+    }
+    header |= {"baseline": result.baseline, "round_name": result.round_name}
     write_archive(check_destination("path", path), "result", VERSION, header, arrays)
 
 
@@ -33,7 +40,7 @@ def read_record(path: PathLike) -> Record:
     path = check_path("path", path)
     header, arrays = read_archive(path, "result", VERSION)
     try:
-        return _assemble(header, arrays)
+        return _assemble(_implied_facts(header, arrays) | header, arrays)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from None
     except (TypeError, ValueError) as error:
@@ -58,7 +65,6 @@ def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
     _text("algorithm", config["algorithm"])
     check_integer("agents", config["agents"])
     check_integer("seed", config["seed"], 0)
-    check_integer("samples", config.get("samples", 1))
     check_number("gamma", config["gamma"], 0, 1, "[)")
     check_number("participation", config.get("participation", 1), 0, 1, "(]")
     if "compressor" in config:
@@ -70,6 +76,14 @@ def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
 
 def _setting(array: NDArray[Any] | None, plain: object) -> object:
     return plain if array is None else array if array.ndim else array.item()
+
+
+def _implied_facts(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """Return the facts of a file that leaves them to the algorithm's name."""
+    if join_config(header["config"], arrays).algorithm != "fewshot":
+        return {"baseline": None, "round_name": "round"}
+    table = 32 * arrays["q"].size
+    return {"baseline": [table, table, "one float32 table"], "round_name": "exchange"}
 
 
 def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
@@ -88,6 +102,8 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         name=_text("name", header["name"]),
         engine=_text("engine", header["engine"]),
         layout=_layout(header["layout"], table),
+        baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
+        round_name=_text("round_name", header["round_name"]),
         **fields,
     )
 
@@ -108,6 +124,11 @@ def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be text")
     return value
+
+
+def _baseline(up: object, down: object, name: object) -> Baseline:
+    up, down = (check_number("its baseline", bits, 0, ends="[)") for bits in (up, down))
+    return Baseline(up, down, _text("its baseline's name", name))
 
 
 def _layout(rows: Any, table: tuple[int, ...]) -> tuple[str, ...] | None:

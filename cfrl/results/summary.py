@@ -5,20 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.averaging import active_agents
+from cfrl.compressors.names import KEYWORDS
 from cfrl.results.config import Config
-from cfrl.results.record import Record
+from cfrl.results.record import Record, baseline_of
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
 
 
 def summary(result: Record) -> dict[str, Any]:
     """Return the final figures as plain values; None where Q* is unknown."""
-    agents = result.config.agents
-    share = active_agents(result.config.get("participation", 1.0), agents) / agents
-    # Few-shot learning has no uncompressed twin. The least that a plain method sends is one table.
-    tables = 1 if result.config.algorithm == "fewshot" else result.rounds * share
-    dense_bits, uplink_bits = 32 * result.q.size * tables, float(result.uplink_bits[-1])
+    uplink_bits = float(result.uplink_bits[-1])
     optimal, deciding = optimal_states(result)
     return {
         "rounds": result.rounds,
@@ -27,8 +23,10 @@ def summary(result: Record) -> dict[str, Any]:
         "update_size": float(result.update_size[-1]),
         "uplink_bits": uplink_bits,
         "downlink_bits": float(result.downlink_bits[-1]),
+        "total_bits": float(result.total_bits[-1]),
         "samples": float(result.samples[-1]),
-        "saving": dense_bits / uplink_bits if uplink_bits else None,
+        "saving": baseline_of(result).uplink_bits / uplink_bits if uplink_bits else None,
+        "total_saving": result.total_saving,
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
     }
 
@@ -54,17 +52,27 @@ def wrong_actions(q_star: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 
 def method(config: Config) -> str:
-    """Return the algorithm and its compressor in a few words."""
-    if "samples" in config:
-        return f"{config.algorithm}, {counted(config.samples, 'sample')} of each pair"
-    if "compressor" not in config:
-        return str(config.algorithm)
-    options = [f"{name}={config[name]}" for name in ("k", "levels", "norm") if config.get(name) is not None]
-    words = ["no compression" if config.compressor == "none" else config.compressor, *options]
-    words += [config[name] for name in ("probabilities", "coding") if name in config]
-    words += ["with error feedback"] if config.error_feedback else []
-    averaging = f"{config['averaging']} averaging, " if "averaging" in config else ""
-    return f"{config.algorithm}, {averaging}{' '.join(words)}"
+    """Return the algorithm and its links in a few words."""
+    parts = [str(config.algorithm)]
+    if isinstance(config.get("samples"), int):
+        parts.append(f"{counted(config.samples, 'sample')} of each pair")
+    if "averaging" in config:
+        parts.append(f"{config.averaging} averaging")
+    if "compressor" in config:
+        parts.append(
+            _link(config, "compressor", "") + (" with error feedback" if config.error_feedback else "")
+        )
+    if "downlink" in config:
+        parts.append(f"{_link(config, 'downlink', 'downlink_')} down")
+    if "dropout" in config:
+        parts.append(f"dropout={config.dropout}")
+    return ", ".join(parts)
+
+
+def _link(config: Config, link: str, prefix: str) -> str:
+    given = {name: value for name in KEYWORDS if (value := config.get(prefix + name)) is not None}
+    options = [value if isinstance(value, str) else f"{name}={value}" for name, value in given.items()]
+    return " ".join(["no compression" if config[link] == "none" else str(config[link]), *options])
 
 
 def counted(count: int, noun: str) -> str:
@@ -75,25 +83,23 @@ def counted(count: int, noun: str) -> str:
 def summary_text(result: Record) -> str:
     """Return what a result prints as."""
     figures, config = summary(result), result.config
-    step, plain = (
-        ("exchange", "one float32 table")
-        if config.algorithm == "fewshot"
-        else ("round", "with no compression")
-    )
-    size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, step)}"
+    size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, result.round_name)}"
     lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
     if result.q_star is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
     else:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"
-    lines["bits"] = (
-        f"{figures['uplink_bits']:,.0f} up and {figures['downlink_bits']:,.0f} down for each agent"
-    )
-    if saving := figures["saving"]:
-        ratio = f"{saving:,.1f} times fewer" if saving >= 1 else f"none: {1 / saving:,.2f} times more"
-        same = abs(saving - 1) < 1e-9 or config.get("compressor") == "none"
-        lines["saving"] = "none: nothing is compressed" if same else f"{ratio} bits up than {plain}"
+    total, up, down = (figures[f"{way}_bits"] for way in ("total", "uplink", "downlink"))
+    lines["bits"] = f"{total:,.0f} for each agent: {up:,.0f} up and {down:,.0f} down"
+    if (saving := figures["saving"]) and (in_all := figures["total_saving"]):
+        words = f"{_ratio(in_all)} bits in all than {baseline_of(result).name}; {_ratio(saving)} up"
+        same = max(abs(saving - 1), abs(in_all - 1)) < 1e-9
+        lines["saving"] = "none: nothing is compressed" if same else words
     if result.q_star is not None:
         counts = "{:,} of {:,}".format(*optimal_states(result))
         lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"
     return "\n".join([f"{result.name}: {method(config)}", *(f"  {k:<8}{text}" for k, text in lines.items())])
+
+
+def _ratio(saving: float) -> str:
+    return f"{saving:,.1f} times fewer" if saving >= 1 else f"{1 / saving:,.2f} times more"

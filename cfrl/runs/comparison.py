@@ -6,22 +6,32 @@ from functools import partial
 import numpy as np
 
 from cfrl.compressors import Compressor
-from cfrl.compressors.link import encode, receive
+from cfrl.compressors.link import decode, encode
 from cfrl.compressors.names import built_in
 from cfrl.engines.plan import Plan
 from cfrl.problems.fingerprints import fixed_stream, hash_if_repeatable
 from cfrl.results.config import Config, brief
 
+_LINKS = ("compressor", "downlink")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in every process
 
 
 def hash_of_compressor(plan: Plan) -> str | None:
     """Hash what a user's own compressor makes of a fixed vector, since its name may not tell all."""
-    compressor = getattr(plan.algorithm, "compressor", None)
-    if not isinstance(compressor, Compressor) or built_in(compressor):
-        return None
-    message = partial(trial_message, compressor, plan.setup.size)
-    return hash_if_repeatable(message, f"the compressor {plan.config.compressor}", "encode")
+    own = [
+        link
+        for link in _LINKS
+        if isinstance(c := getattr(plan.algorithm, link, None), Compressor) and not built_in(c)
+    ]
+    hashes = [
+        hash_if_repeatable(
+            partial(trial_message, getattr(plan.algorithm, link), plan.setup.size),
+            f"the {link} {plan.config[link]}",
+            "encode",
+        )
+        for link in own
+    ]
+    return " ".join(hashes) or None
 
 
 def trial_message(compressor: Compressor, size: int) -> bytes:
@@ -29,7 +39,7 @@ def trial_message(compressor: Compressor, size: int) -> bytes:
     rng = fixed_stream()
     v = np.ldexp(rng.uniform(-1, 1, size), -rng.integers(16, size=size)).astype(np.float32)
     payload = encode(compressor, v, fixed_stream)
-    return b"%d " % payload.bits + receive(compressor, payload, size, fixed_stream).tobytes()
+    return b"%d " % payload.bits + decode(compressor, payload, size, fixed_stream).tobytes()
 
 
 def changed_settings(before: Config, now: Config) -> list[str]:
@@ -37,14 +47,19 @@ def changed_settings(before: Config, now: Config) -> list[str]:
     names = set(before.differences(now)) - {"rounds"}
     if "algorithm" in names:
         names = {"algorithm"}
-    if _ADDRESS.sub("", before.get("compressor", "")) == _ADDRESS.sub("", now.get("compressor", "")):
-        names.discard("compressor")
+    names = {name for name in names if not _same_but_for_addresses(before.get(name), now.get(name))}
     old, new = before.get("learning_rate"), now.get("learning_rate")
     schedules = isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.ndim == 1
     if schedules and np.array_equal(old[: len(new)], new[: len(old)]):  # type: ignore[arg-type, index]
         names.discard("learning_rate")
-    values = {name: (brief(before.get(name)), brief(now.get(name))) for name in sorted(names)}
+    values = {
+        name: (brief(getattr(before, name, None)), brief(getattr(now, name, None))) for name in sorted(names)
+    }
     return [
         f"{name} was {first}, not {second}" if first != second else f"{name} had other values"
         for name, (first, second) in values.items()
     ]
+
+
+def _same_but_for_addresses(old: object, new: object) -> bool:
+    return isinstance(old, str) and isinstance(new, str) and _ADDRESS.sub("", old) == _ADDRESS.sub("", new)

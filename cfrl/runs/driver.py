@@ -53,13 +53,14 @@ def drive(
             name=plan.problem.name,
             layout=plan.problem.layout,
             engine=engine.name,
+            **plan.algorithm.facts(plan.setup, history.rounds, engine.server_state()),
             **series,  # type: ignore[arg-type]
         )
 
     try:
         _RunState(plan, engine, history, q_star, callbacks).finish()
     except NotFiniteError as error:
-        where = f"round {history.rounds + 1}" + (f", at {error.agent}" if error.agent else "")
+        where = f"round {history.rounds + 1}" + (f", at {error.where}" if error.where else "")
         message = f"the run became non-finite in {where}; {plan.algorithm.remedy()}"
         raise DivergenceError(message, result()) from None
     warn_if_far_outside(plan, finished := result())
@@ -121,13 +122,15 @@ class _RunState:
         shown = "update_size" if self._q_star is None else "rmse"
         seconds = min(_STRETCH_SECONDS, checkpoint.every) if checkpoint else _STRETCH_SECONDS
         pace, every = int(self._engine.pace * seconds / _STRETCH_SECONDS), self._callbacks.callback_every
-        while (start := history.rounds) < self._last:
+        while (start := history.rounds) < self._last and not self._engine.finished:
             stop = min(self._last, start + max(1, pace))
             if self._callbacks.callback:
                 stop = min(stop, (start // every + 1) * every)
             began = time.perf_counter()
             self._engine.advance(history, stop)  # if this raises, the state is of no use
             took = time.perf_counter() - began
+            if self._engine.finished:
+                stop = self._last = history.rounds
             pace = int((stop - start) * seconds / (took + 1e-6))
             try:
                 progress.update(stop, f"{shown} {history.latest(shown):.3g}")

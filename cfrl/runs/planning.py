@@ -1,17 +1,19 @@
 """From the arguments of `cfrl.run` to a plan, before any work is done."""
 
 import secrets
+from collections.abc import Collection
 from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
-from cfrl.algorithms.base import BaseAlgorithm, Setup
-from cfrl.arguments import check_choice, check_integer, check_number, suggestion
+from cfrl.algorithms.base import BaseAlgorithm
+from cfrl.algorithms.own import Algorithm, Own, own_settings
+from cfrl.arguments import suggestion
 from cfrl.engines.plan import Plan
 from cfrl.problems import as_problem
-
-DEFAULT_AGENTS = 50
-DEFAULT_GAMMA = 0.8
-MOST_AGENTS = 10**9
+from cfrl.problems.setup import Setup
+from cfrl.results.config import Config
+from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
+from cfrl.settings import Setting, check_settings, declared
 
 # Words that people bring from the paper and from other libraries, which no spelling check would find.
 _SYNONYMS = {
@@ -24,62 +26,63 @@ _SYNONYMS = {
     "beta": "server_rate",
     "discount": "gamma",
 }
-_RUN_KEYWORDS = (
-    "agents",
-    "gamma",
-    "seed",
-    "threads",
-    "progress",
-    "q_star",
-    "callback",
-    "callback_every",
-    "checkpoint",
-    "checkpoint_every",
-    "client",
-    "workers",
-)
+_RUN_KEYWORDS = (*declared(Shared), *declared(Options), "callback", "callback_every", "client", "workers")
 
 
-def make_plan(
-    env: Any,
-    /,
-    algorithm: object = "compfedrl",
-    *,
-    agents: object = None,
-    gamma: object = DEFAULT_GAMMA,
-    seed: object = None,
-    **settings: Any,
-) -> Plan:
-    """Check the arguments of `cfrl.run` that have these names, and fill in the defaults."""
-    kind = ALGORITHMS[check_choice("algorithm", algorithm, ALGORITHMS)]
-    for keyword in settings:
-        _check_keyword(keyword, kind)
-    gamma = check_number("gamma", gamma, 0, 1, "[)")
+def every_setting() -> dict[str, Setting]:
+    """Return each keyword that flags and study files can give; of several declarations, the first."""
+    groups = [declared(Shared), declared(Options), *(kind.settings() for kind in ALGORITHMS.values())]
+    return {name: one for group in groups for name, one in group.items()} | {
+        name: one for group in reversed(groups) for name, one in group.items()
+    }
+
+
+def make_plan(env: Any, /, algorithm: object = "compfedrl", **keywords: Any) -> Plan:
+    """Check the arguments of `cfrl.run` that determine its tables, and fill in the defaults."""
+    shared = Shared(**check_settings(declared(Shared), keywords | {"algorithm": algorithm}))
+    settings = {name: value for name, value in keywords.items() if name not in declared(Shared)}
+    kind, own = _choose(shared.algorithm, settings)
     # 53 bits survive any JSON reader and any table of floats.
-    seed = secrets.randbits(53) if seed is None else check_integer("seed", seed, 0, 2**128 - 1)
+    seed = secrets.randbits(53) if shared.seed is None else shared.seed
     problem = as_problem(env)
-    if agents is None:
-        agents = problem.agents or DEFAULT_AGENTS
-    agents = check_integer("agents", agents, 1, MOST_AGENTS)
+    agents = shared.agents or problem.agents or DEFAULT_AGENTS
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
-    setup = Setup(problem.feasible, agents, gamma, seed)
-    chosen = kind.from_keywords(setup, **settings)
+    setup = Setup(problem.feasible, agents, shared.gamma, seed)
+    chosen = kind.from_keywords(setup, **settings, **own)
     for world in problem.worlds:
         chosen.check_world(world)
     return Plan(problem, chosen, setup)
 
 
-def _check_keyword(keyword: str, kind: type[BaseAlgorithm]) -> None:
-    known = kind.keywords()
-    if keyword in known:
-        return
-    if owners := [name for name, other in ALGORITHMS.items() if keyword in other.keywords()]:
-        hint = f"; it belongs to {' and '.join(map(repr, owners))}"
-    elif keyword in _RUN_KEYWORDS:
-        hint = "; only cfrl.run takes it"
-    else:
-        hint = suggestion(_SYNONYMS.get(keyword, keyword), [*known, *_RUN_KEYWORDS]) or (
-            f"; it has {', '.join(known)}. An environment's arguments go to gymnasium.make"
+def _choose(algorithm: object, given: Collection[str]) -> tuple[type[BaseAlgorithm], dict[str, Algorithm]]:
+    """Return the class of the settings, and the user's hooks if there are any. Refuse unknown keywords."""
+    if isinstance(algorithm, str):
+        _check_keywords(given, algorithm, ALGORITHMS[algorithm].settings())
+        return ALGORITHMS[algorithm], {}
+    if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
+        raise TypeError(f"algorithm must be an instance, not the class {algorithm.__name__}; call it first")
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(
+            f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, or an instance of a subclass of "
+            f"cfrl.Algorithm, got {algorithm!r:.60}"
         )
-    raise TypeError(f"algorithm {kind.name!r} has no setting {keyword!r}{hint}")
+    name, fields = type(algorithm).__name__, own_settings(algorithm)
+    for field in fields:
+        if field in (*Own.settings(), *_RUN_KEYWORDS, "env", "hooks") or hasattr(Config, field):
+            raise TypeError(f"the field {field!r} of {name} has a name that a run uses itself; rename it")
+    _check_keywords(given, name, [*fields, *Own.settings()])
+    return Own, {"hooks": algorithm}
+
+
+def _check_keywords(given: Collection[str], algorithm: str, known: Collection[str]) -> None:
+    for keyword in (keyword for keyword in given if keyword not in known):
+        if owners := [name for name, other in ALGORITHMS.items() if keyword in other.settings()]:
+            hint = f"; it belongs to {' and '.join(map(repr, owners))}"
+        elif keyword in _RUN_KEYWORDS:
+            hint = "; only cfrl.run takes it"
+        else:
+            hint = suggestion(_SYNONYMS.get(keyword, keyword), [*known, *_RUN_KEYWORDS]) or (
+                f"; it has {', '.join(known)}. An environment's arguments go to gymnasium.make"
+            )
+        raise TypeError(f"algorithm {algorithm!r} has no setting {keyword!r}{hint}")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfrl.arguments import check_flag, check_integer, check_number
+from cfrl.algorithms.own import Algorithm
+from cfrl.arguments import check_integer
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine
 from cfrl.engines.plan import Plan
@@ -23,7 +24,9 @@ from cfrl.results.history import BYTES_A_ROUND
 from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.driver import Callback, Callbacks, drive
-from cfrl.runs.planning import DEFAULT_GAMMA, make_plan
+from cfrl.runs.options import DEFAULT_GAMMA, Options
+from cfrl.runs.planning import make_plan
+from cfrl.settings import check_settings, declared
 from cython_ext.distances import Reference
 
 if TYPE_CHECKING:
@@ -34,7 +37,7 @@ _BYTES_A_PAIR = 80  # the server's tables, Q*, and the kernels' copy of the mode
 
 def run(
     env: Any,
-    algorithm: str = "compfedrl",
+    algorithm: str | Algorithm = "compfedrl",
     *,
     agents: int | None = None,
     gamma: float = DEFAULT_GAMMA,
@@ -45,7 +48,7 @@ def run(
     callback: Callback | None = None,
     callback_every: int = 1,
     checkpoint: PathLike | None = None,
-    checkpoint_every: float = 30,
+    checkpoint_every: float = Options.checkpoint_every,
     client: "Client | None" = None,
     workers: Sequence[str] | None = None,
     **settings: Any,
@@ -55,7 +58,7 @@ def run(
     Parameters
     ----------
     env : environment, id, MDP, file, or a list of these with one for each agent
-    algorithm : "compfedrl", "fedasynq", "fewshot"
+    algorithm : "compfedrl", "fedasynq", "fewshot", or a `cfrl.Algorithm` of your own
     agents : int, default 50 or the length of the list
         I in the paper.
     gamma : float in [0, 1)
@@ -64,7 +67,7 @@ def run(
         By default a fresh one, recorded as `result.config.seed`. Within one release it fixes every bit of
         the result, whatever the threads.
     threads : int, optional
-        The most threads to use. By default, as many as pay.
+        The most threads to use. By default the cores, if the job is large enough.
     progress : bool, optional
         Whether to show a bar. By default, for long runs on a terminal or in a notebook.
     q_star : (S, A) array, optional
@@ -93,6 +96,12 @@ def run(
     q0 : (S, A) array, default zeros
     participation : float in (0, 1], default 1
         The share of the agents, rounded up, that takes part in each round.
+    downlink : str or Compressor, default "none"
+        The broadcast's compressor. A name takes `downlink_k`, `downlink_levels` and so on.
+    dropout : float in [0, 1), default 0
+        The chance that an answer is lost. It costs its bits, and its content stays in the error memory.
+    quorum : int, optional
+        The fewest answers with which a round counts.
     samples : int, default 10,000
         For "fewshot", which has only this setting and the next: each agent's draws of each pair.
     corrections : int, default 1, or more if the samples are few or gamma is near 1
@@ -113,17 +122,14 @@ def run(
     """
     if callback is not None:
         _check_callback(callback)
-    every = check_number("checkpoint_every", checkpoint_every, 0, ends="[]")
-    saves = None if checkpoint is None else Checkpoint(check_destination("checkpoint", checkpoint), every)
+    given = {"threads": threads, "progress": progress, "checkpoint_every": checkpoint_every}
+    options = Options(**check_settings(declared(Options), given))
+    saves = None
+    if checkpoint is not None:
+        saves = Checkpoint(check_destination("checkpoint", checkpoint), options.checkpoint_every)
     if saves and seed is None:
         seed = saves.seed
-    callbacks = Callbacks(
-        None if progress is None else check_flag("progress", progress),
-        callback,
-        check_integer("callback_every", callback_every),
-        saves,
-    )
-    threads = None if threads is None else check_integer("threads", threads)
+    callbacks = Callbacks(options.progress, callback, check_integer("callback_every", callback_every), saves)
     plan_for = partial(make_plan, algorithm=algorithm, gamma=gamma, seed=seed, **settings)
 
     if client is None:
@@ -133,7 +139,7 @@ def run(
             raise TypeError(
                 "env is a function: call it first, or give client= and workers= to build it there"
             )
-        return _run_here(plan_for(env, agents=agents), q_star, threads, callbacks)
+        return _run_here(plan_for(env, agents=agents), q_star, options.threads, callbacks)
 
     require_extra("dask", "distributed")
     from cfrl.engines.dask import DaskEngine, Placement

@@ -3,48 +3,54 @@
 import json
 import numbers
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cfrl.algorithms import base
+from cfrl.algorithms.own import Algorithm
 from cfrl.arguments import check_integer
 from cfrl.compressors.payload import Payload, check_payload
+from cfrl.compressors.uplink import Payloads
 from cfrl.engines.plan import Plan
 from cfrl.io.archive import Arrays
+from cfrl.learners.threads import Threads
 from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem
 from cfrl.problems.tables import Table, for_user
 from cfrl.results.config import Config
 from cfrl.results.storage import split_config
 from cfrl.runs.comparison import changed_settings
-from cfrl.runs.planning import DEFAULT_GAMMA, make_plan
+from cfrl.runs.options import DEFAULT_GAMMA
+from cfrl.runs.planning import make_plan
 from cfrl.runs.running import check_fits
 
 VERSION = 1  # of a side's state; docs/hosts.md describes it
 
 
-class _Side:
-    """What both sides do: count the rounds, and give and take their state."""
+class _Side(ABC):
+    """What both sides do: count the broadcasts, which are their rounds, and give and take their state."""
 
-    def __init__(self, plan: Plan, side: base.Side, name: str) -> None:
-        self._plan, self._side, self._name = plan, side, name
+    def __init__(self, plan: Plan, name: str) -> None:
+        self._plan, self._name, self._exchanges = plan, name, plan.algorithm.exchanges
         self._settings = split_config(plan.config)[0]
         self._rounds = plan.algorithm.length() * plan.algorithm.exchanges
         self._next = 0
 
     def state(self) -> Arrays:
         """Return a copy of all that lasts between rounds, as plain arrays by name, fit for `numpy.savez`."""
-        if self._next % (exchanges := self._plan.algorithm.exchanges):
-            raise ValueError(f"this algorithm has a state only after every {exchanges} rounds")
+        if self._next % self._exchanges:
+            raise ValueError(f"this algorithm has a state only after every {self._exchanges} rounds")
         header = {"version": VERSION, "side": self._name, "round": self._next, "config": self._settings}
-        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **self._side.state()}
+        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **self._state()}
         return {name: np.array(array) for name, array in arrays.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """Go on from the `state()` of a side that was made with the same arguments, or with fewer rounds."""
+        """Go on from the `state()` of a side that was made with the same arguments, or with fewer rounds.
+
+        A state that is refused changes nothing.
+        """
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be the dict that state() gave, got {type(state).__name__}")
         try:
@@ -56,8 +62,14 @@ class _Side:
             raise ValueError(f"state does not fit {self._name}: {why}") from None
         self._next = round
 
-    def _restore(self, state: Arrays) -> None:
-        self._side.restore(state)
+    @abstractmethod
+    def _state(self) -> Arrays: ...
+
+    @abstractmethod
+    def _restore(self, state: Arrays) -> None: ...
+
+    def _participants(self, round: int) -> Sequence[int]:
+        return self._plan.algorithm.participants(self._plan.setup, round // self._exchanges)
 
     def _check_header(self, header: dict[str, Any]) -> int:
         """Return the round that comes next."""
@@ -86,7 +98,7 @@ class Server(_Side):
     def __init__(
         self,
         env: Any,
-        algorithm: str = "compfedrl",
+        algorithm: str | Algorithm = "compfedrl",
         *,
         seed: int,
         agents: int | None = None,
@@ -96,7 +108,8 @@ class Server(_Side):
         plan = _plan(_as_shape(env), algorithm, seed, agents=agents, gamma=gamma, **settings)
         check_fits(plan, {}, agents_here=False)
         self._server = plan.algorithm.server(plan.setup)
-        super().__init__(plan, self._server, "the server")
+        self._messages: Payloads | None = None  # of the current round
+        super().__init__(plan, "the server")
 
     @property
     def rounds(self) -> int:
@@ -110,14 +123,28 @@ class Server(_Side):
 
     def participants(self, round: int) -> Sequence[int]:
         """Return the agents that take part in a round, in rising order."""
-        return self._server.participants(self._check_round(round))
+        return self._participants(self._check_round(round))
 
-    def broadcast(self, round: int) -> Payload:
-        """Return `(data, bits)`, which each of them must receive."""
-        return self._server.broadcast(self._check_current(round))
+    def broadcast(self, round: int, agent: int | None = None) -> Payload:
+        """Return `(data, bits)`, which each of them must receive.
+
+        Under a compressed `downlink`, an agent that has missed rounds gets a message of its own: name it.
+        """
+        round = self._check_current(round)
+        if self._messages is None:
+            self._messages = self._server.broadcast(*divmod(round, self._exchanges))
+        if agent is None and len(alike := set(self._messages.values())) == 1:
+            return alike.pop()
+        if agent is None:
+            raise ValueError(
+                f"the messages of round {round} differ; ask for each with broadcast(round, agent)"
+            )
+        if check_integer("agent", agent, 0) not in self._messages:
+            raise ValueError(f"agent {agent} takes no part in round {round}")
+        return self._messages[agent]
 
     def collect(self, round: int, payloads: Mapping[int, tuple[bytes, int]]) -> None:
-        """Take the answers of all the participants, by agent, and end the round.
+        """Take the answers of all the participants, or of a `quorum` of them, by agent, and end the round.
 
         A missing, malformed or non-finite one is a ValueError that names the agent, and changes nothing.
         """
@@ -130,8 +157,16 @@ class Server(_Side):
             )
             for agent, payload in payloads.items()
         }
-        self._server.collect(round, checked)
-        self._next += 1
+        self._server.collect(*divmod(round, self._exchanges), checked)
+        self._next, self._messages = round + 1, None
+
+    def _state(self) -> Arrays:
+        return self._server.state()
+
+    def _restore(self, state: Arrays) -> None:
+        server = self._plan.algorithm.server(self._plan.setup)
+        server.restore(state)
+        self._server, self._messages = server, None
 
     def _check_current(self, round: object) -> int:
         if self._check_round(round) != self._next:
@@ -156,7 +191,7 @@ class Agent(_Side):
         self,
         env: Any,
         index: int,
-        algorithm: str = "compfedrl",
+        algorithm: str | Algorithm = "compfedrl",
         *,
         seed: int,
         agents: int | None = None,
@@ -165,37 +200,59 @@ class Agent(_Side):
     ) -> None:
         plan = _plan(env, algorithm, seed, agents=agents, gamma=gamma, **settings)
         self._index = check_integer("index", index, 0, plan.setup.agents - 1, note="agents - 1")
-        self._agent = plan.algorithm.agent(plan.setup, self._index, plan.world_of(self._index))
+        self._worlds = {self._index: plan.world_of(self._index)}
+        self._agent = plan.algorithm.agents(plan.setup, self._worlds, Threads())
         self._heard, self._answer = -1, Payload(b"", 0)  # the last broadcast's checksum, and the answer to it
-        super().__init__(plan, self._agent, f"agent {self._index}")
+        super().__init__(plan, f"agent {self._index}")
 
     def respond(self, round: int, payload: tuple[bytes, int]) -> Payload:
         """Return `(data, bits)`, the answer to a round's broadcast.
 
         A broadcast that arrives twice gets the same answer twice. To skip a round that this agent takes part
-        in, as one would after a restart without `restore`, is a ValueError.
+        in, as one would after a restart without `restore`, is a ValueError, unless there is a `quorum`.
         """
         round, payload = self._check_round(round), check_payload("payload", payload)
         checksum = zlib.crc32(payload.data)
         if (round + 1, checksum) != (self._next, self._heard):
             self._check_turn(round)
             try:
-                self._answer = self._agent.respond(round, payload)
+                self._answer = self._agent.respond(*divmod(round, self._exchanges), {self._index: payload})[
+                    self._index
+                ]
             except ValueError as error:
                 what = f"the broadcast of round {round}"
                 raise ValueError(f"{self._name} cannot answer {what}: {error}") from error
             self._next, self._heard = round + 1, checksum
         return self._answer
 
-    def state(self) -> Arrays:
-        """Return a copy of all that lasts between rounds, as plain arrays by name, fit for `numpy.savez`."""
-        answer, exchange = np.frombuffer(self._answer.data, np.uint8), [self._heard, self._answer.bits]
-        return super().state() | {"last_answer": answer.copy(), "last_exchange": np.array(exchange)}
+    def discard(self, round: int) -> None:
+        """Hear that the server has ended a round without this agent's answer. It needs a `quorum`.
+
+        What the answer said goes back into the error memory. Call this before the next `respond`.
+        """
+        round = self._check_round(round)
+        if self._plan.algorithm.fewest_answers() is None:
+            raise ValueError("without a quorum the server waits for every answer, so none is discarded")
+        whole = round // self._exchanges
+        if (self._next - 1) // self._exchanges > whole:
+            raise ValueError(
+                f"{self._name} has answered round {self._next - 1}; it is too late to discard round {round}"
+            )
+        self._agent.discard(whole, self._index)
+        self._next, self._heard = (whole + 1) * self._exchanges, -1
+
+    def _state(self) -> Arrays:
+        answer, exchange = (
+            np.frombuffer(self._answer.data, np.uint8),
+            np.array([self._heard, self._answer.bits]),
+        )
+        return self._agent.state(self._index) | {"last_answer": answer, "last_exchange": exchange}
 
     def _restore(self, state: Arrays) -> None:
         (heard, bits), data = state.pop("last_exchange").tolist(), state.pop("last_answer").tobytes()
-        super()._restore(state)
-        self._heard, self._answer = heard, Payload(data, bits)
+        agent = self._plan.algorithm.agents(self._plan.setup, self._worlds, Threads())
+        agent.restore(self._index, state)
+        self._agent, self._heard, self._answer = agent, heard, Payload(data, bits)
 
     def _check_turn(self, round: int) -> None:
         agent = self._name
@@ -203,21 +260,20 @@ class Agent(_Side):
             raise ValueError(
                 f"{agent} has answered round {self._next - 1}, and cannot go back to round {round}"
             )
-        for skipped in range(self._next, round):
-            if self._index in self._roster.participants(skipped):
+        # With a quorum it may miss whole rounds, but not the first exchange of one that it answers.
+        first = (
+            self._next if self._plan.algorithm.fewest_answers() is None else round - round % self._exchanges
+        )
+        for skipped in range(max(first, self._next), round):
+            if self._index in self._participants(skipped):
                 raise ValueError(
                     f"{agent} has missed round {skipped}; after a restart, restore its state first"
                 )
-        if self._index not in self._roster.participants(round):
+        if self._index not in self._participants(round):
             raise ValueError(f"{agent} takes no part in round {round}")
 
-    @cached_property
-    def _roster(self) -> base.ServerSide:
-        """A server that is only asked who takes part, which follows from the seed."""
-        return self._plan.algorithm.server(self._plan.setup)
 
-
-def _plan(env: Any, algorithm: str, seed: object, **keywords: Any) -> Plan:
+def _plan(env: Any, algorithm: object, seed: object, **keywords: Any) -> Plan:
     # Without a seed each side would draw its own, and their shared streams would differ in silence.
     return make_plan(env, algorithm, seed=check_integer("seed", seed, 0), **keywords)
 

@@ -10,7 +10,7 @@ from cfrl.arguments import check_integer, check_number
 from cfrl.problems import as_problem
 from cfrl.problems.tables import check_table, for_user
 from cfrl.results.result import Result
-from cfrl.runs.planning import DEFAULT_GAMMA
+from cfrl.runs.options import DEFAULT_GAMMA
 from cython_ext.solver import Bellman
 
 MOST = 10**100  # of anything that the formulas count

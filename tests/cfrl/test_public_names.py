@@ -15,8 +15,8 @@ from cfrl.cli import COMMANDS
 from cfrl.compressors.names import BUILT_IN
 
 NAMES = {
-    "cfrl": "MDP Agent DivergenceError Evaluation Result Server Sweep compressors evaluate load run "
-    "benchmark solve sweep theory",
+    "cfrl": "MDP Agent Algorithm DivergenceError Evaluation Result Server Sweep compressors evaluate load "
+    "benchmark run solve sweep theory",
     "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Rounding Sign Sparsified "
     "TernGrad TopK check",
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
@@ -32,7 +32,8 @@ RUN = (
 )
 AVERAGING = (
     "compressor rounds learning_rate server_rate error_feedback q0 participation "
-    "k probabilities levels norm coding"
+    "k probabilities levels norm coding dropout quorum "
+    "downlink downlink_k downlink_probabilities downlink_levels downlink_norm downlink_coding"
 )
 SETTINGS = {
     "compfedrl": f"{AVERAGING} local_epochs",
@@ -41,8 +42,9 @@ SETTINGS = {
 }
 RESULT = (
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
-    "policy to_frame plot save"
+    "total_bits total_saving policy to_frame plot save"
 )
+INTERNAL = "baseline round_name"  # facts that a result is told, for its summary
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
 COMMAND_NAMES = "run solve plot sweep reproduce vertical"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
@@ -59,11 +61,11 @@ def test_the_names_of_each_package(name):
 
 def test_the_keywords_the_results_fields_the_compressors_and_the_commands():
     assert list(inspect.signature(cfrl.run).parameters) == RUN.split()
-    assert {name: set(kind.keywords()) for name, kind in ALGORITHMS.items()} == {
+    assert {name: set(kind.settings()) for name, kind in ALGORITHMS.items()} == {
         name: set(words.split()) for name, words in SETTINGS.items()
     }
     members = {*cfrl.Result.__dataclass_fields__, *dir(cfrl.Result)}
-    assert {name for name in members if not name.startswith("_")} == set(RESULT.split())
+    assert {name for name in members if not name.startswith("_")} == {*RESULT.split(), *INTERNAL.split()}
     assert set(BUILT_IN) == set(COMPRESSORS.split())
     assert [module.__name__.rpartition(".")[2] for module in COMMANDS] == COMMAND_NAMES.split()
 

@@ -179,7 +179,7 @@ def test_a_changed_byte_is_refused_or_changes_nothing(path):
         ({"header": {"config": []}}, "config is not a table"),
         ({"settings": {"items": 1}}, "config is not a table"),
         ({"settings": {"agents": 0}}, "agents must be"),
-        ({"settings": {"samples": "many"}}, "samples must be"),
+        ({"header": {"baseline": [1, "many", "name"]}}, "its baseline must be"),
         ({"settings": {"gamma": "high"}}, "gamma must be"),
         ({"header": {"version": 2}}, "has version 2 .* reads up to version 1; upgrade"),
         (

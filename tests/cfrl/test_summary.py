@@ -11,8 +11,8 @@ def test_a_result_prints_its_error_bits_saving_and_share_of_optimal_actions():
         "corridor: compfedrl, topk k=2 with error feedback",
         "  run     4 agents, 2 rounds, seed 7, fused engine",
         "  error   RMSE 0.25, largest 0.75",
-        "  bits    144 up and 768 down for each agent",
-        "  saving  5.3 times fewer bits up than with no compression",
+        "  bits    912 for each agent: 144 up and 768 down",
+        "  saving  1.7 times fewer bits in all than with no compression; 5.3 times fewer up",
         "  policy  optimal in 50.0% of the states with a choice (1 of 2)",
     ]
 
@@ -27,6 +27,8 @@ def test_the_same_figures_as_plain_values():
         "downlink_bits": 768,
         "samples": 240,
         "saving": 768 / 144,
+        "total_bits": 912,
+        "total_saving": 1536 / 912,
         "optimal_share": 0.5,
     }
 
@@ -60,7 +62,10 @@ def test_a_state_with_one_feasible_action_has_no_choice():
     ("keywords", "words"),
     [
         ({}, "saving  none: nothing is compressed"),
-        ({"compressor": "topk", "k": 100}, "none: 1.22 times more bits"),
+        (
+            {"compressor": "topk", "k": 100},
+            "1.11 times more bits in all than with no compression; 1.22 times more up",
+        ),
         ({"compressor": "topk", "k": 10, "participation": 0.5}, "8.2 times fewer"),
         (
             {"compressor": "sparsified", "k": 9, "probabilities": "uniform"},

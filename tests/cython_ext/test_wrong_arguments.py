@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from cython_ext import bitstream, learning, streams, variants
+from cython_ext import batches, bitstream, learning, streams, variants
 from cython_ext.compression import Compression
 from cython_ext.distances import Reference
 from cython_ext.model import Model
@@ -28,25 +28,31 @@ def fused_run(models, compression, reference, seed, agents, active, epochs, thre
     return kernel.advance(start, rates, out, team)
 
 
-MODEL, TOP_2, YARDSTICK = Model(*model_arguments()), Compression("topk", 6, 35, 2), Reference(6, 6, TABLE)
+MODEL, TOP_2, REFERENCE = Model(*model_arguments()), Compression("topk", 6, 35, 2), Reference(6, 6, TABLE)
+AGENTS, ROWS = np.arange(2), np.stack([TABLE, TABLE])
+STREAMS = batches.AgentStreams(KEY, 0, AGENTS, 0)
 CALLS = {
     "Model": (lambda *arguments: learning.sample(Model(*arguments), KEY, 2), model_arguments()),
     "Compression": (lambda *arguments: Compression(*arguments).apply(TABLE, KEY), ["topk", 6, 35, 2]),
     "apply": (TOP_2.apply, [TABLE, KEY]),
     "Reference": (lambda *arguments: Reference(*arguments).measure(TABLE, TABLE), [6, 6, TABLE]),
-    "measure": (YARDSTICK.measure, [TABLE, TABLE]),
+    "measure": (REFERENCE.measure, [TABLE, TABLE]),
     "bellman_max": (learning.bellman_max, [TABLE]),
     "sample": (learning.sample, [MODEL, KEY, 2]),
-    "local_progress": (learning.local_progress, [MODEL, TABLE, KEY, 0.5, 0.5, 2]),
+    "local_progress": (batches.local_progress, [[MODEL], TABLE, STREAMS, 0.5, 0.5, 2]),
+    "AgentStreams": (lambda *arguments: batches.AgentStreams(*arguments).uniform(), [KEY, 0, AGENTS, 1]),
+    "mean_targets": (batches.mean_targets, [[MODEL, MODEL], ROWS, STREAMS, 0.5, 2]),
+    "compress": (batches.compress, [TOP_2, ROWS, STREAMS, ROWS.copy(), AGENTS]),
+    "add_rows": (batches.add_rows, [ROWS, TABLE.copy()]),
     "noise_alone": (learning.noise_alone, [MODEL, KEY, 2, 2, 2]),
     "key": (streams.key, [KEY, 0, 1, 2]),
     "participants": (streams.participants, [KEY, 0, 5, 2]),
     "normal_quantiles": (streams.normal_quantiles, [np.arange(6, dtype=np.int32), 1.0, 1.0]),
     "pack": (bitstream.pack, [[(np.arange(4), 3)]]),
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
-    "Rounds": (fused_run, [[MODEL], TOP_2, YARDSTICK, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 4)), 2]),
+    "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 4)), 2]),
 }
-MAY_BE_NONE = {("Reference", 2)}
+MAY_BE_NONE = {("Reference", 2), ("compress", 3), ("compress", 4)}
 
 
 def replaced(name, place, value):

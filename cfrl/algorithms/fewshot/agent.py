@@ -1,10 +1,11 @@
 """An agent of the few-shot algorithm."""
 
 import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cfrl.algorithms.base import AgentSide, Setup, saved_array
+from cfrl.algorithms.base import AgentSide
 from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally, restored_model
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
@@ -23,20 +24,53 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.compressors.payload import Payload
+from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.learners.threads import Threads
 from cfrl.problems import FiniteMDP, Simulator
 from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.setup import Setup
 from cython_ext.integers import nearest
 
 _NOTHING = Payload(b"", 0)
 
 
-class FewShotAgent(AgentSide):
+class FewShotAgents(AgentSide):
+    """Some agents, each on its own. `in_kernels` tells whether a round is worth threads."""
+
+    def __init__(
+        self, agents: Mapping[int, "FewShotAgent"], threads: Threads, in_kernels: Callable[[int], bool]
+    ) -> None:
+        self._agents, self._threads, self._in_kernels = agents, threads, in_kernels
+
+    def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+        return self._threads.map(
+            lambda agent: self._agents[agent].respond(round, messages[agent]),
+            list(messages),
+            self._in_kernels(round),
+        )
+
+    def state(self, agent: int) -> Arrays:
+        return self._agents[agent].state()
+
+    def restore(self, agent: int, state: Arrays) -> None:
+        self._agents[agent].restore(state)
+
+
+class FewShotAgent:
     """Draws all its samples in the first exchange, and from then on knows its world only through them."""
 
     def __init__(
-        self, setup: Setup, index: int, world: FiniteMDP | Simulator, samples: int, solvers: Solvers
+        self,
+        setup: Setup,
+        index: int,
+        world: FiniteMDP | Simulator,
+        samples: int,
+        solvers: Solvers,
+        threads: Threads,
     ) -> None:
+        self.check_cancelled = threads.check_cancelled
         self._setup, self._index, self._samples, self._solvers = setup, index, samples, solvers
         self._source = kernel_model(world) if isinstance(world, FiniteMDP) else world
         self._ledger = Ledger(setup)

@@ -14,10 +14,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.base import Setup, saved_array
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
 from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.problems.setup import Setup
 from cfrl.streams import COMPRESSION
 from cython_ext import integers
 
@@ -100,6 +101,10 @@ class Solvers:
         if self.take_turns:
             return slice(0, count if agent == round // 3 % self.agents else 0)
         return share(count, agent, self.agents)
+
+    def asked(self, pairs: int, round: int) -> Sequence[int]:
+        """Return the agents that take part in a round."""
+        return self.of(pairs, round) if Stage.of(round) == Stage.CORRECTIONS else range(self.agents)
 
     def of(self, count: int, round: int) -> Sequence[int]:
         """Return the agents who answer for any."""

@@ -1,12 +1,12 @@
 """The server of the few-shot algorithm."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from cfrl.algorithms.base import ServerSide, Setup, check_senders, saved_array
+from cfrl.algorithms.base import ServerSide, check_senders
 from cfrl.algorithms.fewshot.judge import Judge
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
@@ -26,12 +26,14 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.compressors.payload import Payload
-from cfrl.errors import warn_caller
+from cfrl.compressors.uplink import Payloads
+from cfrl.errors import blame, warn_caller
 from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.problems.setup import Setup
 from cython_ext.integers import nearest
 
 Content = TypeVar("Content")
-Payloads = Mapping[int, Payload]
 
 
 class FewShotServer(ServerSide):
@@ -46,16 +48,11 @@ class FewShotServer(ServerSide):
         # The best ȳ so far, and the V̄ that it came from.
         self._best_mean, self._best_values, self._judge = self._mean, self._ledger.values, Judge()
 
-    def participants(self, round: int) -> Sequence[int]:
-        if Stage.of(round) == Stage.CORRECTIONS:
-            return self._solvers.of(self._pairs.count, round)
-        return range(self._setup.agents)
+    def broadcast(self, round: int, exchange: int) -> Payloads:
+        return dict.fromkeys(self._solvers.asked(self._pairs.count, round), self._next)
 
-    def broadcast(self, round: int) -> Payload:
-        return self._next
-
-    def collect(self, round: int, payloads: Payloads) -> None:
-        check_senders(round, self.participants(round), payloads)
+    def collect(self, round: int, exchange: int, payloads: Payloads) -> None:
+        check_senders(round, self._solvers.asked(self._pairs.count, round), payloads)
         {
             Stage.VALUES: self._collect_values,
             Stage.CENTRES: self._collect_centres,
@@ -138,7 +135,7 @@ class FewShotServer(ServerSide):
     ) -> Iterator[Content]:
         """Yield what each payload holds, in the order of the agents."""
         for agent in sorted(payloads):
-            with refusing(f"the update of agent {agent} in round {round}"):
+            with blame(agent), refusing(f"the update of agent {agent} in round {round}"):
                 content = reader(agent, payloads[agent])
             yield content
 

@@ -1,17 +1,21 @@
 """The few-shot algorithm's settings, and what they cost."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from cfrl.algorithms.base import BaseAlgorithm, Setup
-from cfrl.algorithms.fewshot.agent import FewShotAgent
+from cfrl.algorithms.base import BaseAlgorithm
+from cfrl.algorithms.fewshot.agent import FewShotAgent, FewShotAgents
 from cfrl.algorithms.fewshot.model import model_bytes
 from cfrl.algorithms.fewshot.protocol import Solvers
 from cfrl.algorithms.fewshot.server import FewShotServer
-from cfrl.arguments import check_integer
-from cfrl.problems import Episodic, World
+from cfrl.compressors.baseline import Baseline
+from cfrl.learners.base import Worlds
+from cfrl.learners.threads import Threads
+from cfrl.problems import Episodic, FiniteMDP, Simulator, World
+from cfrl.problems.setup import Setup
+from cfrl.settings import Count, setting
 
 MOST_SAMPLES = 10**12
 MOST_CORRECTIONS = 10**6
@@ -24,22 +28,27 @@ _SAMPLES_WORTH_THREADS = 4_000_000
 _PAIRS_WORTH_THREADS = 5_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FewShot(BaseAlgorithm):
     """Model-based learning in 1 + 3·corrections exchanges. Each agent draws `samples` of each pair."""
 
-    samples: int
-    corrections: int
     name = "fewshot"
+    samples: int = setting(Count(1, MOST_SAMPLES), 10_000, "N", "each agent's draws of each pair")
+    corrections: int = setting(
+        Count(1, MOST_CORRECTIONS),
+        None,
+        "N",
+        "three exchanges each; 3 or more if agents differ",
+        usual="by samples, agents and gamma",
+    )
 
     @classmethod
-    def from_keywords(
-        cls, setup: Setup, samples: object = 10_000, corrections: object = None, **_: Any
-    ) -> Self:
-        count = check_integer("samples", samples, 1, MOST_SAMPLES)
-        if corrections is None:
-            corrections = usual_corrections(count, setup.agents, setup.gamma)
-        return cls(count, check_integer("corrections", corrections, 1, MOST_CORRECTIONS))
+    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
+        usual = usual_corrections(values["samples"], setup.agents, setup.gamma)
+        return values | {"corrections": values["corrections"] or usual}
+
+    def participants(self, setup: Setup, round: int) -> Sequence[int]:
+        return self._solvers(setup).asked(setup.pairs, round)
 
     def length(self) -> int:
         return 1 + 3 * self.corrections
@@ -57,19 +66,28 @@ class FewShot(BaseAlgorithm):
         what = f"the models of agents={setup.agents}; use fewer, or algorithm='compfedrl'"
         return {what: each * setup.agents // len(worlds)}
 
-    def threads_pay(self, setup: Setup, round: int) -> bool:
-        drawn = self.samples_drawn(setup, round) * setup.agents
-        return drawn >= _SAMPLES_WORTH_THREADS or setup.pairs >= _PAIRS_WORTH_THREADS
-
     def remedy(self) -> str:
         return "raise samples or corrections; or, if the values do not fit a float32, scale the rewards down"
 
     def server(self, setup: Setup) -> FewShotServer:
         return FewShotServer(setup, self._solvers(setup), self.samples, self.length())
 
-    def agent(self, setup: Setup, index: int, world: World) -> FewShotAgent:
-        assert not isinstance(world, Episodic)
-        return FewShotAgent(setup, index, world, self.samples, self._solvers(setup))
+    def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> FewShotAgents:
+        def in_kernels(round: int) -> bool:
+            drawn = self.samples_drawn(setup, round) * setup.agents
+            return drawn >= _SAMPLES_WORTH_THREADS or setup.pairs >= _PAIRS_WORTH_THREADS
+
+        agents = {
+            agent: FewShotAgent(setup, agent, world, self.samples, self._solvers(setup), threads)
+            for agent, world in worlds.items()
+            if isinstance(world, FiniteMDP | Simulator)
+        }
+        return FewShotAgents(agents, threads, in_kernels)
+
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        """There is no uncompressed twin. The least that a plain method sends is one table each way."""
+        table = 32.0 * setup.size
+        return {"baseline": Baseline(table, table, "one float32 table"), "round_name": "exchange"}
 
     def _solvers(self, setup: Setup) -> Solvers:
         return Solvers(setup.agents, take_turns=self.corrections > 1)

@@ -267,9 +267,7 @@ def test_the_summary_counts_exchanges_and_compares_with_one_plain_table():
     result = cfrl.run(maze(), "fewshot", agents=5, samples=1000, seed=0)
     assert "fewshot, 1,000 samples of each pair" in str(result)
     assert "4 exchanges" in str(result)
-    assert f"{32 * 144 / result.uplink_bits[-1]:.1f} times fewer bits up than one float32 table" in str(
-        result
-    )
+    assert f"than one float32 table; {32 * 144 / result.uplink_bits[-1]:.1f} times fewer up" in str(result)
 
 
 @pytest.mark.parametrize(

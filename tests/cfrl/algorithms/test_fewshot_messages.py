@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cfrl
-from cfrl.algorithms.base import Setup
 from cfrl.algorithms.fewshot.protocol import Ledger, Solvers
+from cfrl.problems.setup import Setup
 from cython_ext.integers import encode, nearest
 
 WORLD = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], slip=0.2))

@@ -58,7 +58,7 @@ def test_flags_are_the_keywords():
 
 def test_the_help_has_a_flag_for_every_keyword_that_text_can_give():
     keywords = {*inspect.signature(cfrl.run).parameters}
-    keywords |= {keyword for kind in ALGORITHMS.values() for keyword in kind.keywords()}
+    keywords |= {keyword for kind in ALGORITHMS.values() for keyword in kind.settings()}
     keywords -= {"env", "settings", "callback", "callback_every", "client"}
     words = output("run --help").replace(",", " ").split()
     assert {f"--{keyword.replace('_', '-')}" for keyword in keywords} <= set(words)

@@ -5,7 +5,9 @@ import pytest
 
 import cfrl
 from cfrl.compressors import QSGD, Identity, Lq, RandK, Rounding, Sign, Sparsified, TernGrad, TopK
-from cfrl.compressors.link import Sender, receive
+from cfrl.compressors.link import Link
+from cfrl.compressors.uplink import Sender
+from cfrl.streams import Streams
 
 ALL = [
     Identity(),
@@ -40,8 +42,9 @@ def test_topk_ranks_by_magnitude_and_gives_ties_to_the_lowest_index():
 
 
 def test_feedback_sends_later_what_was_left_out():
-    sender, stream = Sender(TopK(1), 2, feedback=True), np.random.default_rng
-    sent = [receive(TopK(1), sender.send(np.float32([3, 2]), stream), 2, stream).tolist() for _ in range(2)]
+    link = Link(TopK(1), 2, Streams(0), 0)
+    sender = Sender(link, [0], feedback=True)
+    sent = [link.decode(sender.send(t, [0], np.float32([[3, 2]]))[0], 0, t).tolist() for t in range(2)]
     assert sent == [[3, 0], [0, 4]]
 
 

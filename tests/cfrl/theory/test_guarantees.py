@@ -5,7 +5,9 @@ from random_mdps import bellman, random_mdp
 import cfrl
 from cfrl import theory
 from cfrl.compressors import TopK
-from cfrl.compressors.link import Sender
+from cfrl.compressors.link import Link
+from cfrl.compressors.uplink import Sender
+from cfrl.streams import Streams
 
 LOOP = cfrl.MDP.from_arrays([[[1]]], [1])
 SWAP = cfrl.MDP.from_arrays([[[0, 1]], [[1, 0]]], [0, 0])
@@ -49,10 +51,10 @@ def test_a_run_attains_the_contraction():
 
 @pytest.mark.parametrize(("pairs", "k", "bound"), [(10, 3, 6), (9, 3, 4), (4, 4, 0)])
 def test_a_constant_update_attains_the_memory_bound(pairs, k, bound):
-    sender, largest = Sender(TopK(k), pairs, feedback=True), 0
+    sender, largest = Sender(Link(TopK(k), pairs, Streams(0), 0), [0], feedback=True), 0
     for _ in range(20):
-        sender.send(np.full(pairs, 2, np.float32), np.random.default_rng)
-        largest = max(largest, sender.memory.max())
+        sender.send(0, [0], np.full((1, pairs), 2, np.float32))
+        largest = max(largest, sender.state(0)["memory"].max())
     assert theory.memory_bound(pairs, k, largest_update=2) == largest == bound
 
 

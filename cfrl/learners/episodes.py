@@ -2,16 +2,17 @@
 
 import copy
 import random
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import gymnasium
 import numpy as np
 
-from cfrl.algorithms.base import Setup, Side, saved_array
 from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
 from cfrl.problems import Episodic, FiniteMDP, Simulator, World
+from cfrl.problems.setup import Setup
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import QLearning, Transitions
 
@@ -23,17 +24,25 @@ _TRANSITIONS: WeakKeyDictionary[FiniteMDP, Transitions] = WeakKeyDictionary()
 _PLAYERS: WeakKeyDictionary[Setup, dict[int, int]] = WeakKeyDictionary()
 
 
-class Walker(Side):
+class TrajectorySampler(ABC):
     """Where an agent is in its world."""
 
     @abstractmethod
-    def walk(self, learner: QLearning, steps: int) -> None:
-        """Let the learner act and learn for some steps, through as many episodes as that takes."""
+    def play(self, learning: QLearning, steps: int) -> None:
+        """Act and learn for some steps, through as many episodes as that takes."""
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """Return the place in the episode; or raise a ValueError that says why it cannot be saved."""
+
+    @abstractmethod
+    def restore(self, state: Arrays) -> None:
+        """Undo `state`."""
 
 
-def make_walker(world: World, setup: Setup, agent: int) -> Walker:
-    """Return an agent's walker, before its first episode."""
-    return ModelWalker(world) if isinstance(world, FiniteMDP) else LiveWalker(world, setup, agent)
+def make_sampler(world: World, setup: Setup, agent: int) -> TrajectorySampler:
+    """Return an agent's sampler, before its first episode."""
+    return ModelSampler(world) if isinstance(world, FiniteMDP) else LiveSampler(world, setup, agent)
 
 
 def check_playable(world: World) -> None:
@@ -49,8 +58,8 @@ def check_playable(world: World) -> None:
             )
 
 
-class ModelWalker(Walker):
-    """Walks a known MDP, in the kernel."""
+class ModelSampler(TrajectorySampler):
+    """Plays a known MDP, in the kernel."""
 
     def __init__(self, mdp: FiniteMDP) -> None:
         if mdp not in _TRANSITIONS:
@@ -58,8 +67,8 @@ class ModelWalker(Walker):
         self._transitions, self._states = _TRANSITIONS[mdp], mdp.states
         self._state, self._age = _OVER, 0
 
-    def walk(self, learner: QLearning, steps: int) -> None:
-        self._state, self._age = learner.walk(self._transitions, self._state, self._age, steps)
+    def play(self, learning: QLearning, steps: int) -> None:
+        self._state, self._age = learning.walk(self._transitions, self._state, self._age, steps)
 
     def state(self) -> Arrays:
         return {"position": np.array([self._state, self._age], np.int64)}
@@ -71,7 +80,7 @@ class ModelWalker(Walker):
         self._state, self._age = where, age
 
 
-class LiveWalker(Walker):
+class LiveSampler(TrajectorySampler):
     """Plays the agent's own copy of an environment."""
 
     def __init__(self, world: Episodic | Simulator, setup: Setup, agent: int) -> None:
@@ -81,14 +90,14 @@ class LiveWalker(Walker):
         self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
         self._state = _OVER
 
-    def walk(self, learner: QLearning, steps: int) -> None:
+    def play(self, learning: QLearning, steps: int) -> None:
         state = self._state
         for _ in range(steps):
             if state == _OVER:
                 state, self._seed = self._world.reset(self._seed), None
-            action = learner.act(state)
+            action = learning.act(state)
             next_state, reward, terminated, truncated = self._world.step(action)
-            learner.learn(state, action, reward, next_state, terminated)
+            learning.learn(state, action, reward, next_state, terminated)
             state = _OVER if terminated or truncated else next_state
         self._state = state
 

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.base import Setup
 from cfrl.arguments import as_numbers, check_number
 from cfrl.problems.outcomes import SUM_TOLERANCE
+from cfrl.problems.setup import Setup
 
-Setting = str | float | NDArray[np.float64]
+Behaviour = str | float | NDArray[np.float64]
 
 _FORMS = (
     "behaviour must be 'uniform', a number ε for ε-greedy, or the probabilities of the actions: "
@@ -18,7 +18,7 @@ _FORMS = (
 )
 
 
-def check_behaviour(behaviour: object, setup: Setup) -> Setting:
+def check_behaviour(behaviour: object, setup: Setup) -> Behaviour:
     """Return "uniform", ε, or a new array of probabilities: (S, A) for all agents, or (I, S, A)."""
     if behaviour is None or (isinstance(behaviour, str) and behaviour == "uniform"):
         return "uniform"
@@ -49,7 +49,7 @@ def _require(right: NDArray[np.bool_], rule: str, values: NDArray[np.float64]) -
 class Policies:
     """A checked `behaviour` in the form that `QLearning` takes. Agents with one policy share its table."""
 
-    def __init__(self, behaviour: Setting, feasible: NDArray[np.bool_]) -> None:
+    def __init__(self, behaviour: Behaviour, feasible: NDArray[np.bool_]) -> None:
         self.exploration = behaviour if isinstance(behaviour, float) else 1.0
         self._weights = behaviour if isinstance(behaviour, np.ndarray) else feasible
 

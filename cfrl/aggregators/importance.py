@@ -9,15 +9,18 @@ The normaliser travels as the pair (M, Z): one float32 for its logarithm would b
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.averaging import Averaging, AveragingServer
-from cfrl.algorithms.base import Setup
+from cfrl.aggregators.base import Mean
 from cfrl.compressors.payload import Payload
+from cfrl.compressors.uplink import Payloads, Updates, bits_of
+from cfrl.errors import blame
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
 from cython_ext import integers
 
 Numbers = NDArray[np.float64]
@@ -64,25 +67,24 @@ def weights(visits: Visits, normalisers: Normalisers, rate: float) -> Numbers:
     return _relative(fewer, rate) / normalisers.total[visits.pairs]
 
 
-class ImportanceServer(AveragingServer):
-    """Each round has two exchanges: the table for the counts, then the normalisers for the updates."""
+class ImportanceMean(Mean):
+    """Replies to the agents' visit counts with the normalisers, and then takes the mean of their updates."""
 
-    def __init__(self, settings: Averaging, setup: Setup, local_steps: int) -> None:
-        super().__init__(settings, setup)
-        self._local_steps = local_steps
-        self._normalisers = Payload(b"", 0)
+    def __init__(
+        self, server_rate: float, size: int, local_steps: int, rate: Callable[[int], float], active: int
+    ) -> None:
+        super().__init__(server_rate)
+        self._size, self._local_steps, self._rate, self._active = size, local_steps, rate, active
+        self._bits = np.zeros(2)  # of the counts and of the normalisers, for all agents so far
 
-    def broadcast(self, round: int) -> Payload:
-        return self._normalisers if round % 2 else super().broadcast(round)
+    def _shares(self, updates: Updates) -> int:
+        return self._active  # the agents' weights add up to this, however many of them have reported
 
-    def collect(self, round: int, payloads: Mapping[int, Payload]) -> None:
-        if round % 2:
-            return super().collect(round, payloads)
-        agents = self._senders(round, payloads)
-        round //= 2
-        reports = [self._visits(round, agent, payloads[agent]) for agent in agents]
-        pairs, counts = (np.concatenate(column) for column in zip(*reports, strict=True))
-        size, rate = self.q.size, self._settings.rate(round)
+    def reply(self, round: int, reports: Payloads) -> Payload:
+        agents = sorted(reports)
+        visits = [self._visits(round, agent, reports[agent]) for agent in agents]
+        pairs, counts = (np.concatenate(column) for column in zip(*visits, strict=True))
+        size, rate = self._size, self._rate(round)
         most = np.zeros(size)
         np.maximum.at(most, pairs, counts)
         absent = len(agents) - np.bincount(pairs, minlength=size)
@@ -91,20 +93,24 @@ class ImportanceServer(AveragingServer):
         )
         # Where nobody went every update is 0, and needs no normaliser.
         excess = np.where(most > 0, (total - 1) / _UNIT, 0)
-        self._normalisers = Payload(*integers.encode(most, integers.nearest(excess)))
+        normalisers = Payload(*integers.encode(most, integers.nearest(excess)))
+        self._bits = self._bits + np.array([bits_of(reports), normalisers.bits * len(agents)])
+        return normalisers
 
     def _visits(self, round: int, agent: int, payload: Payload) -> Visits:
-        try:
-            visits = _sparse(*integers.decode(*payload, self.q.size))
+        with blame(agent, f"the counts of agent {agent} in round {round} are refused"):
+            visits = _sparse(*integers.decode(*payload, self._size))
             # The code rounds a count to 26 binary digits.
-            if (
-                abs(visits.counts.sum() - self._local_steps) > self._local_steps / 2**26
-                or visits.counts.min() < 0
-            ):
+            miscounted = abs(visits.counts.sum() - self._local_steps) > self._local_steps / 2**26
+            if miscounted or visits.counts.min() < 0:
                 raise ValueError(f"they do not count the {self._local_steps} steps of a round")
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"the counts of agent {agent} in round {round} are refused: {error}") from error
         return visits
+
+    def state(self) -> Arrays:
+        return {"weighing_bits": self._bits}
+
+    def restore(self, state: Arrays) -> None:
+        self._bits = saved_array({"weighing_bits": np.zeros(2)} | state, "weighing_bits", self._bits)
 
 
 def _sparse(counts: Numbers) -> Visits:

@@ -1,0 +1,1 @@
+"""How the agents' messages become the server's next table."""

@@ -1,0 +1,125 @@
+"""What the hooks of a user's algorithm are given, and the checks of what they return."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cfrl.arguments import as_numbers, check_integer
+from cfrl.compressors.uplink import Rows
+from cfrl.errors import NotFiniteError
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.learners.generative import Bellman, GenerativeModels
+from cfrl.problems.setup import Setup
+from cfrl.problems.tables import Table
+
+MOST_DRAWS = 10**9
+
+_SAVED = "memory."
+
+
+class _View:
+    def __init__(self, setup: Setup, round: int, fetch: Callable[[str], Table]) -> None:
+        self.round, self.gamma = round, setup.gamma
+        self.feasible = setup.feasible
+        self._setup, self._fetch = setup, fetch
+        self._memory: dict[str, Table] = {}
+
+    def memory(self, name: str) -> Table:
+        """Return the array of this name, to be changed in place: zeros at first, and kept between rounds."""
+        if not isinstance(name, str) or not name.isprintable() or {"/", "\\"} & set(name) or len(name) > 200:
+            raise ValueError(f"a memory's name must be a short text without slashes, got {name!r:.60}")
+        if name not in self._memory:
+            self._memory[name] = self._fetch(name)
+        return self._memory[name]
+
+
+class ServerView(_View):
+    """The server, as `combine` sees it. It has `round`, `gamma`, `feasible` and an (S, A) `memory`."""
+
+
+class Agents(_View):
+    """The n agents that take part in this process, as `local` sees them. `len(agents)` is n.
+
+    They have `round` (from 0), `gamma`, `feasible` and an (n, S, A) `memory`.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        round: int,
+        agents: Sequence[int],
+        models: GenerativeModels,
+        fetch: Callable[[str], Table],
+    ) -> None:
+        super().__init__(setup, round, fetch)
+        self._agents, self._models = agents, models
+        self._batches = self._draws = 0
+
+    def __len__(self) -> int:
+        return len(self._agents)
+
+    def sample(self, size: int = 1) -> "Batch":
+        """Let each agent draw `size` fresh outcomes of every pair."""
+        size = check_integer("size", size, 1, MOST_DRAWS)
+        bellman = self._models.sample(self.round, self._agents, size, self._batches)
+        self._batches, self._draws = self._batches + 1, self._draws + size
+        return Batch(bellman, (len(self), *self.feasible.shape))
+
+
+class Batch:
+    """Some draws of every pair, for each agent."""
+
+    def __init__(self, bellman: Bellman, shape: tuple[int, ...]) -> None:
+        self._bellman, self._shape = bellman, shape
+
+    def bellman(self, q: ArrayLike) -> NDArray[np.float32]:
+        """Return the mean of r + γ max q(s′) over the draws, (n, S, A). `q` is (S, A) or (n, S, A)."""
+        tables = np.ascontiguousarray(as_numbers("q", q), np.float32)
+        if tables.shape not in (self._shape, self._shape[1:]):
+            raise ValueError(
+                f"bellman takes a q of shape {self._shape[1:]} or {self._shape}, got {tables.shape}"
+            )
+        return self._bellman(tables.reshape(-1, self._shape[1] * self._shape[2])).reshape(self._shape)
+
+
+def call_hook(
+    hooks: object, hook: str, setup: Setup, q: Table, others: tuple[Any, ...], agents: int | None = None
+) -> Rows:
+    """Call a hook with the flat table `q`. Return its table, or one for each of `agents`, as new rows."""
+    name, table = f"{type(hooks).__name__}.{hook}", q.reshape(setup.feasible.shape)
+    table.flags.writeable = False
+    try:
+        returned = getattr(hooks, hook)(table, *others)
+    except ValueError as error:
+        if "read-only" in str(error):
+            raise ValueError(
+                f"{name} must not write into q, which is read-only; change a q.copy()"
+            ) from error
+        raise
+    shape, words = (table.shape, "") if agents is None else ((agents, *table.shape), "agents, ")
+    if returned is None or (array := as_numbers(f"what {name} returns", returned)).shape != shape:
+        got = None if returned is None else f"shape {array.shape}"
+        raise ValueError(f"{name} must return an array of shape {shape} ({words}states, actions), got {got}")
+    with np.errstate(over="ignore"):
+        rows = np.array(array, np.float32, order="C").reshape(-1, q.size)
+    if setup.infeasible.size:
+        rows[:, setup.infeasible] = 0
+    if not np.isfinite(rows).all():
+        raise NotFiniteError(f"{name} returned a NaN or an infinity", name)
+    return rows
+
+
+def saved_memory(memory: Mapping[str, Table]) -> Arrays:
+    """Return one side's memory as part of its state."""
+    return {_SAVED + name: table for name, table in memory.items()}
+
+
+def restore_memory(state: Arrays, setup: Setup) -> dict[str, Table]:
+    """Undo `saved_memory`."""
+    like = np.empty(setup.feasible.shape, np.float32)
+    return {
+        name.removeprefix(_SAVED): saved_array(state, name, like) for name in state if name.startswith(_SAVED)
+    }

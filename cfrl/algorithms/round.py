@@ -1,0 +1,160 @@
+"""The one round, made of parts. The line numbers are those of Algorithm 1 in `compfedrl.py`.
+
+    server's table -> downlink -> learner -> uplink -> aggregator -> server's table
+
+A round may have a second exchange, between the downlink and the uplink: the learner first reports something,
+and hears the aggregator's reply.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfrl.aggregators.base import Aggregator
+from cfrl.algorithms.base import AgentSide, ServerSide, check_senders
+from cfrl.algorithms.links import Links
+from cfrl.compressors.base import Vector
+from cfrl.compressors.downlink import Broadcaster, Downlink, Listener
+from cfrl.compressors.uplink import Payloads, Sender, Updates
+from cfrl.errors import NotFiniteError
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.learners.base import Learner, Worlds
+from cfrl.learners.threads import Threads
+from cfrl.problems.setup import Setup
+
+_BATCH_ENTRIES = 2**20  # agents learn so many entries at a time, which bounds the memory of a round
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RoundAlgorithm(Links):
+    """An algorithm that names a learner and an aggregator, and gets the rest."""
+
+    @abstractmethod
+    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
+        """Return what these agents compute."""
+
+    @abstractmethod
+    def make_aggregator(self, setup: Setup) -> Aggregator:
+        """Return how their updates become the next table."""
+
+    def start(self, setup: Setup) -> Vector:
+        """Return the flat table before round 0, which everybody knows."""
+        return np.zeros(setup.size, np.float32)
+
+    def make_downlink(self, setup: Setup) -> Downlink:
+        """Return what both ends of the downlink begin with."""
+        return Downlink(self.link_down(setup), self.start(setup), setup.infeasible)
+
+    def server(self, setup: Setup) -> ServerSide:
+        return RoundServer(self, setup)
+
+    def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> AgentSide:
+        return RoundAgents(self, setup, worlds, threads)
+
+
+class RoundServer(ServerSide):
+    """The server's half."""
+
+    def __init__(self, algorithm: RoundAlgorithm, setup: Setup) -> None:
+        self._algorithm, self._setup = algorithm, setup
+        self._downlink = Broadcaster(algorithm.make_downlink(setup), setup.agents)
+        self._uplink, self._aggregator = algorithm.link_up(setup), algorithm.make_aggregator(setup)
+        self.q = algorithm.start(setup)  # line 2
+        self._replies: Payloads = {}
+
+    def broadcast(self, round: int, exchange: int) -> Payloads:
+        if exchange:
+            return self._replies
+        return self._downlink.send(round, self.q, self._algorithm.participants(self._setup, round))  # line 8
+
+    def collect(self, round: int, exchange: int, payloads: Payloads) -> None:
+        algorithm, senders = self._algorithm, sorted(payloads)
+        asked = list(self._replies) if exchange else algorithm.participants(self._setup, round)
+        check_senders(round, asked, senders, algorithm.quorum)
+        if exchange + 1 < algorithm.exchanges:
+            self._replies = dict.fromkeys(senders, self._aggregator.reply(round, payloads))
+            return
+
+        q, dropped = self.q, algorithm.dropped(self._setup, round)
+        if arrived := [agent for agent in senders if agent not in dropped]:
+            q = self._aggregator.combine(round, q, Updates(self._uplink, round, payloads, arrived))  # line 21
+            q[self._setup.infeasible] = 0
+            if not np.isfinite(q).all():
+                raise NotFiniteError("the server's table is not finite")
+        self._downlink.close_round(round, self.q, senders)
+        self.q = q
+
+    def forget(self, agent: int) -> None:
+        self._downlink.forget(agent)
+
+    def state(self) -> Arrays:
+        return {"q": self.q} | self._downlink.state() | self._aggregator.state()
+
+    def restore(self, state: Arrays) -> None:
+        self.q = saved_array(state, "q", self.q)
+        self._downlink.restore(state)
+        self._aggregator.restore(state)
+
+
+class RoundAgents(AgentSide):
+    """The agents' half."""
+
+    _q: Vector  # as they hold it in this round
+
+    def __init__(self, algorithm: RoundAlgorithm, setup: Setup, worlds: Worlds, threads: Threads) -> None:
+        self._algorithm, self._setup = algorithm, setup
+        self._downlink = Listener(algorithm.make_downlink(setup), alone=len(worlds) == 1)
+        self._learner = algorithm.make_learner(setup, worlds, threads)
+        self._uplink = Sender(
+            algorithm.link_up(setup), list(worlds), algorithm.error_feedback, algorithm.lossy
+        )
+        # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
+        self._answered = dict.fromkeys(worlds, 0)
+
+    def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+        agents = list(messages)
+        if exchange:
+            self._learner.hear(messages[agents[0]])
+        else:
+            self._q = self._downlink.receive(round, messages[agents[0]], self._answered[agents[0]] == round)
+        if exchange + 1 < self._algorithm.exchanges:
+            return self._learner.report(round, self._q, agents)
+
+        batch = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self._q.size)
+        if batch >= len(agents):
+            payloads = self._answer(round, agents)
+        else:
+            batches = (self._answer(round, agents[i : i + batch]) for i in range(0, len(agents), batch))
+            payloads = {agent: payload for answers in batches for agent, payload in answers.items()}
+        self._answered |= dict.fromkeys(agents, round + 1)
+        for agent in self._algorithm.dropped(self._setup, round).intersection(agents):
+            self._uplink.take_back(agent)
+        return payloads
+
+    def _answer(self, round: int, agents: Sequence[int]) -> Payloads:
+        updates = self._learner.learn(round, self._q, agents)  # lines 9 to 12
+        return self._uplink.send(round, agents, updates)  # lines 13 to 19
+
+    def discard(self, round: int, agent: int) -> None:
+        if self._answered[agent] == round + 1:
+            self._uplink.take_back(agent)
+            self._answered[agent] = -1
+
+    def measured(self) -> dict[str, float]:
+        return self._learner.measured()
+
+    def state(self, agent: int) -> Arrays:
+        state = self._downlink.state()
+        if state or self._algorithm.quorum:
+            state["answered"] = np.array(self._answered[agent], np.int64)
+        return state | self._uplink.state(agent) | self._learner.state(agent)
+
+    def restore(self, agent: int, state: Arrays) -> None:
+        self._learner.restore(agent, state)
+        self._uplink.restore(agent, state)
+        self._downlink.restore(state)
+        if self._downlink.state() or self._algorithm.quorum:
+            self._answered[agent] = int(saved_array(state, "answered", np.array(0, np.int64)))

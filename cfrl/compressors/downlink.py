@@ -1,0 +1,220 @@
+"""The two ends of a compressed downlink: EF21-P (Gruntkowska, Tyurin and Richtárik, 2023).
+
+Everybody holds W. The server keeps its own Q and broadcasts C(Q − W), which all add to W, and learn from.
+
+An agent that answered the last round gets the compressor's payload as it is. Any other gets a message that
+brings it up to date, in the shorter of two forms: the byte 0 and W as float32; or the byte 1 and the payloads
+since its last answer, each behind its number of bytes in LEB128.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.compressors.base import Compressor, Vector
+from cfrl.compressors.dense import Identity
+from cfrl.compressors.link import Link
+from cfrl.compressors.names import built_in
+from cfrl.compressors.payload import Payload
+from cfrl.compressors.quantised import QSGD, Lq, TernGrad
+from cfrl.compressors.randk import RandK
+from cfrl.compressors.sparsified import Sparsified
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+
+_WHOLE, _MISSED = b"\0", b"\1"
+
+
+def shrinkage(compressor: Compressor, size: int) -> float:
+    """Return the factor that makes a compressor contract: 1/(1 + ω) for one that is unbiased, else 1.
+
+    Here E‖C(v)‖² ≤ (1 + ω)‖v‖² for every v. Without the factor, W would not follow Q but fly off.
+    """
+    match built_in(compressor):
+        case Identity():
+            return 1.0
+        case RandK(k=k) | Sparsified(k=k):
+            return k / size
+        case QSGD(levels=levels):
+            return 1 / (1 + min(size / levels**2, math.sqrt(size) / levels))
+        case TernGrad():
+            return 2 / (1 + math.sqrt(size))
+        case Lq(norm=norm):
+            return float(size ** -max(0.5, 1 / norm))
+    if compressor.unbiased:
+        raise ValueError(
+            "downlink must bring a vector nearer to 0, which an unbiased compressor need not do; divide its "
+            "result by 1 + its relative variance, and set unbiased = False"
+        )
+    return 1.0
+
+
+class Downlink:
+    """The arithmetic that both ends share."""
+
+    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp]) -> None:
+        self.link, self.start, self._infeasible = link, start, infeasible
+        self.is_whole = isinstance(link.built_in, Identity)
+        self._factor = np.float32(shrinkage(link.compressor, link.size))
+
+    def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
+        """Return W after a round's broadcast."""
+        with np.errstate(over="ignore"):
+            moved: Vector = held + self._factor * self.link.decode(payload, 0, round)
+        moved[self._infeasible] = 0
+        return moved
+
+
+class _Broadcast(NamedTuple):
+    round: int
+    payload: Payload
+    held: Vector  # W, once it has arrived
+
+
+class Broadcaster:
+    """The server's end."""
+
+    def __init__(self, downlink: Downlink, agents: int) -> None:
+        self._downlink, self._held = downlink, downlink.start
+        self._heard = np.zeros(
+            0 if downlink.is_whole else agents, np.int64
+        )  # broadcasts that each surely has
+        self._backlog: list[Payload] = []  # the latest of them, each behind its length
+        self._current: _Broadcast | None = None
+
+    def send(self, round: int, q: Vector, agents: Sequence[int]) -> dict[int, Payload]:
+        """Return each agent's message."""
+        if self._downlink.is_whole:
+            return dict.fromkeys(agents, Identity().encode(q))
+        current, missed = self._broadcast(round, q), (round - self._heard[agents]).tolist()
+        messages = {
+            count: self._catch_up(current, count) if count else current.payload for count in {*missed}
+        }
+        return {agent: messages[count] for agent, count in zip(agents, missed, strict=True)}
+
+    def held(self, round: int, q: Vector) -> Vector:
+        """Return W: the table that agents learn from in this round."""
+        return q if self._downlink.is_whole else self._broadcast(round, q).held
+
+    def close_round(self, round: int, q: Vector, answered: Sequence[int]) -> None:
+        """Move on. Only an answer shows that an agent has heard the broadcast."""
+        if self._downlink.is_whole:
+            return
+        current, self._current = self._broadcast(round, q), None
+        self._held, self._heard[answered] = current.held, round + 1
+        self._backlog.append(_framed(current.payload))
+        del self._backlog[: max(0, len(self._backlog) - (round + 1 - int(self._heard.min())))]
+        excess = sum(bits for _, bits in self._backlog) - 32 * q.size
+        while excess > 0:
+            excess -= self._backlog.pop(0).bits
+
+    def forget(self, agent: int) -> None:
+        """Assume that an agent has heard nothing so far."""
+        self._heard[agent : agent + 1] = 0
+
+    def _broadcast(self, round: int, q: Vector) -> _Broadcast:
+        if self._current is None or self._current.round != round:
+            with np.errstate(over="ignore"):
+                payload = self._downlink.link.encode(q - self._held, 0, round)
+            self._current = _Broadcast(round, payload, self._downlink.moved(self._held, payload, round))
+        return self._current
+
+    def _catch_up(self, current: _Broadcast, missed: int) -> Payload:
+        parts = [*self._backlog[-missed:], _framed(current.payload)]
+        if (
+            missed > len(self._backlog)
+            or (bits := sum(part.bits for part in parts)) >= 32 * current.held.size
+        ):
+            return Payload(_WHOLE + Identity().encode(current.held).data, 8 + 32 * current.held.size)
+        return Payload(b"".join([_MISSED, *(part.data for part in parts)]), 8 + bits)
+
+    def state(self) -> Arrays:
+        """Return what lasts between rounds."""
+        if self._downlink.is_whole:
+            return {}
+        return {
+            "held": self._held,
+            "heard": self._heard,
+            "backlog": np.frombuffer(b"".join(part.data for part in self._backlog), np.uint8),
+            "backlog_bits": np.array([part.bits for part in self._backlog], np.int64),
+        }
+
+    def restore(self, state: Arrays) -> None:
+        """Undo `state`."""
+        if self._downlink.is_whole:
+            return
+        self._held, self._heard = (
+            saved_array(state, "held", self._held),
+            saved_array(state, "heard", self._heard),
+        )
+        parts = zip(_unframed(state["backlog"].tobytes()), state["backlog_bits"].tolist(), strict=True)
+        self._backlog = [Payload(_framed(part).data, int(bits)) for part, bits in parts]
+        self._current = None
+
+
+class Listener:
+    """The end of the agents in one process. They share W, so one agent's message serves them all."""
+
+    def __init__(self, downlink: Downlink, alone: bool) -> None:
+        self._downlink, self._alone = downlink, alone
+        self._held, self._heard = downlink.start, 0
+
+    def receive(self, round: int, payload: Payload, answered_last: bool) -> Vector:
+        """Return W, from the message to an agent that answered the round before, or that did not."""
+        downlink, held = self._downlink, self._held
+        if downlink.is_whole:
+            return Identity().decode(payload.data, held.size)
+        if not answered_last and payload.data[:1] == _WHOLE:
+            held = Identity().decode(payload.data[1:], held.size)
+        elif answered_last or payload.data[:1] == _MISSED:
+            parts, missed = (
+                [payload] if answered_last else _unframed(payload.data[1:]),
+                round + 1 - self._heard,
+            )
+            if len(parts) < missed:
+                raise ValueError(f"it holds {len(parts)} of the {missed} broadcasts that are due")
+            for number, part in enumerate(parts[len(parts) - missed :], self._heard):
+                held = downlink.moved(held, part, number)
+        else:
+            raise ValueError("its data is not the message for an agent that has missed a round")
+        self._held, self._heard = held, round + 1
+        return held
+
+    def state(self) -> Arrays:
+        """Return what lasts between rounds."""
+        return (
+            {} if self._downlink.is_whole else {"held": self._held, "heard": np.array(self._heard, np.int64)}
+        )
+
+    def restore(self, state: Arrays) -> None:
+        """Take one agent's state, unless another of these agents had heard more."""
+        if self._downlink.is_whole:
+            return
+        held, heard = (saved_array(state, name, like) for name, like in self.state().items())
+        if self._alone or heard > self._heard:
+            self._held, self._heard = held, int(heard)
+
+
+def _framed(payload: Payload) -> Payload:
+    """Return a payload behind its length, in whole bytes."""
+    length, header = len(payload.data), bytearray()
+    while length >= 128:
+        header.append(length % 128 + 128)
+        length //= 128
+    header.append(length)
+    return Payload(bytes(header) + payload.data, 8 * (len(header) + -(-payload.bits // 8)))
+
+
+def _unframed(data: bytes) -> list[Payload]:
+    parts, at, length, shift = [], 0, 0, 0
+    while at < len(data) and shift < 64:
+        length, shift, at = length | data[at] % 128 << shift, shift + 7, at + 1
+        if data[at - 1] < 128:
+            parts.append(Payload(data[at : at + length], 8 * length))
+            at, length, shift = at + length, 0, 0
+    if shift or at != len(data):
+        raise ValueError("its data ends in the middle of a broadcast")
+    return parts

@@ -1,0 +1,144 @@
+"""The two ends of the uplink: agents compress their updates, and the server reads them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.compressors.base import Compressed, Vector, check_vector
+from cfrl.compressors.dense import Identity
+from cfrl.compressors.link import Link
+from cfrl.compressors.payload import Payload
+from cfrl.errors import NotFiniteError, blame
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cython_ext import batches
+from cython_ext.rounds import AGENT_BLOCK
+
+Rows = NDArray[np.float32]  # (n, d): a vector for each of some agents
+Payloads = Mapping[int, Payload]
+
+
+class Unpacked(Payloads):
+    """Payloads that are packed only when they are asked for. A server in the same process reads `dense`."""
+
+    def __init__(self, agents: Sequence[int], dense: Rows, bits: int, pack: Callable[[int], Payload]) -> None:
+        self.agents, self.dense, self.bits, self._pack = agents, dense, bits, pack
+
+    def __getitem__(self, agent: int) -> Payload:
+        return self._pack(self._rows[agent])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.agents)
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+    @cached_property
+    def _rows(self) -> dict[int, int]:
+        return {agent: row for row, agent in enumerate(self.agents)}
+
+
+def bits_of(payloads: Payloads) -> int:
+    """Return the bits of all these payloads."""
+    return payloads.bits if isinstance(payloads, Unpacked) else sum(bits for _, bits in payloads.values())
+
+
+class Sender:
+    """The end of some agents: lines 13 to 19 of Algorithm 1.
+
+    With `feedback`, an agent's memory keeps what it has not sent yet. On a `lossy` link the agent also keeps
+    the memory that it will have if its last answer turns out not to count: all that it had to say.
+    """
+
+    def __init__(self, link: Link, agents: Sequence[int], feedback: bool, lossy: bool = False) -> None:
+        self._link, self._rows = link, {agent: row for row, agent in enumerate(agents)}
+        self._kernel = link.built_in and link.built_in._kernel(link.size)
+        names = (("memory", "unsent") if lossy else ("memory",)) if feedback else ()
+        self._tables = {name: np.zeros((len(agents), link.size), np.float32) for name in names}
+
+    def send(self, round: int, agents: Sequence[int], updates: Rows) -> Payloads:
+        """Return the payloads for these agents' updates, or raise NotFiniteError."""
+        check_finite(updates, agents)
+        memory, rows = self._tables.get("memory"), np.array([self._rows[agent] for agent in agents])
+        if memory is not None and "unsent" in self._tables:
+            with np.errstate(over="ignore"):
+                self._tables["unsent"][rows] = memory[rows] + updates
+        link, compressor = self._link, self._link.built_in
+        if not (compressor and self._kernel):
+            return {agent: self._send_one(round, agent, v) for agent, v in zip(agents, updates, strict=True)}
+        if isinstance(compressor, Identity) and memory is None:
+            return Unpacked(agents, updates, 32 * updates.size, lambda row: compressor.encode(updates[row]))
+        streams = link.streams.of_agents(link.purpose, agents, round)
+        dense, codes, details = batches.compress(self._kernel, updates, streams, memory, rows)
+        check_finite(dense, agents)
+
+        def pack(row: int) -> Payload:
+            scale, centre, bits = details[row].tolist()
+            return compressor._write(Compressed(dense[row], codes[row], scale, centre, int(bits)))
+
+        return Unpacked(agents, dense, int(details[:, 2].sum()), pack)
+
+    def _send_one(self, round: int, agent: int, update: Vector) -> Payload:
+        memory = self._tables["memory"][self._rows[agent]] if self._tables else None
+        with blame(agent), np.errstate(over="ignore", invalid="ignore"):
+            v = update if memory is None else check_vector(update + memory)
+            payload = self._link.encode(v, agent, round)
+            sent = self._link.decode(payload, agent, round)
+            if memory is not None:
+                memory[:] = v - sent
+        return payload
+
+    def take_back(self, agent: int) -> None:
+        """Put an agent's last answer back into its memory. To do so twice changes nothing."""
+        if self._tables:
+            self._tables["memory"][self._rows[agent]] = self._tables["unsent"][self._rows[agent]]
+
+    def state(self, agent: int) -> Arrays:
+        """Return an agent's memory, not copied."""
+        return {name: table[self._rows[agent]] for name, table in self._tables.items()}
+
+    def restore(self, agent: int, state: Arrays) -> None:
+        """Undo `state`."""
+        for name, row in self.state(agent).items():
+            row[:] = saved_array(state, name, row)
+
+
+class Updates:
+    """The server's end: what some of a round's payloads say, decoded when it is asked for."""
+
+    def __init__(self, link: Link, round: int, payloads: Payloads, agents: Sequence[int]) -> None:
+        self.agents = agents
+        self._link, self._round, self._payloads = link, round, payloads
+
+    def rows(self) -> Rows:
+        """Return all the updates, (n, d), in the order of `agents`."""
+        if not isinstance(self._payloads, Unpacked):
+            return self._decode(self.agents)
+        dense, senders = self._payloads.dense, self._payloads.agents
+        return dense if len(senders) == len(self.agents) else dense[np.searchsorted(senders, self.agents)]
+
+    def total(self) -> Vector:
+        """Return their sum. Float sums depend on their order; this one is the fused kernel's."""
+        total = np.zeros(self._link.size, np.float32)
+        if isinstance(self._payloads, Unpacked):
+            batches.add_rows(self.rows(), total)
+            return total
+        for first in range(0, len(self.agents), AGENT_BLOCK):
+            batches.add_rows(self._decode(self.agents[first : first + AGENT_BLOCK]), total)
+        return total
+
+    def _decode(self, agents: Sequence[int]) -> Rows:
+        rows = np.empty((len(agents), self._link.size), np.float32)
+        for row, agent in zip(rows, agents, strict=True):
+            with blame(agent, f"the update of agent {agent} in round {self._round} is refused"):
+                row[:] = self._link.decode(self._payloads[agent], agent, self._round)
+        return rows
+
+
+def check_finite(rows: Rows, agents: Sequence[int]) -> None:
+    """Raise a NotFiniteError for the first agent whose row is not finite."""
+    if not (finite := np.isfinite(rows)).all():
+        with blame(agents[int(finite.all(axis=1).argmin())]):
+            raise NotFiniteError("its update is not finite in float32")

@@ -1,0 +1,1 @@
+"""What agents compute from their own data."""

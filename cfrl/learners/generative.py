@@ -1,0 +1,116 @@
+"""Learning with a generative model, which draws an outcome for every pair at once."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.compressors.base import Vector
+from cfrl.compressors.uplink import Rows
+from cfrl.errors import blame
+from cfrl.learners.base import Learner, Worlds
+from cfrl.machine import check_memory
+from cfrl.problems import FiniteMDP, Simulator
+from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.setup import Setup
+from cfrl.streams import FURTHER_SAMPLING, SAMPLING
+from cython_ext import batches
+from cython_ext.learning import bellman_max
+from cython_ext.model import Model
+
+Draw = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.bool_]]  # as `Simulator.sample` gives it
+Bellman = Callable[[Rows], Rows]
+
+_BYTES_A_DRAW = 9
+
+
+class GenerativeModels:
+    """The worlds of some agents: known models, which the kernels draw from, and users' simulators."""
+
+    def __init__(self, setup: Setup, worlds: Worlds) -> None:
+        self._setup = setup
+        self._models = {i: kernel_model(world) for i, world in worlds.items() if isinstance(world, FiniteMDP)}
+        self._simulators = {agent: world for agent, world in worlds.items() if isinstance(world, Simulator)}
+        self._shared = list(distinct) if len(distinct := set(self._models.values())) == 1 else None
+
+    def progress(self, round: int, q: Vector, agents: Sequence[int], rate: float, epochs: int) -> Rows:
+        """Return how far some epochs of synchronous Q-learning move each agent's table from `q`."""
+        setup = self._setup
+
+        def of_models(known: Sequence[int]) -> Rows:
+            streams = setup.streams.of_agents(SAMPLING, known, round)
+            return batches.local_progress(self._models_of(known), q, streams, setup.gamma, rate, epochs)
+
+        def of_simulator(agent: int) -> Vector:
+            rng, local = setup.streams.generator(SAMPLING, agent, round), q.reshape(setup.feasible.shape)
+            for _ in range(epochs):
+                draw = self._simulators[agent].sample(rng)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    local = local + np.float32(rate) * (self._targets(draw, local) - local)
+            with np.errstate(over="ignore", invalid="ignore"):
+                return local.ravel() - q
+
+        return self._rows(agents, of_models, of_simulator)
+
+    def sample(self, round: int, agents: Sequence[int], draws: int, earlier: int = 0) -> Bellman:
+        """Draw every pair `draws` times for each agent, after `earlier` such batches in this round.
+
+        Return the batch's Bellman operator. It takes one flat table for all, (1, d), or one for each. A known
+        model's draws take no memory: they are made again from the same stream for each table.
+        """
+        setup, purpose = self._setup, SAMPLING + FURTHER_SAMPLING * earlier
+        drawn: dict[int, list[Draw]] = {agent: [] for agent in agents if agent in self._simulators}
+        if drawn and draws > 1:
+            check_memory({f"batches of {draws} draws": _BYTES_A_DRAW * draws * len(drawn) * setup.size})
+        for agent, batch in drawn.items():
+            rng = setup.streams.generator(purpose, agent, round)
+            with blame(agent):
+                batch += [self._simulators[agent].sample(rng) for _ in range(draws)]
+
+        def bellman(tables: Rows) -> Rows:
+            def of_models(known: Sequence[int]) -> Rows:
+                own = tables[np.searchsorted(agents, known)] if drawn and len(tables) > 1 else tables
+                streams = setup.streams.of_agents(purpose, known, round)
+                return batches.mean_targets(self._models_of(known), own, streams, setup.gamma, draws)
+
+            def of_simulator(agent: int) -> Vector:
+                table = tables[np.searchsorted(agents, agent) % len(tables)].reshape(setup.feasible.shape)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    total = sum(self._targets(draw, table).astype(np.float64) for draw in drawn[agent])
+                    return np.asarray(total / draws, np.float32).ravel()
+
+            return self._rows(agents, of_models, of_simulator)
+
+        return bellman
+
+    def _targets(self, draw: Draw, table: NDArray[np.float32]) -> NDArray[np.float32]:
+        next_state, reward, terminated = draw
+        future = np.where(terminated, 0, bellman_max(table)[next_state])
+        return np.asarray(reward + self._setup.gamma * future, np.float32)
+
+    def _models_of(self, agents: Sequence[int]) -> list[Model]:
+        return self._shared or [self._models[agent] for agent in agents]
+
+    def _rows(
+        self,
+        agents: Sequence[int],
+        of_models: Callable[[Sequence[int]], Rows],
+        of_simulator: Callable[[int], Vector],
+    ) -> Rows:
+        if not self._simulators:
+            return of_models(agents)
+        rows = np.empty((len(agents), self._setup.size), np.float32)
+        for row, agent in zip(rows, agents, strict=True):
+            with blame(agent):
+                row[:] = of_simulator(agent) if agent in self._simulators else of_models([agent])[0]
+        return rows
+
+
+class LocalEpochs(Learner):
+    """Lines 9 to 12 of Algorithm 1. `rate` gives η for a round."""
+
+    def __init__(self, setup: Setup, worlds: Worlds, epochs: int, rate: Callable[[int], float]) -> None:
+        self._models, self._epochs, self._rate = GenerativeModels(setup, worlds), epochs, rate
+
+    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
+        return self._models.progress(round, q, agents, self._rate(round), self._epochs)

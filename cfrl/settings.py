@@ -1,0 +1,136 @@
+"""A setting is declared once, as a field of a dataclass: its kind, its default and its help.
+
+The keywords' checks, the command line's flags, study files and a result's config all follow from that.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cfrl.arguments import check_choice, check_flag, check_integer, check_number
+
+
+class Kind:
+    """The values that a setting can take. This base takes any, and leaves the check to the owner."""
+
+    parse: ClassVar[type] = str  # the type of a flag's value
+
+    def check(self, name: str, value: object) -> Any:
+        """Return the clean value, or raise an error that names the setting."""
+        return value
+
+    def __str__(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
+class Count(Kind):
+    """A whole number."""
+
+    low: int = 1
+    high: int | None = None
+    parse = int
+
+    def check(self, name: str, value: object) -> int:
+        return check_integer(name, value, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Number(Kind):
+    """A number in an interval."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    ends: str = "()"
+    parse = float
+
+    def check(self, name: str, value: object) -> float:
+        return check_number(name, value, self.low, self.high, self.ends)
+
+    def __str__(self) -> str:
+        return f"in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}" if self.high < math.inf else ""
+
+
+class Flag(Kind):
+    """True or False."""
+
+    parse = bool
+
+    def check(self, name: str, value: object) -> bool:
+        return check_flag(name, value)
+
+
+@dataclass(frozen=True)
+class Choice(Kind):
+    """One of some words. With `objects`, also an object or a function, which the owner checks."""
+
+    words: Collection[str]
+    objects: bool = False
+
+    def check(self, name: str, value: object) -> Any:
+        if self.objects and not isinstance(value, str):
+            return value
+        return check_choice(name, value, self.words)
+
+    def __str__(self) -> str:
+        return ", ".join(self.words)
+
+
+@dataclass(frozen=True)
+class Array(Kind):
+    """An array, which the owner checks. Flags and study files name an `.npy` file, or give an alternative."""
+
+    or_number: bool = False
+    or_words: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One keyword. A default of None may be given as such, and `usual` then says what it comes to.
+
+    An `optional` setting is recorded only where it is not at its default. So a run that leaves it alone has
+    the config, and with it the checkpoint and the place in a sweep, that it has in a release without it.
+    """
+
+    kind: Kind
+    default: Any
+    placeholder: str
+    help: str
+    usual: str | None = None
+    optional: bool = False
+
+    def check(self, name: str, value: object) -> Any:
+        """Return the clean value."""
+        return None if value is None and self.default is None else self.kind.check(name, value)
+
+    def is_implied(self, value: object) -> bool:
+        """Return whether a run with this value leaves it out of its config."""
+        return self.optional and type(value) is type(self.default) and value == self.default
+
+
+def setting(
+    kind: Kind, default: Any, placeholder: str, help: str, *, usual: str | None = None, optional: bool = False
+) -> Any:
+    """Declare a field."""
+    return _field(Setting(kind, default, placeholder, help, usual, optional))
+
+
+def with_default(owner: type, name: str, default: Any, *, usual: str | None = None) -> Any:
+    """Declare an inherited setting again, with another default."""
+    return _field(dataclasses.replace(declared(owner)[name], default=default, usual=usual, optional=False))
+
+
+def declared(owner: type) -> dict[str, Setting]:
+    """Return a dataclass's settings, by name."""
+    return {field.name: field.metadata["setting"] for field in dataclasses.fields(owner) if field.metadata}
+
+
+def check_settings(settings: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every setting's value: the given one, checked, or the default."""
+    return {name: one.check(name, given.get(name, one.default)) for name, one in settings.items()}
+
+
+def _field(declaration: Setting) -> Any:
+    return dataclasses.field(default=declaration.default, metadata={"setting": declaration})

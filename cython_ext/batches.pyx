@@ -1,0 +1,222 @@
+"""The work of several agents in one call. Row i of an array belongs to the i-th of them.
+
+`models` holds one model for all of these agents, or one for each. Every agent draws from its own streams, so
+its row does not depend on the others, and equals what the fused loop works out for it.
+"""
+
+import numpy as np
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy, memset
+
+from cython_ext.compression cimport Compression, no_hint
+from cython_ext.learning cimport Trainer, train
+from cython_ext.model cimport Model
+from cython_ext.native cimport (
+    KEYS_AT_ONCE,
+    Epoch,
+    Key,
+    Message,
+    Outcomes,
+    Purpose,
+    Span,
+    Stream,
+    Watch,
+    as_key,
+    interrupted,
+    raise_if_stopped,
+    stream_key,
+)
+from cython_ext.tables cimport address, new_table, table_of
+from cython_ext.variants cimport kernels
+
+cdef enum:
+    FLOAT_DRAWS = 64  # so many draws are summed as floats, and those sums as doubles
+
+
+@cython.final
+cdef class AgentStreams:
+    """Some agents' streams for one purpose in one round."""
+
+    cdef Key seed
+    cdef Purpose purpose
+    cdef int64_t round, count
+    cdef const int64_t[::1] agents
+
+    def __cinit__(self, tuple seed not None, int purpose, const int64_t[::1] agents not None, int64_t round):
+        if not agents.shape[0]:
+            raise ValueError("agents must not be empty")
+        self.seed, self.purpose, self.round = as_key(seed), <Purpose>purpose, round
+        self.agents, self.count = agents, agents.shape[0]
+
+    cdef void open(self, int64_t row, Stream *stream) noexcept nogil:
+        cdef Key key = stream_key(self.seed, self.purpose, self.agents[row], self.round)
+        kernels().seed(&key, 1, stream)
+
+    def uniform(self):
+        """Return one number in [0, 1) from each stream."""
+        cdef double[::1] out = np.empty(self.count)
+        cdef int64_t row
+        for row in range(self.count):
+            out[row] = (stream_key(self.seed, self.purpose, self.agents[row], self.round).low >> 11) / 2.0**53
+        return np.asarray(out)
+
+
+cdef const Outcomes *outcomes_of(list models, int64_t row, int64_t rows, int64_t size) except NULL:
+    if len(models) not in (1, rows) or not isinstance(models[row if len(models) > 1 else 0], Model):
+        raise ValueError("models must hold one Model, or one for each agent")
+    cdef Model model = models[row if len(models) > 1 else 0], first = models[0]
+    if model.outcomes.size != size or model.outcomes.states != first.outcomes.states:
+        raise ValueError(f"the models must have one shape, with {size} pairs like q")
+    return &model.outcomes
+
+
+def local_progress(
+    list models not None, q not None, AgentStreams streams not None, float gamma, float rate, int64_t epochs
+):
+    """Return how far `epochs` local epochs move the flat table `q` for each agent, (n, d)."""
+    cdef int64_t row, rows = streams.count, size = q.size
+    cdef const Outcomes *model = outcomes_of(models, 0, rows, size)
+    if epochs < 1:
+        raise ValueError("epochs must be positive")
+    start, zeros, local, out = table_of(q), new_table(size), new_table(size), new_table(rows * model.padded)
+    first_values, values = new_table(model.states), new_table(model.states)
+    cdef float *progress = <float *>address(out)
+    cdef Stream stream
+    cdef Watch watch
+    memset(&watch, 0, sizeof(watch))
+    cdef Trainer trainer = Trainer(
+        kernels(), <float *>address(local), <float *>address(values), epochs, &watch, 0
+    )
+    cdef Epoch first = Epoch(
+        model, <float *>address(start), <float *>address(first_values), NULL, gamma, rate,
+        <float *>address(zeros), NULL,
+    )
+    kernels().bellman_max(first.q, model.penalty, model.actions, 0, model.states, <float *>first.values)
+    for row in range(rows):
+        first.model, first.out = outcomes_of(models, row, rows, size), progress + row * model.padded
+        with nogil:
+            streams.open(row, &stream)
+            train(&trainer, &first, &stream)
+            interrupted(&watch, 0, model.padded)
+        raise_if_stopped(&watch)
+    return out.reshape(rows, -1)[:, :size]
+
+
+def mean_targets(
+    list models not None, const float[:, ::1] q not None, AgentStreams streams not None, float gamma,
+    int64_t draws,
+):
+    """Return the mean of r + γ max q(s') over `draws` draws of each pair, (n, d).
+
+    `q` has one row for all agents, or one for each. The same streams give the same draws, whatever `q`.
+    """
+    cdef int64_t row, j, draw, rows = streams.count, size = q.shape[1]
+    cdef const Outcomes *model = outcomes_of(models, 0, rows, size)
+    if q.shape[0] not in (1, rows) or draws < 1:
+        raise ValueError("q must have one row, or one for each agent, and draws must be positive")
+    tables = [new_table(size), new_table(size), new_table(size), new_table(model.states)]
+    cdef float *table = <float *>address(tables[0])
+    cdef float *zeros = <float *>address(tables[1])
+    cdef float *values = <float *>address(tables[3])
+    cdef Epoch epoch = Epoch(model, zeros, values, NULL, gamma, 1, zeros, <float *>address(tables[2]))
+    cdef float[:, ::1] means = np.empty((rows, size), np.float32)
+    cdef double[::1] total = np.empty(size if draws > 1 else 1)
+    cdef Stream stream
+    cdef Watch watch
+    memset(&watch, 0, sizeof(watch))
+    for row in range(rows):
+        epoch.model = outcomes_of(models, row, rows, size)
+        with nogil:
+            if row < q.shape[0]:
+                memcpy(table, &q[row, 0], size * sizeof(float))
+                kernels().bellman_max(table, model.penalty, model.actions, 0, model.states, values)
+            streams.open(row, &stream)
+            memset(&total[0], 0, total.shape[0] * sizeof(double))
+            for draw in range(draws):
+                epoch.base = epoch.out if draw % FLOAT_DRAWS else zeros
+                kernels().epoch(&epoch, Span(0, model.padded), &stream)
+                if draws > 1 and ((draw + 1) % FLOAT_DRAWS == 0 or draw + 1 == draws):
+                    for j in range(size):
+                        total[j] += epoch.out[j]
+                if interrupted(&watch, 0, model.padded):
+                    break
+            if draws == 1:
+                memcpy(&means[row, 0], epoch.out, size * sizeof(float))
+            else:
+                for j in range(size):
+                    means[row, j] = <float>(total[j] / draws)
+        raise_if_stopped(&watch)
+    return np.asarray(means)
+
+
+def compress(
+    Compression compression not None, const float[:, :] updates not None, AgentStreams streams not None,
+    float[:, ::1] memory=None, const int64_t[::1] rows=None,
+):
+    """Compress each row. Return what `apply` does: dense results, codes, and (scale, centre, bits) for each.
+
+    With `memory`, row `rows[i]` of it is added to update i first, and then keeps what was not sent.
+    """
+    cdef int64_t i, j, count = streams.count
+    cdef int64_t size = compression.rule.size, padded = compression.rule.padded
+    cdef bint feedback = memory is not None
+    if updates.shape[0] != count or updates.shape[1] != size:
+        raise ValueError(f"updates must be ({count}, {size})")
+    if size > 1 and updates.strides[1] != sizeof(float):
+        raise ValueError("each row of updates must be contiguous")
+    if feedback and (rows is None or rows.shape[0] != count or memory.shape[1] != size):
+        raise ValueError("rows must name a row of memory for each update")
+    for i in range(count if feedback else 0):
+        if not 0 <= rows[i] < memory.shape[0]:
+            raise ValueError("rows must name a row of memory for each update")
+    dense, codes = new_table(count * padded), new_table(count * padded, np.int32)
+    v, work = new_table(size), new_table(size, np.int32)
+    cdef double[:, ::1] details = np.empty((count, 3))
+    cdef const float *update
+    cdef float *kept
+    cdef Stream stream
+    cdef Message message
+    memset(&message, 0, sizeof(message))
+    message.v, message.sum = <float *>address(v), <float *>address(dense)
+    message.codes, message.work = <int32_t *>address(codes), <int32_t *>address(work)
+    message.feedback, message.stream, message.hint = feedback, &stream, no_hint()
+    with nogil:
+        for i in range(count):
+            update = &updates[i, 0]
+            if feedback:
+                kept = &memory[rows[i], 0]
+                for j in range(size):
+                    message.v[j] = kept[j] + update[j]
+            else:
+                memcpy(message.v, update, size * sizeof(float))
+            streams.open(i, &stream)
+            message.scale = message.centre = 0
+            details[i, 2] = compression.bits(kernels().compress(&compression.rule, &message))
+            if feedback:
+                memcpy(kept, message.v, size * sizeof(float))
+            details[i, 0], details[i, 1] = message.scale, message.centre
+            message.sum += padded
+            message.codes += padded
+    return dense.reshape(count, -1)[:, :size], codes.reshape(count, -1)[:, :size], np.asarray(details)
+
+
+def add_rows(const float[:, :] rows not None, float[::1] total not None):
+    """Add the rows to `total` in the fused loop's order: within blocks of agents, and then block by block."""
+    cdef int64_t i, j, size = total.shape[0], count = rows.shape[0]
+    if rows.shape[1] != size or not size or (size > 1 and rows.strides[1] != sizeof(float)):
+        raise ValueError(f"each row must have {size} contiguous entries")
+    cdef float[::1] sums = np.zeros(size, np.float32)
+    cdef float *block = &sums[0]
+    cdef float *out = &total[0]
+    cdef const float *row
+    with nogil:
+        for i in range(count):
+            row = &rows[i, 0]
+            for j in range(size):
+                block[j] += row[j]
+            if (i + 1) % KEYS_AT_ONCE == 0 or i + 1 == count:
+                for j in range(size):
+                    out[j] += block[j]
+                    block[j] = 0
