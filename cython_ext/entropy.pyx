@@ -1,7 +1,7 @@
 # cython: initializedcheck=False
 """Codes of variable length for signed levels: a range coder with its table, and QSGD's Elias code.
 
-simd/frequencies.h and simd/fields.h hold what the kernels need to count these bits without writing them.
+frequencies.h and fields.h hold what the kernels need to count these bits without writing them.
 docs/compressors.md gives the formats.
 """
 
@@ -12,7 +12,7 @@ from libc.stdint cimport UINT64_MAX, int32_t, int64_t, uint8_t, uint64_t
 from cython_ext.native cimport MOST_ROUNDING_LEVELS
 
 
-cdef extern from "simd/frequencies.h" nogil:
+cdef extern from "frequencies.h" nogil:
     enum:
         SPARE_BYTES
 
@@ -68,10 +68,11 @@ cdef inline int spent_bits(uint64_t width) noexcept nogil:
 
 
 cdef inline void carry(uint8_t *after) noexcept nogil:
-    after[-1] += 1
-    while not after[-1]:
-        after -= 1
-        after[-1] += 1
+    cdef uint8_t *digit = after - 1
+    while digit[0] == 255:
+        digit[0] = 0
+        digit -= 1
+    digit[0] += 1
 
 
 cdef void narrow(

@@ -55,12 +55,11 @@ INLINE void epoch_in_slots(int slots, NoiseKind kind, const Epoch *e, Span span,
 }
 
 INLINE void epoch_with(NoiseKind kind, const Epoch *e, Span span, Stream *stream) {
-    switch (e->model->slots) {
-    case 0: epoch_as(0, 0, kind, e, span, stream); break;
-    case 1: epoch_in_slots(1, kind, e, span, stream); break;
-    case 3: epoch_in_slots(3, kind, e, span, stream); break;
-    default: epoch_in_slots(e->model->slots, kind, e, span, stream);
-    }
+    int slots = e->model->slots;
+    if (slots == 0) epoch_as(0, 0, kind, e, span, stream);
+    else if (slots == 1) epoch_in_slots(1, kind, e, span, stream);
+    else if (SPECIALISED && slots == 3) epoch_in_slots(3, kind, e, span, stream);
+    else epoch_in_slots(slots, kind, e, span, stream);
 }
 
 KERNEL void epoch(const Epoch *e, Span span, Stream *stream) {

@@ -12,6 +12,15 @@
 #define PARTS (LANES / WIDTH)
 #define KERNEL static TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
+#define OUTLINED static __attribute__((noinline)) TARGET
+/* On 4 lanes a strip takes so much code that a call costs little, and a copy for each case would only slow the
+ * build. There, BULKY functions exist once, and common numbers of slots get no loops of their own. */
+#define SPECIALISED (WIDTH > 4)
+#if SPECIALISED
+#define BULKY INLINE
+#else
+#define BULKY OUTLINED
+#endif
 #define UNROLLED _Pragma("GCC unroll 16")
 #define EACH_PART(part) UNROLLED for (int part = 0; part < PARTS; part++)
 /* Visit the vectors of entries first..last: `j` is a vector's first entry, `part` its place in the strip. */

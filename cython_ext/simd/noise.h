@@ -29,7 +29,7 @@ INLINE Noise noise_of(float std, float clip) {
     return noise;
 }
 
-INLINE Floats standard_normal(Ints x) {
+BULKY Floats standard_normal(Ints x) {
     /* t = 1 - |u| is taken from the integer, where it is still exact far out in the tails. */
     Floats u = to_floats(x) * 0x1p-31f;
     Floats t = (to_floats(INT32_MAX - (x ^ x >> 31)) + 0.5f) * 0x1p-31f;
@@ -40,7 +40,7 @@ INLINE Floats standard_normal(Ints x) {
 }
 
 /* The noise that a batch of draws stands for. */
-INLINE void noise_from(const Ints x[BATCH], NoiseKind kind, const Noise *noise, Floats out[BATCH]) {
+BULKY void noise_from(const Ints x[BATCH], NoiseKind kind, const Noise *noise, Floats out[BATCH]) {
     if (kind == MIDDLE_ONLY) {
         Floats u[BATCH], square[BATCH];
         EACH_IN_BATCH(i) u[i] = to_floats(x[i]) * 0x1p-31f;

@@ -36,8 +36,7 @@ INLINE int64_t search_row(const Outcomes *model, int64_t j, int32_t x) {
     return at;
 }
 
-INLINE Drawn draw_from_rows(const Outcomes *model, int64_t j, Generator *g) {
-    Ints x = draw(g);
+OUTLINED Drawn pick_from_rows(const Outcomes *model, int64_t j, Ints x) {
     Drawn drawn = {((uint32_t)model->states << PLACE_BITS) + (Words){0}, {0}};
     for (int lane = 0; lane < WIDTH; lane++) {
         if (model->offsets[j + lane] == model->offsets[j + lane + 1]) continue;
@@ -50,7 +49,7 @@ INLINE Drawn draw_from_rows(const Outcomes *model, int64_t j, Generator *g) {
 
 INLINE Drawn draw_outcome(const Outcomes *model, int64_t strip, int part, int slots, Generator *g) {
     return slots ? draw_from_slots(model, first_slot(strip, part, slots), slots, g)
-                 : draw_from_rows(model, strip + part * WIDTH, g);
+                 : pick_from_rows(model, strip + part * WIDTH, draw(g));
 }
 
 /* values[next]. A gather is slow, but in a grid or a chain the next states of a strip lie within a few

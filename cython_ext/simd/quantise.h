@@ -1,6 +1,6 @@
 /* Compressors that send one scale, and small integers in units of it. */
 #pragma once
-#include "fields.h"
+#include "../fields.h"
 #include "message.h"
 #include "norms.h"
 #include "random.h"

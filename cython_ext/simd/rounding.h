@@ -1,6 +1,6 @@
 /* Rounding: the median m, and each entry of v - m as the nearest multiple of |v - m|_inf / levels. */
 #pragma once
-#include "frequencies.h"
+#include "../frequencies.h"
 #include "median.h"
 
 enum { MOST_SYMBOLS = 2 * MOST_ROUNDING_LEVELS + 1, FEW_LEVELS = 3, COPIES = 4 };

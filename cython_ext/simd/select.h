@@ -72,7 +72,7 @@ INLINE Band bisect(Band band, int32_t *candidates) {
 }
 
 /* The answer is the smallest candidate that fewer than `rank` others exceed. */
-INLINE Cut rank_handful(const int32_t *candidates, int64_t rank) {
+OUTLINED Cut rank_handful(const int32_t *candidates, int64_t rank) {
     enum { VECTORS = HANDFUL / WIDTH, CHAINS = WIDTH == 16 ? 4 : 1 };
     Ints exceeded[VECTORS][CHAINS] = {0}, best = ints(INT32_MAX);
     for (int other = 0; other < HANDFUL; other += CHAINS)
@@ -92,7 +92,7 @@ INLINE Cut rank_handful(const int32_t *candidates, int64_t rank) {
     return (Cut){answer, rank - __builtin_popcount(higher), __builtin_popcount(not_lower) > rank};
 }
 
-INLINE Cut kth_largest(const float *v, int64_t padded, int64_t k, Hint *hint, int32_t *candidates) {
+OUTLINED Cut kth_largest(const float *v, int64_t padded, int64_t k, Hint *hint, int32_t *candidates) {
     Band band = find_band(v, padded, k, *hint, candidates);
     seal(candidates, band.count);
     while (band.count > HANDFUL && band.low + 1 < band.high) band = bisect(band, candidates);

@@ -25,7 +25,7 @@ INLINE void note_in_slots(Running *r, const int32_t *threshold, int slots, Noise
     }
 }
 
-INLINE void note_in_rows(const Outcomes *model, int64_t strip, int part, Ints x, Floats noise, Tally *out) {
+OUTLINED void note_in_rows(const Outcomes *model, int64_t strip, int part, Ints x, Floats noise, Tally *out) {
     for (int lane = 0; lane < WIDTH; lane++) {
         int64_t j = strip + part * WIDTH + lane;
         if (model->offsets[j] == model->offsets[j + 1]) continue;
@@ -35,7 +35,7 @@ INLINE void note_in_rows(const Outcomes *model, int64_t strip, int part, Ints x,
     }
 }
 
-INLINE void hand_over(const Running *r, int part, int slots, int draws, Tally *out) {
+OUTLINED void hand_over(const Running *r, int part, int slots, int draws, Tally *out) {
     for (int lane = 0; lane < WIDTH; lane++) {
         double count = 0, sum = 0; /* of the later slots */
         for (int m = slots - 1; m >= 0; m--) {
@@ -80,12 +80,10 @@ INLINE void tally_as(int slots, NoiseKind kind, const Outcomes *model, int64_t s
 
 /* As in epoch.h, these two only turn run-time choices into constants. */
 INLINE void tally_with(NoiseKind kind, const Outcomes *model, int64_t strip, int draws, Stream *stream, Tally *out) {
-    switch (model->slots) {
-    case 0: tally_as(0, kind, model, strip, draws, stream, out); break;
-    case 1: tally_as(1, kind, model, strip, draws, stream, out); break;
-    case 3: tally_as(3, kind, model, strip, draws, stream, out); break;
-    default: tally_as(model->slots, kind, model, strip, draws, stream, out);
-    }
+    if (model->slots == 0) tally_as(0, kind, model, strip, draws, stream, out);
+    else if (model->slots == 1) tally_as(1, kind, model, strip, draws, stream, out);
+    else if (SPECIALISED && model->slots == 3) tally_as(3, kind, model, strip, draws, stream, out);
+    else tally_as(model->slots, kind, model, strip, draws, stream, out);
 }
 
 KERNEL void tally_strip(const Outcomes *model, int64_t strip, int draws, Stream *stream, Tally *out) {
