@@ -6,6 +6,7 @@ from cfrl.errors import require_extra as _require_extra
 _require_extra("vertical", "torch", "pettingzoo", "cryptography")
 
 from cfrl.privacy.errors import ProtocolError
+from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.profiles import Profiles
 from cfrl.vertical.meters.reading import read_profiles
 from cfrl.vertical.protocol.coordinator import Coordinator
@@ -22,6 +23,7 @@ __all__ = [
     "Coordinator",
     "Federation",
     "Maze",
+    "Meter",
     "Microgrid",
     "Party",
     "Plant",

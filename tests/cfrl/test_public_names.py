@@ -22,8 +22,8 @@ NAMES = {
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
     "memory_bound round_contraction sparsified_constants topk_alpha unbiased_bound unbiased_corollary "
     "unbiased_recipe value_bound",
-    "cfrl.vertical": "Coordinator Federation Maze Microgrid Party Plant Profiles ProtocolError Settings "
-    "coordinate read_profiles take_part train",
+    "cfrl.vertical": "Coordinator Federation Maze Meter Microgrid Party Plant Profiles ProtocolError "
+    "Settings coordinate read_profiles take_part train",
     "gym_noisygrid": "NoisyGridEnv generate_maze",
 }
 RUN = (

@@ -24,7 +24,14 @@ class Profiles:
         begins at midnight.
     pv
         The same for the PV output.
+
+    Attributes
+    ----------
+    sources
+        If they come from `read_profiles`, a line for each file: its column, unit, days and mean kW.
     """
+
+    sources: tuple[str, ...] = ()
 
     def __init__(self, loads: Mapping[str, ArrayLike], pv: ArrayLike) -> None:
         if not isinstance(loads, Mapping) or not loads or not all(isinstance(name, str) for name in loads):

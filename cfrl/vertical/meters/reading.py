@@ -1,157 +1,89 @@
 """Users' own load and PV readings, one CSV file for each party."""
 
+import warnings
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from functools import reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cfrl.arguments import check_choice
 from cfrl.io.files import PathLike, check_path
-from cfrl.vertical.meters.profiles import HOURS, Profiles
-from cfrl.vertical.meters.stamps import DAY, HOUR, ORDERS, days_of
-from cfrl.vertical.meters.table import read_table
+from cfrl.vertical.meters.hours import Days, local_clocks, whole_days
+from cfrl.vertical.meters.intervals import read_intervals
+from cfrl.vertical.meters.meter import Meter
+from cfrl.vertical.meters.profiles import Profiles
 
-
-class _Meter(NamedTuple):
-    """Evenly spaced readings, and the lines of three of them. Times are seconds, in UTC given an `offset`."""
-
-    first: str
-    last: str
-    lowest: str
-    start: int
-    interval: int
-    offset: int | None
-    kw: NDArray[np.float64]
-
-    @property
-    def end(self) -> int:
-        return self.start + self.interval * len(self.kw)
+Source = PathLike | Meter
 
 
 def read_profiles(
-    households: Mapping[str, PathLike] | Iterable[PathLike], pv: PathLike, *, dates: str | None = None
+    households: Mapping[str, Source] | Iterable[Source],
+    pv: Source,
+    *,
+    dates: str | None = None,
+    **options: Any,
 ) -> Profiles:
-    """Return the hourly means of CSV files of time and kW, without a partial first or last day.
+    """Return the hourly mean kW in CSV files of meter readings, for the whole days that all of them have.
 
     Parameters
     ----------
     households
-        A file for each household: a dict by name, or a list, whose files' stems are the names.
+        A file for each household: a dict by name, or a list, whose files' stems are the names. A file is a
+        path, or a `Meter` with options of its own.
     pv
         The PV company's file.
-    dates
-        "day-first" or "month-first", where dates such as 01/02/2024 leave it open.
+    dates, **options
+        The options of `Meter`, for every file that does not set them itself.
     """
-    if dates is not None:
-        check_choice("dates", dates, ORDERS)
-    paths = [*(named := _named(households)).values(), check_path("pv", pv)]
-    meters = [_read_meter(path, dates) for path in paths]
-    model = meters[0]
-    for meter in meters[1:]:
-        _check_aligned(meter, model)
-    if meters[-1].kw.sum() < 0:
-        raise ValueError(f"{meters[-1].lowest}: the PV output is mostly negative; give it as positive kW")
-    skipped = -(model.start + (model.offset or 0)) % DAY
-    days = (model.end - model.start - skipped) // DAY
-    if days < 1:
-        raise ValueError(f"{paths[0]} does not cover one whole day, from midnight to midnight")
-    *loads, sun = (
-        meter.kw[skipped // meter.interval :][: days * DAY // meter.interval].reshape(days, HOURS, -1).mean(2)
-        for meter in meters
-    )
-    return Profiles(dict(zip(named, loads, strict=True)), sun)
+    named, options = _named(households), {"dates": dates, **options}
+    meters = [meter.with_defaults(options) for meter in (*named.values(), _meter("pv", pv))]
+    files = [read_intervals(meter) for meter in meters]
+    if files[-1].kw @ files[-1].lengths < 0:
+        lowest = files[-1].times.place(int(files[-1].kw.argmin()))
+        raise ValueError(f"{lowest}: the PV output is mostly negative; give scale=-1 for this file")
+    days = list(map(whole_days, files, local_clocks(files)))
+    common = reduce(np.intersect1d, (each.dates for each in days))
+    if any(len(each.dates) > len(common) for each in days):
+        spans = "; ".join(f"{m.path} has {_span(each.dates)}" for m, each in zip(meters, days, strict=True))
+        if not len(common):
+            raise ValueError(f"the files have no whole day in common: {spans}")
+        warnings.warn(f"the files are cut to their common {_span(common)}: {spans}", stacklevel=2)
+    kw = [each.kw[np.isin(each.dates, common)] for each in days]
+    profiles = Profiles(dict(zip(named, kw[:-1], strict=True)), kw[-1])
+    profiles.sources = tuple(map(describe, meters, days))
+    return profiles
 
 
-def _named(households: Mapping[str, PathLike] | Iterable[PathLike]) -> dict[str, Path]:
+def read_meter(source: Source, **options: Any) -> Days:
+    """Return the whole days of one file, for a party that holds no other."""
+    file = read_intervals(_meter("source", source).with_defaults(options))
+    return whole_days(file, *local_clocks([file]))
+
+
+def describe(meter: Meter, days: Days) -> str:
+    """Say in a line what was read from a file."""
+    return f"{meter.path}: {days.read}; {_span(days.dates)}; mean {days.kw.mean():.4g} kW"
+
+
+def _span(dates: Any) -> str:
+    return f"{len(dates):,} day{'s' * (len(dates) > 1)}, {dates[0]} to {dates[-1]}"
+
+
+def _meter(name: str, source: Source) -> Meter:
+    return source if isinstance(source, Meter) else Meter(check_path(name, source))
+
+
+def _named(households: Mapping[str, Source] | Iterable[Source]) -> dict[str, Meter]:
     if isinstance(households, str) or not isinstance(households, Iterable):
         raise TypeError(f"households must be a list or a dict of files, got {households!r}")
     if isinstance(households, Mapping):
-        named = {name: check_path("households", path) for name, path in households.items()}
+        named = {name: _meter("households", source) for name, source in households.items()}
     else:
-        paths = [check_path("households", path) for path in households]
-        named = {path.stem: path for path in paths}
-        if len(named) < len(paths):
-            named = {f"{path.stem}_{number}": path for number, path in enumerate(paths, 1)}
+        meters = [_meter("households", source) for source in households]
+        named = {Path(meter.path).stem: meter for meter in meters}
+        if len(named) < len(meters):
+            named = {f"{Path(meter.path).stem}_{number}": meter for number, meter in enumerate(meters, 1)}
     if not named:
         raise ValueError("households must name at least one file")
     return named
-
-
-def _read_meter(path: Path, dates: str | None) -> _Meter:
-    places, stamps, kw = read_table(path)
-    if len(stamps) < 2:
-        raise ValueError(f"{places[0]} is the only reading; at least a day of them is needed")
-    for place, stamp in zip(places, stamps, strict=True):
-        if (stamp.offset is None) != (stamps[0].offset is None):
-            raise ValueError(f"{place}: either every time must have a UTC offset, or none")
-    clock = [stamp.seconds for stamp in stamps]
-    if DAY in clock and 0 not in clock:
-        raise ValueError(
-            f"{places[clock.index(DAY)]}: 24:00 suggests that each time marks where its interval ends; "
-            "give the time at which it begins"
-        )
-    # In summer the offset is larger. Days are cut in standard time, so that each has 24 hours.
-    offset = None if stamps[0].offset is None else min(stamp.offset or 0 for stamp in stamps)
-    times = np.array(days_of(stamps, places, dates)) * DAY + [s.seconds - (s.offset or 0) for s in stamps]
-    if np.median(np.diff(times)) < 0:
-        times, places, kw = times[::-1], places[::-1], kw[::-1]
-
-    steps = np.diff(times)
-    lengths, counts = np.unique(steps[steps > 0], return_counts=True)
-    interval = int(lengths[counts.argmax()]) if len(lengths) else HOUR
-    if HOUR % interval:
-        raise ValueError(
-            f"{places[int((steps == interval).argmax()) + 1]}: the readings are "
-            f"{timedelta(seconds=interval)} apart, and must be an hour or an even part of one"
-        )
-    if (steps != interval).any():
-        row = int((steps != interval).argmax()) + 1
-        raise ValueError(f"{places[row]}: {_fault(times[: row + 1], interval, offset)}")
-    if (times[0] + (offset or 0)) % interval:
-        raise ValueError(
-            f"{places[0]}: readings from {_show(times[0], offset)} do not line up with the full hours"
-        )
-    return _Meter(places[0], places[-1], places[np.argmin(kw)], int(times[0]), interval, offset, np.array(kw))
-
-
-def _fault(times: NDArray[np.int64], interval: int, offset: int | None) -> str:
-    """Say what is wrong with the last of `times`."""
-    now, expected = times[-1], times[-2] + interval
-    if now in times[:-1]:
-        fault = f"{_show(now, offset)} is a duplicate"
-    elif now > expected:
-        fault = f"there is a gap: expected {_show(expected, offset)}, found {_show(now, offset)}"
-    else:
-        fault = f"{_show(now, offset)} is out of step: expected {_show(expected, offset)}"
-    if offset is None and abs(now - expected) == HOUR:
-        fault += "; if the clocks changed, give the times in standard time or with their UTC offset"
-    return fault
-
-
-def _check_aligned(meter: _Meter, model: _Meter) -> None:
-    offset = model.offset
-    if (meter.offset is None) != (offset is None):
-        raise ValueError(
-            f"{meter.first} and {model.first}: the clocks do not line up, as only one has a UTC offset"
-        )
-    for verb, place, time, model_place, model_time in (
-        ("begin", meter.first, meter.start, model.first, model.start),
-        ("end", meter.last, meter.end, model.last, model.end),
-    ):
-        if time != model_time:
-            raise ValueError(
-                f"{place}: the clocks do not line up: these readings {verb} at {_show(time, offset)}, "
-                f"but at {_show(model_time, offset)} in {model_place}"
-            )
-    if (model.start + (offset or 0)) % meter.interval:
-        raise ValueError(
-            f"{meter.first} and {model.first}: the clocks do not line up, as their full hours differ"
-        )
-
-
-def _show(time: float, offset: int | None) -> str:
-    moment = np.datetime64("0001-01-01T00:00:00") + np.timedelta64(int(time) + (offset or 0) - DAY, "s")
-    return str(moment).replace("T", " ").removesuffix(":00")

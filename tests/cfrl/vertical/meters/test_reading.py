@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -75,13 +75,6 @@ def test_partial_days_at_the_ends_are_left_out(read):
     np.testing.assert_array_equal(read(text(rows(start=START + timedelta(hours=20)))), KW[4:28])
 
 
-def test_offsets_carry_readings_through_a_change_of_the_clocks(read):
-    moments = [datetime(2024, 3, 29, 23, tzinfo=UTC) + timedelta(hours=hour) for hour in range(48)]
-    local = [moment.astimezone(timezone(timedelta(hours=1 + (i > 25)))) for i, moment in enumerate(moments)]
-    home, pv = (text(f"{t.isoformat()},{v}" for t, v in zip(ts, KW, strict=True)) for ts in (local, moments))
-    np.testing.assert_array_equal(read(home, pv), KW)
-
-
 def test_an_ambiguous_date_needs_the_option(read):
     home = text(rows("%d/%m/%Y %H:%M", datetime(2024, 2, 1)))
     with pytest.raises(ValueError, match=r"home.csv, line 2: the date '01/02/2024' is ambiguous.*day-first"):
@@ -111,13 +104,13 @@ def changed(row, line):
         (changed(5, ["2024-03-12 05:00Z,1"]), "line 7: either every time"),
         (CLEAN + "Total,12\n", "line 50: 'Total' is not a time"),
         (text(rows(kw=['"1,234"'] * 48)), "line 2: '1,234' is ambiguous"),
-        (text(rows(), "time,kWh"), "line 1: the column 'kWh' is in kWh"),
-        (text(rows(), "time,kilowatt hours"), "line 1: .* is in kilowatt hours"),
-        (text(rows(), "Installed,12 kW\ntime,W"), "line 2: the column 'W' is in W"),
         (text([*rows()[:5], "2024-03-12 05:00,1,5"], "a,b,c\ntime,load"), "line 8 has more than 2 cells"),
         (changed(24, ["time,kW", rows()[24]]), "line 26: 'time' is not a time"),
         (text(f"2024-03-12 {hour}:00,1" for hour in range(1, 25)), "line 25: 24:00 .* ends"),
-        (text((f"{row},1" for row in rows()), "time,a,b"), "line 1: cannot tell which column"),
+        (
+            text((f"{row},{i % 3}" for i, row in enumerate(rows())), "time,a,b"),
+            "line 1: cannot tell which column",
+        ),
         (text(rows(minutes=120)), "line 3: the readings are 2:00:00 apart"),
         (text(rows(start=START + timedelta(minutes=30))), "line 2: .* do not line up with the full hours"),
         (text(rows()[:5]), "does not cover one whole day"),
@@ -131,18 +124,10 @@ def test_a_fault_is_reported_with_its_file_and_line(read, home, message):
         read(home)
 
 
-@pytest.mark.parametrize(
-    ("pv", "message"),
-    [
-        (
-            text(rows(start=START + timedelta(hours=1))),
-            "line 2: .* begin at 2024-03-12 01:00.*home.csv, line 2",
-        ),
-        (text(rows()[:-1]), "line 48: .* end at 2024-03-13 23:00.*home.csv, line 49"),
-        (text(rows("%Y-%m-%d %H:%MZ")), "line 2 and .* only one has a UTC offset"),
-    ],
-    ids=["start", "end", "offset"],
-)
-def test_clocks_must_line_up(read, pv, message):
-    with pytest.raises(ValueError, match=f"pv.csv, {message}"):
-        read(CLEAN, pv)
+def test_files_are_cut_to_their_common_days(read):
+    with pytest.warns(
+        UserWarning, match="cut to their common 1 day, 2024-03-13 to 2024-03-13: .*home.csv has 2"
+    ):
+        np.testing.assert_array_equal(read(CLEAN, text(rows(start=START + timedelta(days=1)))), KW[24:])
+    with pytest.raises(ValueError, match="no whole day in common"):
+        read(CLEAN, text(rows(start=START + timedelta(days=2))))

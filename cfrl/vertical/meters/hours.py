@@ -1,0 +1,108 @@
+"""From intervals to whole days of 24 hourly means, on the local clock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.vertical.meters.columns import GAPS
+from cfrl.vertical.meters.intervals import Intervals, Reals
+from cfrl.vertical.meters.profiles import HOURS
+from cfrl.vertical.meters.stamps import HOUR
+from cfrl.vertical.meters.times import Seconds
+
+LONGEST_FILLED = 6 * HOUR
+
+Clock = tuple[Seconds, Seconds]  # instants in order, and the local clock's offset from each on
+
+_ZONE = "give zone=, such as 'Europe/Berlin', for the local clock"
+
+
+@dataclass(frozen=True, eq=False)
+class Days:
+    """A file's whole days: their `dates`, the mean `kw` in each hour as (days, 24), and how it was `read`."""
+
+    dates: NDArray[np.datetime64]
+    kw: Reals
+    read: str
+
+
+def local_clocks(files: Sequence[Intervals]) -> list[Clock]:
+    """Return the clock to cut each file's days by. One in UTC follows those that have a local offset."""
+    clocks = {
+        file: (file.times.seconds, file.times.offsets) for file in files if file.times.offsets is not None
+    }
+    if clocks and len(clocks) < len(files):
+        with_offset, without = next(iter(clocks)), next(file for file in files if file not in clocks)
+        raise ValueError(
+            f"{with_offset.times.place(0)} and {without.times.place(0)}: the clocks do not line up, as only "
+            f"one has a UTC offset; {_ZONE}"
+        )
+    local = {file: clock for file, clock in clocks.items() if clock[1].any()}
+    for (file, clock), (other, others) in combinations(local.items(), 2):
+        _, here, there = np.intersect1d(clock[0], others[0], return_indices=True)
+        if (differ := clock[1][here] != others[1][there]).any() or not set(clock[1]) & set(others[1]):
+            row, other_row = (here[differ][0], there[differ][0]) if differ.any() else (0, 0)
+            raise ValueError(
+                f"{file.times.place(row)} and {other.times.place(other_row)}: the UTC offsets differ; {_ZONE}"
+            )
+    instants, offsets = np.hstack([np.array(c) for c in local.values()] or [np.zeros((2, 1), np.int64)])
+    shared = instants[order := instants.argsort()], offsets[order]
+    return [local.get(file, shared) for file in files]
+
+
+def whole_days(file: Intervals, clock: Clock) -> Days:
+    """Return the days that a file covers. The clocks' double hour is averaged, and the skipped one filled."""
+
+    def offset(seconds: Seconds) -> Seconds:
+        return clock[1][np.maximum(np.searchsorted(clock[0], seconds, "right") - 1, 0)]
+
+    first = file.starts[0] - (file.starts[0] + offset(file.starts[:1])[0]) % HOUR
+    kw, filled = _hourly(file, file.starts - first)
+    instants = first + HOUR * np.arange(len(kw))
+    hours = (instants + offset(instants)) // HOUR
+    day = hours.min() // HOURS
+    hours -= day * HOURS
+    size = (hours.max() // HOURS + 1) * HOURS
+    counts = np.bincount(hours, minlength=size)
+    means = np.where(counts > 0, np.bincount(hours, kw, size) / np.maximum(counts, 1), np.nan)
+    skipped = hours[:-1][np.diff(hours) == 2] + 1
+    means[skipped] = (means[skipped - 1] + means[skipped + 1]) / 2
+    table = means.reshape(-1, HOURS)
+    if not (whole := np.flatnonzero(np.isfinite(table).all(axis=1))).size:
+        raise ValueError(f"{file.meter.path} does not cover one whole day, from midnight to midnight")
+    read = file.read + f", {filled:.3g} h filled in" * (filled > 0)
+    read += f", {lost:,} days with gaps left out" if (lost := whole[-1] - whole[0] + 1 - len(whole)) else ""
+    return Days((day + whole).astype("datetime64[D]"), table[whole], read)
+
+
+def _hourly(file: Intervals, starts: Seconds) -> tuple[Reals, float]:
+    """Return the mean of each hour from time 0, or NaN, and how many hours' worth were filled in."""
+    ends, gaps = starts + file.lengths, file.meter.gaps
+    pieces = (ends - 1) // HOUR - starts // HOUR + 1
+    if (pieces > 1).any() and not (gaps or file.meter.totals):
+        row = int((pieces > 1).argmax())
+        raise ValueError(
+            f"{file.times.place(row)}: readings from {file.times.show(row)} do not line up with the full "
+            f"hours; to share each between two hours, {GAPS}"
+        )
+    # Cut each interval at the full hours.
+    source = np.repeat(np.arange(len(starts)), pieces)
+    hour = starts[source] // HOUR + np.arange(len(source)) - (pieces.cumsum() - pieces)[source]
+    left, right = (np.clip(edge[source] - hour * HOUR, 0, HOUR) for edge in (starts, ends))
+    kw: Reals = np.bincount(hour, file.kw[source] * ((right - left) / HOUR)).astype(np.float64)
+    missing = HOUR - np.bincount(hour, right - left)
+
+    holes = np.flatnonzero(missing)
+    moment = (HOUR**2 - np.bincount(hour, right**2 - left**2))[holes] / 2
+    middle = holes * HOUR + moment / missing[holes]  # of what is missing in each hour
+    after = np.clip(np.searchsorted(starts, middle), 1, len(starts) - 1)
+    fillable = (
+        (holes * HOUR >= starts[0]) & ((holes + 1) * HOUR <= ends[-1]) & (gaps in ("interpolate", "zero"))
+    )
+    fillable &= (gaps == "zero") | (starts[after] - ends[after - 1] <= LONGEST_FILLED)
+    fill = np.interp(middle, (starts + ends) / 2, file.kw) if gaps == "interpolate" else 0
+    kw[holes] += np.where(fillable, fill * missing[holes] / HOUR, np.nan)
+    return kw, float(missing[holes][fillable].sum() / HOUR)

@@ -1,0 +1,66 @@
+"""Units of power and energy, as headers, titles and cells spell them."""
+
+import re
+
+from cfrl.io.table import NUMBER
+
+_UNIT = re.compile(
+    r"(?<![a-z])(?P<prefix>k ?|kilo[ -]?|m|mega[ -]?)?(?P<watt>w(?:atts?)?)"
+    r"(?P<hour>[ ·⋅.*_-]?(?:h|hrs?|hours?|stunden?))?(?![a-z])(?P<rate> ?/ ?(?:h|hr|hour)(?![a-z]))?",
+    re.IGNORECASE,
+)
+_PER = re.compile(r"(/|\bper|\bpro|\bpar) ?$", re.IGNORECASE)  # a price or an emission factor
+_DIVIDED = re.compile(r" ?(/|per) ?(m[2²^]|kwp|d\b|day|year|a\b)", re.IGNORECASE)  # irradiance, or a yield
+_FOREIGN = re.compile(r"(?<![A-Za-z])((?i:[km]?varh?|[km]?vah)|[kMG]J|m[wW]h?)(?![A-Za-z])")
+_WITH_UNIT = re.compile(rf"(?P<number>{NUMBER.pattern}) ?(?P<unit>[kmw][a-z ·-]{{0,14}})", re.IGNORECASE)
+_SUMMARY = re.compile(r"total|sum\b|peak|max|install|capacity|size|rated|nominal|average|mean", re.IGNORECASE)
+
+
+def words(text: str) -> str:
+    """Return "energyKwh" as "energy Kwh", and "interval_end" as "interval end"."""
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])(?<![Kk]ilo)(?!(?<=k)W)|(?<=[a-z]{2})(?=kW)", " ", text)
+    return " ".join(text.replace("_", " ").split())
+
+
+def units_in(text: str, header: bool = False) -> set[str]:
+    """Return the units that text names. Outside a header, a lone W may be a direction or an initial."""
+    text, found = words(text), set()
+    for match in _UNIT.finditer(text):
+        before, after = text[: match.start()], text[match.end() :]
+        prefix = (match["prefix"] or "").lower()
+        if _PER.search(before) and not (header and re.fullmatch(r"(P|E|Power|Energy) ?/ ?", before)):
+            continue
+        if _DIVIDED.match(after) or (prefix == "m" and match["prefix"] != "M"):
+            continue
+        if match[0].lower() == "w" and (after[:1] in ("/", "-") or re.match(r"\d", after)):
+            continue
+        if match[0].lower() == "w" and not header and _is_no_watt(before, after):
+            continue
+        energy = match["hour"] and not match["rate"]
+        found.add({"": "", "k": "k", "m": "M"}[prefix[:1]] + ("Wh" if energy else "W"))
+    return found
+
+
+def _is_no_watt(before: str, after: str) -> bool:
+    said = re.search(r"(\bin|\bis|\ben|\bunits?|[:=(\[]) ?$", before, re.IGNORECASE)
+    return not said and bool(re.search(r"[\d°] ?$", before) or re.match(r"\.? ?[A-Za-z]", after))
+
+
+def foreign_unit(text: str) -> str | None:
+    """Return a unit that text names which is not one of real power or energy, or is unclear."""
+    found = _FOREIGN.search(words(text))
+    return found[0] if found else None
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """Return "0.25" and "kWh" for "0.25 kWh", and any other cell with no unit."""
+    found = _WITH_UNIT.fullmatch(cell)
+    units = units_in(found["unit"], header=True) if found else set()
+    return (found["number"], units.pop()) if found and units else (cell, "")
+
+
+def is_figure(cells: list[str]) -> bool:
+    """Tell a title such as "Installed,12 kW", which says nothing of the readings, from "Energy in kWh"."""
+    line = " ".join(cells)
+    has_number = re.search(r"(?<![\w.-])[\d.,]+ ?([km]?w|$)", line, re.IGNORECASE)
+    return any(split_unit(cell)[1] for cell in cells) or bool(_SUMMARY.search(line) and has_number)
