@@ -23,6 +23,9 @@ class ServerSide(ABC):
 
     q: Table  # flat, with 0 where infeasible; a round replaces the array and never writes into it
     finished = False  # set to end the run before its last round
+    counted: Sequence[
+        int
+    ] = ()  # with a quorum, whose answers the last round took; others must `discard` theirs
 
     @abstractmethod
     def broadcast(self, round: int, exchange: int) -> Payloads:

@@ -17,6 +17,7 @@ import numpy as np
 
 from cfrl.aggregators.base import Mean
 from cfrl.aggregators.importance import ImportanceMean
+from cfrl.algorithms.combinations import refuse_secure
 from cfrl.algorithms.tabular import QAveraging
 from cfrl.compressors.baseline import Baseline
 from cfrl.learners.base import Worlds
@@ -45,10 +46,14 @@ class FedAsynQ(QAveraging):
 
     @classmethod
     def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
+        if values["secure"] and values["averaging"] == "importance":
+            refuse_secure(
+                "importance averaging", "the largest of the agents' visit counts", "set averaging='equal'"
+            )
         return super().complete(setup, values | {"behaviour": check_behaviour(values["behaviour"], setup)})
 
     @property
-    def exchanges(self) -> int:
+    def plain_exchanges(self) -> int:
         return 2 if self.averaging == "importance" else 1
 
     def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> LocalSteps:

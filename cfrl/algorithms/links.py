@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.algorithms.base import BaseAlgorithm
+from cfrl.algorithms.combinations import check_secure
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor, names
 from cfrl.compressors.downlink import shrinkage
 from cfrl.compressors.link import Link
+from cfrl.compressors.payload import Payload
 from cfrl.problems.setup import Setup
 from cfrl.settings import Choice, Count, Flag, Number, Setting, declared, setting
 from cfrl.streams import COMPRESSION, DOWNLINK, DROPOUT
@@ -43,6 +48,20 @@ class Links(BaseAlgorithm):
         usual="all, or 1 with dropout",
         optional=True,
     )
+    secure: bool = setting(Flag(), False, "", "let the server learn only sums", usual="no", optional=True)
+    secure_limit: float = setting(
+        Number(1e-30, 1e30, "[]"),
+        1e6,
+        "X",
+        "the largest entry of an update that a secure sum takes",
+        optional=True,
+    )
+
+    @classmethod
+    def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
+        if declared(cls)["secure"].check("secure", keywords.get("secure", False)):
+            keywords.setdefault("compressor", "none")
+        return super().from_keywords(setup, **keywords)
 
     @classmethod
     def settings(cls) -> dict[str, Setting]:
@@ -56,8 +75,12 @@ class Links(BaseAlgorithm):
         shrinkage(values["downlink"], setup.size)
         if values["error_feedback"] is None:
             values["error_feedback"] = not values["compressor"].unbiased
+        asked = active_agents(values["participation"], setup.agents)
+        if values["secure"]:
+            if values["dropout"] and values["quorum"] is None:
+                values["quorum"] = asked // 2 + 1
+            check_secure(values, setup.agents, asked)
         if values["quorum"] is not None:
-            asked = active_agents(values["participation"], setup.agents)
             check_integer("quorum", values["quorum"], 1, asked, note="the agents that take part in a round")
         return values
 
@@ -70,6 +93,28 @@ class Links(BaseAlgorithm):
 
     def length(self) -> int:
         return self.rounds
+
+    @property
+    def plain_exchanges(self) -> int:
+        """The exchanges of a round without a secure sum."""
+        return 1
+
+    @property
+    def secure_steps(self) -> tuple[str, ...]:
+        """The exchanges of a round with one."""
+        return ("hello", "share", "mask", "reveal") if self.quorum else ("hello", "mask")
+
+    @property
+    def exchanges(self) -> int:
+        return len(self.secure_steps) if self.secure else self.plain_exchanges
+
+    def summand(self, setup: Setup, round: int, agent: int, payload: Payload) -> NDArray[np.floating[Any]]:
+        """Return an agent's plain answer as the numbers of which the server needs only the sum."""
+        return self.link_up(setup).decode(payload, agent, round)
+
+    def summand_size(self, setup: Setup, round: int) -> int:
+        """Return how many those are."""
+        return setup.size
 
     def link_up(self, setup: Setup) -> Link:
         """Return the agents' link to the server."""

@@ -9,6 +9,7 @@ and hears the aggregator's reply.
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
@@ -48,11 +49,29 @@ class RoundAlgorithm(Links):
         """Return what both ends of the downlink begin with."""
         return Downlink(self.link_down(setup), self.start(setup), setup.infeasible)
 
-    def server(self, setup: Setup) -> ServerSide:
+    def plain_server(self, setup: Setup) -> ServerSide:
+        """Return the server, apart from a secure sum."""
         return RoundServer(self, setup)
 
-    def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> AgentSide:
+    def plain_agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> AgentSide:
+        """Return the agents, apart from a secure sum."""
         return RoundAgents(self, setup, worlds, threads)
+
+    @final
+    def server(self, setup: Setup) -> ServerSide:
+        if not self.secure:
+            return self.plain_server(setup)
+        from cfrl.algorithms.secure import SecureServer
+
+        return SecureServer(self.plain_server(setup), self, setup)
+
+    @final
+    def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> AgentSide:
+        if not self.secure:
+            return self.plain_agents(setup, worlds, threads)
+        from cfrl.algorithms.secure import SecureAgents
+
+        return SecureAgents(self.plain_agents(setup, worlds, threads), self, setup, worlds)
 
 
 class RoundServer(ServerSide):
@@ -74,7 +93,7 @@ class RoundServer(ServerSide):
         algorithm, senders = self._algorithm, sorted(payloads)
         asked = list(self._replies) if exchange else algorithm.participants(self._setup, round)
         check_senders(round, asked, senders, algorithm.quorum)
-        if exchange + 1 < algorithm.exchanges:
+        if exchange + 1 < algorithm.plain_exchanges:
             self._replies = dict.fromkeys(senders, self._aggregator.reply(round, payloads))
             return
 
@@ -85,7 +104,7 @@ class RoundServer(ServerSide):
             if not np.isfinite(q).all():
                 raise NotFiniteError("the server's table is not finite")
         self._downlink.close_round(round, self.q, senders)
-        self.q = q
+        self.q, self.counted = q, senders
 
     def forget(self, agent: int) -> None:
         self._downlink.forget(agent)
@@ -120,7 +139,7 @@ class RoundAgents(AgentSide):
             self._learner.hear(messages[agents[0]])
         else:
             self._q = self._downlink.receive(round, messages[agents[0]], self._answered[agents[0]] == round)
-        if exchange + 1 < self._algorithm.exchanges:
+        if exchange + 1 < self._algorithm.plain_exchanges:
             return self._learner.report(round, self._q, agents)
 
         batch = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self._q.size)

@@ -40,6 +40,22 @@ class Unpacked(Payloads):
         return {agent: row for row, agent in enumerate(self.agents)}
 
 
+class Summed(Payloads):
+    """In place of some agents' payloads under a secure sum: only their `total`, in float64."""
+
+    def __init__(self, agents: Sequence[int], total: NDArray[np.float64]) -> None:
+        self.agents, self.total = agents, total
+
+    def __getitem__(self, agent: int) -> Payload:
+        raise TypeError("under a secure sum the server has no single agent's update")
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.agents)
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+
 def bits_of(payloads: Payloads) -> int:
     """Return the bits of all these payloads."""
     return payloads.bits if isinstance(payloads, Unpacked) else sum(bits for _, bits in payloads.values())
@@ -113,7 +129,9 @@ class Updates:
         self._link, self._round, self._payloads = link, round, payloads
 
     def rows(self) -> Rows:
-        """Return all the updates, (n, d), in the order of `agents`."""
+        """Return the updates, (n, d), in the order of `agents`; under a secure sum their mean, (1, d)."""
+        if isinstance(self._payloads, Summed):
+            return (self._payloads.total[None] / len(self.agents)).astype(np.float32)
         if not isinstance(self._payloads, Unpacked):
             return self._decode(self.agents)
         dense, senders = self._payloads.dense, self._payloads.agents
@@ -121,6 +139,8 @@ class Updates:
 
     def total(self) -> Vector:
         """Return their sum. Float sums depend on their order; this one is the fused kernel's."""
+        if isinstance(self._payloads, Summed):
+            return self._payloads.total.astype(np.float32)
         total = np.zeros(self._link.size, np.float32)
         if isinstance(self._payloads, Unpacked):
             batches.add_rows(self.rows(), total)

@@ -39,7 +39,7 @@ class FusedEngine(Engine):
             type(plan.algorithm) is CompFedRL
             and built_in(plan.algorithm.compressor) is not None
             and isinstance(built_in(plan.algorithm.downlink), Identity)
-            and not plan.algorithm.lossy
+            and not (plan.algorithm.lossy or plan.algorithm.secure)
             and all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         )
 

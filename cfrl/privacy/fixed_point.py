@@ -24,6 +24,7 @@ class FixedPoint:
     limit: float
     terms: int
     remedy: str = "scale them down"
+    digits: int = 52  # the most binary digits of a sum. Float64 counts exactly up to 2**53
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -33,8 +34,7 @@ class FixedPoint:
     @property
     def step(self) -> float:
         """The resolution. A sum is off by at most ``terms * step / 2``."""
-        # Float64 counts exactly up to 2**53.
-        return self.limit / (((1 << min(self.bits - 1, 52)) - 1) // self.terms)
+        return self.limit / (((1 << min(self.bits - 1, self.digits)) - 1) // self.terms)
 
     def encode(self, values: NDArray[np.floating[Any]], sender: str) -> Integers:
         """Return the nearest integers."""

@@ -1,20 +1,23 @@
-"""A sum of which the coordinator learns only the total (Bonawitz et al., 2017, without drop-outs).
+"""The masks of a sum of which the server learns only the total (Bonawitz et al., 2017).
 
 Every two parties agree on a key, and expand it into one stream of masks with AES-CTR. The one whose name
 sorts first adds the stream to its integers, and the other subtracts it. Modulo 2**bits each message is then
 uniform, and the masks cancel in the total. The stream only moves forward, so no mask is used twice.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import Integers
+
+Name = TypeVar("Name", str, int)
 
 
 def agree(own: X25519PrivateKey, other: bytes, purpose: bytes) -> bytes:
@@ -26,23 +29,62 @@ def agree(own: X25519PrivateKey, other: bytes, purpose: bytes) -> bytes:
     return HKDF(SHA256(), length=32, salt=None, info=b"cfrl.vertical " + purpose).derive(secret)
 
 
-class PairwiseMasks:
-    """The masks of the party `name`, which holds `key`, given every party's public key."""
+def check_key(public: bytes) -> None:
+    """Refuse a public key with which nobody can agree on a secret."""
+    agree(X25519PrivateKey.generate(), public, b"")
 
-    def __init__(self, name: str, key: X25519PrivateKey, public_keys: Mapping[str, bytes]) -> None:
-        self._streams = []
-        for other, public in public_keys.items():
-            if other != name:
-                cipher = Cipher(algorithms.AES(agree(key, public, b"masks")), modes.CTR(bytes(16)))
-                self._streams.append((np.add if name < other else np.subtract, cipher.encryptor()))
+
+def key_from(seed: bytes) -> X25519PrivateKey:
+    """Return the private key that a short secret stands for."""
+    return X25519PrivateKey.from_private_bytes(HKDF(SHA256(), 32, None, b"cfrl mask key").derive(seed))
+
+
+class PairwiseMasks(Generic[Name]):
+    """The masks of the party `name`, which holds `key`, given the others' public keys."""
+
+    def __init__(
+        self, name: Name, key: X25519PrivateKey, public_keys: Mapping[Name, bytes], context: bytes = b""
+    ) -> None:
+        self._streams: dict[Name, tuple[np.ufunc, CipherContext]] = {
+            other: (np.add if name < other else np.subtract, _stream(agree(key, public, b"masks" + context)))
+            for other, public in public_keys.items()
+            if other != name
+        }
+        self._in_use = list(self._streams.values())
+
+    def restart(self, counter: int, others: Iterable[Name]) -> None:
+        """Go to the masks of sum number `counter`, which must be new, with only some of the others."""
+        self._in_use = [self._streams[other] for other in others]
+        for _, stream in self._in_use:
+            stream.reset_nonce(counter.to_bytes(8, "big") + bytes(8))
 
     def hide(self, integers: Integers) -> Integers:
         """Return `integers`, flat, under the next masks."""
         masked = integers.flatten()
         zeros = bytes(masked.nbytes)
-        for combine, stream in self._streams:
+        for combine, stream in self._in_use:
             combine(masked, np.frombuffer(stream.update(zeros), masked.dtype), out=masked)
         return masked
+
+
+def own_mask(seed: bytes, like: Integers) -> Integers:
+    """Return the mask that a secret of one party stands for."""
+    return np.frombuffer(_stream(seed).update(bytes(like.nbytes)), like.dtype)
+
+
+def split(seed: bytes, threshold: int, holders: Sequence[int]) -> dict[int, bytes]:
+    """Return each holder's share of a 16-byte secret. It takes `threshold` of them to learn anything."""
+    from Crypto.Protocol.SecretSharing import Shamir
+
+    shares = dict(Shamir.split(threshold, max(holders) + 1, seed))
+    return {holder: shares[holder + 1] for holder in holders}
+
+
+def combine(shares: Mapping[int, bytes]) -> bytes:
+    """Undo `split`."""
+    from Crypto.Protocol.SecretSharing import Shamir
+
+    return Shamir.combine([(holder + 1, share) for holder, share in shares.items()])
 
 
 def add_masked(terms: Iterable[Integers]) -> Integers:
@@ -52,3 +94,7 @@ def add_masked(terms: Iterable[Integers]) -> Integers:
     for term in others:
         total += term
     return total
+
+
+def _stream(key: bytes) -> CipherContext:
+    return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()

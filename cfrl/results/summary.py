@@ -64,6 +64,8 @@ def method(config: Config) -> str:
         )
     if "downlink" in config:
         parts.append(f"{_link(config, 'downlink', 'downlink_')} down")
+    if config.get("secure"):
+        parts.append("secure sum")
     if "dropout" in config:
         parts.append(f"dropout={config.dropout}")
     return ", ".join(parts)

@@ -32,7 +32,7 @@ RUN = (
 )
 AVERAGING = (
     "compressor rounds learning_rate server_rate error_feedback q0 participation "
-    "k probabilities levels norm coding dropout quorum "
+    "k probabilities levels norm coding dropout quorum secure secure_limit "
     "downlink downlink_k downlink_probabilities downlink_levels downlink_norm downlink_coding"
 )
 SETTINGS = {
