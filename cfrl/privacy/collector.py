@@ -110,10 +110,10 @@ class Collector:
             if hello.counter >= _MOST_SUMS:
                 raise ProtocolError("its counter is absurd")
             # One unusable key would make every other agent fail.
-            for key in filter(
-                None, (hello.key, hello.entry != self._roster.get(agent) and hello.entry[:KEY])
-            ):
-                check_key(key)
+            if hello.key:
+                check_key(hello.key)
+            if hello.entry != self._roster.get(agent):
+                check_key(hello.entry[:KEY])
         return hello
 
     def _split(self, agent: int, data: bytes, size: int, count: int) -> list[bytes]:
