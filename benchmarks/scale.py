@@ -53,7 +53,7 @@ def from_scratch(job: Workload) -> Work:
     """Return a run that also builds the map and its model, and solves it."""
     import cfrl
 
-    return lambda: cfrl.run(job.model(), **job.settings(), threads=2).rmse[-1]
+    return lambda: cfrl.run(job.model(), **job.keywords(), threads=2).rmse[-1]
 
 
 def large_runs(repeats: int) -> Iterator[list[str]]:

@@ -49,7 +49,7 @@ class Workload:
         import cfrl
 
         model = self.model()
-        keywords = self.settings() | {"q_star": cfrl.solve(model)} | changes
+        keywords = self.keywords() | {"q_star": cfrl.solve(model)} | changes
         cfrl.run(model, agents=1, rounds=1, q_star=keywords["q_star"])  # lays the model out for the kernels
         return lambda: cfrl.run(model, **keywords).rmse[-1]
 

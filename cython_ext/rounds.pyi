@@ -3,6 +3,7 @@ from typing import Self, final
 import numpy as np
 from numpy.typing import NDArray
 
+from cython_ext.broadcasts import Broadcasts
 from cython_ext.compression import Compression
 from cython_ext.distances import Reference
 from cython_ext.model import Model
@@ -26,6 +27,7 @@ class Rounds:
         server_rate: float,
         feedback: bool,
         threads: int,
+        downlink: Broadcasts | None = None,
     ) -> Self: ...
     @property
     def q(self) -> NDArray[np.float32]: ...

@@ -15,6 +15,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
+from cython_ext.broadcasts cimport Broadcasts
 from cython_ext.compression cimport Compression, no_hint
 from cython_ext.distances cimport CHUNK, Reference
 from cython_ext.learning cimport Trainer, train
@@ -103,6 +104,7 @@ cdef class Rounds:
 
     `models` holds one model for all agents, or one for each. `q` is the server's table, and `memory` the
     agents' error memory, (agents, d), or None without feedback. Both may be written between calls.
+    Without a `downlink`, the broadcast is the whole table.
     """
 
     cdef:
@@ -110,6 +112,7 @@ cdef class Rounds:
         object spare
         list kept
         Compression compression
+        Broadcasts downlink
         Reference reference
         const Kernels *kernels
         const Outcomes **models
@@ -124,6 +127,7 @@ cdef class Rounds:
         float *remembered
         float *sums
         Entry *lists
+        float *table  # the server's
         float *total
         int32_t *chosen
         Distances *distances
@@ -136,14 +140,14 @@ cdef class Rounds:
     def __cinit__(
         self, list models not None, Compression compression not None, Reference reference not None, *,
         tuple seed not None, int32_t agents, int32_t active, int64_t epochs, float gamma,
-        double server_rate, bint feedback, int threads,
+        double server_rate, bint feedback, int threads, Broadcasts downlink=None,
     ):
         if not (1 <= active <= agents and len(models) in (1, agents) and epochs >= 1):
             raise ValueError("agents, active, models and epochs do not fit together")
         if not 1 <= threads <= MOST_MEMBERS:
             raise ValueError(f"threads must be between 1 and {MOST_MEMBERS}, got {threads}")
         self.kept, self.compression, self.reference = list(models), compression, reference
-        self.model_count = len(models)
+        self.model_count, self.downlink = len(models), downlink
         self.models = <const Outcomes **>self.allocate(len(models), np.uintp)
         cdef Model model
         for i in range(self.model_count):
@@ -154,6 +158,9 @@ cdef class Rounds:
             if not (model.outcomes.size == compression.rule.size == reference.size
                     and model.outcomes.states == self.models[0].states):
                 raise ValueError("the models, the compression and the reference must have one size")
+
+        if downlink is not None and (downlink.held.size != reference.size or downlink.agents != agents):
+            raise ValueError("the downlink must have the same size and agents")
 
         cdef const Outcomes *shape = self.models[0]
         self.size, self.padded = shape.size, shape.padded
@@ -213,17 +220,17 @@ cdef class Rounds:
     ):
         """Run one round for each learning rate, from round `start`, and return how many stayed finite.
 
-        Each round fills a row of `out`: RMSE, largest error, size of the change, and all agents' uplink bits.
+        Each round fills a row of `out`: RMSE, largest error, size of the change, and all bits up and down.
         After fewer rounds than rates, `q` is the last finite table. After Ctrl-C the state is of no use.
         """
-        if out.shape[0] != rates.shape[0] or out.shape[1] != 4 or not 1 <= threads <= self.threads:
-            raise ValueError(f"out must be (rounds, 4), and threads between 1 and {self.threads}")
+        if out.shape[0] != rates.shape[0] or out.shape[1] != 5 or not 1 <= threads <= self.threads:
+            raise ValueError(f"out must be (rounds, 5), and threads between 1 and {self.threads}")
         cdef int64_t done = 0
         cdef int member
         self.kernels = kernels()
         for member in range(threads):
             self.spaces[member].trainer.kernels = self.kernels
-        self.first.q, self.total = <float *>address(self.q), <float *>address(self.spare)
+        self.table, self.total = <float *>address(self.q), <float *>address(self.spare)
         self.members, self.shares = threads, min(self.reference.chunks, 4 * threads)
         memset(self.watch, 0, sizeof(Watch))
         with nogil:
@@ -232,10 +239,12 @@ cdef class Rounds:
                 self.round, self.first.rate = start + done, rates[done]
                 if not self.one_round(&out[done, 0]):
                     break
-                self.first.q, self.total = self.total, <float *>self.first.q
+                self.table, self.total = self.total, self.table
                 done += 1
             dismiss_team(self.team)
         raise_if_stopped(self.watch)
+        if self.downlink is not None and self.downlink.out_of_memory:
+            raise MemoryError("the broadcasts that agents have missed do not fit")
         if done % 2:
             self.q, self.spare = self.spare, self.q
         return done
@@ -247,6 +256,14 @@ cdef class Rounds:
         if self.chosen:
             choose_agents(self.seed, self.round, self.agents, self.active, self.chosen)
             if interrupted(self.watch, 0, self.agents):  # choosing a few of many is most of a round's work
+                return False
+        self.first.q, out[4] = self.table, 32.0 * self.size * self.active
+        if self.downlink is not None:
+            self.first.q = self.downlink.table
+            out[4] = self.downlink.send(
+                self.round, self.table, self.models[0].penalty, self.chosen, self.active
+            )
+            if out[4] < 0:
                 return False
         run_tasks(self.team, <Task>Rounds.find_values, self.shares, self.watch)
         if self.errors:
@@ -388,11 +405,11 @@ cdef class Rounds:
             self.add_wave(first, count, unread, member)
             if last_wave:
                 self.kernels.server_step(
-                    self.first.q + first, penalty + first if penalty else NULL,
+                    self.table + first, penalty + first if penalty else NULL,
                     <float>(self.server_rate / self.active), count, self.total + first,
                 )
                 self.distances[first // CHUNK] = self.reference.measure_chunk(
-                    self.total, self.first.q, first // CHUNK
+                    self.total, self.table, first // CHUNK
                 )
             first += count
 

@@ -58,12 +58,12 @@ class Downlink:
     def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp]) -> None:
         self.link, self.start, self._infeasible = link, start, infeasible
         self.is_whole = isinstance(link.built_in, Identity)
-        self._factor = np.float32(shrinkage(link.compressor, link.size))
+        self.factor = np.float32(shrinkage(link.compressor, link.size))
 
     def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
         """Return W after a round's broadcast."""
         with np.errstate(over="ignore"):
-            moved: Vector = held + self._factor * self.link.decode(payload, 0, round)
+            moved: Vector = held + self.factor * self.link.decode(payload, 0, round)
         moved[self._infeasible] = 0
         return moved
 
@@ -105,7 +105,7 @@ class Broadcaster:
             return
         current, self._current = self._broadcast(round, q), None
         self._held, self._heard[answered] = current.held, round + 1
-        self._backlog.append(_framed(current.payload))
+        self._backlog.append(framed(current.payload))
         del self._backlog[: max(0, len(self._backlog) - (round + 1 - int(self._heard.min())))]
         excess = sum(bits for _, bits in self._backlog) - 32 * q.size
         while excess > 0:
@@ -123,7 +123,7 @@ class Broadcaster:
         return self._current
 
     def _catch_up(self, current: _Broadcast, missed: int) -> Payload:
-        parts = [*self._backlog[-missed:], _framed(current.payload)]
+        parts = [*self._backlog[-missed:], framed(current.payload)]
         if (
             missed > len(self._backlog)
             or (bits := sum(part.bits for part in parts)) >= 32 * current.held.size
@@ -151,7 +151,7 @@ class Broadcaster:
             saved_array(state, "heard", self._heard),
         )
         parts = zip(_unframed(state["backlog"].tobytes()), state["backlog_bits"].tolist(), strict=True)
-        self._backlog = [Payload(_framed(part).data, int(bits)) for part, bits in parts]
+        self._backlog = [Payload(framed(part).data, int(bits)) for part, bits in parts]
         self._current = None
 
 
@@ -198,7 +198,7 @@ class Listener:
             self._held, self._heard = held, int(heard)
 
 
-def _framed(payload: Payload) -> Payload:
+def framed(payload: Payload) -> Payload:
     """Return a payload behind its length, in whole bytes."""
     length, header = len(payload.data), bytearray()
     while length >= 128:

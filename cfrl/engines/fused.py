@@ -1,6 +1,7 @@
 """CompFedRL inside one kernel: the default wherever it applies."""
 
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from cfrl.algorithms.compfedrl import CompFedRL
 from cfrl.compressors import Identity
 from cfrl.compressors.names import built_in
 from cfrl.engines.base import Engine
+from cfrl.engines.fused_downlink import FusedDownlink
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
 from cfrl.io.archive import Arrays
@@ -38,7 +40,7 @@ class FusedEngine(Engine):
         return (
             type(plan.algorithm) is CompFedRL
             and built_in(plan.algorithm.compressor) is not None
-            and isinstance(built_in(plan.algorithm.downlink), Identity)
+            and built_in(plan.algorithm.downlink) is not None
             and not (plan.algorithm.lossy or plan.algorithm.secure)
             and all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         )
@@ -50,7 +52,8 @@ class FusedEngine(Engine):
         assert compressor is not None
         active = settings.active(setup)
         self._settings, self._automatic = settings, threads is None
-        self._downlink = 32 * setup.size * active
+        downlink = settings.make_downlink(setup)
+        self._downlink = None if downlink.is_whole else FusedDownlink(downlink, setup.agents)
         self._samples = settings.samples_drawn(setup, 0) * active
         self._threads = _team_size(plan, threads)
         self.pace = max(1, _FIRST_CALL_SAMPLES // (self._samples + 1000 * active))
@@ -66,6 +69,7 @@ class FusedEngine(Engine):
             server_rate=settings.server_rate,
             feedback=settings.error_feedback,
             threads=self._threads,
+            downlink=self._downlink.kernel if self._downlink else None,
         )
         if settings.q0 is not None:
             self._kernel.q[:] = settings.q0.ravel()
@@ -76,7 +80,9 @@ class FusedEngine(Engine):
         assert isinstance(plan.algorithm, CompFedRL)
         team, agents = _team_size(plan, threads), plan.setup.agents
         active = plan.algorithm.active(plan.setup)
+        whole = isinstance(plan.algorithm.downlink, Identity)
         return {
+            "the downlink's tables": 0 if whole else 6 * 4 * plan.setup.size + 16 * agents,
             f"the tables of threads={team}": team * 4 * 4 * plan.setup.size,
             f"the participants among agents={agents}": 4 * active if active < agents else 0,
         }
@@ -89,22 +95,27 @@ class FusedEngine(Engine):
         start, threads = history.rounds, self._threads
         if self._automatic:
             threads = max(1, min(threads, (stop - start) * self._samples // _CALL_SAMPLES_A_THREAD))
-        measured = np.empty((stop - start, 4))
+        measured = np.empty((stop - start, 5))
         done = self._kernel.advance(start, self._settings.rates(start, stop), measured, threads)
         rows = np.empty((done, len(SERIES)))
-        rows[:, :4], rows[:, 4:] = measured[:done], (float(self._downlink), float(self._samples))
+        rows[:, :5], rows[:, 5] = measured[:done], float(self._samples)
         history.extend(rows)
         if start + done < stop:
             raise NotFiniteError("the server's table is not finite")
 
     def server_state(self) -> Arrays:
-        return {"q": self.q}
+        return {"q": self.q} | (self._downlink.server_state() if self._downlink else {})
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
-        return enumerate({"memory": row} for row in self._memory())
+        listeners = self._downlink.agent_states() if self._downlink else []
+        memories = ({"memory": row} for row in self._memory())
+        nothing: Arrays = {}
+        return enumerate(one | other for one, other in zip_longest(listeners, memories, fillvalue=nothing))
 
     def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
         self.q[:] = saved_array(server, "q", self.q)
+        if self._downlink:
+            self._downlink.restore(server)
         for agent, row in enumerate(self._memory()):
             row[:] = saved_array(agent_state(agent), "memory", row)
 

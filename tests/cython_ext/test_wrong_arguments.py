@@ -50,7 +50,7 @@ CALLS = {
     "normal_quantiles": (streams.normal_quantiles, [np.arange(6, dtype=np.int32), 1.0, 1.0]),
     "pack": (bitstream.pack, [[(np.arange(4), 3)]]),
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
-    "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 4)), 2]),
+    "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 5)), 2]),
 }
 MAY_BE_NONE = {("Reference", 2), ("compress", 3), ("compress", 4)}
 

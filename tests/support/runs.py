@@ -76,7 +76,7 @@ def trace(engine, env, threads=None, every=1, **keywords):
     tables = [running.q.reshape(q_star.shape).copy()]
     callbacks = Callbacks(False, lambda _, q: tables.append(np.where(plan.setup.feasible, q, 0)), every)
     result = drive(plan, running, reference, q_star, callbacks)
-    memory = [state["memory"] for _, state in running.agent_states() if state]
+    memory = [state["memory"] for _, state in running.agent_states() if "memory" in state]
     return Trace(result, np.array(tables, np.float64), np.array(memory))
 
 
