@@ -14,7 +14,7 @@ except ModuleNotFoundError as _error:
 
 from cfrl import compressors
 from cfrl.algorithms.own import Algorithm
-from cfrl.problems import MDP, Evaluation, benchmark, evaluate, solve
+from cfrl.problems import MDP, Evaluation, Log, benchmark, collect, evaluate, read_log, solve
 from cfrl.results.result import Result, load
 from cfrl.runs.divergence import DivergenceError
 from cfrl.runs.running import run
@@ -33,13 +33,16 @@ __all__ = [
     "Algorithm",
     "DivergenceError",
     "Evaluation",
+    "Log",
     "Result",
     "Server",
     "Sweep",
     "benchmark",
+    "collect",
     "compressors",
     "evaluate",
     "load",
+    "read_log",
     "run",
     "solve",
     "sweep",

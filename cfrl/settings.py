@@ -53,6 +53,21 @@ class Number(Kind):
         return f"in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}" if self.high < math.inf else ""
 
 
+@dataclass(frozen=True)
+class Interval(Kind):
+    """Two numbers, the lower first, of at most this magnitude. A flag writes them as LOW,HIGH."""
+
+    most: float
+
+    def check(self, name: str, value: Any) -> tuple[float, float]:
+        try:
+            low, high = map(float, value.split(",")) if isinstance(value, str) else value
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be two numbers, (low, high), got {value!r:.60}") from None
+        low = check_number(f"the low end of {name}", low, -self.most, self.most, "[]")
+        return low, check_number(f"the high end of {name}", high, low, self.most, "[]")
+
+
 class Flag(Kind):
     """True or False."""
 

@@ -13,6 +13,11 @@ from cfrl.io.archive import Arrays
 class Aggregator(ABC):
     """The server's arithmetic. A call that raises must change nothing."""
 
+    @property
+    def finished(self) -> bool:
+        """Whether further rounds would change nothing, so that the run can end."""
+        return False
+
     @abstractmethod
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
         """Return the next flat table, as a new array. There is one update at least."""

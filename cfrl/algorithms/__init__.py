@@ -4,6 +4,7 @@ from cfrl.algorithms.base import BaseAlgorithm
 from cfrl.algorithms.compfedrl import CompFedRL
 from cfrl.algorithms.fedasynq import FedAsynQ
 from cfrl.algorithms.fewshot import FewShot
+from cfrl.algorithms.offline import Offline
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     algorithm.name: algorithm
@@ -11,5 +12,6 @@ ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
         CompFedRL,
         FedAsynQ,
         FewShot,
+        Offline,
     )
 }

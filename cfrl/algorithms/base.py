@@ -12,7 +12,7 @@ from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.learners.base import Worlds
 from cfrl.learners.threads import Threads
-from cfrl.problems import Episodic, World
+from cfrl.problems import Episodic, Log, World
 from cfrl.problems.setup import Setup
 from cfrl.problems.tables import Table
 from cfrl.settings import Setting, check_settings, declared
@@ -137,7 +137,7 @@ class BaseAlgorithm(ABC):
 
     def check_world(self, world: World) -> None:
         """Refuse a kind of world that this algorithm cannot learn from: by default, one that only steps."""
-        if isinstance(world, Episodic):
+        if isinstance(world, Episodic | Log):
             raise ValueError(world.reason)
 
     @abstractmethod

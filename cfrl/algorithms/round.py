@@ -49,6 +49,10 @@ class RoundAlgorithm(Links):
         """Return what both ends of the downlink begin with."""
         return Downlink(self.link_down(setup), self.start(setup), setup.infeasible)
 
+    def make_sender(self, setup: Setup, worlds: Worlds) -> Sender:
+        """Return these agents' end of the uplink."""
+        return Sender(self.link_up(setup), list(worlds), self.error_feedback, self.lossy)
+
     def plain_server(self, setup: Setup) -> ServerSide:
         """Return the server, apart from a secure sum."""
         return RoundServer(self, setup)
@@ -105,6 +109,7 @@ class RoundServer(ServerSide):
                 raise NotFiniteError("the server's table is not finite")
         self._downlink.close_round(round, self.q, senders)
         self.q, self.counted = q, senders
+        self.finished = self._aggregator.finished
 
     def forget(self, agent: int) -> None:
         self._downlink.forget(agent)
@@ -116,6 +121,7 @@ class RoundServer(ServerSide):
         self.q = saved_array(state, "q", self.q)
         self._downlink.restore(state)
         self._aggregator.restore(state)
+        self.finished = self._aggregator.finished
 
 
 class RoundAgents(AgentSide):
@@ -127,9 +133,7 @@ class RoundAgents(AgentSide):
         self._algorithm, self._setup = algorithm, setup
         self._downlink = Listener(algorithm.make_downlink(setup), alone=len(worlds) == 1)
         self._learner = algorithm.make_learner(setup, worlds, threads)
-        self._uplink = Sender(
-            algorithm.link_up(setup), list(worlds), algorithm.error_feedback, algorithm.lossy
-        )
+        self._uplink = algorithm.make_sender(setup, worlds)
         # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
         self._answered = dict.fromkeys(worlds, 0)
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cfrl.arguments import suggestion
+from cfrl.cli.logs import add_log_flags, log_keywords
 from cfrl.io.archive import DAMAGE
 from cfrl.io.files import check_path
 from cfrl.problems import Problem, as_problem
@@ -48,7 +49,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
         "env",
         metavar="ENV",
         nargs="+",
-        help="a Gymnasium id, a map file, or an .npz of arrays P and R; or one of these for each agent; "
+        help="a Gymnasium id, a map file, an .npz of arrays P and R, or a log; or one for each agent; "
         "or the benchmark Garnet, RandomMDP or WindyCliff",
     )
     parser.add_argument(
@@ -58,6 +59,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="an argument of the environment, such as slip=0.2 or goal=3,4; may be repeated",
     )
+    add_log_flags(parser)
     parser.add_argument(
         "--gamma",
         type=float,
@@ -81,7 +83,7 @@ def problem_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:
 
 
 def _env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
-    return dict(name_and_value("--env-kwarg", text) for text in arguments.env_kwarg)
+    return dict(name_and_value("--env-kwarg", text) for text in arguments.env_kwarg) | log_keywords(arguments)
 
 
 def name_and_value(flag: str, text: str) -> tuple[str, Any]:

@@ -26,7 +26,8 @@ def add_parser(commands: Commands) -> None:
         description="Let agents learn one Q-table together, and print its error and the bits sent.",
         epilog="examples:\n"
         "  cfrl run NoisyGrid-11x11-v0 --compressor topk --k 50 --out run.npz --plot run.png\n"
-        "  cfrl run NoisyGrid-17x17w-v0 --env-kwarg slip=0.2 --compressor sparsified --k 50 --json",
+        "  cfrl run NoisyGrid-17x17w-v0 --env-kwarg slip=0.2 --compressor sparsified --k 50 --json\n"
+        "  cfrl run north.csv south.csv --algorithm offline --gamma 0.99 --policy policy.csv",
     )
     add_problem_flags(parser)
     add_setting_flags(parser, without=["gamma"])
@@ -37,6 +38,7 @@ def add_parser(commands: Commands) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--out", metavar="FILE", help="save the result, for cfrl.load and cfrl plot")
     output.add_argument("--plot", metavar="FILE", help="save its picture, as .png, .pdf or .svg")
+    output.add_argument("--policy", metavar="FILE", help="from logs: save the policy as CSV, in their labels")
     output.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
     parser.set_defaults(handle=handle)
 
@@ -45,11 +47,14 @@ def handle(arguments: argparse.Namespace) -> None:
     """Run, save and print."""
     out = None if arguments.out is None else check_destination("--out", arguments.out)
     picture = picture_path("--plot", arguments.plot)
-    outputs = {"--out": out, "--plot": picture, "--checkpoint": arguments.checkpoint}
+    policy = None if arguments.policy is None else check_destination("--policy", arguments.policy)
+    outputs = {"--out": out, "--policy": policy, "--plot": picture, "--checkpoint": arguments.checkpoint}
     check_inputs_survive([*problem_files(arguments), *setting_files(arguments)], outputs)
     if arguments.workers is not None and arguments.scheduler is None:
         raise ValueError("--workers names the workers of a Dask cluster, so it needs --scheduler")
     problem, keywords = problem_from(arguments), settings_from(arguments)
+    if policy is not None and not problem.logs:
+        raise ValueError("--policy writes the policy of a run on logs; for others, --out holds it")
     if arguments.workers is not None:
         keywords["workers"] = [name.strip() for name in arguments.workers.split(",")]
     try:
@@ -62,6 +67,8 @@ def handle(arguments: argparse.Namespace) -> None:
         raise cfrl.DivergenceError(f"{error}. The run so far is in {out}", error.result) from None
     if out is not None:
         result.save(out)
+    if policy is not None:
+        result.save_policy(policy)
     if picture is not None:
         save_picture(result.plot(), picture)
     if arguments.json:

@@ -60,12 +60,40 @@ class Downlink:
         self.is_whole = isinstance(link.built_in, Identity)
         self.factor = np.float32(shrinkage(link.compressor, link.size))
 
+    def encode_whole(self, q: Vector) -> Payload:
+        """Return the broadcast where nothing is compressed."""
+        return Identity().encode(q)
+
+    def decode_whole(self, payload: Payload) -> Vector:
+        """Return what the learner gets from it."""
+        return Identity().decode(payload.data, self.start.size)
+
     def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
         """Return W after a round's broadcast."""
         with np.errstate(over="ignore"):
             moved: Vector = held + self.factor * self.link.decode(payload, 0, round)
         moved[self._infeasible] = 0
         return moved
+
+
+class ValuesDownlink(Downlink):
+    """For learners that need only each state's value: S numbers in place of the table, and those whole."""
+
+    def __init__(self, link: Link, start: Vector, feasible: NDArray[np.bool_]) -> None:
+        super().__init__(link, start, np.flatnonzero(~feasible))
+        self._feasible = feasible
+
+    def encode_whole(self, q: Vector) -> Payload:
+        return Identity().encode(state_values(q, self._feasible))
+
+    def decode_whole(self, payload: Payload) -> Vector:
+        return Identity().decode(payload.data, len(self._feasible))
+
+
+def state_values(q: Vector, feasible: NDArray[np.bool_]) -> Vector:
+    """Return the best feasible entry of each state in a flat table."""
+    values: Vector = np.where(feasible, q.reshape(feasible.shape), -np.inf).max(axis=1)
+    return values
 
 
 class _Broadcast(NamedTuple):
@@ -88,7 +116,7 @@ class Broadcaster:
     def send(self, round: int, q: Vector, agents: Sequence[int]) -> dict[int, Payload]:
         """Return each agent's message."""
         if self._downlink.is_whole:
-            return dict.fromkeys(agents, Identity().encode(q))
+            return dict.fromkeys(agents, self._downlink.encode_whole(q))
         current, missed = self._broadcast(round, q), (round - self._heard[agents]).tolist()
         messages = {
             count: self._catch_up(current, count) if count else current.payload for count in {*missed}
@@ -166,7 +194,7 @@ class Listener:
         """Return W, from the message to an agent that answered the round before, or that did not."""
         downlink, held = self._downlink, self._held
         if downlink.is_whole:
-            return Identity().decode(payload.data, held.size)
+            return downlink.decode_whole(payload)
         if not answered_last and payload.data[:1] == _WHOLE:
             held = Identity().decode(payload.data[1:], held.size)
         elif answered_last or payload.data[:1] == _MISSED:

@@ -128,6 +128,10 @@ class Updates:
         self.agents = agents
         self._link, self._round, self._payloads = link, round, payloads
 
+    def payload(self, agent: int) -> Payload:
+        """Return an agent's message, for an aggregator with a format of its own."""
+        return self._payloads[agent]
+
     def rows(self) -> Rows:
         """Return the updates, (n, d), in the order of `agents`; under a secure sum their mean, (1, d)."""
         if isinstance(self._payloads, Summed):

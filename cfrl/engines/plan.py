@@ -22,6 +22,13 @@ class Plan:
         shared = {name: getattr(self.setup, name) for name in ("agents", "gamma", "seed")}
         return Config({"algorithm": self.algorithm.name, **shared, **self.algorithm.config()})
 
+    def check_sites(self) -> None:
+        """Refuse to let several agents of one run learn from the same log."""
+        if 0 < len(self.problem.logs) < self.setup.agents:
+            raise ValueError(
+                f"one log is one site, but agents={self.setup.agents}; give a list with a log for each"
+            )
+
     def world_of(self, agent: int) -> World:
         """Return the world that an agent samples."""
         return self.problem.worlds[agent if len(self.problem.worlds) > 1 else 0]

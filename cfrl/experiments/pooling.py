@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally
-from cfrl.problems import Episodic, FiniteMDP, solve
+from cfrl.problems import Episodic, FiniteMDP, Log, solve
 from cfrl.problems.kernel_model import kernel_model
 from cfrl.runs.planning import make_plan
 
@@ -20,7 +20,7 @@ def pooled_rmse(env: Any, **keywords: Any) -> float:
     nothing, everywhere = np.zeros(plan.problem.states + 1), slice(0, setup.pairs)
     for agent in range(setup.agents):
         world = plan.world_of(agent)
-        assert not isinstance(world, Episodic)
+        assert not isinstance(world, Episodic | Log)
         source = kernel_model(world) if isinstance(world, FiniteMDP) else world
         model = EmpiricalModel(setup, draw_tally(source, setup, agent, plan.config.samples, lambda: None))
         models.append(model.as_mdp(model.targets(nothing, everywhere)))

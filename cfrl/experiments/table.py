@@ -1,6 +1,5 @@
 """What a sweep gives back."""
 
-import csv
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,7 +12,8 @@ from cfrl.arguments import check_choice, check_number
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Job, Outcome
 from cfrl.experiments.labels import Cells, curve_labels, settings_cells
-from cfrl.io.files import PathLike, atomic_write, check_destination
+from cfrl.io.files import PathLike, check_destination
+from cfrl.io.table import write_table
 from cfrl.results.history import DISTANCES
 from cfrl.results.result import Result
 from cfrl.results.summary import summary
@@ -31,7 +31,6 @@ _FIGURES = {
 _X_AXES = {"rounds": "round", "bits": "uplink_bits"} | {
     name: name for name in ("round", "uplink_bits", "downlink_bits", "samples")
 }
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _MOST_LINES = 30
 
 
@@ -112,12 +111,7 @@ class Sweep:
     def to_csv(self, path: PathLike, target: float | None = None, error: str = "rmse") -> None:
         """Write `to_frame(target, error)`. Text is quoted, and gets a leading ' if it could be a formula."""
         destination = check_destination("path", path)
-        frame = self.to_frame(target, error)
-        for column in frame.select_dtypes(exclude=["number", "bool"]):
-            frame[column] = frame[column].map(_as_text)
-        text = frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        with atomic_write(destination) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        write_table(self.to_frame(target, error), destination)
 
     def plot(self, x: str = "rounds", y: str | None = None) -> "Figure":
         """Return a figure of each combination's mean over the seeds, in a band from the least to the most.
@@ -157,13 +151,6 @@ def _figures(result: Result | None, target: float | None, error: str) -> dict[st
         if result and errors is not None and (round := first_round_within(errors, target)) is not None:
             row |= {"rounds_to_target": round, "bits_to_target": float(result.uplink_bits[round])}
     return row
-
-
-def _as_text(cell: object) -> object:
-    dangerous = isinstance(cell, str) and (
-        cell.lstrip().startswith(_FORMULA_STARTS) or cell[:1] in ("\t", "\r")
-    )
-    return f"'{cell}" if dangerous else cell
 
 
 def _line(outcomes: Sequence[Outcome]) -> str:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.io.files import atomic_write
 from cfrl.machine import check_memory
 
 if TYPE_CHECKING:
@@ -194,6 +195,21 @@ def read_table(
     if frame[0].hasnans:
         frame = frame.dropna(how="all")
     return FileTable(str(path), frame, separator, path=path, above=above, first_line=first_line)
+
+
+def write_table(frame: "pd.DataFrame", path: Path) -> None:
+    """Write a CSV file atomically. Text is quoted, and gets a leading ' if it could be a formula."""
+    frame = frame.rename(columns=_no_formula)
+    for column in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[column] = frame[column].map(_no_formula)
+    text = frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def _no_formula(cell: Any) -> Any:
+    risky = isinstance(cell, str) and (cell.lstrip().startswith(tuple("=+-@")) or cell[:1] in ("\t", "\r"))
+    return f"'{cell}" if risky else cell
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.problems import Episodic, FiniteMDP, Simulator, World
+from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
 from cfrl.problems.setup import Setup
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import QLearning, Transitions
@@ -42,6 +42,7 @@ class TrajectorySampler(ABC):
 
 def make_sampler(world: World, setup: Setup, agent: int) -> TrajectorySampler:
     """Return an agent's sampler, before its first episode."""
+    assert not isinstance(world, Log)
     return ModelSampler(world) if isinstance(world, FiniteMDP) else LiveSampler(world, setup, agent)
 
 
@@ -49,6 +50,8 @@ def check_playable(world: World) -> None:
     """Refuse a world that has no episodes."""
     if isinstance(world, FiniteMDP):
         return
+    if isinstance(world, Log):
+        raise ValueError(world.reason)
     for method in ("step", "reset"):
         found = getattr(type(getattr(world.env, "unwrapped", world.env)), method, None)
         if not callable(getattr(world.env, method, None)) or found is getattr(gymnasium.Env, method):

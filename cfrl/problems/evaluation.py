@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers, check_integer
+from cfrl.problems.log_evaluation import evaluate_on_logs
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import as_indices, offsets_of, positions
@@ -39,9 +40,12 @@ class Evaluation:
     values : (S,) array or None
         The value of every state, when it is exact.
     episodes : int
-        The number of rollouts; 0 when the value is exact.
+        The number of rollouts; 0 when the value is exact. From logs, their episodes.
     by_agent : array or None
         The value in each agent's own world, for a list of them; else one entry. Its mean is QAvg's score.
+    coverage : float or None
+        From logs: the share of the policy's discounted steps whose state and action occur in them. An episode
+        is followed up to its first step that does not.
     """
 
     value: float
@@ -49,6 +53,7 @@ class Evaluation:
     values: NDArray[np.float64] | None = field(repr=False)
     episodes: int
     by_agent: NDArray[np.float64] | None = field(default=None, repr=False)
+    coverage: float | None = None
 
     def __float__(self) -> float:
         return self.value
@@ -57,7 +62,10 @@ class Evaluation:
         if not self.episodes:
             return f"{self.value:.6g} (exact)"
         low, high = self.interval
-        return f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, from {self.episodes:,} episodes)"
+        source = f"from {self.episodes:,} episodes"
+        if self.coverage is not None:
+            source += f", which cover {math.floor(1000 * self.coverage + 1e-6) / 10}% of the policy's steps"
+        return f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, {source})"
 
 
 def evaluate(
@@ -72,7 +80,7 @@ def evaluate(
     """Return a policy's expected discounted return.
 
     With a model the value is exact and, like Q*, knows no time limit. Without one it is the mean of
-    rollouts, each of which also ends where the environment truncates it.
+    rollouts, each of which also ends where the environment truncates it. From logs it is an estimate.
 
     Parameters
     ----------
@@ -85,12 +93,16 @@ def evaluate(
     episodes, max_steps, seed
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
+    given = policy
     if hasattr(policy, "policy"):
         gamma, policy = policy.config.gamma if gamma is None else gamma, policy.policy
     gamma = 0.8 if gamma is None else check_gamma(gamma)
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
     problem = as_problem(env)
+    if problem.logs:
+        value, interval, episodes, coverage = evaluate_on_logs(problem.logs, given, gamma, CONFIDENCE)
+        return Evaluation(value, interval, None, episodes, coverage=coverage)
     actions = _check_policy(policy, problem)
     if problem.model is not None:
         exact = _exact(problem.model, actions, gamma)
@@ -177,6 +189,7 @@ def _player(
         return partial(iter, [_exact(world, actions, gamma).value])
     if isinstance(world, Simulator):
         return partial(_simulate, world, start_distribution(world.env, world.states), actions, rng)
+    assert isinstance(world, Episodic)
     return partial(_play, world, actions, rng)
 
 

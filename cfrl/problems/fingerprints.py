@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cfrl import streams
+from cfrl.problems.logs.log import Log
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Simulator
 from cfrl.problems.problem import Problem, World
@@ -18,7 +19,7 @@ fixed_stream = partial(np.random.default_rng, 0)
 def describe_problem(problem: Problem) -> dict[str, Any]:
     """Return what tells one problem from another: hashes of its models, and of its simulators' draws."""
     worlds = problem.worlds
-    models = [world.fingerprint if isinstance(world, FiniteMDP) else world.name for world in worlds]
+    models = [world.fingerprint if isinstance(world, FiniteMDP | Log) else world.name for world in worlds]
     draws = {world: _hash_of_draws(world) for world in set(worlds)}
     return {
         "name": problem.name,

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from cfrl.problems.average import average, shared_layout
 from cfrl.problems.benchmarks import benchmark_worlds
 from cfrl.problems.environments import from_environment
+from cfrl.problems.logs.log import Log
+from cfrl.problems.logs.reading import is_log, open_logs
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.names import from_name, is_benchmark
 
-World = FiniteMDP | Simulator | Episodic
+World = FiniteMDP | Simulator | Episodic | Log
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,11 @@ class Problem:
         if len(set(prints)) > 1:
             return hashlib.sha256("".join(prints).encode()).hexdigest()
         return prints[0] if prints else None
+
+    @cached_property
+    def logs(self) -> list[Log]:
+        """The sites' logs, in one numbering; none if the agents have other worlds."""
+        return [world for world in self.worlds if isinstance(world, Log)]
 
     def require_model(self) -> FiniteMDP:
         """Return `model`, or raise a ValueError that says why there is none."""
@@ -101,6 +108,10 @@ def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None, agents: An
     if is_benchmark(env):
         count = {} if agents is None else {"agents": agents}
         return _from_list(benchmark_worlds(env, **{**count, **env_kwargs}), {})
+    sources = env if isinstance(env, list | tuple) else [env]
+    if sources and is_log(sources[0], env_kwargs.get("columns")):
+        logs = open_logs(sources, env_kwargs)
+        return replace(_from_list(logs, {}), agents=len(logs) if sources is env else None)
     if isinstance(env, list | tuple):
         return _from_list(env, env_kwargs)
     world = _as_world(env, env_kwargs)
@@ -146,6 +157,8 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
 
 def _check_alike(first: World, other: World, agent: int) -> None:
     """Refuse worlds whose Q-tables cannot be averaged."""
+    if isinstance(other, Log) != isinstance(first, Log):
+        raise TypeError(f"env[{agent}] is a log and env[0] is not; give every agent a log, or none")
     shapes = [(world.states, world.actions) for world in (first, other)]
     if shapes[0] != shapes[1]:
         raise ValueError(
@@ -167,7 +180,7 @@ def _check_alike(first: World, other: World, agent: int) -> None:
 
 
 def _feasible(world: World) -> NDArray[np.bool_]:
-    if isinstance(world, FiniteMDP):
+    if isinstance(world, FiniteMDP | Log) and world.feasible is not None:
         return world.feasible
     everything = np.ones((world.states, world.actions), np.bool_)
     everything.flags.writeable = False

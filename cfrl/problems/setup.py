@@ -1,11 +1,12 @@
 """What the server and every agent know before the first round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.problems.logs.agreement import Agreement
 from cfrl.streams import Streams
 
 
@@ -17,6 +18,7 @@ class Setup:
     agents: int
     gamma: float
     seed: int
+    agreement: Agreement | None = field(default=None, kw_only=True)  # among sites that have logs
 
     @property
     def size(self) -> int:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.links import active_agents
 from cfrl.compressors.baseline import Baseline
+from cfrl.privacy.accounting import Privacy
+from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.tables import Table
 from cfrl.results.config import Config
 
@@ -31,6 +33,8 @@ class Record:
     engine: str
     baseline: Baseline | None = None  # if not a whole table each way, for each participant in each round
     round_name: str = "round"
+    coverage: Coverage | None = None
+    privacy: Privacy | None = None
 
     @property
     def rounds(self) -> int:

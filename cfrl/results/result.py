@@ -3,8 +3,11 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cfrl.io.files import PathLike
+from cfrl.io.files import PathLike, check_destination
+from cfrl.io.table import write_table
+from cfrl.results.coverage import counts_behind, policy_frame
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 from cfrl.results.storage import read_record, write_record
@@ -34,6 +37,10 @@ class Result(Record):
         The payloads' bits and the draws so far, as a mean over the agents.
     total_bits, total_saving : an array of the same length, and a number
         The bits up plus down; and how many times more the same run would take with no compression.
+    coverage : Coverage or None
+        From logs: the labels of the states and actions, and each pair's count.
+    privacy : Privacy or None
+        The guarantee of a run with `epsilon`.
     name : str
         The problem's name.
     engine : str
@@ -50,6 +57,21 @@ class Result(Record):
 
         columns = {name: np.nan if (values := getattr(self, name)) is None else values for name in SERIES}
         return pd.DataFrame({"round": np.arange(self.rounds + 1), **columns})
+
+    @property
+    def counts(self) -> NDArray[np.float64] | None:
+        """For each state, how often the logs hold it with its chosen action; None without logs."""
+        return None if self.coverage is None else counts_behind(self.coverage, self.policy)
+
+    def policy_table(self) -> "pd.DataFrame":
+        """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""
+        if self.coverage is None:
+            raise ValueError("only a run on logs has a policy table; result.policy has the actions")
+        return policy_frame(self.coverage, self.q)
+
+    def save_policy(self, path: PathLike) -> None:
+        """Write `policy_table()` as CSV, in which every label stays text for a spreadsheet."""
+        write_table(self.policy_table(), check_destination("path", path))
 
     def plot(self) -> "Figure":
         """Return a figure of the error against rounds and bits and, for a grid, the values and the policy."""

@@ -1,6 +1,7 @@
 """A result as a file. docs/formats.md describes the format."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.baseline import Baseline
 from cfrl.io.archive import Arrays, read_archive, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path
+from cfrl.privacy.accounting import Privacy
 from cfrl.results.config import Config
+from cfrl.results.coverage import pack_coverage, unpack_coverage
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 
@@ -32,6 +35,10 @@ def write_record(result: Record, path: PathLike) -> None:
         "config": settings,
     }
     header |= {"baseline": result.baseline, "round_name": result.round_name}
+    if result.coverage:
+        header["coverage"], arrays["counts"] = pack_coverage(result.coverage), result.coverage.counts
+    if result.privacy:
+        header["privacy"] = asdict(result.privacy)
     write_archive(check_destination("path", path), "result", VERSION, header, arrays)
 
 
@@ -102,6 +109,8 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         name=_text("name", header["name"]),
         engine=_text("engine", header["engine"]),
         layout=_layout(header["layout"], table),
+        coverage=unpack_coverage(header["coverage"], arrays) if "coverage" in header else None,
+        privacy=Privacy.from_json(header["privacy"]) if "privacy" in header else None,
         baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
         round_name=_text("round_name", header["round_name"]),
         **fields,

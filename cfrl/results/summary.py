@@ -1,5 +1,6 @@
 """A result in a few figures, and in a few lines."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from cfrl.compressors.names import KEYWORDS
 from cfrl.results.config import Config
+from cfrl.results.coverage import coverage_figures, coverage_lines
 from cfrl.results.record import Record, baseline_of
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
@@ -28,6 +30,8 @@ def summary(result: Record) -> dict[str, Any]:
         "saving": baseline_of(result).uplink_bits / uplink_bits if uplink_bits else None,
         "total_saving": result.total_saving,
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
+        **(coverage_figures(result.coverage, result.policy) if result.coverage else {}),
+        **({"privacy": asdict(result.privacy)} if result.privacy else {}),
     }
 
 
@@ -100,6 +104,10 @@ def summary_text(result: Record) -> str:
     if result.q_star is not None:
         counts = "{:,} of {:,}".format(*optimal_states(result))
         lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"
+    if result.coverage:
+        lines |= coverage_lines(result.coverage, result.policy, noisy=result.privacy is not None)
+    if result.privacy:
+        lines["privacy"] = str(result.privacy)
     return "\n".join([f"{result.name}: {method(config)}", *(f"  {k:<8}{text}" for k, text in lines.items())])
 
 

@@ -10,6 +10,7 @@ from cfrl.algorithms.own import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
 from cfrl.engines.plan import Plan
 from cfrl.problems import as_problem
+from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.setup import Setup
 from cfrl.results.config import Config
 from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
@@ -45,10 +46,11 @@ def make_plan(env: Any, /, algorithm: object = "compfedrl", **keywords: Any) -> 
     # 53 bits survive any JSON reader and any table of floats.
     seed = secrets.randbits(53) if shared.seed is None else shared.seed
     problem = as_problem(env)
-    agents = shared.agents or problem.agents or DEFAULT_AGENTS
+    agents = shared.agents or problem.agents or len(problem.logs) or DEFAULT_AGENTS
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
-    setup = Setup(problem.feasible, agents, shared.gamma, seed)
+    agreement = Agreement.among(problem.logs, agents, shared.gamma) if problem.logs else None
+    setup = Setup(problem.feasible, agents, shared.gamma, seed, agreement=agreement)
     chosen = kind.from_keywords(setup, **settings, **own)
     for world in problem.worlds:
         chosen.check_world(world)

@@ -174,6 +174,7 @@ def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, callbac
 def _prepare(
     plan: Plan, q_star: ArrayLike | None, checkpoint: Checkpoint | None
 ) -> tuple[Reference, NDArray[np.float64] | None]:
+    plan.check_sites()
     if checkpoint:
         checkpoint.prepare(plan)  # before solving, which may take long
     return make_reference(plan, q_star)

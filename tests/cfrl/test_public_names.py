@@ -16,7 +16,7 @@ from cfrl.compressors.names import BUILT_IN
 
 NAMES = {
     "cfrl": "MDP Agent Algorithm DivergenceError Evaluation Result Server Sweep compressors evaluate load "
-    "benchmark run solve sweep theory",
+    "benchmark run solve sweep theory Log collect read_log",
     "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Rounding Sign Sparsified "
     "TernGrad TopK check",
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
@@ -39,10 +39,11 @@ SETTINGS = {
     "compfedrl": f"{AVERAGING} local_epochs",
     "fedasynq": f"{AVERAGING} local_steps behaviour averaging",
     "fewshot": "samples corrections",
+    "offline": "rounds participation dropout quorum secure secure_limit pessimism value_range epsilon delta",
 }
 RESULT = (
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
-    "total_bits total_saving policy to_frame plot save"
+    "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
 )
 INTERNAL = "baseline round_name"  # facts that a result is told, for its summary
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"

@@ -13,7 +13,7 @@ from cfrl.algorithms.fewshot.server import FewShotServer
 from cfrl.compressors.baseline import Baseline
 from cfrl.learners.base import Worlds
 from cfrl.learners.threads import Threads
-from cfrl.problems import Episodic, FiniteMDP, Simulator, World
+from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
 from cfrl.problems.setup import Setup
 from cfrl.settings import Count, setting
 
@@ -62,7 +62,9 @@ class FewShot(BaseAlgorithm):
         return {f"the tables of agents={setup.agents}; use fewer": tables}
 
     def model_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
-        each = sum(model_bytes(world, self.samples) for world in worlds if not isinstance(world, Episodic))
+        each = sum(
+            model_bytes(world, self.samples) for world in worlds if not isinstance(world, Episodic | Log)
+        )
         what = f"the models of agents={setup.agents}; use fewer, or algorithm='compfedrl'"
         return {what: each * setup.agents // len(worlds)}
 

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values
 from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
 from cfrl.results.record import Record
@@ -14,7 +15,7 @@ _FEW_ROUNDS = 30
 
 def plot_result(result: Record) -> Figure:
     """Draw the error against rounds and against bits; without Q*, the size of the update."""
-    figure, axes = new_figure(3 if result.layout else 2)
+    figure, axes = new_figure(3 if result.layout or result.coverage else 2)
     title = f"{result.name}: {method(result.config)}, {counted(result.config.agents, 'agent')}"
     figure.suptitle(plain(title), wrap=True)
     if result.rmse is None or result.max_error is None:
@@ -37,4 +38,6 @@ def plot_result(result: Record) -> Figure:
         axes[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     if result.layout:
         draw_values(axes[2], result.q, result.layout)
+    elif result.coverage:
+        draw_coverage(axes[2], result.coverage, result.policy)
     return figure

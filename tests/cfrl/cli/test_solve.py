@@ -77,7 +77,7 @@ def test_a_flag_in_words(word, value):
         ("m.pgm", b"P2\n1 1\n1\n0", "not read; save the picture as a CSV of 0"),
         ("m.PGM", b"P5\n1 1\n255\n\xff", "not read; save the picture as a CSV of 0"),
         ("m.mat", b"MATLAB 5.0 \xff", "scipy.io.loadmat"),
-        ("log.csv", b"state,action,reward,next_state\n0,1,0.5,1", 'algorithm="offline"'),
+        ("log.csv", b"state,action,reward,next_state,terminated\n0,1,0.5,1,0", 'algorithm="offline"'),
         ("log.csv", b"0,1,0,1\n1,0,1,0", "taken for a map of walls and floor"),
         ("log.csv", b"0,1,0.5,1\n1,0,1,0", "If it is a log of transitions, give it a header"),
     ],

@@ -1,0 +1,173 @@
+"""Pessimistic value iteration, with a Bernstein penalty.
+
+With n, the mean and the variance of y = r + γV(s') over all the sites' rows of a pair, and w the width of the
+range of values,
+
+    Q = mean − max(√(c·Var/n), 2c·w/n),    kept within the range.
+
+The second term makes this monotone in V, so it contracts by γ. V starts at the bottom of the range, and
+rises.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.aggregators.base import Aggregator
+from cfrl.compressors.base import Vector
+from cfrl.compressors.downlink import state_values
+from cfrl.compressors.sums import Seen, read_sums
+from cfrl.compressors.uplink import Updates
+from cfrl.errors import blame
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.problems.logs.agreement import Range, unit_of
+from cfrl.problems.setup import Setup
+
+ULP = 2.0**-23  # of a float32, relative
+NEGLIGIBLE = 1e-12  # of the range of values
+PATIENCE = 100  # rounds without a change, after which a site that stays away is not waited for
+
+Numbers = NDArray[np.float64]
+
+
+def policy_table(
+    bounds: Numbers,
+    counts: Numbers,
+    feasible: NDArray[np.bool_],
+    value_range: Range,
+    fill: Any,
+    guess: Numbers,
+) -> Vector:
+    """Return the flat float32 table of `bounds`, (S, A), in which each state has exactly one best action.
+
+    That is the pair with the highest bound before clipping, among those with a count; of bounds that are
+    equal to rounding, the first. A state without counts gets the value `fill`, and the action with the
+    highest `guess`.
+    """
+    seen, rows = (counts > 0) & feasible, np.arange(len(bounds))
+    ranks = np.where(seen, bounds, -np.inf)
+    best = ranks.max(axis=1)
+    chosen = (ranks >= (best - 2 * ULP * np.abs(best))[:, None]).argmax(axis=1)
+    if (empty := best == -np.inf).any():
+        chosen[empty] = np.where(
+            feasible[empty], np.broadcast_to(guess, bounds.shape)[empty], -np.inf
+        ).argmax(axis=1)
+    values = np.where(empty, fill, best.clip(*value_range))
+    below = values - 2 * ULP * np.maximum(np.abs(values), max(NEGLIGIBLE * unit_of(value_range), 1e-30))
+    table = np.minimum(np.maximum(ranks, value_range[0]), below[:, None])
+    table[rows, chosen] = values
+    flat: Vector = table.astype(np.float32).ravel()
+    return flat
+
+
+class Pessimism(Aggregator):
+    """One step from the sum of the sites' dense rows of n, Σe and Σe². The run ends when V stands still."""
+
+    def __init__(self, setup: Setup, pessimism: float, value_range: Range) -> None:
+        self._feasible, self._pessimism, self._range = setup.feasible, pessimism, value_range
+        self._counts = np.zeros(setup.feasible.shape)
+        self._heard = np.zeros(setup.agents, np.bool_)  # since V last changed
+        self._still = 0
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._heard.all()) or self._still >= PATIENCE
+
+    def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
+        (low, high), unit, c = self._range, unit_of(self._range), self._pessimism
+        values = state_values(q, self._feasible).astype(np.float64)
+        counts, total, squares = self._sums(values / unit, updates).reshape(3, *self._feasible.shape)
+        n = np.maximum(counts, 1)
+        mean, square = total / n, np.maximum(squares / n, 0)
+        penalty = np.maximum(
+            np.sqrt(c / n * np.maximum(square - mean**2, 0)), 2 * c * (high - low) / unit / n
+        )
+        table = policy_table(
+            values[:, None] + unit * (mean - penalty),
+            counts,
+            self._feasible,
+            self._range,
+            low,
+            counts.sum(axis=0),
+        )
+
+        chosen = np.where(self._feasible, table.reshape(counts.shape), -np.inf).argmax(axis=1)
+        pairs = np.arange(len(values)) * counts.shape[1] + chosen
+        rounding = ULP * (np.abs(values) + unit * np.sqrt(square.ravel()[pairs])) + NEGLIGIBLE * unit
+        if (np.abs(table[pairs] - values) > rounding).any():
+            self._heard[:], self._still = False, 0
+        else:
+            self._heard[list(updates.agents)], self._still = True, self._still + 1
+        self._counts = counts
+        return table
+
+    def _sums(self, values: Numbers, updates: Updates) -> Numbers:
+        sums = updates.total().astype(np.float64).reshape(3, -1)
+        sums[0] = sums[0].round()
+        return sums
+
+    def state(self) -> Arrays:
+        still, finished = np.array(self._still, np.int64), np.array(self.finished)
+        return {"counts": self._counts, "settled": self._heard, "still": still, "converged": finished}
+
+    def restore(self, state: Arrays) -> None:
+        self._counts = saved_array(state, "counts", self._counts)
+        self._heard = saved_array(state, "settled", self._heard)
+        self._still = int(saved_array(state, "still", np.array(0, np.int64)))
+
+
+class SparsePessimism(Pessimism):
+    """The same from sparse messages. Each site's last sums are kept, and stand in while it is away."""
+
+    def __init__(self, setup: Setup, pessimism: float, value_range: Range) -> None:
+        super().__init__(setup, pessimism, value_range)
+        self._seen: dict[int, Seen] = {}
+        self._last: dict[int, Numbers] = {}  # Σe, Σe², and the V(s) that e was measured from
+
+    def _sums(self, values: Numbers, updates: Updates) -> Numbers:
+        size, read = self._feasible.size, {}
+        for agent in updates.agents:
+            with blame(agent, f"the sums of agent {agent} are refused"):
+                read[agent] = read_sums(updates.payload(agent).data, size, self._seen.get(agent))
+        here = values.repeat(self._feasible.shape[1])
+        for agent, (seen, sums) in read.items():
+            self._seen[agent], self._last[agent] = seen, np.vstack([sums, here[seen.pairs]])
+        pairs, n, (total, squares, before) = self._joined()
+        if len(read) < len(self._seen):
+            shift = before - here[pairs]
+            total, squares = total + n * shift, squares + shift * (2 * total + n * shift)
+        return np.array([np.bincount(pairs, part, size) for part in (n, total, squares)])
+
+    def _joined(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Numbers]:
+        agents, none = sorted(self._seen), np.zeros(0, np.int64)
+        pairs, counts = (np.concatenate([none, *(self._seen[a][part] for a in agents)]) for part in range(2))
+        return pairs, counts, np.hstack([np.zeros((3, 0)), *(self._last[agent] for agent in agents)])
+
+    def state(self) -> Arrays:
+        lengths = np.full(len(self._heard), -1, np.int64)
+        lengths[list(self._seen)] = [len(seen.pairs) for seen in self._seen.values()]
+        pairs, counts, sums = self._joined()
+        return super().state() | {
+            "site_lengths": lengths,
+            "site_pairs": pairs,
+            "site_counts": counts,
+            "site_sums": sums,
+        }
+
+    def restore(self, state: Arrays) -> None:
+        lengths = saved_array(state, "site_lengths", np.zeros(len(self._heard), np.int64))
+        ends = lengths.clip(0).cumsum()
+        if ends[-1] != np.size(state["site_pairs"]):
+            raise ValueError("site_lengths does not add up to the sites' pairs")
+        pairs, counts = (
+            saved_array(state, f"site_{name}", np.zeros(ends[-1], np.int64)) for name in Seen._fields
+        )
+        sums = saved_array(state, "site_sums", np.zeros((3, ends[-1])))
+        if not ((pairs >= 0) & (pairs < self._feasible.size)).all():
+            raise ValueError("site_pairs is out of range")
+        super().restore(state)
+        parts = {int(a): slice(ends[a] - lengths[a], ends[a]) for a in np.flatnonzero(lengths >= 0)}
+        self._seen = {agent: Seen(pairs[part], counts[part]) for agent, part in parts.items()}
+        self._last = {agent: sums[:, part] for agent, part in parts.items()}

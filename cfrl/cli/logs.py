@@ -1,0 +1,51 @@
+"""The flags that say how to read a log."""
+
+import argparse
+import csv
+import itertools
+from typing import Any
+
+MOST_LABELS = 2**20
+
+
+def add_log_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `cfrl.read_log`."""
+    group = parser.add_argument_group("where ENV is a log")
+    group.add_argument(
+        "--column",
+        metavar="ROLE=NAME,...",
+        action="append",
+        default=[],
+        help="the log's own names, as in state=ward,severity; ROLE= if it has none; may be repeated",
+    )
+    for name in ("states", "actions"):
+        group.add_argument(
+            f"--{name}",
+            metavar="N|LABEL,...",
+            action="append",
+            help="how many there are, or their labels; once for each column, if there are several",
+        )
+
+
+def log_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return those arguments, as far as they are given."""
+    keywords: dict[str, Any] = {}
+    for text in arguments.column:
+        role, equals, names = text.partition("=")
+        if not equals:
+            raise ValueError(f"--column must be ROLE=NAME, such as state=ward, got {text!r}")
+        keywords.setdefault("columns", {})[role.strip().replace("-", "_")] = _split(names)
+    for name in ("states", "actions"):
+        parts = [int(text) if text.isdecimal() else _split(text) for text in getattr(arguments, name) or ()]
+        if len(parts) == 1:
+            keywords[name] = parts[0]
+        elif parts:
+            each = [range(min(part, MOST_LABELS + 1)) if isinstance(part, int) else part for part in parts]
+            keywords[name] = list(itertools.islice(itertools.product(*each), MOST_LABELS + 1))
+            if len(keywords[name]) > MOST_LABELS:
+                raise ValueError(f"--{name} may make at most {MOST_LABELS:,} combinations")
+    return keywords
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in next(csv.reader(text.splitlines(), skipinitialspace=True), [])]

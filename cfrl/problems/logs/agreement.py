@@ -1,0 +1,133 @@
+"""What sites with logs settle before the first round, and what a run then tells about their logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.arguments import check_number
+from cfrl.problems.logs.labels import Labels, agree
+from cfrl.problems.logs.log import Log, joint_range
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The numbering of states and actions, and the range of values if it is taken from the logs.
+
+    Between hosts, each site sends `Agreement.of(log, gamma).to_json()`. The server sends back their `joint`,
+    and each site learns from `joint.apply(log)`.
+    """
+
+    states: Labels
+    actions: Labels
+    value_range: Range | None = None
+
+    @classmethod
+    def of(cls, log: Log, gamma: float | None, private: bool = False) -> Self:
+        """Return a site's proposal. Without `gamma` it has no range; if `private`, nothing from the rows."""
+        if private:
+            check_private(log)
+        value_range = None if gamma is None or private else log.value_range(gamma)
+        return cls(log.state_labels, log.action_labels, value_range)
+
+    @classmethod
+    def among(cls, logs: Sequence[Log], sites: int, gamma: float) -> Self:
+        """Return the agreement of logs that are in one numbering: those of all the sites, or a single one."""
+        states, actions = logs[0].state_labels, logs[0].action_labels
+        if len(logs) == sites:
+            return cls(states, actions, joint_range(logs, gamma))
+        if states.seen is not None or actions.seen is not None:
+            raise ValueError(
+                f"one log is one site, but agents={sites}. Give a list with a log for each; or, for one "
+                "site's side of a run, read its log with the states= and actions= that all have agreed on"
+            )
+        return cls(states, actions)
+
+    @classmethod
+    def by_number(cls, states: int, actions: int) -> Self:
+        """Return the agreement in which numbers are their own labels."""
+        return cls(Labels(range(states), ("state",)), Labels(range(actions), ("action",)))
+
+    @classmethod
+    def joint(cls, sites: Sequence["Agreement"]) -> Self:
+        """Return what covers all the proposals, whatever their order."""
+        ranges = [site.value_range for site in sites if site.value_range]
+        return cls(
+            agree("states", [site.states for site in sites]),
+            agree("actions", [site.actions for site in sites]),
+            (min(low for low, _ in ranges), max(high for _, high in ranges))
+            if len(ranges) == len(sites)
+            else None,
+        )
+
+    def apply(self, log: Log) -> Log:
+        """Return a site's log in this numbering, as if it had been given."""
+        return log.renumbered(replace(self.states, seen=None), replace(self.actions, seen=None))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain values."""
+        states, actions = self.states.to_json(seen=True), self.actions.to_json(seen=True)
+        return {
+            "states": states,
+            "actions": actions,
+            "value_range": self.value_range and list(self.value_range),
+        }
+
+    @classmethod
+    def from_json(cls, plain: Any) -> Self:
+        """Undo `to_json`. What it cannot have made is a ValueError."""
+        try:
+            states, actions = (Labels.from_json(name, plain[name]) for name in ("states", "actions"))
+            if plain["value_range"] is None:
+                return cls(states, actions)
+            low, high = plain["value_range"]
+            return cls(
+                states, actions, (low := check_number("low", low), check_number("high", high, low, ends="[)"))
+            )
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"it does not describe a log's labels and range: {error!r}") from None
+
+
+def unit_of(value_range: Range) -> float:
+    """Return the unit in which sums travel, so that their size does not depend on that of the rewards."""
+    low, high = value_range
+    return max(high - low, abs(high) * 2**-20) or 1.0
+
+
+def check_private(log: Log) -> None:
+    """Refuse a log for which differential privacy cannot be promised."""
+    for name, labels in (("states", log.state_labels), ("actions", log.action_labels)):
+        if labels.seen is not None:
+            raise ValueError(
+                f"with epsilon, read {log.name} with {name}=, a count or a list of labels: {name} that are "
+                "taken from the rows would reveal which occur"
+            )
+    if log.episode is None:
+        raise ValueError(
+            f"with epsilon, {log.name} needs the column 'episode', which says whose rows to protect"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """What the logs of a run held.
+
+    Attributes
+    ----------
+    states, actions
+        Their `.values` are the labels of the table's rows and columns.
+    counts : (S, A) array
+        How often each pair occurs in all the logs. With privacy these are noisy and weighted, and 0 where
+        they could be noise alone.
+    converged : bool
+        Whether the values had stopped changing.
+    """
+
+    states: Labels
+    actions: Labels
+    counts: NDArray[np.float64]
+    converged: bool

@@ -1,0 +1,118 @@
+"""A policy from logs: the counts behind it, its guesses, and its table in the users' labels."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.arguments import check_flag
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.problems.logs.agreement import Coverage
+from cfrl.problems.logs.estimate import FEW
+from cfrl.problems.logs.labels import Label, Labels, as_label
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NAMED = 5  # states in a line of the summary
+
+Policy = NDArray[np.intp]
+
+
+def counts_behind(coverage: Coverage, policy: Policy) -> NDArray[np.float64]:
+    """Return how often the logs hold each state with its chosen action."""
+    return coverage.counts[np.arange(len(policy)), policy]
+
+
+def coverage_figures(coverage: Coverage, policy: Policy) -> dict[str, Any]:
+    """Return the plain values that `--json` prints."""
+    return {
+        "converged": coverage.converged,
+        "pairs_seen": int(np.count_nonzero(coverage.counts)),
+        "guesses": len(guesses(coverage, policy)),
+    }
+
+
+def coverage_lines(coverage: Coverage, policy: Policy, noisy: bool) -> dict[str, str]:
+    """Return lines of a summary, by their headings."""
+    counts, behind = coverage.counts, counts_behind(coverage, policy)
+    visits, pairs = counts.sum(axis=1), f"{np.count_nonzero(counts):,} of {counts.size:,} pairs"
+    seen = f"{pairs} show through the noise" if noisy else f"{counts.sum():,.0f} steps cover {pairs}"
+    lines = {"logs": f"{seen}, in {np.count_nonzero(visits):,} of {len(visits):,} states"}
+    if not (noisy or coverage.converged):
+        lines["values"] = "NOT converged: the run ended while they were still rising"
+    if visits.any():
+        median = np.median(behind[visits > 0])
+        lines["counts"] = f"a median of {median:,.0f} {'weighted ' * noisy}steps behind those states' actions"
+    unsure = guesses(coverage, policy)
+    groups = {
+        f"with fewer than {FEW} steps behind the action": unsure[behind[unsure] > 0],
+        "with too few episodes" if noisy else "where nobody acted": unsure[behind[unsure] == 0],
+    }
+    texts = [
+        f"in {len(states):,} state{'s' * (len(states) > 1)} {why}: {named(coverage.states, states)}"
+        for why, states in groups.items()
+        if len(states)
+    ]
+    lines["guess"] = ("\n" + " " * 10).join(
+        texts
+    ) or f"nowhere: each action has {FEW} steps or more behind it"
+    return lines
+
+
+def guesses(coverage: Coverage, policy: Policy) -> NDArray[np.intp]:
+    """Return the states whose action is a guess. The busiest come first, since it costs most there."""
+    order = np.argsort(-coverage.counts.sum(axis=1), kind="stable")
+    return order[counts_behind(coverage, policy)[order] < FEW]
+
+
+def named(labels: Labels, states: NDArray[np.intp]) -> str:
+    """List the first of some states."""
+    return ", ".join(f"{labels.values[state]!r:.40}" for state in states[:NAMED]) + ", ..." * (
+        len(states) > NAMED
+    )
+
+
+def policy_frame(coverage: Coverage, q: NDArray[np.float32]) -> "pd.DataFrame":
+    """Return a row for each state: its labels, the action's, the value, the count, and if it is a guess."""
+    import pandas as pd
+
+    policy = q.argmax(axis=1)
+    behind = counts_behind(coverage, policy)
+    parts = [
+        coverage.states.columns_of(np.arange(len(q))),
+        coverage.actions.columns_of(policy),
+        {"value": q.max(axis=1), "count": behind.round().astype(np.int64), "guess": behind < FEW},
+    ]
+    columns: dict[str, Any] = {}
+    for name, column in (item for part in parts for item in part.items()):
+        while name in columns:
+            name += "_"
+        columns[name] = column
+    return pd.DataFrame(columns)
+
+
+def action_label(coverage: Coverage, policy: Policy, state: object) -> Label:
+    """Return the label of the action for a state's label."""
+    (number,) = coverage.states.numbers([as_label(state)])
+    if number < 0:
+        raise ValueError(
+            f"observation must be one of the states, {coverage.states.describe()}, got {state!r:.60}"
+        )
+    return coverage.actions.values[int(policy[number])]
+
+
+def pack_coverage(coverage: Coverage) -> dict[str, Any]:
+    """Return the entry of a result's header, which goes with the array `counts`."""
+    labels = {"states": coverage.states.to_json(), "actions": coverage.actions.to_json()}
+    return labels | {"converged": coverage.converged}
+
+
+def unpack_coverage(entry: Any, arrays: Arrays) -> Coverage:
+    """Undo `pack_coverage`, with checks."""
+    states, actions = (Labels.from_json(name, entry[name]) for name in ("states", "actions"))
+    if (len(states), len(actions)) != arrays["q"].shape:
+        raise ValueError("its labels do not fit its table")
+    counts = saved_array(arrays, "counts", np.zeros(arrays["q"].shape))
+    return Coverage(states, actions, counts, check_flag("converged", entry["converged"]))

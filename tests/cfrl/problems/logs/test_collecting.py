@@ -1,0 +1,68 @@
+"""Collected episodes follow the problem and the policy, in the kernel and step by step."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import cfrl
+
+P = np.array([[[0.2, 0.8, 0], [0.5, 0, 0.5]], [[0.6, 0.3, 0.1], [0, 0.1, 0.9]], [[0, 0, 1], [0, 0, 1]]])
+R = np.array([[0.1, 0.2], [0.3, 0.4], [0, 0]])
+POLICY = np.array([[0.75, 0.25], [0.5, 0.5], [1, 0]])
+
+
+class Played(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = int(self.np_random.integers(2))
+        return self.state, {}
+
+    def step(self, action):
+        reward = R[self.state, action]
+        self.state = int((self.np_random.random() >= P[self.state, action].cumsum()[:-1]).sum())
+        return self.state, reward, self.state == 2, False, {}
+
+
+class Sampled(Played):
+    def sample_all(self, rng):
+        following = (rng.random((3, 2, 1)) >= P.cumsum(axis=2)[..., :-1]).sum(axis=2)
+        return following, R, following == 2
+
+
+@pytest.mark.parametrize("env", [cfrl.MDP.from_arrays(P, R, terminal=[2]), Played(), Sampled()])
+def test_frequencies_episodes_and_the_seed(env):
+    log = cfrl.collect(env, POLICY, 1500, seed=0, max_steps=3)
+    counts = np.zeros(P.shape)
+    np.add.at(counts, (log.state, log.action, log.next_state), 1)
+    expected = counts.sum(axis=(1, 2))[:, None, None] * POLICY[..., None] * P
+    assert (abs(counts - expected) <= 4 * np.sqrt(expected)).all()
+    np.testing.assert_allclose(log.reward, R[log.state, log.action], rtol=1e-7)
+
+    frame = log.to_frame()
+    assert (frame.episode.nunique(), frame.step.max()) == (1500, 2)
+    assert (frame.terminated == (frame.next_state == 2)).all()
+    assert (frame.truncated == ((frame.step == 2) & ~frame.terminated)).all()
+    assert (frame.state == frame.next_state.shift())[frame.step > 0].all()
+    prints = [cfrl.collect(env, episodes=20, seed=seed).fingerprint for seed in (1, 1, 2)]
+    assert prints[0] == prints[1] != prints[2]
+
+
+def test_noise_time_limits_and_infeasible_actions():
+    grid = gymnasium.make("NoisyGrid-v0", layout=["S..G"], noise_std=0.2, noise_clip=0.5, max_episode_steps=7)
+    log = cfrl.collect(grid, np.zeros(4, int), episodes=10_000, seed=0)
+    assert len(log) == 70_000
+    assert (log.reward.min(), log.reward.max()) == (-1.5, -0.5)
+    assert log.reward.std() == pytest.approx(0.198, abs=0.003)
+
+    endless = cfrl.MDP.from_arrays([[[1], [1]]], [[-np.inf, 1]])
+    assert cfrl.collect(endless, episodes=2).action.tolist() == [1] * 2000
+    for policy, message in (
+        ([0], "infeasible"),
+        ([[0, 0.5]], "sum to 1"),
+        ([1, 1], "shape"),
+        ([2], "0 to 1"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            cfrl.collect(endless, policy)

@@ -1,0 +1,55 @@
+"""A policy's value from logs: by hand, against the model, and how often its interval is right."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cfrl
+from cfrl.problems import as_problem
+
+LAKE = as_problem("FrozenLake-v1").model
+BEST = cfrl.solve(LAKE, 0.95).argmax(axis=1)
+
+
+def log_of(rows, times=50):
+    return cfrl.read_log(
+        pd.DataFrame(rows * times, columns=["state", "action", "reward", "next_state", "terminated"])
+    )
+
+
+def test_by_hand_with_an_action_that_nobody_took():
+    log = log_of([(0, 0, 1, 1, False), (1, 0, 4, None, True)])
+    known = cfrl.evaluate(log, [0, 0], 0.5)
+    assert (known.value, *known.interval, known.coverage, known.episodes) == pytest.approx((3, 3, 3, 1, 50))
+    with pytest.warns(RuntimeWarning, match="too thin.*50.0% of its episodes"):
+        guess = cfrl.evaluate(log, [0, 1, 0], 0.5)
+    # After the first step, anything from 1 / (1 - γ) to 4 may follow.
+    assert (*guess.interval, guess.coverage) == pytest.approx((2, 3, 2 / 3))
+    assert "cover 66.6% of the policy's steps" in str(guess)
+    with pytest.warns(RuntimeWarning, match="seen fewer than 10 times"):
+        cfrl.evaluate(log_of([(0, 0, 1, 0, True)], 5), [0], 0.5)
+
+
+def test_the_interval_of_a_mean():
+    estimate = cfrl.evaluate(log_of([(0, 0, 1, 0, True), (0, 0, -1, 0, True)], 200), [0], 0.9)
+    assert estimate.interval == pytest.approx((-1.966 / 399**0.5, 1.966 / 399**0.5), rel=1e-3)
+
+
+def test_a_long_corridor():
+    log = log_of([(s, 0, 1, s + 1, s == 599) for s in range(600)], 30)
+    assert cfrl.evaluate(log, np.zeros(601), 0.999).value == pytest.approx((1 - 0.999**600) / 0.001)
+
+
+def test_sites_give_what_their_pooled_rows_give():
+    frame = cfrl.collect(LAKE, episodes=3000, seed=0).to_frame()
+    sites = [cfrl.read_log(part) for _, part in frame.groupby(frame.episode.clip(0, 40) // 20)]
+    apart, pooled = (cfrl.evaluate(logs, BEST, 0.95) for logs in (sites, cfrl.read_log(frame)))
+    assert (apart.value, *apart.interval) == pytest.approx((pooled.value, *pooled.interval))
+
+
+def test_the_interval_holds_the_true_value_as_often_as_it_says():
+    truth, behaviour = cfrl.evaluate(LAKE, BEST, 0.95).value, 0.1 + 0.6 * np.eye(4)[BEST]
+    found = [cfrl.evaluate(cfrl.collect(LAKE, behaviour, 500, seed), BEST, 0.95) for seed in range(150)]
+    assert 0.9 <= np.mean([one.interval[0] <= truth <= one.interval[1] for one in found]) < 1
+    margin = np.mean([one.interval[1] - one.value for one in found])
+    assert margin == pytest.approx(1.96 * np.std([one.value for one in found]), rel=0.2)
