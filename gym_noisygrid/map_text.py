@@ -110,7 +110,7 @@ def _parse_rows(
     expected = f"the header gives width {width}"
     first_margin, symbols = 0, "".join(alphabet.meanings)
     separators, padding = _without(_SEPARATORS, symbols), _without(_PADDING, symbols)
-    for number, text in _fill_blanks(lines, separators, source) if " " in symbols else lines:
+    for number, text in _fill_blanks(lines, alphabet, source) if " " in symbols else lines:
         _check_size(max(map(text.count, _SEPARATORS + " ")), source)  # Before a huge line is split.
         margin, cells = _split(text if '"' in symbols else text.replace('"', ""), separators, padding)
         row = _symbols(cells)
@@ -144,9 +144,9 @@ def _parse_rows(
     return rows
 
 
-def _fill_blanks(lines: Iterator[_Line], separators: str, source: str) -> Iterator[_Line]:
+def _fill_blanks(lines: Iterator[_Line], alphabet: Alphabet, source: str) -> Iterator[_Line]:
     """Where a space is a cell, return rows of one width: editors drop spaces at the end, and add them."""
-    rows, cells = [], 0
+    rows, cells, separators = [], 0, _without(_SEPARATORS, alphabet.meanings)
     for number, text in lines:
         text = text.lstrip("\ufeff").replace("\N{NO-BREAK SPACE}", " ")
         _check_size(cells := cells + len(text) // 4, source)
@@ -158,7 +158,9 @@ def _fill_blanks(lines: Iterator[_Line], separators: str, source: str) -> Iterat
     drawn = [index for index, row in enumerate(rows) if row.text.strip()]
     if not drawn:
         raise ValueError(f"{source} is empty")
-    width = max(max(len(row.text.rstrip()) for row in rows), min(len(rows[index].text) for index in drawn))
+    width = max(len(row.text.rstrip()) for row in rows)
+    if any(alphabet.meanings.get(rows[index].text[width - 1 : width]) != "#" for index in drawn):
+        width = max(width, min(len(rows[index].text) for index in drawn))  # No wall closes the right side.
     rows = [row for index, row in enumerate(rows) if drawn[0] <= index <= drawn[-1] or len(row.text) >= width]
     for above, row in pairwise(rows):
         if row.number > above.number + 1:

@@ -140,8 +140,7 @@ def _refuse_paying_loop(
     largest = np.zeros(mdp.states + 1)
     np.maximum.at(largest, loops, rewards)
     doubtful = np.unique(loops[discounted <= largest[loops]])
-    if (paying := (loops >= 0) & (rewards > 0) & ~np.isin(loops, doubtful)).any():
-        raise EndlessError(int(paying.argmax()), "can go on gaining for ever")
+    _refuse_gain((loops >= 0) & (rewards > 0) & ~np.isin(loops, doubtful))
 
 
 def _refuse_swinging_loop(
@@ -162,6 +161,7 @@ def _iterate(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[np.flo
     """Improve a policy that ends, in place, and return the optimal values and a last 0."""
     states, evaluator = np.arange(mdp.states), Evaluator(bellman, True)
     values, highest = np.zeros(mdp.states + 1), np.full(mdp.states, -np.inf)
+    orders = [bellman.backward_order(), states.astype(np.int32), states.astype(np.int32)[::-1]]
     while True:
         correction = evaluator.refine(policy, values)
         error, size = np.abs(correction).max(), np.abs(values).max()
@@ -179,9 +179,30 @@ def _iterate(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[np.flo
         before = policy.copy()
         policy[switching] = better[switching]
         while (looping := _loops(mdp, bellman, policy) >= 0).any():
-            if (paying := looping & (policy != before) & (gain > CLEAR * size)).any():
-                raise EndlessError(int(paying.argmax()), "can go on gaining for ever")
+            _refuse_gain(looping & (gain > CLEAR * size))
             policy[looping] = before[looping]
+        _look_ahead(mdp, bellman, policy, values.copy(), orders)
+
+
+def _look_ahead(
+    mdp: FiniteMDP, bellman: Bellman, policy: Policy, values: NDArray[np.float64], orders: list[Policy]
+) -> None:
+    """Improve the policy further by sweeps, which carry a gain along a whole path, if it then still ends."""
+    for order in orders:
+        bellman.sweep(values, order, 1)
+    gains, size = bellman.gains(values), np.abs(values).max()
+    gain = gains.max(axis=1)
+    switching = gain > gains[np.arange(mdp.states), policy] + TIE * size
+    bolder = np.where(switching, gains.argmax(axis=1), policy).astype(np.int32)
+    looping = _loops(mdp, bellman, bolder) >= 0
+    _refuse_gain(looping & (gain > CLEAR * size))
+    if not looping.any():
+        policy[:] = bolder
+
+
+def _refuse_gain(paying: Mask) -> None:
+    if paying.any():
+        raise EndlessError(int(paying.argmax()), "can go on gaining for ever")
 
 
 def _break_ties(q: NDArray[np.float64], policy: Policy) -> NDArray[np.float64]:

@@ -122,6 +122,10 @@ def test_a_legend_adds_symbols_and_spaces_may_be_floor(read, text):
     assert read(text, legend=LEGEND) == (".S#.", "#GH.", "....", "#...")
 
 
+def test_spaces_beyond_a_closing_wall_are_no_cells(read):
+    assert read("S #  \n G#  \n", legend=LEGEND) == ("S.#", ".G#")
+
+
 def test_a_legend_overrides_and_takes_numbers_and_separators():
     assert NoisyGridEnv(["SFf"], legend={"F": "goal"}).layout == ("SGG",)
     assert NoisyGridEnv(["S,G"], legend={",": "floor"}).layout == ("S.G",)

@@ -66,6 +66,16 @@ def test_an_endless_reward_names_a_state(mdp, words):
         cfrl.solve(mdp, gamma=1)
 
 
+def test_a_long_loop_that_barely_pays_is_found_at_once():
+    """One improvement after another would find it a state at a time."""
+    states = 30_000
+    onwards = np.append(np.roll(np.arange(states), -1), states)
+    P = [sparse.eye_array(states + 1, format="csr")[to] for to in (onwards, np.full(states + 1, states))]
+    R = np.array([[states, -5]] + [[-1, -5]] * (states - 1) + [[0, 0]])
+    with pytest.raises(ValueError, match="gaining for ever"):
+        cfrl.solve(cfrl.MDP.from_arrays(P, R, action_first=True, terminal=[states]), gamma=1)
+
+
 def test_a_policy_is_refused_only_if_an_episode_can_reach_its_endless_loop():
     policy = cfrl.solve("CliffWalking-v1").argmax(axis=1)
     policy[0] = 0
