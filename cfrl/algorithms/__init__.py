@@ -2,8 +2,10 @@
 
 from cfrl.algorithms.base import BaseAlgorithm
 from cfrl.algorithms.compfedrl import CompFedRL
+from cfrl.algorithms.deep import Deep
 from cfrl.algorithms.fedasynq import FedAsynQ
 from cfrl.algorithms.fewshot import FewShot
+from cfrl.algorithms.linear import Linear
 from cfrl.algorithms.offline import Offline
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
@@ -13,5 +15,7 @@ ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
         FedAsynQ,
         FewShot,
         Offline,
+        Linear,
+        Deep,
     )
 }

@@ -12,7 +12,7 @@ from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.learners.base import Worlds
 from cfrl.learners.threads import Threads
-from cfrl.problems import Episodic, Log, World
+from cfrl.problems import Episodic, Log, Problem, World
 from cfrl.problems.setup import Setup
 from cfrl.problems.tables import Table
 from cfrl.settings import Setting, check_settings, declared
@@ -102,6 +102,11 @@ class BaseAlgorithm(ABC):
     def settings(cls) -> dict[str, Setting]:
         """Return the keywords of `cfrl.run` that this algorithm takes."""
         return declared(cls)
+
+    @classmethod
+    def parameters(cls, problem: Problem, setup: Setup, keywords: dict[str, Any]) -> int | None:
+        """Return `Setup.parameters` for a user's keywords; None if a table is learnt."""
+        return None
 
     @classmethod
     def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:

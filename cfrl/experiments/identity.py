@@ -14,7 +14,8 @@ from cfrl.compressors import Compressor
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
 from cfrl.problems import Episodic, FiniteMDP, Simulator
-from cfrl.problems.fingerprints import trial_draws
+from cfrl.problems.continuous import Continuous
+from cfrl.problems.fingerprints import trial_draws, trial_steps
 from cfrl.runs.comparison import trial_message
 
 
@@ -53,6 +54,8 @@ def _examine(part: Any, size: int) -> str:
             trial.append(trial_message(copy.deepcopy(part), size))
         elif isinstance(part, Simulator):
             trial.append(trial_draws(copy.deepcopy(part), 4))
+        elif isinstance(part, Continuous):
+            trial.append(trial_steps(part))
         elif isinstance(part, Episodic):
             trial.append((part := copy.deepcopy(part)).reset(0))
             for action in np.random.default_rng(0).integers(part.actions, size=200).tolist():

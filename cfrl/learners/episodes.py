@@ -1,7 +1,5 @@
 """An agent's one long trajectory, which goes on from round to round: in a model, or in a live environment."""
 
-import copy
-import random
 from abc import ABC, abstractmethod
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +10,7 @@ import numpy as np
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
+from cfrl.problems.continuous import Continuous, reseeded_copy
 from cfrl.problems.setup import Setup
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import QLearning, Transitions
@@ -50,7 +49,7 @@ def check_playable(world: World) -> None:
     """Refuse a world that has no episodes."""
     if isinstance(world, FiniteMDP):
         return
-    if isinstance(world, Log):
+    if isinstance(world, Log | Continuous):
         raise ValueError(world.reason)
     for method in ("step", "reset"):
         found = getattr(type(getattr(world.env, "unwrapped", world.env)), method, None)
@@ -119,9 +118,8 @@ class LiveSampler(TrajectorySampler):
 
 def _own_environment(world: Episodic | Simulator, setup: Setup, agent: int, rng: np.random.Generator) -> Any:
     """Return a copy, which leaves the user's undisturbed; or the original, if it allows none and is free."""
-    copies: dict[int, Any] = {}
     try:
-        env = copy.deepcopy(world.env, copies)
+        return reseeded_copy(world.env, rng)
     except Exception as error:  # whatever a lock, a socket or a window raises
         if _PLAYERS.setdefault(setup, {}).setdefault(id(world.env), agent) != agent:
             raise ValueError(
@@ -129,10 +127,3 @@ def _own_environment(world: Episodic | Simulator, setup: Setup, agent: int, rng:
                 "give env as a list with a separate one for each agent"
             ) from error
         return world.env
-    # A generator that `reset(seed=)` does not reach would give every agent the same draws.
-    for part in copies.values():
-        if isinstance(part, np.random.BitGenerator):
-            part.state = type(part)(rng.integers(2**63)).state
-        elif isinstance(part, random.Random):
-            part.seed(rng.bytes(16))
-    return env

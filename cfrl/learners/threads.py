@@ -14,7 +14,7 @@ class Threads:
     """The threads that the agents of one process may use."""
 
     def __init__(self, most: int = 1) -> None:
-        self._most = most
+        self.most = most
         self.cancelled = False  # set from another thread, when nobody waits for the answers any more
 
     def check_cancelled(self) -> None:
@@ -38,7 +38,7 @@ class Threads:
                     answers[agent] = work(agent)
             return answers
 
-        helpers = min(self._most, len(agents)) - 1 if in_kernels else 0
+        helpers = min(self.most, len(agents)) - 1 if in_kernels else 0
         if not helpers:
             return take_turns()
         with ThreadPoolExecutor(helpers) as pool:

@@ -11,39 +11,29 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from cfrl.problems.model_free import Episodic
+
 MAX_SIZE = 1024  # numbers in an observation
 MAX_ACTIONS = 2**16
 UNBOUNDED = 1e9  # many environments write the largest float32 for a side that has no bound
 
 
 @dataclass(frozen=True, eq=False)
-class Continuous:
-    """An environment with Box observations and Discrete actions, known through `reset` and `step`.
+class Continuous(Episodic):
+    """An environment with Box observations and Discrete actions. It is played through `Copies`.
 
-    `bounds` is (2, size): the flattened Box's lows and highs, infinite where it has none. `registered` says
-    that `env` is just what its id makes, so that more of it may be made from the id.
+    `states` counts the numbers in an observation. `bounds` is (2, states): the flattened Box's lows and
+    highs, infinite where it has none. `registered` says that `env` is just what its id makes.
     """
 
-    env: Any
-    name: str
     shape: tuple[int, ...]
     bounds: NDArray[np.float32]
-    actions: int
-    first_action: int = 0
     registered: bool = False
 
     @property
-    def size(self) -> int:
-        """The numbers in one observation."""
-        return int(self.bounds.shape[1])
-
-    @property
-    def reason(self) -> str:
-        """Why there is no table or model, and what would work."""
-        return (
-            f"the observation_space of {self.name} is continuous, but a Q-table needs Discrete(n); "
-            'learn it with algorithm="linear" or algorithm="deep"'
-        )
+    def copies(self) -> int | None:
+        """The copies in a user's own vector environment."""
+        return self.env.num_envs if isinstance(self.env, VectorEnv) else None
 
     @property
     def time_limit(self) -> int | None:
@@ -100,6 +90,11 @@ def from_box(env: Any, name: str) -> Continuous:
             f"the action_space of {name} is {found}, but Q-learning needs Discrete(n) actions; "
             "offer a few of them with gymnasium.wrappers.TransformAction"
         )
+    if choices.start:
+        raise ValueError(
+            f"the action_space of {name} starts at {choices.start}, but actions must be numbered from 0; "
+            "map them with gymnasium.wrappers.TransformAction"
+        )
     if choices.n > MAX_ACTIONS:
         raise ValueError(f"{name} may have at most {MAX_ACTIONS:,} actions, got {choices.n:,}")
     if len(box.shape) > 2 or (len(box.shape) == 2 and box.dtype == np.uint8 and box.high.max() == 255):
@@ -117,7 +112,11 @@ def from_box(env: Any, name: str) -> Continuous:
         raise TypeError(f"{name} must have reset and step")
     ends = np.array([box.low.ravel(), box.high.ravel()], np.float64)
     bounds = np.where(np.abs(ends) < UNBOUNDED, ends, [[-np.inf], [np.inf]]).astype(np.float32)
-    return Continuous(env, name, box.shape, bounds, int(choices.n), int(choices.start))
+    reason = (
+        f"the observation_space of {name} is continuous, but a Q-table needs Discrete(n); learn it with "
+        'algorithm="linear" or algorithm="deep", or map it to states with the wrapper TransformObservation'
+    )
+    return Continuous(env, name, box.low.size, int(choices.n), reason, box.shape, bounds)
 
 
 def _space(env: Any, name: str) -> Any:

@@ -41,7 +41,7 @@ class Copies(ABC):
 
     @abstractmethod
     def step(self, actions: NDArray[np.int64]) -> Outcome:
-        """Take one action, numbered from 0, in each copy."""
+        """Take one action in each copy."""
 
     @abstractmethod
     def history(self) -> Arrays:
@@ -92,7 +92,7 @@ class VectorCopies(Copies):
 
     def step(self, actions: NDArray[np.int64]) -> Outcome:
         self._taken += actions.astype(np.uint16).tobytes()
-        moved = self._env.step(actions + self.world.first_action)
+        moved = self._env.step(actions.copy())
         self.observations, rewards, terminated, truncated, info = self._unpack("step", moved, _MOVED)
         self.masks = self._masks(info) if info else None
         if self._mode is AutoresetMode.DISABLED and (ended := np.logical_or(terminated, truncated)).any():
@@ -177,7 +177,7 @@ class SingleCopies(Copies):
         self._note_mask(index, info)
 
     def _move(self, index: int, action: int) -> Outcome:
-        moved = self._envs[index].step(action + self.world.first_action)
+        moved = self._envs[index].step(action)
         if type(moved) is not tuple or len(moved) != len(_MOVED):
             self._unpack("step", moved, _MOVED)
         self.observations[index], reward, terminated, truncated, info = moved

@@ -13,6 +13,7 @@ import gymnasium
 from gymnasium import wrappers
 
 import gym_noisygrid
+from cfrl.problems.continuous import from_box, observes_box
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import check_size
@@ -41,6 +42,8 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
         layers.append(layers[-1].env)
     core = layers[-1]
     name = getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
+    if observes_box(env):
+        return from_box(env, name)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError("env must be a single environment, not a vector one; set agents= to run many copies")
     is_grid = isinstance(core, gym_noisygrid.NoisyGridEnv)
@@ -116,9 +119,10 @@ def _count(env: Any, name: str, attribute: str) -> int:
     else:
         found = f"is a {type(space).__name__}"
     wrapper = "TransformObservation" if attribute == "observation_space" else "TransformAction"
+    flat = ', or to a Box with FlattenObservation and use algorithm="linear"' * (attribute == SPACES[0])
     raise ValueError(
         f"the {attribute} of {name} {found}, but a Q-table needs Discrete(n), numbered from 0; "
-        f'map it to one with gymnasium.wrappers.{wrapper} and use algorithm="fedasynq"'
+        f'map it to one with gymnasium.wrappers.{wrapper} and use algorithm="fedasynq"{flat}'
     )
 
 

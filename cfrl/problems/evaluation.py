@@ -17,6 +17,7 @@ from cfrl.problems.model_free import Episodic, Simulator
 from cfrl.problems.outcomes import as_indices, offsets_of, positions
 from cfrl.problems.problem import Problem, World, as_problem
 from cfrl.problems.published import start_distribution
+from cfrl.problems.returns import check_fits, sampled_returns
 from cfrl.problems.solver import check_gamma, optimal_q
 from cfrl.problems.undiscounted import EndlessError, total_values
 
@@ -94,27 +95,37 @@ def evaluate(
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
     given = policy
-    if hasattr(policy, "policy"):
-        gamma, policy = policy.config.gamma if gamma is None else gamma, policy.policy
+    function = getattr(policy, "approximation", None)
+    if function or hasattr(policy, "policy"):
+        gamma, policy = policy.config.gamma if gamma is None else gamma, function or policy.policy
     gamma = 0.8 if gamma is None else check_gamma(gamma)
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
     problem = as_problem(env)
+    check_fits(function, problem)
     if problem.logs:
         value, interval, episodes, coverage = evaluate_on_logs(problem.logs, given, gamma, CONFIDENCE)
         return Evaluation(value, interval, None, episodes, coverage=coverage)
-    actions = _check_policy(policy, problem)
     if problem.model is not None:
+        actions = _check_policy(policy, problem)
         exact = _exact(problem.model, actions, gamma)
         return replace(exact, by_agent=_by_agent(problem, exact.value, actions, gamma))
 
     from scipy.special import stdtrit
 
-    player = cache(lambda world: _player(world, actions, gamma, rng))
     # Every agent gets a rollout. Those beyond `episodes` are not drawn at random, and stay out of the mean.
     drawn = rng.integers(len(problem.worlds), size=episodes)
     agents = np.append(drawn, np.setdiff1d(np.arange(len(problem.worlds)), drawn))
-    played = np.array([_discounted(player(problem.worlds[agent])(), gamma, max_steps) for agent in agents])
+    if function:
+        steps = min(max_steps, _steps_until(NEGLIGIBLE, gamma))
+        played = sampled_returns(problem, function, agents, gamma, steps, rng)
+        played[:, 1] *= gamma**steps > NOTICEABLE
+    else:
+        actions = _check_policy(policy, problem)
+        player = cache(lambda world: _player(world, actions, gamma, rng))
+        played = np.array(
+            [_discounted(player(problem.worlds[agent])(), gamma, max_steps) for agent in agents]
+        )
     by_agent = np.resize(np.bincount(agents, played[:, 0]) / np.bincount(agents), problem.agents or 1)
     returns, cut = played[:episodes].T
     if cut.any():
@@ -126,6 +137,10 @@ def evaluate(
     mean = float(returns.mean())
     margin = float(stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * returns.std(ddof=1) / math.sqrt(episodes))
     return Evaluation(mean, (mean - margin, mean + margin), None, episodes, by_agent)
+
+
+def _steps_until(discount: float, gamma: float) -> int:
+    return 1 + int(math.log(discount) / math.log(min(max(gamma, 1e-300), 1 - 1e-15)))
 
 
 def _check_policy(policy: object, problem: Problem) -> Policy:

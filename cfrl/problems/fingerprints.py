@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 
 from cfrl import streams
+from cfrl.problems.continuous import Continuous
+from cfrl.problems.copies import make_copies
+from cfrl.problems.lockstep import Lockstep, greedy
 from cfrl.problems.logs.log import Log
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Simulator
 from cfrl.problems.problem import Problem, World
+
+_TRIAL_STEPS = 200
 
 fixed_stream = partial(np.random.default_rng, 0)
 
@@ -41,12 +46,27 @@ def trial_draws(simulator: Simulator, count: int = 1) -> bytes:
     return b"".join(part.tobytes() for _ in range(count) for part in simulator.sample(rng))
 
 
+def trial_steps(world: Continuous) -> bytes:
+    """Return what a copy of an environment shows and pays in some steps, from fixed random numbers."""
+    rng = fixed_stream()
+    copies = make_copies(world, 1, rng)
+    copies.reset(0)
+    batch, seen = Lockstep([copies]), []
+    for _ in range(_TRIAL_STEPS):
+        observations, masks = batch.observe()
+        seen += [observations, *batch.step(greedy(rng.random(masks.shape, np.float32), masks))]
+    return b"".join(part.tobytes() for part in seen)
+
+
 def _joint_hash(parts: list[str]) -> str:
     """Hash one part for each agent, so that a list of equal worlds counts as one shared world."""
     return hashlib.sha256("\n".join(parts[:1] if len(set(parts)) == 1 else parts).encode()).hexdigest()
 
 
 def _hash_of_draws(world: World) -> str:
+    if isinstance(world, Continuous):  # one that does not repeat itself may still be resumed, with a warning
+        steps = trial_steps(world)
+        return hashlib.sha256(steps).hexdigest() if steps == trial_steps(world) else ""
     if not isinstance(world, Simulator):
         return ""
     return hash_if_repeatable(partial(trial_draws, world), world.name, "sample_all")

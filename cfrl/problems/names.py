@@ -15,6 +15,7 @@ import gymnasium
 from cfrl.arguments import suggestion
 from cfrl.io.files import PathLike, check_path
 from cfrl.problems.benchmarks import BENCHMARKS
+from cfrl.problems.continuous import Continuous
 from cfrl.problems.environments import from_environment
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
@@ -50,7 +51,8 @@ def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> FiniteMDP | Simu
         env = _make(name, env_kwargs)
         if flags := _flags_in_words(env, env_kwargs):
             env = _make(name, {**env_kwargs, **flags})
-        return from_environment(env)
+        world = from_environment(env)
+        return replace(world, registered=True) if isinstance(world, Continuous) else world
     if not os.path.isfile(path):
         raise ValueError(f"env: there is no file {str(path)!r}")
     if path.suffix.lower() == ".npz":

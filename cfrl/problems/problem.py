@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cfrl.problems.average import average, shared_layout
 from cfrl.problems.benchmarks import benchmark_worlds
+from cfrl.problems.continuous import Continuous
 from cfrl.problems.environments import from_environment
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.reading import is_log, open_logs
@@ -27,7 +28,7 @@ class Problem:
     """What the agents face.
 
     `worlds` holds one world that all agents share, or one for each. `agents` is the length of the
-    user's list, or None if there was no list.
+    user's list, or None if there was no list. For Box observations, `states` counts the numbers in one.
     """
 
     name: str
@@ -159,6 +160,19 @@ def _check_alike(first: World, other: World, agent: int) -> None:
     """Refuse worlds whose Q-tables cannot be averaged."""
     if isinstance(other, Log) != isinstance(first, Log):
         raise TypeError(f"env[{agent}] is a log and env[0] is not; give every agent a log, or none")
+    if isinstance(first, Continuous) != isinstance(other, Continuous):
+        box, table = (0, agent) if isinstance(first, Continuous) else (agent, 0)
+        raise ValueError(
+            f"env[{box}]: its observation_space is continuous, but that of env[{table}] is not; "
+            "every agent must have the same kind"
+        )
+    if isinstance(first, Continuous) and isinstance(other, Continuous):
+        kinds = [(world.shape, world.actions, world.copies or 1) for world in (first, other)]
+        if kinds[0] != kinds[1] or bool(first.copies) != bool(other.copies):
+            raise ValueError(
+                "every agent must have the same (shape of observations, actions, copies in a vector "
+                f"environment), but env[0] has {kinds[0]} and env[{agent}] has {kinds[1]}"
+            )
     shapes = [(world.states, world.actions) for world in (first, other)]
     if shapes[0] != shapes[1]:
         raise ValueError(

@@ -7,28 +7,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.logs.agreement import Agreement
+from cfrl.problems.tables import Table, for_user
 from cfrl.streams import Streams
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """The shape of what is learnt, the number of agents, the discount and the seed."""
+    """The shape of what is learnt, the number of agents, the discount and the seed.
+
+    `parameters` is the length of the vector that is learnt in place of a table. `feasible` then only has the
+    problem's shape: the numbers in an observation, and the actions.
+    """
 
     feasible: NDArray[np.bool_]
     agents: int
     gamma: float
     seed: int
     agreement: Agreement | None = field(default=None, kw_only=True)  # among sites that have logs
+    parameters: int | None = None
 
     @property
     def size(self) -> int:
-        """d = S·A."""
-        return self.feasible.size
+        """d, which for a table is S·A."""
+        return self.parameters or self.feasible.size
 
     @cached_property
     def pairs(self) -> int:
         """The number of feasible pairs."""
-        return int(np.count_nonzero(self.feasible))
+        return self.parameters or int(np.count_nonzero(self.feasible))
 
     @cached_property
     def infeasible(self) -> NDArray[np.intp]:
@@ -39,3 +45,7 @@ class Setup:
     def streams(self) -> Streams:
         """The run's random streams."""
         return Streams(self.seed)
+
+    def for_user(self, q: Table) -> Table:
+        """Return a copy of what is learnt: a table as (S, A) with -inf where infeasible, or the vector."""
+        return q.copy() if self.parameters else for_user(q, self.feasible)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.links import active_agents
 from cfrl.compressors.baseline import Baseline
+from cfrl.learners.approximate.approximation import Approximation
 from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.tables import Table
@@ -35,6 +36,9 @@ class Record:
     round_name: str = "round"
     coverage: Coverage | None = None
     privacy: Privacy | None = None
+    approximation: Approximation | None = None  # what `q` means, if it is not a table
+    returns: Series | None = None
+    evaluations: Series | None = None
 
     @property
     def rounds(self) -> int:
@@ -55,6 +59,11 @@ class Record:
     @property
     def policy(self) -> NDArray[np.intp]:
         """The greedy action in each state; of equal ones, the lowest."""
+        if self.approximation:
+            raise AttributeError(
+                "policy lists an action for each state of a table, and this result has no table, since its "
+                "observations are continuous; use result.act(observation)"
+            )
         actions: NDArray[np.intp] = self.q.argmax(axis=1)
         return actions
 

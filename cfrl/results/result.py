@@ -1,13 +1,16 @@
 """What a run gives back."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arguments import check_integer
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
+from cfrl.learners.approximate.approximation import check_mask
 from cfrl.results.coverage import counts_behind, policy_frame
+from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 from cfrl.results.storage import read_record, write_record
@@ -24,7 +27,8 @@ class Result(Record):
     Attributes
     ----------
     q : (S, A) float32 array
-        The server's last table, with -inf for infeasible actions.
+        The server's last table, with -inf for infeasible actions. For "linear" and "deep" there is no
+        table, and this is the flat vector of the parameters that did best.
     q_star : (S, A) float64 array or None
         The table that the errors are measured against.
     config : mapping
@@ -41,6 +45,9 @@ class Result(Record):
         From logs: the labels of the states and actions, and each pair's count.
     privacy : Privacy or None
         The guarantee of a run with `epsilon`.
+    returns, evaluations : arrays of the same length, or None for a table
+        The mean return of the episodes that ended in each round; and of the greedy policy after each round
+        in which it was evaluated. Both are undiscounted, and NaN where there is none.
     name : str
         The problem's name.
     engine : str
@@ -51,11 +58,19 @@ class Result(Record):
     def __repr__(self) -> str:
         return summary_text(self)
 
+    def act(self, observation: Any, action_mask: Any = None) -> int:
+        """Return the greedy action, among those that `action_mask` allows."""
+        if self.approximation:
+            return self.approximation.act(observation, action_mask)
+        values = self.q[check_integer("observation", observation, 0, len(self.q) - 1)]
+        return int(np.where(check_mask(action_mask, len(values)), values, -np.inf).argmax())
+
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each round, from round 0. Unknown errors are NaN."""
         import pandas as pd
 
         columns = {name: np.nan if (values := getattr(self, name)) is None else values for name in SERIES}
+        columns |= {name: values for name in PLAY_SERIES if (values := getattr(self, name)) is not None}
         return pd.DataFrame({"round": np.arange(self.rounds + 1), **columns})
 
     @property
@@ -84,9 +99,16 @@ class Result(Record):
         write_record(self, path)
 
 
-def load(path: PathLike) -> Result:
+def load(path: PathLike, *, features: Any = None, network: Any = None) -> Result:
     """Read a result that `Result.save` wrote, in this release or an earlier one.
 
-    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run.
+    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run. So a result
+    that was learnt with your own `features` or `network` function needs that again before it can act.
     """
-    return Result(**vars(read_record(path)))
+    fields = vars(read_record(path))
+    for keyword, own in {"features": features, "network": network}.items():
+        if own is not None:
+            if getattr(fields["approximation"], "family", None) != keyword:
+                raise ValueError(f"{keyword} must be left out: {path} was not learnt with such a function")
+            fields["approximation"] = fields["approximation"].given(own)
+    return Result(**fields)

@@ -14,10 +14,11 @@ from cfrl.io.files import PathLike, check_destination, check_path
 from cfrl.privacy.accounting import Privacy
 from cfrl.results.config import Config
 from cfrl.results.coverage import pack_coverage, unpack_coverage
+from cfrl.results.episodes import loaded_play, stored_play
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 
-VERSION = 1
+VERSION = 2  # of a result that is no table. A table's is still 1, which every release reads
 _ERRORS = ("q_star", "rmse", "max_error")  # a file has all of these, or none
 _SETTING = "config."
 
@@ -39,7 +40,11 @@ def write_record(result: Record, path: PathLike) -> None:
         header["coverage"], arrays["counts"] = pack_coverage(result.coverage), result.coverage.counts
     if result.privacy:
         header["privacy"] = asdict(result.privacy)
-    write_archive(check_destination("path", path), "result", VERSION, header, arrays)
+    if result.approximation:
+        keys, members = stored_play(result)
+        header, arrays = header | keys, arrays | members
+    version = VERSION if result.approximation else 1
+    write_archive(check_destination("path", path), "result", version, header, arrays)
 
 
 def read_record(path: PathLike) -> Record:
@@ -95,7 +100,8 @@ def _implied_facts(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
 
 def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
     table, series = arrays["q"].shape, arrays["uplink_bits"].shape
-    if len(table) != 2 or len(series) != 1 or 0 in (*table, *series):
+    is_table, config = header["version"] == 1, join_config(header["config"], arrays)
+    if len(table) != 1 + is_table or len(series) != 1 or 0 in (*table, *series):
         raise ValueError("q is not a table, or uplink_bits is not a series")
     known = any(name in arrays for name in _ERRORS)
     fields: dict[str, Any] = {
@@ -104,8 +110,10 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         else None
         for name in ("q", "q_star", *SERIES)
     }
+    if not is_table:
+        fields |= loaded_play(header, arrays, config.seed)
     return Record(
-        config=join_config(header["config"], arrays),
+        config=config,
         name=_text("name", header["name"]),
         engine=_text("engine", header["engine"]),
         layout=_layout(header["layout"], table),

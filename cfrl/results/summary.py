@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cfrl.compressors.names import KEYWORDS
 from cfrl.results.config import Config
 from cfrl.results.coverage import coverage_figures, coverage_lines
+from cfrl.results.episodes import play_figures, play_lines
 from cfrl.results.record import Record, baseline_of
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
@@ -32,6 +33,7 @@ def summary(result: Record) -> dict[str, Any]:
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
         **(coverage_figures(result.coverage, result.policy) if result.coverage else {}),
         **({"privacy": asdict(result.privacy)} if result.privacy else {}),
+        **(play_figures(result) if result.approximation else {}),
     }
 
 
@@ -60,6 +62,7 @@ def method(config: Config) -> str:
     parts = [str(config.algorithm)]
     if isinstance(config.get("samples"), int):
         parts.append(f"{counted(config.samples, 'sample')} of each pair")
+    parts += [str(config[name]) for name in ("features", "network") if name in config]
     if "averaging" in config:
         parts.append(f"{config.averaging} averaging")
     if "compressor" in config:
@@ -91,7 +94,9 @@ def summary_text(result: Record) -> str:
     figures, config = summary(result), result.config
     size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, result.round_name)}"
     lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
-    if result.q_star is None:
+    if result.approximation:
+        lines |= play_lines(result)
+    elif result.q_star is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
     else:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"

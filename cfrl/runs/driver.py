@@ -11,7 +11,7 @@ from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError, WorkerLostError, warn_caller
 from cfrl.io.progress import Progress
-from cfrl.problems.tables import Table, for_user
+from cfrl.problems.tables import Table
 from cfrl.results.history import History
 from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
@@ -39,21 +39,22 @@ def drive(
     plan: Plan, engine: Engine, reference: Reference, q_star: NDArray[np.float64] | None, callbacks: Callbacks
 ) -> Result:
     """Run to the end, or until the callback says stop. `q_star` is in the user's form."""
-    history, feasible = History(plan.algorithm.length()), plan.setup.feasible
+    history = History(plan.algorithm.length())
     history.extend([[*reference.measure(engine.q, engine.q), 0, 0, 0]])
 
     def result() -> Result:
         series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.setup.agents)}
         if q_star is None:
             series.update(rmse=None, max_error=None)
+        facts = plan.algorithm.facts(plan.setup, history.rounds, engine.server_state())
+        facts.setdefault("q", plan.setup.for_user(engine.q))
         return Result(
-            q=for_user(engine.q, feasible),
             q_star=q_star,
             config=plan.config,
             name=plan.problem.name,
             layout=plan.problem.layout,
             engine=engine.name,
-            **plan.algorithm.facts(plan.setup, history.rounds, engine.server_state()),
+            **facts,
             **series,  # type: ignore[arg-type]
         )
 
@@ -148,7 +149,7 @@ class _RunState:
     def _call_back(self, round: int) -> None:
         if self._callbacks.callback and round > self._called_back:
             self._called_back = round
-            if self._callbacks.callback(round, for_user(self._engine.q, self._plan.setup.feasible)):
+            if self._callbacks.callback(round, self._plan.setup.for_user(self._engine.q)):
                 self._last = round
 
     def _save(self, interrupt: HeldInterrupt) -> None:

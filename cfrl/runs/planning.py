@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
@@ -51,6 +52,7 @@ def make_plan(env: Any, /, algorithm: object = "compfedrl", **keywords: Any) -> 
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
     agreement = Agreement.among(problem.logs, agents, shared.gamma) if problem.logs else None
     setup = Setup(problem.feasible, agents, shared.gamma, seed, agreement=agreement)
+    setup = replace(setup, parameters=kind.parameters(problem, setup, settings))
     chosen = kind.from_keywords(setup, **settings, **own)
     for world in problem.worlds:
         chosen.check_world(world)

@@ -197,6 +197,10 @@ def check_fits(plan: Plan, engine_needs: dict[str, int], agents_here: bool = Tru
 def make_reference(plan: Plan, q_star: ArrayLike | None) -> tuple[Reference, NDArray[np.float64] | None]:
     """Return the measure of a run's errors, and Q* in the user's form: theirs, or solved, or None."""
     setup = plan.setup
+    if q_star is not None and setup.parameters:
+        raise ValueError(
+            f'q_star is a table, and algorithm="{plan.algorithm.name}" learns none; leave it out'
+        )
     if q_star is None and plan.problem.model is None:
         return Reference(setup.size, setup.pairs, None), None
     if q_star is None:

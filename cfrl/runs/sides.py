@@ -18,7 +18,7 @@ from cfrl.io.archive import Arrays
 from cfrl.learners.threads import Threads
 from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem
-from cfrl.problems.tables import Table, for_user
+from cfrl.problems.tables import Table
 from cfrl.results.config import Config
 from cfrl.results.storage import split_config
 from cfrl.runs.comparison import changed_settings
@@ -119,7 +119,7 @@ class Server(_Side):
     @property
     def q(self) -> Table:
         """A copy of the table so far: (S, A), with -inf for infeasible actions."""
-        return for_user(self._server.q, self._plan.setup.feasible)
+        return self._plan.setup.for_user(self._server.q)
 
     def participants(self, round: int) -> Sequence[int]:
         """Return the agents that take part in a round, in rising order."""

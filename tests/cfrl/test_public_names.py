@@ -35,17 +35,23 @@ AVERAGING = (
     "k probabilities levels norm coding dropout quorum secure secure_limit "
     "downlink downlink_k downlink_probabilities downlink_levels downlink_norm downlink_coding"
 )
+APPROXIMATE = AVERAGING.replace(" server_rate", "").replace(" q0", "") + (
+    " bounds copies local_steps trace_decay exploration evaluate_every evaluation_episodes"
+)
 SETTINGS = {
+    "linear": f"{APPROXIMATE} features",
+    "deep": f"{APPROXIMATE} network minibatches device",
     "compfedrl": f"{AVERAGING} local_epochs",
     "fedasynq": f"{AVERAGING} local_steps behaviour averaging",
     "fewshot": "samples corrections",
     "offline": "rounds participation dropout quorum secure secure_limit pessimism value_range epsilon delta",
 }
 RESULT = (
+    "act returns evaluations "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
 )
-INTERNAL = "baseline round_name"  # facts that a result is told, for its summary
+INTERNAL = "approximation baseline round_name"  # facts that a result is told, for its summary
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
 COMMAND_NAMES = "run solve plot sweep reproduce vertical"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"

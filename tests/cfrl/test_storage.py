@@ -181,7 +181,7 @@ def test_a_changed_byte_is_refused_or_changes_nothing(path):
         ({"settings": {"agents": 0}}, "agents must be"),
         ({"header": {"baseline": [1, "many", "name"]}}, "its baseline must be"),
         ({"settings": {"gamma": "high"}}, "gamma must be"),
-        ({"header": {"version": 2}}, "has version 2 .* reads up to version 1; upgrade"),
+        ({"header": {"version": 3}}, "has version 3 .* reads up to version 2; upgrade"),
         (
             {"header": {"format": "cfrl checkpoint"}},
             "not a cfrl result file: its header says 'cfrl checkpoint'",

@@ -11,10 +11,10 @@ class Corridor(gymnasium.Env):
     With `masked` a third action pays 10 and ends the episode, but is never allowed.
     """
 
-    def __init__(self, length=4, masked=False, first=0, bounded=True, limit=12, spread=2):
-        self.length, self.masked, self.first, self.limit, self.spread = length, masked, first, limit, spread
+    def __init__(self, length=4, masked=False, bounded=True, limit=12, spread=2):
+        self.length, self.masked, self.limit, self.spread = length, masked, limit, spread
         self.observation_space = spaces.Box(*((0, length) if bounded else (-np.inf, np.inf)), (1,))
-        self.action_space = spaces.Discrete(2 + masked, start=first)
+        self.action_space = spaces.Discrete(2 + masked)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -23,8 +23,8 @@ class Corridor(gymnasium.Env):
 
     def step(self, action):
         assert not self.ended, "a step after the episode's end"
-        assert action - self.first in (0, 1), "an action that is not allowed"
-        self.cell, self.age = max(0, self.cell + 2 * int(action - self.first) - 1), self.age + 1
+        assert action in (0, 1), "an action that is not allowed"
+        self.cell, self.age = max(0, self.cell + 2 * int(action) - 1), self.age + 1
         terminated, truncated = self.cell == self.length, self.age == self.limit
         self.ended = terminated or truncated
         return self._seen(), -1.0, terminated, truncated, self._info()

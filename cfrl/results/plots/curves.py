@@ -6,6 +6,7 @@ from matplotlib.ticker import EngFormatter
 
 from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values
+from cfrl.results.plots.returns import draw_both
 from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
 from cfrl.results.record import Record
 from cfrl.results.summary import counted, method
@@ -18,6 +19,9 @@ def plot_result(result: Record) -> Figure:
     figure, axes = new_figure(3 if result.layout or result.coverage else 2)
     title = f"{result.name}: {method(result.config)}, {counted(result.config.agents, 'agent')}"
     figure.suptitle(plain(title), wrap=True)
+    if result.approximation:
+        draw_both(axes, result)
+        return figure
     if result.rmse is None or result.max_error is None:
         curves, first, y_label = {"update_size": result.update_size}, 1, AXIS_LABELS["update_size"]
     else:

@@ -28,6 +28,7 @@ def rightwards(observations, masks):
     [
         ("action_space", spaces.Box(-1, 1, (1,)), "action_space of World is continuous"),
         ("action_space", spaces.MultiDiscrete([2, 2]), "is a MultiDiscrete"),
+        ("action_space", spaces.Discrete(2, start=1), "starts at 1"),
         ("action_space", spaces.Discrete(10**6), "at most 65,536 actions"),
         ("observation_space", spaces.Box(0, 255, (8, 8, 3), np.uint8), "are images"),
         ("observation_space", spaces.Box(0, 255, (8, 8), np.uint8), "are images"),
@@ -70,7 +71,7 @@ KINDS = {"single": Corridor} | {mode.name: lambda mode=mode, **k: vector(mode, *
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_copy_plays_exactly_one_episode(kind):
-    group = [copies_of(KINDS[kind](length=length, spread=1, masked=True, first=5)) for length in (2, 4, 9)]
+    group = [copies_of(KINDS[kind](length=length, spread=1, masked=True)) for length in (2, 4, 9)]
     returns, lengths, cut = play_episodes(group, [0, 1, 2], rightwards, 0.5, [10, 10, 3])
     assert returns.tolist() == [[-1.5] * 3, [-1.875] * 3, [-1.75] * 3]
     assert lengths[:, 0].tolist() == [2, 4, 3]

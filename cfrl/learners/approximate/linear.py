@@ -1,0 +1,40 @@
+"""Peng's Q(λ) on linear features, in the kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cfrl.compressors.base import Vector
+from cfrl.compressors.uplink import Rows
+from cfrl.learners.approximate.base import RolloutLearner
+from cfrl.learners.approximate.features import Features
+from cfrl.problems.lockstep import Floats
+from cython_ext import features as kernel
+
+# Most of an error is in the state's value, so the actions not taken get this share of each step. With none,
+# the first action that is tried in a state outgrows the others wherever rewards are positive.
+_SHARED = 0.5
+
+
+class LinearLearner(RolloutLearner[Features]):
+    """Each agent plays by the weights that it holds, and then learns from its steps, the last one first."""
+
+    def improve(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
+        weights, encoded = q.reshape(-1, self.function.count), []
+
+        def values(observations: Floats) -> Floats:
+            encoded.append(self.function.encode(observations))
+            return kernel.values(weights, encoded[-1])
+
+        steps, _ = self.play(round, agents, values)
+        shape = len(agents), -1, self.function.width
+        features: Any = np.stack([rows.reshape(shape) for rows in encoded], axis=1)
+        learnt = np.tile(q, (len(agents), 1))
+        arrays = features, steps.masks, steps.actions, steps.rewards, steps.terminated, steps.valid
+        rule: Any = self.gamma, self.settings.trace_decay, self.rate(round), _SHARED
+        for own, played in zip(learnt, zip(*arrays, strict=True), strict=True):
+            kernel.learn(own.reshape(weights.shape), *played, *rule)
+        with np.errstate(over="ignore", invalid="ignore"):
+            learnt -= q
+        return learnt

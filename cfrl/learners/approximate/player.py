@@ -1,0 +1,127 @@
+"""An agent's play: rollouts that go on from round to round, and episodes apart from those."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.errors import warn_caller
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.problems.continuous import Continuous
+from cfrl.problems.copies import Copies, Flags, make_copies
+from cfrl.problems.lockstep import Actions, Floats, Lockstep, greedy
+from cfrl.streams import SAMPLING, Streams
+
+_NO_ROUND = 2**64 - 1  # the streams of this round and the two before are free to make environments
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Arrays of (agents, steps, copies, ...), with one more step of `observations` and `masks`.
+
+    A step is not `valid` if it only began an episode, or if the observation after it was not shown.
+    """
+
+    observations: Floats
+    masks: Flags
+    actions: Actions
+    rewards: Floats
+    terminated: Flags
+    valid: Flags
+
+
+class Player:
+    """One agent's copies of its world, made when they are first played."""
+
+    def __init__(self, world: Continuous, streams: Streams, agent: int, copies: int, spare: int) -> None:
+        copies = world.copies or copies
+        self.world, self._streams, self._agent, self._counts = world, streams, agent, (copies, spare)
+        self.over = np.zeros(copies, np.bool_)
+        self.earned = np.zeros(copies)  # in each copy's episode so far
+
+    def generator(self, round: int) -> np.random.Generator:
+        """Return the agent's stream in a round."""
+        return self._streams.generator(SAMPLING, self._agent, round)
+
+    @cached_property
+    def copies(self) -> Copies:
+        """Those that it learns in."""
+        copies, seed = self._new_copies()
+        copies.reset(seed)
+        return copies
+
+    @cached_property
+    def spare(self) -> Copies:
+        """Those for whole episodes, which must not break off the others."""
+        return make_copies(self.world, self._counts[1], self.generator(_NO_ROUND - 1))
+
+    @property
+    def spare_seed(self) -> int:
+        """The seed of those episodes."""
+        return int(self.generator(_NO_ROUND - 2).integers(2**31))
+
+    def _new_copies(self) -> tuple[Copies, int]:
+        rng = self.generator(_NO_ROUND)
+        seed = int(rng.integers(2**31))
+        return make_copies(self.world, self._counts[0], rng), seed
+
+    def state(self) -> Arrays:
+        """Return how to get back to this place in the episodes, and what is seen there."""
+        seen = Lockstep([self.copies], self.over[None]).observe()[0][0]
+        return {"seen": seen, "over": self.over, "earned": self.earned} | self.copies.history()
+
+    def restore(self, state: Arrays) -> None:
+        """Replay the current episodes. If they come out otherwise, warn, and begin new ones."""
+        over, earned = saved_array(state, "over", self.over), saved_array(state, "earned", self.earned)
+        seen = saved_array(state, "seen", np.zeros((len(over), self.world.states), np.float32))
+        copies, seed = self._new_copies()
+        copies.replay(seed, state)
+        if not np.array_equal(Lockstep([copies], np.ones_like(over)[None]).observe()[0][0], seen):
+            warn_caller(
+                f"{self.world.name} does not repeat an episode from its seed and actions, so the run goes on "
+                "with new episodes, and will differ from one that was never stopped"
+            )
+            copies.reset(seed)
+            over, earned = np.zeros_like(over), np.zeros_like(earned)
+        self.copies, self.over, self.earned = copies, over, earned
+
+
+def roll_out(
+    players: Sequence[Player],
+    rngs: Sequence[np.random.Generator],
+    values: Callable[[Floats], Floats],
+    steps: int,
+    exploration: float,
+) -> tuple[Rollout, NDArray[np.float64]]:
+    """Play ε-greedily. Return the steps, and each agent's (steps, episodes ended, their total return)."""
+    batch = Lockstep([player.copies for player in players], np.array([player.over for player in players]))
+    (agents, copies), world = batch.shape, players[0].world
+    # Where an agent explores, these random scores stand in for the values.
+    draws = np.array([rng.random((steps, copies, 1 + world.actions), np.float32) for rng in rngs])
+    explores, scores = draws[..., :1] < exploration, draws[..., 1:]
+    observations = np.empty((agents, steps + 1, copies, world.states), np.float32)
+    masks = np.empty((agents, steps + 1, copies, world.actions), np.bool_)
+    actions = np.empty((agents, steps, copies), np.int64)
+    rewards = np.empty((agents, steps, copies), np.float32)
+    terminated, truncated, idle = np.empty((3, agents, steps, copies), np.bool_)
+    for t in range(steps + 1):
+        observations[:, t], masks[:, t] = seen, allowed = batch.observe()
+        worth = values(seen.reshape(-1, world.states)).reshape(allowed.shape)
+        if t < steps:
+            actions[:, t] = chosen = greedy(np.where(explores[:, t], scores[:, t], worth), allowed)
+            idle[:, t] = batch.over
+            rewards[:, t], terminated[:, t], truncated[:, t] = batch.step(chosen)
+    valid = ~idle & (batch.idles[:, None] | terminated | ~truncated)
+
+    ended = terminated | truncated
+    earned = np.array([player.earned for player in players])
+    sums = earned[:, None] + rewards.cumsum(axis=1, dtype=np.float64)
+    last = steps - 1 - ended[:, ::-1].argmax(axis=1)
+    finished = np.take_along_axis(sums, last[:, None], axis=1)[:, 0] * ended.any(axis=1)
+    for player, over, left in zip(players, batch.over, sums[:, -1] - finished, strict=True):
+        player.over, player.earned = over, left
+    counts = np.column_stack([(~idle).sum(axis=(1, 2)), ended.sum(axis=(1, 2)), finished.sum(axis=1)])
+    return Rollout(observations, masks, actions, rewards, terminated, valid), counts
