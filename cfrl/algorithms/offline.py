@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from cfrl.aggregators.base import Aggregator
-from cfrl.aggregators.pessimism import SparsePessimism
+from cfrl.aggregators.pessimism import Pessimism, SparsePessimism
 from cfrl.aggregators.private_pessimism import PrivatePessimism
 from cfrl.algorithms.links import Links, active_agents
 from cfrl.algorithms.round import RoundAlgorithm
