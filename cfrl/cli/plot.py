@@ -17,11 +17,19 @@ def add_parser(commands: Commands) -> None:
         "plot",
         help="draw a saved result",
         description="Draw a saved result: its error against rounds and bits and, for a grid, its policy.",
-        epilog="example:\n  cfrl plot run.npz --out run.pdf",
+        epilog="example:\n  cfrl plot run.npz --out run.pdf --x total_bits --size column",
     )
     parser.add_argument("result", metavar="RESULT", help="a file from cfrl run --out, or Result.save")
     parser.add_argument("--out", metavar="FILE", help="a .png, .pdf or .svg file (default: RESULT, as .png)")
+    add_plot_flags(parser, "rmse, max_error, update_size, returns, map or coverage")
     parser.set_defaults(handle=handle)
+
+
+def add_plot_flags(parser: argparse.ArgumentParser, heights: str) -> None:
+    """Add --x, --y and --size."""
+    parser.add_argument("--x", metavar="NAME", help="rounds, samples, total_bits, bits (up) or downlink_bits")
+    parser.add_argument("--y", metavar="NAME", help=heights)
+    parser.add_argument("--size", choices=["column"], help="fit one of a paper's two columns")
 
 
 def handle(arguments: argparse.Namespace) -> None:
@@ -30,7 +38,7 @@ def handle(arguments: argparse.Namespace) -> None:
     picture = picture_path("--out", arguments.out or Path(arguments.result).with_suffix(".png"))
     assert picture is not None
     check_distinct({"RESULT": arguments.result, "--out": picture})
-    save_picture(result.plot(), picture)
+    save_picture(result.plot(arguments.x, arguments.y, size=arguments.size), picture)
     print(picture)
 
 

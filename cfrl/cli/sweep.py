@@ -11,11 +11,13 @@ from typing import Any
 import cfrl
 from cfrl.arguments import check_number
 from cfrl.cli.parsing import Commands, check_distinct, print_json
-from cfrl.cli.plot import save_picture
+from cfrl.cli.plot import add_plot_flags, picture_path, save_picture
 from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.cli.study_file import read_study
 from cfrl.experiments.folder import check_folder
 from cfrl.experiments.job import FAILED
+from cfrl.experiments.table import check_axes
+from cfrl.io.files import check_destination
 
 _EXAMPLE = """\
 example:
@@ -43,6 +45,9 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("study", metavar="STUDY", help="a TOML file with the arguments of cfrl.sweep")
     parser.add_argument("--out", metavar="FOLDER", help="(default: STUDY, without its suffix)")
     parser.add_argument("--target", metavar="RMSE", type=float, help="add the bits to reach this error")
+    parser.add_argument("--latex", metavar="FILE", help="also write a table of means and intervals")
+    parser.add_argument("--plot", metavar="FILE", help="also draw this .pdf, .svg or .png, by the next flags")
+    add_plot_flags(parser, "rmse, max_error, update_size, returns or value")
     add_work_flags(parser)
     parser.set_defaults(handle=handle)
 
@@ -85,7 +90,13 @@ def handle(arguments: argparse.Namespace) -> None:
     """Sweep, write the table and the pictures, and print."""
     keywords = read_study(arguments.study)
     out = check_folder("--out", arguments.out or Path(arguments.study).with_suffix(""))
-    check_distinct({"STUDY": arguments.study, "--out": out / "runs.csv"})
+    picture = picture_path("--plot", arguments.plot)
+    table = None if arguments.latex is None else check_destination("--latex", arguments.latex)
+    check_distinct({"STUDY": arguments.study, "--out": out / "runs.csv", "--plot": picture, "--latex": table})
+    if picture is not None:
+        check_axes(arguments.x or "rounds", arguments.y)
+    elif arguments.x or arguments.y or arguments.size:
+        raise ValueError("--x, --y and --size describe the picture of --plot; give that too")
     if arguments.target is not None:
         check_number("--target", arguments.target, 0, ends="[)")
     with work_options(arguments) as options:
@@ -100,6 +111,10 @@ def handle(arguments: argparse.Namespace) -> None:
         for path in pictures.values():  # an earlier sweep's would pass for this one's
             path.unlink(missing_ok=True)
         warnings.warn(f"no pictures: {error}", stacklevel=1)
+    if table is not None:
+        study.to_latex(table, target=arguments.target)
+    if picture is not None and any(study.results):
+        save_picture(study.plot(arguments.x or "rounds", arguments.y, size=arguments.size), picture)
     frame = study.to_frame(arguments.target)
     if arguments.json:
         rows = [{name: _for_json(cell) for name, cell in row.items()} for row in frame.to_dict("records")]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.algorithms.own import Own, own_settings, recorded
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor
 from cfrl.compressors.names import built_in
@@ -45,14 +46,19 @@ class Combination:
     @cached_property
     def users_settings(self) -> dict[str, Any]:
         """The keywords that are the user's own Python: functions, compressors and the algorithm."""
-        given = {**self.keywords, "algorithm": type(self.plan.algorithm)}
-        if not is_users(given["algorithm"].__module__):
-            del given["algorithm"]
-        return {
+        algorithm = self.plan.algorithm
+        own = {
             name: value
-            for name, value in sorted(given.items())
+            for name, value in sorted(self.keywords.items())
             if callable(value) and not (isinstance(value, Compressor) and built_in(value))
         }
+        if isinstance(algorithm, Own):
+            fields = own_settings(algorithm.hooks)
+            described = {
+                name: v for name, v in fields.items() if isinstance(recorded(v), str) and type(v) is not str
+            }
+            return own | described | {"algorithm": algorithm.hooks}
+        return own | ({"algorithm": type(algorithm)} if is_users(type(algorithm).__module__) else {})
 
     @cached_property
     def users_code(self) -> list[Any]:

@@ -51,7 +51,8 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
         row |= {name: names.cell(name, value) for name, value in combination.plan.config.items()}
         for name, code in combination.users_settings.items():
             if isinstance(description := combination.plan.config.get(name), str):
-                row[name] = names(name, _short(description), id(code))
+                # An algorithm's fields have columns of their own.
+                row[name] = names(name, _short(description), type(code) if name == "algorithm" else id(code))
         for name in {"q_star", "callback", "callback_every"}.intersection(combination.named):
             row[name] = names.cell(name, given[name])
         del row["seed"]
@@ -69,7 +70,8 @@ def curve_labels(rows: Sequence[Cells], named: Sequence[Sequence[str]]) -> list[
     """Return a few words that tell each row from the others, from the keywords that its grid `named`."""
     differing, labels, rows = varying(rows), [], _rounded(rows)
     # What only one compressor has, always with the same value, tells nothing.
-    arguments = {"k", *(name for name in KEYWORDS if len({row.get(name) for row in rows} - {None}) > 1)}
+    links = (*KEYWORDS, *(f"downlink_{name}" for name in KEYWORDS))
+    arguments = {"k", *(name for name in links if len({row.get(name) for row in rows} - {None}) > 1)}
     for row, keywords in zip(rows, named, strict=True):
         shown = {*_BARE, *arguments, *keywords, *(name for name in row if name.startswith("env_"))}
         labels.append(_words(row, [name for name in differing if name in shown]))

@@ -52,6 +52,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def serialise(combination: Combination) -> SerialisedJob | None:
     """Return a combination as bytes, or None if it holds what cannot leave this process."""
+    if isinstance(combination.users_settings.get("algorithm"), type):  # listed by name in this process alone
+        return None
     # A module that holds something like a lock can still be imported by the worker.
     for by_value in (users_modules() if combination.users_code else set(), set()):
         with _PICKLING:

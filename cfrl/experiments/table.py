@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cfrl.arguments import check_choice, check_number
+from cfrl.experiments import latex
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Job, Outcome
 from cfrl.experiments.labels import Cells, curve_labels, settings_cells
-from cfrl.io.files import PathLike, check_destination
+from cfrl.io.files import PathLike, atomic_write, check_destination
 from cfrl.io.table import write_table
 from cfrl.results.history import DISTANCES
 from cfrl.results.result import Result
@@ -20,6 +21,7 @@ from cfrl.results.summary import summary
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Column: its name in a result's summary. `rounds` and `samples` are also settings.
@@ -27,9 +29,7 @@ _FIGURES = {
     "rounds_run": "rounds",
     **{name: name for name in (*DISTANCES, "optimal_share", "uplink_bits", "downlink_bits")},
     "samples_drawn": "samples",
-}
-_X_AXES = {"rounds": "round", "bits": "uplink_bits"} | {
-    name: name for name in ("round", "uplink_bits", "downlink_bits", "samples")
+    **{name: name for name in ("total_bits", "total_saving", "value", "optimal_value")},
 }
 _MOST_LINES = 30
 
@@ -59,11 +59,9 @@ class Sweep:
         lines = [
             f"Sweep of {len(self):,} runs: {tally}" + (f"; {self.reused:,} reused" if self.reused else "")
         ]
-        groups = list(self._groups.items())[:_MOST_LINES]
-        labels = curve_labels(list(self._cells.values()), [c.named for c in self._cells])[:_MOST_LINES]
-        for label, (combination, outcomes) in zip(labels, groups, strict=True):
-            name = label or combination.plan.problem.name
-            lines.append(f"  {name:<{max(map(len, labels))}}  {_line(outcomes)}")
+        labels = self._labels[:_MOST_LINES]
+        for label, outcomes in zip(labels, self._groups.values(), strict=False):
+            lines.append(f"  {label:<{max(map(len, labels))}}  {_line(outcomes)}")
         if len(self._groups) > _MOST_LINES:
             lines.append(f"  and {len(self._groups) - _MOST_LINES:,} more combinations")
         return "\n".join(lines)
@@ -79,11 +77,16 @@ class Sweep:
     def _cells(self) -> dict[Combination, Cells]:
         return dict(zip(self._groups, settings_cells(list(self._groups)), strict=True))
 
+    @cached_property
+    def _labels(self) -> list[str]:
+        labels = curve_labels(list(self._cells.values()), [combination.named for combination in self._cells])
+        return [label or cells["env"] for label, cells in zip(labels, self._cells.values(), strict=True)]
+
     def to_frame(self, target: float | None = None, error: str = "rmse") -> "pd.DataFrame":
         """Return a row for each run: its settings, its status, and its final errors and costs.
 
-        With a `target`, `rounds_to_target` and `bits_to_target` tell when the `error` ("rmse" or
-        "max_error") was first at most that, and the uplink bits per agent until then; NaN if never.
+        With a `target`, `rounds_to_target` tells when the `error` ("rmse" or "max_error") was first at most
+        that, and `bits_to_target` and `total_bits_to_target` the bits up, and both ways; NaN if never.
         """
         import pandas as pd
 
@@ -106,34 +109,92 @@ class Sweep:
             }
             for job, outcome in zip(self._jobs, self._outcomes, strict=True)
         )
-        return pd.concat([pd.DataFrame(settings), runs], axis=1)
+        taken = {name: f"{name}_setting" for name in runs}  # a user's algorithm may have a field of any name
+        return pd.concat([pd.DataFrame(settings).rename(columns=taken), runs], axis=1)
 
     def to_csv(self, path: PathLike, target: float | None = None, error: str = "rmse") -> None:
         """Write `to_frame(target, error)`. Text is quoted, and gets a leading ' if it could be a formula."""
         destination = check_destination("path", path)
         write_table(self.to_frame(target, error), destination)
 
-    def plot(self, x: str = "rounds", y: str | None = None) -> "Figure":
-        """Return a figure of each combination's mean over the seeds, in a band from the least to the most.
+    def to_latex(
+        self,
+        path: PathLike | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        target: float | None = None,
+        error: str = "rmse",
+    ) -> str:
+        """Return a `tabular` of each combination's means and 95% confidence intervals; write it to `path`.
+
+        `columns` are figures of `to_frame(target, error)`. By default they are the RMSE, the policy's value
+        and the return, where known, and the total bits. Only finished runs count, and a cell says so.
+        """
+        destination = None if path is None else check_destination("path", path)
+        frame = self.to_frame(target, error)
+        figures = frame.iloc[:, list(frame).index("status") :]
+        if columns is None:
+            usual = ("rmse", "value", "returns", "total_bits", "total_bits_to_target")
+            columns = [name for name in usual if name in figures and figures[name].notna().any()]
+        known = [name for name in latex.HEADINGS if name in figures]
+        names = [
+            check_choice("columns", name, known)
+            for name in ([columns] if isinstance(columns, str) else columns)
+        ]
+        values = figures[names].where(figures.status == FINISHED).to_numpy(float)
+        groups = values.reshape(len(self._groups), len(self) // len(self._groups), len(names))
+        rows = [
+            (label, list(map(latex.interval, g.T))) for label, g in zip(self._labels, groups, strict=True)
+        ]
+        text = latex.tabular(names, rows, groups.shape[1])
+        if destination is not None:
+            with atomic_write(destination) as file:
+                file.write(text.encode())
+        return text
+
+    def plot(
+        self,
+        x: str = "rounds",
+        y: str | None = None,
+        *,
+        ax: "Axes | None" = None,
+        size: str | tuple[float, float] | None = None,
+    ) -> "Figure":
+        """Return a figure of each combination's mean over the seeds, in its 95% confidence band.
 
         Parameters
         ----------
-        x : "rounds", "bits" (uplink, per agent), "downlink_bits" or "samples"
-        y : "rmse", "max_error" or "update_size"
-            By default the RMSE, or the size of the update where Q* is unknown.
+        x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"
+        y : "rmse", "max_error", "update_size", "returns" or "value"
+            By default the RMSE; where Q* is unknown, the returns or else the size of the update. A run has
+            one value, its last policy's, so a curve joins the runs that differ only in `rounds` or `samples`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw all the curves, in place of a new figure with a panel for each environment.
+        size : "column", or (width, height) in inches
         """
         from cfrl.experiments.plot import Curve, plot_panels
 
-        x = _X_AXES[check_choice("x", x, _X_AXES)]
-        y = None if y is None else check_choice("y", y, DISTANCES)
+        x, y = check_axes(x, y)
         if not any(self.results):
             raise ValueError(f"there is nothing to plot, as every run failed: {self._outcomes[0].message}")
-        rows = [{**cells, "env": None} for cells in self._cells.values()]
-        labels = curve_labels(rows, [combination.named for combination in self._cells])
-        panels: dict[str, list[Curve]] = {}
+        joined = dict.fromkeys(("env", "rounds", "samples") if y == "value" else ("env",))
+        labels = curve_labels(
+            [cells | joined for cells in self._cells.values()], [c.named for c in self._cells]
+        )
+        panels: dict[str, dict[str, list[list[Outcome]]]] = {}
         for label, (combination, outcomes) in zip(labels, self._groups.items(), strict=True):
-            panels.setdefault(self._cells[combination]["env"], []).append(Curve(label, outcomes))
-        return plot_panels(panels, x, y)
+            groups = panels.setdefault(self._cells[combination]["env"], {}).setdefault(label, [])
+            groups += [outcomes] * (y == "value" or not groups)  # equal labels are otherwise equal runs
+        curves = {title: [Curve(*item) for item in panel.items()] for title, panel in panels.items()}
+        return plot_panels(curves, x, y, ax, size)
+
+
+def check_axes(x: object, y: object) -> tuple[str, str | None]:
+    """Return the series that the arguments of `Sweep.plot` name."""
+    from cfrl.results.plots.style import X_AXES
+
+    heights = (*DISTANCES, "returns", "value")
+    return X_AXES[check_choice("x", x, X_AXES)], None if y is None else check_choice("y", y, heights)
 
 
 def first_round_within(errors: Any, target: float) -> int | None:
@@ -145,11 +206,15 @@ def first_round_within(errors: Any, target: float) -> int | None:
 def _figures(result: Result | None, target: float | None, error: str) -> dict[str, float]:
     final = {} if result is None else summary(result)
     row = {column: np.nan if final.get(name) is None else final[name] for column, name in _FIGURES.items()}
+    returns = getattr(result, "returns", None)
+    ended = [] if returns is None else returns[~np.isnan(returns)]
+    row["returns"] = float(np.mean(ended[-max(1, len(ended) // 10) :])) if len(ended) else np.nan
     if target is not None:
-        row |= {"rounds_to_target": np.nan, "bits_to_target": np.nan}
+        row |= dict.fromkeys(("rounds_to_target", "bits_to_target", "total_bits_to_target"), np.nan)
         errors = getattr(result, error, None)
         if result and errors is not None and (round := first_round_within(errors, target)) is not None:
             row |= {"rounds_to_target": round, "bits_to_target": float(result.uplink_bits[round])}
+            row["total_bits_to_target"] = float(result.total_bits[round])
     return row
 
 
@@ -160,10 +225,11 @@ def _line(outcomes: Sequence[Outcome]) -> str:
         name, finals = "RMSE", [result.rmse[-1] for result in results if result.rmse is not None]
         if not finals:
             name, finals = "last update", [result.update_size[-1] for result in results]
-        bits = np.mean([result.uplink_bits[-1] for result in results])
-        words.append(
-            f"{name} {np.mean(finals):.3g} ({min(finals):.3g} to {max(finals):.3g}), {bits:,.0f} bits up"
-        )
+        words.append(f"{name} {np.mean(finals):.3g} ({min(finals):.3g} to {max(finals):.3g})")
+        if None not in (values := [summary(result).get("value") for result in results]):
+            words[0] += f", value {np.mean(np.array(values)):.4g}"
+        up, down = np.mean([(result.uplink_bits[-1], result.downlink_bits[-1]) for result in results], axis=0)
+        words[0] += f", {up:,.0f} bits up and {down:,.0f} down"
     for status in (DIVERGED, FAILED):
         if others := [outcome for outcome in outcomes if outcome.status == status]:
             words.append(f"{len(others)} {status}: {others[0].message:.200}")

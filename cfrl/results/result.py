@@ -18,6 +18,7 @@ from cfrl.results.summary import summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -88,11 +89,27 @@ class Result(Record):
         """Write `policy_table()` as CSV, in which every label stays text for a spreadsheet."""
         write_table(self.policy_table(), check_destination("path", path))
 
-    def plot(self) -> "Figure":
-        """Return a figure of the error against rounds and bits and, for a grid, the values and the policy."""
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | None = None,
+        *,
+        ax: "Axes | None" = None,
+        size: str | tuple[float, float] | None = None,
+    ) -> "Figure":
+        """Return a figure of the errors and, for a grid, its values and policy; or one chosen panel.
+
+        Parameters
+        ----------
+        x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"
+        y : "rmse", "max_error", "update_size", "returns", "map" (of a grid) or "coverage" (of logs)
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, in place of a new figure.
+        size : "column", or (width, height) in inches
+        """
         from cfrl.results.plots.curves import plot_result
 
-        return plot_result(self)
+        return plot_result(self, x, y, ax, size)
 
     def save(self, path: PathLike) -> None:
         """Write one `.npz` file at exactly this path, for `cfrl.load`. An old file stays until then."""

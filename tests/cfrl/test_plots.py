@@ -11,6 +11,7 @@ from runs import grid, open_grid
 
 import cfrl
 from cfrl.results.plots.grid import plot_values
+from gym_noisygrid import generate_maze
 
 
 @pytest.fixture(autouse=True)
@@ -33,22 +34,48 @@ def arrows(axes):
     }
 
 
-def test_the_error_against_rounds_and_against_bits():
-    by_round, by_bits, *_ = small_result().plot().axes
+def test_bits_at_an_even_pace_are_a_second_scale_and_not_a_second_panel():
+    by_round = (figure := small_result(layout=None).plot()).axes[0]
+    figure.draw_without_rendering()
     rmse, largest = [0.5, 0.375, 0.25], [1, 0.875, 0.75]
     assert curves(by_round) == {"RMSE": [[0, 1, 2], rmse], "largest error": [[0, 1, 2], largest]}
-    assert curves(by_bits) == {"RMSE": [[0, 72, 144], rmse], "largest error": [[0, 72, 144], largest]}
-    assert (by_round.get_xlabel(), by_bits.get_xlabel()) == ("round", "uplink bits per agent")
-    assert by_round.get_yscale() == by_bits.get_yscale() == "log"
+    assert (len(figure.axes), by_round.get_xlabel(), by_round.get_yscale()) == (1, "round", "log")
+    np.testing.assert_allclose(by_round.child_axes[0].get_xlim(), np.multiply(by_round.get_xlim(), 72 + 384))
+
+
+def test_bits_at_an_uneven_pace_have_their_own_panel():
+    _, by_bits = small_result(layout=None, downlink_bits=np.array([0.0, 384, 400])).plot().axes
+    assert curves(by_bits)["RMSE"] == [[0, 456, 544], [0.5, 0.375, 0.25]]
+    assert by_bits.get_xlabel() == "bits per agent, up and down"
+
+
+def test_runs_share_the_users_axes_and_differ_without_colour():
+    figure, (left, right) = pyplot.subplots(1, 2)
+    assert small_result().plot(ax=left) is figure
+    small_result({"k": 3}).plot(y="max_error", ax=left)
+    small_result().plot(y="map", ax=right)
+    assert [ys for _, ys in curves(left).values()] == [[0.5, 0.375, 0.25], [1, 0.875, 0.75]]
+    assert left.lines[0].get_linestyle() != left.lines[1].get_linestyle()
+    assert (len(arrows(right)), pyplot.get_fignums()) == (2, [figure.number])
+
+
+@pytest.mark.parametrize("side", [21, 51])
+def test_the_values_of_a_long_maze_can_be_told_apart(side):
+    mdp = grid(generate_maze(side, side, seed=0))
+    axes = plot_values(cfrl.solve(mdp), mdp.layout, "").axes[0]
+    shades = axes.images[-1].norm(axes.images[-1].get_array()).compressed()
+    assert np.histogram(shades, 4, (0, 1))[0].min() > len(shades) / 8
+    if side > 48:  # too fine for arrows
+        assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[0, 0], [side - 1, side - 1]]
 
 
 def test_without_q_star_or_a_grid_there_is_only_the_size_of_the_updates():
-    by_round, _ = result_without_q_star().plot().axes
+    [by_round] = result_without_q_star().plot().axes
     assert curves(by_round) == {"size of the update (RMS)": [[1, 2], [0.25, 0.125]]}
 
 
 def test_a_grid_shows_the_learned_values_and_actions():
-    axes = small_result().plot().axes[2]
+    axes = small_result().plot().axes[1]
     assert axes.images[-1].get_array().tolist() == [[0.5, 0.75, None]]
     assert arrows(axes) == {(0, 0): (0, 1), (0, 1): (0, -1)}
 
@@ -64,14 +91,14 @@ def test_arrows_lead_round_a_wall_to_the_goal_and_row_zero_is_on_top():
 
 
 def test_a_large_map_has_colours_and_no_arrows():
-    axes = cfrl.run(open_grid(60), rounds=1, agents=1).plot().axes[2]
+    axes = cfrl.run(open_grid(60), rounds=1, agents=1).plot().axes[1]
     assert (axes.images[-1].get_array().shape, arrows(axes)) == ((60, 60), {})
 
 
 def test_the_legend_covers_no_curve_and_a_long_title_stays_inside():
     figure = small_result(name="a map with a long name, " * 8).plot()
     figure.draw_without_rendering()
-    assert figure.axes[0].get_legend().get_window_extent().y0 >= figure.axes[0].get_window_extent().y1 - 1
+    assert figure.legends[0].get_window_extent().y1 <= figure.axes[0].get_tightbbox().y0
     assert figure.texts[0].get_window_extent().width <= figure.bbox.width
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from cfrl.experiments.job import Outcome
 from cfrl.experiments.paper import settings
 from cfrl.experiments.paper.figures import PaperFigure
 from cfrl.experiments.paper.measures import Runs, optimal_share
-from cfrl.experiments.plot import LINES, Curve, draw_curves
+from cfrl.experiments.plot import Curve, band_note, draw_curves, noted
 from cfrl.problems import MDP
 from cfrl.results.plots.grid import draw_values
 from cfrl.results.plots.style import COLOURS, new_figure
@@ -36,21 +37,28 @@ def draw(number: int, declared: PaperFigure, runs: Runs) -> Figure:
 
 
 def _curves(declared: PaperFigure, runs: Runs) -> Figure:
-    figure, all_axes = new_figure(len(declared.panels), size=(5.0, 4.3))
+    figure, all_axes = new_figure(len(declared.panels), size=(5.0, 4.5))
+    drawn: dict[int, Line2D] = {}
+    statuses: dict[int, list[str]] = {}
     for axes, panel in zip(all_axes, declared.panels, strict=True):
-        curves = [Curve(line.label, runs[line.setting]) for line in panel.lines]
-        looks = [(COLOURS[line.colour], LINES[line.dashes]) for line in panel.lines]
+        curves = [Curve(line.label, [runs[line.setting]]) for line in panel.lines]
+        looks = [line.look for line in panel.lines]
         # The rates span a factor of 50, and a linear axis would press the fast ones against its edge.
-        draw_curves(axes, curves, looks, panel.x, "rmse", logarithmic=True)
+        drawn |= zip(looks, draw_curves(axes, curves, looks, panel.x, "rmse", logarithmic=True), strict=True)
+        for curve, look in zip(curves, looks, strict=True):
+            statuses.setdefault(look, []).extend(curve.statuses)
+            drawn[look].set_label(noted(curve.label, statuses[look]))
         axes.set_title(panel.title, fontsize=10)
-        axes.legend(
-            frameon=False,
-            fontsize=8,
-            loc="upper center",
-            bbox_to_anchor=(0.5, -0.16),
-            ncols=3 if len(curves) > 4 else 4,
-            handlelength=2.6,
-        )
+    figure.legend(
+        handles=list(drawn.values()),
+        title=band_note(len(curves[0].statuses)),
+        loc="outside lower center",
+        ncols=len(drawn) if len(drawn) <= 5 else 3,
+        frameon=False,
+        fontsize=9,
+        title_fontsize=9,
+        handlelength=3,
+    )
     limits = [limit for axes in all_axes for limit in axes.get_ylim()]
     for axes in all_axes:
         axes.set_ylim(min(limits), max(limits))

@@ -1,6 +1,7 @@
 """The paper's 22 figures, as data."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from cfrl.experiments.paper import settings
@@ -9,12 +10,11 @@ from cfrl.experiments.paper.settings import BUDGETS, FAMILIES, LOCAL_EPOCHS, MAI
 
 @dataclass(frozen=True)
 class Line:
-    """A curve. `colour` and `dashes` are places in the palette and among the styles of line."""
+    """A curve. `look` is its place among the styles of line, and is the same wherever its label is."""
 
     label: str
     setting: Configuration
-    colour: int
-    dashes: int = 0
+    look: int
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,12 @@ class PaperFigure:
 def _compression(map: str) -> PaperFigure:
     def panel(epochs: int) -> Panel:
         plain = settings.compression(map, epochs)
-        lines = []
-        # With one k the two families share much of their way, so the later one lets the earlier show through.
-        for colour, family in enumerate(FAMILIES):
-            for level, k in enumerate(settings.LEVELS):
+        lines: list[Line] = []
+        for family in FAMILIES:
+            for k in settings.LEVELS:
                 setting = settings.compression(map, epochs, family, k)
-                lines.append(Line(setting.operator, setting, colour, dashes=((0, 3), (1, 2))[colour][level]))
-        lines.append(Line(plain.operator, plain, colour=6))
+                lines.append(Line(setting.operator, setting, len(lines)))
+        lines.append(Line(plain.operator, plain, look=6))
         return Panel(f"K = {epochs}", "uplink_bits", tuple(lines))
 
     caption = "I = 50, η = 0.01, β = 0.8, T·K = 10,000"
@@ -60,13 +59,12 @@ def _compression(map: str) -> PaperFigure:
 
 def _agents(map: str) -> PaperFigure:
     left = tuple(
-        Line(f"I = {agents}, K = {epochs}", settings.setup(map, agents, epochs), colour, dashes)
-        for colour, agents in enumerate(settings.AGENTS)
-        for dashes, epochs in enumerate(LOCAL_EPOCHS)
+        Line(f"I = {agents}, K = {epochs}", settings.setup(map, agents, epochs), look)
+        for look, (agents, epochs) in enumerate(product(settings.AGENTS, LOCAL_EPOCHS))
     )
     right = tuple(
-        Line(f"I = {agents}, η = {rate}", settings.speedup(map, agents, rate), colour)
-        for colour, (agents, rate) in enumerate(settings.AGENTS_AND_RATES)
+        Line(f"I = {agents}, η = {rate}", settings.speedup(map, agents, rate), look)
+        for look, (agents, rate) in enumerate(settings.AGENTS_AND_RATES, start=len(left))
     )
     panels = Panel("η = 0.01, β = 1", "uplink_bits", left), Panel("K = 1, β = 0.8", "round", right)
     return PaperFigure(f"Agents and local epochs on {map}", f"Top-{BUDGETS[map]}, T·K = 10,000", panels)
@@ -80,7 +78,7 @@ def _rates(map: str, keyword: str) -> PaperFigure:
     panels = []
     for family in FAMILIES:
         runs = curves(map, family)
-        lines = (Line(f"{symbol} = {getattr(run, keyword)}", run, colour) for colour, run in enumerate(runs))
+        lines = (Line(f"{symbol} = {getattr(run, keyword)}", run, look) for look, run in enumerate(runs))
         panels.append(Panel(runs[0].operator, "round", tuple(lines)))
     return PaperFigure(f"{name} on {map}", f"I = 50, T = 10,000, K = 1, {other}", tuple(panels))
 

@@ -41,7 +41,7 @@ The paper's text does not give these. docs/reproduction.md lists every other int
 
 ## Figures
 
-A line is the mean over the seeds, and its band runs from the least to the most.
+A line is the mean over the seeds, in its 95% confidence band.
 """
 
 

@@ -1,47 +1,114 @@
 """The picture of one run."""
 
-import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from cfrl.arguments import check_choice
+from cfrl.results.history import DISTANCES
 from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values
-from cfrl.results.plots.returns import draw_both
-from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, plain, tidy
+from cfrl.results.plots.returns import draw_returns
+from cfrl.results.plots.style import (
+    AXIS_LABELS,
+    X_AXES,
+    Size,
+    count_along,
+    look,
+    new_figure,
+    plain,
+    sized,
+    tidy,
+)
 from cfrl.results.record import Record
 from cfrl.results.summary import counted, method
 
-_FEW_ROUNDS = 30
+_SAME_CURVE = 0.05  # bits that stay within this share of an even pace would draw the rounds' curve again
 
 
-def plot_result(result: Record) -> Figure:
-    """Draw the error against rounds and against bits; without Q*, the size of the update."""
-    figure, axes = new_figure(3 if result.layout or result.coverage else 2)
+def plot_result(result: Record, x: str | None, y: str | None, ax: Axes | None, size: Size) -> Figure:
+    """Return the overview of a run; or one panel, if any argument asks for something else."""
+    x = x and X_AXES[check_choice("x", x, X_AXES)]
+    known = [name for name in (*DISTANCES[:2], "returns", DISTANCES[2]) if series(result, name) is not None]
+    pictures = _pictures(result)
+    y = y and check_choice("y", y, [*known, *pictures])
+    with sized(ax, size) as inches:
+        if not (x or y or ax or inches):
+            return _overview(result, known[:2] if result.rmse is not None else known[:1])
+        axes = ax or new_figure(size=inches or (4.8, 3.8))[1][0]
+        if y in pictures:
+            pictures[y](axes)
+        else:
+            y = y or known[0]
+            _draw(axes, result, x or "round", {y: plain(method(result.config))}, AXIS_LABELS[y])
+        return figure_of(axes)
+
+
+def figure_of(axes: Axes) -> Figure:
+    """Return the whole figure, also of axes in a subfigure."""
+    figure: Any = axes.figure.figure
+    return figure if isinstance(figure, Figure) else figure.figure
+
+
+def series(result: Record, name: str) -> Any:
+    """Return what a run recorded in each round under the name of an axis, or None."""
+    return np.arange(result.rounds + 1) if name == "round" else getattr(result, name, None)
+
+
+def _pictures(result: Record) -> dict[str, Callable[[Axes], None]]:
+    """Return what draws each of the panels that are no curves."""
+    pictures: dict[str, Callable[[Axes], None]] = {}
+    if layout := result.layout:
+        pictures["map"] = lambda axes: draw_values(axes, result.q, layout)
+    if coverage := result.coverage:
+        pictures["coverage"] = lambda axes: draw_coverage(axes, coverage, result.policy)
+    return pictures
+
+
+def _overview(result: Record, names: list[str]) -> Figure:
+    bits, rounds = result.total_bits, series(result, "round")
+    even = np.abs(bits * result.rounds - bits[-1] * rounds).max() <= _SAME_CURVE * bits[-1] * result.rounds
+    xs = ["round"] if even else ["round", "total_bits"]
+    pictures = _pictures(result).values()
+    figure, axes = new_figure(len(xs) + len(pictures), size=(4.9, 4.0))
     title = f"{result.name}: {method(result.config)}, {counted(result.config.agents, 'agent')}"
     figure.suptitle(plain(title), wrap=True)
-    if result.approximation:
-        draw_both(axes, result)
-        return figure
-    if result.rmse is None or result.max_error is None:
-        curves, first, y_label = {"update_size": result.update_size}, 1, AXIS_LABELS["update_size"]
-    else:
-        curves, first, y_label = {"rmse": result.rmse, "max_error": result.max_error}, 0, "error against Q*"
-    marker = "o" if result.rounds <= _FEW_ROUNDS else None
-    for panel, (x_name, x) in zip(
-        axes, {"round": np.arange(result.rounds + 1), "uplink_bits": result.uplink_bits}.items(), strict=False
-    ):
-        for (name, y), colour, line in zip(curves.items(), COLOURS, ("-", "--"), strict=False):
-            panel.plot(x[first:], y[first:], line, color=colour, marker=marker, ms=4, label=AXIS_LABELS[name])
-        if any((y > 0).any() for y in curves.values()):
-            panel.set_yscale("log")
-        tidy(panel, AXIS_LABELS[x_name], y_label)
-    axes[0].xaxis.get_major_locator().set_params(integer=True)
-    axes[1].xaxis.set_major_formatter(EngFormatter(sep=""))
-    if len(curves) > 1:
-        # Above the panel, since a curve may pass through any corner of it.
-        axes[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    if result.layout:
-        draw_values(axes[2], result.q, result.layout)
-    elif result.coverage:
-        draw_coverage(axes[2], result.coverage, result.policy)
+    labels = {name: AXIS_LABELS[name] for name in names}
+    for panel, x in zip(axes, xs, strict=False):
+        if greedy := result.evaluations is not None:
+            draw_returns(panel, result, series(result, x))
+        _draw(
+            panel,
+            result,
+            x,
+            {} if greedy else labels,
+            "error against Q*" if len(names) > 1 else labels[names[0]],
+        )
+    if even and bits[-1] and result.rounds:
+        each = bits[-1] / result.rounds
+        top = axes[0].secondary_xaxis("top", functions=(lambda t: t * each, lambda b: b / each))
+        top.set_xlabel(AXIS_LABELS["total_bits"])
+        count_along(top.xaxis)
+    if len(axes[0].lines) > 1:  # outside, since a curve may pass through any corner
+        figure.legend(handles=list(axes[0].lines), frameon=False, loc="outside lower left", ncols=3)
+    for panel, draw in zip(axes[len(xs) :], pictures, strict=True):
+        draw(panel)
     return figure
+
+
+def _draw(axes: Axes, result: Record, x: str, labels: dict[str, str], y_label: str) -> None:
+    for name, label in labels.items():
+        ys: NDArray[np.float64] = series(result, name)
+        shown = ~np.isnan(ys)
+        shown[0] &= name != "update_size"
+        style = look(len(axes.lines), int(shown.sum()))
+        axes.plot(series(result, x)[shown], ys[shown], label=label, **style)
+        if name in DISTANCES and (ys > 0).any():
+            axes.set_yscale("log")
+    if axes.get_xscale() == "linear":
+        count_along(axes.xaxis)
+    tidy(axes, AXIS_LABELS[x], y_label)

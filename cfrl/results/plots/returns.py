@@ -1,27 +1,11 @@
 """What episodes earned over a run."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from cfrl.algorithms.reports import best_round
-from cfrl.results.plots.style import COLOURS, tidy
+from cfrl.results.plots.style import COLOURS
 from cfrl.results.record import Record, Series
-
-
-def draw_both(panels: Sequence[Axes], result: Record) -> None:
-    """Draw the returns against rounds, and against bits."""
-    rounds = np.arange(result.rounds + 1, dtype=np.float64)
-    for axes, label, x in zip(
-        panels, ("round", "bits per agent, up and down"), (rounds, result.total_bits), strict=True
-    ):
-        draw_returns(axes, result, x)
-        tidy(axes, label, "mean return")
-    panels[0].xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    panels[1].xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
 
 
 def draw_returns(axes: Axes, result: Record, x: Series) -> None:

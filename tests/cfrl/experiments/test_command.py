@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from commands import mistake, output
 
 import cfrl
 from cfrl.cli import main
@@ -112,3 +113,13 @@ def test_failed_runs_give_status_1_after_the_table_is_written(write, tmp_path, m
     assert main(["sweep", write(HEAD)]) == 1
     assert "3 of 3 runs failed" in capsys.readouterr().err
     assert list(pd.read_csv(tmp_path / "study" / "runs.csv").status) == ["failed"] * 3
+
+
+def test_the_command_writes_a_papers_figure_and_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.toml").write_text('env = "NoisyGrid-5x5-v0"\nrounds = 5\nagents = 2')
+    assert "x must be" in mistake("sweep a.toml --plot a.pdf --x seconds")
+    assert not (tmp_path / "a").exists()
+    output("sweep a.toml --threads 1 --latex a.tex --plot a.pdf --x total_bits --size column")
+    assert "$32000$" in (tmp_path / "a.tex").read_text()
+    assert b"/MediaBox [ 0 0 234 " in (tmp_path / "a.pdf").read_bytes()

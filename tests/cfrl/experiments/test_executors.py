@@ -1,5 +1,6 @@
 """Where runs are done: worker processes, the standard pools, and a real Dask cluster."""
 
+import dataclasses
 import json
 import multiprocessing
 import os
@@ -25,6 +26,15 @@ def halved(v):
     return v / 2
 
 
+@dataclasses.dataclass(frozen=True)
+class Scaled(cfrl.Algorithm):
+    rate: float = 0.1
+
+    def local(self, q, agents):
+        return halved(self.rate * (agents.sample().bellman(q) - q))
+
+
+OWN = {"env": ENV, "algorithm": Scaled(), "rate": [0.2, 0.4], "compressor": "topk", "k": 5}
 GRID = {"env": [ENV, Simulated()], "compressor": ["none", Function(halved, 10)]}
 
 
@@ -56,6 +66,10 @@ def test_what_cannot_be_sent_is_done_here_with_a_warning():
         assert all(cfrl.sweep(env, {}, executor=executor, **QUICK).results)
 
 
+def test_a_users_algorithm_runs_in_worker_processes():
+    assert_as_here(cfrl.sweep(None, OWN, seeds=1, threads=2, **QUICK), OWN, seeds=1, **QUICK)
+
+
 def test_a_run_that_kills_its_process_costs_only_itself():
     grid = {"callback": [lambda *_: os.kill(os.getpid(), signal.SIGKILL), lambda *_: None, lambda *_: False]}
     study = cfrl.sweep(ENV, grid, seeds=1, threads=2, **QUICK)
@@ -79,6 +93,12 @@ def test_a_cluster_needs_neither_the_users_files_nor_the_folder(cluster, tmp_pat
     assert_as_here(study, grid, **QUICK)
     assert len(list(tmp_path.glob("study/runs/*.npz"))) == 12
     assert not list(cluster.folder.rglob("*.npz"))
+
+
+def test_a_users_algorithm_travels_to_a_cluster(cluster):
+    with cluster.client() as client:
+        study = cfrl.sweep(None, OWN, executor=client.get_executor(pure=False), **QUICK)
+    assert_as_here(study, OWN, **QUICK)
 
 
 def test_a_worker_of_another_release_does_no_run(cluster, monkeypatch):

@@ -10,6 +10,7 @@ from runs import Simulated, grid
 
 import cfrl
 from cfrl.compressors import Function, TopK
+from cfrl.experiments.latex import interval
 from cfrl.results.plots.style import COLOURS
 
 ENV = "NoisyGrid-5x5-v0"
@@ -28,7 +29,8 @@ def study():
 
 
 def legend(axes):
-    return [text.get_text() for text in axes.get_legend().get_texts()]
+    [only] = filter(None, [*axes.figure.legends, *(each.get_legend() for each in axes.figure.axes)])
+    return [text.get_text() for text in only.get_texts()]
 
 
 def test_a_row_for_each_run(study):
@@ -98,7 +100,69 @@ def test_the_figure_shows_the_mean_in_a_band(study, x):
         axes.lines[1].get_xydata().T, [np.arange(31) * (1 if x == "rounds" else 780), errors.mean(axis=0)]
     )
     band = axes.collections[1].get_paths()[0].vertices[:, 1]
-    assert set(band) == {*errors.min(axis=0), *errors.max(axis=0)}
+    margin = 4.302653 * errors.std(axis=0, ddof=1) / np.sqrt(3)  # Student's t, at two degrees of freedom
+    for edge in (errors.mean(axis=0) - margin, errors.mean(axis=0) + margin):
+        assert np.abs(band[:, None] - edge).min(axis=0).max() < 1e-7
+    assert axes.get_legend().get_title().get_text() == "mean of 3 seeds, 95% confidence band"
+
+
+def test_the_users_axes_get_every_curve_and_keep_their_own(study):
+    figure, (left, right) = pyplot.subplots(1, 2)
+    right.plot([0, 1e6], [1e-4, 1e-4], label="a bound")
+    assert study.plot("total_bits", ax=right) is figure
+    assert (pyplot.get_fignums(), len(left.lines)) == ([figure.number], 0)
+    assert legend(right) == ["a bound", "no compression", "topk, k=20", "topk, k=50"]
+    assert right.lines[2].get_xdata()[-1] == 30 * (780 + 3200)
+    assert right.get_ylim()[0] <= 1e-4
+    cfrl.sweep(None, {"env": [ENV, "FrozenLake-v1"]}, seeds=1, **QUICK).plot(ax=left)
+    assert [line.get_label() for line in left.lines] == [ENV, "FrozenLake-v1"]
+
+
+def test_a_figure_for_one_column_holds_its_legend_and_has_no_type_3_font(study, tmp_path):
+    figure = study.plot(size="column")
+    figure.savefig(tmp_path / "a.pdf")
+    assert figure.get_figwidth() == 3.25
+    box = figure.get_tightbbox()
+    assert (box.x0 >= 0, box.x1 <= 3.25) == (True, True)
+    assert b"/Type3" not in (tmp_path / "a.pdf").read_bytes()
+    assert (pyplot.rcParams["pdf.fonttype"], pyplot.rcParams["font.size"]) == (3, 10)
+
+
+@pytest.mark.parametrize("keywords", [{"ax": [1]}, {"size": "tiny"}, {"size": (0, 2)}, {"y": "returns"}])
+def test_a_wrong_argument_is_named_and_opens_no_figure(study, keywords):
+    with pytest.raises((TypeError, ValueError), match=f"^{next(iter(keywords))}"):
+        study.plot(**keywords)
+    assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize(
+    ("values", "cell"),
+    [
+        ([1, 2, 3], r"$2.0 \pm 2.5$"),
+        ([0.0101, 0.0102, np.nan], r"$0.01015 \pm 0.00064$ (2 of 3)"),
+        ([2e6, 2e6], r"$2.00 \times 10^{6}$"),
+        ([1.0e-5, 1.1e-5, 1.2e-5], r"$(1.10 \pm 0.25) \times 10^{-5}$"),
+        ([-784], "$-784$"),
+        ([0, 0], "$0.00$"),
+        ([np.nan], "--"),
+    ],
+)
+def test_a_cell_is_the_mean_and_the_margin_of_its_interval(values, cell):
+    assert interval(values) == cell
+
+
+def test_latex_has_a_row_for_each_combination_and_keeps_users_text_as_text(study, tmp_path):
+    text = study.to_latex(tmp_path / "a.tex", columns=["rmse", "uplink_bits"])
+    assert rf"topk, k=20 & {interval(list(study.to_frame().rmse[3:6]))} & $23400$ \\" in text.splitlines()
+    assert (tmp_path / "a.tex").read_text() == text
+    with pytest.raises(ValueError, match="columns must be"):
+        study.to_latex(columns=["gamma"])
+
+    (path := tmp_path / r"[a]_5% & \input{b}#$~^").write_text("S.G")
+    row = cfrl.sweep(path, {}, seeds=1, **QUICK).to_latex().splitlines()[4]
+    assert row.startswith(
+        r"{[}a{]}\_5\% \& \textbackslash{}input\{b\}\#\$\textasciitilde{}\textasciicircum{} &"
+    )
 
 
 def test_each_environment_has_a_panel_and_unknown_errors_give_way_to_the_update():
@@ -139,5 +203,6 @@ def test_a_blow_up_is_named_and_does_not_flatten_the_other_curves():
 def test_no_two_curves_look_the_same():
     [axes] = cfrl.sweep(ENV, {"agents": range(1, 33)}, seeds=1, rounds=1).plot().axes
     assert len({(line.get_color(), line.get_linestyle()) for line in axes.lines}) == 32
+    assert len({(line.get_marker(), line.get_linestyle()) for line in axes.lines}) == 32  # in grey too
     with pytest.raises(ValueError, match="32 curves"):
         cfrl.sweep(ENV, {"agents": range(1, 34)}, seeds=1, rounds=1).plot()

@@ -239,3 +239,35 @@ def test_a_changed_subclass_of_a_built_in_algorithm_runs_again(tmp_path, monkeyp
         assert_same_bits(study.results[0], cfrl.run(ENV, "mine", rounds=4, agents=2, seed=0))
         reused.append(study.reused)
     assert reused == [0, 1, 0]
+
+
+ALGORITHM = """
+import dataclasses, cfrl
+
+@dataclasses.dataclass(frozen=True)
+class Mine(cfrl.Algorithm):
+    rate: float = 0.1
+    value: object = abs
+
+    def local(self, q, agents):
+        return self.rate * (agents.sample().bellman(q) - q).clip(None, 100)
+"""
+
+
+def test_a_users_algorithm_is_swept_by_its_fields_and_runs_again_when_edited(tmp_path, monkeypatch):
+    def swept(source, **grid):
+        mine = cell(source, monkeypatch).Mine
+        return mine, cfrl.sweep(ENV, {"algorithm": mine(), **grid}, out=tmp_path, threads=1, **QUICK)
+
+    mine, study = swept(ALGORITHM, rate=[0.1, 0.5])
+    assert_same_bits(study.results[1], cfrl.run(ENV, mine(0.5), rounds=4, agents=2, seed=0))
+    frame = study.to_frame()[["algorithm", "rate", "value_setting"]]
+    assert frame.to_numpy().tolist() == [["Mine", 0.1, "abs"], ["Mine", 0.5, "abs"]]
+    sources = [ALGORITHM, ALGORITHM.replace("100", "200"), ALGORITHM.replace("abs", "lambda: 1")]
+    assert [swept(source)[1].reused for source in (*sources, sources[-1])] == [1, 0, 0, 1]
+
+
+def test_algorithms_that_differ_only_in_a_function_have_a_curve_each(monkeypatch):
+    mine = cell(ALGORITHM, monkeypatch).Mine
+    grid = {"algorithm": ["compfedrl", mine(value=lambda: 1), mine(value=lambda: 2)]}
+    assert len(set(cfrl.sweep(ENV, grid, threads=1, **QUICK)._labels)) == 3
