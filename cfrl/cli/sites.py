@@ -1,0 +1,116 @@
+"""`cfrl status`, `cfrl invite` and `cfrl revoke`, and what the commands of every kind of hub share."""
+
+import argparse
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from cfrl.cli.parsing import Commands, print_json
+
+if TYPE_CHECKING:
+    from cfrl.network.folder import HubFolder
+
+
+def add_parser(commands: Commands) -> None:
+    """Describe the commands."""
+    status = commands.add_parser(
+        "status",
+        help="show a hub's round and its sites",
+        description="Show the round, and for each site whether it is connected, when it was last seen, "
+        "the rounds that it has missed and its bytes on the wire.",
+    )
+    invite = commands.add_parser(
+        "invite",
+        help="write a new invitation for a site",
+        description="Write HUB/invitations/NAME.json, and void the site's earlier invitation. "
+        "A new name can be added until the hub is first served.",
+    )
+    revoke = commands.add_parser(
+        "revoke",
+        help="void a site's invitation",
+        description="Void a site's invitation. A hub that is running drops the site at once.",
+    )
+    for parser, handle in ((status, handle_status), (invite, handle_invite), (revoke, handle_revoke)):
+        parser.add_argument("folder", metavar="HUB", help="the folder that cfrl init made")
+        parser.set_defaults(handle=handle)
+    status.add_argument("--json", action="store_true", help="print one JSON object")
+    for parser in (invite, revoke):
+        parser.add_argument("site", metavar="NAME", help="the site")
+
+
+def add_folder_flags(parser: argparse.ArgumentParser) -> None:
+    """Add what `create_folder` needs."""
+    parser.add_argument("folder", metavar="HUB", help="a new folder")
+    group = parser.add_argument_group("the hub")
+    group.add_argument("--address", metavar="HOST:PORT", required=True, help="what the sites dial")
+    group.add_argument("--sites", metavar="NAME,...", required=True, help="their names, in order")
+    group.add_argument("--certificate", metavar="FILE", help="your own, as PEM (default: a new one)")
+    group.add_argument("--key", metavar="FILE", help="its private key")
+    group.add_argument(
+        "--keepalive",
+        metavar="SECONDS",
+        type=float,
+        default=20,
+        help="between pings, and for their answers; a message must cross in this time (default: 20)",
+    )
+
+
+def names_in(text: str) -> list[str]:
+    """Return the names in NAME,..."""
+    return [name.strip() for name in text.split(",")]
+
+
+def create_folder(arguments: argparse.Namespace, kind: str, settings: Mapping[str, Any]) -> None:
+    """Make a hub's folder, and say what comes next."""
+    from cfrl.network.folder import HubFolder
+
+    own = {name: getattr(arguments, name) for name in ("keepalive", "certificate", "key")}
+    sites = names_in(arguments.sites)
+    folder = HubFolder.create(arguments.folder, arguments.address, sites, kind, settings, **own)
+    print(f"Made the hub {folder.path}, for {folder.address}. Start it with cfrl serve.")
+    print(f"Give each site its file from {folder.path / 'invitations'}, in secret, and then delete the file.")
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    """Show the log of a hub or a site."""
+    log, handler = logging.getLogger("cfrl.network"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def open_folder(arguments: argparse.Namespace) -> "HubFolder":
+    """Return the folder HUB."""
+    from cfrl.network.folder import HubFolder
+
+    return HubFolder(arguments.folder)
+
+
+def handle_status(arguments: argparse.Namespace) -> None:
+    """Print the status."""
+    from cfrl.network.status import read_status, status_text
+
+    status = read_status(open_folder(arguments))
+    if arguments.json:
+        print_json(status)
+    else:
+        print(status_text(status))
+
+
+def handle_invite(arguments: argparse.Namespace) -> None:
+    """Write an invitation."""
+    print(f"Wrote {open_folder(arguments).invite(arguments.site)}")
+
+
+def handle_revoke(arguments: argparse.Namespace) -> None:
+    """Void one."""
+    open_folder(arguments).revoke(arguments.site)
+    print(f"Revoked the invitation of {arguments.site}")

@@ -1,0 +1,5 @@
+"""A hub, and sites that dial it over TLS. Only bytes travel, never code. See docs/hub.md."""
+
+from cfrl.errors import require_extra as _require_extra
+
+_require_extra("network", "cryptography", "websockets")

@@ -1,0 +1,47 @@
+"""Versioned JSON files, and text that came from a peer."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cfrl.io.files import atomic_write
+
+VERSION = 1  # of every JSON file here; docs/formats.md describes them
+LONGEST_REASON = 1000
+
+
+def write_document(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    """Write an object that only its owner can read, with the format's name and version added."""
+    with atomic_write(path, private=True) as file:
+        file.write(json.dumps({"format": f"cfrl {kind}", "version": VERSION, **content}).encode() + b"\n")
+
+
+@contextmanager
+def read_document(path: Path, kind: str, most_bytes: int = -1) -> Iterator[dict[str, Any]]:
+    """Yield a file's object. What is then found missing or wrong in it is a ValueError that names it."""
+    with path.open("rb") as file:
+        data = file.read(most_bytes)  # what is cut off is no longer JSON
+    try:
+        content = json.loads(data)
+        found, version = content.pop("format"), content.pop("version")
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        raise ValueError(f"{path} is not a cfrl {kind} file, or is damaged: it is not such JSON") from None
+    if found != f"cfrl {kind}":
+        raise ValueError(f"{path} is not a cfrl {kind} file: it says {found!r:.40}")
+    if type(version) is not int or not 1 <= version <= VERSION:
+        raise ValueError(
+            f"{path} has version {version!r:.20} of the {kind} format, and this release reads up to "
+            f"version {VERSION}; upgrade CompFedRL"
+        )
+    try:
+        yield content
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        why = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {why}") from None
+
+
+def printable(text: str) -> str:
+    """Return a peer's words as one short line that cannot steer a terminal or forge a line of the log."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_REASON])
