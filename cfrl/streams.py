@@ -38,7 +38,7 @@ class Streams:
 
     def of_agents(self, purpose: int, agents: Sequence[int], round: int) -> AgentStreams:
         """Return those streams of several agents, for a kernel that serves them all."""
-        return AgentStreams(self.root, purpose, np.array(agents, np.int64), round)
+        return AgentStreams(self.root, purpose, agents, round)
 
     def participants(self, round: int, agents: int, count: int) -> NDArray[np.int32]:
         """Return `count` random agents, in rising order."""

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Self, final
 
 import numpy as np
@@ -8,7 +9,7 @@ from cython_ext.model import Model
 
 @final
 class AgentStreams:
-    def __new__(cls, seed: tuple[int, int], purpose: int, agents: NDArray[np.int64], round: int) -> Self: ...
+    def __new__(cls, seed: tuple[int, int], purpose: int, agents: Iterable[int], round: int) -> Self: ...
     def uniform(self) -> NDArray[np.float64]: ...
 
 def local_progress(
@@ -24,4 +25,5 @@ def compress(
     memory: NDArray[np.float32] | None = None,
     rows: NDArray[np.int64] | None = None,
 ) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.float64]]: ...
+def first_not_finite(rows: NDArray[np.float32]) -> int | None: ...
 def add_rows(rows: NDArray[np.float32], total: NDArray[np.float32]) -> None: ...

@@ -7,7 +7,8 @@ its row does not depend on the others, and equals what the fused loop works out 
 import numpy as np
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from cython_ext.compression cimport Compression, no_hint
@@ -42,13 +43,21 @@ cdef class AgentStreams:
     cdef Key seed
     cdef Purpose purpose
     cdef int64_t round, count
-    cdef const int64_t[::1] agents
+    cdef int64_t *agents
 
-    def __cinit__(self, tuple seed not None, int purpose, const int64_t[::1] agents not None, int64_t round):
-        if not agents.shape[0]:
+    def __cinit__(self, tuple seed not None, int purpose, agents not None, int64_t round):
+        cdef tuple numbers = tuple(agents)
+        if not numbers:
             raise ValueError("agents must not be empty")
-        self.seed, self.purpose, self.round = as_key(seed), <Purpose>purpose, round
-        self.agents, self.count = agents, agents.shape[0]
+        self.seed, self.purpose, self.round, self.count = as_key(seed), <Purpose>purpose, round, len(numbers)
+        self.agents = <int64_t *>PyMem_Malloc(self.count * sizeof(int64_t))
+        if not self.agents:
+            raise MemoryError
+        for row in range(self.count):
+            self.agents[row] = numbers[row]
+
+    def __dealloc__(self):
+        PyMem_Free(self.agents)
 
     cdef void open(self, int64_t row, Stream *stream) noexcept nogil:
         cdef Key key = stream_key(self.seed, self.purpose, self.agents[row], self.round)
@@ -200,6 +209,22 @@ def compress(
             message.sum += padded
             message.codes += padded
     return dense.reshape(count, -1)[:, :size], codes.reshape(count, -1)[:, :size], np.asarray(details)
+
+
+def first_not_finite(const float[:, :] rows not None):
+    """Return the first row that holds an infinity or a NaN, or None."""
+    cdef int64_t i, j, size = rows.shape[1]
+    if size > 1 and rows.strides[1] != sizeof(float):
+        raise ValueError("each row must be contiguous")
+    cdef const uint32_t *row
+    cdef uint32_t carried
+    for i in range(rows.shape[0] if size else 0):
+        row, carried = <const uint32_t *>&rows[i, 0], 0
+        for j in range(size):
+            carried |= (row[j] & 0x7F800000u) + 0x00800000u  # only an exponent of all ones carries
+        if carried >> 31:
+            return i
+    return None
 
 
 def add_rows(const float[:, :] rows not None, float[::1] total not None):

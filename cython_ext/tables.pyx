@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t
 
 from cython_ext.native cimport SLACK, STRIDE
@@ -26,5 +27,9 @@ cdef object table_of(values, dtype=np.float32):
 
 
 cdef void *address(array) except NULL:
-    cdef const unsigned char[::1] memory = array.view(np.uint8)
-    return <void *>&memory[0]
+    """Return where a contiguous array begins."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef void *start = view.buf
+    PyBuffer_Release(&view)
+    return start

@@ -14,6 +14,7 @@ from cfrl.io.state import saved_array
 from cfrl.learners.generative import Bellman, GenerativeModels
 from cfrl.problems.setup import Setup
 from cfrl.problems.tables import Table
+from cython_ext.batches import first_not_finite
 
 MOST_DRAWS = 10**9
 
@@ -107,7 +108,7 @@ def call_hook(
         rows = np.array(array, np.float32, order="C").reshape(-1, q.size)
     if setup.infeasible.size:
         rows[:, setup.infeasible] = 0
-    if not np.isfinite(rows).all():
+    if first_not_finite(rows) is not None:
         raise NotFiniteError(f"{name} returned a NaN or an infinity", name)
     return rows
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from cython_ext.rounds import AGENT_BLOCK
 
 Rows = NDArray[np.float32]  # (n, d): a vector for each of some agents
 Payloads = Mapping[int, Payload]
+
+_BITS = itemgetter(1)
 
 
 class Unpacked(Payloads):
@@ -58,7 +61,7 @@ class Summed(Payloads):
 
 def bits_of(payloads: Payloads) -> int:
     """Return the bits of all these payloads."""
-    return payloads.bits if isinstance(payloads, Unpacked) else sum(bits for _, bits in payloads.values())
+    return payloads.bits if isinstance(payloads, Unpacked) else sum(map(_BITS, payloads.values()))
 
 
 class Sender:
@@ -70,14 +73,17 @@ class Sender:
 
     def __init__(self, link: Link, agents: Sequence[int], feedback: bool, lossy: bool = False) -> None:
         self._link, self._rows = link, {agent: row for row, agent in enumerate(agents)}
+        self._everyone = np.arange(len(agents))
         self._kernel = link.built_in and link.built_in._kernel(link.size)
         names = (("memory", "unsent") if lossy else ("memory",)) if feedback else ()
         self._tables = {name: np.zeros((len(agents), link.size), np.float32) for name in names}
 
     def send(self, round: int, agents: Sequence[int], updates: Rows) -> Payloads:
-        """Return the payloads for these agents' updates, or raise NotFiniteError."""
+        """Return the payloads for the updates of these agents, in rising order, or raise NotFiniteError."""
         check_finite(updates, agents)
-        memory, rows = self._tables.get("memory"), np.array([self._rows[agent] for agent in agents])
+        memory, rows = self._tables.get("memory"), self._everyone
+        if len(agents) < len(rows):
+            rows = np.array([self._rows[agent] for agent in agents])
         if memory is not None and "unsent" in self._tables:
             with np.errstate(over="ignore"):
                 self._tables["unsent"][rows] = memory[rows] + updates
@@ -163,6 +169,6 @@ class Updates:
 
 def check_finite(rows: Rows, agents: Sequence[int]) -> None:
     """Raise a NotFiniteError for the first agent whose row is not finite."""
-    if not (finite := np.isfinite(rows)).all():
-        with blame(agents[int(finite.all(axis=1).argmin())]):
+    if (row := batches.first_not_finite(rows)) is not None:
+        with blame(agents[row]):
             raise NotFiniteError("its update is not finite in float32")

@@ -43,6 +43,7 @@ CALLS = {
     "AgentStreams": (lambda *arguments: batches.AgentStreams(*arguments).uniform(), [KEY, 0, AGENTS, 1]),
     "mean_targets": (batches.mean_targets, [[MODEL, MODEL], ROWS, STREAMS, 0.5, 2]),
     "compress": (batches.compress, [TOP_2, ROWS, STREAMS, ROWS.copy(), AGENTS]),
+    "first_not_finite": (batches.first_not_finite, [ROWS]),
     "add_rows": (batches.add_rows, [ROWS, TABLE.copy()]),
     "noise_alone": (learning.noise_alone, [MODEL, KEY, 2, 2, 2]),
     "key": (streams.key, [KEY, 0, 1, 2]),
