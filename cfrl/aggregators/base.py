@@ -26,6 +26,9 @@ class Aggregator(ABC):
         """Return the second broadcast, in an algorithm whose rounds have two exchanges."""
         raise NotImplementedError
 
+    def forget(self, agent: int) -> None:  # noqa: B027
+        """Hear that an agent has lost its state and begins afresh; or say why it cannot, in a ValueError."""
+
     def state(self) -> Arrays:
         """Return what lasts between rounds, not copied."""
         return {}

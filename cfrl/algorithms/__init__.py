@@ -7,6 +7,7 @@ from cfrl.algorithms.fedasynq import FedAsynQ
 from cfrl.algorithms.fewshot import FewShot
 from cfrl.algorithms.linear import Linear
 from cfrl.algorithms.offline import Offline
+from cfrl.algorithms.speedy import Speedy
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     algorithm.name: algorithm
@@ -14,6 +15,7 @@ ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
         CompFedRL,
         FedAsynQ,
         FewShot,
+        Speedy,
         Offline,
         Linear,
         Deep,

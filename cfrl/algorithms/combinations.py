@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from cfrl.aggregators.rules import TRIM, cut_of
 from cfrl.compressors import Identity
+from cfrl.compressors.downlink import shrinkage
 from cfrl.errors import require_extra
 
 MOST_SECURE_AGENTS = 1000
@@ -31,3 +33,57 @@ def check_secure(values: dict[str, Any], agents: int, active: int) -> None:
 def refuse_secure(algorithm: str, needs: str, remedy: str) -> None:
     """Refuse a secure sum for an algorithm whose server `needs` more than sums."""
     raise ValueError(f"secure=True lets the server see only sums, but {algorithm} needs {needs}; {remedy}")
+
+
+def check_rule(values: dict[str, Any], agents: int, mean_only: str | None) -> None:
+    """Refuse a robust aggregator that would have nothing to compare, or would withstand nobody."""
+    rule, trim, quorum = values["aggregator"], values["trim"], values["quorum"]
+    if rule != "mean" and mean_only:
+        raise ValueError(f"aggregator must be 'mean', because {mean_only}")
+    if rule != "mean" and values["secure"]:
+        refuse_secure("a robust aggregator", "each agent's own claim", "choose one of the two")
+    if rule != "trimmed":
+        if trim != TRIM:
+            raise ValueError("trim goes with aggregator='trimmed'; leave it out, or choose that")
+        return
+    cut = cut_of(rule, trim, agents)
+    if trim and not cut:
+        raise ValueError(
+            f"trim={trim:g} cuts none of agents={agents}, and so would withstand no liar; "
+            + ("raise it, or take aggregator='median'" if agents > 2 else "that takes 3 agents at least")
+        )
+    if quorum is not None and quorum <= 2 * cut:
+        raise ValueError(
+            f"quorum={quorum} is too small: trim={trim:g} cuts {cut} of {agents} agents from each end, which "
+            f"would leave nothing of so few answers; raise quorum to {2 * cut + 1}, or lower trim"
+        )
+
+
+def check_attack(values: dict[str, Any], mean_only: str | None) -> None:
+    """Refuse half an attack, and one that cannot be simulated."""
+    lies, attackers = values["attack"] not in (None, "none"), values["attackers"]
+    if attackers and values["attack"] is None:
+        raise ValueError("attackers needs attack, the lie that they tell; attack='none' lets them be honest")
+    if lies and attackers is None:
+        raise ValueError("attack needs attackers, the number of agents that lie")
+    if lies and attackers and mean_only:
+        raise ValueError(f"attack is for studying defences, but {mean_only}")
+    if lies and attackers and values["secure"]:
+        refuse_secure("a simulated attack", "the honest agents' messages", "study it without secure")
+
+
+def check_tracking(values: dict[str, Any], size: int, tracker: str) -> None:
+    """Refuse an uplink over which the server could not follow each agent's claim."""
+    if not values["error_feedback"] and not isinstance(values["compressor"], Identity):
+        raise ValueError(
+            f"error_feedback cannot be False: {tracker} needs each agent's whole claim, which compressed "
+            "messages give only if they make up for what was left out before"
+        )
+    shrinkage(values["compressor"], size, "compressor")
+
+
+def why_no_setting(algorithm: str, keyword: str) -> str | None:
+    """Return why an algorithm that is not built on the round lacks one of the round's settings."""
+    if algorithm == "fewshot" and keyword in ("aggregator", "trim", "attack", "attackers"):
+        return "its server adds up the agents' corrections to one model, and has no claims to compare"
+    return None

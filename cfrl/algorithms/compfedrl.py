@@ -28,6 +28,7 @@ class CompFedRL(QAveraging):
     """Compressed federated Q-learning with a generative model."""
 
     name = "compfedrl"
+    mean_only = None
     local_epochs: int = setting(Count(1, 10**9), 10, "K", "an agent's sweeps over all pairs in each round")
 
     def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> LocalEpochs:

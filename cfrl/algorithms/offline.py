@@ -51,6 +51,7 @@ class Offline(RoundAlgorithm):
     """The settings of `algorithm="offline"`. docs/logs.md describes them."""
 
     name = "offline"
+    mean_only = "its sites send sums over the pairs that each has seen, which add up but cannot be compared"
 
     rounds: int = with_default(
         Links, "rounds", None, usual=f"until it converges, or {PRIVATE_ROUNDS} with epsilon"

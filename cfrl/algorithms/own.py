@@ -47,6 +47,7 @@ class Own(Tabular):
 
     hooks: Algorithm
     measured = True
+    mean_only = None
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -14,11 +14,11 @@ from typing import final
 import numpy as np
 
 from cfrl.aggregators.base import Aggregator
+from cfrl.algorithms.aggregation import Aggregation
 from cfrl.algorithms.base import AgentSide, ServerSide, check_senders
-from cfrl.algorithms.links import Links
 from cfrl.compressors.base import Vector
 from cfrl.compressors.downlink import Broadcaster, Downlink, Listener
-from cfrl.compressors.uplink import Payloads, Sender, Updates
+from cfrl.compressors.uplink import Payloads, Updates
 from cfrl.errors import NotFiniteError
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
@@ -30,7 +30,7 @@ _BATCH_ENTRIES = 2**20  # agents learn so many entries at a time, which bounds t
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RoundAlgorithm(Links):
+class RoundAlgorithm(Aggregation):
     """An algorithm that names a learner and an aggregator, and gets the rest."""
 
     @abstractmethod
@@ -41,17 +41,9 @@ class RoundAlgorithm(Links):
     def make_aggregator(self, setup: Setup) -> Aggregator:
         """Return how their updates become the next table."""
 
-    def start(self, setup: Setup) -> Vector:
-        """Return the flat table before round 0, which everybody knows."""
-        return np.zeros(setup.size, np.float32)
-
     def make_downlink(self, setup: Setup) -> Downlink:
         """Return what both ends of the downlink begin with."""
         return Downlink(self.link_down(setup), self.start(setup), setup.infeasible)
-
-    def make_sender(self, setup: Setup, worlds: Worlds) -> Sender:
-        """Return these agents' end of the uplink."""
-        return Sender(self.link_up(setup), list(worlds), self.error_feedback, self.lossy)
 
     def plain_server(self, setup: Setup) -> ServerSide:
         """Return the server, apart from a secure sum."""
@@ -84,7 +76,8 @@ class RoundServer(ServerSide):
     def __init__(self, algorithm: RoundAlgorithm, setup: Setup) -> None:
         self._algorithm, self._setup = algorithm, setup
         self._downlink = Broadcaster(algorithm.make_downlink(setup), setup.agents)
-        self._uplink, self._aggregator = algorithm.link_up(setup), algorithm.make_aggregator(setup)
+        self._uplink = algorithm.link_up(setup)
+        self._aggregator = algorithm.behind_rule(setup, algorithm.make_aggregator(setup))
         self.q = algorithm.start(setup)  # line 2
         self._replies: Payloads = {}
 
@@ -112,6 +105,7 @@ class RoundServer(ServerSide):
         self.finished = self._aggregator.finished
 
     def forget(self, agent: int) -> None:
+        self._aggregator.forget(agent)
         self._downlink.forget(agent)
 
     def state(self) -> Arrays:

@@ -28,7 +28,7 @@ from cfrl.io.state import saved_array
 _WHOLE, _MISSED = b"\0", b"\1"
 
 
-def shrinkage(compressor: Compressor, size: int) -> float:
+def shrinkage(compressor: Compressor, size: int, link: str = "downlink") -> float:
     """Return the factor that makes a compressor contract: 1/(1 + ω) for one that is unbiased, else 1.
 
     Here E‖C(v)‖² ≤ (1 + ω)‖v‖² for every v. Without the factor, W would not follow Q but fly off.
@@ -46,7 +46,7 @@ def shrinkage(compressor: Compressor, size: int) -> float:
             return float(size ** -max(0.5, 1 / norm))
     if compressor.unbiased:
         raise ValueError(
-            "downlink must bring a vector nearer to 0, which an unbiased compressor need not do; divide its "
+            f"{link} must bring a vector nearer to 0, which an unbiased compressor need not do; divide its "
             "result by 1 + its relative variance, and set unbiased = False"
         )
     return 1.0

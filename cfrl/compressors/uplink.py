@@ -159,6 +159,11 @@ class Updates:
             batches.add_rows(self._decode(self.agents[first : first + AGENT_BLOCK]), total)
         return total
 
+    def replaced(self, agents: Sequence[int], rows: Rows) -> "Updates":
+        """Return other updates in place of these, which never travelled."""
+        payloads = Unpacked(agents, rows, 0, lambda row: Identity().encode(rows[row]))
+        return Updates(self._link, self._round, payloads, agents)
+
     def _decode(self, agents: Sequence[int]) -> Rows:
         rows = np.empty((len(agents), self._link.size), np.float32)
         for row, agent in zip(rows, agents, strict=True):

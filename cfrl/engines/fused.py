@@ -42,6 +42,7 @@ class FusedEngine(Engine):
             and built_in(plan.algorithm.compressor) is not None
             and built_in(plan.algorithm.downlink) is not None
             and not (plan.algorithm.lossy or plan.algorithm.secure)
+            and not (plan.algorithm.tracks or plan.algorithm.lie)
             and all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         )
 

@@ -9,6 +9,7 @@ from cfrl.compressors.base import Vector
 from cfrl.compressors.uplink import Rows
 from cfrl.errors import blame
 from cfrl.learners.base import Learner, Worlds
+from cfrl.learners.threads import Threads
 from cfrl.machine import check_memory
 from cfrl.problems import FiniteMDP, Simulator
 from cfrl.problems.kernel_model import kernel_model
@@ -22,6 +23,7 @@ Draw = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.bool_]]  # as `S
 Bellman = Callable[[Rows], Rows]
 
 _BYTES_A_DRAW = 9
+_SAMPLES_A_THREAD = 1_000_000  # with fewer, starting it costs more than it saves
 
 
 class GenerativeModels:
@@ -82,6 +84,35 @@ class GenerativeModels:
             return self._rows(agents, of_models, of_simulator)
 
         return bellman
+
+    def mean_targets(
+        self, round: int, agents: Sequence[int], values: Rows, draws: int, threads: Threads
+    ) -> Rows:
+        """Return the mean of r + γ V(s′) over fresh draws that are not kept. `values` has each agent's V."""
+        setup = self._setup
+
+        def of_models(known: Sequence[int]) -> Rows:
+            tables = values[np.searchsorted(agents, known)].repeat(setup.feasible.shape[1], axis=1)
+            shares = min(threads.most, len(known) * draws * setup.pairs // _SAMPLES_A_THREAD) or 1
+            step = -(-len(known) // shares)
+
+            def of_share(first: int) -> Rows:
+                some, own = known[first : first + step], tables[first : first + step]
+                streams = setup.streams.of_agents(SAMPLING, some, round)
+                return batches.mean_targets(self._models_of(some), own, streams, setup.gamma, draws)
+
+            return np.concatenate([*threads.map(of_share, range(0, len(known), step), True).values()])
+
+        def of_simulator(agent: int) -> Vector:
+            rng, total = setup.streams.generator(SAMPLING, agent, round), np.zeros(setup.feasible.shape)
+            future = setup.gamma * values[np.searchsorted(agents, agent)].astype(np.float64)
+            for _ in range(draws):
+                threads.check_cancelled()
+                next_state, reward, terminated = self._simulators[agent].sample(rng)
+                total += reward + np.where(terminated, 0, future[next_state])
+            return np.asarray(total / draws, np.float32).ravel()
+
+        return self._rows(agents, of_models, of_simulator)
 
     def _targets(self, draw: Draw, table: NDArray[np.float32]) -> NDArray[np.float32]:
         next_state, reward, terminated = draw

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.algorithms.links import Links
+from cfrl.algorithms.aggregation import Aggregation
 from cfrl.arguments import suggestion
 
 
@@ -20,7 +20,7 @@ class Config(Mapping[str, Any]):
         vars(self).update(settings)
 
     def __getattr__(self, name: str) -> Any:
-        if (setting := Links.settings().get(name)) and setting.optional and "compressor" in vars(self):
+        if (setting := Aggregation.settings().get(name)) and setting.optional and "compressor" in vars(self):
             return setting.default
         raise AttributeError(f"this run has no setting {name!r}{suggestion(name, vars(self))}")
 

@@ -1,6 +1,6 @@
 """The facts of a finished run, from which its text, its file and its picture are made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,7 @@ class Record:
     round_name: str = "round"
     coverage: Coverage | None = None
     privacy: Privacy | None = None
+    suspects: dict[int, float] = field(default_factory=dict)
     approximation: Approximation | None = None  # what `q` means, if it is not a table
     returns: Series | None = None
     evaluations: Series | None = None

@@ -46,6 +46,8 @@ class Result(Record):
         From logs: the labels of the states and actions, and each pair's count.
     privacy : Privacy or None
         The guarantee of a run with `epsilon`.
+    suspects : dict
+        The agents that a robust aggregator cut far more often than chance, each with the share that it cut.
     returns, evaluations : arrays of the same length, or None for a table
         The mean return of the episodes that ended in each round; and of the greedy policy after each round
         in which it was evaluated. Both are undiscounted, and NaN where there is none.

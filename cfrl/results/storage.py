@@ -38,6 +38,8 @@ def write_record(result: Record, path: PathLike) -> None:
     header |= {"baseline": result.baseline, "round_name": result.round_name}
     if result.coverage:
         header["coverage"], arrays["counts"] = pack_coverage(result.coverage), result.coverage.counts
+    if result.suspects:
+        header["suspects"] = list(result.suspects.items())
     if result.privacy:
         header["privacy"] = asdict(result.privacy)
     if result.approximation:
@@ -120,6 +122,7 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         coverage=unpack_coverage(header["coverage"], arrays) if "coverage" in header else None,
         privacy=Privacy.from_json(header["privacy"]) if "privacy" in header else None,
         baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
+        suspects=_suspects(header.get("suspects", [])),
         round_name=_text("round_name", header["round_name"]),
         **fields,
     )
@@ -146,6 +149,13 @@ def _text(name: str, value: object) -> str:
 def _baseline(up: object, down: object, name: object) -> Baseline:
     up, down = (check_number("its baseline", bits, 0, ends="[)") for bits in (up, down))
     return Baseline(up, down, _text("its baseline's name", name))
+
+
+def _suspects(pairs: Any) -> dict[int, float]:
+    return {
+        check_integer("a suspect", agent, 0): check_number("a suspect's share", share, 0, 1, "[]")
+        for agent, share in pairs
+    }
 
 
 def _layout(rows: Any, table: tuple[int, ...]) -> tuple[str, ...] | None:

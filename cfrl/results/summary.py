@@ -13,6 +13,7 @@ from cfrl.results.episodes import play_figures, play_lines
 from cfrl.results.record import Record, baseline_of
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
+_MOST_NAMED = 20
 
 
 def summary(result: Record) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def summary(result: Record) -> dict[str, Any]:
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
         **(coverage_figures(result.coverage, result.policy) if result.coverage else {}),
         **({"privacy": asdict(result.privacy)} if result.privacy else {}),
+        **({"suspects": list(result.suspects)} if "aggregator" in result.config else {}),
         **(play_figures(result) if result.approximation else {}),
     }
 
@@ -73,6 +75,10 @@ def method(config: Config) -> str:
         parts.append(f"{_link(config, 'downlink', 'downlink_')} down")
     if config.get("secure"):
         parts.append("secure sum")
+    if "aggregator" in config:
+        parts.append(f"aggregator {config.aggregator}" + (f" by {config.trim}" if "trim" in config else ""))
+    if config.get("attackers") and config.get("attack") != "none":
+        parts.append(f"{counted(config.attackers, 'attacker')} ({config.attack})")
     if "dropout" in config:
         parts.append(f"dropout={config.dropout}")
     return ", ".join(parts)
@@ -111,9 +117,18 @@ def summary_text(result: Record) -> str:
         lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"
     if result.coverage:
         lines |= coverage_lines(result.coverage, result.policy, noisy=result.privacy is not None)
+    if result.suspects:
+        lines["suspect"] = _suspects(result.suspects)
     if result.privacy:
         lines["privacy"] = str(result.privacy)
     return "\n".join([f"{result.name}: {method(config)}", *(f"  {k:<8}{text}" for k, text in lines.items())])
+
+
+def _suspects(shares: dict[int, float]) -> str:
+    named = ", ".join(map(str, list(shares)[:_MOST_NAMED]))
+    more = f" and {len(shares) - _MOST_NAMED:,} more" if len(shares) > _MOST_NAMED else ""
+    who = f"agent {named} is" if len(shares) == 1 else f"agents {named}{more} are"
+    return f"{who} trimmed far more often than chance, at {min(shares.values()):.0%} of the entries or more"
 
 
 def _ratio(saving: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
 from cfrl.algorithms.base import BaseAlgorithm
+from cfrl.algorithms.combinations import why_no_setting
 from cfrl.algorithms.own import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
 from cfrl.engines.plan import Plan
@@ -81,7 +82,9 @@ def _choose(algorithm: object, given: Collection[str]) -> tuple[type[BaseAlgorit
 
 def _check_keywords(given: Collection[str], algorithm: str, known: Collection[str]) -> None:
     for keyword in (keyword for keyword in given if keyword not in known):
-        if owners := [name for name, other in ALGORITHMS.items() if keyword in other.settings()]:
+        if reason := why_no_setting(algorithm, keyword):
+            hint = f": {reason}"
+        elif owners := [name for name, other in ALGORITHMS.items() if keyword in other.settings()]:
             hint = f"; it belongs to {' and '.join(map(repr, owners))}"
         elif keyword in _RUN_KEYWORDS:
             hint = "; only cfrl.run takes it"

@@ -58,7 +58,7 @@ def run(
     Parameters
     ----------
     env : environment, id, MDP, file, or a list of these with one for each agent
-    algorithm : "compfedrl", "fedasynq", "fewshot", or a `cfrl.Algorithm` of your own
+    algorithm : "compfedrl", "speedy", "fedasynq", "fewshot", or a `cfrl.Algorithm` of your own
     agents : int, default 50 or the length of the list
         I in the paper.
     gamma : float in [0, 1)
@@ -102,8 +102,13 @@ def run(
         The chance that an answer is lost. It costs its bits, and its content stays in the error memory.
     quorum : int, optional
         The fewest answers with which a round counts.
+    aggregator : "mean", "median", "trimmed" or a function of (n, d), default "mean"
+        How the agents' claims become one. "trimmed" cuts the share `trim`, by default 0.2, from each end.
+    attack : "flip", "alie", "ipm", "huge" or a function of the honest claims, optional
+        For studies: the lie that the first `attackers` agents tell.
     samples : int, default 10,000
-        For "fewshot", which has only this setting and the next: each agent's draws of each pair.
+        For "speedy" and "fewshot": each agent's draws of each pair, in all. "speedy" has no rates, chooses
+        its `rounds` from gamma, and uses "rounding" both ways. "fewshot" has only this setting and the next.
     corrections : int, default 1, or more if the samples are few or gamma is near 1
         Each takes three exchanges. Agents whose worlds differ need 3 or more.
     local_steps : int, default 1000

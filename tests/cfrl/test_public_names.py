@@ -30,10 +30,11 @@ RUN = (
     "env algorithm agents gamma seed threads progress q_star callback callback_every checkpoint "
     "checkpoint_every client workers settings"
 )
+ROBUST = "aggregator trim attack attackers"
 AVERAGING = (
     "compressor rounds learning_rate server_rate error_feedback q0 participation "
     "k probabilities levels norm coding dropout quorum secure secure_limit "
-    "downlink downlink_k downlink_probabilities downlink_levels downlink_norm downlink_coding"
+    "downlink downlink_k downlink_probabilities downlink_levels downlink_norm downlink_coding " + ROBUST
 )
 APPROXIMATE = AVERAGING.replace(" server_rate", "").replace(" q0", "") + (
     " bounds copies local_steps trace_decay exploration evaluate_every evaluation_episodes"
@@ -43,11 +44,13 @@ SETTINGS = {
     "deep": f"{APPROXIMATE} network minibatches device",
     "compfedrl": f"{AVERAGING} local_epochs",
     "fedasynq": f"{AVERAGING} local_steps behaviour averaging",
+    "speedy": AVERAGING.replace("learning_rate server_rate", "samples"),
     "fewshot": "samples corrections",
-    "offline": "rounds participation dropout quorum secure secure_limit pessimism value_range epsilon delta",
+    "offline": f"{ROBUST} "
+    "rounds participation dropout quorum secure secure_limit pessimism value_range epsilon delta",
 }
 RESULT = (
-    "act returns evaluations "
+    "act returns evaluations suspects "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
 )
