@@ -90,7 +90,7 @@ class HubFolder:
         return facts.st_ino, facts.st_mtime_ns, facts.st_size
 
     def invite(self, site: str) -> Path:
-        """Write an invitation, which voids the site's earlier one. Before any `serve`, the site may be new."""
+        """Write an invitation, which voids the site's earlier one. Before any `serve`, it may be new."""
         with exclusive("the list of sites", self.path / "sites.json"):
             digests, secret = self.digests(), secrets.token_urlsafe(32)
             if site not in digests:

@@ -1,5 +1,6 @@
 """What is public must be kept working for good, so a change to it is made here too, on purpose."""
 
+import argparse
 import importlib
 import inspect
 import re
@@ -56,8 +57,9 @@ RESULT = (
 )
 INTERNAL = "approximation baseline round_name"  # facts that a result is told, for its summary
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
-COMMAND_NAMES = "run solve plot sweep reproduce vertical"
+COMMAND_NAMES = "run solve plot sweep reproduce vertical status invite revoke"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
+HEAVY += " websockets"
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -77,7 +79,10 @@ def test_the_keywords_the_results_fields_the_compressors_and_the_commands():
     members = {*cfrl.Result.__dataclass_fields__, *dir(cfrl.Result)}
     assert {name for name in members if not name.startswith("_")} == {*RESULT.split(), *INTERNAL.split()}
     assert set(BUILT_IN) == set(COMPRESSORS.split())
-    assert [module.__name__.rpartition(".")[2] for module in COMMANDS] == COMMAND_NAMES.split()
+    commands = argparse.ArgumentParser().add_subparsers()
+    for module in COMMANDS:
+        module.add_parser(commands)
+    assert list(commands.choices) == COMMAND_NAMES.split()
 
 
 def test_the_interface_page_names_all_of_them():
