@@ -35,7 +35,9 @@ def main() -> None:
         for name, times in seconds.items()
     )
     print_machine()
-    print_table("Algorithm 1 as your own", ["11x11, Top-50, T=10,000", "Time", "Times as fast as NumPy", "RMSE"], rows)
+    print_table(
+        "Algorithm 1 as your own", ["11x11, Top-50, T=10,000", "Time", "Times as fast as NumPy", "RMSE"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--target", metavar="RMSE", type=float, help="add the bits to reach this error")
     parser.add_argument("--latex", metavar="FILE", help="also write a table of means and intervals")
     parser.add_argument("--plot", metavar="FILE", help="also draw this .pdf, .svg or .png, by the next flags")
-    add_plot_flags(parser, "rmse, max_error, update_size, returns or value")
+    add_plot_flags(parser, "rmse, max_error, update_size, returns, evaluations or value")
     add_work_flags(parser)
     parser.set_defaults(handle=handle)
 

@@ -17,6 +17,7 @@ from cfrl.compressors.names import built_in
 from cfrl.engines.plan import Plan
 from cfrl.experiments.digest import is_users
 from cfrl.problems import FiniteMDP, Problem, as_problem
+from cfrl.problems.names import is_benchmark
 from cfrl.problems.tables import check_table
 from cfrl.runs.planning import make_plan
 from cfrl.runs.running import check_fits
@@ -154,9 +155,10 @@ def _combine(fixed: Mapping[str, Any], point: dict[str, Any], problems: dict[obj
             raise TypeError(f"env_kwargs must be a dict, got {type(part).__name__}")
         env_kwargs.update(part or {})
     keywords.pop("env_kwargs", None)
-    source = (env if isinstance(env, str | os.PathLike) else id(env), *map(id, parts))
+    agents = keywords.get("agents") if is_benchmark(env) else None  # it makes a world for each
+    source = (env if isinstance(env, str | os.PathLike) else id(env), repr(agents), *map(id, parts))
     if source not in problems:
-        problems[source] = as_problem(env, env_kwargs)
+        problems[source] = as_problem(env, env_kwargs, agents)
 
     settings = {keyword: value for keyword, value in keywords.items() if keyword not in _WATCHING}
     plan = make_plan(problems[source], seed=0, **settings)

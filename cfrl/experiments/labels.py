@@ -45,8 +45,10 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
     for combination in combinations:
         problem, given = combination.plan.problem, combination.keywords
         arguments = {f"env_{name}": names.cell(name, value) for name, value in combination.env_kwargs.items()}
-        # Problems that differ in their arguments are told apart by those.
-        label = names(f"env {arguments}", problem.name, problem.fingerprint or id(problem))
+        # Problems that differ in their arguments, or in their number of worlds, are told apart by those.
+        label = names(
+            f"env {arguments} {len(problem.worlds)}", problem.name, problem.fingerprint or id(problem)
+        )
         row = {"env": label, **arguments}
         row |= {name: names.cell(name, value) for name, value in combination.plan.config.items()}
         for name, code in combination.users_settings.items():
@@ -79,10 +81,11 @@ def curve_labels(rows: Sequence[Cells], named: Sequence[Sequence[str]]) -> list[
     meanings: dict[str, set[str]] = {}
     for label, row in zip(labels, rows, strict=True):
         meanings.setdefault(label, set()).add(_words(row, differing))
-    return [
+    labels = [
         label if label and len(meanings[label]) == 1 else _words(row, differing)
         for label, row in zip(labels, rows, strict=True)
     ]
+    return [label or "defaults" for label in labels] if any(labels) else labels
 
 
 def _rounded(rows: Sequence[Cells]) -> list[Cells]:

@@ -12,6 +12,7 @@ HEADINGS = {
     "value": "value",
     "optimal_value": "optimal value",
     "returns": "return",
+    "best_return": "best greedy return",
     "optimal_share": "optimal share",
     "rounds_run": "rounds",
     "samples_drawn": "samples",

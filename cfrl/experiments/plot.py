@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
 from cfrl.experiments.statistics import CONFIDENCE, mean_and_margin
+from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.plots.curves import figure_of, series
 from cfrl.results.plots.style import (
@@ -35,7 +36,7 @@ _MOST_RETURNS = 100  # they are noisy, and absent from some rounds, so neighbour
 _WIDE_RANGE = 8  # curves whose costs end further apart than this factor get a logarithmic axis
 _NEEDS = {
     "value": "needs a model, and there is none for {}",
-    "returns": "needs agents that play episodes, and some on {} do not",
+    **dict.fromkeys(PLAY_SERIES, "needs agents that play episodes, and some on {} do not"),
 }
 
 Table = NDArray[np.float64]  # a row for each seed
@@ -209,16 +210,18 @@ def _finals(curve: Curve, x: str) -> Table:
 
 def _course(results: Sequence[Result], x: str, y: str, logarithmic: bool) -> Table:
     """Return the same over the rounds that all runs have, thinned to what a page can show."""
-    first = int(logarithmic or y in ("update_size", "returns"))  # round 0 has no cost and no update
+    first = int(logarithmic or y in ("update_size", *PLAY_SERIES))  # round 0 has no cost and no update
     rounds = np.arange(first, min((result.rounds for result in results), default=-1) + 1)
     if not len(rounds):
         return np.empty((3, 0))
-    if len(rounds) > (most := _MOST_RETURNS if y == "returns" else _MOST_POINTS):
+    if len(rounds) > (most := _MOST_RETURNS if y in PLAY_SERIES else _MOST_POINTS):
         spaced = (np.geomspace if logarithmic else np.linspace)(first, rounds[-1], most)
         rounds = np.unique(spaced.round().astype(int))
     xs, ys = (np.array([series(result, name)[: rounds[-1] + 1] for result in results]) for name in (x, y))
-    if y == "returns":
+    if y in PLAY_SERIES:
         ys = np.array([mean_and_margin(part.T)[0] for part in np.split(ys, rounds[:-1] + 1, axis=1)]).T
-    points = np.array([xs[:, rounds].mean(axis=0), *mean_and_margin(ys if y == "returns" else ys[:, rounds])])
+    points = np.array(
+        [xs[:, rounds].mean(axis=0), *mean_and_margin(ys if y in PLAY_SERIES else ys[:, rounds])]
+    )
     shown: Table = points[:, ~np.isnan(points[1])]
     return shown

@@ -15,6 +15,7 @@ from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Job, Outcome
 from cfrl.experiments.labels import Cells, curve_labels, settings_cells
 from cfrl.io.files import PathLike, atomic_write, check_destination
 from cfrl.io.table import write_table
+from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.result import Result
 from cfrl.results.summary import summary
@@ -29,7 +30,7 @@ _FIGURES = {
     "rounds_run": "rounds",
     **{name: name for name in (*DISTANCES, "optimal_share", "uplink_bits", "downlink_bits")},
     "samples_drawn": "samples",
-    **{name: name for name in ("total_bits", "total_saving", "value", "optimal_value")},
+    **{name: name for name in ("total_bits", "total_saving", "value", "optimal_value", "best_return")},
 }
 _MOST_LINES = 30
 
@@ -165,7 +166,7 @@ class Sweep:
         Parameters
         ----------
         x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"
-        y : "rmse", "max_error", "update_size", "returns" or "value"
+        y : "rmse", "max_error", "update_size", "returns", "evaluations" or "value"
             By default the RMSE; where Q* is unknown, the returns or else the size of the update. A run has
             one value, its last policy's, so a curve joins the runs that differ only in `rounds` or `samples`.
         ax : matplotlib.axes.Axes, optional
@@ -193,7 +194,7 @@ def check_axes(x: object, y: object) -> tuple[str, str | None]:
     """Return the series that the arguments of `Sweep.plot` name."""
     from cfrl.results.plots.style import X_AXES
 
-    heights = (*DISTANCES, "returns", "value")
+    heights = (*DISTANCES, *PLAY_SERIES, "value")
     return X_AXES[check_choice("x", x, X_AXES)], None if y is None else check_choice("y", y, heights)
 
 
@@ -206,8 +207,8 @@ def first_round_within(errors: Any, target: float) -> int | None:
 def _figures(result: Result | None, target: float | None, error: str) -> dict[str, float]:
     final = {} if result is None else summary(result)
     row = {column: np.nan if final.get(name) is None else final[name] for column, name in _FIGURES.items()}
-    returns = getattr(result, "returns", None)
-    ended = [] if returns is None else returns[~np.isnan(returns)]
+    returns = None if result is None else result.returns
+    ended = np.empty(0) if returns is None else returns[~np.isnan(returns)]
     row["returns"] = float(np.mean(ended[-max(1, len(ended) // 10) :])) if len(ended) else np.nan
     if target is not None:
         row |= dict.fromkeys(("rounds_to_target", "bits_to_target", "total_bits_to_target"), np.nan)
@@ -221,14 +222,15 @@ def _figures(result: Result | None, target: float | None, error: str) -> dict[st
 def _line(outcomes: Sequence[Outcome]) -> str:
     """Return the mean figures of one combination, and what went wrong."""
     words = []
-    if results := [o.result for o in outcomes if o.result and o.status == FINISHED]:
-        name, finals = "RMSE", [result.rmse[-1] for result in results if result.rmse is not None]
-        if not finals:
-            name, finals = "last update", [result.update_size[-1] for result in results]
+    if rows := [_figures(o.result, None, "") for o in outcomes if o.status == FINISHED]:
+        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        shown = {"RMSE": "rmse", "return": "returns", "last update": "update_size"}
+        name = next((name for name in shown if not np.isnan(columns[shown[name]]).any()), "last update")
+        finals = columns[shown[name]]
         words.append(f"{name} {np.mean(finals):.3g} ({min(finals):.3g} to {max(finals):.3g})")
-        if None not in (values := [summary(result).get("value") for result in results]):
-            words[0] += f", value {np.mean(np.array(values)):.4g}"
-        up, down = np.mean([(result.uplink_bits[-1], result.downlink_bits[-1]) for result in results], axis=0)
+        if not np.isnan(value := columns["value"].mean()):
+            words[0] += f", value {value:.4g}"
+        up, down = (columns[name].mean() for name in ("uplink_bits", "downlink_bits"))
         words[0] += f", {up:,.0f} bits up and {down:,.0f} down"
     for status in (DIVERGED, FAILED):
         if others := [outcome for outcome in outcomes if outcome.status == status]:

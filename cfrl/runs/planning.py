@@ -47,7 +47,7 @@ def make_plan(env: Any, /, algorithm: object = "compfedrl", **keywords: Any) -> 
     kind, own = _choose(shared.algorithm, settings)
     # 53 bits survive any JSON reader and any table of floats.
     seed = secrets.randbits(53) if shared.seed is None else shared.seed
-    problem = as_problem(env)
+    problem = as_problem(env, agents=shared.agents)
     agents = shared.agents or problem.agents or len(problem.logs) or DEFAULT_AGENTS
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")

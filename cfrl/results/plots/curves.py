@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_choice
+from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values
@@ -33,7 +34,9 @@ _SAME_CURVE = 0.05  # bits that stay within this share of an even pace would dra
 def plot_result(result: Record, x: str | None, y: str | None, ax: Axes | None, size: Size) -> Figure:
     """Return the overview of a run; or one panel, if any argument asks for something else."""
     x = x and X_AXES[check_choice("x", x, X_AXES)]
-    known = [name for name in (*DISTANCES[:2], "returns", DISTANCES[2]) if series(result, name) is not None]
+    known = [
+        name for name in (*DISTANCES[:2], *PLAY_SERIES, DISTANCES[2]) if series(result, name) is not None
+    ]
     pictures = _pictures(result)
     y = y and check_choice("y", y, [*known, *pictures])
     with sized(ax, size) as inches:

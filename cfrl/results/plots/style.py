@@ -41,6 +41,7 @@ AXIS_LABELS = {
     "samples": "samples per agent",
     "value": "value of the policy",
     "returns": "mean return",
+    "evaluations": "return of the greedy policy",
 }
 
 

@@ -159,3 +159,22 @@ def test_runs_are_done_side_by_side_if_their_memory_allows(monkeypatch):
     monkeypatch.setattr("cfrl.experiments.pools.free_memory", lambda: 1000)
     assert all(cfrl.sweep(ENV, {}, seeds=8, **QUICK).results)
     assert len(threads) == 1
+
+
+def test_a_benchmark_makes_a_world_for_each_agent_of_each_combination():
+    study = cfrl.sweep("Garnet", {"agents": [2, 3]}, seeds=1, rounds=2)
+    assert_same_bits(study.results[1], cfrl.run(cfrl.benchmark("Garnet", agents=3), rounds=2, seed=0))
+    assert_same_bits(study.results[1], cfrl.run("Garnet", agents=3, rounds=2, seed=0))
+    assert study.to_frame().env.nunique() == 1
+
+
+def test_logs_and_a_function_of_features_are_swept_and_their_changes_are_seen(tmp_path):
+    def reused(env, **keywords):
+        study = cfrl.sweep(env, {}, seeds=1, out=tmp_path, threads=1, rounds=3, **keywords)
+        assert all(study.results)
+        return study.reused
+
+    logs = [cfrl.collect("FrozenLake-v1", episodes=5, seed=seed) for seed in (0, 0, 1)]
+    assert [reused([log], algorithm="offline") for log in logs] == [0, 1, 0]
+    features = [lambda x, bias=bias: np.append(x, bias) for bias in (1, 1, 2)]
+    assert [reused("CartPole-v1", algorithm="linear", agents=1, features=f) for f in features] == [0, 1, 0]

@@ -206,3 +206,17 @@ def test_no_two_curves_look_the_same():
     assert len({(line.get_marker(), line.get_linestyle()) for line in axes.lines}) == 32  # in grey too
     with pytest.raises(ValueError, match="32 curves"):
         cfrl.sweep(ENV, {"agents": range(1, 34)}, seeds=1, rounds=1).plot()
+
+
+def test_returns_are_tabulated_and_drawn_where_episodes_ended():
+    study = cfrl.sweep("CartPole-v1", {"algorithm": "linear"}, seeds=2, rounds=4, agents=2, threads=1)
+    for result, returns in zip(study.results, ([10, np.nan, 30, 40], [20, np.nan, np.nan, 60]), strict=True):
+        result.returns[1:] = returns
+    [axes] = study.plot("samples").axes
+    samples = np.mean([result.samples for result in study.results], axis=0)
+    assert axes.lines[0].get_xydata().T.tolist() == [list(samples[[1, 3, 4]]), [15, 30, 50]]
+    assert (axes.get_ylabel(), axes.get_yscale()) == ("mean return", "linear")
+    assert list(study.to_frame().returns) == [40, 60]
+    assert "return 50 (40 to 60)" in repr(study)
+    assert r"$50 \pm 127$" in study.to_latex()
+    assert [line.get_label() for line in study.results[0].plot().axes[0].lines][:2] == ["exploring", "greedy"]
