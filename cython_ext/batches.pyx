@@ -7,7 +7,7 @@ its row does not depend on the others, and equals what the fused loop works out 
 import numpy as np
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
@@ -15,7 +15,11 @@ from cython_ext.compression cimport Compression, no_hint
 from cython_ext.learning cimport Trainer, train
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
+    DENSE,
     KEYS_AT_ONCE,
+    ROUNDING,
+    SIGN,
+    TOP_K,
     Epoch,
     Key,
     Message,
@@ -28,6 +32,7 @@ from cython_ext.native cimport (
     interrupted,
     raise_if_stopped,
     stream_key,
+    stream_keys,
 )
 from cython_ext.tables cimport address, new_table, table_of
 from cython_ext.variants cimport kernels
@@ -44,24 +49,34 @@ cdef class AgentStreams:
     cdef Purpose purpose
     cdef int64_t round, count
     cdef int64_t *agents
+    cdef Stream *block
+    cdef void *memory
 
     def __cinit__(self, tuple seed not None, int purpose, agents not None, int64_t round):
         cdef tuple numbers = tuple(agents)
         if not numbers:
             raise ValueError("agents must not be empty")
         self.seed, self.purpose, self.round, self.count = as_key(seed), <Purpose>purpose, round, len(numbers)
-        self.agents = <int64_t *>PyMem_Malloc(self.count * sizeof(int64_t))
-        if not self.agents:
+        # The keys are made a block at a time, so the list is filled up; the streams need a cache line's edge.
+        cdef size_t streams = KEYS_AT_ONCE * sizeof(Stream)
+        self.memory = PyMem_Calloc(64 + streams + (self.count + KEYS_AT_ONCE) * sizeof(int64_t), 1)
+        if not self.memory:
             raise MemoryError
+        self.block = <Stream *>(<char *>self.memory + (0 - <size_t>self.memory) % 64)
+        self.agents = <int64_t *>(<char *>self.block + streams)
         for row in range(self.count):
             self.agents[row] = numbers[row]
 
     def __dealloc__(self):
-        PyMem_Free(self.agents)
+        PyMem_Free(self.memory)
 
-    cdef void open(self, int64_t row, Stream *stream) noexcept nogil:
-        cdef Key key = stream_key(self.seed, self.purpose, self.agents[row], self.round)
-        kernels().seed(&key, 1, stream)
+    cdef Stream *open(self, int64_t row) noexcept nogil:
+        """Return a stream from its start. Ask for the rows in their order."""
+        cdef Key[KEYS_AT_ONCE] keys
+        if row % KEYS_AT_ONCE == 0:
+            stream_keys(self.seed, self.purpose, self.agents + row, self.round, keys)
+            kernels().seed(keys, min(KEYS_AT_ONCE, self.count - row), self.block)
+        return self.block + row % KEYS_AT_ONCE
 
     def uniform(self):
         """Return one number in [0, 1) from each stream."""
@@ -81,6 +96,16 @@ cdef const Outcomes *outcomes_of(list models, int64_t row, int64_t rows, int64_t
     return &model.outcomes
 
 
+cdef object share_errors(Epoch *epoch):
+    """Work out once what agents with one model and one table have in common. Return what holds it."""
+    if not epoch.model.slots:
+        return None
+    errors = new_table(epoch.model.slots * epoch.model.padded)
+    kernels().slot_errors(epoch, 0, epoch.model.padded, <float *>address(errors))
+    epoch.errors = <float *>address(errors)
+    return errors
+
+
 def local_progress(
     list models not None, q not None, AgentStreams streams not None, float gamma, float rate, int64_t epochs
 ):
@@ -90,24 +115,24 @@ def local_progress(
     if epochs < 1:
         raise ValueError("epochs must be positive")
     start, zeros, local, out = table_of(q), new_table(size), new_table(size), new_table(rows * model.padded)
-    first_values, values = new_table(model.states), new_table(model.states)
+    tables = [new_table(model.states), new_table(model.states)]
     cdef float *progress = <float *>address(out)
-    cdef Stream stream
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
     cdef Trainer trainer = Trainer(
-        kernels(), <float *>address(local), <float *>address(values), epochs, &watch, 0
+        kernels(), <float *>address(local), <float *>address(tables[1]), epochs, &watch, 0
     )
     cdef Epoch first = Epoch(
-        model, <float *>address(start), <float *>address(first_values), NULL, gamma, rate,
+        model, <float *>address(start), <float *>address(tables[0]), NULL, gamma, rate,
         <float *>address(zeros), NULL,
     )
     kernels().bellman_max(first.q, model.penalty, model.actions, 0, model.states, <float *>first.values)
+    if len(models) == 1 and rows > 1:
+        tables.append(share_errors(&first))
     for row in range(rows):
         first.model, first.out = outcomes_of(models, row, rows, size), progress + row * model.padded
         with nogil:
-            streams.open(row, &stream)
-            train(&trainer, &first, &stream)
+            train(&trainer, &first, streams.open(row))
             interrupted(&watch, 0, model.padded)
         raise_if_stopped(&watch)
     return out.reshape(rows, -1)[:, :size]
@@ -130,34 +155,40 @@ def mean_targets(
     cdef float *zeros = <float *>address(tables[1])
     cdef float *values = <float *>address(tables[3])
     cdef Epoch epoch = Epoch(model, zeros, values, NULL, gamma, 1, zeros, <float *>address(tables[2]))
-    cdef float[:, ::1] means = np.empty((rows, size), np.float32)
-    cdef double[::1] total = np.empty(size if draws > 1 else 1)
-    cdef Stream stream
+    result = np.empty((rows, size), np.float32)
+    cdef float *means = <float *>address(result)
+    tables.append(np.empty(size if draws > 1 else 1))
+    cdef double *total = <double *>address(tables[4])
+    cdef Stream *stream
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
     for row in range(rows):
-        epoch.model = outcomes_of(models, row, rows, size)
+        if len(models) > 1:
+            epoch.model = outcomes_of(models, row, rows, size)
+        if row < q.shape[0]:
+            memcpy(table, &q[row, 0], size * sizeof(float))
+            kernels().bellman_max(table, model.penalty, model.actions, 0, model.states, values)
+            if len(models) == q.shape[0] == 1 and rows * draws > 1:
+                tables.append(share_errors(&epoch))
+        stream = streams.open(row)
+        if draws == 1:
+            kernels().epoch(&epoch, Span(0, model.padded), stream)
+            memcpy(means + row * size, epoch.out, size * sizeof(float))
+            continue
         with nogil:
-            if row < q.shape[0]:
-                memcpy(table, &q[row, 0], size * sizeof(float))
-                kernels().bellman_max(table, model.penalty, model.actions, 0, model.states, values)
-            streams.open(row, &stream)
-            memset(&total[0], 0, total.shape[0] * sizeof(double))
+            memset(total, 0, size * sizeof(double))
             for draw in range(draws):
                 epoch.base = epoch.out if draw % FLOAT_DRAWS else zeros
-                kernels().epoch(&epoch, Span(0, model.padded), &stream)
-                if draws > 1 and ((draw + 1) % FLOAT_DRAWS == 0 or draw + 1 == draws):
+                kernels().epoch(&epoch, Span(0, model.padded), stream)
+                if (draw + 1) % FLOAT_DRAWS == 0 or draw + 1 == draws:
                     for j in range(size):
                         total[j] += epoch.out[j]
                 if interrupted(&watch, 0, model.padded):
                     break
-            if draws == 1:
-                memcpy(&means[row, 0], epoch.out, size * sizeof(float))
-            else:
-                for j in range(size):
-                    means[row, j] = <float>(total[j] / draws)
+            for j in range(size):
+                means[row * size + j] = <float>(total[j] / draws)
         raise_if_stopped(&watch)
-    return np.asarray(means)
+    return result
 
 
 def compress(
@@ -171,6 +202,7 @@ def compress(
     cdef int64_t i, j, count = streams.count
     cdef int64_t size = compression.rule.size, padded = compression.rule.padded
     cdef bint feedback = memory is not None
+    cdef bint random = compression.rule.family not in (DENSE, TOP_K, SIGN, ROUNDING)
     if updates.shape[0] != count or updates.shape[1] != size:
         raise ValueError(f"updates must be ({count}, {size})")
     if size > 1 and updates.strides[1] != sizeof(float):
@@ -185,12 +217,11 @@ def compress(
     cdef double[:, ::1] details = np.empty((count, 3))
     cdef const float *update
     cdef float *kept
-    cdef Stream stream
     cdef Message message
     memset(&message, 0, sizeof(message))
     message.v, message.sum = <float *>address(v), <float *>address(dense)
     message.codes, message.work = <int32_t *>address(codes), <int32_t *>address(work)
-    message.feedback, message.stream, message.hint = feedback, &stream, no_hint()
+    message.feedback, message.hint = feedback, no_hint()
     with nogil:
         for i in range(count):
             update = &updates[i, 0]
@@ -200,7 +231,8 @@ def compress(
                     message.v[j] = kept[j] + update[j]
             else:
                 memcpy(message.v, update, size * sizeof(float))
-            streams.open(i, &stream)
+            if random:
+                message.stream = streams.open(i)
             message.scale = message.centre = 0
             details[i, 2] = compression.bits(kernels().compress(&compression.rule, &message))
             if feedback:
