@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 def check_integer(name: str, value: object, low: int = 1, high: int | None = None, *, note: str = "") -> int:
     """Return `value` as an int in `low..high`. `note` says where `high` comes from."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, got {reprlib.repr(value)}")
     integer = int(value)
     if integer < low or (high is not None and integer > high):
@@ -59,6 +59,8 @@ def check_choice(name: str, value: object, choices: Iterable[str]) -> str:
 
 def as_numbers(name: str, value: object) -> NDArray[Any]:
     """Return `value` as an array of real numbers, which may be the caller's own."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     # By its attribute, since naming numpy.ma would import it.
     if isinstance(value, np.ndarray) and hasattr(value, "recordmask") and value.recordmask.any():
         raise ValueError(f"{name} has masked entries; say what they stand for with its .filled(value)")

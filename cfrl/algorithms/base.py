@@ -78,6 +78,8 @@ def check_senders(
     round: int, asked: Sequence[int], senders: Collection[int], quorum: int | None = None
 ) -> None:
     """Refuse answers from agents that were not asked, and fewer than the quorum, or without one than all."""
+    if senders == list(asked):
+        return
     participants = f"the participants of round {round}"
     if strangers := set(senders) - set(asked):
         raise ValueError(

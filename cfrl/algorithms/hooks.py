@@ -100,17 +100,31 @@ def call_hook(
                 f"{name} must not write into q, which is read-only; change a q.copy()"
             ) from error
         raise
-    shape, words = (table.shape, "") if agents is None else ((agents, *table.shape), "agents, ")
-    if returned is None or (array := as_numbers(f"what {name} returns", returned)).shape != shape:
-        got = None if returned is None else f"shape {array.shape}"
-        raise ValueError(f"{name} must return an array of shape {shape} ({words}states, actions), got {got}")
-    with np.errstate(over="ignore"):
-        rows = np.array(array, np.float32, order="C").reshape(-1, q.size)
+    shape = table.shape if agents is None else (agents, *table.shape)
+    if type(returned) is not np.ndarray or returned.dtype != np.float32 or returned.shape != shape:
+        returned = _converted(name, returned, shape)
+    # What the hook may keep, such as its memory, is copied: the rows are changed and read later on.
+    kept = not returned.flags.owndata or any(returned is own for own in others[-1]._memory.values())
+    rows = np.array(
+        returned, order="C", copy=kept or agents is None or setup.infeasible.size > 0 or None
+    ).reshape(-1, q.size)
     if setup.infeasible.size:
         rows[:, setup.infeasible] = 0
     if first_not_finite(rows) is not None:
         raise NotFiniteError(f"{name} returned a NaN or an infinity", name)
     return rows
+
+
+def _converted(name: str, returned: object, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    array = None if returned is None else as_numbers(f"what {name} returns", returned)
+    if array is None or array.shape != shape:
+        axes, got = (
+            ("agents", "states", "actions")[-len(shape) :],
+            None if array is None else f"shape {array.shape}",
+        )
+        raise ValueError(f"{name} must return an array of shape {shape} ({', '.join(axes)}), got {got}")
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32)
 
 
 def saved_memory(memory: Mapping[str, Table]) -> Arrays:

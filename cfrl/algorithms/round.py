@@ -25,6 +25,7 @@ from cfrl.io.state import saved_array
 from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.threads import Threads
 from cfrl.problems.setup import Setup
+from cython_ext.batches import first_not_finite
 
 _BATCH_ENTRIES = 2**20  # agents learn so many entries at a time, which bounds the memory of a round
 
@@ -95,10 +96,10 @@ class RoundServer(ServerSide):
             return
 
         q, dropped = self.q, algorithm.dropped(self._setup, round)
-        if arrived := [agent for agent in senders if agent not in dropped]:
+        if arrived := sorted(set(senders) - dropped) if dropped else senders:
             q = self._aggregator.combine(round, q, Updates(self._uplink, round, payloads, arrived))  # line 21
             q[self._setup.infeasible] = 0
-            if not np.isfinite(q).all():
+            if first_not_finite(q[None]) is not None:
                 raise NotFiniteError("the server's table is not finite")
         self._downlink.close_round(round, self.q, senders)
         self.q, self.counted = q, senders

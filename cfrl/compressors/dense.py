@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector, check_vector
 from cfrl.compressors.payload import Payload
+from cython_ext.batches import first_not_finite
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
 
@@ -21,6 +22,14 @@ class Identity(BuiltIn):
     def encode(self, v: ArrayLike, rng: Rng = None) -> Payload:
         """Return `(data, bits)`. The kernel would only copy `v`, so it is passed over."""
         return _as_floats(check_vector(v))
+
+    def decode(self, data: bytes, size: int, rng: Rng = None) -> Vector:
+        """Return the dense vector of `size` entries. Data that `encode` cannot have made is a ValueError."""
+        if type(data) is bytes and type(size) is int and len(data) == 4 * size > 0:
+            dense = np.frombuffer(data, "<f4").astype(np.float32)
+            if first_not_finite(dense[None]) is None:
+                return dense
+        return super().decode(data, size)  # which says what is wrong
 
     def _kernel(self, size: int) -> Compression:
         return Compression("dense", size, entry_bits=32)

@@ -62,7 +62,7 @@ class Downlink:
 
     def encode_whole(self, q: Vector) -> Payload:
         """Return the broadcast where nothing is compressed."""
-        return Identity().encode(q)
+        return Payload(q.astype("<f4", copy=False).tobytes(), 32 * q.size)
 
     def decode_whole(self, payload: Payload) -> Vector:
         """Return what the learner gets from it."""

@@ -100,7 +100,7 @@ class Sender:
             scale, centre, bits = details[row].tolist()
             return compressor._write(Compressed(dense[row], codes[row], scale, centre, int(bits)))
 
-        return Unpacked(agents, dense, int(details[:, 2].sum()), pack)
+        return Unpacked(agents, dense, int(sum(details[:, 2].tolist())), pack)
 
     def _send_one(self, round: int, agent: int, update: Vector) -> Payload:
         memory = self._tables["memory"][self._rows[agent]] if self._tables else None

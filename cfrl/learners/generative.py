@@ -61,7 +61,7 @@ class GenerativeModels:
         model's draws take no memory: they are made again from the same stream for each table.
         """
         setup, purpose = self._setup, SAMPLING + FURTHER_SAMPLING * earlier
-        drawn: dict[int, list[Draw]] = {agent: [] for agent in agents if agent in self._simulators}
+        drawn: dict[int, list[Draw]] = {agent: [] for agent in filter(self._simulators.get, agents)}
         if drawn and draws > 1:
             check_memory({f"batches of {draws} draws": _BYTES_A_DRAW * draws * len(drawn) * setup.size})
         for agent, batch in drawn.items():
