@@ -12,6 +12,7 @@ from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.tables import Table
 from cfrl.results.config import Config
+from cfrl.results.worth import Appraisal
 
 Series = NDArray[np.float64]
 
@@ -40,6 +41,18 @@ class Record:
     approximation: Approximation | None = None  # what `q` means, if it is not a table
     returns: Series | None = None
     evaluations: Series | None = None
+    appraisal: Appraisal | None = None  # if there is a model
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def value(self) -> float | None:
+        """The greedy policy's exact value from the start; None without a model."""
+        return worth.value if self.appraisal and (worth := self.appraisal.worth) else None
+
+    @property
+    def optimal_value(self) -> float | None:
+        """The best policy's; None without a model."""
+        return worth.optimal_value if self.appraisal and (worth := self.appraisal.worth) else None
 
     @property
     def rounds(self) -> int:

@@ -51,6 +51,11 @@ class Result(Record):
     returns, evaluations : arrays of the same length, or None for a table
         The mean return of the episodes that ended in each round; and of the greedy policy after each round
         in which it was evaluated. Both are undiscounted, and NaN where there is none.
+    value, optimal_value : float, or None without a model
+        The exact value from the start of the greedy policy, and of the best one. They are worked out when
+        first asked for.
+    warnings : tuple of str
+        What the run's last check warned of.
     name : str
         The problem's name.
     engine : str
@@ -65,8 +70,13 @@ class Result(Record):
         """Return the greedy action, among those that `action_mask` allows."""
         if self.approximation:
             return self.approximation.act(observation, action_mask)
+        if isinstance(observation, np.ndarray) and observation.size == 1:
+            observation = observation.item()
         values = self.q[check_integer("observation", observation, 0, len(self.q) - 1)]
-        return int(np.where(check_mask(action_mask, len(values)), values, -np.inf).argmax())
+        allowed = np.where(check_mask(action_mask, len(values)), values, -np.inf)
+        if allowed.max() == -np.inf:
+            raise ValueError(f"action_mask allows no action that is feasible in state {observation}")
+        return int(allowed.argmax())
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each round, from round 0. Unknown errors are NaN."""

@@ -17,6 +17,7 @@ from cfrl.results.coverage import pack_coverage, unpack_coverage
 from cfrl.results.episodes import loaded_play, stored_play
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
+from cfrl.results.worth import Appraisal, Worth
 
 VERSION = 2  # of a result that is no table. A table's is still 1, which every release reads
 _ERRORS = ("q_star", "rmse", "max_error")  # a file has all of these, or none
@@ -36,6 +37,10 @@ def write_record(result: Record, path: PathLike) -> None:
         "config": settings,
     }
     header |= {"baseline": result.baseline, "round_name": result.round_name}
+    if result.appraisal and (worth := result.appraisal.worth):
+        header["worth"] = worth._asdict()
+    if result.warnings:
+        header["warnings"] = result.warnings
     if result.coverage:
         header["coverage"], arrays["counts"] = pack_coverage(result.coverage), result.coverage.counts
     if result.suspects:
@@ -123,6 +128,8 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         privacy=Privacy.from_json(header["privacy"]) if "privacy" in header else None,
         baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
         suspects=_suspects(header.get("suspects", [])),
+        appraisal=Appraisal(Worth.from_json(header["worth"])) if "worth" in header else None,
+        warnings=tuple(_text("each warning", text) for text in header.get("warnings", ())),
         round_name=_text("round_name", header["round_name"]),
         **fields,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.names import KEYWORDS
+from cfrl.results.advice import worth_lines
 from cfrl.results.config import Config
 from cfrl.results.coverage import coverage_figures, coverage_lines
 from cfrl.results.episodes import play_figures, play_lines
@@ -31,6 +32,8 @@ def summary(result: Record) -> dict[str, Any]:
         "samples": float(result.samples[-1]),
         "saving": baseline_of(result).uplink_bits / uplink_bits if uplink_bits else None,
         "total_saving": result.total_saving,
+        "value": result.value,
+        "optimal_value": result.optimal_value,
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
         **(coverage_figures(result.coverage, result.policy) if result.coverage else {}),
         **({"privacy": asdict(result.privacy)} if result.privacy else {}),
@@ -112,6 +115,9 @@ def summary_text(result: Record) -> str:
         words = f"{_ratio(in_all)} bits in all than {baseline_of(result).name}; {_ratio(saving)} up"
         same = max(abs(saving - 1), abs(in_all - 1)) < 1e-9
         lines["saving"] = "none: nothing is compressed" if same else words
+    advice = worth_lines(result)
+    if "value" in advice:
+        lines["value"] = advice.pop("value")
     if result.q_star is not None:
         counts = "{:,} of {:,}".format(*optimal_states(result))
         lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"
@@ -121,7 +127,8 @@ def summary_text(result: Record) -> str:
         lines["suspect"] = _suspects(result.suspects)
     if result.privacy:
         lines["privacy"] = str(result.privacy)
-    return "\n".join([f"{result.name}: {method(config)}", *(f"  {k:<8}{text}" for k, text in lines.items())])
+    rows = [*lines.items(), *(("warning", text) for text in result.warnings), *advice.items()]
+    return "\n".join([f"{result.name}: {method(config)}", *(f"  {key:<8}{text}" for key, text in rows)])
 
 
 def _suspects(shares: dict[int, float]) -> str:

@@ -14,6 +14,7 @@ from cfrl.io.progress import Progress
 from cfrl.problems.tables import Table
 from cfrl.results.history import History
 from cfrl.results.result import Result
+from cfrl.results.worth import Appraisal
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.divergence import DivergenceError, warn_if_far_outside
 from cfrl.runs.interrupts import GRACE, HeldInterrupt
@@ -48,6 +49,8 @@ def drive(
             series.update(rmse=None, max_error=None)
         facts = plan.algorithm.facts(plan.setup, history.rounds, engine.server_state())
         facts.setdefault("q", plan.setup.for_user(engine.q))
+        if plan.problem.model is not None:
+            facts["appraisal"] = Appraisal((plan.problem, facts["q"], q_star, plan.setup.gamma))
         return Result(
             q_star=q_star,
             config=plan.config,

@@ -10,8 +10,10 @@ from cfrl.compressors.names import BUILT_IN
 from cfrl.problems import FiniteMDP, as_problem
 from cfrl.results.config import Config
 from cfrl.results.result import Result
+from cfrl.results.worth import hash_of_world
 from cfrl.theory.guarantees import MOST, certificate, value_bound
 
+_BEYOND_THE_PAPER = ("aggregator", "attack", "downlink", "dropout")  # in a config only if they are used
 _ROUNDING = 1e-6  # of r_max/(1 − γ), which allows for a q_star in float32
 
 
@@ -80,6 +82,7 @@ class Setting:
         assumptions = {
             "one learning_rate for all rounds": np.ndim(config.learning_rate) == 0,
             "participation=1": config.participation == 1,
+            "the mean of all answers, sent back whole": config.keys().isdisjoint(_BEYOND_THE_PAPER),
             "error feedback with a biased compressor, and none with an unbiased one": _is_paired(config),
             "noise_clip, without which the rewards have no r_max": model.noise_clip is not None
             or model.noise_std == 0,
@@ -90,6 +93,9 @@ class Setting:
         for assumption, met in assumptions.items():
             if not met:
                 raise ValueError(f"the theorems assume {assumption}, and result is from a run without it")
+        worth = result.appraisal.worth if result.appraisal else None
+        if worth and worth.world != hash_of_world(model):
+            raise ValueError(f"result must come from a run on env, but its world differs from {problem.name}")
         if certificate(problem, result.q_star, config.gamma).lower > _ROUNDING * largest:
             raise ValueError(
                 f"result must come from a run on env, but its q_star is not Q* of {problem.name}"

@@ -51,11 +51,11 @@ SETTINGS = {
     "rounds participation dropout quorum secure secure_limit pessimism value_range epsilon delta",
 }
 RESULT = (
-    "act returns evaluations suspects "
+    "act returns evaluations suspects value optimal_value warnings "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
 )
-INTERNAL = "approximation baseline round_name"  # facts that a result is told, for its summary
+INTERNAL = "appraisal approximation baseline round_name"  # facts that a result is told, for its summary
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
 COMMAND_NAMES = "run solve plot sweep reproduce vertical status invite revoke"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"

@@ -29,6 +29,8 @@ def test_the_same_figures_as_plain_values():
         "saving": 768 / 144,
         "total_bits": 912,
         "total_saving": 1536 / 912,
+        "value": None,
+        "optimal_value": None,
         "optimal_share": 0.5,
     }
 
@@ -40,6 +42,8 @@ def test_without_q_star_no_error_or_policy_is_claimed():
     assert [name for name, value in summary(result).items() if value is None] == [
         "rmse",
         "max_error",
+        "value",
+        "optimal_value",
         "optimal_share",
     ]
 

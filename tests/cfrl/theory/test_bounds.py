@@ -116,7 +116,7 @@ def test_the_setting_of_a_run():
     assert theory.Setting.from_run(env, result, delta=0.1) == theory.Setting(
         pairs=8, rounds=4, delta=0.1, reward_bound=1.5, initial_error=1, **keywords
     )
-    for other in ("NoisyGrid-5x5-v0", NoisyGridEnv(["GS"])):
+    for other in ("NoisyGrid-5x5-v0", NoisyGridEnv(["GS"]), NoisyGridEnv(["SG"], noise_std=0)):
         with pytest.raises(ValueError, match="a run on env"):
             theory.Setting.from_run(other, result)
 
@@ -129,6 +129,7 @@ def test_the_setting_of_a_run():
         ([0, 0], {"q0": np.full((2, 4), 8)}, "q0"),
         ([0, 0], {"compressor": "topk", "k": 5, "error_feedback": False}, "error feedback with a biased"),
         ([0, 0], {"compressor": "randk", "k": 5, "error_feedback": True}, "error feedback with a biased"),
+        ([0, 0], {"downlink": "sign"}, "the mean of all answers"),
         ([0, 0.2], {}, "the same environment"),
     ],
 )

@@ -1,0 +1,102 @@
+"""Why a policy is poor, and the settings to try. The tests follow this advice."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cfrl.results.config import Config
+from cfrl.results.record import Record
+from cfrl.results.worth import Worth
+
+DIVERGING = "the run is diverging"  # how such a warning begins
+MUCH = 0.2  # of the best value, or of the episodes
+_ROUNDING = 1e-9  # of the largest |Q*|
+_FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
+
+
+def worth_lines(result: Record) -> dict[str, str]:
+    """Return the summary's line on the policy's value and, if that is poor, those on what to do."""
+    if result.appraisal is None or (worth := result.appraisal.worth) is None:
+        return {}
+    line = f"{worth.value:.4g} from the start, where the best policy has {worth.optimal_value:.4g}"
+    if not (faults := _faults(result, worth)):
+        return {"value": line}
+    cause, cure = _diagnose(result, worth)
+    return {"value": f"{line}: the policy {' and '.join(faults)}", "cause": cause, "try": cure}
+
+
+def _faults(result: Record, worth: Worth) -> list[str]:
+    faults, loss, best = [], worth.optimal_value - worth.value, worth.optimal_value
+    # Where the best value is 0, a loss of the size of rounding would be infinitely many times that.
+    least = 0 if best else _ROUNDING * np.abs(result.q.max(axis=1)).max()
+    if loss > max(MUCH * abs(best), least):
+        faults.append(f"loses {loss / best:.0%} of the value" if 0 < loss <= best else f"loses {loss:.3g}")
+    if worth.ends < worth.optimal_ends - MUCH:
+        faults.append(
+            "never reaches an end" if worth.ends < 0.005 else f"ends only {worth.ends:.0%} of its episodes"
+        )
+    return faults
+
+
+def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
+    config, gamma, steps = result.config, result.config.gamma, worth.optimal_steps
+    if any(warning.startswith(DIVERGING) for warning in result.warnings):
+        return "the table is diverging, since updates overshoot", _smaller_steps(config)
+    if (factor := _rounds_short(result)) and "rounds" in config:
+        return "the run stopped while its error was still falling", _settings(
+            config, rounds=_rounded_up(result.rounds * factor)
+        )
+    if worth.optimal_ends > 1 - MUCH and steps * (1 - gamma) > _FAR:
+        # γ^L·(1 − γ), by which the first right step beats a wasted one, is largest near γ = 1 − 1/L.
+        better = round(1 - 1 / steps, math.ceil(math.log10(steps)))
+        return (
+            f"the end is {steps:,.0f} steps away, so at gamma={gamma:g} it counts for {gamma**steps:.2g} of "
+            "its reward, and the table's error hides that",
+            f"gamma={better}",
+        )
+    return "the table's error is larger than the gaps between the actions", _less_noise(config)
+
+
+def _rounds_short(result: Record) -> float | None:
+    """If the error is still falling, return how many times the rounds it needs at its present pace."""
+    if result.rmse is None or not result.rounds or "learning_rate" not in result.config:
+        return None
+    first, half, last = result.rmse[[0, result.rounds // 2, -1]]
+    if not 0 < last < half or (last > 0.7 * half and last < 0.3 * first):
+        return None
+    return min(max(1 + math.log(1000) / math.log(half / last) / 2, 2), 10_000)
+
+
+def _smaller_steps(config: Config) -> str:
+    if "learning_rate" not in config:
+        return "less compression, or more agents"
+    if (epochs := config.get("local_epochs", 1)) >= 10:
+        return (
+            _settings(config, local_epochs=epochs // 10, rounds=10 * config.rounds) + ", or less compression"
+        )
+    return _slower(config) + ", or less compression"
+
+
+def _less_noise(config: Config) -> str:
+    if "learning_rate" in config:
+        return _slower(config) + ", or more agents"
+    if isinstance(config.get("samples"), int):
+        return _settings(config, samples=100 * config.samples) + ", or more agents"
+    return "more rounds, or more agents"
+
+
+def _slower(config: Config) -> str:
+    if np.ndim(config.learning_rate):
+        return "a learning_rate that is 10 times lower, over 10 times the rounds"
+    return _settings(config, learning_rate=config.learning_rate / 10, rounds=10 * config.rounds)
+
+
+def _settings(config: Config, **settings: Any) -> str:
+    text = " with ".join(f"{name}={value:.10g}" for name, value in settings.items())
+    return text + (" and a learning_rate for each" if np.ndim(config.get("learning_rate", 0)) else "")
+
+
+def _rounded_up(number: float) -> int:
+    unit = 10 ** int(math.log10(number))
+    return int(math.ceil(number / unit) * unit)
