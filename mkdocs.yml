@@ -1,0 +1,70 @@
+# scripts/docs gathers the pages in build/manual, laid out as in the repository, so one link serves both.
+site_name: CompFedRL
+docs_dir: build/manual
+site_dir: build/site
+use_directory_urls: false
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme: readthedocs
+markdown_extensions: [{toc: {permalink: true}}]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            filters: ["!^_"]
+            heading_level: 2
+            members_order: source
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - README.md
+  - Start:
+      - docs/choosing.md
+      - docs/problems.md
+      - docs/environments.md
+      - docs/answers.md
+  - Algorithms:
+      - docs/speedy.md
+      - docs/algorithm.md
+      - docs/fedasynq.md
+      - docs/fewshot.md
+      - docs/logs.md
+      - docs/continuous.md
+      - docs/own-algorithm.md
+  - Links and trust:
+      - docs/compressors.md
+      - docs/links.md
+      - docs/robustness.md
+      - docs/secure-sum.md
+      - docs/differential-privacy.md
+  - Studies:
+      - docs/sweeps.md
+      - docs/reproduction.md
+      - docs/theory.md
+  - Real hosts:
+      - docs/checkpoints.md
+      - docs/hosts.md
+      - docs/hub.md
+  - One shared world:
+      - docs/vertical.md
+      - docs/meters.md
+  - Look up:
+      - docs/interface.md
+      - docs/reference.md
+      - docs/formats.md
+      - docs/performance.md
+      - CHANGELOG.md
+  - Develop:
+      - CONTRIBUTING.md
+      - docs/architecture.md
