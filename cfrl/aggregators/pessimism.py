@@ -123,6 +123,7 @@ class SparsePessimism(Pessimism):
 
     def __init__(self, setup: Setup, pessimism: float, value_range: Range) -> None:
         super().__init__(setup, pessimism, value_range)
+        self._screen = setup.screen
         self._seen: dict[int, Seen] = {}
         self._last: dict[int, Numbers] = {}  # Σe, Σe², and the V(s) that e was measured from
 
@@ -131,6 +132,7 @@ class SparsePessimism(Pessimism):
         for agent in updates.agents:
             with blame(agent, f"the sums of agent {agent} are refused"):
                 read[agent] = read_sums(updates.payload(agent).data, size, self._seen.get(agent))
+                self._screen(agent, np.append(read[agent][0].counts, read[agent][1]))
         here = values.repeat(self._feasible.shape[1])
         for agent, (seen, sums) in read.items():
             self._seen[agent], self._last[agent] = seen, np.vstack([sums, here[seen.pairs]])

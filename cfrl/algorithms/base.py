@@ -22,6 +22,7 @@ class ServerSide(ABC):
     """The server. It has a state only between rounds."""
 
     q: Table  # flat, with 0 where infeasible; a round replaces the array and never writes into it
+    forgets = True  # whether it can go on after an agent has lost its state
     finished = False  # set to end the run before its last round
     counted: Sequence[
         int

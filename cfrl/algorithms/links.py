@@ -118,7 +118,7 @@ class Links(BaseAlgorithm):
 
     def link_up(self, setup: Setup) -> Link:
         """Return the agents' link to the server."""
-        return Link(self.compressor, setup.size, setup.streams, COMPRESSION)
+        return Link(self.compressor, setup.size, setup.streams, COMPRESSION, setup.screen)
 
     def link_down(self, setup: Setup) -> Link:
         """Return the server's link to the agents."""

@@ -60,7 +60,7 @@ class ReportingServer(RoundServer):
         surveyed = bool(np.isnan(self._scale).any())
         count = 2 + int(self._open.sum() if surveyed else self._evaluates(round))
         arrived = sorted(payloads.keys() - self._algorithm.dropped(self._setup, round))
-        table, updates = _read(round, payloads, arrived, count, self.q.size)
+        table, updates = _read(round, payloads, arrived, count, self._setup)
         held = self._downlink.held(round, self.q)
         super().collect(round, exchange, updates)
 
@@ -163,9 +163,10 @@ def as_summand(answer: Payload, size: int, length: int) -> Floats:
 
 
 def _read(
-    round: int, payloads: Payloads, arrived: list[int], count: int, size: int
+    round: int, payloads: Payloads, arrived: list[int], count: int, setup: Setup
 ) -> tuple[NDArray[np.float64], Payloads]:
     """Return a row of `count` numbers for each report that has arrived, and the updates."""
+    size = setup.size
     if isinstance(payloads, Summed):  # of which only the mean is known
         mean = payloads.total[size : size + count] / max(1, len(arrived))
         return np.tile(mean, (len(arrived), 1)), Summed(list(payloads), payloads.total[:size])
@@ -174,6 +175,7 @@ def _read(
         with blame(agent, f"the report of agent {agent} in round {round} is refused"):
             head, updates[agent] = _split(payload, 4 * count)
             rows[agent] = _unpacked(head)
+            setup.screen(agent, rows[agent])
     return np.array([rows[agent] for agent in arrived], np.float64).reshape(-1, count), updates
 
 

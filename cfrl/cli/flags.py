@@ -79,7 +79,12 @@ def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def own_algorithm(name: str, fields: dict[str, Any]) -> Algorithm:
-    """Run the file or import the module in FILE.py:CLASS or MODULE:CLASS, and make that algorithm."""
+    """Make the algorithm in FILE.py:CLASS or MODULE:CLASS."""
+    return own_class(name)(**fields)
+
+
+def own_class(name: str) -> type[Algorithm]:
+    """Run that file or import that module, and return the class."""
     source, _, attribute = name.rpartition(":")
     if source.endswith(".py") and not check_path("--algorithm", source).is_file():
         raise ValueError(f"--algorithm: there is no file {source!r}")
@@ -89,7 +94,7 @@ def own_algorithm(name: str, fields: dict[str, Any]) -> Algorithm:
         raise ValueError(f"--algorithm {name} cannot be loaded: {error}") from error
     if not (isinstance(kind, type) and issubclass(kind, Algorithm) and dataclasses.is_dataclass(kind)):
         raise ValueError(f"--algorithm: {source} has no dataclass {attribute} that subclasses cfrl.Algorithm")
-    return kind(**fields)
+    return kind
 
 
 def flag(keyword: str) -> str:

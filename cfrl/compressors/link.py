@@ -11,6 +11,7 @@ from cfrl.compressors.function import Function
 from cfrl.compressors.names import built_in
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.errors import NotFiniteError
+from cfrl.screening import Screen, accept
 from cfrl.streams import Streams
 
 Stream = Callable[[], np.random.Generator]  # gives a message's stream, from its start each time
@@ -24,6 +25,7 @@ class Link:
     size: int
     streams: Streams
     purpose: int
+    screen: Screen = accept
 
     @cached_property
     def built_in(self) -> BuiltIn | None:

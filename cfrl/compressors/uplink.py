@@ -169,6 +169,7 @@ class Updates:
         for row, agent in zip(rows, agents, strict=True):
             with blame(agent, f"the update of agent {agent} in round {self._round} is refused"):
                 row[:] = self._link.decode(self._payloads[agent], agent, self._round)
+                self._link.screen(agent, row)
         return rows
 
 

@@ -45,6 +45,9 @@ class Engine(ABC):
     def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
         """Go on from the states that any engine gave, asking for the agents' one at a time."""
 
+    def recall(self, history: History) -> None:  # noqa: B027
+        """Go on from what this engine has saved by itself, if it does so."""
+
     def start(self) -> None:  # noqa: B027
         """Get ready for round 0. Called again after a WorkerLostError."""
 
@@ -75,15 +78,20 @@ class PayloadEngine(Engine):
     def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         """Hand each agent its message, add to `measured`, and return their answers."""
 
+    def play(self, round: int, exchange: int) -> tuple[int, int, int]:
+        """Go through one exchange. Return its bits up, its bits down, and the number of answers."""
+        messages = self.server.broadcast(round, exchange)
+        answers = self.deliver(round, exchange, messages)
+        self.server.collect(round, exchange, answers)
+        return bits_of(answers), bits_of(messages), len(answers)
+
     def advance(self, history: History, stop: int) -> None:
         algorithm = self.plan.algorithm
         while (round := history.rounds) < stop and not self.finished:
             before, up, down, learners = self.q, 0, 0, 0
             self.measured.clear()
             for exchange in range(algorithm.exchanges):
-                messages = self.server.broadcast(round, exchange)
-                answers = self.deliver(round, exchange, messages)
-                self.server.collect(round, exchange, answers)
-                up, down, learners = up + bits_of(answers), down + bits_of(messages), learners or len(answers)
+                bits_up, bits_down, answers = self.play(round, exchange)
+                up, down, learners = up + bits_up, down + bits_down, learners or answers
             samples = self.measured.get("samples", learners * algorithm.samples_drawn(self.plan.setup, round))
             history.extend([[*self._reference.measure(self.q, before), up, down, samples]])

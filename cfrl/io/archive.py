@@ -40,6 +40,8 @@ def write_archive(
     version: int,
     header: Mapping[str, Any],
     arrays: Mapping[str, NDArray[Any]] | Iterable[tuple[str, NDArray[Any]]],
+    *,
+    private: bool = False,
 ) -> None:
     """Write `arrays`, and `header` as JSON with the format's name and version added.
 
@@ -47,7 +49,7 @@ def write_archive(
     """
     text = json.dumps({"format": f"cfrl {kind}", "version": version, **header})
     pairs = arrays.items() if isinstance(arrays, Mapping) else arrays
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path, private=private) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in chain([("header", np.frombuffer(text.encode(), np.uint8))], pairs):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)

@@ -83,12 +83,14 @@ class ModelSampler(TrajectorySampler):
 
 
 class LiveSampler(TrajectorySampler):
-    """Plays the agent's own copy of an environment."""
+    """Plays the agent's own copy of an environment or, if the setup is `live`, the environment itself."""
 
     def __init__(self, world: Episodic | Simulator, setup: Setup, agent: int) -> None:
         rng = setup.streams.generator(SAMPLING, agent, _NO_ROUND)
-        self._seed: int | None = int(rng.integers(2**32))
-        env = _own_environment(world, setup, agent, rng)
+        self._first_seed = int(rng.integers(2**32))
+        self._seed: int | None = self._first_seed
+        env = world.env if setup.live else _own_environment(world, setup, agent, rng)
+        self._live, self._episodes = setup.live, 0
         self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
         self._state = _OVER
 
@@ -97,6 +99,7 @@ class LiveSampler(TrajectorySampler):
         for _ in range(steps):
             if state == _OVER:
                 state, self._seed = self._world.reset(self._seed), None
+                self._episodes += 1
             action = learning.act(state)
             next_state, reward, terminated, truncated = self._world.step(action)
             learning.learn(state, action, reward, next_state, terminated)
@@ -104,10 +107,14 @@ class LiveSampler(TrajectorySampler):
         self._state = state
 
     def state(self) -> Arrays:
-        raise self._unsavable()
+        if not self._live:
+            raise self._unsavable()
+        return {"episodes": np.array(self._episodes, np.int64)}
 
     def restore(self, state: Arrays) -> None:
-        raise self._unsavable()
+        """Begin a new episode, with a seed that no earlier one had."""
+        self._episodes = int(saved_array(state, "episodes", self.state()["episodes"]))
+        self._state, self._seed = _OVER, (self._first_seed + self._episodes) % 2**32
 
     def _unsavable(self) -> ValueError:
         return ValueError(

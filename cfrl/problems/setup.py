@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.tables import Table, for_user
+from cfrl.screening import Screen, accept
 from cfrl.streams import Streams
 
 
@@ -25,6 +26,10 @@ class Setup:
     seed: int
     agreement: Agreement | None = field(default=None, kw_only=True)  # among sites that have logs
     parameters: int | None = None
+    # An agent steps the very environment that it was given, and its state leaves out the episode.
+    live: bool = field(default=False, kw_only=True)
+    # A server shows it the numbers that each agent has sent. It may refuse them with a ValueError.
+    screen: Screen = field(default=accept, kw_only=True)
 
     @property
     def size(self) -> int:

@@ -61,5 +61,10 @@ def changed_settings(before: Config, now: Config) -> list[str]:
     ]
 
 
+def without_addresses(text: str) -> str:
+    """Return a description without what differs from process to process."""
+    return _ADDRESS.sub("", text)
+
+
 def _same_but_for_addresses(old: object, new: object) -> bool:
-    return isinstance(old, str) and isinstance(new, str) and _ADDRESS.sub("", old) == _ADDRESS.sub("", new)
+    return isinstance(old, str) and isinstance(new, str) and without_addresses(old) == without_addresses(new)

@@ -42,6 +42,7 @@ def drive(
     """Run to the end, or until the callback says stop. `q_star` is in the user's form."""
     history = History(plan.algorithm.length())
     history.extend([[*reference.measure(engine.q, engine.q), 0, 0, 0]])
+    engine.recall(history)
 
     def result() -> Result:
         series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.setup.agents)}

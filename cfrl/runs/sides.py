@@ -1,16 +1,18 @@
 """The two sides of a run, for people who carry the payloads themselves."""
 
 import json
+import math
 import numbers
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cfrl.algorithms.own import Algorithm
-from cfrl.arguments import check_integer
+from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.compressors.uplink import Payloads
 from cfrl.engines.plan import Plan
@@ -25,6 +27,8 @@ from cfrl.runs.comparison import changed_settings
 from cfrl.runs.options import DEFAULT_GAMMA
 from cfrl.runs.planning import make_plan
 from cfrl.runs.running import check_fits
+from cfrl.runs.terms import check_terms, terms_of
+from cfrl.screening import refuse_above, warn_if_absurd
 
 VERSION = 1  # of a side's state; docs/hosts.md describes it
 
@@ -93,6 +97,8 @@ class Server(_Side):
         The server uses only its shape.
     algorithm, agents, gamma, seed, **settings
         As for `cfrl.run`. The server and every agent must be given the same.
+    max_update : float, optional
+        An update with a larger entry is refused. Without it, one above 1e9 gives a warning.
     """
 
     def __init__(
@@ -103,9 +109,14 @@ class Server(_Side):
         seed: int,
         agents: int | None = None,
         gamma: float = DEFAULT_GAMMA,
+        max_update: float | None = None,
         **settings: Any,
     ) -> None:
-        plan = _plan(_as_shape(env), algorithm, seed, agents=agents, gamma=gamma, **settings)
+        plan = _plan(as_shape(env), algorithm, seed, agents=agents, gamma=gamma, **settings)
+        if max_update is not None:
+            max_update = check_number("max_update", max_update, 0, math.inf, "(]")
+        screen = warn_if_absurd if max_update is None else refuse_above(max_update)
+        plan = replace(plan, setup=replace(plan.setup, screen=screen))
         check_fits(plan, {}, agents_here=False)
         self._server = plan.algorithm.server(plan.setup)
         self._messages: Payloads | None = None  # of the current round
@@ -120,6 +131,10 @@ class Server(_Side):
     def q(self) -> Table:
         """A copy of the table so far: (S, A), with -inf for infeasible actions."""
         return self._plan.setup.for_user(self._server.q)
+
+    def terms(self) -> bytes:
+        """Return the shape, the feasible pairs and the settings, for each agent's `check`."""
+        return json.dumps(terms_of(self._plan)).encode()
 
     def participants(self, round: int) -> Sequence[int]:
         """Return the agents that take part in a round, in rising order."""
@@ -185,6 +200,9 @@ class Agent(_Side):
         Its number, from 0. Each has its own random streams.
     algorithm, agents, gamma, seed, **settings
         The same as the server's.
+    copy : bool
+        With False, an environment that has no known model is stepped itself, and not a copy of it. The
+        agent then has a state, and begins a new episode after `restore`.
     """
 
     def __init__(
@@ -196,14 +214,26 @@ class Agent(_Side):
         seed: int,
         agents: int | None = None,
         gamma: float = DEFAULT_GAMMA,
+        copy: bool = True,
         **settings: Any,
     ) -> None:
         plan = _plan(env, algorithm, seed, agents=agents, gamma=gamma, **settings)
+        plan = replace(plan, setup=replace(plan.setup, live=not check_flag("copy", copy)))
         self._index = check_integer("index", index, 0, plan.setup.agents - 1, note="agents - 1")
         self._worlds = {self._index: plan.world_of(self._index)}
         self._agent = plan.algorithm.agents(plan.setup, self._worlds, Threads())
         self._heard, self._answer = -1, Payload(b"", 0)  # the last broadcast's checksum, and the answer to it
         super().__init__(plan, f"agent {self._index}")
+
+    def check(self, terms: bytes) -> None:
+        """Raise a ValueError that names each difference between the server's `terms()` and this agent."""
+        if not isinstance(terms, bytes | bytearray | str):
+            raise TypeError(f"terms must be the bytes that Server.terms() gave, got {type(terms).__name__}")
+        try:
+            plain = json.loads(terms)
+        except (RecursionError, ValueError):
+            plain = None
+        check_terms(plain, self._plan, self._name, "the server")
 
     def respond(self, round: int, payload: tuple[bytes, int]) -> Payload:
         """Return `(data, bits)`, the answer to a round's broadcast.
@@ -278,7 +308,7 @@ def _plan(env: Any, algorithm: object, seed: object, **keywords: Any) -> Plan:
     return make_plan(env, algorithm, seed=check_integer("seed", seed, 0), **keywords)
 
 
-def _as_shape(env: Any) -> Any:
+def as_shape(env: Any) -> Any:
     """Return the problem that a shape or a mask stands for, and anything else as it is."""
     if isinstance(env, list | tuple) and len(env) == 2 and all(isinstance(n, numbers.Real) for n in env):
         shape = check_integer("the states in env", env[0]), check_integer("the actions in env", env[1])

@@ -39,6 +39,8 @@ Content = TypeVar("Content")
 class FewShotServer(ServerSide):
     """Keeps no model, and nothing about any one agent. Each `collect` prepares the next broadcast."""
 
+    forgets = False
+
     def __init__(self, setup: Setup, solvers: Solvers, samples: int, rounds: int) -> None:
         self._setup, self._ledger, self._solvers = setup, Ledger(setup), solvers
         self._pairs, self._samples, self._rounds = self._ledger.pairs, samples, rounds
@@ -87,7 +89,7 @@ class FewShotServer(ServerSide):
         steps, total, squares = STEPS[ledger.grades], np.zeros(count), np.zeros(count)
 
         def offsets(agent: int, payload: Payload) -> Vector:
-            return in_range((read(payload, count) - ledger.dither(agent, round)) * steps)
+            return self._screened(agent, (read(payload, count) - ledger.dither(agent, round)) * steps)
 
         for amounts in self._read_each(round, payloads, offsets):
             total += amounts
@@ -120,7 +122,7 @@ class FewShotServer(ServerSide):
 
         def corrections(agent: int, payload: Payload) -> Vector:
             steps = ledger.correction_steps(self._solvers.part(self._pairs.count, agent, round))
-            return in_range(read(payload, len(steps)) * steps)
+            return self._screened(agent, read(payload, len(steps)) * steps)
 
         correction = np.concatenate(list(self._read_each(round, payloads, corrections)))
         q = self._show(self._start()[0] + self._judge.trust * correction)
@@ -129,6 +131,10 @@ class FewShotServer(ServerSide):
         grades = np.maximum(ledger.grades[greedy] - self._setup.agents.bit_length(), 0)
         self._next = write_graded(grades, UNIT_GRADE, nearest((values - ledger.values[:-1]) / STEPS[grades]))
         ledger.read_values(round + 1, self._next)
+
+    def _screened(self, agent: int, amounts: Vector) -> Vector:
+        self._setup.screen(agent, in_range(amounts))
+        return amounts
 
     def _read_each(
         self, round: int, payloads: Payloads, reader: Callable[[int, Payload], Content]
@@ -146,7 +152,9 @@ class FewShotServer(ServerSide):
 
         def graded(agent: int, payload: Payload) -> tuple[Grades, Vector]:
             own = before(agent)
-            return read_graded(payload, len(own), own)
+            grades, levels = read_graded(payload, len(own), own)
+            self._setup.screen(agent, np.maximum(np.abs(levels), 1) * STEPS[grades])
+            return grades, levels
 
         grades, levels = zip(*self._read_each(round, payloads, graded), strict=True)
         return np.concatenate(grades), np.concatenate(levels)

@@ -1,0 +1,89 @@
+"""What a server and an agent on different hosts must have in common, as plain values, and how they differ."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.engines.plan import Plan
+from cfrl.problems import Problem
+from cfrl.runs.comparison import without_addresses
+from cfrl.version import RELEASE
+
+_LABELLED = ("states", "actions")
+
+
+def terms_of(plan: Plan) -> dict[str, Any]:
+    """Return the release, the shape, the feasible pairs, any labels and the settings."""
+    feasible, labels = plan.setup.feasible, plan.setup.agreement
+    return {
+        "release": RELEASE,
+        "shape": list(feasible.shape),
+        "feasible": None if feasible.all() else base64.b64encode(np.packbits(feasible).tobytes()).decode(),
+        "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in _LABELLED},
+        "settings": {name: _plain(value) for name, value in plan.config.items()},
+    }
+
+
+def check_terms(terms: Any, plan: Plan, agent: str, server: str) -> None:
+    """Refuse a plan that is not the server's, and name each difference."""
+    check_problem(terms, plan.problem, agent, server)
+    own = terms_of(plan)
+    try:
+        here, there = own["settings"], dict(terms["settings"])
+        if here["algorithm"] != there["algorithm"]:
+            here, there = ({"algorithm": side["algorithm"]} for side in (here, there))
+        elif own["labels"] and terms["labels"]:
+            here, there = here | own["labels"], there | terms["labels"]
+    except (KeyError, TypeError, ValueError):
+        raise _unreadable(server) from None
+    differences = [
+        f"{name} is {here.get(name)!r:.80} here, and {there.get(name)!r:.80} there"
+        for name in sorted({*here, *there})
+        if here.get(name) != there.get(name)
+    ]
+    if differences:
+        raise ValueError(f"{agent} does not fit {server}: {'; '.join(differences)}")
+
+
+def check_problem(terms: Any, problem: Problem, agent: str, server: str) -> None:
+    """Do the part of that check which needs no settings."""
+    try:
+        release, shape, own = terms["release"], tuple(terms["shape"]), problem.feasible
+        feasible = _feasible(terms, own) if shape == own.shape else own
+    except (KeyError, TypeError, ValueError):
+        raise _unreadable(server) from None
+    if release != RELEASE:
+        difference = f"the release of CompFedRL is {RELEASE!r} here, and {release!r:.40} there"
+    elif shape != own.shape:
+        difference = f"the shape (states, actions) is {own.shape} here, and {shape!r:.40} there"
+    elif (differs := feasible != own).any():
+        pair = divmod(int(differs.argmax()), shape[1])
+        where = "here, and not there" if own[pair] else "there, and not here"
+        advice = f"; give {server} the mask of feasible pairs" if feasible.all() else ""
+        difference = f"the feasible actions differ: (s, a) = {pair} is feasible {where}{advice}"
+    else:
+        return
+    raise ValueError(f"{agent} does not fit {server}: {difference}")
+
+
+def _feasible(terms: Mapping[str, Any], like: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    if terms["feasible"] is None:
+        return np.ones_like(like)
+    bits = np.unpackbits(np.frombuffer(base64.b64decode(terms["feasible"]), np.uint8))
+    return bits[: like.size].reshape(like.shape).astype(np.bool_)
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, np.ndarray):
+        digest = hashlib.sha256(np.ascontiguousarray(value, "<f8").tobytes()).hexdigest()[:16]
+        return f"<array {value.shape} {digest}>"
+    return without_addresses(value) if isinstance(value, str) else json.loads(json.dumps(value))
+
+
+def _unreadable(server: str) -> ValueError:
+    return ValueError(f"these are not the terms of {server}, or are those of another release")
