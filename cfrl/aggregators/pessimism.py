@@ -9,11 +9,11 @@ The second term makes this monotone in V, so it contracts by γ. V starts at the
 rises.
 """
 
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.aggregators.anderson import Anderson
 from cfrl.aggregators.base import Aggregator
 from cfrl.compressors.base import Vector
 from cfrl.compressors.downlink import state_values
@@ -32,32 +32,27 @@ PATIENCE = 100  # rounds without a change, after which a site that stays away is
 Numbers = NDArray[np.float64]
 
 
-def policy_table(
-    bounds: Numbers,
-    counts: Numbers,
-    feasible: NDArray[np.bool_],
-    value_range: Range,
-    fill: Any,
-    guess: Numbers,
-) -> Vector:
-    """Return the flat float32 table of `bounds`, (S, A), in which each state has exactly one best action.
+def best_actions(
+    bounds: Numbers, feasible: NDArray[np.bool_], guess: Numbers
+) -> tuple[NDArray[np.intp], Numbers]:
+    """Return each state's action with the highest bound, the first of those equal to rounding, and the bound.
 
-    That is the pair with the highest bound before clipping, among those with a count; of bounds that are
-    equal to rounding, the first. A state without counts gets the value `fill`, and the action with the
-    highest `guess`.
+    `bounds` is -inf where nothing is known. A state that has no other takes the action with the best `guess`.
     """
-    seen, rows = (counts > 0) & feasible, np.arange(len(bounds))
-    ranks = np.where(seen, bounds, -np.inf)
-    best = ranks.max(axis=1)
-    chosen = (ranks >= (best - 2 * ULP * np.abs(best))[:, None]).argmax(axis=1)
+    best = bounds.max(axis=1)
+    chosen: NDArray[np.intp] = (bounds >= (best - 2 * ULP * np.abs(best))[:, None]).argmax(axis=1)
     if (empty := best == -np.inf).any():
         chosen[empty] = np.where(
             feasible[empty], np.broadcast_to(guess, bounds.shape)[empty], -np.inf
         ).argmax(axis=1)
-    values = np.where(empty, fill, best.clip(*value_range))
+    return chosen, best
+
+
+def table_of(bounds: Numbers, chosen: NDArray[np.intp], values: Numbers, value_range: Range) -> Vector:
+    """Return the flat float32 table with these values, in which no other action is as good as the chosen."""
     below = values - 2 * ULP * np.maximum(np.abs(values), max(NEGLIGIBLE * unit_of(value_range), 1e-30))
-    table = np.minimum(np.maximum(ranks, value_range[0]), below[:, None])
-    table[rows, chosen] = values
+    table = np.minimum(np.maximum(bounds, value_range[0]), below[:, None])
+    table[np.arange(len(table)), chosen] = values
     flat: Vector = table.astype(np.float32).ravel()
     return flat
 
@@ -69,7 +64,8 @@ class Pessimism(Aggregator):
         self._feasible, self._pessimism, self._range = setup.feasible, pessimism, value_range
         self._counts = np.zeros(setup.feasible.shape)
         self._heard = np.zeros(setup.agents, np.bool_)  # since V last changed
-        self._still = 0
+        self._answered = np.ones(setup.agents, np.bool_)  # in the last round
+        self._still, self._anderson = 0, Anderson(len(setup.feasible))
 
     @property
     def finished(self) -> bool:
@@ -84,24 +80,23 @@ class Pessimism(Aggregator):
         penalty = np.maximum(
             np.sqrt(c / n * np.maximum(square - mean**2, 0)), 2 * c * (high - low) / unit / n
         )
-        table = policy_table(
-            values[:, None] + unit * (mean - penalty),
-            counts,
-            self._feasible,
-            self._range,
-            low,
-            counts.sum(axis=0),
-        )
+        bounds = np.where((counts > 0) & self._feasible, values[:, None] + unit * (mean - penalty), -np.inf)
+        chosen, best = best_actions(bounds, self._feasible, counts.sum(axis=0))
+        image = best.clip(low, high)
 
-        chosen = np.where(self._feasible, table.reshape(counts.shape), -np.inf).argmax(axis=1)
-        pairs = np.arange(len(values)) * counts.shape[1] + chosen
-        rounding = ULP * (np.abs(values) + unit * np.sqrt(square.ravel()[pairs])) + NEGLIGIBLE * unit
-        if (np.abs(table[pairs] - values) > rounding).any():
-            self._heard[:], self._still = False, 0
+        # A value that would move by less than the rounding stays, or it might flicker for ever.
+        spread = unit * np.sqrt(square[np.arange(len(values)), chosen])
+        moves = np.abs(image - values) > ULP * (np.abs(values) + spread) + NEGLIGIBLE * unit
+        answered = np.isin(np.arange(len(self._heard)), updates.agents)
+        if (answered != self._answered).any():
+            self._anderson.forget()
+        self._counts, self._answered = counts, answered
+        if moves.any():
+            self._heard, self._still = np.zeros_like(answered), 0
+            values = self._anderson.advance(values, image, np.where(moves, image, values)).clip(low, high)
         else:
-            self._heard[list(updates.agents)], self._still = True, self._still + 1
-        self._counts = counts
-        return table
+            self._heard, self._still = self._heard | answered, self._still + 1
+        return table_of(bounds, chosen, values, self._range)
 
     def _sums(self, values: Numbers, updates: Updates) -> Numbers:
         sums = updates.total().astype(np.float64).reshape(3, -1)
@@ -110,11 +105,16 @@ class Pessimism(Aggregator):
 
     def state(self) -> Arrays:
         still, finished = np.array(self._still, np.int64), np.array(self.finished)
-        return {"counts": self._counts, "settled": self._heard, "still": still, "converged": finished}
+        sites = {"settled": self._heard, "last_answered": self._answered}
+        return (
+            {"counts": self._counts, "still": still, "converged": finished} | sites | self._anderson.state()
+        )
 
     def restore(self, state: Arrays) -> None:
         self._counts = saved_array(state, "counts", self._counts)
         self._heard = saved_array(state, "settled", self._heard)
+        self._answered = saved_array(state, "last_answered", self._answered)
+        self._anderson.restore(state)
         self._still = int(saved_array(state, "still", np.array(0, np.int64)))
 
 

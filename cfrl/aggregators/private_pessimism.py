@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cfrl.aggregators.base import Aggregator
-from cfrl.aggregators.pessimism import policy_table
+from cfrl.aggregators.pessimism import best_actions, table_of
 from cfrl.compressors.base import Vector
 from cfrl.compressors.downlink import state_values
 from cfrl.compressors.uplink import Updates
@@ -55,9 +55,13 @@ class PrivatePessimism(Aggregator):
             weights = np.maximum(self._history[0], 1)
             advantage, noise = self._history[1] / weights, self._history[2] / weights**2
         penalty = np.sqrt(self._pessimism / n) + np.sqrt(noise + from_counts)
-        bounds = values[:, None] + half * (advantage - penalty)
+        known = (self._counts > 0) & self._feasible
+        bounds = np.where(known, values[:, None] + half * (advantage - penalty), -np.inf)
+        chosen, best = best_actions(bounds, self._feasible, self._noisy)
         # A state that does not show through the noise keeps its value: the bottom would drag all others down.
-        return policy_table(bounds, self._counts, self._feasible, self._range, values, self._noisy)
+        return table_of(
+            bounds, chosen, np.where(known.any(axis=1), best.clip(low, high), values), self._range
+        )
 
     def state(self) -> Arrays:
         return {
