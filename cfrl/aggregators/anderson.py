@@ -44,7 +44,8 @@ class Anderson:
         if self._wait:
             return plain
         images, residuals = np.diff(self._steps[:, -self._held :], axis=1)
-        return image - np.linalg.lstsq(residuals.T, step[1], rcond=1e-7)[0] @ images
+        mixed: Numbers = image - np.linalg.lstsq(residuals.T, step[1], rcond=1e-7)[0] @ images
+        return mixed
 
     def state(self) -> Arrays:
         """Return what lasts between rounds."""

@@ -9,7 +9,6 @@ The second term makes this monotone in V, so it contracts by γ. V starts at the
 rises.
 """
 
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -172,8 +172,10 @@ class Offline(RoundAlgorithm):
 
     def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
         labels = setup.agreement or Agreement.by_number(*setup.feasible.shape)
+        low, high = self.value_range
+        floor = float(np.float32(low)) if self.pessimism and low < high else None
         coverage = Coverage(
-            labels.states, labels.actions, np.array(server["counts"]), bool(server["converged"])
+            labels.states, labels.actions, np.array(server["counts"]), bool(server["converged"]), floor
         )
         vectors = self._vectors * rounds if self.privacy else 2 * rounds + 1
         asked = 32 * self.active(setup) / setup.agents

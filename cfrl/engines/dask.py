@@ -1,5 +1,6 @@
 """Agents on the workers of a Dask cluster, and the server in this process."""
 
+import json
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
 from cfrl.engines.plan import Plan
 from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
+from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem, is_builder
 from cython_ext.distances import Reference
@@ -30,6 +32,7 @@ class Placement:
         self.cluster, self.names = Cluster(client), _check_names(workers)
         self.agents_on: dict[str, list[int]] = {}
         self.pinned = self._fresh = False
+        self._agreement: Agreement | None = None
 
     def close(self) -> None:
         """Take the agents off the workers."""
@@ -41,8 +44,11 @@ class Placement:
             raise ValueError(f"workers must name a worker for each of {agents} agents, got {len(self.names)}")
         return len(self.names) if agents is None and self.names else agents
 
-    def problem(self, env: Any) -> Any:
-        """Return the run's problem. If it holds functions, the workers build it and tell only its shape."""
+    def problem(self, env: Any, gamma: float | None, private: bool) -> Any:
+        """Return the run's problem. If it holds functions, the workers build it and tell only its shape.
+
+        Of logs they tell the labels too; `gamma` and `private` are those of `Agreement.of`.
+        """
         listed = isinstance(env, list | tuple)
         self.count(len(env) if listed else None)
         self.pinned = any(map(is_builder, env if listed else [env]))
@@ -55,6 +61,12 @@ class Placement:
         self._sources = [sources[id(env)] for env in envs]
         self._build(len(envs))
         self._fresh = True
+        proposals = [text for texts in self.call_all("propose", gamma, private).values() for text in texts]
+        if any(proposals):
+            if not all(proposals):
+                raise TypeError("env must give every agent a log, or none")
+            self._agreement = Agreement.joint([Agreement.from_json(json.loads(text)) for text in proposals])
+            self._agree()
         (first, *shape), *others = sorted(row for rows in self.call_all("shapes").values() for row in rows)
         for agent, *other in others:
             if other != shape:
@@ -65,7 +77,8 @@ class Placement:
         states, actions, bits = shape
         check_size(states, actions)
         feasible = np.unpackbits(np.frombuffer(bits, np.uint8), count=states * actions).astype(np.bool_)
-        return UnseenProblem.of("pinned environments", feasible.reshape(states, actions), len(envs))
+        name = "pinned logs" if self._agreement else "pinned environments"
+        return UnseenProblem.of(name, feasible.reshape(states, actions), len(envs)).agreed(self._agreement)
 
     def populate(self, plan: Plan) -> None:
         """Put fresh agents on the workers, in place of any that were there."""
@@ -75,12 +88,17 @@ class Placement:
             self._sources = [plan.world_of(agent) for agent in range(agents)]
         if not self._fresh:
             self._build(agents)
+            self._agree()
         self._fresh = False
         self.call_all("begin", settings, self.pinned)
 
     def call_all(self, method: str, *arguments: Any) -> dict[str, Any]:
         """Call a method of every host."""
         return self.cluster.call(method, dict.fromkeys(self.agents_on, arguments))
+
+    def _agree(self) -> None:
+        if self._agreement:
+            self.call_all("agree", json.dumps(self._agreement.to_json()))
 
     def _build(self, agents: int) -> None:
         live = self.cluster.start(self.names and list(dict.fromkeys(self.names)), agents)

@@ -5,6 +5,7 @@ is pickled, as all code for a Dask worker is. Nothing that comes back is: not up
 """
 
 import io
+import json
 import pickle
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ from cfrl.io.archive import Arrays
 from cfrl.learners.threads import Threads
 from cfrl.machine import check_memory
 from cfrl.problems import Problem, as_problem
+from cfrl.problems.logs.agreement import Agreement
 
 BATCH_BYTES = 4 * 2**20  # in one message: far larger ones are slowed by fresh memory for each copy
 # The errors that keep their kind on the way to the driver. Any other arrives as the last.
@@ -69,6 +71,24 @@ class Host:
             if built[id(source)].agents is not None:
                 raise ValueError("its function must return one environment, not a list")
             self._problems[agent] = built[id(source)]
+
+    def propose(self, gamma: float | None, private: bool) -> list[str | None]:
+        """Return each agent's proposal for an `Agreement`, as JSON; None for one without a log."""
+        problems = list(self._problems.values())
+        if len({*problems}) < len(problems) and any(problem.logs for problem in problems):
+            raise ValueError("two of its agents have the same log, whose rows would count twice")
+        return [
+            json.dumps(Agreement.of(problem.logs[0], gamma, private).to_json()) if problem.logs else None
+            for _, problem in self._each(self._problems.items())
+        ]
+
+    def agree(self, joint: str) -> None:
+        """Number the agents' logs as all the sites do."""
+        agreement = Agreement.from_json(json.loads(joint))
+        self._problems = {
+            agent: as_problem(agreement.apply(problem.logs[0]))
+            for agent, problem in self._each(self._problems.items())
+        }
 
     def shapes(self) -> list[tuple[int, int, int, bytes]]:
         """Return all that the server has to know of the environments: which pairs there are."""

@@ -16,7 +16,7 @@ from cfrl.compressors import Compressor
 from cfrl.compressors.names import built_in
 from cfrl.engines.plan import Plan
 from cfrl.experiments.digest import is_users
-from cfrl.problems import FiniteMDP, Problem, as_problem
+from cfrl.problems import FiniteMDP, Log, Problem, as_problem
 from cfrl.problems.names import is_benchmark
 from cfrl.problems.tables import check_table
 from cfrl.runs.planning import make_plan
@@ -64,7 +64,7 @@ class Combination:
     @cached_property
     def users_code(self) -> list[Any]:
         """The objects that run the user's own Python."""
-        worlds = [world for world in self.plan.problem.worlds if not isinstance(world, FiniteMDP)]
+        worlds = [world for world in self.plan.problem.worlds if not isinstance(world, FiniteMDP | Log)]
         return [*worlds, *self.users_settings.values()]
 
 
@@ -108,7 +108,9 @@ def combinations(env: Any, grid: object, fixed: Mapping[str, Any], seeds: int) -
 
 def _hint(error: str, fixed: Mapping[str, Any], point: dict[str, Any]) -> str:
     keyword = error.partition(" ")[0]
-    if keyword not in (*point, "env", "q0", "q_star", "behaviour") and _is_list(fixed.get(keyword)):
+    if keyword not in (*point, "env", "q0", "q_star", "behaviour", "value_range") and _is_list(
+        fixed.get(keyword)
+    ):
         return f"; to vary {keyword}, put it in the grid"
     if error.endswith("gymnasium.make"):
         return ", or in a sweep to env_kwargs"

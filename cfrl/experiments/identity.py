@@ -13,7 +13,7 @@ from cfrl import streams, version
 from cfrl.compressors import Compressor
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
-from cfrl.problems import Episodic, FiniteMDP, Simulator
+from cfrl.problems import Episodic, FiniteMDP, Log, Simulator
 from cfrl.problems.continuous import Continuous
 from cfrl.problems.fingerprints import trial_draws, trial_steps
 from cfrl.runs.comparison import trial_message
@@ -31,7 +31,9 @@ def identities(combinations: Iterable[Combination]) -> Iterator[str]:
             "release": [version.RELEASE, streams.VERSION],
             "name": plan.problem.name,
             "layout": plan.problem.layout,
-            "worlds": [w.fingerprint if isinstance(w, FiniteMDP) else None for w in plan.problem.worlds],
+            "worlds": [
+                w.fingerprint if isinstance(w, FiniteMDP | Log) else None for w in plan.problem.worlds
+            ],
             "code": [examined[id(part), size] for part in combination.users_code],
             "settings": {name: _plain(value) for name, value in settings.items() if name != "seed"},
             "q_star": None if given.get("q_star") is None else _plain(np.asarray(given["q_star"], float)),

@@ -16,7 +16,8 @@ class Noise:
     """The noise of a fixed number of releases, each of which answers a question from the server.
 
     A release that is sent again has the same noise, since fresh noise could be averaged away. It must then
-    answer the same question, since the difference of two answers would have no noise at all.
+    answer the same question from the same data, since the difference of two answers would have no noise at
+    all.
     """
 
     def __init__(self, deviation: float, releases: int) -> None:
@@ -31,12 +32,13 @@ class Noise:
         if not 0 <= release < len(self._asked):
             raise ValueError(f"the privacy budget covers {len(self._asked)} releases, and no more")
         stream = hashlib.shake_256(self._key.tobytes() + release.to_bytes(8, "little") + question)
+        stream.update(vector.astype("<f8").tobytes())
         words = np.frombuffer(stream.digest(8 * (1 + vector.size)), "<u8")
         asked, words = words[0] | np.uint64(1), words[1:]
         if self._asked[release] not in (0, asked):
             raise ValueError(
-                f"release {release} was already sent for other values, and a second answer would spend "
-                "privacy that the run does not have; start a new run"
+                f"release {release} was already sent for other values or rows, and a second answer would "
+                "spend privacy that the run does not have; start a new run"
             )
         self._asked[release] = asked
         # One bit gives the sign and 63 the magnitude, so that both tails reach beyond 9 deviations.
@@ -52,4 +54,8 @@ class Noise:
 
     def restore(self, state: Arrays) -> None:
         """Undo `state`."""
+        if np.size(state["asked"]) != len(self._asked):
+            raise ValueError(
+                "a run with epsilon cannot change its rounds, since its noise was sized for them"
+            )
         self._key, self._asked = (saved_array(state, name, like) for name, like in self.state().items())

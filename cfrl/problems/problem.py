@@ -14,6 +14,7 @@ from cfrl.problems.average import average, shared_layout
 from cfrl.problems.benchmarks import benchmark_worlds
 from cfrl.problems.continuous import Continuous
 from cfrl.problems.environments import from_environment
+from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.reading import is_log, open_logs
 from cfrl.problems.mdp import FiniteMDP
@@ -66,6 +67,10 @@ class Problem:
         """The sites' logs, in one numbering; none if the agents have other worlds."""
         return [world for world in self.worlds if isinstance(world, Log)]
 
+    def agreement(self, sites: int, gamma: float) -> Agreement | None:
+        """Return the labels and the range of values that sites with logs share."""
+        return Agreement.among(self.logs, sites, gamma) if self.logs else None
+
     def require_model(self) -> FiniteMDP:
         """Return `model`, or raise a ValueError that says why there is none."""
         if self.model is None:
@@ -81,6 +86,16 @@ class Problem:
 
 class UnseenProblem(Problem):
     """A problem as a server sees it whose agents keep their worlds to themselves."""
+
+    _agreed: Agreement | None = None
+
+    def agreement(self, sites: int, gamma: float) -> Agreement | None:
+        return self._agreed
+
+    def agreed(self, agreement: Agreement | None) -> Self:
+        """Note what the sites have told of their logs, and return the problem."""
+        vars(self)["_agreed"] = agreement
+        return self
 
     @classmethod
     def of(cls, name: str, feasible: NDArray[np.bool_], agents: int | None = None) -> Self:

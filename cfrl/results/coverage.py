@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.arguments import check_flag
+from cfrl.arguments import check_flag, check_number
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.logs.estimate import FEW
 from cfrl.problems.logs.labels import Label, Labels, as_label
+from cfrl.problems.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,34 +21,38 @@ NAMED = 5  # states in a line of the summary
 Policy = NDArray[np.intp]
 
 
-def counts_behind(coverage: Coverage, policy: Policy) -> NDArray[np.float64]:
+def counts_behind(coverage: Coverage, q: Table) -> NDArray[np.float64]:
     """Return how often the logs hold each state with its chosen action."""
-    return coverage.counts[np.arange(len(policy)), policy]
+    behind: NDArray[np.float64] = coverage.counts[np.arange(len(q)), q.argmax(axis=1)]
+    return behind
 
 
-def coverage_figures(coverage: Coverage, policy: Policy) -> dict[str, Any]:
+def coverage_figures(coverage: Coverage, q: Table) -> dict[str, Any]:
     """Return the plain values that `--json` prints."""
     return {
         "converged": coverage.converged,
         "pairs_seen": int(np.count_nonzero(coverage.counts)),
-        "guesses": len(guesses(coverage, policy)),
+        "guesses": len(guesses(coverage, q)),
     }
 
 
-def coverage_lines(coverage: Coverage, policy: Policy, noisy: bool) -> dict[str, str]:
+def coverage_lines(coverage: Coverage, q: Table, noisy: bool) -> dict[str, str]:
     """Return lines of a summary, by their headings."""
-    counts, behind = coverage.counts, counts_behind(coverage, policy)
+    counts, behind = coverage.counts, counts_behind(coverage, q)
     visits, pairs = counts.sum(axis=1), f"{np.count_nonzero(counts):,} of {counts.size:,} pairs"
     seen = f"{pairs} show through the noise" if noisy else f"{counts.sum():,.0f} steps cover {pairs}"
     lines = {"logs": f"{seen}, in {np.count_nonzero(visits):,} of {len(visits):,} states"}
     if not (noisy or coverage.converged):
-        lines["values"] = "NOT converged: the run ended while they were still rising"
+        lines["values"] = "NOT converged: the run ended while they were still changing"
     if visits.any():
         median = np.median(behind[visits > 0])
         lines["counts"] = f"a median of {median:,.0f} {'weighted ' * noisy}steps behind those states' actions"
-    unsure = guesses(coverage, policy)
+    unsure = guesses(coverage, q)
     groups = {
-        f"with fewer than {FEW} steps behind the action": unsure[behind[unsure] > 0],
+        f"with fewer than {FEW} steps behind the action": unsure[
+            (behind[unsure] > 0) & (behind[unsure] < FEW)
+        ],
+        "whose value is at the bottom of value_range": unsure[behind[unsure] >= FEW],
         "with too few episodes" if noisy else "where nobody acted": unsure[behind[unsure] == 0],
     }
     texts = [
@@ -61,10 +66,16 @@ def coverage_lines(coverage: Coverage, policy: Policy, noisy: bool) -> dict[str,
     return lines
 
 
-def guesses(coverage: Coverage, policy: Policy) -> NDArray[np.intp]:
+def guesses(coverage: Coverage, q: Table) -> NDArray[np.intp]:
     """Return the states whose action is a guess. The busiest come first, since it costs most there."""
     order = np.argsort(-coverage.counts.sum(axis=1), kind="stable")
-    return order[counts_behind(coverage, policy)[order] < FEW]
+    return order[_is_guess(coverage, q)[order]]
+
+
+def _is_guess(coverage: Coverage, q: Table) -> NDArray[np.bool_]:
+    floor = -np.inf if coverage.floor is None else coverage.floor
+    unsure: NDArray[np.bool_] = (counts_behind(coverage, q) < FEW) | (q.max(axis=1) <= floor)
+    return unsure
 
 
 def named(labels: Labels, states: NDArray[np.intp]) -> str:
@@ -74,16 +85,16 @@ def named(labels: Labels, states: NDArray[np.intp]) -> str:
     )
 
 
-def policy_frame(coverage: Coverage, q: NDArray[np.float32]) -> "pd.DataFrame":
+def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":
     """Return a row for each state: its labels, the action's, the value, the count, and if it is a guess."""
     import pandas as pd
 
     policy = q.argmax(axis=1)
-    behind = counts_behind(coverage, policy)
+    behind = counts_behind(coverage, q)
     parts = [
         coverage.states.columns_of(np.arange(len(q))),
         coverage.actions.columns_of(policy),
-        {"value": q.max(axis=1), "count": behind.round().astype(np.int64), "guess": behind < FEW},
+        {"value": q.max(axis=1), "count": behind.round().astype(np.int64), "guess": _is_guess(coverage, q)},
     ]
     columns: dict[str, Any] = {}
     for name, column in (item for part in parts for item in part.items()):
@@ -106,7 +117,7 @@ def action_label(coverage: Coverage, policy: Policy, state: object) -> Label:
 def pack_coverage(coverage: Coverage) -> dict[str, Any]:
     """Return the entry of a result's header, which goes with the array `counts`."""
     labels = {"states": coverage.states.to_json(), "actions": coverage.actions.to_json()}
-    return labels | {"converged": coverage.converged}
+    return labels | {"converged": coverage.converged, "floor": coverage.floor}
 
 
 def unpack_coverage(entry: Any, arrays: Arrays) -> Coverage:
@@ -115,4 +126,5 @@ def unpack_coverage(entry: Any, arrays: Arrays) -> Coverage:
     if (len(states), len(actions)) != arrays["q"].shape:
         raise ValueError("its labels do not fit its table")
     counts = saved_array(arrays, "counts", np.zeros(arrays["q"].shape))
-    return Coverage(states, actions, counts, check_flag("converged", entry["converged"]))
+    floor = None if entry["floor"] is None else check_number("floor", entry["floor"])
+    return Coverage(states, actions, counts, check_flag("converged", entry["converged"]), floor)

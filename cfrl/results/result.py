@@ -89,7 +89,7 @@ class Result(Record):
     @property
     def counts(self) -> NDArray[np.float64] | None:
         """For each state, how often the logs hold it with its chosen action; None without logs."""
-        return None if self.coverage is None else counts_behind(self.coverage, self.policy)
+        return None if self.coverage is None else counts_behind(self.coverage, self.q)
 
     def policy_table(self) -> "pd.DataFrame":
         """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""

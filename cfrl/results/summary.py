@@ -35,7 +35,7 @@ def summary(result: Record) -> dict[str, Any]:
         "value": result.value,
         "optimal_value": result.optimal_value,
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
-        **(coverage_figures(result.coverage, result.policy) if result.coverage else {}),
+        **(coverage_figures(result.coverage, result.q) if result.coverage else {}),
         **({"privacy": asdict(result.privacy)} if result.privacy else {}),
         **({"suspects": list(result.suspects)} if "aggregator" in result.config else {}),
         **(play_figures(result) if result.approximation else {}),
@@ -122,7 +122,7 @@ def summary_text(result: Record) -> str:
         counts = "{:,} of {:,}".format(*optimal_states(result))
         lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"
     if result.coverage:
-        lines |= coverage_lines(result.coverage, result.policy, noisy=result.privacy is not None)
+        lines |= coverage_lines(result.coverage, result.q, noisy=result.privacy is not None)
     if result.suspects:
         lines["suspect"] = _suspects(result.suspects)
     if result.privacy:

@@ -12,7 +12,6 @@ from cfrl.algorithms.own import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
 from cfrl.engines.plan import Plan
 from cfrl.problems import as_problem
-from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.setup import Setup
 from cfrl.results.config import Config
 from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
@@ -51,7 +50,7 @@ def make_plan(env: Any, /, algorithm: object = "compfedrl", **keywords: Any) -> 
     agents = shared.agents or problem.agents or len(problem.logs) or DEFAULT_AGENTS
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
-    agreement = Agreement.among(problem.logs, agents, shared.gamma) if problem.logs else None
+    agreement = problem.agreement(agents, shared.gamma)
     setup = Setup(problem.feasible, agents, shared.gamma, seed, agreement=agreement)
     setup = replace(setup, parameters=kind.parameters(problem, setup, settings))
     chosen = kind.from_keywords(setup, **settings, **own)

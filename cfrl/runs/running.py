@@ -24,7 +24,7 @@ from cfrl.results.history import BYTES_A_ROUND
 from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.driver import Callback, Callbacks, drive
-from cfrl.runs.options import DEFAULT_GAMMA, Options
+from cfrl.runs.options import DEFAULT_GAMMA, Options, Shared
 from cfrl.runs.planning import make_plan
 from cfrl.settings import check_settings, declared
 from cython_ext.distances import Reference
@@ -150,7 +150,13 @@ def run(
     from cfrl.engines.dask import DaskEngine, Placement
 
     with closing(Placement(client, workers)) as placement:
-        plan = plan_for(placement.problem(env), agents=placement.count(agents))
+        told = (
+            None
+            if settings.get("value_range") is not None
+            else declared(Shared)["gamma"].check("gamma", gamma)
+        )
+        problem = placement.problem(env, told, private=settings.get("epsilon") is not None)
+        plan = plan_for(problem, agents=placement.count(agents))
         check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
         reference, q_star = _prepare(plan, q_star, saves)
         return drive(plan, DaskEngine(plan, reference, placement), reference, q_star, callbacks)

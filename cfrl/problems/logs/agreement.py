@@ -125,9 +125,12 @@ class Coverage:
         they could be noise alone.
     converged : bool
         Whether the values had stopped changing.
+    floor : float or None
+        The value to which pessimism lowers a state about which the logs can vouch for nothing.
     """
 
     states: Labels
     actions: Labels
     counts: NDArray[np.float64]
     converged: bool
+    floor: float | None

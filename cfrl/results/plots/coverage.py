@@ -7,15 +7,16 @@ from matplotlib.axes import Axes
 
 from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.logs.estimate import FEW
-from cfrl.results.coverage import Policy, counts_behind, guesses, named
+from cfrl.problems.tables import Table
+from cfrl.results.coverage import counts_behind, guesses, named
 from cfrl.results.plots.style import COLOURS, plain, tidy
 
 _BINS = {"0": 0, f"1 to\n{FEW - 1}": 1e-9, f"{FEW} to\n99": FEW, "100 to\n999": 100, "1,000\nor more": 1000}
 
 
-def draw_coverage(axes: Axes, coverage: Coverage, policy: Policy) -> None:
+def draw_coverage(axes: Axes, coverage: Coverage, q: Table) -> None:
     """Count the states by the steps behind their action, and name the busiest in which that is a guess."""
-    states = np.histogram(counts_behind(coverage, policy), [*_BINS.values(), np.inf])[0]
+    states = np.histogram(counts_behind(coverage, q), [*_BINS.values(), np.inf])[0]
     bars = axes.bar(
         list(_BINS), states, color=[COLOURS[1] if low < FEW else COLOURS[0] for low in _BINS.values()]
     )
@@ -24,6 +25,8 @@ def draw_coverage(axes: Axes, coverage: Coverage, policy: Policy) -> None:
     axes.grid(False, axis="x")
     axes.margins(y=0.1)
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    if len(unsure := guesses(coverage, policy)):
-        title = textwrap.fill(f"a guess in {named(coverage.states, unsure)}", 55, max_lines=3)
+    if len(unsure := guesses(coverage, q)):
+        title = textwrap.fill(
+            f"a guess in {len(unsure):,} of the states: {named(coverage.states, unsure)}", 55, max_lines=3
+        )
         axes.set_title(plain(title), fontsize="small", color=COLOURS[1])

@@ -68,7 +68,7 @@ def _pictures(result: Record) -> dict[str, Callable[[Axes], None]]:
     if layout := result.layout:
         pictures["map"] = lambda axes: draw_values(axes, result.q, layout)
     if coverage := result.coverage:
-        pictures["coverage"] = lambda axes: draw_coverage(axes, coverage, result.policy)
+        pictures["coverage"] = lambda axes: draw_coverage(axes, coverage, result.q)
     return pictures
 
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import pytest
 from clusters import PATIENCE, Cluster, wait_until
 from distributed.core import Status
 from run_cases import CASES, GRID, Corridor, Ring, Rounding, assert_same, saved_rounds, slippery, stop_at
+from site_logs import ward
 
 import cfrl
 from cfrl import streams
@@ -387,3 +389,14 @@ def test_mistakes_on_the_command_line(flags, message, cluster, capsys):
     assert main(["run", GRID, *flags.format(place=cluster.address.removeprefix("tcp://")).split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_logs_that_stay_on_their_workers_agree_on_labels_and_range(client):
+    names = ["north", "south"]
+    here = cfrl.run([ward(name) for name in names], "offline", gamma=0.9, seed=0)
+    for env in ([ward(name) for name in names], [partial(ward, name) for name in names]):
+        there = cfrl.run(env, "offline", gamma=0.9, seed=0, client=client, workers=["a", "b"])
+        assert there.policy_table().equals(here.policy_table())
+        assert (there.config, there.total_bits[-1]) == (here.config, here.total_bits[-1])
+    with pytest.raises(ValueError, match="with states="):
+        cfrl.run(env, "offline", epsilon=1, value_range=(-1, 1), client=client, workers=["a", "b"])

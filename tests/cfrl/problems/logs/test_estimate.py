@@ -1,8 +1,8 @@
 """A policy's value from logs: by hand, against the model, and how often its interval is right."""
 
 import numpy as np
-import pandas as pd
 import pytest
+from site_logs import log_of
 
 import cfrl
 from cfrl.problems import as_problem
@@ -11,14 +11,8 @@ LAKE = as_problem("FrozenLake-v1").model
 BEST = cfrl.solve(LAKE, 0.95).argmax(axis=1)
 
 
-def log_of(rows, times=50):
-    return cfrl.read_log(
-        pd.DataFrame(rows * times, columns=["state", "action", "reward", "next_state", "terminated"])
-    )
-
-
 def test_by_hand_with_an_action_that_nobody_took():
-    log = log_of([(0, 0, 1, 1, False), (1, 0, 4, None, True)])
+    log = log_of([(0, 0, 1, 1, False), (1, 0, 4, None, True)] * 50)
     known = cfrl.evaluate(log, [0, 0], 0.5)
     assert (known.value, *known.interval, known.coverage, known.episodes) == pytest.approx((3, 3, 3, 1, 50))
     with pytest.warns(RuntimeWarning, match="too thin.*50.0% of its episodes"):
@@ -27,16 +21,16 @@ def test_by_hand_with_an_action_that_nobody_took():
     assert (*guess.interval, guess.coverage) == pytest.approx((2, 3, 2 / 3))
     assert "cover 66.6% of the policy's steps" in str(guess)
     with pytest.warns(RuntimeWarning, match="seen fewer than 10 times"):
-        cfrl.evaluate(log_of([(0, 0, 1, 0, True)], 5), [0], 0.5)
+        cfrl.evaluate(log_of([(0, 0, 1, 0, True)] * 5), [0], 0.5)
 
 
 def test_the_interval_of_a_mean():
-    estimate = cfrl.evaluate(log_of([(0, 0, 1, 0, True), (0, 0, -1, 0, True)], 200), [0], 0.9)
+    estimate = cfrl.evaluate(log_of([(0, 0, 1, 0, True), (0, 0, -1, 0, True)] * 200), [0], 0.9)
     assert estimate.interval == pytest.approx((-1.966 / 399**0.5, 1.966 / 399**0.5), rel=1e-3)
 
 
 def test_a_long_corridor():
-    log = log_of([(s, 0, 1, s + 1, s == 599) for s in range(600)], 30)
+    log = log_of([(s, 0, 1, s + 1, s == 599) for s in range(600)] * 30)
     assert cfrl.evaluate(log, np.zeros(601), 0.999).value == pytest.approx((1 - 0.999**600) / 0.001)
 
 
