@@ -411,3 +411,10 @@ def test_the_samples_of_version_1_resume(algorithm, settings, path):
     assert (header["version"], header["rounds"], result.rounds, result.config.seed) == (1, 2, 4, 1)
     np.testing.assert_array_equal(result.rmse[:3], history[:, 0])
     assert result.rmse[-1] < result.rmse[0]
+
+
+@pytest.mark.parametrize("name", ["own", "downlink"])
+def test_the_samples_with_links_and_memory_end_as_an_unbroken_run(name, path):
+    shutil.copy(SAMPLES / f"checkpoint-1-{name}.npz", path)
+    assert saved_rounds(path) == 5
+    assert_same(cfrl.run(**CASES[name], checkpoint=path), cfrl.run(**CASES[name]))

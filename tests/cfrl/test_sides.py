@@ -19,8 +19,9 @@ def sides(env, **settings):
 
 
 def answers(server, agents, round):
-    broadcast = server.broadcast(round)
-    return {i: agents[i].respond(round, broadcast) for i in reversed(server.participants(round))}
+    return {
+        i: agents[i].respond(round, server.broadcast(round, i)) for i in reversed(server.participants(round))
+    }
 
 
 def finish(server, agents, start=0, stop=None):

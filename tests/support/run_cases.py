@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+from own_algorithms import TwoMomenta
 from random_mdps import random_mdp
 
 import cfrl
@@ -66,6 +67,7 @@ def _case(**keywords):
 
 _HALF = cfrl.compressors.Function(lambda v, rng: v * (rng.random(v.size) < 0.5), bits=1600)
 _WALK = {"algorithm": "fedasynq", "local_steps": 37}
+_BOTH = {"compressor": "topk", "k": 5, "downlink": "topk", "downlink_k": 9}
 _BARRED = random_mdp(np.random.default_rng(0), 7, 3, terminating=True, infeasible=True, noise=True)
 
 CASES = {
@@ -80,6 +82,18 @@ CASES = {
     "simulator": _case(env=Ring(), compressor="topk", k=3),
     "fedasynq": _case(**_WALK, compressor="topk", k=5, participation=0.6),
     "fedasynq, equal": _case(**_WALK, averaging="equal", behaviour=0.3, compressor=Rounding(0.01)),
+    "downlink": _case(**_BOTH, participation=0.6),
+    "lost answers": _case(**_BOTH, dropout=0.3, quorum=3),
+    "fedasynq, downlink": _case(**_WALK, **_BOTH, participation=0.8, dropout=0.2),
+    "own": {
+        "env": GRID,
+        "algorithm": TwoMomenta(),
+        "agents": 5,
+        "seed": 3,
+        "rounds": 12,
+        "dropout": 0.2,
+        **_BOTH,
+    },
     "fewshot": {"env": slippery(0.2), "algorithm": "fewshot", "agents": 5, "seed": 3, "corrections": 3},
     "fewshot, simulator": {"env": Ring(), "algorithm": "fewshot", "agents": 15, "seed": 3, "samples": 40},
 }

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -75,6 +76,23 @@ def test_a_live_environment_runs_but_cannot_be_saved(client, tmp_path):
     assert_same(cfrl.run(**case, client=client), cfrl.run(**case))
     with pytest.raises(ValueError, match="checkpoint cannot save"):
         cfrl.run(**case, client=client, checkpoint=tmp_path / "run")
+
+
+@pytest.mark.parametrize("case", ["dense", "own"])
+def test_a_secure_sum_equals_that_in_one_process(case, client):
+    case = CASES[case] | {"secure": True, "compressor": "none", "k": None, "rounds": 4}
+    assert_same(cfrl.run(**case, client=client), cfrl.run(**case))
+
+
+def test_an_exception_in_a_hook_comes_back_with_its_traceback(client):
+    @dataclass(frozen=True)
+    class Careless(cfrl.Algorithm):
+        def local(self, q, agents):
+            return {}["rate"]
+
+    with pytest.raises(RuntimeError, match="KeyError") as caught:
+        cfrl.run(GRID, Careless(), agents=2, client=client)
+    assert "in local" in str(caught.value.__cause__)
 
 
 def test_a_direct_client_and_more_workers_than_agents(cluster):
