@@ -8,21 +8,15 @@ import numpy as np
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
-from cython_ext.compression cimport Compression, no_hint
 from cython_ext.learning cimport Trainer, train
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
-    DENSE,
     KEYS_AT_ONCE,
-    ROUNDING,
-    SIGN,
-    TOP_K,
     Epoch,
     Key,
-    Message,
     Outcomes,
     Purpose,
     Span,
@@ -34,7 +28,7 @@ from cython_ext.native cimport (
     stream_key,
     stream_keys,
 )
-from cython_ext.tables cimport address, new_table, table_of
+from cython_ext.tables cimport address, blank_rows, new_table, table_of
 from cython_ext.variants cimport kernels
 
 cdef enum:
@@ -44,13 +38,6 @@ cdef enum:
 @cython.final
 cdef class AgentStreams:
     """Some agents' streams for one purpose in one round."""
-
-    cdef Key seed
-    cdef Purpose purpose
-    cdef int64_t round, count
-    cdef int64_t *agents
-    cdef Stream *block
-    cdef void *memory
 
     def __cinit__(self, tuple seed not None, int purpose, agents not None, int64_t round):
         cdef tuple numbers = tuple(agents)
@@ -106,36 +93,52 @@ cdef object share_errors(Epoch *epoch):
     return errors
 
 
-def local_progress(
-    list models not None, q not None, AgentStreams streams not None, float gamma, float rate, int64_t epochs
-):
-    """Return how far `epochs` local epochs move the flat table `q` for each agent, (n, d)."""
-    cdef int64_t row, rows = streams.count, size = q.size
-    cdef const Outcomes *model = outcomes_of(models, 0, rows, size)
-    if epochs < 1:
-        raise ValueError("epochs must be positive")
-    start, zeros, local, out = table_of(q), new_table(size), new_table(size), new_table(rows * model.padded)
-    tables = [new_table(model.states), new_table(model.states)]
-    cdef float *progress = <float *>address(out)
+@cython.final
+cdef class Start:
+    """The flat table from which agents start a round, and what all of them would work out from it alike."""
+
+    cdef Model model
+    cdef Epoch first
+    cdef float *local
+    cdef float *values
+    cdef list kept
+
+    def __cinit__(self, Model model not None, q not None, float gamma, float rate):
+        cdef const Outcomes *outcomes = outcomes_of([model], 0, 1, q.size)
+        sizes = [outcomes.states, q.size, q.size, outcomes.states]
+        self.model, self.kept = model, [table_of(q), *[new_table(size) for size in sizes]]
+        table, values, zeros, local, local_values = self.kept
+        self.local, self.values = <float *>address(local), <float *>address(local_values)
+        self.first = Epoch(
+            outcomes, <float *>address(table), <float *>address(values), NULL, gamma, rate,
+            <float *>address(zeros), NULL,
+        )
+        kernels().bellman_max(
+            self.first.q, outcomes.penalty, outcomes.actions, 0, outcomes.states, <float *>self.first.values
+        )
+        self.kept.append(share_errors(&self.first))
+
+
+def local_progress(list models not None, Start start not None, AgentStreams streams not None, int64_t epochs):
+    """Return how far `epochs` local epochs move the table for each agent, (n, d)."""
+    cdef int64_t row, rows = streams.count
+    cdef const Outcomes *shape = &start.model.outcomes
+    if epochs < 1 or outcomes_of(models, 0, rows, shape.size).states != shape.states:
+        raise ValueError("epochs must be positive, and the models must have the start's states")
+    out = blank_rows(rows, shape.size)
+    cdef float *progress = <float *>address(out[0])
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
-    cdef Trainer trainer = Trainer(
-        kernels(), <float *>address(local), <float *>address(tables[1]), epochs, &watch, 0
-    )
-    cdef Epoch first = Epoch(
-        model, <float *>address(start), <float *>address(tables[0]), NULL, gamma, rate,
-        <float *>address(zeros), NULL,
-    )
-    kernels().bellman_max(first.q, model.penalty, model.actions, 0, model.states, <float *>first.values)
-    if len(models) == 1 and rows > 1:
-        tables.append(share_errors(&first))
+    cdef Trainer trainer = Trainer(kernels(), start.local, start.values, epochs, &watch, 0)
+    cdef Epoch first = start.first
     for row in range(rows):
-        first.model, first.out = outcomes_of(models, row, rows, size), progress + row * model.padded
+        first.model, first.out = outcomes_of(models, row, rows, shape.size), progress + row * shape.padded
+        first.errors = start.first.errors if first.model == shape else NULL
         with nogil:
             train(&trainer, &first, streams.open(row))
-            interrupted(&watch, 0, model.padded)
+            interrupted(&watch, 0, shape.padded)
         raise_if_stopped(&watch)
-    return out.reshape(rows, -1)[:, :size]
+    return out
 
 
 def mean_targets(
@@ -191,58 +194,6 @@ def mean_targets(
     return result
 
 
-def compress(
-    Compression compression not None, const float[:, :] updates not None, AgentStreams streams not None,
-    float[:, ::1] memory=None, const int64_t[::1] rows=None,
-):
-    """Compress each row. Return what `apply` does: dense results, codes, and (scale, centre, bits) for each.
-
-    With `memory`, row `rows[i]` of it is added to update i first, and then keeps what was not sent.
-    """
-    cdef int64_t i, j, count = streams.count
-    cdef int64_t size = compression.rule.size, padded = compression.rule.padded
-    cdef bint feedback = memory is not None
-    cdef bint random = compression.rule.family not in (DENSE, TOP_K, SIGN, ROUNDING)
-    if updates.shape[0] != count or updates.shape[1] != size:
-        raise ValueError(f"updates must be ({count}, {size})")
-    if size > 1 and updates.strides[1] != sizeof(float):
-        raise ValueError("each row of updates must be contiguous")
-    if feedback and (rows is None or rows.shape[0] != count or memory.shape[1] != size):
-        raise ValueError("rows must name a row of memory for each update")
-    for i in range(count if feedback else 0):
-        if not 0 <= rows[i] < memory.shape[0]:
-            raise ValueError("rows must name a row of memory for each update")
-    dense, codes = new_table(count * padded), new_table(count * padded, np.int32)
-    v, work = new_table(size), new_table(size, np.int32)
-    cdef double[:, ::1] details = np.empty((count, 3))
-    cdef const float *update
-    cdef float *kept
-    cdef Message message
-    memset(&message, 0, sizeof(message))
-    message.v, message.sum = <float *>address(v), <float *>address(dense)
-    message.codes, message.work = <int32_t *>address(codes), <int32_t *>address(work)
-    message.feedback, message.hint = feedback, no_hint()
-    with nogil:
-        for i in range(count):
-            update = &updates[i, 0]
-            if feedback:
-                kept = &memory[rows[i], 0]
-                for j in range(size):
-                    message.v[j] = kept[j] + update[j]
-            else:
-                memcpy(message.v, update, size * sizeof(float))
-            if random:
-                message.stream = streams.open(i)
-            message.scale = message.centre = 0
-            details[i, 2] = compression.bits(kernels().compress(&compression.rule, &message))
-            if feedback:
-                memcpy(kept, message.v, size * sizeof(float))
-            details[i, 0], details[i, 1] = message.scale, message.centre
-            message.sum += padded
-            message.codes += padded
-    return dense.reshape(count, -1)[:, :size], codes.reshape(count, -1)[:, :size], np.asarray(details)
-
-
 def first_not_finite(const float[:, :] rows not None):
     """Return the first row that holds an infinity or a NaN, or None."""
     cdef int64_t i, j, size = rows.shape[1]
@@ -257,23 +208,3 @@ def first_not_finite(const float[:, :] rows not None):
         if carried >> 31:
             return i
     return None
-
-
-def add_rows(const float[:, :] rows not None, float[::1] total not None):
-    """Add the rows to `total` in the fused loop's order: within blocks of agents, and then block by block."""
-    cdef int64_t i, j, size = total.shape[0], count = rows.shape[0]
-    if rows.shape[1] != size or not size or (size > 1 and rows.strides[1] != sizeof(float)):
-        raise ValueError(f"each row must have {size} contiguous entries")
-    cdef float[::1] sums = np.zeros(size, np.float32)
-    cdef float *block = &sums[0]
-    cdef float *out = &total[0]
-    cdef const float *row
-    with nogil:
-        for i in range(count):
-            row = &rows[i, 0]
-            for j in range(size):
-                block[j] += row[j]
-            if (i + 1) % KEYS_AT_ONCE == 0 or i + 1 == count:
-                for j in range(size):
-                    out[j] += block[j]
-                    block[j] = 0

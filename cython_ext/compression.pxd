@@ -1,7 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from cython_ext.native cimport Hint, Rule
+from cython_ext.native cimport DENSE, ROUNDING, SIGN, TOP_K, Hint, Rule
+
+cdef enum:
+    SPAN = 1 << 11  # entries that stay in the first cache between being written and the shortlist
+    LISTED_SIZE = 1 << 14  # lists pay from this size of table,
+    LISTED_SHARE = 24  # if at most one entry in so many is sent
 
 
 @cython.final
@@ -11,6 +16,13 @@ cdef class Compression:
 
     cdef inline int64_t bits(self, int64_t sent) noexcept nogil:
         return self.header_bits + min(sent * self.entry_bits, self.most_bits)
+
+    cdef inline bint is_random(self) noexcept nogil:
+        return self.rule.family not in (DENSE, TOP_K, SIGN, ROUNDING)
+
+    cdef inline bint is_listed(self) noexcept nogil:
+        """Whether a message is best kept as a list of entries, and not as a table."""
+        return self.rule.family == TOP_K and self.rule.size >= max(LISTED_SIZE, LISTED_SHARE * self.rule.k)
 
 
 cdef inline Hint no_hint() noexcept nogil:

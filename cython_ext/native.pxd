@@ -73,7 +73,8 @@ cdef extern from "simd/kernels.h" nogil:
         float scale, centre
 
     ctypedef struct Entry:
-        pass
+        int32_t index
+        float value
 
     ctypedef struct Distances:
         double error_squares, largest_error, change_squares
@@ -98,6 +99,7 @@ cdef extern from "simd/kernels.h" nogil:
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
         void (*shortlist)(const Rule *, Message *, Span) noexcept nogil
         void (*list_top_k)(const Rule *, Message *, Entry *) noexcept nogil
+        bint (*add)(const float *, int64_t, float *) noexcept nogil
         void (*drain)(float *, int64_t, float *) noexcept nogil
         void (*server_step)(const float *, const float *, float, int64_t, float *) noexcept nogil
         Distances (*measure)(const float *, const float *, const double *, int64_t) noexcept nogil

@@ -16,7 +16,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from cython_ext.broadcasts cimport Broadcasts
-from cython_ext.compression cimport Compression, no_hint
+from cython_ext.compression cimport SPAN, Compression, no_hint
 from cython_ext.distances cimport CHUNK, Reference
 from cython_ext.learning cimport Trainer, train
 from cython_ext.model cimport Model
@@ -24,10 +24,7 @@ from cython_ext.native cimport (
     COMPRESSION,
     DENSE,
     KEYS_AT_ONCE,
-    ROUNDING,
     SAMPLING,
-    SIGN,
-    TOP_K,
     Distances,
     Entry,
     Epoch,
@@ -80,9 +77,6 @@ cdef enum:
     BLOCK = KEYS_AT_ONCE
     BATCH_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
-    SPAN = 1 << 11  # entries that stay in the first cache between an epoch and the shortlist
-    LISTED_SIZE = 1 << 14  # lists pay from this size of table,
-    LISTED_SHARE = 24  # if at most one entry in so many is sent
 
 AGENT_BLOCK = BLOCK
 MOST_THREADS = MOST_MEMBERS
@@ -188,7 +182,7 @@ cdef class Rounds:
     cdef void plan_waves(self, int64_t epochs) except *:
         """Decide how many blocks a wave has, and make room for their messages."""
         cdef int64_t k = self.compression.rule.k, threads = self.threads
-        if self.compression.rule.family == TOP_K and self.size >= max(LISTED_SIZE, LISTED_SHARE * k):
+        if self.compression.is_listed():
             self.wave_blocks = min(max(WAVE_ENTRIES // k, 8 * threads), MOST_TASKS) // BLOCK
             self.lists = <Entry *>self.allocate(self.wave_blocks * BLOCK * k, np.int64)
             self.sums = <float *>self.allocate(threads * CHUNK)
@@ -375,7 +369,7 @@ cdef class Rounds:
             agents[i] = self.agent_at(block * BLOCK + i)
         stream_keys(self.seed, SAMPLING, agents, self.round, keys)
         self.kernels.seed(keys, count, space.sampling)
-        if self.compression.rule.family not in (DENSE, TOP_K, SIGN, ROUNDING):
+        if self.compression.is_random():
             stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
             self.kernels.seed(keys, count, space.coins)
 

@@ -3,5 +3,6 @@ from libc.stdint cimport int64_t
 
 cdef int64_t padded_size(int64_t size) noexcept nogil
 cdef object new_table(int64_t size, dtype=*)
+cdef object blank_rows(int64_t rows, int64_t size, dtype=*)
 cdef object table_of(values, dtype=*)
 cdef void *address(array) except NULL

@@ -19,6 +19,14 @@ cdef object new_table(int64_t size, dtype=np.float32):
     return memory[start:start + size]
 
 
+cdef object blank_rows(int64_t rows, int64_t size, dtype=np.float32):
+    """Return tables end to end, as (rows, size), with nothing in them yet: not even in the padding."""
+    cdef int64_t padded = padded_size(size)
+    memory = np.empty(rows * padded + SLACK + 64, dtype)
+    start = (0 - <size_t>address(memory)) % 64 // memory.itemsize
+    return memory[start:start + rows * padded].reshape(rows, padded)[:, :size]
+
+
 cdef object table_of(values, dtype=np.float32):
     """Return a flat copy of `values`."""
     table = new_table(values.size, dtype)

@@ -14,12 +14,14 @@ from cfrl.errors import NotFiniteError
 from cfrl.streams import draw_key
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
+from cython_ext.messages import Total
 
 Vector = NDArray[np.float32]
 Codes = NDArray[np.int32]
 Rng = np.random.Generator | int | None
 
 MOST_ENTRIES = 2**31 - 1025
+NOT_FINITE = "data holds a value that is not finite"
 
 
 class Compressed(NamedTuple):
@@ -98,8 +100,12 @@ class BuiltIn(Compressor):
         dense = self._read(reader, size, rng)
         reader.finish()
         if not np.isfinite(dense).all():
-            raise ValueError("data holds a value that is not finite")
+            raise ValueError(NOT_FINITE)
         return dense
+
+    def _add(self, data: bytes, size: int, total: Total) -> bool:
+        """Add a payload's vector to `total` faster than through `decode`; or do nothing, and return False."""
+        return False
 
 
 def settings_of(compressor: Compressor) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector, check_vector
+from cfrl.compressors.base import NOT_FINITE, BuiltIn, Compressed, Rng, Vector, check_vector
 from cfrl.compressors.payload import Payload
 from cython_ext.batches import first_not_finite
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
+from cython_ext.messages import Total
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,13 @@ class Identity(BuiltIn):
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
         return reader.read(size, 32).view(np.float32)
+
+    def _add(self, data: bytes, size: int, total: Total) -> bool:
+        if len(data) != 4 * size:
+            return False
+        if not total.add_rows(np.frombuffer(data, "<f4").astype(np.float32, copy=False)[None]):
+            raise ValueError(NOT_FINITE)
+        return True
 
 
 def _as_floats(dense: Vector) -> Payload:

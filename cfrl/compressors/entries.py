@@ -1,11 +1,16 @@
 """Fields that the byte formats share: rising indices of ⌈log2 d⌉ bits each, float32 values, and a scale."""
 
+from abc import abstractmethod
+
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.compressors.base import Codes, Vector
+from cfrl.compressors.base import NOT_FINITE, BuiltIn, Compressed, Rng, Vector
 from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader, pack
+from cython_ext.messages import Total
+
+Entries = tuple[NDArray[np.uint32], Vector]
 
 
 def index_bits(size: int) -> int:
@@ -18,10 +23,9 @@ def entry_bits(size: int) -> int:
     return index_bits(size) + 32
 
 
-def write_entries(dense: Vector, codes: Codes) -> Payload:
-    """Pack the entries whose code is not 0."""
-    indices = np.flatnonzero(codes)
-    return Payload(*pack([(indices, index_bits(dense.size)), (dense[indices].view(np.uint32), 32)]))
+def write_entries(indices: NDArray[np.integer], values: Vector, size: int) -> Payload:
+    """Pack some entries of a vector of `size`."""
+    return Payload(*pack([(indices, index_bits(size)), (values.view(np.uint32), 32)]))
 
 
 def read_indices(reader: Reader, count: int, size: int) -> NDArray[np.uint32]:
@@ -34,13 +38,11 @@ def read_indices(reader: Reader, count: int, size: int) -> NDArray[np.uint32]:
     return indices
 
 
-def read_entries(reader: Reader, count: int, size: int) -> tuple[Vector, NDArray[np.uint32]]:
-    """Return the dense vector, and the indices that were sent."""
+def read_entries(reader: Reader, count: int, size: int) -> Entries:
+    """Return the indices and the values."""
     if reader.bits_left // 8 != (count * entry_bits(size) + 7) // 8:
         raise ValueError(f"data has a length that no encoding has: {reader.bits_left // 8} bytes")
-    indices, dense = read_indices(reader, count, size), np.zeros(size, np.float32)
-    dense[indices] = reader.read(count, 32).view(np.float32)
-    return dense, indices
+    return read_indices(reader, count, size), reader.read(count, 32).view(np.float32)
 
 
 def scale_field(scale: float) -> tuple[NDArray[np.uint32], int]:
@@ -54,3 +56,28 @@ def read_scale(reader: Reader) -> np.float32:
     if np.signbit(scale) or not np.isfinite(scale):
         raise ValueError("data holds a scale that is negative or not finite")
     return scale
+
+
+class Sparse(BuiltIn):
+    """A compressor that sends the indices and the values of some entries."""
+
+    @abstractmethod
+    def _read_entries(self, reader: Reader, size: int) -> Entries:
+        """Unpack them, refusing what `_write` cannot have made."""
+
+    def _write(self, sent: Compressed) -> Payload:
+        indices = np.flatnonzero(sent.codes != 0)
+        return write_entries(indices, sent.dense[indices], sent.dense.size)
+
+    def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
+        (indices, values), dense = self._read_entries(reader, size), np.zeros(size, np.float32)
+        dense[indices] = values
+        return dense
+
+    def _add(self, data: bytes, size: int, total: Total) -> bool:
+        indices, values = self._read_entries(reader := Reader(data), size)
+        reader.finish()
+        if not np.isfinite(values).all():
+            raise ValueError(NOT_FINITE)
+        total.add_entries(indices, values)
+        return True

@@ -67,7 +67,7 @@ class _Quantised(BuiltIn):
 
     def _write(self, sent: Compressed) -> Payload:
         codes, (levels, _) = sent.codes, self._rule()
-        widths, indices = _Widths.of(codes.size, levels), np.flatnonzero(codes)
+        widths, indices = _Widths.of(codes.size, levels), np.flatnonzero(codes != 0)
         header = [scale_field(sent.scale), (np.array([indices.size]), widths.count)]
         if not widths.lists_entries(indices.size):
             return Payload(*pack([*header, (codes + levels, widths.signed)]))

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from cfrl.arguments import check_choice, check_integer
-from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector, check_budget
-from cfrl.compressors.entries import entry_bits, read_entries, write_entries
-from cfrl.compressors.payload import Payload
+from cfrl.compressors.base import check_budget
+from cfrl.compressors.entries import Entries, Sparse, entry_bits, read_entries
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
 
@@ -15,7 +12,7 @@ PROBABILITIES = ("proportional", "uniform")
 
 
 @dataclass(frozen=True)
-class Sparsified(BuiltIn):
+class Sparsified(Sparse):
     """Send `v_j / p_j` with probability `p_j`, in ⌈log2 d⌉ + 32 bits: `k` entries on average.
 
     Parameters
@@ -41,14 +38,11 @@ class Sparsified(BuiltIn):
         check_budget(self.k, size)
         return Compression(str(self.probabilities), size, entry_bits(size), self.k)
 
-    def _write(self, sent: Compressed) -> Payload:
-        return write_entries(sent.dense, sent.codes)
-
-    def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
+    def _read_entries(self, reader: Reader, size: int) -> Entries:
         # An entry is longer than a byte, so the number of bytes tells how many there are.
         always_all = self.probabilities == "uniform" and self.k == size
         count = size if always_all else reader.bits_left // entry_bits(size)
-        dense, _ = read_entries(reader, count, size)
-        if self.probabilities == "proportional" and np.count_nonzero(dense) < count:
+        indices, values = read_entries(reader, count, size)
+        if self.probabilities == "proportional" and not values.all():
             raise ValueError("data holds a zero, which proportional sparsification never sends")
-        return dense
+        return indices, values

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfrl.arguments import check_integer
-from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector, check_budget
-from cfrl.compressors.entries import entry_bits, read_entries, write_entries
-from cfrl.compressors.payload import Payload
+from cfrl.compressors.base import check_budget
+from cfrl.compressors.entries import Entries, Sparse, entry_bits, read_entries
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
 
 
 @dataclass(frozen=True)
-class TopK(BuiltIn):
+class TopK(Sparse):
     """Send the `k` entries of largest magnitude, in k·(⌈log2 d⌉ + 32) bits. Ties go to the lowest index."""
 
     k: int
@@ -26,12 +25,9 @@ class TopK(BuiltIn):
         check_budget(self.k, size)
         return Compression("topk", size, entry_bits(size), self.k)
 
-    def _write(self, sent: Compressed) -> Payload:
-        return write_entries(sent.dense, sent.codes)
-
-    def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
-        dense, indices = read_entries(reader, self.k, size)
-        zeros = np.flatnonzero(dense[indices] == 0)
+    def _read_entries(self, reader: Reader, size: int) -> Entries:
+        indices, values = read_entries(reader, self.k, size)
+        zeros = np.flatnonzero(values == 0)
         if zeros.size and indices[zeros[-1]] != zeros[-1]:
             raise ValueError("data holds a zero although an entry before it was left out")
-        return dense
+        return indices, values

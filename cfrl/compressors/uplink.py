@@ -1,6 +1,7 @@
 """The two ends of the uplink: agents compress their updates, and the server reads them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from operator import itemgetter
 
@@ -9,13 +10,14 @@ from numpy.typing import NDArray
 
 from cfrl.compressors.base import Compressed, Vector, check_vector
 from cfrl.compressors.dense import Identity
+from cfrl.compressors.entries import write_entries
 from cfrl.compressors.link import Link
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError, blame
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cython_ext import batches
-from cython_ext.rounds import AGENT_BLOCK
+from cython_ext.batches import first_not_finite
+from cython_ext.messages import Sending, Total
 
 Rows = NDArray[np.float32]  # (n, d): a vector for each of some agents
 Payloads = Mapping[int, Payload]
@@ -74,13 +76,16 @@ class Sender:
     def __init__(self, link: Link, agents: Sequence[int], feedback: bool, lossy: bool = False) -> None:
         self._link, self._rows = link, {agent: row for row, agent in enumerate(agents)}
         self._everyone = np.arange(len(agents))
-        self._kernel = link.built_in and link.built_in._kernel(link.size)
+        self._kernel = link.built_in and Sending(link.built_in._kernel(link.size), len(agents), feedback)
         names = (("memory", "unsent") if lossy else ("memory",)) if feedback else ()
         self._tables = {name: np.zeros((len(agents), link.size), np.float32) for name in names}
+        if self._kernel and self._kernel.memory is not None:
+            self._tables["memory"] = self._kernel.memory
 
     def send(self, round: int, agents: Sequence[int], updates: Rows) -> Payloads:
         """Return the payloads for the updates of these agents, in rising order, or raise NotFiniteError."""
-        check_finite(updates, agents)
+        if not (self._kernel and self._kernel.is_listed):  # there, what is not finite is among what is sent
+            check_finite(updates, agents)
         memory, rows = self._tables.get("memory"), self._everyone
         if len(agents) < len(rows):
             rows = np.array([self._rows[agent] for agent in agents])
@@ -92,8 +97,12 @@ class Sender:
             return {agent: self._send_one(round, agent, v) for agent, v in zip(agents, updates, strict=True)}
         if isinstance(compressor, Identity) and memory is None:
             return Unpacked(agents, updates, 32 * updates.size, lambda row: compressor.encode(updates[row]))
+        if self._kernel.is_listed:
+            indices, values = self._kernel.lists(updates, rows)
+            check_finite(values, agents)
+            return {agent: write_entries(indices[i], values[i], link.size) for i, agent in enumerate(agents)}
         streams = link.streams.of_agents(link.purpose, agents, round)
-        dense, codes, details = batches.compress(self._kernel, updates, streams, memory, rows)
+        dense, codes, details = self._kernel.tables(updates, rows, streams)
         check_finite(dense, agents)
 
         def pack(row: int) -> Payload:
@@ -151,13 +160,16 @@ class Updates:
         """Return their sum. Float sums depend on their order; this one is the fused kernel's."""
         if isinstance(self._payloads, Summed):
             return self._payloads.total.astype(np.float32)
-        total = np.zeros(self._link.size, np.float32)
+        link, total = self._link, Total(self._link.size)
         if isinstance(self._payloads, Unpacked):
-            batches.add_rows(self.rows(), total)
-            return total
-        for first in range(0, len(self.agents), AGENT_BLOCK):
-            batches.add_rows(self._decode(self.agents[first : first + AGENT_BLOCK]), total)
-        return total
+            total.add_rows(self.rows())
+            return total.result()
+        for agent in self.agents:
+            with self._refusing(agent):
+                payload = self._payloads[agent]
+                if not (link.built_in and link.built_in._add(payload.data, link.size, total)):
+                    total.add_rows(np.ascontiguousarray(link.decode(payload, agent, self._round))[None])
+        return total.result()
 
     def replaced(self, agents: Sequence[int], rows: Rows) -> "Updates":
         """Return other updates in place of these, which never travelled."""
@@ -167,14 +179,17 @@ class Updates:
     def _decode(self, agents: Sequence[int]) -> Rows:
         rows = np.empty((len(agents), self._link.size), np.float32)
         for row, agent in zip(rows, agents, strict=True):
-            with blame(agent, f"the update of agent {agent} in round {self._round} is refused"):
+            with self._refusing(agent):
                 row[:] = self._link.decode(self._payloads[agent], agent, self._round)
                 self._link.screen(agent, row)
         return rows
 
+    def _refusing(self, agent: int) -> AbstractContextManager[None]:
+        return blame(agent, f"the update of agent {agent} in round {self._round} is refused")
+
 
 def check_finite(rows: Rows, agents: Sequence[int]) -> None:
     """Raise a NotFiniteError for the first agent whose row is not finite."""
-    if (row := batches.first_not_finite(rows)) is not None:
+    if (row := first_not_finite(rows)) is not None:
         with blame(agents[row]):
             raise NotFiniteError("its update is not finite in float32")

@@ -34,6 +34,7 @@ class GenerativeModels:
         self._models = {i: kernel_model(world) for i, world in worlds.items() if isinstance(world, FiniteMDP)}
         self._simulators = {agent: world for agent, world in worlds.items() if isinstance(world, Simulator)}
         self._shared = list(distinct) if len(distinct := set(self._models.values())) == 1 else None
+        self._start: tuple[tuple[int, float], Vector, batches.Start] | None = None  # for a round's next batch
 
     def progress(self, round: int, q: Vector, agents: Sequence[int], rate: float, epochs: int) -> Rows:
         """Return how far some epochs of synchronous Q-learning move each agent's table from `q`."""
@@ -41,7 +42,10 @@ class GenerativeModels:
 
         def of_models(known: Sequence[int]) -> Rows:
             streams = setup.streams.of_agents(SAMPLING, known, round)
-            return batches.local_progress(self._models_of(known), q, streams, setup.gamma, rate, epochs)
+            models = self._models_of(known)
+            if not self._start or self._start[0] != (round, rate) or self._start[1] is not q:
+                self._start = (round, rate), q, batches.Start(models[0], q, setup.gamma, rate)
+            return batches.local_progress(models, self._start[2], streams, epochs)
 
         def of_simulator(agent: int) -> Vector:
             rng, local = setup.streams.generator(SAMPLING, agent, round), q.reshape(setup.feasible.shape)

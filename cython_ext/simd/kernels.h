@@ -113,6 +113,7 @@ typedef struct {
     int64_t (*compress)(const Rule *, Message *); /* returns the entries sent, or the bits of their code */
     void (*shortlist)(const Rule *, Message *, Span); /* needs 4096 entries, and k <= size / 4 */
     void (*list_top_k)(const Rule *, Message *, Entry *list);
+    int (*add)(const float *terms, int64_t count, float *total);
     void (*drain)(float *terms, int64_t count, float *total);
     void (*server_step)(const float *q, const float *penalty, float scale, int64_t count, float *total);
     Distances (*measure)(const float *q, const float *before, const double *q_star, int64_t count);

@@ -2,6 +2,17 @@
 #pragma once
 #include "lanes.h"
 
+/* total += terms, for any count, and without touching the padding. Returns whether all the terms are finite. */
+KERNEL int add(const float *terms, int64_t count, float *total) {
+    Ints largest = {0};
+    int64_t j = 0;
+    for (; j + WIDTH <= count; j += WIDTH)
+        largest = larger_ints(largest, magnitude(FLOATS(terms + j))), FLOATS(total + j) += FLOATS(terms + j);
+    int finite = lane_max(largest) < INFINITE_MAGNITUDE;
+    for (; j < count; j++) finite &= isfinite(terms[j]) != 0, total[j] += terms[j];
+    return finite;
+}
+
 /* total += terms, which are left as zeros: that costs less than clearing them in a pass of their own. */
 KERNEL void drain(float *terms, int64_t count, float *total) {
     EACH_VECTOR(j, part, 0, count) FLOATS(total + j) += FLOATS(terms + j), FLOATS(terms + j) = floats(0);

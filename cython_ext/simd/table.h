@@ -39,6 +39,7 @@ static const Kernels table = {
     .compress = compress,
     .shortlist = shortlist,
     .list_top_k = list_top_k,
+    .add = add,
     .drain = drain,
     .server_step = server_step,
     .measure = measure,

@@ -1,13 +1,16 @@
 """The kernels refuse what would make them read or write outside their arrays."""
 
 import contextlib
+from functools import partial
 
 import numpy as np
 import pytest
 
-from cython_ext import batches, bitstream, learning, streams, variants
+from cython_ext import batches, bitstream, entropy, learning, streams, variants
+from cython_ext.broadcasts import Broadcasts
 from cython_ext.compression import Compression
 from cython_ext.distances import Reference
+from cython_ext.messages import Sending, Total
 from cython_ext.model import Model
 from cython_ext.rounds import Rounds
 
@@ -39,12 +42,20 @@ CALLS = {
     "measure": (REFERENCE.measure, [TABLE, TABLE]),
     "bellman_max": (learning.bellman_max, [TABLE]),
     "sample": (learning.sample, [MODEL, KEY, 2]),
-    "local_progress": (batches.local_progress, [[MODEL], TABLE, STREAMS, 0.5, 0.5, 2]),
+    "local_progress": (batches.local_progress, [[MODEL], batches.Start(MODEL, TABLE, 0.5, 0.5), STREAMS, 2]),
+    "Start": (batches.Start, [MODEL, TABLE, 0.5, 0.5]),
     "AgentStreams": (lambda *arguments: batches.AgentStreams(*arguments).uniform(), [KEY, 0, AGENTS, 1]),
     "mean_targets": (batches.mean_targets, [[MODEL, MODEL], ROWS, STREAMS, 0.5, 2]),
-    "compress": (batches.compress, [TOP_2, ROWS, STREAMS, ROWS.copy(), AGENTS]),
     "first_not_finite": (batches.first_not_finite, [ROWS]),
-    "add_rows": (batches.add_rows, [ROWS, TABLE.copy()]),
+    "Sending": (lambda *arguments: Sending(*arguments, True).tables(ROWS, AGENTS, STREAMS), [TOP_2, 2]),
+    "tables": (Sending(TOP_2, 2, True).tables, [ROWS, AGENTS, STREAMS]),
+    "lists": (Sending(Compression("topk", 2**14, 46, 2), 2, True).lists, [np.ones((2, 2**14), "f4"), AGENTS]),
+    "add_rows": (lambda size, rows: Total(size).add_rows(rows), [6, ROWS]),
+    "add_entries": (Total(6).add_entries, [np.arange(6, dtype=np.uint32), TABLE]),
+    "Broadcasts": (partial(Broadcasts, seed=KEY, purpose=3, factor=1, agents=2), [TOP_2, TABLE]),
+    "encode": (entropy.encode, [np.arange(-2, 3, dtype=np.int32), 2]),
+    "decode": (entropy.decode, [entropy.encode(np.arange(-2, 3, dtype=np.int32), 2)[0], 5, 2]),
+    "decode_elias": (entropy.decode_elias, [entropy.encode_elias(np.arange(3, dtype=np.int32))[0], 3, 2]),
     "noise_alone": (learning.noise_alone, [MODEL, KEY, 2, 2, 2]),
     "key": (streams.key, [KEY, 0, 1, 2]),
     "participants": (streams.participants, [KEY, 0, 5, 2]),
@@ -53,7 +64,7 @@ CALLS = {
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
     "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 5)), 2]),
 }
-MAY_BE_NONE = {("Reference", 2), ("compress", 3), ("compress", 4)}
+MAY_BE_NONE = {("Reference", 2)}
 
 
 def replaced(name, place, value):

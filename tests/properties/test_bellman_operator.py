@@ -8,7 +8,7 @@ from random_mdps import bellman, mdps
 import cfrl
 from cfrl.problems.kernel_model import kernel_model
 from cfrl.theory import certificate
-from cython_ext.batches import AgentStreams, local_progress
+from cython_ext.batches import AgentStreams, Start, local_progress
 
 seeds, gammas = st.integers(0, 2**32 - 1), st.floats(0, 0.99)
 
@@ -39,9 +39,8 @@ def test_the_bellman_operator_is_a_monotone_contraction_whose_fixed_point_is_sol
 @given(mdps(), gammas, seeds)
 def test_the_sampled_operator_with_its_draws_fixed_is_a_monotone_contraction(mdp, gamma, seed):
     def sampled(q):
-        return q + local_progress(
-            [kernel_model(mdp)], q.ravel(), AgentStreams((seed, 1), 0, np.arange(1), 0), gamma, 1, 1
-        ).reshape(q.shape)
+        model, streams = kernel_model(mdp), AgentStreams((seed, 1), 0, np.arange(1), 0)
+        return q + local_progress([model], Start(model, q.ravel(), gamma, 1), streams, 1).reshape(q.shape)
 
     assert_monotone_contraction(sampled, mdp, gamma, seed, 1e-5)
 

@@ -1,0 +1,16 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from cython_ext.native cimport Key, Purpose, Stream
+
+
+@cython.final
+cdef class AgentStreams:
+    cdef Key seed
+    cdef Purpose purpose
+    cdef int64_t round, count
+    cdef int64_t *agents
+    cdef Stream *block
+    cdef void *memory
+
+    cdef Stream *open(self, int64_t row) noexcept nogil
