@@ -49,7 +49,7 @@ def print_machine() -> None:
     from cython_ext import variants
 
     print(f"{platform.machine()}, {usable_cores()} cores, {variants.current()} kernels, ", end="")
-    print(f"Python {platform.python_version()}, NumPy {np.__version__}")
+    print(f"Python {platform.python_version()}, NumPy {np.__version__}", flush=True)
 
 
 class Apart:

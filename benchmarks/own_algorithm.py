@@ -1,12 +1,9 @@
-"""Algorithm 1 as a `cfrl.Algorithm`, beside the NumPy peer and the fused kernel, on the main job.
-
-python benchmarks/own_algorithm.py
-"""
+"""Algorithm 1 as a `cfrl.Algorithm`, beside the NumPy peer and the fused kernel, on the main job."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from measuring import in_turns, milliseconds, print_machine, print_table, ratio
+from measuring import in_turns, milliseconds, print_table, ratio
 from workloads import BETA, ETA, TOP_50
 
 import cfrl
@@ -21,7 +18,7 @@ class AlgorithmOne(cfrl.Algorithm):
         return q + BETA * updates.mean(axis=0)
 
 
-def main() -> None:
+def speed(repeats: int) -> None:
     model = TOP_50.model()
     keywords = {"compressor": "topk", "k": 50, "rounds": TOP_50.rounds, "progress": False}
     contenders = {
@@ -29,16 +26,11 @@ def main() -> None:
         "NumPy": TOP_50.peer("numpy"),
         "fused": TOP_50.ours(),
     }
-    seconds = in_turns(contenders, 5)
+    seconds = in_turns(contenders, repeats)
     rows = (
         [name, milliseconds(times), ratio(seconds["NumPy"], times), f"{contenders[name]():.4f}"]
         for name, times in seconds.items()
     )
-    print_machine()
     print_table(
         "Algorithm 1 as your own", ["11x11, Top-50, T=10,000", "Time", "Times as fast as NumPy", "RMSE"], rows
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from measuring import Apart, Work, milliseconds, ratio
+from measuring import Apart, Work, milliseconds, print_table, ratio
 from workloads import TOP_50, Workload
 
 SMALL, MEDIUM = Workload(rounds=2000), Workload(k=400, side=100, rounds=100)
@@ -56,8 +56,13 @@ def from_scratch(job: Workload) -> Work:
     return lambda: cfrl.run(job.model(), **job.keywords(), threads=2).rmse[-1]
 
 
-def large_runs(repeats: int) -> Iterator[list[str]]:
+def large_runs() -> Iterator[list[str]]:
     for title, job in LARGE_RUNS.items():
         with Apart(from_scratch, job) as run:
             run.take_turn()
         yield [title, milliseconds(run.seconds), f"{run.peak / 1e6:,.0f} MB", f"{run.growth / 1e6:,.0f} MB"]
+
+
+def speed(repeats: int) -> None:
+    print_table("Scale", ["Ten times the", "From", "Time grows by", "Memory grows by"], growth(repeats))
+    print_table("Large runs, once each", ["Run", "Time", "Peak memory", "Of it, the run's"], large_runs())

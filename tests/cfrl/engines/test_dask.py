@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
