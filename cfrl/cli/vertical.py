@@ -11,7 +11,7 @@ from cfrl.arguments import check_choice, check_integer
 from cfrl.cli import meters
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import picture_path, save_picture
-from cfrl.io.files import check_destination, check_path
+from cfrl.io.files import check_destination, check_path, make_folder
 
 if TYPE_CHECKING:
     from cfrl.vertical.studies.comparisons import MazeStudy, MicrogridStudy
@@ -162,7 +162,7 @@ def _run(study: "MicrogridStudy | MazeStudy", arguments: argparse.Namespace) -> 
     from cfrl.vertical import Federation
 
     if arguments.out is not None:
-        check_path("--out", arguments.out).mkdir(parents=True, exist_ok=True)
+        make_folder(check_path("--out", arguments.out))
         check_destination("--out", check_path("--out", arguments.out) / "coordinator.npz")
     for kind in study.KINDS:
         team = study.run(kind, arguments.progress)

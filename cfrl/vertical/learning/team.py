@@ -2,7 +2,7 @@
 
 import abc
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from pettingzoo import ParallelEnv
@@ -10,7 +10,7 @@ from torch import nn
 
 from cfrl.arguments import check_choice
 from cfrl.vertical.settings import Settings
-from cfrl.vertical.worlds.copies import Step, Views, stack
+from cfrl.vertical.worlds.copies import Step, Views, look, stack
 from cfrl.vertical.worlds.role import Actions, Role
 
 
@@ -39,21 +39,32 @@ class Team(abc.ABC):
     def networks(self) -> nn.Module:
         """Return all the networks that it acts with."""
 
-    def act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None) -> dict[Any, int]:
-        """Return the best actions for `env.step`, given what a PettingZoo environment returned."""
+    def act(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        agents: Collection[Any] | None = None,
+    ) -> dict[Any, int]:
+        """Return the best actions for `env.step`, given what a PettingZoo environment returned.
+
+        Pass `env.agents` as `agents` if some end before others: they get a last observation and no action.
+        """
+        if isinstance(agents, str) or not isinstance(agents, Collection | None):
+            raise TypeError(f"agents must be a list such as env.agents, got {agents!r:.60}")
         names = [role.name for role in self.roles]
         if not isinstance(observations, Mapping):
             raise TypeError(f"observations must be a dict by party, got {type(observations).__name__}")
-        agents = {str(agent): agent for agent in observations if str(agent) in names}
-        if not agents:
+        keys = {str(agent): agent for agent in observations if str(agent) in names}
+        if not keys:
             raise ValueError(f"observations must be keyed by the parties {names}, got {list(observations)}")
-        if len(agents) < len(names):
+        if len(keys) < len(names):
             # A party that is absent has left, unless its name is misspelt. "common" is PettingZoo's own key.
             for key in observations.keys() - {"common"}:
                 check_choice("a key of observations", str(key), names)
-        views = stack(self.roles, [(observations, infos or {})], [agents.get(name, name) for name in names])
-        actions = self.choose(views, explore=False)
-        return {agent: int(actions[name][0]) for name, agent in agents.items()}
+        present = [agent for agent in keys.values() if agents is None or agent in agents]
+        sight = look(self.roles, [keys.get(name, name) for name in names], observations, infos or {}, present)
+        actions = self.choose(stack(self.roles, [sight]), explore=False)
+        return {agent: int(actions[str(agent)][0]) for agent in present}
 
     def play(
         self,
@@ -63,14 +74,19 @@ class Team(abc.ABC):
     ) -> list[ParallelEnv]:
         """Play a greedy episode for each of the reset options `starts`, and return the finished copies."""
         envs = [copy.deepcopy(env) for _ in starts]
-        sights = [each.reset(seed=row, options=starts[row]) for row, each in enumerate(envs)]
         live, agents = envs, env.possible_agents
+        sights = [
+            look(self.roles, agents, *each.reset(seed=row, options=starts[row]), each.agents)
+            for row, each in enumerate(envs)
+        ]
         while live:
-            views = stack(self.roles, sights, agents)
+            views = stack(self.roles, sights)
             if watch is not None:
                 watch(views)
-            actions = self.choose(views, explore=False)
-            results = [e.step({a: int(actions[str(a)][row]) for a in e.agents}) for row, e in enumerate(live)]
-            sights = [(result[0], result[4]) for e, result in zip(live, results, strict=True) if e.agents]
+            actions, sights = self.choose(views, explore=False), []
+            for row, each in enumerate(live):
+                seen, *_, infos = each.step({agent: int(actions[str(agent)][row]) for agent in each.agents})
+                if each.agents:
+                    sights.append(look(self.roles, agents, seen, infos, each.agents))
             live = [each for each in live if each.agents]
         return envs

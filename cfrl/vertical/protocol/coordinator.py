@@ -14,7 +14,7 @@ from cfrl.vertical.learning.networks import Trainer, federated_model, seeded, st
 from cfrl.vertical.learning.q_learning import loss_slope
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.links import MAX_PARTIES, CoordinatorLink, CoordinatorStep
-from cfrl.vertical.protocol.storage import reading, restore, write_model
+from cfrl.vertical.protocol.storage import reading, restore, stamp_after, write_model
 from cfrl.vertical.settings import Settings, check_settings
 
 
@@ -47,6 +47,7 @@ class Coordinator:
         self._trainer = Trainer(self.model, settings)
         # Every party's file repeats this name, so models that were not trained together cannot be mixed.
         self._federation = secrets.token_hex(8)
+        self.stamp = ""  # of the save that it was loaded from
         self._link: CoordinatorLink | None = None
 
     def connect(self) -> CoordinatorStep:
@@ -91,9 +92,10 @@ class Coordinator:
         assert total.grad is not None
         return link.reply(Topic.GRADIENTS, total.grad.numpy(), actors_only=False)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write the federated model and the settings to an `.npz` file."""
-        header = {"parties": self.parties, "federation": self._federation}
+        stamp = stamp or stamp_after(self.stamp, self._trainer.updates)
+        header = {"parties": self.parties, "federation": self._federation, "save": stamp}
         write_model(path, "vertical coordinator", self.settings, header, self.model)
 
     @classmethod
@@ -101,7 +103,7 @@ class Coordinator:
         """Return the coordinator that `save` wrote."""
         with reading(path, "vertical coordinator") as (settings, header, arrays):
             self = cls(header["parties"], settings)
-            self._federation = header["federation"]
+            self._federation, self.stamp = header["federation"], header.get("save", "")
             restore(self._trainer, arrays)
         return self
 

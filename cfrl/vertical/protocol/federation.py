@@ -1,8 +1,10 @@
 """A coordinator and its parties in one process. They still exchange only bytes."""
 
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
+import numpy as np
 from torch import nn
 
 from cfrl.arguments import check_choice
@@ -11,6 +13,7 @@ from cfrl.vertical.learning.team import Team
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
 from cfrl.vertical.protocol.party import Party
+from cfrl.vertical.protocol.storage import COORDINATOR_FILE, newest, replacing
 from cfrl.vertical.protocol.transport import answer
 from cfrl.vertical.worlds.copies import Step, Views
 from cfrl.vertical.worlds.role import Actions
@@ -46,23 +49,42 @@ class Federation(Team):
         self._carry(self.coordinator.connect(), {name: p.connect() for name, p in self.parties.items()})
 
     def save(self, folder: PathLike) -> None:
-        """Write `coordinator.npz` and, in the order of its `parties`, `party-1.npz`, `party-2.npz`, ..."""
-        target = check_path("folder", folder)
-        target.mkdir(parents=True, exist_ok=True)
-        self.coordinator.save(target / "coordinator.npz")
-        for number, name in enumerate(self.coordinator.parties, 1):
-            self.parties[name].save(target / f"party-{number}.npz")
+        """Write `coordinator.npz` and, in the order of its `parties`, `party-1.npz`, `party-2.npz`, ...
+
+        If it fails or is killed, `load` still finds the last save that finished.
+        """
+        stamp = secrets.token_hex(8)
+        with replacing(check_path("folder", folder)) as drafts:
+            self.coordinator.save(drafts / COORDINATOR_FILE, stamp)
+            for number, party in enumerate(self.coordinator.parties, 1):
+                self.parties[party].save(drafts / f"party-{number}.npz", stamp)
 
     @classmethod
     def load(cls, folder: PathLike, encoders: Mapping[str, nn.Module] | None = None) -> Self:
         """Return the federation that `save` wrote. `encoders` is as for `train`, and receives the weights."""
         source = check_path("folder", folder)
-        coordinator = Coordinator.load(source / "coordinator.npz")
+        coordinator = Coordinator.load(newest(source, COORDINATOR_FILE))
         own = check_encoders(encoders, coordinator.parties)
-        names = enumerate(coordinator.parties, 1)
-        return cls(
-            coordinator, [Party.load(source / f"party-{number}.npz", own.get(name)) for number, name in names]
-        )
+        files = {name: f"party-{number}.npz" for number, name in enumerate(coordinator.parties, 1)}
+        self = cls(coordinator, [Party.load(newest(source, files[name]), own.get(name)) for name in files])
+        for name, party in self.parties.items():
+            if party.stamp != coordinator.stamp:
+                raise ValueError(f"{source / files[name]} and {COORDINATOR_FILE} come from different saves")
+        return self
+
+    def act_alone(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
+    ) -> dict[Any, int]:
+        """Return the fallback actions of the parties in `observations`, for when another cannot be reached.
+
+        No sum is made without all parties. Each acts on its own observation, as in `Party.act_alone`.
+        """
+        actions = {}
+        for agent, seen in observations.items():
+            party = self.parties[check_choice("a key of observations", str(agent), self.parties)]
+            row, mask = party.role.copy_view(seen, (infos or {}).get(agent, {}))
+            actions[agent] = int(party.act_alone(row[None], np.asarray(mask)[None])[0])
+        return actions
 
     def choose(self, views: Views, *, explore: bool) -> dict[str, Actions]:
         steps = {name: party.act(*views[name], explore=explore) for name, party in self.parties.items()}

@@ -21,18 +21,23 @@ from cfrl.vertical.learning.replay import Experience, Replay
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.codes import mid_product_limit
 from cfrl.vertical.protocol.links import PartyLink, PartyStep, join
-from cfrl.vertical.protocol.storage import reading, restore, write_model
+from cfrl.vertical.protocol.storage import reading, restore, stamp_after, write_model
 from cfrl.vertical.settings import Settings, check_settings
 from cfrl.vertical.worlds.role import Actions, Floats, Role
 
+_RECENT = 0.02  # the weight of the newest batch in a running mean
+
 
 class LocalModel(nn.Module):
-    """A party's encoder and, if it acts, its Q-head."""
+    """A party's encoder and, if it acts, its Q-head and the recent mean of the federated model's output."""
+
+    usual_output: Tensor
 
     def __init__(self, role: Role, settings: Settings, encoder: nn.Module | None) -> None:
         super().__init__()
         self.role, self.custom = role, encoder is not None
         self.register_buffer("scale", role.scale)
+        self.register_buffer("usual_output", torch.zeros(settings.outputs), persistent=False)
         self.encoder = Perceptron(role.size, settings.hidden, settings.width) if encoder is None else encoder
         self.head = q_head(role, settings) if role.acts else None
 
@@ -88,6 +93,7 @@ class Party:
             self.model = LocalModel(self.role, settings, encoder).eval()
         self._trainer = Trainer(self.model, settings)
         self._replay = Replay(settings.replay_size)
+        self.stamp = ""  # of the save that it was loaded from
         self._link: PartyLink | None = None
         self._federation: str | None = None
 
@@ -124,6 +130,19 @@ class Party:
         epsilon = self.settings.epsilon(self._trainer.updates) if explore else 0.0
         return choose(q, allowed, epsilon, self._rng) + self.role.first_action
 
+    def act_alone(self, observations: ArrayLike, masks: ArrayLike | None = None) -> Actions:
+        """Choose without the others, as if the federated model had given its mean output of late training.
+
+        This is the fallback for when `act` fails because a member is missing. It sends nothing.
+        """
+        seen = torch.from_numpy(self.role.check_observations(observations))
+        allowed = self.role.check_masks(masks, len(seen))
+        if not self.role.acts:
+            return np.full(len(seen), self.role.first_action)
+        with torch.no_grad():
+            q = self.model.q(self.model.usual_output.expand(len(seen), -1), seen)
+        return choose(q, allowed, 0.0, self._rng) + self.role.first_action
+
     def record(
         self,
         observations: ArrayLike,
@@ -157,6 +176,7 @@ class Party:
         # Step 4: this party's term of the TD error, and of the gradient at the federated model's output.
         if self.role.acts:
             features, next_features = outputs.view(2, settings.batch_size, -1)
+            online.usual_output.lerp_(features.mean(0), max(_RECENT, 1 / (self._trainer.updates + 1)))
             features = features.detach().requires_grad_()
             next_q = target.q(next_features, batch.next_observations)
             term, *own = errors(
@@ -181,7 +201,7 @@ class Party:
             torch.autograd.backward(mid_product, at_sum.view_as(mid_product))
         self._trainer.step()
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write this party's own model and the settings to an `.npz` file, without its data or keys."""
         role = self.role
         header = {
@@ -190,6 +210,9 @@ class Party:
             "actions": [role.actions, role.first_action],
             "myopic": role.myopic,
             "own_encoder": self.model.custom,
+            "first_state": role.first_state,
+            "usual_output": self.model.usual_output.tolist(),
+            "save": stamp or stamp_after(self.stamp, self._trainer.updates),
         }
         write_model(path, "vertical party", self.settings, header, self.model)
 
@@ -205,13 +228,17 @@ class Party:
                 )
                 raise ValueError(f"{header['name']!r} had {had}")
             count, first = header["actions"]
-            seen, done = (
-                spaces.Box(-1, 1, arrays["scale"].shape),
-                spaces.Discrete(check_integer("actions", count), start=first),
-            )
+            seen: spaces.Space[Any] = spaces.Box(-1, 1, arrays["scale"].shape)
+            if header.get("first_state") is not None:
+                seen = spaces.Discrete(arrays["scale"].size, start=header["first_state"])
+            done = spaces.Discrete(check_integer("actions", count), start=first)
             self = cls(header["name"], seen, done, settings, encoder=encoder, myopic=header["myopic"])
-            self._federation = header["federation"]
+            self._federation, self.stamp = header["federation"], header.get("save", "")
             restore(self._trainer, arrays)
+            usual = np.array(header.get("usual_output", [0] * settings.outputs), np.float32)
+            if usual.shape != (settings.outputs,) or not np.isfinite(usual).all():
+                raise ValueError(f"usual_output must be {settings.outputs} finite numbers")
+            self.model.usual_output.copy_(torch.from_numpy(usual))
         return self
 
     def _add_noise(self, mid_product: Tensor) -> Floats:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pettingzoo import ParallelEnv
+from torch import Tensor
 
 from cfrl.vertical.learning.baselines import Baseline
 from cfrl.vertical.learning.team import Team
@@ -54,12 +55,12 @@ def run_trial(
     With `keep_lowest`, the team ends with the weights that had the lowest score on its curve.
     """
     curve: list[tuple[int, float]] = []
-    kept: dict[str, Any] = {}
+    kept: list[Tensor] = []
 
     def note(update: int, team: Team) -> None:
         curve.append((update, score(team)))
         if keep_lowest and curve[-1][1] == min(value for _, value in curve):
-            kept.update(copy.deepcopy(team.networks().state_dict()))
+            kept[:] = [tensor.clone() for tensor in _tensors(team)]
 
     every, start = max(settings.updates // CURVE_POINTS, 1), time.perf_counter()
     team: Team
@@ -77,9 +78,14 @@ def run_trial(
             callback=note,
             every=every,
         )
-    if kept:
-        team.networks().load_state_dict(kept)
+    for tensor, best in zip(_tensors(team), kept, strict=False):
+        tensor.copy_(best)
     return Trial(team, curve, time.perf_counter() - start)
+
+
+def _tensors(team: Team) -> list[Tensor]:
+    networks = team.networks()
+    return [tensor.detach() for tensor in (*networks.parameters(), *networks.buffers())]
 
 
 def play_days(team: Team, env: Microgrid) -> list[Microgrid]:

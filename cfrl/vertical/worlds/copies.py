@@ -4,18 +4,19 @@ This is the simulator of the world, and no member of the federation: it stands f
 and switches.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pettingzoo import ParallelEnv
 
 from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
 
 # For each party, its observations and its action masks, a row for each copy.
 Views = dict[str, tuple[Floats, Masks]]
-# The observations and the infos that an environment returned.
-Sight = tuple[Mapping[Any, Any], Mapping[Any, Any]]
+# One copy's observation and action mask, for each party in turn.
+Sight = list[tuple[Floats, ArrayLike]]
 
 
 class Step(NamedTuple):
@@ -40,22 +41,25 @@ def roles_of(env: ParallelEnv, myopic: Collection[str] = ()) -> list[Role]:
     ]
 
 
-def stack(roles: Sequence[Role], sights: Sequence[Sight], agents: Sequence[Any]) -> Views:
-    """Return what each party sees. One that has left, or not yet come, sees zeros and has no choice."""
+def look(
+    roles: Sequence[Role],
+    agents: Sequence[Any],
+    observations: Mapping[Any, Any],
+    infos: Mapping[Any, Any],
+    present: Container[Any],
+) -> Sight:
+    """Return what each party sees of one environment. An agent that is not `present` has left."""
+    return [
+        role.copy_view(observations.get(agent) if agent in present else None, infos.get(agent, {}))
+        for role, agent in zip(roles, agents, strict=True)
+    ]
+
+
+def stack(roles: Sequence[Role], sights: Sequence[Sight]) -> Views:
+    """Return what each party sees of all the environments."""
     views = {}
-    for role, agent in zip(roles, agents, strict=True):
-        anything = np.ones(role.actions, dtype=np.int8)
-        rows, masks = [], []
-        for observations, infos in sights:
-            seen = observations.get(agent)
-            if seen is None:
-                seen, mask = np.zeros(role.scale.shape), 0 * anything
-            elif isinstance(seen, dict):
-                seen, mask = seen["observation"], seen["action_mask"]
-            else:
-                mask = infos.get(agent, {}).get("action_mask")
-            rows.append(seen)
-            masks.append(anything if mask is None else mask)
+    for role, own in zip(roles, zip(*sights, strict=True), strict=True):
+        rows, masks = zip(*own, strict=True)
         views[role.name] = role.check_observations(rows), role.check_masks(masks, len(rows))
     return views
 
@@ -67,8 +71,8 @@ class Copies:
         self._envs = envs
         self._roles, self._agents = roles_of(envs[0]), list(envs[0].possible_agents)
         self._returns = np.zeros(len(envs))
-        sights = [env.reset(seed=int(rng.integers(2**31))) for env in envs]
-        self.views = stack(self._roles, sights, self._agents)
+        sights = [self._reset(env, int(rng.integers(2**31))) for env in envs]
+        self.views = stack(self._roles, sights)
 
     def step(self, actions: Mapping[str, Actions]) -> tuple[Step, list[float]]:
         """Return the step, and the sum of all rewards for each episode that it ended."""
@@ -77,12 +81,14 @@ class Copies:
         terminated = np.zeros(len(self._envs), dtype=bool)
         for row, env in enumerate(self._envs):
             seen, rewards, ended, _, infos = env.step({agent: chosen[agent][row] for agent in env.agents})
-            sights.append((seen, infos))
+            # When the episode is cut off, those who were still in it see where it would have gone on.
+            present = env.agents or [agent for agent in seen if not ended.get(agent)] or seen
+            sights.append(look(self._roles, self._agents, seen, infos, present))
             paid.append([rewards.get(agent, 0.0) for agent in self._agents])
             # A time limit is no terminal state: the team's value goes on while anyone was merely cut off.
             terminated[row] = not env.agents and all(ended.values())
         table = np.array(paid, dtype=np.float32)
-        after = stack(self._roles, sights, self._agents)
+        after = stack(self._roles, sights)
         step = Step(self.views, actions, dict(zip(after, table.T, strict=True)), after, terminated)
 
         self._returns += table.sum(1)
@@ -90,6 +96,10 @@ class Copies:
         returns = self._returns[over].tolist()
         self._returns[over] = 0
         for row in over:
-            sights[row] = self._envs[row].reset()
-        self.views = stack(self._roles, sights, self._agents) if over else after
+            sights[row] = self._reset(self._envs[row], None)
+        self.views = stack(self._roles, sights) if over else after
         return step, returns
+
+    def _reset(self, env: ParallelEnv, seed: int | None) -> Sight:
+        seen, infos = env.reset() if seed is None else env.reset(seed=seed)
+        return look(self._roles, self._agents, seen, infos, env.agents)

@@ -1,5 +1,6 @@
 """What one party can see and do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,20 +16,25 @@ Floats = NDArray[np.float32]
 Masks = NDArray[np.bool_]
 Actions = NDArray[np.int64]
 
-MAX_ACTIONS = 10_000
+MAX_ACTIONS = MAX_STATES = 10_000
 # A Box often spells "unbounded" as the largest float.
 _LARGEST_BOUND = 1e6
 
 
 @dataclass(frozen=True, eq=False)
 class Role:
-    """A party's spaces. `scale` has the shape of an observation, and brings bounded entries into [-1, 1]."""
+    """A party's spaces.
+
+    `scale` has the shape of an observation, and brings bounded entries into [-1, 1]. A Discrete observation
+    becomes one-hot, and `first_state` is then its lowest value.
+    """
 
     name: str
     scale: Tensor
     actions: int
     first_action: int
     myopic: bool
+    first_state: int | None = None
 
     @classmethod
     def of(
@@ -37,15 +43,23 @@ class Role:
         """Return the role with the observation space `seen` and the action space `done`."""
         if isinstance(seen, spaces.Dict) and set(seen.keys()) == {"observation", "action_mask"}:
             seen = seen["observation"]
+        first_state = None
+        if isinstance(seen, spaces.Discrete):
+            states = check_integer(f"the number of observations of {name!r}", seen.n, 1, MAX_STATES)
+            first_state, seen = int(seen.start), spaces.Box(0, 1, (states,))
         if not isinstance(seen, spaces.Box) or 0 in seen.shape:
-            raise TypeError(f"the observation space of {name!r} must be a Box, got {seen}")
+            raise TypeError(
+                f"the observation space of {name!r} must be a Box or Discrete, got {seen}; "
+                "gymnasium.spaces.flatten_space and flatten make a Box"
+            )
         done = spaces.Discrete(1) if done is None else done
         if not isinstance(done, spaces.Discrete):
             raise TypeError(f"the action space of {name!r} must be Discrete, got {done}")
         check_integer(f"the number of actions of {name!r}", done.n, 1, MAX_ACTIONS)
         bound = np.maximum(np.abs(seen.low.astype(float)), np.abs(seen.high.astype(float)))
         scale = 1 / np.where((bound > 1) & (bound < _LARGEST_BOUND), bound, 1)
-        return cls(name, torch.tensor(scale, dtype=torch.float32), int(done.n), int(done.start), myopic)
+        scaling = torch.tensor(scale, dtype=torch.float32)
+        return cls(name, scaling, int(done.n), int(done.start), myopic, first_state)
 
     @property
     def acts(self) -> bool:
@@ -63,6 +77,8 @@ class Role:
 
     def check_observations(self, observations: ArrayLike) -> Floats:
         """Return a batch of observations as a new float32 array."""
+        if self.first_state is not None and np.ndim(observations) == 1:
+            return self._one_hot(np.asarray(observations), self.first_state)
         rows = np.array(observations, dtype=np.float32, ndmin=1)
         if rows.shape[1:] != self.scale.shape or not len(rows):
             raise ValueError(
@@ -72,6 +88,21 @@ class Role:
         if not np.isfinite(rows).all():
             raise ValueError(f"an observation of {self.name!r} is not finite")
         return rows
+
+    def copy_view(self, seen: Any, info: Mapping[str, Any]) -> tuple[Floats, ArrayLike]:
+        """Return copies of an observation and its mask, as an environment may write into them again.
+
+        A party whose observation is None has left, or not yet come. It sees zeros and has no choice.
+        """
+        if seen is None:
+            return np.zeros(self.scale.shape, np.float32), np.zeros(self.actions, bool)
+        seen, mask = (seen["observation"], seen["action_mask"]) if isinstance(seen, dict) else (seen, None)
+        mask = info.get("action_mask") if mask is None else mask
+        if self.first_state is not None:
+            seen = self._one_hot(np.asarray(seen), self.first_state)
+        return np.array(seen, np.float32), np.ones(self.actions, bool) if mask is None else np.array(
+            mask, bool
+        )
 
     def check_masks(self, masks: ArrayLike | None, rows: int) -> Masks:
         """Return which actions each row allows. A row that allows none, as out of turn, gets the first."""
@@ -84,3 +115,12 @@ class Role:
             )
         allowed[:, 0] |= ~allowed.any(1)
         return allowed
+
+    def _one_hot(self, states: NDArray[Any], first: int) -> Floats:
+        rows = states[..., None] == np.arange(first, first + self.size)
+        if not states.size or not rows.any(-1).all():
+            raise ValueError(
+                f"each observation of {self.name!r} must be an integer from {first} to "
+                f"{first + self.size - 1}, got {states!s:.60}"
+            )
+        return np.asarray(rows, np.float32)

@@ -218,7 +218,7 @@ def test_bad_experience_is_refused(column, value, message):
         (lambda: Coordinator("ab"), "list of names"),
         (lambda: Coordinator(["a", "b"], {"width": 3}), "settings must be"),
         (lambda: Party("a", spaces.Box(0, 1, (2,)), seed=-1), "seed must be"),
-        (lambda: Party("a", spaces.Discrete(3)), "must be a Box"),
+        (lambda: Party("a", spaces.MultiBinary(3)), "must be a Box.*flatten"),
         (lambda: Party("a", spaces.Box(0, 1, (2,)), spaces.Box(0, 1)), "must be Discrete"),
         (lambda: make_party("home", encoder=nn.Linear(3, 5)), r"to shape \(2, 4\), got \(2, 5\)"),
         (lambda: make_party("home", encoder=nn.Linear(2, 4)), "but failed"),

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from disks import room_for
 from torch import nn
 from vertical_teams import make_federation, views, weights
 
@@ -69,3 +71,74 @@ def test_pickled_arrays_and_other_kinds_of_file_are_refused(tmp_path):
         Party.load(tmp_path / "pickled.npz")
     with pytest.raises(ValueError, match="not a cfrl vertical party file"):
         Party.load(SAMPLE / "coordinator.npz")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_save_that_runs_out_of_room_leaves_the_old_folder_whole(tmp_path):
+    federation = make_federation()
+    federation.save(tmp_path)
+    before = contents(tmp_path)
+    federation.learn()
+    assert len(before["coordinator.npz"]) + 50 < len(before["party-1.npz"])
+    with room_for(len(before["coordinator.npz"]) + 50), pytest.raises(OSError, match="too large"):
+        federation.save(tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("moved", range(4))
+def test_a_save_that_stops_between_two_files_still_loads_whole(tmp_path, monkeypatch, moved):
+    federation, replace, moves = make_federation(), Path.replace, []
+    federation.save(tmp_path)
+    federation.learn()
+
+    def stop_in_time(source, target):
+        if target.parent == tmp_path and moves.append(source) is None and len(moves) == moved + 1:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", stop_in_time)
+    with pytest.raises(KeyboardInterrupt):
+        federation.save(tmp_path)
+    loaded = Federation.load(tmp_path)
+    np.testing.assert_array_equal(weights(loaded.coordinator), weights(federation.coordinator))
+    np.testing.assert_array_equal(weights(loaded.parties["sun"]), weights(federation.parties["sun"]))
+    federation.save(tmp_path)
+    assert len(contents(tmp_path)) == 4
+
+
+def save_apart(federation, folder):
+    folder.mkdir()
+    federation.coordinator.save(folder / "coordinator.npz")
+    for number, party in enumerate(federation.parties.values(), 1):
+        party.save(folder / f"party-{number}.npz")
+
+
+@pytest.mark.parametrize("save", [Federation.save, save_apart])
+def test_files_of_two_saves_are_refused(tmp_path, save):
+    federation = make_federation()
+    for name in ("early", "late"):
+        federation.learn()
+        save(federation, tmp_path / name)
+        Federation.load(tmp_path / name)
+    (tmp_path / "early" / "party-2.npz").replace(tmp_path / "late" / "party-2.npz")
+    with pytest.raises(ValueError, match=r"party-2.npz and coordinator.npz come from different saves"):
+        Federation.load(tmp_path / "late")
+
+
+def test_a_party_alone_acts_on_the_mean_output_and_sends_nothing(tmp_path):
+    federation, outputs = make_federation(), []
+    federation.coordinator.model.register_forward_hook(lambda *call: outputs.append(call[2].detach()))
+    for _ in range(3):
+        federation.learn()
+    federation.save(tmp_path)
+    loaded, (seen, masks) = Federation.load(tmp_path), views()["plant"]
+    sent, usual = dict(loaded.uplink_bytes), torch.cat(outputs).mean(0)
+    torch.testing.assert_close(loaded.parties["plant"].model.usual_output, usual)
+    q = federation.parties["plant"].model.q(usual.expand(20, -1), torch.tensor(seen)).detach().numpy()
+    for row, best in enumerate(np.where(masks, q[:, 1:], -np.inf).argmax(1)):
+        infos = {"plant": {"action_mask": masks[row]}}
+        assert loaded.act_alone({"plant": seen[row], "sun": [0]}, infos) == {"plant": best, "sun": 0}
+    assert loaded.uplink_bytes == sent

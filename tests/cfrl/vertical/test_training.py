@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 from torch import nn
 from vertical_teams import weights
 
-from cfrl.vertical import Maze, Microgrid, Settings, train
+from cfrl.vertical import Federation, Maze, Microgrid, Settings, train
 from cfrl.vertical.learning.baselines import Baseline
 from cfrl.vertical.studies.comparisons import run_trial
 from cfrl.vertical.studies.recovery import recovery
@@ -182,3 +182,61 @@ SHARED = nn.Linear(9, 16)
 def test_bad_arguments_are_named(env, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         train(env, **options)
+
+
+class Relay(ParallelEnv):
+    """Agent a ends at step 1 and b at step 3, with a last observation. All copies share b's array."""
+
+    possible_agents = ("a", "b")
+    shared = np.zeros(1, np.float32)
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 100, (1,)) if agent == "b" else spaces.Discrete(4, start=5)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.own = getattr(self, "own", None) or seed % 89 + 1
+        self.agents, self.time = ["a", "b"], 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.shared[:] = self.own
+        return {agent: self.shared if agent == "b" else 6 + self.time for agent in self.agents}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        self.time += 1
+        seen, ended = self.observe(), {agent: agent == "a" or self.time == 3 for agent in self.agents}
+        self.agents = [agent for agent in self.agents if not ended[agent]]
+        return seen, dict.fromkeys(seen, 0.0), ended, dict.fromkeys(seen, False), {}
+
+
+def test_a_party_that_has_ended_sees_zeros_and_has_no_choice():
+    federation = train(env := Relay(), updates=4, batch_size=4, copies=1)
+    seen, masks, *_, after, next_masks, _ = (
+        part[:3] for part in federation.parties["a"]._replay._columns[:7]
+    )
+    assert (seen.tolist(), masks.tolist()) == ([[0, 1, 0, 0], [0] * 4, [0] * 4], [[1, 1], [1, 0], [1, 0]])
+    assert (after.any(), next_masks[:, 1].any()) == (False, False)
+    observations, infos = env.reset(0)
+    observations, *_, infos = env.step(federation.act(observations, infos, env.agents))
+    assert list(federation.act(observations, infos, env.agents)) == ["b"]
+
+
+def test_each_observation_is_copied_as_it_is_returned():
+    envs = []
+    federation = train(lambda: envs.append(Relay()) or envs[-1], updates=4, batch_size=4, copies=3, seed=0)
+    columns, own = federation.parties["b"]._replay._columns, [env.own for env in envs]
+    assert len(set(own)) == 3
+    assert columns[0][:12, 0].tolist() == columns[4][:12, 0].tolist() == own * 4
+
+
+def test_discrete_observations_are_still_one_hot_after_loading(tmp_path):
+    train(Relay(), **QUICK).save(tmp_path)
+    federation = Federation.load(tmp_path)
+    assert federation.parties["a"].role.check_observations([8, 5]).tolist() == [[0, 0, 0, 1], [1, 0, 0, 0]]
+    assert list(federation.act({"a": np.int64(8), "b": [1]})) == ["a", "b"]
+    with pytest.raises(ValueError, match="of 'a' must be an integer from 5 to 8, got 9"):
+        federation.act({"a": 9, "b": [1]})
