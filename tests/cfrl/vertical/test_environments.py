@@ -1,15 +1,20 @@
 import itertools
+import warnings
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.error import ResetNeeded
-from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from cfrl.vertical import Maze, Microgrid, Plant, Profiles
 from cfrl.vertical.studies import dispatch
 from cfrl.vertical.studies.comparisons import MicrogridStudy
 from cfrl.vertical.worlds.split import Split
+
+with warnings.catch_warnings():
+    # Where pygame is installed, PettingZoo's checks import one of its own games in a way that it deprecates.
+    warnings.filterwarnings("ignore", "The old environment creation API", DeprecationWarning)
+    from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 COLUMNS = {"cart": [0, 1], "pole": slice(2, 4)}
 MAKERS = [Microgrid, Maze, lambda: Split("CartPole-v1", COLUMNS)]
