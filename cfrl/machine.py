@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 _SURELY_FREE = 64 * 2**20
+_KILLED_AT = 0.95  # of a Dask worker's memory limit, by default
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -60,14 +61,21 @@ def _text(path: Path) -> str:
         return ""
 
 
-def check_memory(needs: dict[str, int]) -> None:
+def check_memory(needs: dict[str, int], limit: int | None = None) -> None:
     """Refuse work that cannot fit. `needs` maps a description, which names the argument, to bytes.
 
     The system promises memory that it does not have and kills the process later, so asking is the only way.
+    `limit` is a Dask worker's own.
     """
     total = sum(needs.values())
-    if total > _SURELY_FREE and total > (free := free_memory()):
+    free, under = free_memory() if total > _SURELY_FREE else total, ""
+    if limit:
+        import psutil
+
+        if (room := max(int(_KILLED_AT * limit) - psutil.Process().memory_info().rss, 0)) < free:
+            free, under = room, f" under its memory_limit of {limit / 1e9:,.2f} GB"
+    if total > free:
         raise ValueError(
-            f"this needs {total / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free; "
+            f"this needs {total / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free{under}; "
             f"most of it is for {max(needs, key=needs.__getitem__)}"
         )

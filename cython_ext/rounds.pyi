@@ -9,6 +9,8 @@ from cython_ext.distances import Reference
 from cython_ext.model import Model
 
 AGENT_BLOCK: int
+AGENT_GROUP: int
+MANY_AGENTS: int
 MOST_THREADS: int
 
 @final

@@ -2,7 +2,8 @@
 
 It is the twin of cfrl/algorithms/compfedrl.py, and gives the same bits. Agents are summed in order within
 blocks of AGENT_BLOCK, and then block by block. Threads share out whole blocks, a wave at a time, so neither
-the order of a sum nor the memory depends on how many agents or threads there are.
+the order of a sum nor the memory depends on how many agents or threads there are. A float32 sum of more than
+MANY_AGENTS would lose digits, so theirs moves into doubles after each AGENT_GROUP.
 
 When Top-K sends little of a long table, a message is kept as a list of entries. The threads then share out
 single agents, and no whole table has to be summed or to cross between cores.
@@ -75,10 +76,14 @@ cdef extern from "pages.h" nogil:
 
 cdef enum:
     BLOCK = KEYS_AT_ONCE
+    GROUP = 8  # blocks
+    MANY = 1 << 10  # agents
     BATCH_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
 
 AGENT_BLOCK = BLOCK
+AGENT_GROUP = GROUP * BLOCK
+MANY_AGENTS = MANY
 MOST_THREADS = MOST_MEMBERS
 
 
@@ -123,6 +128,7 @@ cdef class Rounds:
         Entry *lists
         float *table  # the server's
         float *total
+        double *carried  # the finished groups' sum, if the agents are many
         int32_t *chosen
         Distances *distances
         Workspace **spaces
@@ -172,6 +178,8 @@ cdef class Rounds:
             self.memory = memory.reshape(agents, -1)[:, :self.size]
         if active < agents:
             self.chosen = <int32_t *>self.allocate(active, np.int32)
+        if active > MANY:
+            self.carried = <double *>self.allocate(self.padded, np.float64)
         self.plan_waves(epochs)
         self.distances = <Distances *>self.allocate(reference.chunks * 3, np.float64)
         self.team, self.watch = <Team *>self.allocate(sizeof(Team)), <Watch *>self.allocate(sizeof(Watch))
@@ -301,7 +309,7 @@ cdef class Rounds:
             return
         self.batches = self.members * max(1, self.wave_size // self.batch_blocks // self.members)
         self.batches = min(self.batches, self.wave_size)
-        self.folded = self.first_of_batch(1) if self.wave_start == 0 else 1
+        self.folded = self.first_of_batch(1) if self.wave_start == 0 and not self.carried else 1
         run_tasks(self.team, <Task>Rounds.run_batch, self.batches, self.watch)
 
     cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
@@ -418,3 +426,17 @@ cdef class Rounds:
                 )
             elif not 0 < slot < self.folded:
                 self.kernels.drain(self.sums + slot * self.padded + first, count, self.total + first)
+            if self.carried:
+                self.carry(self.wave_start + slot + 1, first, count)
+
+    cdef inline void carry(self, int64_t blocks, int64_t first, int64_t count) noexcept nogil:
+        """After a group of blocks, move the total into doubles; and after the last block, back."""
+        cdef int64_t j
+        if blocks * BLOCK >= self.active:
+            for j in range(first, first + count):
+                self.total[j] = <float>(self.carried[j] + self.total[j])
+                self.carried[j] = 0
+        elif blocks % GROUP == 0:
+            for j in range(first, first + count):
+                self.carried[j] += self.total[j]
+                self.total[j] = 0

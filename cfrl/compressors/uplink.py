@@ -1,5 +1,6 @@
 """The two ends of the uplink: agents compress their updates, and the server reads them."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -18,6 +19,7 @@ from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cython_ext.batches import first_not_finite
 from cython_ext.messages import Sending, Total
+from cython_ext.rounds import AGENT_GROUP, MANY_AGENTS
 
 Rows = NDArray[np.float32]  # (n, d): a vector for each of some agents
 Payloads = Mapping[int, Payload]
@@ -154,12 +156,20 @@ class Updates:
         if not isinstance(self._payloads, Unpacked):
             return self._decode(self.agents)
         dense, senders = self._payloads.dense, self._payloads.agents
-        return dense if len(senders) == len(self.agents) else dense[np.searchsorted(senders, self.agents)]
+        if len(senders) == len(self.agents):
+            return dense
+        return dense[[bisect_left(senders, agent) for agent in self.agents]]
 
     def total(self) -> Vector:
         """Return their sum. Float sums depend on their order; this one is the fused kernel's."""
         if isinstance(self._payloads, Summed):
             return self._payloads.total.astype(np.float32)
+        if len(self.agents) > MANY_AGENTS:
+            carried = np.zeros(self._link.size)
+            for first in range(0, len(self.agents), AGENT_GROUP):
+                group = self.agents[first : first + AGENT_GROUP]
+                carried += Updates(self._link, self._round, self._payloads, group).total()
+            return carried.astype(np.float32)
         link, total = self._link, Total(self._link.size)
         if isinstance(self._payloads, Unpacked):
             total.add_rows(self.rows())

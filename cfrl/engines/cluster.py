@@ -14,7 +14,7 @@ from dask.utils import parse_timedelta
 from distributed import Actor, Client
 
 from cfrl.arguments import check_number
-from cfrl.engines.host import ERRORS, Host
+from cfrl.engines.host import ERRORS, Host, hold
 from cfrl.errors import NotFiniteError, WorkerLostError
 
 T = TypeVar("T")
@@ -42,6 +42,8 @@ class Cluster:
         self._addresses: dict[str, str] = {}
         self._futures: dict[str, Any] = {}
         self._actors: dict[str, Any] = {}
+        self._tasks: list[Any] = []  # which only show the scheduler that there is work
+        self.memory_limits: dict[str, int | None] = {}
         self._heard: dict[str, tuple[float, float]] = {}  # by address: its last heartbeat, and when we saw it
         self._suspects: dict[str, float | None] = {}  # by address: its last heartbeat when it was lost
         self._homes: dict[str, str] = {}  # by address: the worker's folder, which is new after a restart
@@ -50,6 +52,8 @@ class Cluster:
     def start(self, names: Sequence[str] | None, most: int) -> list[str]:
         """Put an empty host on each of these workers, or on up to `most` of any, and return their names."""
         self.close()
+        if names is None:  # an adaptive cluster starts its first worker only for a task
+            self._tasks.append(self._client.submit(int, pure=False))
         self._addresses = self._run(lambda: self._find(names, most))
         self._check_versions()
         for name, address in self._addresses.items():
@@ -59,11 +63,16 @@ class Cluster:
         with self._client.as_current():
             for name, future in self._futures.items():
                 self._actors[name] = Actor(Host, self._addresses[name], future.key)  # type: ignore[no-untyped-call]
+        for name, future in self._futures.items():
+            self._tasks.append(
+                self._client.submit(hold, future.key.encode(), workers=[self._addresses[name]], pure=False)
+            )
         return list(self._addresses)
 
     def close(self) -> None:
         """Let the workers forget the hosts."""
-        futures, self._futures, self._actors, self._addresses = list(self._futures.values()), {}, {}, {}
+        futures = [*self._futures.values(), *self._tasks]
+        self._futures, self._actors, self._addresses, self._tasks = {}, {}, {}, []
         if futures and self._client.status == "running":
             self._client.cancel(futures)
 
@@ -188,6 +197,7 @@ class Cluster:
                     idle[str(worker["name"])] = worker["status"]
                 elif worker["last_seen"] != self._suspects.get(address):
                     found[str(worker["name"])], self._homes[address] = address, worker["local_directory"]
+                    self.memory_limits[str(worker["name"])] = worker["memory_limit"]
             missing = [name for name in names or () if name not in found]
             if found and not missing:
                 return {name: found[name] for name in names or sorted(found)[:most]}

@@ -90,7 +90,8 @@ class Placement:
             self._build(agents)
             self._agree()
         self._fresh = False
-        self.call_all("begin", settings, self.pinned)
+        limits = self.cluster.memory_limits
+        self.cluster.call("begin", {name: [settings, self.pinned, limits[name]] for name in self.agents_on})
 
     def call_all(self, method: str, *arguments: Any) -> dict[str, Any]:
         """Call a method of every host."""

@@ -7,6 +7,7 @@ is pickled, as all code for a Dask worker is. Nothing that comes back is: not up
 import io
 import json
 import pickle
+import time
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -14,6 +15,7 @@ from typing import Any
 
 import msgpack
 import numpy as np
+from distributed import get_worker, secede
 
 from cfrl.algorithms.base import AgentSide
 from cfrl.compressors.payload import Payload
@@ -28,6 +30,18 @@ from cfrl.problems.logs.agreement import Agreement
 BATCH_BYTES = 4 * 2**20  # in one message: far larger ones are slowed by fresh memory for each copy
 # The errors that keep their kind on the way to the driver. Any other arrives as the last.
 ERRORS = (NotFiniteError, WorkerLostError, ValueError, TypeError, OSError, RuntimeError)
+
+
+def hold(key: bytes) -> None:
+    """Be a running task, in no thread of the worker's own, for as long as the host with this key lives.
+
+    Calls of an actor are no tasks. Without one, Dask would close the scheduler, or retire the worker, as idle.
+    The key is in bytes, since Dask would replace text by the value that it names.
+    """
+    actors = get_worker().state.actors
+    secede()  # type: ignore[no-untyped-call]
+    while key.decode() in actors:
+        time.sleep(0.1)
 
 
 class Host:
@@ -98,12 +112,13 @@ class Host:
             for problem, agent in firsts.items()
         ]
 
-    def begin(self, pickled: bytes, pinned: bool) -> None:
+    def begin(self, pickled: bytes, pinned: bool, memory_limit: int | None = None) -> None:
         """Make the agents, before round 0."""
         algorithm, setup = pickle.loads(pickled)
         worlds = [problem.worlds[0] for problem in self._problems.values()]
         needs = algorithm.memory_needs(setup) | algorithm.model_needs(setup, worlds)
-        check_memory({what: size * len(worlds) // setup.agents for what, size in needs.items()})
+        own = {what: size * len(worlds) // setup.agents for what, size in needs.items()}
+        check_memory(own, memory_limit)
         for agent, problem in self._each(self._problems.items()):
             if not np.array_equal(problem.feasible, setup.feasible):
                 raise ValueError("its environment no longer has the states and actions that it had")

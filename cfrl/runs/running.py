@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine
 from cfrl.engines.plan import Plan
 from cfrl.errors import require_extra
-from cfrl.io.files import PathLike, check_destination
+from cfrl.io.files import PathLike, check_destination, exclusive
 from cfrl.machine import check_memory
 from cfrl.problems import optimal_q
 from cfrl.problems.problem import is_builder
@@ -129,27 +129,32 @@ def run(
         _check_callback(callback)
     given = {"threads": threads, "progress": progress, "checkpoint_every": checkpoint_every}
     options = Options(**check_settings(declared(Options), given))
-    saves = None
-    if checkpoint is not None:
-        saves = Checkpoint(check_destination("checkpoint", checkpoint), options.checkpoint_every)
-    if saves and seed is None:
-        seed = saves.seed
-    callbacks = Callbacks(options.progress, callback, check_integer("callback_every", callback_every), saves)
-    plan_for = partial(make_plan, algorithm=algorithm, gamma=gamma, seed=seed, **settings)
+    with ExitStack() as stack:
+        saves = None
+        if checkpoint is not None:
+            path = check_destination("checkpoint", checkpoint)
+            stack.enter_context(exclusive("checkpoint", path))
+            saves = Checkpoint(path, options.checkpoint_every)
+        if saves and seed is None:
+            seed = saves.seed
+        callbacks = Callbacks(
+            options.progress, callback, check_integer("callback_every", callback_every), saves
+        )
+        plan_for = partial(make_plan, algorithm=algorithm, gamma=gamma, seed=seed, **settings)
 
-    if client is None:
-        if workers is not None:
-            raise ValueError("workers names the workers of a Dask cluster, so it needs client=")
-        if is_builder(env) and not isinstance(env, type):
-            raise TypeError(
-                "env is a function: call it first, or give client= and workers= to build it there"
-            )
-        return _run_here(plan_for(env, agents=agents), q_star, options.threads, callbacks)
+        if client is None:
+            if workers is not None:
+                raise ValueError("workers names the workers of a Dask cluster, so it needs client=")
+            if is_builder(env) and not isinstance(env, type):
+                raise TypeError(
+                    "env is a function: call it first, or give client= and workers= to build it there"
+                )
+            return _run_here(plan_for(env, agents=agents), q_star, options.threads, callbacks)
 
-    require_extra("dask", "distributed")
-    from cfrl.engines.dask import DaskEngine, Placement
+        require_extra("dask", "distributed")
+        from cfrl.engines.dask import DaskEngine, Placement
 
-    with closing(Placement(client, workers)) as placement:
+        placement = stack.enter_context(closing(Placement(client, workers)))
         told = (
             None
             if settings.get("value_range") is not None

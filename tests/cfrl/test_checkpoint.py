@@ -418,3 +418,16 @@ def test_the_samples_with_links_and_memory_end_as_an_unbroken_run(name, path):
     shutil.copy(SAMPLES / f"checkpoint-1-{name}.npz", path)
     assert saved_rounds(path) == 5
     assert_same(cfrl.run(**CASES[name], checkpoint=path), cfrl.run(**CASES[name]))
+
+
+def test_a_checkpoint_that_is_in_use_is_refused_and_free_again_afterwards(path, capsys):
+    def intrude(round, q):
+        assert main(["run", "NoisyGrid-5x5-v0", "--checkpoint", str(path)]) == 2
+        with pytest.raises(ValueError, match=r"run\.checkpoint is in use by another run"):
+            cfrl.run(**TOPK, checkpoint=path)
+        return True
+
+    cfrl.run(**TOPK, checkpoint=path, callback=intrude)
+    assert "is in use" in capsys.readouterr().err
+    assert (saved_rounds(path), os.listdir(path.parent)) == (1, [path.name])
+    assert_same(cfrl.run(**TOPK, checkpoint=path), cfrl.run(**TOPK))

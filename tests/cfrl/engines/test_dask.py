@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -418,3 +419,40 @@ def test_logs_that_stay_on_their_workers_agree_on_labels_and_range(client):
         assert (there.config, there.total_bits[-1]) == (here.config, here.total_bits[-1])
     with pytest.raises(ValueError, match="with states="):
         cfrl.run(env, "offline", epsilon=1, value_range=(-1, 1), client=client, workers=["a", "b"])
+
+
+def test_the_scheduler_takes_neither_itself_nor_the_workers_for_idle_during_a_run(client):
+    def idle():
+        ask = client.scheduler
+        client.sync(ask.check_idle)  # the first look only notes what has happened since the last
+        return client.sync(ask.check_idle) is not None, len(client.sync(ask.workers_to_close, target=0))
+
+    def look(round, q):
+        return wait_until(lambda: idle() == (False, 0)) and client.submit(abs, -1, pure=False).result()
+
+    assert cfrl.run(GRID, **SMALL, client=client, callback=look).rounds == 1
+    wait_until(lambda: idle() == (True, 2) and not actors(client))
+
+
+def test_an_adaptive_cluster_is_asked_for_its_first_worker(tmp_path):
+    with Cluster(tmp_path, workers=()) as empty, ThreadPoolExecutor() as pool:
+        client = empty.client()
+        with dask.config.set({"cfrl.worker-timeout": PATIENCE}):
+            running = pool.submit(cfrl.run, GRID, **SMALL, client=client)
+            wait_until(lambda: client.sync(client.scheduler.adaptive_target))
+            empty.start("a")
+            assert_same(running.result(), cfrl.run(GRID, **SMALL))
+
+
+def test_agents_that_do_not_fit_a_workers_limit_are_refused_before_the_first_round(client):
+    def limit(size):
+        client.run_on_scheduler(
+            lambda dask_scheduler: [setattr(w, "memory_limit", size) for w in dask_scheduler.workers.values()]
+        )
+
+    limit(10**7)
+    try:
+        with pytest.raises(ValueError, match=r"worker 'a': .* under its memory_limit of 0.01 GB"):
+            cfrl.run(GRID, **SMALL, client=client, callback=pytest.fail)
+    finally:
+        limit(0)

@@ -142,3 +142,16 @@ def test_a_subclass_of_a_built_in_compressor_is_really_called():
 
 def test_a_simulator_runs_on_the_local_engine_and_the_result_says_so():
     assert "local engine" in str(cfrl.run(Simulated(), **SMALL))
+
+
+def test_the_mean_of_a_million_agents_keeps_its_digits():
+    tenth = cfrl.MDP.from_arrays([[[1.0]]], [[0.1]])
+    one_step = {"gamma": 0, "rounds": 1, "local_epochs": 1, "learning_rate": 1, "server_rate": 1}
+    assert cfrl.run(tenth, agents=10**6, **one_step).q.item() == pytest.approx(0.1, rel=3e-7)
+
+
+@pytest.mark.parametrize(("side", "agents", "threads"), [(3, 1025, 1), (3, 1088, 3), (65, 1030, 2)])
+def test_both_engines_sum_many_agents_in_the_same_order(side, agents, threads):
+    settings = {"agents": agents, "rounds": 2, "local_epochs": 1, "compressor": "topk", "k": 20, "seed": 0}
+    fused, local = (trace(engine, open_grid(side), threads, **settings) for engine in ("fused", "local"))
+    assert_same_bits(fused.result, local.result)
