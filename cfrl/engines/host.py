@@ -35,7 +35,7 @@ ERRORS = (NotFiniteError, WorkerLostError, ValueError, TypeError, OSError, Runti
 def hold(key: bytes) -> None:
     """Be a running task, in no thread of the worker's own, for as long as the host with this key lives.
 
-    Calls of an actor are no tasks. Without one, Dask would close the scheduler, or retire the worker, as idle.
+    Calls of an actor are no tasks. Without one, Dask would close the scheduler or retire the worker as idle.
     The key is in bytes, since Dask would replace text by the value that it names.
     """
     actors = get_worker().state.actors
