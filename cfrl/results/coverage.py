@@ -10,15 +10,13 @@ from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.logs.estimate import FEW
-from cfrl.problems.logs.labels import Label, Labels, as_label
+from cfrl.problems.logs.labels import Labels, as_label
 from cfrl.problems.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 NAMED = 5  # states in a line of the summary
-
-Policy = NDArray[np.intp]
 
 
 def counts_behind(coverage: Coverage, q: Table) -> NDArray[np.float64]:
@@ -104,14 +102,14 @@ def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":
     return pd.DataFrame(columns)
 
 
-def action_label(coverage: Coverage, policy: Policy, state: object) -> Label:
-    """Return the label of the action for a state's label."""
+def state_number(coverage: Coverage, state: object) -> int:
+    """Return the table's row for a state's label."""
     (number,) = coverage.states.numbers([as_label(state)])
     if number < 0:
         raise ValueError(
             f"observation must be one of the states, {coverage.states.describe()}, got {state!r:.60}"
         )
-    return coverage.actions.values[int(policy[number])]
+    return int(number)
 
 
 def pack_coverage(coverage: Coverage) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from cfrl.arguments import check_integer
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
 from cfrl.learners.approximate.approximation import check_mask
-from cfrl.results.coverage import counts_behind, policy_frame
+from cfrl.results.coverage import counts_behind, policy_frame, state_number
 from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
@@ -66,17 +66,19 @@ class Result(Record):
     def __repr__(self) -> str:
         return summary_text(self)
 
-    def act(self, observation: Any, action_mask: Any = None) -> int:
-        """Return the greedy action, among those that `action_mask` allows."""
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """Return the greedy action, among those that `action_mask` allows. From logs, both are labels."""
         if self.approximation:
             return self.approximation.act(observation, action_mask)
         if isinstance(observation, np.ndarray) and observation.size == 1:
             observation = observation.item()
-        values = self.q[check_integer("observation", observation, 0, len(self.q) - 1)]
+        state = state_number(self.coverage, observation) if self.coverage else observation
+        values = self.q[check_integer("observation", state, 0, len(self.q) - 1)]
         allowed = np.where(check_mask(action_mask, len(values)), values, -np.inf)
         if allowed.max() == -np.inf:
             raise ValueError(f"action_mask allows no action that is feasible in state {observation}")
-        return int(allowed.argmax())
+        action = int(allowed.argmax())
+        return self.coverage.actions.values[action] if self.coverage else action
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each round, from round 0. Unknown errors are NaN."""

@@ -188,6 +188,16 @@ def test_from_csv_files_to_a_policy_table(tmp_path, monkeypatch):
     assert 'algorithm="offline"' in mistake("run north.csv --column action=care")
 
 
+@pytest.mark.parametrize(("states", "actions"), [(["low", "high"], ["wait", "treat"]), ([1, 0], [50, 5])])
+def test_a_result_acts_by_its_labels(states, actions):
+    rows = [(s, a, float(i == j), None, True) for i, s in enumerate(states) for j, a in enumerate(actions)]
+    result = learn(log_of(rows, states=states, actions=actions), pessimism=0)
+    assert [result.act(state) for state in states] == actions
+    assert result.act(states[0], action_mask=[0, 1]) == actions[1]
+    with pytest.raises(ValueError, match="observation must be one of the states"):
+        result.act(2)
+
+
 def test_a_result_is_evaluated_by_its_labels():
     result = learn([ward("north"), ward("south")], 0.9, pessimism=0)
     held_out = log_of([("low", "wait", 0, "high", False), ("high", "treat", 2, None, True)] * 30)
