@@ -10,6 +10,7 @@ from cfrl.arguments import check_choice, check_integer
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.learners.approximate.approximation import FAMILIES, Approximation
+from cfrl.learners.approximate.features import BUILT_IN
 from cfrl.learners.approximate.q_function import check_bounds
 from cfrl.problems.continuous import MAX_ACTIONS, MAX_SIZE
 from cfrl.results.record import Record
@@ -31,6 +32,8 @@ def loaded_play(header: dict[str, Any], arrays: Arrays, seed: int) -> dict[str, 
     inputs = check_integer("the columns of bounds", arrays["bounds"].size // 2, 1, MAX_SIZE)
     family = check_choice("family", header["family"], FAMILIES)
     actions = check_integer("actions", header["actions"], 1, MAX_ACTIONS)
+    if family in BUILT_IN and BUILT_IN[family](inputs, actions).size != q.size:
+        raise ValueError(f"q does not hold the weights of its {family}")
     function = Approximation(family, q, check_bounds(arrays["bounds"], inputs), actions, seed)
     return {"q": q, "approximation": function} | {name: _series(arrays, name) for name in PLAY_SERIES}
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cfrl.compressors.base import Vector
@@ -37,6 +38,17 @@ def lambda_returns(steps: Rollout, values: Floats, gamma: float, trace_decay: fl
         returns[:, t] = rewards[:, t] + onward[:, t] * ahead
         ahead = best[:, t] + np.float32(trace_decay) * steps.valid[:, t] * (returns[:, t] - best[:, t])
     return returns
+
+
+def adam_step(
+    vectors: Tensor, gradient: Tensor, moments: Tensor, updates: NDArray[np.int64], rate: float
+) -> None:
+    """Move each row, which has had its own number of `updates`. PyTorch's Adam has one count for them all."""
+    first, second = moments
+    first.lerp_(gradient, 1 - _FIRST_DECAY)
+    second.lerp_(gradient.square_(), 1 - _SECOND_DECAY)
+    unbiased = np.sqrt(1 - _SECOND_DECAY**updates) / (1 - _FIRST_DECAY**updates)
+    vectors.addcdiv_(first * vectors.new_tensor(-rate * unbiased), second.sqrt().add_(_TINY))
 
 
 class DeepLearner(RolloutLearner[Network]):
@@ -90,19 +102,10 @@ class DeepLearner(RolloutLearner[Network]):
                 # No agent's loss has another's parameters in it, so the sum's gradient is each one's own.
                 (gradient,) = torch.autograd.grad(errors.square().sum() / (2 * errors.shape[1]), learnt)
             self._updates[rows] += 1
-            self._adam(learnt.detach(), gradient, moments, self._updates[rows, None], self.rate(round))
+            adam_step(learnt.detach(), gradient, moments, self._updates[rows, None], self.rate(round))
         self._moments[:, rows] = moments
         updates: Rows = (learnt.detach() - start).cpu().numpy()
         return updates
-
-    @staticmethod
-    def _adam(vectors: Tensor, gradient: Tensor, moments: Tensor, updates: np.ndarray, rate: float) -> None:
-        """PyTorch's own counts the steps of a whole tensor, but here each row has taken its own number."""
-        first, second = moments
-        first.lerp_(gradient, 1 - _FIRST_DECAY)
-        second.lerp_(gradient.square_(), 1 - _SECOND_DECAY)
-        unbiased = np.sqrt(1 - _SECOND_DECAY**updates) / (1 - _FIRST_DECAY**updates)
-        vectors.addcdiv_(first * vectors.new_tensor(-rate * unbiased), second.sqrt().add_(_TINY))
 
     def state(self, agent: int) -> Arrays:
         row = self._rows[agent]

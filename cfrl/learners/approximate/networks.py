@@ -84,11 +84,6 @@ class Network(QFunction):
     """
 
     def __init__(self, make: Any, inputs: int, actions: int, device: str, seed: int) -> None:
-        if isinstance(make, nn.Module) or not callable(make):
-            raise TypeError(
-                "network must be a function that makes a torch.nn.Module from the numbers of inputs and of "
-                f"actions, such as lambda n, actions: nn.Linear(n, actions); got {type(make).__name__}"
-            )
         with seeded(np.random.default_rng(seed)):
             module = copy.deepcopy(_call(make, inputs, actions))
             check_network("what network returns", module, (inputs,), actions)
@@ -99,6 +94,13 @@ class Network(QFunction):
         self._sizes = [one.numel() for one in self._parameters.values()]
         self._first = nn.utils.parameters_to_vector(self._parameters.values()).detach().cpu().numpy()
         super().__init__(inputs, sum(self._sizes))
+        try:
+            self.each(
+                torch.tensor(self._first[None], device=device), torch.zeros(1, 2, inputs, device=device)
+            )
+        except RuntimeError as error:
+            why = str(error).splitlines()[0]
+            raise ValueError(f"what network returns must work under torch.vmap, but failed: {why}") from error
 
     def start(self) -> Vector:
         return self._first.copy()
@@ -133,8 +135,13 @@ class Network(QFunction):
 
 def _call(make: Any, inputs: int, actions: int) -> Any:
     """A function for one environment need not take the two numbers."""
-    try:
-        inspect.signature(make).bind(inputs, actions)
-    except TypeError:
-        return make()
-    return make(inputs, actions)
+    for arguments in () if isinstance(make, nn.Module) else ((inputs, actions), ()):
+        try:
+            inspect.signature(make).bind(*arguments)
+        except TypeError:
+            continue
+        return make(*arguments)
+    raise TypeError(
+        "network must be a function that makes a torch.nn.Module from the numbers of inputs and of actions, "
+        f"such as lambda inputs, actions: nn.Linear(inputs, actions); got {reprlib.repr(make)}"
+    )
