@@ -8,7 +8,7 @@ from gymnasium import spaces
 class Corridor(gymnasium.Env):
     """Cells 0 to `length`, seen as a float. Each step costs 1; the first action goes left, the second right.
 
-    With `masked` a third action pays 10 and ends the episode, but is never allowed.
+    With `masked` there is a third action, which is never allowed.
     """
 
     def __init__(self, length=4, masked=False, bounded=True, limit=12, spread=2):

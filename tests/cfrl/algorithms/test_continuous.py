@@ -1,0 +1,249 @@
+"""Learning from Box observations, as a user meets it."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import gymnasium
+import numpy as np
+import pytest
+from boxes import Corridor, Spoilt, Treadmill, vector
+from gymnasium.vector import AutoresetMode
+
+import cfrl
+
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the extra deep")
+BOTH = ["linear", pytest.param("deep", marks=needs_torch)]
+SHORT = {"agents": 2, "gamma": 0.9, "seed": 0, "rounds": 12, "copies": 3, "local_steps": 12}
+
+
+def run(env, algorithm="linear", **keywords):
+    return cfrl.run(env, algorithm, **SHORT | keywords)
+
+
+def one_hot(observation):
+    return np.arange(5) == observation[0]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "keywords", "least"),
+    [
+        ("linear", {"rounds": 30}, 200),
+        ("linear", {"rounds": 30, "features": "fourier"}, 200),
+        pytest.param("deep", {"rounds": 40, "evaluate_every": 13}, 100, marks=needs_torch),
+    ],
+)
+def test_a_short_training_balances_the_pole(algorithm, keywords, least):
+    result = cfrl.run("CartPole-v1", algorithm, agents=2, gamma=0.99, seed=0, **keywords)
+    assert result.returns[1] < 30
+    assert cfrl.evaluate("CartPole-v1", result, 1, episodes=20, seed=0).value > least
+    assert result.total_saving > 10
+
+
+def test_one_hot_features_learn_the_table():
+    result = run(Corridor(spread=4), features=one_hot, rounds=150, trace_decay=0, exploration=1)
+    right = -(1 - 0.9 ** np.arange(4, 0, -1)) / 0.1
+    expected = [-1 + 0.9 * right[[0, 0, 1, 2]], right]
+    np.testing.assert_allclose(result.q.reshape(2, 5)[:, :4], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_truncation_does_not_end_the_future(mode):
+    env = (
+        Treadmill() if mode is None else gymnasium.vector.SyncVectorEnv([Treadmill] * 3, autoreset_mode=mode)
+    )
+    result = run(env, features=lambda _: [1], gamma=0.75, exploration=1)
+    np.testing.assert_allclose(result.q, 4, rtol=1e-3)
+    assert result.returns[1:].tolist() == [3] * 12
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_masked_actions_are_never_taken(algorithm):
+    env = Corridor(masked=True, spread=1)  # which fails on one, and it is the one that keeps its first value
+    result = run(env, algorithm, rounds=20)
+    assert cfrl.evaluate(env, result, 1, episodes=3).value == -4
+    assert cfrl.evaluate(env, result, episodes=3).value == pytest.approx(-3.439)
+    assert [result.act([1], mask) for mask in ([1, 1, 0], [True, False, False])] == [1, 0]
+
+
+def test_worlds_that_differ_agree_on_a_range_and_have_their_own_values():
+    worlds = [Corridor(length, bounded=False, spread=1) for length in (2, 4)]
+    result = run(worlds)
+    assert result.approximation.bounds.tolist() == [[0], [4]]
+    assert cfrl.evaluate(worlds, result, 1, episodes=6, seed=0).by_agent.tolist() == [-2, -4]
+    assert result.evaluations[11] == -3
+
+
+def test_given_bounds_are_kept_and_the_first_round_learns():
+    given, agreed = (run(Corridor(bounded=False), bounds=bounds, rounds=2) for bounds in ((-1, 7), None))
+    assert given.approximation.bounds.tolist() == [[-1], [7]]
+    assert given.update_size[1] > 0 == agreed.update_size[1]
+
+
+def test_every_byte_and_step_is_counted():
+    plain = {"compressor": "none", "downlink": "none", "features": lambda _: [1], "evaluation_episodes": 2}
+    result = run(Treadmill(), rounds=3, **plain)
+    assert np.diff(result.uplink_bits).tolist() == [64 + 64 + 64, 64 + 64, 64 + 32 + 64]
+    assert np.diff(result.downlink_bits).tolist() == [8 + 64, 8 + 64 + 64, 8 + 64]
+    assert np.diff(result.samples).tolist() == [3 * 96, 3 * 9, 3 * 9 + 2 * 3]
+    assert result.total_saving < 1
+
+
+class Souring(Corridor):
+    """Each copy pays for going right until it has taken 60 steps, and then for going left."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        seen, _, *rest = super().step(action)
+        return seen, float(action == (self.steps < 60)), *rest
+
+
+def test_the_result_is_the_best_policy_and_not_the_last():
+    # The copies that evaluate take so few steps that, for them, right stays right.
+    seen, keywords = {}, {"features": lambda _: [1], "downlink": "none", "bounds": (0, 1), "gamma": 0}
+    result = run(
+        Souring(limit=3, spread=1), evaluate_every=2, exploration=1, callback=seen.__setitem__, **keywords
+    )
+    best = int(np.flatnonzero(result.evaluations == 3)[-1])
+    assert (result.evaluations[11], result.act([0])) == (0, 1)
+    assert result.q.tolist() == seen[best].tolist() != seen[12].tolist()
+    assert (
+        f"round {best}, with a mean return of 3: the best of 6 evaluations, of which the last gave 0"
+        in str(result)
+    )
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"participation": 0.5},
+        {"dropout": 0.6, "quorum": 2},
+        {"compressor": "topk", "k": 100, "rounds": 30},
+        {"downlink": "sign", "rounds": 30},
+        {"secure": True},
+        {"secure": True, "dropout": 0.2},
+    ],
+    ids=str,
+)
+def test_the_other_parts_of_a_round_combine(keywords):
+    if "secure" in keywords:
+        pytest.importorskip("Crypto")
+    result = run(Corridor(bounded=False, spread=1), agents=4, evaluate_every=2, **keywords)
+    assert np.nanmax(result.evaluations) == pytest.approx(-4)
+    assert result.approximation.bounds.tolist() == [[0], [4]]
+
+
+def test_a_secure_sum_gives_the_plain_returns():
+    pytest.importorskip("Crypto")
+    plain, secure = (run(Corridor(), compressor="none", rounds=3, secure=secure) for secure in (False, True))
+    np.testing.assert_allclose(secure.returns, plain.returns, rtol=1e-6)
+    np.testing.assert_allclose(secure.q, plain.q, atol=1e-5)
+
+
+@needs_torch
+def test_a_users_network_is_seeded_and_left_alone():
+    import torch
+
+    def network(inputs, actions):
+        frozen = torch.nn.Linear(inputs, 16).requires_grad_(False)
+        return torch.nn.Sequential(frozen, torch.nn.Tanh(), torch.nn.Dropout(), torch.nn.Linear(16, actions))
+
+    before, threads = torch.random.get_rng_state(), torch.get_num_threads()
+    first, again = (run(Corridor(), "deep", network=network, rounds=4, device="cpu") for _ in range(2))
+    assert first.q.shape == (34,)
+    assert first.q.tolist() == again.q.tolist()
+    assert first.update_size[2:].all()
+    assert torch.equal(before, torch.random.get_rng_state())
+    assert torch.get_num_threads() == threads
+    module = torch.nn.Linear(1, 2)
+    weight = module.weight.clone()
+    with torch.no_grad():
+        assert run(Corridor(), "deep", network=lambda: module, rounds=3).q.shape == (4,)
+    assert torch.equal(module.weight, weight)
+
+
+@needs_torch
+def test_the_units_of_the_rewards_do_not_matter():
+    envs = Corridor(), gymnasium.wrappers.TransformReward(Corridor(), lambda reward: 1024 * reward)
+    small, large = (run(env, "deep", rounds=4) for env in envs)
+    np.testing.assert_allclose(large.q, small.q, atol=1e-5)
+    np.testing.assert_allclose(large.returns, 1024 * small.returns)
+
+
+@pytest.mark.parametrize(
+    ("env", "keywords", "message"),
+    [
+        *(
+            ("CartPole-v1", {"algorithm": name}, 'is continuous.*algorithm="linear" or algorithm="deep"')
+            for name in ("compfedrl", "fedasynq", "fewshot")
+        ),
+        ("FrozenLake-v1", {}, "FrozenLake-v1 are discrete.*fedasynq"),
+        ("Pendulum-v1", {}, "action_space of Pendulum-v1 is continuous"),
+        ("Blackjack-v1", {}, "is a Tuple.*FlattenObservation"),
+        (
+            ["CartPole-v1", "Acrobot-v1"],
+            {},
+            r"env\[0\] has \(\(4,\), 2, 1\) and env\[1\] has \(\(6,\), 3, 1\)",
+        ),
+        ([Corridor(), vector(AutoresetMode.NEXT_STEP)], {}, "copies in a vector"),
+        (vector(AutoresetMode.NEXT_STEP), {"copies": 2}, "copies must be left out"),
+        (Spoilt(lambda seen, *rest: (seen * np.nan, *rest)), {}, "observation from Corridor must be finite"),
+        ("CartPole-v1", {"bounds": (0, [1, 2])}, "each a number or 4 numbers"),
+        ("CartPole-v1", {"bounds": 3}, r"bounds must be \(low, high\)"),
+        ("CartPole-v1", {"bounds": (0, [1, 1, 0, 1])}, "low < high, got 0.0 and 0.0 for number 2"),
+        ("CartPole-v1", {"bounds": (0, np.inf)}, "bounds must be finite"),
+        ("CartPole-v1", {"features": "tile"}, "did you mean 'tiles'"),
+        ("CartPole-v1", {"features": 3}, "features must be 'tiles', 'fourier' or a function"),
+        ("CartPole-v1", {"features": lambda _: 1}, "features must map an observation to a vector"),
+        ("CartPole-v1", {"features": lambda x: np.where(x, np.inf, 0)}, "vector of 4 finite numbers"),
+        ("CartPole-v1", {"q_star": np.zeros((4, 2))}, "q_star is a table"),
+        ("CartPole-v1", {"network": "perceptron"}, "it belongs to 'deep'"),
+        ("CartPole-v1", {"copies": 2**16, "local_steps": 10**6}, "GB of memory.*lower copies"),
+    ],
+)
+def test_what_is_refused(env, keywords, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        cfrl.run(env, **{"algorithm": "linear"} | keywords)
+
+
+@needs_torch
+def test_what_deep_refuses():
+    from torch import nn
+
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x if x.sum() > 0 else -x)
+
+    for keywords, message in [
+        ({"network": nn.Linear(1, 2)}, "network must be a function that makes"),
+        ({"network": lambda only: None}, "network must be a function that makes"),
+        ({"network": lambda: 3}, "must be a torch.nn.Module, got int"),
+        ({"network": lambda: nn.Linear(1, 5)}, r"to shape \(2, 2\), got \(2, 5\)"),
+        ({"network": lambda: nn.Linear(1, 2).requires_grad_(False)}, "no parameters to learn"),
+        ({"network": Branching}, "torch.vmap"),
+        ({"device": "abacus"}, "device='abacus' cannot be used"),
+        ({"device": "cuda:99"}, "device='cuda:99' cannot be used"),
+        ({"minibatches": 37}, "minibatches must be between 1 and 36"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            run(Corridor(), "deep", **keywords)
+
+
+def test_a_run_that_blows_up_says_so():
+    huge = Spoilt(lambda seen, reward, *rest: (seen, 3e38, *rest))
+    with pytest.raises(cfrl.DivergenceError, match="non-finite in round 1") as caught:
+        run(huge)
+    assert "no episode has ended" in str(caught.value.result)
+
+
+def test_linear_needs_no_pytorch_and_deep_names_its_extra():
+    script = (
+        "import sys, cfrl; sys.modules['torch'] = None\n"
+        "print(cfrl.run('CartPole-v1', 'linear', agents=1, rounds=2).act([0, 0, 0, 0]) in (0, 1))\n"
+        "cfrl.run('CartPole-v1', 'deep')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "True\n"
+    assert 'pip install ".[deep]"' in done.stderr

@@ -1,0 +1,206 @@
+"""A run on Box observations is the same however its agents are placed, stopped or stored."""
+
+import json
+import pickle
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from boxes import Corridor, Spoilt
+from clusters import Cluster
+from matplotlib import pyplot
+
+import cfrl
+from cfrl.cli import main
+
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the extra deep")
+BOTH = ["linear", pytest.param("deep", marks=needs_torch)]
+SHORT = {
+    "agents": 3,
+    "gamma": 0.9,
+    "seed": 0,
+    "rounds": 8,
+    "copies": 2,
+    "local_steps": 8,
+    "evaluate_every": 3,
+}
+SAMPLES = Path(__file__).parents[2] / "samples"
+
+
+def assert_same(first, second):
+    for name in ("q", "returns", "evaluations", "total_bits", "samples", "update_size"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+    np.testing.assert_array_equal(first.approximation.bounds, second.approximation.bounds)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "keywords", "tolerance"),
+    [
+        ("linear", {"participation": 0.6, "dropout": 0.3}, 0),
+        ("linear", {"features": "fourier"}, 0),
+        pytest.param(
+            "deep", {"compressor": "none", "downlink": "none", "participation": 0.6}, 1e-4, marks=needs_torch
+        ),
+    ],
+)
+def test_agents_apart_learn_what_they_learn_together(algorithm, keywords, tolerance):
+    worlds, keywords, last = [Corridor(length, bounded=False) for length in (3, 4, 5)], SHORT | keywords, {}
+    cfrl.run(worlds, algorithm, callback=last.__setitem__, **keywords)
+    server = cfrl.Server((1, 2), algorithm, **keywords)
+    agents = [cfrl.Agent(world, index, algorithm, **keywords) for index, world in enumerate(worlds)]
+    for round in range(server.rounds):
+        asked = server.participants(round)
+        server.collect(round, {i: agents[i].respond(round, server.broadcast(round, i)) for i in asked})
+        if round == 3:
+            state, agents[1] = agents[1].state(), cfrl.Agent(worlds[1], 1, algorithm, **keywords)
+            agents[1].restore(state)
+    assert last[8].any()
+    np.testing.assert_allclose(server.q, last[8], rtol=0, atol=tolerance)
+
+
+def test_a_bad_report_or_broadcast_is_refused_and_changes_nothing():
+    keywords = SHORT | {"agents": 1}
+    server, agent = cfrl.Server((1, 2), "linear", **keywords), cfrl.Agent(Corridor(), 0, "linear", **keywords)
+    data, bits = server.broadcast(0)
+    for head in (b"\0", b"\7", b"\1" + np.float32([1, 1]).tobytes()):
+        with pytest.raises(ValueError, match=r"range|low < high"):
+            agent.respond(0, (head + data[1:], bits + 8 * len(head) - 8))
+    data, bits = agent.respond(0, (data, bits))
+    for answer in ((data[:5], 40), (np.float32(np.nan).tobytes() + data[4:], bits)):
+        with pytest.raises(ValueError, match="the report of agent 0 in round 0 is refused"):
+            server.collect(0, {0: answer})
+    server.collect(0, {0: (data, bits)})
+    assert server.broadcast(1)[0][:9] == b"\1" + np.float32([0, 4]).tobytes()
+
+
+def test_dask_gives_the_same(tmp_path):
+    pytest.importorskip("distributed")
+    with Cluster(tmp_path, workers=["a", "b"]) as cluster, cluster.client() as client:
+        here = cfrl.run("CartPole-v1", "linear", **SHORT)
+        assert_same(cfrl.run("CartPole-v1", "linear", client=client, **SHORT), here)
+        pinned = cfrl.run([Corridor] * 3, "linear", client=client, workers=["a", "b", "a"], **SHORT)
+        assert_same(pinned, cfrl.run(Corridor(), "linear", **SHORT))
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize(("env", "stop"), [("CartPole-v1", 4), (Corridor(bounded=False), 1), (Corridor(), 5)])
+def test_a_resumed_run_is_the_unbroken_one(tmp_path, algorithm, env, stop):
+    keywords = SHORT | {"participation": 0.6, "checkpoint": tmp_path / "run.ckpt"}
+    assert cfrl.run(env, algorithm, callback=lambda round, q: round == stop, **keywords).rounds == stop
+    assert_same(
+        cfrl.run(env, algorithm, **keywords), cfrl.run(env, algorithm, **keywords | {"checkpoint": None})
+    )
+
+
+def test_a_checkpoint_knows_another_world_and_one_that_does_not_repeat(tmp_path):
+    keywords = SHORT | {"checkpoint": tmp_path / "run.ckpt", "callback": lambda round, q: round == 2}
+    cfrl.run(Corridor(4), "linear", **keywords)
+    with pytest.raises(ValueError, match="other dynamics"):
+        cfrl.run(Corridor(3), "linear", **keywords)
+
+    rng, keywords["checkpoint"] = np.random.default_rng(0), tmp_path / "noisy.ckpt"
+    noisy = Spoilt(lambda seen, *rest: (seen + rng.random(), *rest))
+    cfrl.run(noisy, "linear", **keywords)
+    with pytest.warns(RuntimeWarning, match="does not repeat an episode"):
+        assert cfrl.run(noisy, "linear", **keywords).rounds == 8
+
+
+def test_a_sweep_runs_and_keeps_its_runs(tmp_path):
+    shared = {name: value for name, value in SHORT.items() if name != "seed"} | {"algorithm": "linear"}
+    arguments = "CartPole-v1", {"features": ["tiles", "fourier"]}
+    first = cfrl.sweep(*arguments, seeds=1, out=tmp_path, **shared)
+    files = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.npz")}
+    cfrl.sweep(*arguments, seeds=1, out=tmp_path, **shared)
+    assert len(files) == 2
+    assert files == {path: path.stat().st_mtime_ns for path in files}
+    assert (first.to_frame()["best_return"] > 8).all()
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_a_result_is_saved_shown_and_repeated(tmp_path, algorithm):
+    result = cfrl.run("CartPole-v1", algorithm, **SHORT)
+    points = np.random.default_rng(0).normal(0, 0.2, (50, 4))
+    actions = [result.act(point) for point in points]
+    result.save(tmp_path / "run.npz")
+    loaded = cfrl.load(tmp_path / "run.npz")
+    for other in (loaded, pickle.loads(pickle.dumps(result)), cfrl.run("CartPole-v1", **loaded.config)):
+        assert_same(other, result)
+        assert [other.act(point) for point in points] == actions
+    assert str(loaded) == str(result)
+    assert np.flatnonzero(loaded.to_frame()["evaluations"].notna()).tolist() == [3, 6, 7]
+    figure = loaded.plot()
+    assert figure.axes[1].lines[1].get_xdata().tolist() == result.total_bits[[3, 6, 7]].tolist()
+    pyplot.close(figure)
+
+
+def test_members_for_tables_and_wrong_arguments_say_so():
+    result, table = cfrl.run(Corridor(), "linear", **SHORT), cfrl.run("FrozenLake-v1", agents=1, rounds=1)
+    assert result.q_star is result.rmse is table.returns is None
+    with pytest.raises(AttributeError, match=r"has no table.*result\.act"):
+        _ = result.policy
+    for call, message in [
+        (lambda: result.act([1, 2]), "observation must be 1 finite numbers"),
+        (lambda: result.act([np.nan]), "observation must be 1 finite numbers"),
+        (lambda: result.act([1], [0, 0]), "action_mask must be 2 flags, not all 0"),
+        (lambda: cfrl.evaluate("CartPole-v1", result), r"\(1, 2\), but CartPole-v1 has \(4, 2\)"),
+        (lambda: cfrl.evaluate("FrozenLake-v1", result), "are discrete"),
+        (lambda: cfrl.evaluate("CartPole-v1", table), "policy must be a result of"),
+        (lambda: cfrl.solve("CartPole-v1"), "is continuous"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.warns(UserWarning, match="max_steps=2 cut 5 of 5"):
+        cfrl.evaluate(Corridor(), result, episodes=5, max_steps=2)
+
+
+def test_a_users_function_is_given_again_after_loading(tmp_path):
+    def features(observation):
+        return np.arange(5) == observation
+
+    cfrl.run(Corridor(), "linear", features=features, **SHORT).save(path := tmp_path / "run.npz")
+    with pytest.raises(ValueError, match=r"cfrl\.load\(path, features=\.\.\.\)"):
+        cfrl.load(path).act([3])
+    assert cfrl.load(path, features=features).act([3]) == 1
+    with pytest.raises(ValueError, match="features has 2 parameters, but the result has 10"):
+        cfrl.load(path, features=lambda x: x)
+    with pytest.raises(ValueError, match="network must be left out"):
+        cfrl.load(path, network=features)
+
+
+@pytest.mark.parametrize("family", ["tiles", "fourier", pytest.param("perceptron", marks=needs_torch)])
+def test_the_samples_of_version_2_still_balance_the_pole(family):
+    result = cfrl.load(SAMPLES / f"result-v2-{family}.npz")
+    assert cfrl.evaluate("CartPole-v1", result, 1, episodes=5, seed=0).value == 500
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"bounds": np.zeros((2, 4), np.float32)},
+        {"bounds": np.ones(3)},
+        {"q": np.full(512, np.nan, np.float32)},
+        {"q": np.zeros(7, np.float32)},
+        {"returns": np.zeros(2)},
+        {"header": {"family": "os.system"}},
+        {"header": {"actions": 0}},
+    ],
+    ids=str,
+)
+def test_a_damaged_file_is_refused(tmp_path, changes):
+    with np.load(SAMPLES / "result-v2-fourier.npz") as file:
+        header = json.dumps(json.loads(file["header"].tobytes()) | changes.get("header", {}))
+        np.savez(
+            tmp_path / "run.npz", **{**file, **changes, "header": np.frombuffer(header.encode(), np.uint8)}
+        )
+    with pytest.raises(ValueError, match="is damaged"):
+        cfrl.load(tmp_path / "run.npz")
+
+
+def test_the_command(tmp_path, capsys):
+    np.save(tmp_path / "bounds.npy", [[-2] * 4, [2] * 4])
+    flags = f"--algorithm linear --agents 2 --rounds 3 --features fourier --bounds {tmp_path / 'bounds.npy'}"
+    assert main(["run", "CartPole-v1", *flags.split(), "--json", "--out", str(tmp_path / "run.npz")]) == 0
+    assert (
+        json.loads(capsys.readouterr().out)["best_return"] == cfrl.load(tmp_path / "run.npz").evaluations[2]
+    )
