@@ -59,7 +59,7 @@ _LATER = {
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("theory", "vertical"):
+    if name in ("network", "theory", "vertical"):
         return _import_module(f"cfrl.{name}")
     if name in _LATER:
         return getattr(_import_module(f"cfrl.{_LATER[name]}"), name)

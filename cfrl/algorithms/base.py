@@ -131,6 +131,11 @@ class BaseAlgorithm(ABC):
         """How often the server and the agents talk in a round."""
         return 1
 
+    @property
+    def update_exchange(self) -> int:
+        """The one in which the agents send their updates. After it they have a state again."""
+        return self.exchanges - 1
+
     @abstractmethod
     def length(self) -> int:
         """Return the number of rounds in a whole run."""

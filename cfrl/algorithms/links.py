@@ -108,6 +108,10 @@ class Links(BaseAlgorithm):
     def exchanges(self) -> int:
         return len(self.secure_steps) if self.secure else self.plain_exchanges
 
+    @property
+    def update_exchange(self) -> int:
+        return self.secure_steps.index("mask") if self.secure else super().update_exchange
+
     def summand(self, setup: Setup, round: int, agent: int, payload: Payload) -> NDArray[np.floating[Any]]:
         """Return an agent's plain answer as the numbers of which the server needs only the sum."""
         return self.link_up(setup).decode(payload, agent, round)

@@ -87,7 +87,7 @@ class SecureAgents(AgentSide):
         self._members = {agent: Member(agent, setup.agents, algorithm.quorum) for agent in worlds}
         self._code = _code(algorithm, setup)
 
-    def identify(self, agent: int, identity: bytes, check: KeyCheck) -> None:
+    def identify(self, agent: int, identity: bytes, check: KeyCheck | None) -> None:
         """Let an agent use a lasting secret key of 32 bytes, and show `check` the others' public keys."""
         self._members[agent] = Member(agent, self._setup.agents, self._algorithm.quorum, identity, check)
 

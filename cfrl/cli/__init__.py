@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Sequence
 
 import cfrl
-from cfrl.cli import plot, reproduce, run, sites, solve, sweep, vertical
+from cfrl.cli import hub, plot, reproduce, run, sites, solve, sweep, vertical
 from cfrl.cli.parsing import Parser
 
-COMMANDS = (run, solve, plot, sweep, reproduce, vertical, sites)
+COMMANDS = (run, solve, plot, sweep, reproduce, vertical, hub, sites)
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 # Any other refusal by the system, such as a full disk, is not the user's mistake.

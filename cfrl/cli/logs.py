@@ -18,6 +18,11 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the log's own names, as in state=ward,severity; ROLE= if it has none; may be repeated",
     )
+    add_label_flags(group)
+
+
+def add_label_flags(group: Any) -> None:
+    """Add --states and --actions."""
     for name in ("states", "actions"):
         group.add_argument(
             f"--{name}",
@@ -35,6 +40,12 @@ def log_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         if not equals:
             raise ValueError(f"--column must be ROLE=NAME, such as state=ward, got {text!r}")
         keywords.setdefault("columns", {})[role.strip().replace("-", "_")] = _split(names)
+    return keywords | label_keywords(arguments)
+
+
+def label_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return `states` and `actions`, as far as they are given."""
+    keywords: dict[str, Any] = {}
     for name in ("states", "actions"):
         parts = [int(text) if text.isdecimal() else _split(text) for text in getattr(arguments, name) or ()]
         if len(parts) == 1:

@@ -45,6 +45,17 @@ class Parser(argparse.ArgumentParser):
 
 def add_problem_flags(parser: argparse.ArgumentParser) -> None:
     """Add ENV, --env-kwarg and --gamma."""
+    add_env_flags(parser)
+    parser.add_argument(
+        "--gamma",
+        type=float,
+        default=DEFAULT_GAMMA,
+        help="the discount, in [0, 1), or 1 for solve (default: %(default)s)",
+    )
+
+
+def add_env_flags(parser: argparse.ArgumentParser) -> None:
+    """Add ENV, and the flags that say how to make or read it."""
     parser.add_argument(
         "env",
         metavar="ENV",
@@ -60,12 +71,6 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
         help="an argument of the environment, such as slip=0.2 or goal=3,4; may be repeated",
     )
     add_log_flags(parser)
-    parser.add_argument(
-        "--gamma",
-        type=float,
-        default=DEFAULT_GAMMA,
-        help="the discount, in [0, 1), or 1 for solve (default: %(default)s)",
-    )
 
 
 def problem_from(arguments: argparse.Namespace) -> Problem:

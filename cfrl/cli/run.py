@@ -71,7 +71,12 @@ def handle(arguments: argparse.Namespace) -> None:
         result.save_policy(policy)
     if picture is not None:
         save_picture(result.plot(), picture)
-    if arguments.json:
+    print_result(result, arguments.json)
+
+
+def print_result(result: cfrl.Result, as_json: bool) -> None:
+    """Print the summary, or one JSON object."""
+    if as_json:
         print_json(
             {"env": result.name, "engine": result.engine, **summary(result), "config": {**result.config}}
         )

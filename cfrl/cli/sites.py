@@ -68,6 +68,11 @@ def create_folder(arguments: argparse.Namespace, kind: str, settings: Mapping[st
     own = {name: getattr(arguments, name) for name in ("keepalive", "certificate", "key")}
     sites = names_in(arguments.sites)
     folder = HubFolder.create(arguments.folder, arguments.address, sites, kind, settings, **own)
+    say_made(folder)
+
+
+def say_made(folder: "HubFolder") -> None:
+    """Say what comes after `init`."""
     print(f"Made the hub {folder.path}, for {folder.address}. Start it with cfrl serve.")
     print(f"Give each site its file from {folder.path / 'invitations'}, in secret, and then delete the file.")
 

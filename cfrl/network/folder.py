@@ -80,6 +80,10 @@ class HubFolder:
             write_document(folder / "hub.json", "hub", content | {"settings": settings})
         return cls(folder)
 
+    def invitation(self, site: str) -> Path:
+        """Return where a site's invitation is written."""
+        return _invitation_path(self.path, site)
+
     def digests(self) -> dict[str, str | None]:
         """Return the sites in their order, each with its secret's digest, or None if it is revoked."""
         return _read_digests(self.path)
@@ -109,7 +113,7 @@ class HubFolder:
         self._check_known(site)
         with exclusive("the list of sites", self.path / "sites.json"):
             _write_digests(self.path, self.digests() | {site: None})
-            _invitation_path(self.path, site).unlink(missing_ok=True)
+            self.invitation(site).unlink(missing_ok=True)
 
     def _check_known(self, site: str, advice: str = "") -> None:
         if site not in self.sites:

@@ -14,6 +14,7 @@ from cfrl.problems import Problem
 from cfrl.runs.comparison import without_addresses
 from cfrl.version import RELEASE
 
+LOCAL = ("device",)  # settings that each side chooses for itself
 _LABELLED = ("states", "actions")
 
 
@@ -23,10 +24,15 @@ def terms_of(plan: Plan) -> dict[str, Any]:
     return {
         "release": RELEASE,
         "shape": list(feasible.shape),
-        "feasible": None if feasible.all() else base64.b64encode(np.packbits(feasible).tobytes()).decode(),
+        "feasible": pack_feasible(feasible),
         "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in _LABELLED},
-        "settings": {name: _plain(value) for name, value in plan.config.items()},
+        "settings": {name: _plain(value) for name, value in plan.config.items() if name not in LOCAL},
     }
+
+
+def digest_of_terms(terms: Mapping[str, Any]) -> str:
+    """Return what stands for a run's terms, in any release."""
+    return hashlib.sha256(json.dumps({**terms, "release": None}, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def check_terms(terms: Any, plan: Plan, agent: str, server: str) -> None:
@@ -54,7 +60,7 @@ def check_problem(terms: Any, problem: Problem, agent: str, server: str) -> None
     """Do the part of that check which needs no settings."""
     try:
         release, shape, own = terms["release"], tuple(terms["shape"]), problem.feasible
-        feasible = _feasible(terms, own) if shape == own.shape else own
+        feasible = unpack_feasible(terms["feasible"], own) if shape == own.shape else own
     except (KeyError, TypeError, ValueError):
         raise _unreadable(server) from None
     if release != RELEASE:
@@ -71,10 +77,16 @@ def check_problem(terms: Any, problem: Problem, agent: str, server: str) -> None
     raise ValueError(f"{agent} does not fit {server}: {difference}")
 
 
-def _feasible(terms: Mapping[str, Any], like: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    if terms["feasible"] is None:
+def pack_feasible(feasible: NDArray[np.bool_]) -> str | None:
+    """Return the feasible pairs as text; None if all are."""
+    return None if feasible.all() else base64.b64encode(np.packbits(feasible).tobytes()).decode()
+
+
+def unpack_feasible(text: str | None, like: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Undo `pack_feasible`."""
+    if text is None:
         return np.ones_like(like)
-    bits = np.unpackbits(np.frombuffer(base64.b64decode(terms["feasible"]), np.uint8))
+    bits = np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8))
     return bits[: like.size].reshape(like.shape).astype(np.bool_)
 
 

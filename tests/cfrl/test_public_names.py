@@ -23,6 +23,7 @@ NAMES = {
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
     "memory_bound round_contraction sparsified_constants topk_alpha unbiased_bound unbiased_corollary "
     "unbiased_recipe value_bound",
+    "cfrl.network": "init join serve",
     "cfrl.vertical": "Coordinator Federation Maze Meter Microgrid Party Plant Profiles ProtocolError "
     "Settings coordinate read_profiles take_part train",
     "gym_noisygrid": "NoisyGridEnv generate_maze",
@@ -57,7 +58,7 @@ RESULT = (
 )
 INTERNAL = "appraisal approximation baseline round_name"  # facts that a result is told, for its summary
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
-COMMAND_NAMES = "run solve plot sweep reproduce vertical status invite revoke"
+COMMAND_NAMES = "run solve plot sweep reproduce vertical init serve join key status invite revoke"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
 HEAVY += " websockets"
 

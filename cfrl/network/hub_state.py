@@ -1,0 +1,125 @@
+"""What a hub saves after every round. docs/hub-formats.md describes the files."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cfrl.algorithms.base import ServerSide
+from cfrl.arguments import check_integer
+from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.io.files import make_folder, remove_drafts
+from cfrl.io.state import saved_array
+from cfrl.results.history import SERIES, History
+
+VERSION = 1
+PAGE = 256  # rows of the history in a file of their own, so that a save does not grow with the rounds
+_SERVER = "server/"
+
+
+class Claim(NamedTuple):
+    """What a site says of its state.
+
+    `confirmed` and `answered` are the rounds after the last answer that it knows to have counted, and after
+    its last of all. That one it gave to the `start` of the hub.
+    """
+
+    token: int
+    confirmed: int
+    answered: int
+    start: int
+
+
+class HubState:
+    """The server's state and the history, and for each site what the hub knows of it."""
+
+    def __init__(self, folder: Path, sites: int, terms: str) -> None:
+        self.path, self._pages, self._terms = folder / "state.npz", folder / "history", terms
+        self._sites = np.zeros((4, sites), np.int64)
+        # Its state's token; `Ask.counted`; the rounds that went on without it; whether it has the result.
+        self.tokens, self.counted, self.missed, self.delivered = self._sites
+        self.past: list[list[str | int]] = []  # the broadcasts of a server that cannot forget a site
+        self._starts: list[list[int]] = []  # a random number for each `serve`, and its first round
+        self._paged = 0
+
+    @property
+    def start(self) -> int:
+        """The number of this `serve`."""
+        return self._starts[-1][0]
+
+    def begin(self, server: ServerSide, history: History) -> None:
+        """Bring a new server and its history to the saved round, if there is one."""
+        remove_drafts(self.path)
+        if self.path.exists():
+            self._load(server, history)
+        self._starts.append([secrets.randbits(52) + 1, history.rounds])
+        self.save(server, history)
+
+    def why_afresh(self, site: int, claim: Claim) -> str | None:
+        """Return why a site cannot go on from its state, if it cannot."""
+        ends = [first for _, first in self._starts[1:]] + [self._rounds]
+        last = {start: end for (start, _), end in zip(self._starts, ends, strict=True)}
+        if claim.answered - 1 > last.get(claim.start, -1):
+            return (
+                f"it has answered round {claim.answered}, but the hub has gone back to an older copy of its "
+                f"folder, and is in round {self._rounds + 1}"
+            )
+        counted = int(self.counted[site])
+        if counted in (claim.confirmed, claim.answered) and (not counted or claim.token == self.tokens[site]):
+            return None
+        return "its state is an older copy" if claim.answered else "it has lost its state"
+
+    def save(self, server: ServerSide, history: History) -> None:
+        """Put it all on the disk."""
+        while len(history.rows) > self._paged + PAGE:
+            make_folder(self._pages, private=True)
+            rows = {"history": history.rows[self._paged : self._paged + PAGE]}
+            write_archive(self._page(self._paged), "hub history", VERSION, {}, rows, private=True)
+            self._paged += PAGE
+        header = {"terms": self._terms, "rounds": history.rounds, "starts": self._starts, "past": self.past}
+        arrays = {"sites": self._sites, "history": history.rows[self._paged :]}
+        arrays |= {_SERVER + name: array for name, array in server.state().items()}
+        write_archive(self.path, "hub state", VERSION, header, arrays, private=True)
+        self._rounds = history.rounds
+
+    def rewind(self, server: ServerSide) -> None:
+        """Bring the server back to the beginning of its round."""
+        server.restore(_of_server(read_archive(self.path, "hub state", VERSION)[1]))
+
+    def _load(self, server: ServerSide, history: History) -> None:
+        header, arrays = read_archive(self.path, "hub state", VERSION)
+        if header.get("terms") != self._terms:
+            raise ValueError(
+                f"{self.path} is from a run with other settings or sites; undo the change, or make a new hub"
+            )
+        with self._reading():
+            rounds = check_integer("its rounds", header["rounds"], 0, 10**12)
+        self._paged = rounds - rounds % PAGE
+        pages = [
+            read_archive(self._page(row), "hub history", VERSION)[1] for row in range(0, self._paged, PAGE)
+        ]
+        with self._reading():
+            rows = np.concatenate([part["history"] for part in (*pages, arrays)])
+            history.replace(saved_array({"history": rows}, "history", np.empty((rounds + 1, len(SERIES)))))
+            self._sites[:] = saved_array(arrays, "sites", self._sites)
+            self._starts = [[int(start), int(first)] for start, first in header["starts"]]
+            self.past = [[str(data), int(bits)] for data, bits in header["past"]]
+            server.restore(_of_server(arrays))
+
+    def _page(self, first: int) -> Path:
+        return self._pages / f"{first}.npz"
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError, ValueError) as error:
+            why = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{self.path} is damaged: {why}") from None
+
+
+def _of_server(arrays: Arrays) -> Arrays:
+    return {name.removeprefix(_SERVER): array for name, array in arrays.items() if name.startswith(_SERVER)}

@@ -1,0 +1,92 @@
+"""The keywords of a hub's run, as they are stored and as they travel.
+
+Of a user's own object only the keyword and a name are kept, and each side must be given the object itself.
+"""
+
+import base64
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cfrl.algorithms.own import Algorithm, own_settings
+from cfrl.arguments import as_numbers
+from cfrl.compressors import Compressor, names
+from cfrl.runs.terms import LOCAL
+
+_OWN = ("algorithm", "compressor", "downlink", "aggregator", "attack", "features", "network")
+
+
+def pack_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return some keywords of `cfrl.run`, which have been checked, as plain values."""
+    given, own, fields = dict(keywords), {}, {}
+    for link in ("compressor", "downlink"):
+        if isinstance(given.get(link), Compressor) and names.built_in(given[link]):
+            given |= names.describe(given[link], link)
+    if isinstance(algorithm := given.get("algorithm"), Algorithm):
+        fields = {name: given.pop(name, value) for name, value in own_settings(algorithm).items()}
+    for name in _OWN:
+        if not isinstance(given.get(name), str | None):
+            value = given.pop(name)
+            own[name] = getattr(value, "__name__", type(value).__name__)
+    return {
+        "plain": {name: pack_value(value) for name, value in given.items() if name not in LOCAL},
+        "own": own,
+        "fields": {name: pack_value(value) for name, value in fields.items() if _is_plain(value)},
+    }
+
+
+def unpack_keywords(packed: Mapping[str, Any], own: Mapping[str, Any], side: str) -> dict[str, Any]:
+    """Undo `pack_keywords`, with this side's objects. An algorithm's class is made with the run's fields."""
+    for name in own.keys() - {*packed["own"], *LOCAL}:
+        raise ValueError(
+            f"{side} is given {name}, but the run has none of your own; its settings are the hub's"
+        )
+    for name in packed["own"].keys() - own.keys():
+        how = "--algorithm FILE.py:CLASS" if name == "algorithm" else f"{name}=, in Python,"
+        raise ValueError(
+            f"the run has the {name} {packed['own'][name]!r:.80}, and no code travels; give {how} to {side}"
+        )
+    keywords = {name: unpack_value(value) for name, value in packed["plain"].items() if name not in LOCAL}
+    keywords |= own
+    if isinstance(kind := keywords.get("algorithm"), type) and dataclasses.is_dataclass(kind):
+        known = {field.name for field in dataclasses.fields(kind)} & packed["fields"].keys()
+        keywords["algorithm"] = kind(**{name: unpack_value(packed["fields"][name]) for name in known})
+    return keywords
+
+
+def pack_value(value: Any) -> Any:
+    """Return a setting, which may be an array, in a form that JSON keeps exactly."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    array = as_numbers("a setting", value)
+    data = base64.b64encode(array.tobytes()).decode()
+    return {"as": type(value).__name__, "type": array.dtype.str, "shape": list(array.shape), "data": data}
+
+
+def unpack_value(plain: Any) -> Any:
+    """Undo `pack_value`."""
+    if not isinstance(plain, dict):
+        return plain
+    if not re.fullmatch(r"[<>|][biuf][0-9]{1,2}", plain["type"]):
+        raise ValueError("a setting is an array, but not of numbers")
+    array = np.frombuffer(base64.b64decode(plain["data"]), plain["type"]).reshape(plain["shape"]).copy()
+    return (
+        tuple(array.tolist())
+        if plain["as"] == "tuple"
+        else array.tolist()
+        if plain["as"] == "list"
+        else array
+    )
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, int | float) for item in value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf"
+    return value is None or isinstance(value, bool | int | float | str)

@@ -1,0 +1,83 @@
+"""Before a run on logs: the sites tell their labels and their range of values, and the hub settles on one."""
+
+import time
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from cfrl.network.acceptor import Acceptor
+from cfrl.network.connections import log
+from cfrl.network.documents import read_document, write_document
+from cfrl.network.folder import HubFolder
+from cfrl.network.messages import Kind, kind_of, pack_json, unpack_json
+from cfrl.network.reminder import TICK, Reminder
+from cfrl.network.run_settings import LABELLED, RunSettings
+from cfrl.problems.logs.agreement import Agreement
+from cfrl.problems.outcomes import check_size
+from cfrl.screening import refuse_above
+
+MOST_BYTES = 2**24  # of a proposal
+
+
+def settle(folder: HubFolder, settings: RunSettings, listen: str | None) -> Agreement:
+    """Return the agreement, which is made once and then kept in the folder."""
+    path = folder.path / "agreement.json"
+    if not path.exists():
+        with Acceptor(folder, MOST_BYTES, listen) as acceptor:
+            write_document(path, "agreement", _gather(acceptor, folder, settings).to_json())
+    with read_document(path, "agreement") as content:
+        return Agreement.from_json(content)
+
+
+def _gather(acceptor: Acceptor, folder: HubFolder, settings: RunSettings) -> Agreement:
+    quorum = settings.keywords["plain"].get("quorum")
+    proposals: dict[str, Agreement] = {}
+    reminder, closes, joint = Reminder(acceptor), np.inf, None
+    while True:
+        invited = acceptor.invited()
+        missing = [site for site in folder.sites if site not in proposals and (invited[site] or not quorum)]
+        if len(proposals) >= (quorum or len(folder.sites)):
+            closes = min(closes, time.monotonic() + (settings.deadline or np.inf))
+            if not missing or time.monotonic() >= closes:
+                return _joint([proposals[site] for site in folder.sites if site in proposals], settings)
+        reminder.tick("the labels of the logs", missing)
+        if (event := acceptor.receive(TICK)) is None or event.kind != "message":
+            continue
+        try:
+            if kind_of(event.data, Kind.HELLO, Kind.PROPOSAL) is Kind.HELLO:
+                event.connection.send(pack_json(Kind.PROPOSE, settings.question))
+                continue
+            proposal = _read(event.data, settings)
+            with warnings.catch_warnings(action="ignore"):  # the last `_joint` warns, once
+                joint = _joint([joint, proposal] if joint else [proposal], settings)
+        except ValueError as error:
+            event.connection.refuse(str(error))
+        else:
+            proposals[event.connection.site] = proposal
+            log.info("%s has told the labels of its log", event.connection.site)
+
+
+def _read(data: bytes, settings: RunSettings) -> Agreement:
+    with unpack_json(data) as content:
+        proposal = Agreement.from_json(content)
+    if settings.question["gamma"] is not None:
+        if proposal.value_range is None:
+            raise ValueError("it has not told the range of its values")
+        refuse_above(settings.max_update)(0, np.array(proposal.value_range))
+    for name, given in settings.labels.items():
+        own = getattr(proposal, name)
+        used = own.values[: len(given) + 1] if own.seen is None else list(own.seen)
+        if (numbers := given.numbers(used)).min(initial=0) < 0:
+            raise ValueError(
+                f"its log has the label {used[numbers.argmin()]!r:.60}, which is not among the hub's {name}: "
+                f"{given.describe()}"
+            )
+        proposal = replace(proposal, **{name: replace(given, columns=own.columns)})  # type: ignore[arg-type]
+    return proposal
+
+
+def _joint(proposals: list[Agreement], settings: RunSettings) -> Agreement:
+    joint = Agreement.joint(proposals)
+    check_size(*(len(getattr(joint, name)) for name in LABELLED))
+    return joint

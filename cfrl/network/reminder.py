@@ -1,0 +1,30 @@
+"""Saying for whom a hub waits."""
+
+import math
+import time
+from collections.abc import Iterable
+
+from cfrl.network.acceptor import Acceptor
+from cfrl.network.connections import log
+from cfrl.network.status import listed
+
+TICK = 0.2  # seconds after which a hub that waits looks up
+_FIRST, _AGAIN = 1.0, 60.0
+
+
+class Reminder:
+    """Keeps the status up to date during one wait, and tells the log of a long one."""
+
+    def __init__(self, acceptor: Acceptor, patience: float | None = None) -> None:
+        self._acceptor, self._said, self._shown = acceptor, -math.inf, time.monotonic()
+        self._long, self._last = self._shown + max(patience or 0, _FIRST), list[str]()
+
+    def tick(self, what: str, missing: Iterable[str]) -> None:
+        """Hear who is missing. `missing` is read only now and then."""
+        if (now := time.monotonic()) < self._shown + TICK:
+            return
+        self._shown, sites = now, list(missing)
+        self._acceptor.report({"waiting_for": sites})
+        if sites and now >= self._long and now >= self._said + (_AGAIN if sites == self._last else _FIRST):
+            self._said, self._last = now, sites
+            log.warning("%s: waiting for %s", what, listed(sites))

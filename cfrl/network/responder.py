@@ -1,0 +1,86 @@
+"""A site's agent, which learns from each round once, however often it is asked and whenever it is killed."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cfrl.algorithms.base import AgentSide
+from cfrl.compressors.payload import Payload
+from cfrl.engines.plan import Plan
+from cfrl.io.archive import Arrays
+from cfrl.network.connections import log
+from cfrl.network.messages import Answer, Ask, Kind
+from cfrl.network.site_state import SiteState
+
+
+class Responder:
+    """It saves `state` before it gives the answer that holds a round's update.
+
+    The same question gets the same answer. A round of several exchanges may be played again with other
+    sites, so there the agent goes back to where it was, but only for the same first broadcast.
+    """
+
+    def __init__(self, plan: Plan, index: int, agent: AgentSide, state: SiteState, path: Path) -> None:
+        self._plan, self._index, self._agent, self._state, self._path = plan, index, agent, state, path
+        self._round, self._opening, self._before = state.answered - 1, state.opening, state.before
+        self._last, self._due = (state.question, state.answer), 0  # the exchange that can follow
+        if state.answered:
+            try:
+                self._restore(state.agent)
+            except (KeyError, ValueError) as error:
+                why = f"it has no {error}" if isinstance(error, KeyError) else error
+                raise ValueError(f"{path} is damaged: {why}") from None
+
+    def respond(self, ask: Ask, start: int) -> bytes:
+        """Return the message that answers a broadcast from this start of the hub."""
+        algorithm, state = self._plan.algorithm, self._state
+        if ask.round >= algorithm.length() or ask.exchange >= algorithm.exchanges:
+            raise ValueError("the run has no such round")
+        question = hashlib.sha256(b"%d %d " % ask[:2] + ask.payload.data).hexdigest()[:32]
+        if question == self._last[0]:
+            return self._last[1]
+        if not ask.exchange:
+            self._begin(ask, question)
+        elif (ask.round, ask.exchange) != (self._round, self._due):
+            return bytes([Kind.LOST])
+        payload = self._agent.respond(ask.round, ask.exchange, {self._index: ask.payload})[self._index]
+        answer = Answer(ask.round, int(self._agent.measured().get("samples", 0)), payload).pack()
+        self._last, self._due = (question, answer), ask.exchange + 1
+        if ask.exchange == algorithm.update_exchange:
+            state.answered, state.start, state.opening = ask.round + 1, start, self._opening
+            state.question, state.answer = self._last
+            state.agent, state.before = self._agent.state(self._index), self._before
+            state.write(self._path)
+        return answer
+
+    def catch_up(self, broadcasts: Sequence[Payload]) -> None:
+        """Work out again, from the broadcasts so far, what a lost agent knew."""
+        if self._state.answered or self._plan.config.get("epsilon"):
+            raise ValueError("it sends past rounds to a site that needs none")
+        for round, payload in enumerate(broadcasts):
+            if self._index in self._plan.algorithm.participants(self._plan.setup, round):
+                self._agent.respond(round, 0, {self._index: payload})
+        self._state.confirmed = len(broadcasts)
+
+    def _begin(self, ask: Ask, opening: str) -> None:
+        state, again = self._state, ask.round == self._round
+        if ask.round < self._round or (again and opening != self._opening):
+            raise ValueError(f"this site has answered another broadcast, of round {self._round + 1}")
+        if again:
+            return self._restore(self._before)
+        if ask.counted not in (state.confirmed, state.answered):
+            raise ValueError("the hub has counted an answer that this site does not know of; start it again")
+        if ask.counted < state.answered:
+            self._agent.discard(state.answered - 1, self._index)
+            if self._round == state.answered - 1:
+                log.warning(
+                    "round %d has closed without this site's answer, which came too late", state.answered
+                )
+        state.confirmed, self._round, self._opening = ask.counted, ask.round, opening
+        if self._plan.algorithm.exchanges > 1:
+            self._before = {name: np.array(array) for name, array in self._agent.state(self._index).items()}
+
+    def _restore(self, arrays: Arrays) -> None:
+        self._agent.restore(self._index, {name: np.array(array) for name, array in arrays.items()})

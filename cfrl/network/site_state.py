@@ -1,0 +1,73 @@
+"""What a site saves of one run before it sends an answer. docs/hub-formats.md describes the file."""
+
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cfrl.arguments import check_flag, check_integer
+from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.io.files import remove_drafts
+
+VERSION = 1
+_NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `Claim`
+_TEXTS = ("site", "run", "opening", "question")
+_PARTS = ("agent", "before")
+
+
+@dataclass
+class SiteState:
+    """A site's part in one run. A new token stands for an agent that has done nothing yet."""
+
+    site: str
+    token: int = field(default_factory=lambda: secrets.randbits(52) + 1)
+    confirmed: int = 0
+    answered: int = 0
+    start: int = 0
+    run: str = ""  # a digest of the terms, of the site's number and of its problem
+    opening: str = ""  # of the first broadcast in the round that it has last answered
+    question: str = ""  # and of the one that `answer` answers
+    answer: bytes = b""  # the whole message
+    agent: Arrays = field(default_factory=dict)
+    before: Arrays = field(default_factory=dict)  # the agent before that round, if it has several exchanges
+    finished: bool = False  # the hub knows that the site has the result
+
+    @classmethod
+    def read(cls, path: Path, site: str) -> Self:
+        """Return what the file holds, or a new state if there is none."""
+        remove_drafts(path)
+        if not path.exists():
+            return cls(site)
+        header, arrays = read_archive(path, "site state", VERSION)
+        try:
+            fields = {name: check_integer(name, header[name], 0, 2**53) for name in _NUMBERS}
+            state = cls(
+                **fields,  # type: ignore[arg-type]
+                **{name: str(header[name]) for name in _TEXTS},  # type: ignore[arg-type]
+                **{part: _part(arrays, f"{part}/") for part in _PARTS},  # type: ignore[arg-type]
+                answer=arrays["answer"].tobytes(),
+                finished=check_flag("finished", header["finished"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            why = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{path} is damaged: {why}") from None
+        if state.site != site:
+            raise ValueError(f"{path} is the state of {state.site!r:.80}; give {site} a folder of its own")
+        return state
+
+    def write(self, path: Path) -> None:
+        """Put it on the disk, for its owner alone."""
+        header = {name: getattr(self, name) for name in (*_NUMBERS, *_TEXTS, "finished")}
+        arrays = {f"{part}/{name}": array for part in _PARTS for name, array in getattr(self, part).items()}
+        arrays["answer"] = np.frombuffer(self.answer, np.uint8)
+        write_archive(path, "site state", VERSION, header, arrays, private=True)
+
+    def claim(self) -> dict[str, int]:
+        """Return what the hub needs to tell whether the site can go on."""
+        return {name: getattr(self, name) for name in _NUMBERS}
+
+
+def _part(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
