@@ -1,5 +1,6 @@
 """A table's cells as labels, flags and rewards. A wrong cell is refused with its line and column."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "verdadero"), 1),
     **dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "nein", "faux", "falso"), 0),
 }
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _MISSING = ("", "nan", "<NA>", "#N/A", "NULL", "null", "NaN")
 
 
@@ -120,7 +122,20 @@ class Cells:
         column = self.table.frame.iloc[:, self.found["step"][0]]
         if column.dtype.kind in "iMm" and not column.hasnans:
             return column.astype(np.int64).to_numpy()
-        return self.table.numbers(self.found["step"][0], "the number of a step", self.names("step")[0])
+        if column.dtype.kind == "O" and _DATE.match(str(column.iloc[0]).strip()):
+            return self._times("step")
+        what = "a time written as 2024-01-31 08:00, or a step's number"
+        return self.table.numbers(self.found["step"][0], what, self.names("step")[0])
+
+    def _times(self, role: str) -> NDArray[np.int64]:
+        import pandas as pd
+
+        codes, values = self.table.distinct(self.found[role][0])
+        times = pd.to_datetime(list(map(str, values)), format="ISO8601", utc=True, errors="coerce")
+        if (wrong := times.isna()[codes]).any():
+            text = str(values[codes[wrong.argmax()]])
+            self.refuse(wrong.argmax(), role, f"{text!r:.60} is not a time written as 2024-01-31 08:00")
+        return times.astype(np.int64).to_numpy()[codes]
 
     @staticmethod
     def _joint(parts: list[NDArray[Any]]) -> NDArray[Any]:

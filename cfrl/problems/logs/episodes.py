@@ -1,5 +1,6 @@
 """From a table's rows to transitions: putting episodes in order, and finding each step's next state."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from cfrl.problems.logs.labels import Label, Labels, is_id
 from cfrl.problems.logs.log import Log
 
 Flags = NDArray[np.bool_]
+
+# Among numbers: a missing one, a spreadsheet's error, or one with thousands marks.
+_NO_NUMBER = re.compile(r"n/?a|none|[-–?.]+|#[a-z/0]+[!?]|-?inf|\d{1,3}([\s.,'’]\d{3})+", re.IGNORECASE)
 
 
 def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
@@ -134,8 +138,8 @@ def _number(
 def _refuse_measurements(
     cells: Cells, name: str, seen: set[Label], columns: list[tuple[Coded, Flags]]
 ) -> None:
-    """Among numbers, a fraction or a negative one is more likely a mistake than a label."""
-    if all(map(is_number, seen)):
+    """Among numbers, a fraction, a negative one or an n/a is more likely a mistake than a label."""
+    if any(map(is_number, seen)) and all(is_number(x) or _NO_NUMBER.fullmatch(str(x)) for x in seen):
         odd = {label for label in seen if not is_id(label)}
     else:
         odd = {label for label in seen if isinstance(label, tuple) and float in map(type, label)}
@@ -144,6 +148,6 @@ def _refuse_measurements(
             cells.refuse(
                 wrong.argmax(),
                 coded.role,
-                f"{coded.labels[coded.codes[wrong.argmax()]]} is not a whole number from 0; bin "
+                f"{coded.labels[coded.codes[wrong.argmax()]]!r:.60} is not a whole number from 0; bin "
                 f"measurements first, or if it is a label, list them all in {name}=",
             )

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ def _as_part(value: object) -> Part:
         and -np.inf < value < np.inf
     ):
         return int(value) if value == int(value) else float(str(value))
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())  # systems differ in how they store an é
     if _WHOLE.fullmatch(text):
         return int(text)
     if _DECIMAL.fullmatch(text):

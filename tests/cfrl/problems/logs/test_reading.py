@@ -56,6 +56,12 @@ def test_a_file_as_people_save_it(read, text):
         (CLEAN + "0,0,1e39,1,0\n", {}, "line 4, column 'reward': .* float32"),
         (CLEAN + "3.5,0,0,1,0\n", {}, "line 4, column 'state': 3.5 is not a whole number"),
         (CLEAN + "-1,0,0,1,0\n", {}, "line 4, column 'state': -1 is not a whole number from 0"),
+        *(
+            (CLEAN + f"0,{cell},0,1,0\n", {}, "line 4, column 'action': '.*' is not a whole number")
+            for cell in ("n/a", "NA", "?", "#DIV/0!", "1 200", "inf")
+        ),
+        ("step," + HEADER + "2024-01-31,0,0,0,0,0\n2024-02-30,0,0,0,0,0\n", {}, "line 3, .* not a time"),
+        ("step," + HEADER + "01/02/2024,0,0,0,0,0\n", {}, "line 2, .* not a time written as 2024-01-31"),
         (CLEAN + "0,0,0,3,0\n", {"states": 3}, "line 4, column 'next_state': 3 is not among .* 0 to 2"),
         (CLEAN, {"actions": ["stop", "go"]}, "line 2, column 'action': 1 is not among the actions"),
         (CLEAN + ",0,0,1,0\n", {}, "line 4, column 'state': it is blank"),
@@ -125,6 +131,12 @@ def test_the_next_state_is_the_next_row_of_the_same_episode(read, dropped):
     assert log.state[log.first].tolist() == [0, 4, 7, 1]
 
 
+def test_times_put_an_episode_in_order(read):
+    rows = ["a,2024-02-01,2,0,0,1", "a,2024-01-31T09:00Z,1,0,0,0", "a,2024-01-31 10:00+02:00,0,0,0,0"]
+    log = read("\n".join(["episode,day,state,action,reward,terminated", *rows]), columns={"step": "day"})
+    assert log.state.tolist() == [0, 1, 2]
+
+
 def test_several_columns_make_up_a_state(read):
     text = "Ward,Risk,dose,reward,terminated\nicu,2,low,0,0\nNA,007,high,0,0\nicu,-1,low,1,1\n"
     log = read(text, columns={"state": ["ward", "risk"], "action": "dose"})
@@ -159,6 +171,10 @@ def test_ids_are_kept_unless_they_are_codes_or_mixed_with_text():
     assert as_problem([labelled([7, 2]), labelled(["icu"])]).logs[0].state.tolist() == [1, 0]
     with pytest.raises(ValueError, match="'icu', which is not among the states"):
         as_problem([labelled([0], states=3), labelled(["icu"])])
+
+
+def test_an_accent_is_one_label_however_it_is_stored():
+    assert as_problem([labelled(["caf\u00e9"]), labelled(["cafe\u0301"])]).states == 1
 
 
 def test_labels_that_differ_in_case_are_warned_of_or_matched():
