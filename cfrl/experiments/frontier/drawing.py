@@ -9,27 +9,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cfrl.experiments.frontier.study import PAPER, Study
+from cfrl.experiments.frontier.study import PAPER, UNTUNED, Study
 from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, tidy
 
-FEW_SHOT, POOLED, ALONE = "few-shot", "all samples pooled", "one agent, sending nothing"
+POOLED, ALONE = "all samples pooled", "one agent, sending nothing"
 
-_MARKERS = "osD^vP<>hX"
-# The shared palette without the star's colour, and then three of Paul Tol's muted colours.
-_CURVES = (*(colour for colour in COLOURS[::-1] if colour != COLOURS[1]), "#999933", "#882255", "#332288")
-_STAR: dict[str, Any] = {"marker": "*", "ms": 17, "color": COLOURS[1], "mec": "black", "mew": 0.7}
+_MARKERS = "osD^vP<>hXpd"
+# The shared palette without the first star's colour, and then some of Paul Tol's muted colours.
+_MUTED = ("#999933", "#882255", "#332288", "#44AA99", "#CC6677")
+_CURVES = (*(colour for colour in COLOURS[::-1] if colour != COLOURS[1]), *_MUTED)
+_STARS: list[dict[str, Any]] = [
+    {"marker": "*", "ms": 17, "color": colour, "mec": "black", "mew": 0.7} for colour in (COLOURS[1], "white")
+]
 _CROSS: dict[str, Any] = {"marker": "x", "ms": 9, "color": "black", "mew": 2}
 
 
 def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
-    """Return a column for each task: the error against the bits up, and against the bits both ways."""
+    """Return a column for each task: the error against the total bits, and against those up alone."""
     columns = len(study.tasks)
     figure, all_axes = new_figure(columns, 2, size=(4.3, 4.1))
     for task, upper, lower in zip(study.tasks, all_axes[:columns], all_axes[columns:], strict=True):
         rows = table[(table.problem == task.title) & np.isfinite(table.rmse)]
-        _draw_panel(upper, study, rows.assign(bits=rows.uplink_bits), AXIS_LABELS["uplink_bits"])
-        both_ways = rows.assign(bits=rows.uplink_bits + rows.downlink_bits)
-        _draw_panel(lower, study, both_ways, "bits per agent, up and down")
+        for axes, bits in ((upper, "total_bits"), (lower, "uplink_bits")):
+            _draw_panel(axes, study, rows.assign(bits=rows[bits]), AXIS_LABELS[bits])
         upper.set_title(f"{task.title}, γ = {task.gamma}")
     for axes in all_axes[1:]:
         axes.sharex(all_axes[0])
@@ -48,7 +50,7 @@ def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
 
 
 def _draw_panel(axes: Axes, study: Study, rows: pd.DataFrame, x_label: str) -> None:
-    for label, look in ((FEW_SHOT, _STAR), (PAPER.label, _CROSS)):
+    for label, look in (*zip(UNTUNED, _STARS, strict=True), (PAPER.label, _CROSS)):
         own = rows[rows.method == label]
         axes.plot(own.bits, own.rmse, ls="", label=label, zorder=4, **look)
     for label, line in ((POOLED, "-"), (ALONE, "--")):

@@ -11,8 +11,8 @@ import pandas as pd
 
 from cfrl.arguments import check_integer
 from cfrl.experiments.folder import check_folder
-from cfrl.experiments.frontier.drawing import ALONE, FEW_SHOT, POOLED, draw
-from cfrl.experiments.frontier.study import PAPER, STUDY, Point, Study
+from cfrl.experiments.frontier.drawing import ALONE, POOLED, draw
+from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Point, Study
 from cfrl.experiments.frontier.tuning import Schedule, climb, first_guesses
 from cfrl.experiments.grid import MOST_RUNS
 from cfrl.experiments.job import FAILED, FINISHED
@@ -34,7 +34,7 @@ def frontier(
     progress: bool | None = None,
 ) -> list[Path]:
     """Write frontier.png and frontier.csv into a sweep's folder. Return the two files."""
-    most_seeds = MOST_RUNS // (2 * len(STUDY.points()) + 2 * len(STUDY.tasks))
+    most_seeds = MOST_RUNS // (2 * len(STUDY.points()) + (len(UNTUNED) + 1) * len(STUDY.tasks))
     seeds, folder = check_integer("seeds", seeds, 1, most_seeds), check_folder("out", out)
     make_folder(folder)
     picture, listing = (check_destination("out", folder / f"frontier.{suffix}") for suffix in ("png", "csv"))
@@ -49,8 +49,9 @@ def measure(study: Study, seeds: int, **options: Any) -> pd.DataFrame:
     """Return a row for each point, with means over the seeds. `options` are for `cfrl.sweep`."""
     planned: list[tuple[Row, Row]] = []
     for task in study.tasks:
-        few_shot = {**study.shared(task), "algorithm": "fewshot", "samples": study.samples}
-        planned.append(({"problem": task.title, "method": FEW_SHOT}, few_shot))
+        for label, algorithm in UNTUNED.items():
+            keywords = study.shared(task) | {"algorithm": algorithm, "samples": study.samples}
+            planned.append(({"problem": task.title, "method": label}, keywords))
         paper = Point(task, PAPER, *PAPER.epochs)
         planned.append((_names(paper), study.keywords(paper)))
     for (point, kind), schedule in _tune(study, options).items():
@@ -105,7 +106,7 @@ def _run(runs: Sequence[Row], seeds: list[int], options: Row) -> list[Row]:
             "The others are saved, so the same command does only these again"
         )
     frame["rmse"] = frame.rmse.where(frame.status == FINISHED, math.inf)
-    costs = ["uplink_bits", "downlink_bits", "samples_drawn"]
+    costs = ["uplink_bits", "downlink_bits", "samples_drawn", "total_bits"]
     return [
         _spread(list(group.rmse)) | {name: group[name].mean() for name in costs}
         for _, group in frame.groupby(np.arange(len(frame)) // len(seeds))

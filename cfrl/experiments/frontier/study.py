@@ -77,6 +77,17 @@ class Study:
         return {**self.shared(point.task), **point.method.keywords, **local, "rounds": rounds}
 
 
+def both_ways(compressor: str, **arguments: Any) -> dict[str, Any]:
+    """Return the keywords that put a compressor on both links."""
+    down = {f"downlink_{name}": value for name, value in arguments.items()}
+    return {"compressor": compressor, **arguments, "downlink": compressor, **down}
+
+
+# The algorithms that have no learning rate, by their labels. Each is one point, at its defaults.
+UNTUNED = {"Speedy": "speedy", "few-shot": "fewshot"}
+
+_LONG = (10, 100)  # with the whole table sent down in every round, shorter rounds are far from the frontier
+
 PAPER = Method(
     "Top-5 at the paper's rates",
     {"compressor": "topk", "k": 5, "learning_rate": 0.01, "server_rate": 0.8},
@@ -91,14 +102,16 @@ STUDY = Study(
     ),
     methods=(
         Method("no compression", {"compressor": "none"}),
-        Method("Top-5", {"compressor": "topk", "k": 5}, (1, 10, 100, 1000)),
-        Method("Top-50", {"compressor": "topk", "k": 50}),
-        Method("sign", {"compressor": "sign"}, (1, 10, 100, 1000)),
-        Method("Sparsified-50", {"compressor": "sparsified", "k": 50}),
-        Method("Rand-50", {"compressor": "randk", "k": 50}),
-        Method("QSGD, 4 levels", {"compressor": "qsgd", "levels": 4}),
-        Method("TernGrad", {"compressor": "terngrad"}),
-        Method("ℓ2 quantisation", {"compressor": "lq", "norm": 2}),
+        Method("Top-5 both ways", both_ways("topk", k=5)),
+        Method("sign both ways", both_ways("sign"), (1, 10, 100, 1000)),
+        Method("rounding both ways", both_ways("rounding"), (10, 100, 1000)),
+        Method("Top-5 up", {"compressor": "topk", "k": 5}),
+        Method("Top-50 up", {"compressor": "topk", "k": 50}, _LONG),
+        Method("Sparsified-50 up", {"compressor": "sparsified", "k": 50}, _LONG),
+        Method("Rand-50 up", {"compressor": "randk", "k": 50}, _LONG),
+        Method("QSGD up, 4 levels", {"compressor": "qsgd", "levels": 4}, _LONG),
+        Method("TernGrad up", {"compressor": "terngrad"}, _LONG),
+        Method("ℓ2 quantisation up", {"compressor": "lq", "norm": 2}, _LONG),
         Method("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,), tuning_agents=10),
     ),
 )

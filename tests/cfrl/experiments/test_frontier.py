@@ -12,8 +12,8 @@ import cfrl
 from cfrl.algorithms import ALGORITHMS
 from cfrl.compressors.names import BUILT_IN
 from cfrl.experiments.frontier import measuring
-from cfrl.experiments.frontier.drawing import ALONE, FEW_SHOT, POOLED, draw
-from cfrl.experiments.frontier.study import PAPER, STUDY, Method, Study, Task
+from cfrl.experiments.frontier.drawing import ALONE, POOLED, draw
+from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Method, Study, Task
 from cfrl.experiments.frontier.tuning import Constant, Decaying, climb
 from cfrl.runs.planning import make_plan
 
@@ -38,7 +38,7 @@ def drawn(tmp_path_factory):
 
 
 def test_the_study_has_every_algorithm_and_compressor_on_equal_samples():
-    algorithms, compressors = {"fewshot"}, set()
+    algorithms, compressors = set(UNTUNED.values()), set()
     for point in STUDY.points():
         keywords = STUDY.keywords(point)
         plan = make_plan(keywords.pop("env"), **keywords)
@@ -46,18 +46,19 @@ def test_the_study_has_every_algorithm_and_compressor_on_equal_samples():
         compressors.add(plan.config.compressor)
         drawn = plan.algorithm.samples_drawn(plan.setup, 0) * plan.config.rounds
         assert (drawn, plan.config.agents) == (10_000 * plan.setup.pairs, 50)
-    assert (algorithms, compressors) == (set(ALGORITHMS), set(BUILT_IN))
+    of_models = set(ALGORITHMS) - {"offline", "linear", "deep"}
+    assert (algorithms, compressors) == (of_models, set(BUILT_IN))
 
 
 def test_the_command_writes_a_picture_and_a_row_for_every_point(drawn):
     folder, printed, table = drawn
     assert printed.split() == [str(folder / "frontier.png"), str(folder / "frontier.csv")]
     assert pyplot.imread(folder / "frontier.png").std() > 0
-    counts = {FEW_SHOT: 1, PAPER.label: 1, "Top-3": 4, "walking": 2, POOLED: 1, ALONE: 1}
+    counts = {"Speedy": 1, "few-shot": 1, PAPER.label: 1, "Top-3": 4, "walking": 2, POOLED: 1, ALONE: 1}
     assert table.method.value_counts().to_dict() == counts
     assert set(table.samples_drawn.dropna()) == {200 * 24}
     error = table.groupby("method").rmse.min()
-    assert error[POOLED] < error[ALONE] < error[PAPER.label]
+    assert max(error[POOLED], error["Speedy"]) < error[ALONE] < error[PAPER.label]
     assert error["Top-3"] < error[PAPER.label]
 
 
@@ -98,9 +99,10 @@ def test_the_picture_shows_the_tables_figures_and_leaves_out_what_diverged(drawn
     figure = draw(SMALL, table, 2)
     pyplot.close(figure)
     (row,) = table.query("method == 'Top-3' and epochs == 10 and schedule == 'decaying'").itertuples()
-    for axes, bits in zip(figure.axes, (row.uplink_bits, row.uplink_bits + row.downlink_bits), strict=True):
+    for axes, bits in zip(figure.axes, (row.uplink_bits + row.downlink_bits, row.uplink_bits), strict=True):
         lines = {line.get_label(): line for line in axes.lines}
         assert lines["Top-3"].get_xydata().tolist() == [[bits, row.rmse]]
+        assert lines["Speedy"].get_ydata().tolist() == table.rmse[table.method == "Speedy"].tolist()
         assert lines[POOLED].get_ydata()[0] == table.rmse[table.method == POOLED].item()
 
 
