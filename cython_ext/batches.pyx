@@ -84,7 +84,7 @@ cdef const Outcomes *outcomes_of(list models, int64_t row, int64_t rows, int64_t
 
 
 cdef object share_errors(Epoch *epoch):
-    """Work out once what agents with one model and one table have in common. Return what holds it."""
+    """Work out once what all draws from one model and one table have in common. Return what holds it."""
     if not epoch.model.slots:
         return None
     errors = new_table(epoch.model.slots * epoch.model.padded)
@@ -162,6 +162,7 @@ def mean_targets(
     cdef float *means = <float *>address(result)
     tables.append(np.empty(size if draws > 1 else 1))
     cdef double *total = <double *>address(tables[4])
+    cdef bint alike = len(models) == q.shape[0] == 1
     cdef Stream *stream
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
@@ -171,8 +172,9 @@ def mean_targets(
         if row < q.shape[0]:
             memcpy(table, &q[row, 0], size * sizeof(float))
             kernels().bellman_max(table, model.penalty, model.actions, 0, model.states, values)
-            if len(models) == q.shape[0] == 1 and rows * draws > 1:
-                tables.append(share_errors(&epoch))
+        if row == 0 or not alike:
+            epoch.errors = NULL
+            tables[5:] = [share_errors(&epoch)] if (rows if alike else 1) * draws > 1 else []
         stream = streams.open(row)
         if draws == 1:
             kernels().epoch(&epoch, Span(0, model.padded), stream)
