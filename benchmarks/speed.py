@@ -20,6 +20,7 @@ PARTS = {
     "import": "fused.imports",
     "scale": "scale.speed",
     "own": "own_algorithm.speed",
+    "speedy": "speedy.speed",
 }
 
 

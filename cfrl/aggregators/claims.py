@@ -1,5 +1,6 @@
 """The server's end of an uplink that tracks claims: it aggregates every agent's G, old ones included."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -123,3 +124,10 @@ class Adopt(Aggregator):
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
         table: Vector = updates.rows()[0].copy()
         return table
+
+
+def standard_error(state: Arrays) -> float:
+    """Return that of the mean claim, as an RMS over its entries; infinite without two claims to compare."""
+    if "claims" not in state or len(heard := state["claims"][state["claimed_in"] != _NEVER]) < 2:
+        return math.inf
+    return math.sqrt(heard.var(axis=0, ddof=1, dtype=np.float64).mean() / len(heard))

@@ -100,6 +100,8 @@ class BaseAlgorithm(ABC):
     name: ClassVar[str]
     # Whether agents report, beside their payloads, sums that only they know, such as "samples".
     measured: ClassVar[bool] = False
+    # Whether saved state can go on with another number of rounds.
+    extensible: ClassVar[bool] = True
 
     @classmethod
     def settings(cls) -> dict[str, Setting]:

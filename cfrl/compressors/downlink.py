@@ -68,12 +68,35 @@ class Downlink:
         """Return what the learner gets from it."""
         return Identity().decode(payload.data, self.start.size)
 
+    def change(self, held: Vector, q: Vector) -> Vector:
+        """Return what the server compresses."""
+        return q - held
+
     def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
         """Return W after a round's broadcast."""
         with np.errstate(over="ignore"):
             moved: Vector = held + self.factor * self.link.decode(payload, 0, round)
         moved[self._infeasible] = 0
         return moved
+
+
+class DampedDownlink(Downlink):
+    """Sends only a `share` of each entry's distance from the median of Q − W, and that median in full.
+
+    Rounding to the nearest level overshoots. Under whole steps of value iteration the overshoots run round
+    the policy's cycles, and with γ near 1 they grow. The slowest part of the error is common to all entries,
+    and is not held back.
+    """
+
+    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp], share: float) -> None:
+        super().__init__(link, start, infeasible)
+        self._share = np.float32(share)
+
+    def change(self, held: Vector, q: Vector) -> Vector:
+        change, middle = q - held, len(q) // 2
+        median = np.partition(change, middle)[middle]
+        damped: Vector = self._share * change + (1 - self._share) * median
+        return damped
 
 
 class ValuesDownlink(Downlink):
@@ -146,7 +169,7 @@ class Broadcaster:
     def _broadcast(self, round: int, q: Vector) -> _Broadcast:
         if self._current is None or self._current.round != round:
             with np.errstate(over="ignore"):
-                payload = self._downlink.link.encode(q - self._held, 0, round)
+                payload = self._downlink.link.encode(self._downlink.change(self._held, q), 0, round)
             self._current = _Broadcast(round, payload, self._downlink.moved(self._held, payload, round))
         return self._current
 

@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from cfrl.algorithms import ALGORITHMS
+from cfrl.algorithms.base import BaseAlgorithm
 from cfrl.compressors import Compressor
 from cfrl.compressors.link import decode, encode
 from cfrl.compressors.names import built_in
@@ -43,8 +45,10 @@ def trial_message(compressor: Compressor, size: int) -> bytes:
 
 
 def changed_settings(before: Config, now: Config) -> list[str]:
-    """Say how the settings differ. A run may change its length, and its schedule with it."""
-    names = set(before.differences(now)) - {"rounds"}
+    """Say how the settings differ. Most runs may change their length, and their schedule with it."""
+    names = set(before.differences(now))
+    if ALGORITHMS.get(now["algorithm"], BaseAlgorithm).extensible:
+        names.discard("rounds")
     if "algorithm" in names:
         names = {"algorithm"}
     names = {name for name in names if not _same_but_for_addresses(before.get(name), now.get(name))}

@@ -61,6 +61,10 @@ def slippery(slip):
     return gymnasium.make(GRID, slip=slip)
 
 
+def midrange(claims):
+    return (claims.min(axis=0) + claims.max(axis=0)) / 2
+
+
 def _case(**keywords):
     return {"env": GRID, "agents": 5, "seed": 3, "rounds": 12, "learning_rate": 0.1, **keywords}
 
@@ -68,6 +72,7 @@ def _case(**keywords):
 _HALF = cfrl.compressors.Function(lambda v, rng: v * (rng.random(v.size) < 0.5), bits=1600)
 _WALK = {"algorithm": "fedasynq", "local_steps": 37}
 _BOTH = {"compressor": "topk", "k": 5, "downlink": "topk", "downlink_k": 9}
+_SPEEDY = {"algorithm": "speedy", "agents": 5, "seed": 3, "gamma": 0.5, "samples": 100, "rounds": 12}
 _BARRED = random_mdp(np.random.default_rng(0), 7, 3, terminating=True, infeasible=True, noise=True)
 
 CASES = {
@@ -93,6 +98,20 @@ CASES = {
         "rounds": 12,
         "dropout": 0.2,
         **_BOTH,
+    },
+    "speedy": {**_SPEEDY, "env": slippery(0.2), "participation": 0.8, "dropout": 0.1, "rounds": 20},
+    "speedy, simulator": {**_SPEEDY, "env": Ring(), "samples": 30},
+    "speedy, trimmed": {**_SPEEDY, "env": _BARRED, "aggregator": "trimmed", "attack": "alie", "attackers": 1},
+    "median": _case(**_BOTH, aggregator="median", attack="huge", attackers=2, participation=0.8, dropout=0.2),
+    "attacked mean": _case(compressor="sign", attack="flip", attackers=1),
+    "own, own rule": {
+        "env": GRID,
+        "algorithm": TwoMomenta(),
+        "agents": 5,
+        "seed": 3,
+        "rounds": 12,
+        "aggregator": midrange,
+        "compressor": "sign",
     },
     "fewshot": {"env": slippery(0.2), "algorithm": "fewshot", "agents": 5, "seed": 3, "corrections": 3},
     "fewshot, simulator": {"env": Ring(), "algorithm": "fewshot", "agents": 15, "seed": 3, "samples": 40},
