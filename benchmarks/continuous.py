@@ -2,7 +2,7 @@
 
     python benchmarks/continuous.py [returns | others | stepping] [--seeds 101 102 103 104 105]
 
-`returns` and `others` train 8 agents with gamma=0.99, and then one agent alone with the same steps. Each result
+`returns` and `others` train 8 agents with gamma=0.99, and then one alone with the same steps. Each result
 plays 100 new episodes. `stepping` times a linear run beside the very same calls to its environments, replayed
 with no learning. Seconds are CPU time, of one thread, without the import of PyTorch.
 """

@@ -35,6 +35,7 @@ class Approximate(RoundAlgorithm):
     """Agents play episodes, and improve one Q-function of their observations by Q(λ)."""
 
     measured = True
+    mean_only = None
     compressor: Compressor = with_default(Links, "compressor", "rounding")
     downlink: Compressor = with_default(Links, "downlink", "rounding")
     rounds: int = with_default(Links, "rounds", 200)

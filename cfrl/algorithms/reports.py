@@ -8,7 +8,7 @@ scale if it was asked for that, or else the greedy policy's mean return if the r
 only the entries travel that the settings leave open. Every number is a little-endian float32.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.round import RoundAgents, RoundAlgorithm, RoundServer
 from cfrl.compressors.payload import Payload
-from cfrl.compressors.uplink import Payloads, Summed
+from cfrl.compressors.uplink import Payloads, Summed, Unpacked
 from cfrl.errors import NotFiniteError, blame
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
@@ -38,8 +38,22 @@ def best_round(evaluations: NDArray[np.float64]) -> int | None:
     return len(evaluations) - 1 - int(np.nanargmax(evaluations[::-1]))
 
 
+class _Reported(Unpacked):
+    """Reports in front of updates that a server in the same process can read without their being packed."""
+
+    def __init__(self, heads: Mapping[int, bytes], updates: Unpacked) -> None:
+        agents, bits = updates.agents, updates.bits + 8 * sum(map(len, heads.values()))
+        super().__init__(
+            agents, updates.dense, bits, lambda row: _joined(heads[agents[row]], updates[agents[row]])
+        )
+        self.heads, self.updates = heads, updates
+
+
 class ReportingServer(RoundServer):
-    """Also settles the scale, records the returns, and keeps the parameters that did best."""
+    """Also settles the scale, records the returns, and keeps the parameters that did best.
+
+    Under a robust aggregator the median report decides, or a liar could spoil the range or choose the result.
+    """
 
     def __init__(
         self, algorithm: RoundAlgorithm, setup: Setup, scale: Floats, evaluates: Callable[[int], bool]
@@ -68,8 +82,10 @@ class ReportingServer(RoundServer):
         self._returns.append(float(earned / episodes) if episodes > 0 else np.nan)
         self._evaluations.append(np.nan)
         self._told[arrived] = not surveyed
+        if others.size and self._algorithm.aggregator != "mean":
+            others = np.median(others, axis=0, keepdims=True)
         if others.size and surveyed:
-            scales = np.tile(self._given, (len(table), 1))
+            scales = np.tile(self._given, (len(others), 1))
             scales[:, self._open] = others
             self._scale = np.where(self._open, agreed_scale(list(scales)), self._given)
         elif others.size:
@@ -115,8 +131,10 @@ class ReportingAgents(RoundAgents):
     def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         rests = {message: self._hear(message) for message in set(messages.values())}
         answers = super().respond(round, exchange, {agent: rests[one] for agent, one in messages.items()})
-        reports = self._playing.reports
-        return {agent: _joined(self._head(round, reports[agent]), one) for agent, one in answers.items()}
+        heads = {agent: self._head(round, self._playing.reports[agent]) for agent in answers}
+        if isinstance(answers, Unpacked):
+            return _Reported(heads, answers)
+        return {agent: _joined(heads[agent], one) for agent, one in answers.items()}
 
     def _hear(self, message: Payload) -> Payload:
         kind = message.data[:1]
@@ -170,6 +188,9 @@ def _read(
     if isinstance(payloads, Summed):  # of which only the mean is known
         mean = payloads.total[size : size + count] / max(1, len(arrived))
         return np.tile(mean, (len(arrived), 1)), Summed(list(payloads), payloads.total[:size])
+    if isinstance(payloads, _Reported):
+        reports = [_unpacked(payloads.heads[agent]) for agent in arrived]
+        return np.array(reports, np.float64).reshape(-1, count), payloads.updates
     rows, updates = {}, {}
     for agent, payload in payloads.items():
         with blame(agent, f"the report of agent {agent} in round {round} is refused"):

@@ -76,6 +76,11 @@ def make_copies(world: Continuous, count: int, rng: np.random.Generator) -> Copi
     return VectorCopies(world, vector)
 
 
+def as_copies(world: Continuous) -> Copies:
+    """Return the user's environment itself."""
+    return VectorCopies(world, world.env) if world.copies else SingleCopies(world, [world.env])
+
+
 class VectorCopies(Copies):
     """A Gymnasium vector environment, in any of its autoreset modes."""
 

@@ -9,6 +9,7 @@ from cfrl.arguments import check_integer
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
 from cfrl.learners.approximate.approximation import check_mask
+from cfrl.problems.tables import Table
 from cfrl.results.coverage import counts_behind, policy_frame, state_number
 from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import SERIES
@@ -73,11 +74,7 @@ class Result(Record):
         if isinstance(observation, np.ndarray) and observation.size == 1:
             observation = observation.item()
         state = state_number(self.coverage, observation) if self.coverage else observation
-        values = self.q[check_integer("observation", state, 0, len(self.q) - 1)]
-        allowed = np.where(check_mask(action_mask, len(values)), values, -np.inf)
-        if allowed.max() == -np.inf:
-            raise ValueError(f"action_mask allows no action that is feasible in state {observation}")
-        action = int(allowed.argmax())
+        action = greedy_action(self.q, state, action_mask, observation)
         return self.coverage.actions.values[action] if self.coverage else action
 
     def to_frame(self) -> "pd.DataFrame":
@@ -143,3 +140,12 @@ def load(path: PathLike, *, features: Any = None, network: Any = None) -> Result
                 raise ValueError(f"{keyword} must be left out: {path} was not learnt with such a function")
             fields["approximation"] = fields["approximation"].given(own)
     return Result(**fields)
+
+
+def greedy_action(q: Table, state: Any, action_mask: object, label: object) -> int:
+    """Return a table's best action, of those that the mask allows. The user knows `state` as `label`."""
+    values = q[check_integer("observation", state, 0, len(q) - 1)]
+    allowed = np.where(check_mask(action_mask, len(values)), values, -np.inf)
+    if allowed.max() == -np.inf:
+        raise ValueError(f"action_mask allows no action that is feasible in state {label}")
+    return int(allowed.argmax())

@@ -22,6 +22,7 @@ from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem
 from cfrl.problems.tables import Table
 from cfrl.results.config import Config
+from cfrl.results.result import greedy_action
 from cfrl.results.storage import split_config
 from cfrl.runs.comparison import changed_settings
 from cfrl.runs.options import DEFAULT_GAMMA
@@ -120,6 +121,7 @@ class Server(_Side):
         check_fits(plan, {}, agents_here=False)
         self._server = plan.algorithm.server(plan.setup)
         self._messages: Payloads | None = None  # of the current round
+        self._facts: dict[str, Any] | None = None  # likewise
         super().__init__(plan, "the server")
 
     @property
@@ -131,6 +133,15 @@ class Server(_Side):
     def q(self) -> Table:
         """A copy of the table so far: (S, A), with -inf for infeasible actions."""
         return self._plan.setup.for_user(self._server.q)
+
+    def act(self, observation: Any, action_mask: Any = None) -> int:
+        """Return the greedy action so far, as `Result.act` would: for a Box, by the weights that did best."""
+        if self._facts is None:
+            rounds, state = self._next // self._exchanges, self._server.state()
+            self._facts = self._plan.algorithm.facts(self._plan.setup, rounds, state)
+        if approximation := self._facts.get("approximation"):
+            return int(approximation.act(observation, action_mask))
+        return greedy_action(self.q, observation, action_mask, observation)
 
     def terms(self) -> bytes:
         """Return the shape, the feasible pairs and the settings, for each agent's `check`."""
@@ -173,7 +184,7 @@ class Server(_Side):
             for agent, payload in payloads.items()
         }
         self._server.collect(*divmod(round, self._exchanges), checked)
-        self._next, self._messages = round + 1, None
+        self._next, self._messages, self._facts = round + 1, None, None
 
     def _state(self) -> Arrays:
         return self._server.state()
@@ -181,7 +192,7 @@ class Server(_Side):
     def _restore(self, state: Arrays) -> None:
         server = self._plan.algorithm.server(self._plan.setup)
         server.restore(state)
-        self._server, self._messages = server, None
+        self._server, self._messages, self._facts = server, None, None
 
     def _check_current(self, round: object) -> int:
         if self._check_round(round) != self._next:

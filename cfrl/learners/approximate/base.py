@@ -10,7 +10,7 @@ import numpy as np
 from cfrl.compressors.base import Vector
 from cfrl.compressors.uplink import Rows
 from cfrl.io.archive import Arrays
-from cfrl.learners.approximate.player import Player, Rollout, roll_out
+from cfrl.learners.approximate.player import LivePlayer, Player, Rollout, roll_out
 from cfrl.learners.approximate.q_function import QFunction, Values
 from cfrl.learners.approximate.scale import SURVEY_STEPS, own_scale
 from cfrl.learners.base import Learner, Worlds
@@ -67,7 +67,9 @@ class RolloutLearner(Learner, Generic[Function]):
     ) -> None:
         self.gamma, self.threads, self.settings, self.function = setup.gamma, threads, settings, function
         self._players = {
-            agent: Player(world, setup.streams, agent, settings.copies, settings.evaluation_episodes)
+            agent: (LivePlayer if setup.live and not world.registered else Player)(
+                world, setup.streams, agent, settings.copies, settings.evaluation_episodes
+            )
             for agent, world in cast(dict[int, Continuous], worlds).items()
         }
         self.reports: dict[int, Report] = {}  # of each agent's last round
@@ -116,8 +118,8 @@ class RolloutLearner(Learner, Generic[Function]):
     ) -> tuple[Rollout, list[np.random.Generator]]:
         self.threads.check_cancelled()
         players = [self._players[agent] for agent in agents]
-        rngs = [player.generator(round) for player in players]
-        rollout, counts = roll_out(players, rngs, values, length, epsilon)
+        rngs = [player.begin(round) for player in players]
+        rollout, counts = roll_out(players, rngs, values, length * players[0].turns, epsilon)
         for agent, (steps, episodes, total) in zip(agents, counts.tolist(), strict=True):
             self.reports[agent] = Report(int(episodes), total)
             self._samples += int(steps)
@@ -125,13 +127,13 @@ class RolloutLearner(Learner, Generic[Function]):
 
     def _evaluate(self, round: int, q: Vector, agents: Sequence[int]) -> list[float]:
         choose, players = self.function.greedy(q), [self._players[agent] for agent in agents]
-
-        # The same starts every time, so that a better score means a better policy and not better luck.
-        group, seeds = [player.spare for player in players], [player.spare_seed for player in players]
-        limits = [player.world.time_limit or _LONGEST_EPISODE for player in players]
-        returns, lengths, _ = play_episodes(group, seeds, choose, 1.0, limits)
-        self._samples += int(lengths.sum())
-        scores: list[float] = returns.mean(axis=1).tolist()
+        limits, turns = [player.world.time_limit or _LONGEST_EPISODE for player in players], []
+        for trials in zip(*(player.trials() for player in players), strict=True):
+            group, seeds = zip(*trials, strict=True)
+            returns, lengths, _ = play_episodes(group, seeds, choose, 1.0, limits)
+            self._samples += int(lengths.sum())
+            turns.append(returns)
+        scores: list[float] = np.hstack(turns).mean(axis=1).tolist()
         return scores
 
     def measured(self) -> dict[str, float]:

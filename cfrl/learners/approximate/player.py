@@ -11,7 +11,7 @@ from cfrl.errors import warn_caller
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.continuous import Continuous
-from cfrl.problems.copies import Copies, Flags, make_copies
+from cfrl.problems.copies import Copies, Flags, as_copies, make_copies
 from cfrl.problems.lockstep import Actions, Floats, Lockstep, greedy
 from cfrl.streams import SAMPLING, Streams
 
@@ -36,6 +36,8 @@ class Rollout:
 class Player:
     """One agent's copies of its world, made when they are first played."""
 
+    turns = 1  # the steps that a copy takes for each of `local_steps`
+
     def __init__(self, world: Continuous, streams: Streams, agent: int, copies: int, spare: int) -> None:
         copies = world.copies or copies
         self.world, self._streams, self._agent, self._counts = world, streams, agent, (copies, spare)
@@ -46,6 +48,10 @@ class Player:
         """Return the agent's stream in a round."""
         return self._streams.generator(SAMPLING, self._agent, round)
 
+    def begin(self, round: int) -> np.random.Generator:
+        """Get ready to play on, and return that stream."""
+        return self.generator(round)
+
     @cached_property
     def copies(self) -> Copies:
         """Those that it learns in."""
@@ -53,15 +59,17 @@ class Player:
         copies.reset(seed)
         return copies
 
-    @cached_property
-    def spare(self) -> Copies:
-        """Those for whole episodes, which must not break off the others."""
-        return make_copies(self.world, self._counts[1], self.generator(_NO_ROUND - 1))
+    def trials(self) -> list[tuple[Copies, int]]:
+        """Return the copies and the seed for each turn of an evaluation.
 
-    @property
-    def spare_seed(self) -> int:
-        """The seed of those episodes."""
-        return int(self.generator(_NO_ROUND - 2).integers(2**31))
+        The seeds never change, so that a better score means a better policy and not better luck.
+        """
+        return [(self._spare, int(self.generator(_NO_ROUND - 2).integers(2**31)))]
+
+    @cached_property
+    def _spare(self) -> Copies:
+        """Whole episodes must not break off those that it learns in."""
+        return make_copies(self.world, self._counts[1], self.generator(_NO_ROUND - 1))
 
     def _new_copies(self) -> tuple[Copies, int]:
         rng = self.generator(_NO_ROUND)
@@ -87,6 +95,37 @@ class Player:
             copies.reset(seed)
             over, earned = np.zeros_like(over), np.zeros_like(earned)
         self.copies, self.over, self.earned = copies, over, earned
+
+
+class LivePlayer(Player):
+    """Plays the user's environment itself, which may be a real plant, and so is neither copied nor replayed.
+
+    A single one takes in turn the steps of all the copies. An evaluation or a restart breaks off its episode.
+    """
+
+    def __init__(self, world: Continuous, streams: Streams, agent: int, copies: int, spare: int) -> None:
+        super().__init__(world, streams, agent, 1, spare)
+        self.copies, self._broken_off = as_copies(world), True
+        self.turns, self._trials = (1, 1) if world.copies else (copies, spare)
+
+    def begin(self, round: int) -> np.random.Generator:
+        rng = self.generator(round)
+        if self._broken_off:
+            self.copies.reset(int(rng.integers(2**31)))
+            self.over, self.earned = np.zeros_like(self.over), np.zeros_like(self.earned)
+        self._broken_off = False
+        return rng
+
+    def trials(self) -> list[tuple[Copies, int]]:
+        self._broken_off = True
+        seeds = self.generator(_NO_ROUND - 2).integers(2**31, size=self._trials).tolist()
+        return [(self.copies, seed) for seed in seeds]
+
+    def state(self) -> Arrays:
+        return {}
+
+    def restore(self, state: Arrays) -> None:
+        self._broken_off = True
 
 
 def roll_out(

@@ -1,5 +1,6 @@
 """Learning from Box observations, as a user meets it."""
 
+import pickle
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -33,11 +34,17 @@ def one_hot(observation):
         pytest.param("deep", {"rounds": 40, "evaluate_every": 13}, 100, marks=needs_torch),
     ],
 )
-def test_a_short_training_balances_the_pole(algorithm, keywords, least):
+def test_a_short_training_balances_the_pole_and_so_does_its_file(tmp_path, algorithm, keywords, least):
     result = cfrl.run("CartPole-v1", algorithm, agents=2, gamma=0.99, seed=0, **keywords)
     assert result.returns[1] < 30
     assert cfrl.evaluate("CartPole-v1", result, 1, episodes=20, seed=0).value > least
     assert result.total_saving > 10
+    result.save(tmp_path / "run.npz")
+    points = np.random.default_rng(0).normal(0, 0.1, (50, 4))
+    actions = [result.act(point) for point in points]
+    assert set(actions) == {0, 1}
+    for other in (cfrl.load(tmp_path / "run.npz"), pickle.loads(pickle.dumps(result))):
+        assert [other.act(point) for point in points] == actions
 
 
 def test_one_hot_features_learn_the_table():
@@ -247,3 +254,19 @@ def test_linear_needs_no_pytorch_and_deep_names_its_extra():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "True\n"
     assert 'pip install ".[deep]"' in done.stderr
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_the_median_withstands_a_liar_that_ruins_the_mean(algorithm):
+    keywords = {"agents": 5, "attack": lambda honest: -9 * honest.mean(axis=0), "attackers": 1, "rounds": 20}
+    median, mean = (
+        run(Corridor(spread=1), algorithm, aggregator=rule, **keywords) for rule in ("median", "mean")
+    )
+    assert (median.evaluations[19], mean.evaluations[19]) == (-4, -12)
+
+
+def test_under_a_robust_rule_no_one_report_sets_the_range_or_the_score():
+    odd = gymnasium.wrappers.TransformReward(Corridor(1000, bounded=False, spread=999), lambda _: 50)
+    result = run([odd, *[Corridor(bounded=False, spread=1)] * 2], agents=3, aggregator="median", rounds=20)
+    assert result.approximation.bounds.tolist() == [[0], [4]]
+    assert result.evaluations[19] == -4

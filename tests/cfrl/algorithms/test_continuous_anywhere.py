@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from boxes import Corridor, Spoilt
 from clusters import Cluster
+from gymnasium.vector import SyncVectorEnv
 from matplotlib import pyplot
 
 import cfrl
@@ -25,6 +26,7 @@ SHORT = {
     "local_steps": 8,
     "evaluate_every": 3,
 }
+LONGER = SHORT | {"copies": 8, "local_steps": 24}  # enough for a policy that takes both actions
 SAMPLES = Path(__file__).parents[2] / "samples"
 
 
@@ -57,6 +59,57 @@ def test_agents_apart_learn_what_they_learn_together(algorithm, keywords, tolera
             agents[1].restore(state)
     assert last[8].any()
     np.testing.assert_allclose(server.q, last[8], rtol=0, atol=tolerance)
+
+
+class Plant(Corridor):
+    """There is only one, and it counts its steps."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)
+
+    def __deepcopy__(self, memo):
+        raise TypeError("there is only one")
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize("count", [1, 2], ids=["single", "vector"])
+def test_a_live_agent_plays_the_environment_itself_and_restarts_with_a_new_episode(algorithm, count):
+    plants, keywords = [Plant(spread=1) for _ in range(count)], SHORT | {"agents": 1, "rounds": 20}
+    env = SyncVectorEnv([lambda one=one: one for one in plants]) if count > 1 else plants[0]
+    server = cfrl.Server((1, 2), algorithm, **keywords)
+    agent, steps = cfrl.Agent(env, 0, algorithm, copy=False, **keywords), [0]
+    for round in range(server.rounds):
+        server.collect(round, {0: agent.respond(round, server.broadcast(round, 0))})
+        steps.append(sum(plant.steps for plant in plants))
+        if round == 4:
+            state, agent = agent.state(), cfrl.Agent(env, 0, algorithm, copy=False, **keywords)
+            agent.restore(state)
+            assert sum(plant.steps for plant in plants) == steps[-1]
+    # Of copies x local_steps, every fifth at most only begins an episode.
+    assert all(12 <= taken <= 16 for taken in np.diff(steps)[[1, 2, 4, 5, 7]])
+    assert [server.act([cell]) for cell in range(4)] == [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("env", "algorithm", "keywords", "observations"),
+    [
+        ("CartPole-v1", "linear", LONGER, np.random.default_rng(0).normal(0, 0.2, (50, 4))),
+        ("NoisyGrid-5x5-v0", "compfedrl", {"agents": 3, "rounds": 8, "seed": 0}, range(25)),
+    ],
+    ids=["weights", "table"],
+)
+def test_a_server_acts_as_the_result_does(env, algorithm, keywords, observations):
+    result, server = cfrl.run(env, algorithm, **keywords), cfrl.Server(env, algorithm, **keywords)
+    agents, first = [cfrl.Agent(env, index, algorithm, **keywords) for index in range(3)], server.state()
+    before = [server.act(one) for one in observations]
+    for round in range(server.rounds):
+        server.collect(round, {i: agents[i].respond(round, server.broadcast(round)) for i in range(3)})
+    assert [server.act(one) for one in observations] == [result.act(one) for one in observations] != before
+    server.restore(first)
+    assert [server.act(one) for one in observations] == before
 
 
 def test_a_bad_report_or_broadcast_is_refused_and_changes_nothing():
@@ -120,13 +173,10 @@ def test_a_sweep_runs_and_keeps_its_runs(tmp_path):
 @pytest.mark.parametrize("algorithm", BOTH)
 def test_a_result_is_saved_shown_and_repeated(tmp_path, algorithm):
     result = cfrl.run("CartPole-v1", algorithm, **SHORT)
-    points = np.random.default_rng(0).normal(0, 0.2, (50, 4))
-    actions = [result.act(point) for point in points]
     result.save(tmp_path / "run.npz")
     loaded = cfrl.load(tmp_path / "run.npz")
     for other in (loaded, pickle.loads(pickle.dumps(result)), cfrl.run("CartPole-v1", **loaded.config)):
         assert_same(other, result)
-        assert [other.act(point) for point in points] == actions
     assert str(loaded) == str(result)
     assert np.flatnonzero(loaded.to_frame()["evaluations"].notna()).tolist() == [3, 6, 7]
     figure = loaded.plot()
