@@ -16,8 +16,9 @@ from dataclasses import dataclass
 
 from cfrl.aggregators.base import Mean
 from cfrl.algorithms.tabular import QAveraging
-from cfrl.learners.base import Worlds
+from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.generative import LocalEpochs
+from cfrl.learners.momentum import Momentum
 from cfrl.learners.threads import Threads
 from cfrl.problems.setup import Setup
 from cfrl.settings import Count, setting
@@ -31,8 +32,14 @@ class CompFedRL(QAveraging):
     mean_only = None
     local_epochs: int = setting(Count(1, 10**9), 10, "K", "an agent's sweeps over all pairs in each round")
 
-    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> LocalEpochs:
-        return LocalEpochs(setup, worlds, self.local_epochs, self.rate)
+    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
+        epochs = LocalEpochs(setup, worlds, self.local_epochs, self.rate)
+        return Momentum(epochs, setup.size, worlds, self._newest_share) if self.tracks else epochs
+
+    def _newest_share(self, round: int) -> float:
+        """Under a robust rule agents send a running mean. Below twice a round's step it could swing."""
+        step = self.server_rate * (1 - (1 - self.rate(round)) ** self.local_epochs)
+        return min(1.0, 3 * step / self.participation)
 
     def make_aggregator(self, setup: Setup) -> Mean:
         return Mean(self.server_rate)

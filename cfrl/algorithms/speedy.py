@@ -35,7 +35,8 @@ from cfrl.problems.setup import Setup
 from cfrl.settings import Count, setting, with_default
 
 _FEWEST_FOLDS = 6  # what is left of the first table's error is about e^−folds
-_SIGMAS = 3  # by which a settled table may still move in its last round
+# A settled table may still move by so many deviations in its last round. Robust rules are less steady.
+_SIGMAS, _ROBUST_SIGMAS = 3, 8
 _NEGLIGIBLE, _FLOAT32 = 1e-4, 1e-6  # of the table's size: an error, and a step that rounding can make
 
 
@@ -126,7 +127,8 @@ class SpeedyServer(RoundServer):
         ages = range(min(speedy.rounds, math.ceil(5 / (1 - gamma))))
         recent = sum(gamma ** (2 * age) * speedy.batch(speedy.rounds - 1 - age) for age in ages)
         noise = standard_error(self.state()) * math.sqrt(recent / speedy.samples)
-        return _SIGMAS * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * _rms(self.q)
+        sigmas = _SIGMAS if speedy.aggregator == "mean" else _ROBUST_SIGMAS
+        return sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * _rms(self.q)
 
 
 def _rounds_needed(gamma: float, samples: int) -> float:
