@@ -5,7 +5,8 @@ No site hands over its part of P. Each multiplies a vector by it, and the produc
 
 The interval is the delta method's. With d the discounted visits from the start and y = r + γV(s'), the
 variance is Σ d(s, a)² Var(y | s, a) / n(s, a), plus that of V's mean over the logs' first states. The logs
-say nothing of what follows a pair that they lack, so there the whole range of values is added.
+say nothing of what follows a pair that they lack, so there the whole range of values is added. So it is for a
+pair whose few rows nearly all stay in their state: its d is huge, and its term would exceed that range.
 """
 
 import math
@@ -66,18 +67,24 @@ def estimate(logs: Sequence[Log], policy: Vector, gamma: float, confidence: floa
     sums = [tally.sums(values, gamma) for tally in tallies]
     total, squares = (_total(policy.size, tallies, [site[power] for site in sums]) for power in range(2))
     seen = counts > 0
-    n, weight = counts[seen], (visits.repeat(actions) * policy.ravel())[seen]
+    n, weight, state = counts[seen], (visits[:, None] * policy).ravel()[seen], np.flatnonzero(seen) // actions
+    # A pair is reached at most as often as its state is entered from outside.
+    reach = np.minimum(weight, (visits * (1 - sum(chain.diagonal() for chain in chains)))[state])
     scatter = (squares[seen] - total[seen] ** 2 / n).clip(0)
     # Each pair borrows one observation of the usual variance, or one that was seen once would have none.
-    usual = weight @ scatter / max(weight @ (n - 1), 1e-300)
-    variance = (weight / n) ** 2 @ (scatter + usual) + start @ (values - start @ values) ** 2 / max(
-        episodes - 1, 1
-    )
-    margin = float(stdtrit(max(episodes - 1, 1), (1 + confidence) / 2)) * math.sqrt(variance)
-    interval = known + lost * low - margin, known + lost * high + margin
-    steps = float(visits.sum())
-    thin = float(weight[n < FEW].sum()) / steps
-    return Estimate(known + lost * fill, interval, episodes, 1 - lost / steps, lost, thin)
+    usual = reach @ scatter / max(reach @ (n - 1), 1e-300)
+    quantile = float(stdtrit(max(episodes - 1, 1), (1 + confidence) / 2))
+    deviations = weight / n * np.sqrt(scatter + usual)
+    loose = quantile * deviations > reach * (high - low)
+    from_starts = start @ (values - start @ values) ** 2 / max(episodes - 1, 1)
+    margin = quantile * math.sqrt(np.square(deviations[~loose]).sum() + from_starts)
+    bottom, top = (known + lost * end + reach[loose] @ (end - values[state[loose]]) for end in (low, high))
+    interval = max(float(bottom) - margin, low), min(float(top) + margin, high)
+    # Such a loop's many steps rest on the same few rows, and would flatter the coverage.
+    steps = float(visits.sum() - (weight - reach)[loose].sum())
+    thin = float(np.where(loose, reach, weight)[n < FEW].sum()) / steps
+    value = min(max(known + lost * fill, low), high)
+    return Estimate(value, interval, episodes, 1 - lost / steps, lost, thin)
 
 
 def _total(size: int, tallies: Sequence[Tally], sites: Sequence[NDArray[Any]]) -> Vector:

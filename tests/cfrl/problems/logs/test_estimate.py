@@ -47,3 +47,18 @@ def test_the_interval_holds_the_true_value_as_often_as_it_says():
     assert 0.9 <= np.mean([one.interval[0] <= truth <= one.interval[1] for one in found]) < 1
     margin = np.mean([one.interval[1] - one.value for one in found])
     assert margin == pytest.approx(1.96 * np.std([one.value for one in found]), rel=0.2)
+
+
+def test_a_loop_that_was_seen_once_costs_only_the_episodes_that_reach_it():
+    ends = [(0, 0, reward, None, True) for reward in (0, 1)] * 500
+    with_loop = log_of([*ends, (0, 0, 0, 1, False), (1, 0, 0, 1, False)])
+    plain, estimate = (cfrl.evaluate(log, [0, 0], 0.999) for log in (log_of(ends, states=2), with_loop))
+    # One episode in 1,001 goes there, and may be worth anything from 0 to 1.
+    assert estimate.interval == pytest.approx(
+        (plain.interval[0] - 0.0005, plain.interval[1] + 0.0005), abs=1e-4
+    )
+
+
+def test_the_interval_stays_within_the_range_of_values():
+    log = log_of([(0, 0, 1, None, True)] + [(0, 0, 0, None, True)] * 39)
+    assert cfrl.evaluate(log, [0], 0.9).interval == pytest.approx((0, 0.0756), abs=1e-4)
