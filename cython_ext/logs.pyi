@@ -41,3 +41,7 @@ class Player:
     def play(
         self, uniforms: NDArray[np.float64], episodes: int
     ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]: ...
+
+def reward_ranges(
+    reward: NDArray[np.float64], terminated: NDArray[np.uint8]
+) -> tuple[tuple[float, float], tuple[float, float]]: ...

@@ -4,7 +4,20 @@
 import numpy as np
 
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
+
+
+cdef extern from *:
+    void __builtin_prefetch(const void *address, int to_write) noexcept nogil
+
+cdef enum:
+    AHEAD = 24  # rows
+
+
+cdef packed struct Row:  # side by side, so that sorting a row misses the cache once
+    double reward
+    int32_t following
 
 
 @cython.final
@@ -50,36 +63,40 @@ cdef class Tally:
 
         # A counting sort by pair. The entries of each pair then take the place of rows that have been read.
         cdef const int64_t[::1] ends = counts.cumsum()
-        cdef int32_t[::1] following = np.empty(rows, np.int32)
-        cdef double[::1] paid = np.empty(rows), visits = np.empty(rows), scatter = np.zeros(len(pairs))
+        sorted_rows = np.empty(rows, [("reward", np.float64), ("following", np.int32)])
+        cdef Row[::1] row = sorted_rows
+        cdef double[::1] visits = np.empty(rows), scatter = np.zeros(len(pairs))
         cdef int64_t[::1] offsets = np.zeros(len(pairs) + 1, np.int64)
         cdef int64_t[::1] entry = np.full(states + 1, -1, np.int64)
         cdef double deviation, squares
         with nogil:
             for i in range(rows):
+                j = min(i + AHEAD, rows - 1)
+                __builtin_prefetch(&row[places[state[j] * actions + action[j]]], 1)
                 j = state[i] * actions + action[i]
                 at = places[j]
                 places[j] = at + 1
-                following[at], paid[at] = states if terminated[i] else next_state[i], reward[i]
+                row[at] = Row(reward[i], states if terminated[i] else next_state[i])
             for j in range(ends.shape[0]):
                 begin, squares = entries, 0
                 for i in range(ends[j - 1] if j else 0, ends[j]):
-                    at = entry[following[i]]
+                    at = entry[row[i].following]
                     if at < begin:
-                        entry[following[i]] = entries
-                        following[entries], paid[entries], visits[entries] = following[i], paid[i], 1
+                        entry[row[i].following] = entries
+                        row[entries], visits[entries] = row[i], 1
                         entries += 1
                         continue
                     visits[at] += 1
-                    deviation = paid[i] - paid[at]
+                    deviation = row[i].reward - row[at].reward
                     if deviation:  # Welford's update
                         squares += deviation * deviation * (1 - 1 / visits[at])
-                        paid[at] += deviation / visits[at]
+                        row[at].reward += deviation / visits[at]
                 offsets[j + 1], scatter[j] = entries, squares
         self.pairs, self.counts = frozen(pairs), frozen(counts)
         self.offsets, self.scatter = frozen(offsets), frozen(scatter)
-        self.next_state = frozen(np.asarray(following)[:entries])
-        self.visits, self.reward = frozen(np.asarray(visits)[:entries]), frozen(np.asarray(paid)[:entries])
+        self.next_state = frozen(sorted_rows["following"][:entries])
+        self.reward = frozen(sorted_rows["reward"][:entries])
+        self.visits = frozen(np.asarray(visits)[:entries])
 
     def sums(self, const double[::1] values not None, double gamma):
         """Return each pair's sums of e and of e squared, (2, pairs), with e = r + gamma V(s') - V(s)."""
@@ -103,6 +120,21 @@ cdef class Tally:
                     squares += weighted * error
                 out[0, j], out[1, j] = total, squares
         return result
+
+
+def reward_ranges(const double[::1] reward not None, const uint8_t[::1] terminated not None):
+    """Return the lowest and the highest reward of the steps that go on, and of those that terminate."""
+    if reward.shape[0] != terminated.shape[0]:
+        raise ValueError("the columns must have one length")
+    cdef double[2] low = [INFINITY, INFINITY]
+    cdef double[2] high = [-INFINITY, -INFINITY]
+    cdef int64_t i
+    cdef bint last
+    for i in range(reward.shape[0]):
+        last = terminated[i] != 0
+        if (reward[i] < low[last]) | (reward[i] > high[last]):
+            low[last], high[last] = min(low[last], reward[i]), max(high[last], reward[i])
+    return (low[0], high[0]), (low[1], high[1])
 
 
 cdef frozen(values):

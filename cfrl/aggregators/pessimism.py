@@ -9,6 +9,8 @@ The second term makes this monotone in V, so it contracts by γ. V starts at the
 rises.
 """
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -123,38 +125,50 @@ class SparsePessimism(Pessimism):
     def __init__(self, setup: Setup, pessimism: float, value_range: Range) -> None:
         super().__init__(setup, pessimism, value_range)
         self._screen = setup.screen
-        self._seen: dict[int, Seen] = {}
-        self._last: dict[int, Numbers] = {}  # Σe, Σe², and the V(s) that e was measured from
+        self._lay_out({})
+
+    def _lay_out(self, seen: dict[int, Seen]) -> None:
+        """Put the sites' pairs end to end, in the sites' order, with room for their last sums."""
+        agents, none = sorted(seen), np.zeros(0, np.int64)
+        self._seen = seen
+        self._joined = Seen(*(np.concatenate([none, *(seen[a][part] for a in agents)]) for part in range(2)))
+        edges = pairwise(accumulate((len(seen[agent].pairs) for agent in agents), initial=0))
+        self._parts = {agent: slice(*edge) for agent, edge in zip(agents, edges, strict=True)}
+        self._pooled = np.bincount(*self._joined, self._feasible.size)
+        self._last = np.zeros((3, len(self._joined.pairs)))  # Σe, Σe², and the V(s) that e was measured from
 
     def _sums(self, values: Numbers, updates: Updates) -> Numbers:
-        size, read = self._feasible.size, {}
+        size, seen, sums = self._feasible.size, dict(self._seen), {}
         for agent in updates.agents:
             with blame(agent, f"the sums of agent {agent} are refused"):
-                read[agent] = read_sums(updates.payload(agent).data, size, self._seen.get(agent))
-                self._screen(agent, np.append(read[agent][0].counts, read[agent][1]))
-        here = values.repeat(self._feasible.shape[1])
-        for agent, (seen, sums) in read.items():
-            self._seen[agent], self._last[agent] = seen, np.vstack([sums, here[seen.pairs]])
-        pairs, n, (total, squares, before) = self._joined()
-        if len(read) < len(self._seen):
-            shift = before - here[pairs]
+                seen[agent], sums[agent] = read_sums(updates.payload(agent).data, size, seen.get(agent))
+                if seen[agent] is not self._seen.get(agent):
+                    self._screen(agent, seen[agent].counts)
+                self._screen(agent, sums[agent])
+        if any(seen[agent] is not self._seen.get(agent) for agent in sums):
+            kept = {agent: self._last[:, part] for agent, part in self._parts.items() if agent not in sums}
+            self._lay_out(seen)
+            for agent, last in kept.items():
+                self._last[:, self._parts[agent]] = last
+        pairs, n = self._joined
+        here = values.repeat(self._feasible.shape[1]).take(pairs)
+        for agent, sent in sums.items():
+            part = self._parts[agent]
+            self._last[:2, part], self._last[2, part] = sent, here[part]
+        total, squares, before = self._last
+        if len(sums) < len(seen):
+            shift = before - here
             total, squares = total + n * shift, squares + shift * (2 * total + n * shift)
-        return np.array([np.bincount(pairs, part, size) for part in (n, total, squares)])
-
-    def _joined(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Numbers]:
-        agents, none = sorted(self._seen), np.zeros(0, np.int64)
-        pairs, counts = (np.concatenate([none, *(self._seen[a][part] for a in agents)]) for part in range(2))
-        return pairs, counts, np.hstack([np.zeros((3, 0)), *(self._last[agent] for agent in agents)])
+        return np.array([self._pooled, np.bincount(pairs, total, size), np.bincount(pairs, squares, size)])
 
     def state(self) -> Arrays:
         lengths = np.full(len(self._heard), -1, np.int64)
         lengths[list(self._seen)] = [len(seen.pairs) for seen in self._seen.values()]
-        pairs, counts, sums = self._joined()
         return super().state() | {
             "site_lengths": lengths,
-            "site_pairs": pairs,
-            "site_counts": counts,
-            "site_sums": sums,
+            "site_pairs": self._joined.pairs,
+            "site_counts": self._joined.counts,
+            "site_sums": self._last.copy(),
         }
 
     def restore(self, state: Arrays) -> None:
@@ -170,5 +184,5 @@ class SparsePessimism(Pessimism):
             raise ValueError("site_pairs is out of range")
         super().restore(state)
         parts = {int(a): slice(ends[a] - lengths[a], ends[a]) for a in np.flatnonzero(lengths >= 0)}
-        self._seen = {agent: Seen(pairs[part], counts[part]) for agent, part in parts.items()}
-        self._last = {agent: sums[:, part] for agent, part in parts.items()}
+        self._lay_out({agent: Seen(pairs[part], counts[part]) for agent, part in parts.items()})
+        self._last[:] = sums

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from cfrl.io.files import atomic_write
 from cfrl.machine import check_memory
+from cython_ext.text import survey
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -254,17 +255,19 @@ def _split(head: list[str], separator: str) -> list[Row]:
 
 def _survey(path: Path, separator: str) -> tuple[int, bool, bool]:
     """Count the lines, and tell whether some cell may begin as 007 does, and whether with a space."""
-    lines, padded, spaced, before = 1, False, False, b"\n"
+    lines, padded, spaced, before = 1, False, False, b"-\n"
     with path.open("rb") as file:
         while block := file.read(2**17):
             if 0 in block:  # pandas would end a cell there, without a word
                 raise _not_text(path)
-            text = np.frombuffer(before + block, np.uint8)
-            lines += int(np.count_nonzero(text[len(before) :] == ord("\n" if b"\n" in block else "\r")))
-            begins = (text[:-2] <= ord('"')) | (text[:-2] == ord(separator))
-            padded = padded or bool((begins & (text[1:-1] == ord("0")) & (text[2:] - ord("0") < 10)).any())
-            spaced = spaced or (b" " in block and bool((begins & (text[1:-1] == ord(" "))).any()))
-            before = block[-2:]
+            text = before + block
+            found = survey(text, ord(separator), ord("\n" if b"\n" in block else "\r"))
+            lines, padded, spaced, before = (
+                lines + found[0],
+                padded or found[1],
+                spaced or found[2],
+                text[-2:],
+            )
     return lines, padded, spaced
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cython_ext.logs import Tally
+from cython_ext.logs import Tally, reward_ranges
 
 
 def rows(count=5000):
@@ -28,3 +28,10 @@ def test_an_index_out_of_range_is_refused(column, value):
     columns[column][:] = value
     with pytest.raises(ValueError, match="out of range"):
         Tally(40, 4, *columns)
+
+
+def test_the_rewards_ranges_are_apart_for_terminal_steps():
+    _, _, reward, _, ended = rows()
+    expected = tuple((reward[ended == last].min(), reward[ended == last].max()) for last in range(2))
+    assert reward_ranges(reward, ended) == expected
+    assert reward_ranges(reward, 0 * ended)[1] == (np.inf, -np.inf)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cfrl.machine import check_memory
 from cfrl.problems.logs.labels import Labels, agree
 from cfrl.problems.outcomes import check_size
-from cython_ext.logs import Tally
+from cython_ext.logs import Tally, reward_ranges
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,11 +102,8 @@ class Log:
 
         A return is a weighted mean of a terminal reward, and of other rewards over 1 − γ.
         """
-        last, others = self.reward[self.terminated], self.reward[~self.terminated]
-        return (
-            float(min(last.min(initial=np.inf), others.min(initial=np.inf) / (1 - gamma))),
-            float(max(last.max(initial=-np.inf), others.max(initial=-np.inf) / (1 - gamma))),
-        )
+        others, last = reward_ranges(self.reward, self.terminated.view(np.uint8))
+        return min(last[0], others[0] / (1 - gamma)), max(last[1], others[1] / (1 - gamma))
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each transition, in the log's own labels and with the columns of `read_log`."""
