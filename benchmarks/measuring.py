@@ -33,6 +33,11 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> str:
     return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
 
 
+def spread(values: Sequence[float]) -> str:
+    """Return the mean, with the lowest and the highest."""
+    return f"{np.mean(values):.3f} ({min(values):.3f} to {max(values):.3f})"
+
+
 def milliseconds(seconds: Sequence[float]) -> str:
     return f"{1000 * statistics.median(seconds):,.0f} ms"
 

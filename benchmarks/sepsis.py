@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import cfrl
 
 GAMMA = 0.999
+CLINICIANS = 0.7818  # the chance of survival under their policy
 OVER = [713, 714, 715]  # death, survival and a sink
 
 
@@ -27,3 +28,8 @@ def load() -> tuple[cfrl.MDP, NDArray[np.float64]]:
 def survival(model: cfrl.MDP, policy: object) -> float:
     """Return the exact chance that a patient survives under a policy."""
     return cfrl.evaluate(model, policy, 1 - 1e-9).value
+
+
+def site_logs(model: cfrl.MDP, policy: object, sites: int, episodes: int, seed: int) -> list[cfrl.Log]:
+    """Return a log of so many patients for each site."""
+    return [cfrl.collect(model, policy, episodes, 100 * seed + site) for site in range(sites)]

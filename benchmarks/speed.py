@@ -21,6 +21,7 @@ PARTS = {
     "scale": "scale.speed",
     "own": "own_algorithm.speed",
     "speedy": "speedy.speed",
+    "logs": "large_logs.speed",
 }
 
 

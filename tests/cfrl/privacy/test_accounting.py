@@ -23,6 +23,17 @@ def test_the_guarantee_is_tight_by_its_definition(epsilon, delta, releases):
     assert epsilon_of(privacy.mu, delta) == pytest.approx(epsilon, rel=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("multiplier", "releases", "delta", "epsilon"),
+    [(43.4865, 2, 1e-5, 0.1), (14.6347, 12, 1e-6, 1), (5.34809, 12, 1e-6, 3), (7.92237, 100, 1e-9, 8)],
+)
+def test_the_noise_is_that_for_which_dp_accounting_finds_epsilon(multiplier, releases, delta, epsilon):
+    """The cases are lines of `benchmarks/differential_privacy.py accounting`."""
+    assert Privacy.calibrated(epsilon, delta, releases).noise_multiplier == pytest.approx(
+        multiplier, rel=1e-5
+    )
+
+
 def test_the_noise_is_normal_with_the_stated_deviation_and_no_seed_repeats_it():
     zeros, noise = np.zeros(100_000), Noise(0.1 * 2, 2)
     first, second, other = (
