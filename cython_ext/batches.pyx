@@ -8,13 +8,14 @@ import numpy as np
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from cython_ext.learning cimport Trainer, train
+from cython_ext.learning cimport Trainer, abreast_room, train, train_abreast
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
     KEYS_AT_ONCE,
+    SLACK,
     Epoch,
     Key,
     Outcomes,
@@ -28,7 +29,7 @@ from cython_ext.native cimport (
     stream_key,
     stream_keys,
 )
-from cython_ext.tables cimport address, blank_rows, new_table, table_of
+from cython_ext.tables cimport address, blank_rows, new_table
 from cython_ext.variants cimport kernels
 
 cdef enum:
@@ -83,14 +84,16 @@ cdef const Outcomes *outcomes_of(list models, int64_t row, int64_t rows, int64_t
     return &model.outcomes
 
 
-cdef object share_errors(Epoch *epoch):
-    """Work out once what all draws from one model and one table have in common. Return what holds it."""
-    if not epoch.model.slots:
-        return None
-    errors = new_table(epoch.model.slots * epoch.model.padded)
-    kernels().slot_errors(epoch, 0, epoch.model.padded, <float *>address(errors))
-    epoch.errors = <float *>address(errors)
-    return errors
+cdef inline int64_t room_of(const Outcomes *model) noexcept:
+    """Return how far apart tables lie that share one allocation, which costs as much as several short epochs."""
+    return model.padded + SLACK
+
+
+cdef void share_errors(Epoch *epoch, float *errors) noexcept:
+    """Work out once what all draws from one model and one table have in common."""
+    if epoch.model.slots:
+        kernels().slot_errors(epoch, 0, epoch.model.padded, errors)
+        epoch.errors = errors
 
 
 @cython.final
@@ -101,22 +104,18 @@ cdef class Start:
     cdef Epoch first
     cdef float *local
     cdef float *values
-    cdef list kept
+    cdef object kept
 
-    def __cinit__(self, Model model not None, q not None, float gamma, float rate):
-        cdef const Outcomes *outcomes = outcomes_of([model], 0, 1, q.size)
-        sizes = [outcomes.states, q.size, q.size, outcomes.states]
-        self.model, self.kept = model, [table_of(q), *[new_table(size) for size in sizes]]
-        table, values, zeros, local, local_values = self.kept
-        self.local, self.values = <float *>address(local), <float *>address(local_values)
-        self.first = Epoch(
-            outcomes, <float *>address(table), <float *>address(values), NULL, gamma, rate,
-            <float *>address(zeros), NULL,
-        )
-        kernels().bellman_max(
-            self.first.q, outcomes.penalty, outcomes.actions, 0, outcomes.states, <float *>self.first.values
-        )
-        self.kept.append(share_errors(&self.first))
+    def __cinit__(self, Model model not None, const float[::1] q not None, float gamma, float rate):
+        cdef const Outcomes *outcomes = outcomes_of([model], 0, 1, q.shape[0])
+        cdef int64_t room = room_of(outcomes)
+        self.model, self.kept = model, new_table((5 + outcomes.slots) * room)
+        cdef float *table = <float *>address(self.kept)
+        memcpy(table, &q[0], outcomes.size * sizeof(float))
+        self.first = Epoch(outcomes, table, table + room, NULL, gamma, rate, table + 2 * room, NULL)
+        self.local, self.values = table + 3 * room, table + 4 * room
+        kernels().bellman_max(table, outcomes.penalty, outcomes.actions, 0, outcomes.states, table + room)
+        share_errors(&self.first, table + 5 * room)
 
 
 def local_progress(list models not None, Start start not None, AgentStreams streams not None, int64_t epochs):
@@ -129,13 +128,25 @@ def local_progress(list models not None, Start start not None, AgentStreams stre
     cdef float *progress = <float *>address(out[0])
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
-    cdef Trainer trainer = Trainer(kernels(), start.local, start.values, epochs, &watch, 0)
+    cdef Trainer trainer = Trainer(kernels(), start.local, start.values, epochs, &watch, 0, NULL)
+    if len(models) == 1 and models[0] is start.model and rows > 1 and abreast_room(shape, epochs):
+        room = new_table(abreast_room(shape, epochs))
+        trainer.abreast = <float *>address(room)
     cdef Epoch first = start.first
+    cdef const float *trained = NULL
+    cdef Stream *stream
     for row in range(rows):
         first.model, first.out = outcomes_of(models, row, rows, shape.size), progress + row * shape.padded
         first.errors = start.first.errors if first.model == shape else NULL
         with nogil:
-            train(&trainer, &first, streams.open(row))
+            stream = streams.open(row)
+            if row % KEYS_AT_ONCE == 0:
+                trained = train_abreast(&trainer, &first, stream, min(KEYS_AT_ONCE, rows - row))
+            if trained:
+                kernels().add_progress(trained, first.q, first.base, shape.padded, first.out)
+                trained += shape.padded
+            else:
+                train(&trainer, &first, stream)
             interrupted(&watch, 0, shape.padded)
         raise_if_stopped(&watch)
     return out
@@ -153,15 +164,17 @@ def mean_targets(
     cdef const Outcomes *model = outcomes_of(models, 0, rows, size)
     if q.shape[0] not in (1, rows) or draws < 1:
         raise ValueError("q must have one row, or one for each agent, and draws must be positive")
-    tables = [new_table(size), new_table(size), new_table(size), new_table(model.states)]
-    cdef float *table = <float *>address(tables[0])
-    cdef float *zeros = <float *>address(tables[1])
-    cdef float *values = <float *>address(tables[3])
-    cdef Epoch epoch = Epoch(model, zeros, values, NULL, gamma, 1, zeros, <float *>address(tables[2]))
-    result = np.empty((rows, size), np.float32)
+    cdef int64_t room = room_of(model), slots = model.slots
+    for row in range(1, len(models)):
+        slots = max(slots, outcomes_of(models, row, rows, size).slots)
+    kept, result = new_table((6 + slots) * room), np.empty((rows, size), np.float32)
+    cdef float *table = <float *>address(kept)
+    cdef float *values = table + room
+    cdef float *zeros = table + 2 * room
+    cdef float *targets = table + 3 * room
+    cdef double *total = <double *>(table + 4 * room)
     cdef float *means = <float *>address(result)
-    tables.append(np.empty(size if draws > 1 else 1))
-    cdef double *total = <double *>address(tables[4])
+    cdef Epoch epoch = Epoch(model, zeros, values, NULL, gamma, 1, zeros, targets)
     cdef bint alike = len(models) == q.shape[0] == 1
     cdef Stream *stream
     cdef Watch watch
@@ -174,11 +187,14 @@ def mean_targets(
             kernels().bellman_max(table, model.penalty, model.actions, 0, model.states, values)
         if row == 0 or not alike:
             epoch.errors = NULL
-            tables[5:] = [share_errors(&epoch)] if (rows if alike else 1) * draws > 1 else []
+            if (rows if alike else 1) * draws > 1:
+                share_errors(&epoch, table + 6 * room)
         stream = streams.open(row)
-        if draws == 1:
+        if draws == 1:  # a row's padding may spill into the later rows, which are yet to be written
+            epoch.out = means + row * size if (rows - row) * size >= model.padded else targets
             kernels().epoch(&epoch, Span(0, model.padded), stream)
-            memcpy(means + row * size, epoch.out, size * sizeof(float))
+            if epoch.out == targets:
+                memcpy(means + row * size, targets, size * sizeof(float))
             continue
         with nogil:
             memset(total, 0, size * sizeof(double))
@@ -198,15 +214,10 @@ def mean_targets(
 
 def first_not_finite(const float[:, :] rows not None):
     """Return the first row that holds an infinity or a NaN, or None."""
-    cdef int64_t i, j, size = rows.shape[1]
+    cdef int64_t i, size = rows.shape[1]
     if size > 1 and rows.strides[1] != sizeof(float):
         raise ValueError("each row must be contiguous")
-    cdef const uint32_t *row
-    cdef uint32_t carried
     for i in range(rows.shape[0] if size else 0):
-        row, carried = <const uint32_t *>&rows[i, 0], 0
-        for j in range(size):
-            carried |= (row[j] & 0x7F800000u) + 0x00800000u  # only an exponent of all ones carries
-        if carried >> 31:
+        if not kernels().all_finite(&rows[i, 0], size):
             return i
     return None

@@ -1,10 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from cython_ext.native cimport DENSE, ROUNDING, SIGN, TOP_K, Hint, Rule
+from cython_ext.native cimport DENSE, LONGEST_TOGETHER, ROUNDING, SIGN, TOP_K, Hint, Rule
 
 cdef enum:
-    SPAN = 1 << 11  # entries that stay in the first cache between being written and the shortlist
     LISTED_SIZE = 1 << 14  # lists pay from this size of table,
     LISTED_SHARE = 24  # if at most one entry in so many is sent
 
@@ -19,6 +18,10 @@ cdef class Compression:
 
     cdef inline bint is_random(self) noexcept nogil:
         return self.rule.family not in (DENSE, TOP_K, SIGN, ROUNDING)
+
+    cdef inline bint goes_together(self) noexcept nogil:
+        """Whether top_k_together() applies."""
+        return self.rule.family == TOP_K and self.rule.padded <= LONGEST_TOGETHER
 
     cdef inline bint is_listed(self) noexcept nogil:
         """Whether a message is best kept as a list of entries, and not as a table."""

@@ -11,7 +11,7 @@ cdef class Reference:
     cdef readonly int64_t size
     cdef int64_t chunks, feasible
     cdef const double *q_star
-    cdef object table
+    cdef object table, scratch
 
     cdef Distances measure_chunk(self, const float *q, const float *before, int64_t chunk) noexcept nogil
     cdef void combine(self, const Distances *chunks, double *out) noexcept nogil

@@ -4,9 +4,10 @@ import numpy as np
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from cython_ext.native cimport Distances
-from cython_ext.tables cimport address, table_of
+from cython_ext.tables cimport address, new_table, padded_size, table_of
 from cython_ext.variants cimport kernels
 
 
@@ -17,15 +18,16 @@ cdef class Reference:
         if not 1 <= feasible <= size or (q_star is not None and q_star.size != size):
             raise ValueError(f"q_star must have {size} entries, and some of them must be feasible")
         self.size, self.feasible, self.chunks = size, feasible, (size + CHUNK - 1) // CHUNK
+        self.scratch = new_table(2 * padded_size((size - 1) % CHUNK + 1) + self.chunks * sizeof(Distances))
         if q_star is not None:
             self.table = table_of(q_star, np.float64)
             self.q_star = <double *>address(self.table)
 
     cdef Distances measure_chunk(self, const float *q, const float *before, int64_t chunk) noexcept nogil:
+        """Both tables are given from the chunk's first entry, and end in zeros."""
         cdef int64_t first = chunk * CHUNK
         return kernels().measure(
-            q + first, before + first, self.q_star + first if self.q_star else NULL,
-            min(CHUNK, self.size - first),
+            q, before, self.q_star + first if self.q_star else NULL, min(CHUNK, self.size - first)
         )
 
     cdef void combine(self, const Distances *chunks, double *out) noexcept nogil:
@@ -39,17 +41,19 @@ cdef class Reference:
         out[0], out[1] = sqrt(total.error_squares / self.feasible), total.largest_error
         out[2] = sqrt(total.change_squares / self.feasible)
 
-    def measure(self, q not None, before not None):
+    def measure(self, const float[::1] q not None, const float[::1] before not None):
         """Return the RMSE and the largest error of `q` (0 without Q*), and its RMS distance from `before`."""
-        if not q.size == before.size == self.size:
+        if not q.shape[0] == before.shape[0] == self.size:
             raise ValueError(f"both tables must have {self.size} entries")
-        now, parts = table_of(q), np.empty((self.chunks, 3))
-        then = now if before is q else table_of(before)
-        cdef Distances *chunks = <Distances *>address(parts.reshape(-1))
-        cdef const float *new = <float *>address(now)
-        cdef const float *old = <float *>address(then)
+        cdef int64_t chunk, last = self.chunks - 1, left = self.size - last * CHUNK
+        cdef float *new = <float *>address(self.scratch)  # the last chunk is copied, for its padding
+        cdef float *old = new + padded_size(left)
+        cdef Distances *chunks = <Distances *>(old + padded_size(left))
         cdef double[3] out
-        for chunk in range(self.chunks):
-            chunks[chunk] = self.measure_chunk(new, old, chunk)
+        for chunk in range(last):
+            chunks[chunk] = self.measure_chunk(&q[chunk * CHUNK], &before[chunk * CHUNK], chunk)
+        memcpy(new, &q[last * CHUNK], left * sizeof(float))
+        memcpy(old, &before[last * CHUNK], left * sizeof(float))
+        chunks[last] = self.measure_chunk(new, old, last)
         self.combine(chunks, out)
         return out[0], out[1], out[2]

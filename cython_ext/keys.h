@@ -8,7 +8,7 @@
 
 typedef enum { SAMPLING, COMPRESSION, PARTICIPATION } Purpose;
 
-enum { KEYS_AT_ONCE = 8 };
+enum { KEYS_AT_ONCE = MOST_TOGETHER };
 
 typedef struct { uint64_t a, b, c, d; } PhiloxBlock;
 

@@ -55,7 +55,8 @@ def noise_alone(Model model not None, tuple seed not None, int64_t agents, int64
     cdef int64_t[KEYS_AT_ONCE] block
     cdef Key[KEYS_AT_ONCE] keys
     cdef Stream[KEYS_AT_ONCE] streams
-    cdef float[STRIDE] out
+    table = new_table(STRIDE)
+    cdef float *out = <float *>address(table)
     cdef int64_t round, first, count, i, _
     with nogil:
         for round in range(rounds):

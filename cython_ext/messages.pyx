@@ -7,8 +7,8 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from cython_ext.batches cimport AgentStreams
-from cython_ext.compression cimport SPAN, Compression, no_hint
-from cython_ext.native cimport KEYS_AT_ONCE, Entry, Message, Rule, Span
+from cython_ext.compression cimport Compression, no_hint
+from cython_ext.native cimport KEYS_AT_ONCE, LONGEST_SPAN, MOST_TOGETHER, TOP_K, Entry, Message, Rule, Span
 from cython_ext.tables cimport address, blank_rows, new_table
 from cython_ext.variants cimport kernels
 
@@ -66,27 +66,39 @@ cdef class Sending:
     def tables(
         self, const float[:, :] updates not None, const int64_t[::1] rows not None, AgentStreams streams not None
     ):
-        """Return what `Compression.apply` does: dense results, codes, and (scale, centre, bits) for each."""
+        """Return what `Compression.apply` does: dense results, codes, and (scale, centre, bits) for each.
+
+        Top-K needs no codes, and leaves them unwritten. The last result is the sum of the bits.
+        """
         self.check(updates, rows)
         if streams.count != rows.shape[0]:
             raise ValueError("streams must have one for each update")
         cdef const Rule *rule = &self.compression.rule
         dense, codes = blank_rows(streams.count, rule.size), blank_rows(streams.count, rule.size, np.int32)
-        cdef double[:, ::1] details = np.empty((streams.count, 3))
+        details = np.zeros(3 * streams.count)
+        cdef double *detail = <double *>address(details)
         cdef Message *message = &self.message
-        cdef int64_t i
-        message.sum, message.codes = <float *>address(dense[0]), <int32_t *>address(codes[0])
+        cdef bint together = self.compression.goes_together() and message.feedback
+        cdef float *waiting[MOST_TOGETHER]
+        cdef float *sums = <float *>address(dense[0])
+        cdef int64_t i, place, bits, all_bits = 0
+        message.codes = NULL if rule.family == TOP_K else <int32_t *>address(codes[0])
         with nogil:
             for i in range(streams.count):
                 self.take(&updates[i, 0], rows[i], Span(0, rule.padded))
-                memset(message.sum, 0, rule.padded * sizeof(float))
+                memset(sums + i * rule.padded, 0, rule.padded * sizeof(float))
+                place = i % MOST_TOGETHER if together else 0
+                message.sum, waiting[place] = sums + (i - place) * rule.padded, message.v
                 message.stream = streams.open(i) if self.compression.is_random() else NULL
                 message.scale = message.centre = 0
-                details[i, 2] = self.compression.bits(kernels().compress(rule, message))
-                details[i, 0], details[i, 1] = message.scale, message.centre
-                message.sum += rule.padded
-                message.codes += rule.padded
-        return dense, codes, details.base
+                if together and (place + 1 == MOST_TOGETHER or i + 1 == streams.count):
+                    kernels().top_k_together(rule, message, waiting, place + 1, rule.padded)
+                bits = self.compression.bits(rule.k if together else kernels().compress(rule, message))
+                detail[3 * i], detail[3 * i + 1], detail[3 * i + 2] = message.scale, message.centre, bits
+                all_bits += bits
+                if message.codes:
+                    message.codes += rule.padded
+        return dense, codes, details.reshape(-1, 3), all_bits
 
     def lists(self, const float[:, :] updates not None, const int64_t[::1] rows not None):
         """Return the indices and the values that Top-K sends, (n, k) each."""
@@ -102,7 +114,7 @@ cdef class Sending:
             for i in range(rows.shape[0]):
                 span = Span(0, 0)
                 while span.last < rule.padded:
-                    span = Span(span.last, min(span.last + SPAN, rule.padded))
+                    span = Span(span.last, min(span.last + LONGEST_SPAN, rule.padded))
                     self.take(&updates[i, 0], rows[i], span)
                     kernels().shortlist(rule, &self.message, span)
                 kernels().list_top_k(rule, &self.message, listed + i * rule.k)

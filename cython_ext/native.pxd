@@ -11,6 +11,9 @@ cdef extern from "simd/kernels.h" nogil:
         WINDOWS
         WINDOW
         PLACE_BITS
+        MOST_TOGETHER
+        LONGEST_TOGETHER
+        LONGEST_SPAN
         MOST_ROUNDING_LEVELS
 
     ctypedef struct Key:
@@ -95,10 +98,13 @@ cdef extern from "simd/kernels.h" nogil:
         void (*bellman_max)(const float *, const float *, int64_t, int64_t, int64_t, float *) noexcept nogil
         void (*slot_errors)(const Epoch *, int64_t, int64_t, float *) noexcept nogil
         void (*epoch)(const Epoch *, Span, Stream *) noexcept nogil
+        void (*epochs_abreast)(const Epoch *, int64_t, const Stream *, float *, float *) noexcept nogil
         void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
+        void (*top_k_together)(const Rule *, Message *, float **, int, int64_t) noexcept nogil
         void (*shortlist)(const Rule *, Message *, Span) noexcept nogil
         void (*list_top_k)(const Rule *, Message *, Entry *) noexcept nogil
+        bint (*all_finite)(const float *, int64_t) noexcept nogil
         bint (*add)(const float *, int64_t, float *) noexcept nogil
         void (*drain)(float *, int64_t, float *) noexcept nogil
         void (*server_step)(const float *, const float *, float, int64_t, float *) noexcept nogil

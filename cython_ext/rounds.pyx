@@ -17,14 +17,15 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from cython_ext.broadcasts cimport Broadcasts
-from cython_ext.compression cimport SPAN, Compression, no_hint
+from cython_ext.compression cimport Compression, no_hint
 from cython_ext.distances cimport CHUNK, Reference
-from cython_ext.learning cimport Trainer, train
+from cython_ext.learning cimport Trainer, abreast_room, train, train_abreast
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
     COMPRESSION,
     DENSE,
     KEYS_AT_ONCE,
+    LONGEST_SPAN,
     SAMPLING,
     Distances,
     Entry,
@@ -33,6 +34,7 @@ from cython_ext.native cimport (
     Key,
     Message,
     Outcomes,
+    Rule,
     Span,
     Stream,
     Watch,
@@ -210,8 +212,10 @@ cdef class Rounds:
         cdef Workspace *space = <Workspace *>self.allocate(sizeof(Workspace))
         space.trainer = Trainer(
             NULL, <float *>self.allocate(self.size), <float *>self.allocate(self.models[0].states),
-            epochs, self.watch, member,
+            epochs, self.watch, member, NULL,
         )
+        if self.model_count == 1 and abreast_room(self.models[0], epochs):
+            space.trainer.abreast = <float *>self.allocate(abreast_room(self.models[0], epochs))
         space.update = <float *>self.allocate(self.size)
         space.message.work = <int32_t *>self.allocate(self.size, np.int32)
         space.message.feedback, space.message.hint = feedback, no_hint()
@@ -341,7 +345,7 @@ cdef class Rounds:
         if space.trainer.epochs > 1:
             train(&space.trainer, &epoch, space.sampling)
         while span.last < self.padded:
-            span = Span(span.last, min(span.last + SPAN, self.padded))
+            span = Span(span.last, min(span.last + LONGEST_SPAN, self.padded))
             if space.trainer.epochs == 1:
                 self.kernels.epoch(&epoch, span, space.sampling)
             self.kernels.shortlist(&self.compression.rule, &space.message, span)
@@ -369,7 +373,10 @@ cdef class Rounds:
         """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
         cdef Message *message = &space.message
         cdef Epoch epoch
-        cdef bint direct = self.compression.rule.family == DENSE and not self.remembered
+        cdef const Rule *rule = &self.compression.rule
+        cdef bint direct = rule.family == DENSE and not self.remembered
+        cdef bint together = self.compression.goes_together() and self.remembered
+        cdef float *tables[BLOCK]
         cdef int64_t i, count = min(BLOCK, self.active - block * BLOCK)
         cdef int64_t[BLOCK] agents
         cdef Key[BLOCK] keys
@@ -381,16 +388,24 @@ cdef class Rounds:
             stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
             self.kernels.seed(keys, count, space.coins)
 
-        message.sum = sum
+        epoch, message.sum = self.first, sum
+        epoch.model = self.models[0]
+        cdef const float *trained = train_abreast(&space.trainer, &epoch, space.sampling, count)
         for i in range(count):
             if interrupted(self.watch, space.trainer.member, self.padded):
                 return
             epoch = self.first_epoch(agents[i], sum if direct else NULL, space)
-            train(&space.trainer, &epoch, &space.sampling[i])
-            message.v, message.stream = epoch.out, &space.coins[i]
-            space.bits += self.compression.bits(
-                self.size if direct else self.kernels.compress(&self.compression.rule, message)
-            )
+            if trained:
+                self.kernels.add_progress(trained + i * self.padded, epoch.q, epoch.base, self.padded, epoch.out)
+            else:
+                train(&space.trainer, &epoch, &space.sampling[i])
+            tables[i], message.v, message.stream = epoch.out, epoch.out, &space.coins[i]
+            if not (direct or together):
+                space.bits += self.compression.bits(self.kernels.compress(rule, message))
+        if together:
+            self.kernels.top_k_together(rule, message, tables, count, 0)
+        if direct or together:
+            space.bits += count * self.compression.bits(self.size if direct else rule.k)
 
     cdef void collect(self, int64_t share, int member) noexcept nogil:
         """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""
@@ -411,7 +426,7 @@ cdef class Rounds:
                     <float>(self.server_rate / self.active), count, self.total + first,
                 )
                 self.distances[first // CHUNK] = self.reference.measure_chunk(
-                    self.total, self.table, first // CHUNK
+                    self.total + first, self.table + first, first // CHUNK
                 )
             first += count
 

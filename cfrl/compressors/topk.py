@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfrl.arguments import check_integer
-from cfrl.compressors.base import check_budget
-from cfrl.compressors.entries import Entries, Sparse, entry_bits, read_entries
+from cfrl.compressors.base import Compressed, check_budget
+from cfrl.compressors.entries import Entries, Sparse, entry_bits, read_entries, write_entries
+from cfrl.compressors.payload import Payload
 from cython_ext.bitstream import Reader
 from cython_ext.compression import Compression
 
@@ -24,6 +25,13 @@ class TopK(Sparse):
     def _kernel(self, size: int) -> Compression:
         check_budget(self.k, size)
         return Compression("topk", size, entry_bits(size), self.k)
+
+    def _write(self, sent: Compressed) -> Payload:
+        chosen = sent.dense != 0
+        if missing := self.k - np.count_nonzero(chosen):  # zeros tie, so the first of them are sent
+            chosen[np.flatnonzero(~chosen)[:missing]] = True
+        indices = np.flatnonzero(chosen)
+        return write_entries(indices, sent.dense[indices], sent.dense.size)
 
     def _read_entries(self, reader: Reader, size: int) -> Entries:
         indices, values = read_entries(reader, self.k, size)

@@ -104,14 +104,14 @@ class Sender:
             check_finite(values, agents)
             return {agent: write_entries(indices[i], values[i], link.size) for i, agent in enumerate(agents)}
         streams = link.streams.of_agents(link.purpose, agents, round)
-        dense, codes, details = self._kernel.tables(updates, rows, streams)
+        dense, codes, details, bits = self._kernel.tables(updates, rows, streams)
         check_finite(dense, agents)
 
         def pack(row: int) -> Payload:
             scale, centre, bits = details[row].tolist()
             return compressor._write(Compressed(dense[row], codes[row], scale, centre, int(bits)))
 
-        return Unpacked(agents, dense, int(sum(details[:, 2].tolist())), pack)
+        return Unpacked(agents, dense, bits, pack)
 
     def _send_one(self, round: int, agent: int, update: Vector) -> Payload:
         memory = self._tables["memory"][self._rows[agent]] if self._tables else None

@@ -94,4 +94,4 @@ class PayloadEngine(Engine):
                 bits_up, bits_down, answers = self.play(round, exchange)
                 up, down, learners = up + bits_up, down + bits_down, learners or answers
             samples = self.measured.get("samples", learners * algorithm.samples_drawn(self.plan.setup, round))
-            history.extend([[*self._reference.measure(self.q, before), up, down, samples]])
+            history.append(*self._reference.measure(self.q, before), up, down, samples)

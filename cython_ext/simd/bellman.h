@@ -11,11 +11,11 @@ KERNEL void bellman_max(const float *q, const float *penalty, int64_t actions, i
     if (!penalty && actions == 4) {
         for (int64_t s = first; s < last; s += WIDTH) {
             const Floats *rows = (const Floats *)(q + 4 * s);
-            FLOATS(values + s) = halve(halve(rows[0], rows[1]), halve(rows[2], rows[3]));
+            FLOATS(values + s) = in_order(halve(halve(rows[0], rows[1]), halve(rows[2], rows[3])), 2);
         }
     } else if (!penalty && actions == 2) {
         for (int64_t s = first; s < last; s += WIDTH)
-            FLOATS(values + s) = halve(FLOATS(q + 2 * s), FLOATS(q + 2 * s + WIDTH));
+            FLOATS(values + s) = in_order(halve(FLOATS(q + 2 * s), FLOATS(q + 2 * s + WIDTH)), 1);
     } else {
         for (int64_t s = first; s < last; s++) {
             float best = -INFINITY;

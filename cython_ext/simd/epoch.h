@@ -29,23 +29,29 @@ INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, 
     const Epoch e = *given;
     const Outcomes model = *e.model;
     const Noise noise = noise_of(e.rate * model.noise_std, e.rate * model.noise_clip);
-    Generators all = resume(stream);
-    for (int64_t first = span.first; first < span.last; first += BATCH * WIDTH) {
-        Floats steps[BATCH];
-        Ints x[BATCH];
-        EACH_IN_BATCH(i) {
-            int64_t strip = first + i / PARTS * LANES, at = first_slot(strip, i % PARTS, slots);
-            Generator *g = &all.parts[i % PARTS];
-            steps[i] = shared ? (Floats)choose(e.errors, model.threshold, at, slots, draw_for(slots, g))
-                              : td_error(&e, &model, strip, first + i * WIDTH, slots,
-                                         draw_outcome(&model, strip, i % PARTS, slots, g));
-            x[i] = kind == SILENT ? ints(0) : draw(g);
+    const int each = (slots != 1) + (kind != SILENT); /* a deterministic model draws no outcome */
+    Draws draws;
+    for (int64_t start = span.first; start < span.last; start += STRETCH) {
+        int64_t end = span.last - start < STRETCH ? span.last : start + STRETCH;
+        begin_stretch(&draws, stream, end - start, each);
+        for (int64_t first = start; first < end; first += BATCH * WIDTH) {
+            Floats steps[BATCH];
+            Ints x[BATCH];
+            EACH_IN_BATCH(i) {
+                int part = i % PARTS;
+                int64_t strip = first + i / PARTS * LANES, at = first_slot(strip, part, slots);
+                Ints picks = slots == 1 ? ints(0) : next_draw(&draws, strip - start, part, each, 0);
+                steps[i] = shared ? (Floats)choose(e.errors, model.threshold, at, slots, picks)
+                                  : td_error(&e, &model, strip, first + i * WIDTH, slots,
+                                             draw_outcome(&model, strip, part, slots, picks));
+                x[i] = kind == SILENT ? ints(0) : next_draw(&draws, strip - start, part, each, each - 1);
+            }
+            add_noise(&model, first, x, kind, &noise, steps);
+            EACH_IN_BATCH(i) steps[i] += FLOATS(e.base + first + i * WIDTH);
+            EACH_IN_BATCH(i) FLOATS(e.out + first + i * WIDTH) = steps[i];
         }
-        add_noise(&model, first, x, kind, &noise, steps);
-        EACH_IN_BATCH(i) steps[i] += FLOATS(e.base + first + i * WIDTH);
-        EACH_IN_BATCH(i) FLOATS(e.out + first + i * WIDTH) = steps[i];
+        end_stretch(&draws, stream);
     }
-    suspend(all, stream);
 }
 
 /* The next three functions only turn run-time choices into constants, so that each case gets its own loop. */

@@ -18,6 +18,9 @@ enum {
     WINDOWS = 4,    /* see lookup() */
     WINDOW = 8,
     PLACE_BITS = 5, /* log2(WINDOWS * WINDOW) */
+    MOST_TOGETHER = 8, /* see top_k_together() */
+    LONGEST_TOGETHER = 2048,
+    LONGEST_SPAN = 2048, /* of a shortlist: so many entries stay in the first cache after being written */
     MOST_ROUNDING_LEVELS = 4096, /* their counts lie on the stack */
 };
 
@@ -77,6 +80,7 @@ typedef struct {
     int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
+    int crowded;   /* whether most of the last cuts were ties; it only steers the search too */
     float scale;   /* receives the unit of the codes, where there is one */
     float centre;  /* and what a code of 0 stands for, where that is not 0 */
     int64_t noted; /* the length of the shortlist so far */
@@ -109,10 +113,17 @@ typedef struct {
                         float *values);
     void (*slot_errors)(const Epoch *, int64_t first, int64_t last, float *errors);
     void (*epoch)(const Epoch *, Span, Stream *); /* span after span, it draws as for the whole table */
+    /* The tables of MOST_TOGETHER agents after some epochs from q, end to end, on a model in slots. `work` is as
+     * large, and the streams are used up. NULL where it does not pay. */
+    void (*epochs_abreast)(const Epoch *, int64_t epochs, const Stream *, float *work, float *tables);
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
     int64_t (*compress)(const Rule *, Message *); /* returns the entries sent, or the bits of their code */
+    /* Top-K of at most MOST_TOGETHER tables, of LONGEST_TOGETHER entries, in place of the message's v. Their sums
+     * and codes lie `apart` entries from each other; with 0, all are added to one sum, in their order. */
+    void (*top_k_together)(const Rule *, Message *, float *const *tables, int count, int64_t apart);
     void (*shortlist)(const Rule *, Message *, Span); /* needs 4096 entries, and k <= size / 4 */
     void (*list_top_k)(const Rule *, Message *, Entry *list);
+    int (*all_finite)(const float *v, int64_t count);
     int (*add)(const float *terms, int64_t count, float *total);
     void (*drain)(float *terms, int64_t count, float *total);
     void (*server_step)(const float *q, const float *penalty, float scale, int64_t count, float *total);

@@ -28,7 +28,7 @@
     for (int64_t strip = (first); strip < (last); strip += LANES) \
         EACH_PART(part) for (int64_t j = strip + part * WIDTH, once = 1; once; once = 0)
 /* Long chains of dependent operations choke a processor, so hot loops take each step on BATCH vectors. */
-#define BATCH (WIDTH == 16 ? 4 : PARTS)
+#define BATCH 4
 #define EACH_IN_BATCH(i) UNROLLED for (int i = 0; i < BATCH; i++)
 
 typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(4)));
@@ -70,7 +70,8 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
  *   clamp(x, limit)           x, cut off at +-limit
  *   root(x)                   square root
  *   widen(x, half)            one half of the lanes, as doubles
- *   evens(a, b), odds(a, b)   every second lane of a, then of b
+ *   evens(a, b), odds(a, b)   every second lane of a and of b, in an order of their own
+ *   in_order(x, halvings)     puts the lanes right after one or two levels of those
  *   within(x, low, high)      low < x <= high
  *   append(out, x, mask)      store the mask's lanes of x in order, and count them
  *   gather(table, index)
@@ -82,8 +83,13 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
 #include "lanes_narrow.h"
 #endif
 
+#if WIDTH == 8 /* where the compiler does not find these instructions by itself */
+INLINE Ints larger_ints(Ints a, Ints b) { return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+INLINE Ints smaller_ints(Ints a, Ints b) { return (Ints)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+#else
 INLINE Ints larger_ints(Ints a, Ints b) { return pick_ints(above(a, b), a, b); }
 INLINE Ints smaller_ints(Ints a, Ints b) { return pick_ints(above(a, b), b, a); }
+#endif
 
 INLINE int64_t lane_sum(Ints x) {
     int32_t sum = 0;

@@ -10,18 +10,29 @@ INLINE Floats root(Floats x) { return _mm256_sqrt_ps(x); }
 INLINE Doubles widen(Floats x, int half) {
     return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
 }
-INLINE Floats evens(Floats a, Floats b) { return SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14); }
-INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15); }
+/* A shuffle across the two halves of a vector is slow, so only in_order() makes one. */
+INLINE Floats evens(Floats a, Floats b) { return SHUFFLE(a, b, 0, 2, 8, 10, 4, 6, 12, 14); }
+INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 9, 11, 5, 7, 13, 15); }
+INLINE Floats in_order(Floats x, int halvings) {
+    return halvings == 1 ? SHUFFLE(x, x, 0, 1, 4, 5, 2, 3, 6, 7) : SHUFFLE(x, x, 0, 4, 1, 5, 2, 6, 3, 7);
+}
 
-/* For each mask of 8 lanes, the numbers of its set lanes, a nibble each. Lane i, if set, goes after the
- * set lanes below it. */
+/* Tables with an element for each mask of 8 lanes. */
+#define FOR_4(f, m) f(m), f(m + 1), f(m + 2), f(m + 3)
+#define FOR_16(f, m) FOR_4(f, m), FOR_4(f, m + 4), FOR_4(f, m + 8), FOR_4(f, m + 12)
+#define FOR_64(f, m) FOR_16(f, m), FOR_16(f, m + 16), FOR_16(f, m + 32), FOR_16(f, m + 48)
+#define FOR_MASKS(f) {FOR_64(f, 0), FOR_64(f, 64), FOR_64(f, 128), FOR_64(f, 192)}
+
+#define LANE(m, i) -((m) >> (i) & 1)
+#define AS_VECTOR(m) {LANE(m, 0), LANE(m, 1), LANE(m, 2), LANE(m, 3), LANE(m, 4), LANE(m, 5), LANE(m, 6), LANE(m, 7)}
+static const int32_t MASKS[256][WIDTH] __attribute__((aligned(32))) = FOR_MASKS(AS_VECTOR);
+INLINE Mask from_bits(const uint16_t *bits, int part) { return INTS(MASKS[((const uint8_t *)bits)[part]]); }
+
+/* The numbers of a mask's set lanes, a nibble each. Lane i, if set, goes after the set lanes below it. */
 #define PLACED(mask, i) (((mask) >> (i) & 1u) * (i) << 4 * __builtin_popcount((mask) & ((1u << (i)) - 1)))
 #define ORDER(m) \
     (PLACED(m, 1) | PLACED(m, 2) | PLACED(m, 3) | PLACED(m, 4) | PLACED(m, 5) | PLACED(m, 6) | PLACED(m, 7))
-#define ORDERS_4(m) ORDER(m), ORDER(m + 1), ORDER(m + 2), ORDER(m + 3)
-#define ORDERS_16(m) ORDERS_4(m), ORDERS_4(m + 4), ORDERS_4(m + 8), ORDERS_4(m + 12)
-#define ORDERS_64(m) ORDERS_16(m), ORDERS_16(m + 16), ORDERS_16(m + 32), ORDERS_16(m + 48)
-static const uint32_t ORDERS[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
+static const uint32_t ORDERS[256] = FOR_MASKS(ORDER);
 
 INLINE int append(int32_t *out, Ints x, Mask lanes) {
     unsigned mask = mask_bits(lanes);
@@ -31,10 +42,13 @@ INLINE int append(int32_t *out, Ints x, Mask lanes) {
 }
 
 #define HAS_WINDOWS 1
+INLINE Floats from_window(const float *table, int32_t window, Words place) {
+    return _mm256_permutevar8x32_ps(FLOATS(table + window), (__m256i)place);
+}
 INLINE Floats from_windows(const float *table, const int32_t *windows, Words place) {
-    __m256 found[WINDOWS], odd = (__m256)(place << 28), upper = (__m256)(place << 27);
-    UNROLLED for (int w = 0; w < WINDOWS; w++)
-        found[w] = _mm256_permutevar8x32_ps(FLOATS(table + windows[w]), (__m256i)place);
-    return _mm256_blendv_ps(_mm256_blendv_ps(found[0], found[1], odd), _mm256_blendv_ps(found[2], found[3], odd),
-                            upper);
+    __m256 odd = (__m256)(place << 28), later = from_window(table, windows[2], place);
+    if (__builtin_expect(windows[3], 0)) /* a grid needs only three */
+        later = _mm256_blendv_ps(later, from_window(table, windows[3], place), odd);
+    __m256 early = _mm256_blendv_ps(from_window(table, windows[0], place), from_window(table, windows[1], place), odd);
+    return _mm256_blendv_ps(early, later, (__m256)(place << 27));
 }

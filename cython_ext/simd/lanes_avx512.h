@@ -11,7 +11,7 @@ INLINE Ints pick_ints(Mask mask, Ints a, Ints b) {
     return (Ints)_mm512_mask_mov_epi32((__m512i)b, mask, (__m512i)a);
 }
 INLINE unsigned mask_bits(Mask mask) { return mask; }
-INLINE Mask from_bits(uint16_t bits, int part) { return bits; }
+INLINE Mask from_bits(const uint16_t *bits, int part) { return *bits; }
 INLINE Ints tally(Ints counts, Mask mask) {
     return (Ints)_mm512_mask_add_epi32((__m512i)counts, mask, (__m512i)counts, (__m512i)ints(1));
 }
@@ -29,6 +29,7 @@ INLINE Floats evens(Floats a, Floats b) {
 INLINE Floats odds(Floats a, Floats b) {
     return SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
 }
+INLINE Floats in_order(Floats x, int halvings) { return x; }
 
 INLINE Mask within(Ints x, Ints low, Ints high) {
     return _mm512_mask_cmpgt_epi32_mask(_mm512_cmple_epi32_mask((__m512i)x, (__m512i)high), (__m512i)x,

@@ -3,8 +3,13 @@
 
 #define HAS_WINDOWS 0
 
+INLINE Mask from_bits(const uint16_t *bits, int part) {
+    Ints own = ints(1) << INTS(LANE_NUMBERS + part * WIDTH);
+    return (ints(*bits) & own) == own;
+}
 INLINE Floats evens(Floats a, Floats b) { return SHUFFLE(a, b, 0, 2, 4, 6); }
 INLINE Floats odds(Floats a, Floats b) { return SHUFFLE(a, b, 1, 3, 5, 7); }
+INLINE Floats in_order(Floats x, int halvings) { return x; }
 INLINE Floats root(Floats x) { return (Floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 
 INLINE int append(int32_t *out, Ints x, Mask mask) {

@@ -8,10 +8,6 @@ INLINE Mask within(Ints x, Ints low, Ints high) { return (x > low) & ~(x > high)
 INLINE Mask less(Floats a, Floats b) { return a < b; }
 INLINE Ints pick_ints(Mask mask, Ints a, Ints b) { return (mask & a) | (~mask & b); }
 INLINE Floats pick(Mask mask, Floats a, Floats b) { return (Floats)pick_ints(mask, (Ints)a, (Ints)b); }
-INLINE Mask from_bits(uint16_t bits, int part) {
-    Ints own = ints(1) << INTS(LANE_NUMBERS + part * WIDTH);
-    return (ints(bits) & own) == own;
-}
 INLINE Ints tally(Ints counts, Mask mask) { return counts - mask; }
 
 INLINE Floats gather(const float *table, Words index) {

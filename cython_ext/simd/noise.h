@@ -61,7 +61,7 @@ INLINE void add_noise(const Outcomes *model, int64_t first, const Ints x[BATCH],
     Floats drawn[BATCH];
     noise_from(x, kind, noise, drawn);
     EACH_IN_BATCH(i)
-    sums[i] += pick(from_bits(model->noisy[(uint64_t)first / LANES + i / PARTS], i % PARTS), drawn[i], floats(0));
+    sums[i] += pick(from_bits(model->noisy + (uint64_t)first / LANES + i / PARTS, i % PARTS), drawn[i], floats(0));
 }
 
 /* The noise that given draws stand for, so that the fits can be checked point by point. */

@@ -22,8 +22,7 @@ INLINE Ints choose(const void *table, const int32_t *threshold, int64_t at, int 
 /* A deterministic model takes nothing from the stream. */
 INLINE Ints draw_for(int slots, Generator *g) { return slots == 1 ? ints(0) : draw(g); }
 
-INLINE Drawn draw_from_slots(const Outcomes *model, int64_t at, int slots, Generator *g) {
-    Ints x = draw_for(slots, g);
+INLINE Drawn draw_from_slots(const Outcomes *model, int64_t at, int slots, Ints x) {
     return (Drawn){(Words)choose(model->next, model->threshold, at, slots, x),
                    (Floats)choose(model->reward, model->threshold, at, slots, x)};
 }
@@ -47,9 +46,9 @@ OUTLINED Drawn pick_from_rows(const Outcomes *model, int64_t j, Ints x) {
     return drawn;
 }
 
-INLINE Drawn draw_outcome(const Outcomes *model, int64_t strip, int part, int slots, Generator *g) {
-    return slots ? draw_from_slots(model, first_slot(strip, part, slots), slots, g)
-                 : pick_from_rows(model, strip + part * WIDTH, draw(g));
+INLINE Drawn draw_outcome(const Outcomes *model, int64_t strip, int part, int slots, Ints x) {
+    return slots ? draw_from_slots(model, first_slot(strip, part, slots), slots, x)
+                 : pick_from_rows(model, strip + part * WIDTH, x);
 }
 
 /* values[next]. A gather is slow, but in a grid or a chain the next states of a strip lie within a few

@@ -63,5 +63,34 @@ INLINE Ints draw(Generator *g) {
     return (Ints)(old.a + old.d);
 }
 
+/* A stream for a hot loop, which takes `each` draws for every entry, a stretch of entries at a time.
+ *
+ * With 32 registers, the generators run beside the loop's arithmetic. With 16 they would crowd it out, so there
+ * the stretch's draws are made beforehand. Lane for lane, they are the same. They must be taken in their order;
+ * `strip` is counted from the start of the stretch, and `turn` is below `each`.
+ */
+#if WIDTH == 16
+enum { STRETCH = INT32_MAX / STRIDE * STRIDE };
+typedef struct { Generators all; } Draws;
+
+INLINE void begin_stretch(Draws *draws, Stream *stream, int64_t entries, int each) { draws->all = resume(stream); }
+INLINE Ints next_draw(Draws *draws, int64_t strip, int part, int each, int turn) { return draw(draws->all.parts); }
+INLINE void end_stretch(Draws *draws, Stream *stream) { suspend(draws->all, stream); }
+#else
+enum { STRETCH = 512, MOST_DRAWS_EACH = 2 };
+typedef struct { int32_t made[MOST_DRAWS_EACH * STRETCH] __attribute__((aligned(64))); } Draws;
+
+OUTLINED void begin_stretch(Draws *draws, Stream *stream, int64_t entries, int each) {
+    Generators all = resume(stream);
+    _Pragma("GCC unroll 4") for (int64_t strip = 0; strip < entries * each; strip += LANES)
+        EACH_PART(part) INTS(draws->made + strip + part * WIDTH) = draw(&all.parts[part]);
+    suspend(all, stream);
+}
+INLINE Ints next_draw(Draws *draws, int64_t strip, int part, int each, int turn) {
+    return INTS(draws->made + strip * each + turn * LANES + part * WIDTH);
+}
+INLINE void end_stretch(Draws *draws, Stream *stream) {}
+#endif
+
 /* Uniform on (0, 1], and as fine as 2^-31 near 0. */
 INLINE Floats draw_unit(Generator *g) { return to_floats((Ints)((Words)draw(g) >> 1) | 1) * 0x1p-31f; }

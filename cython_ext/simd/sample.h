@@ -12,7 +12,8 @@ KERNEL void sample(const Outcomes *model, Stream *stream, int32_t *next, float *
         Ints x[BATCH];
         EACH_IN_BATCH(i) {
             Generator *g = &all.parts[i % PARTS];
-            Drawn drawn = draw_outcome(model, first + i / PARTS * LANES, i % PARTS, model->slots, g);
+            Drawn drawn = draw_outcome(model, first + i / PARTS * LANES, i % PARTS, model->slots,
+                                       draw_for(model->slots, g));
             WORDS(next + first + i * WIDTH) = drawn.next >> PLACE_BITS;
             FLOATS(reward + first + i * WIDTH) = drawn.reward;
             x[i] = kind == SILENT ? ints(0) : draw(g);
@@ -23,16 +24,20 @@ KERNEL void sample(const Outcomes *model, Stream *stream, int32_t *next, float *
 }
 
 INLINE void burn_as(NoiseKind kind, const Outcomes *model, Stream *stream, float *out) {
-    Generators all = resume(stream);
     Noise noise = noise_of(model->noise_std, model->noise_clip);
-    for (int64_t first = 0, last = model->padded; first < last; first += BATCH * WIDTH) {
-        Ints x[BATCH];
-        Floats drawn[BATCH];
-        EACH_IN_BATCH(i) x[i] = draw(&all.parts[i % PARTS]);
-        noise_from(x, kind, &noise, drawn);
-        EACH_IN_BATCH(i) *(volatile Floats *)(out + i * WIDTH) = drawn[i];
+    Draws draws;
+    for (int64_t left = model->padded; left > 0; left -= STRETCH) {
+        int64_t entries = left < STRETCH ? left : STRETCH;
+        begin_stretch(&draws, stream, entries, 1);
+        for (int64_t first = 0; first < entries; first += BATCH * WIDTH) {
+            Ints x[BATCH];
+            Floats drawn[BATCH];
+            EACH_IN_BATCH(i) x[i] = next_draw(&draws, first + i / PARTS * LANES, i % PARTS, 1, 0);
+            noise_from(x, kind, &noise, drawn);
+            EACH_IN_BATCH(i) *(volatile Floats *)(out + i * WIDTH) = drawn[i];
+        }
+        end_stretch(&draws, stream);
     }
-    suspend(all, stream);
 }
 
 /* Draw an epoch's noise, over and over into STRIDE floats: the least that any epoch can cost. */

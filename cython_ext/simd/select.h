@@ -92,16 +92,20 @@ OUTLINED Cut rank_handful(const int32_t *candidates, int64_t rank) {
     return (Cut){answer, rank - __builtin_popcount(higher), __builtin_popcount(not_lower) > rank};
 }
 
+/* Keep running means of the cut and of its distance from the guess. */
+INLINE void follow(Hint *hint, int32_t cut) {
+    int64_t miss = cut - hint->centre, distance = miss < 0 ? -miss : miss;
+    if (hint->spread < 0) *hint = (Hint){cut, 1 << 16};
+    else if (distance > 8 * hint->spread) *hint = (Hint){cut, 2 * hint->spread + 1};
+    else *hint = (Hint){hint->centre + miss / 8, hint->spread + ((distance - hint->spread) >> 4)};
+}
+
 OUTLINED Cut kth_largest(const float *v, int64_t padded, int64_t k, Hint *hint, int32_t *candidates) {
     Band band = find_band(v, padded, k, *hint, candidates);
     seal(candidates, band.count);
     while (band.count > HANDFUL && band.low + 1 < band.high) band = bisect(band, candidates);
     Cut cut = band.count > HANDFUL ? (Cut){band.high, band.rank, band.count > band.rank}
                                    : rank_handful(candidates, band.rank);
-    /* Running means of the cut and of its distance from the guess. */
-    int64_t miss = cut.magnitude - hint->centre, distance = miss < 0 ? -miss : miss;
-    if (hint->spread < 0) *hint = (Hint){cut.magnitude, 1 << 16};
-    else if (distance > 8 * hint->spread) *hint = (Hint){cut.magnitude, 2 * hint->spread + 1};
-    else *hint = (Hint){hint->centre + miss / 8, hint->spread + ((distance - hint->spread) >> 4)};
+    follow(hint, cut.magnitude);
     return cut;
 }

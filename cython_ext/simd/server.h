@@ -2,13 +2,23 @@
 #pragma once
 #include "lanes.h"
 
+/* For any count, and without touching the padding. */
+KERNEL int all_finite(const float *v, int64_t count) {
+    Ints largest = {0};
+    int64_t j = 0;
+    _Pragma("GCC unroll 4") for (; j + WIDTH <= count; j += WIDTH) largest = larger_ints(largest, magnitude(FLOATS(v + j)));
+    int finite = !mask_bits(above(largest, ints(INFINITE_MAGNITUDE - 1)));
+    for (; j < count; j++) finite &= isfinite(v[j]) != 0;
+    return finite;
+}
+
 /* total += terms, for any count, and without touching the padding. Returns whether all the terms are finite. */
 KERNEL int add(const float *terms, int64_t count, float *total) {
     Ints largest = {0};
     int64_t j = 0;
     for (; j + WIDTH <= count; j += WIDTH)
         largest = larger_ints(largest, magnitude(FLOATS(terms + j))), FLOATS(total + j) += FLOATS(terms + j);
-    int finite = lane_max(largest) < INFINITE_MAGNITUDE;
+    int finite = !mask_bits(above(largest, ints(INFINITE_MAGNITUDE - 1)));
     for (; j < count; j++) finite &= isfinite(terms[j]) != 0, total[j] += terms[j];
     return finite;
 }

@@ -33,12 +33,33 @@ INLINE void note_above(Shortlist noted, Message *message, Span span, int32_t bar
     message->noted = count;
 }
 
+/* The same without an `end`, for narrow vectors, on which append() is slow: most strips hold nothing to note. */
+INLINE void note_sparsely(Shortlist noted, Message *message, Span span, int32_t bar) {
+    const float *v = message->v;
+    int32_t busy[LONGEST_SPAN / LANES + 1];
+    int64_t count = message->noted, strips = 0;
+    _Pragma("GCC unroll 4") for (int64_t strip = span.first; strip < span.last; strip += LANES) {
+        __builtin_prefetch(v + strip + (span.last - span.first), 0, 2); /* the next span */
+        Ints largest = magnitude(FLOATS(v + strip));
+        EACH_PART(part) if (part) largest = larger_ints(largest, magnitude(FLOATS(v + strip + part * WIDTH)));
+        busy[strips] = strip;
+        strips += mask_bits(above(largest, ints(bar))) != 0;
+    }
+    for (int64_t i = 0; i < strips && count <= noted.most; i++) EACH_PART(part) {
+        Mask found = above(magnitude(FLOATS(v + busy[i] + part * WIDTH)), ints(bar));
+        count += append(noted.indices + count, INTS(LANE_NUMBERS + part * WIDTH) + busy[i], found);
+    }
+    for (int64_t i = message->noted; i < count; i++) noted.values[i] = v[noted.indices[i]];
+    message->noted = count;
+}
+
 /* To be called for each span of the table in turn, before list_top_k(). */
 KERNEL void shortlist(const Rule *rule, Message *message, Span span) {
     if (span.first == 0) message->noted = 0;
     if (message->hint.spread < 0) return;
     int32_t bar = clamp_magnitude(message->hint.centre - 6 * message->hint.spread - 1);
-    note_above(shortlist_of(rule, message), message, span, bar, 0);
+    if (PARTS > 1) note_sparsely(shortlist_of(rule, message), message, span, bar);
+    else note_above(shortlist_of(rule, message), message, span, bar, 0);
 }
 
 /* Write the k entries to `list`, by rising index. The message's sum, stream and codes are not used. */

@@ -1,4 +1,5 @@
 /* All kernels, for the WIDTH and TARGET that the including file has chosen. */
+#include "abreast.h"
 #include "bellman.h"
 #include "epoch.h"
 #include "quantise.h"
@@ -35,10 +36,15 @@ static const Kernels table = {
     .bellman_max = bellman_max,
     .slot_errors = slot_errors,
     .epoch = epoch,
+#if WIDTH == 8
+    .epochs_abreast = epochs_abreast,
+#endif
     .add_progress = add_progress,
     .compress = compress,
+    .top_k_together = top_k_together,
     .shortlist = shortlist,
     .list_top_k = list_top_k,
+    .all_finite = all_finite,
     .add = add,
     .drain = drain,
     .server_step = server_step,

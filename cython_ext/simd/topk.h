@@ -1,7 +1,7 @@
 /* Top-K, equation (9): send the k largest magnitudes. Ties go to the lowest index. */
 #pragma once
 #include "message.h"
-#include "select.h"
+#include "sift.h"
 
 /* One past the index of the last tied entry that is sent. */
 INLINE int64_t end_of_ties(const float *v, Cut cut) {
@@ -22,13 +22,48 @@ INLINE void send_above(const Message *message, int64_t j, Ints bar) {
     emit(message, j, v, pick(sent, v, floats(0)), one_where(sent));
 }
 
-KERNEL int64_t top_k(const Rule *rule, Message *given) {
+OUTLINED void send_from(const Message *given, int64_t padded, Cut cut) {
     const Message message = *given;
-    int64_t padded = rule->padded, j = 0;
-    Cut cut = kth_largest(message.v, padded, rule->k, &given->hint, message.work);
     /* Before `end`, an entry that equals the cut is sent; from there on it must exceed it. */
-    int64_t end = __builtin_expect(cut.tied, 0) ? end_of_ties(message.v, cut) : padded;
+    int64_t j = 0, end = __builtin_expect(cut.tied, 0) ? end_of_ties(message.v, cut) : padded;
     for (; j + WIDTH <= end; j += WIDTH) send_above(&message, j, ints(cut.magnitude - 1));
     for (; j < padded; j += WIDTH) send_above(&message, j, cut.magnitude - one_where(before(j, end)));
+}
+
+KERNEL int64_t top_k(const Rule *rule, Message *message) {
+    send_from(message, rule->padded, kth_largest(message->v, rule->padded, rule->k, &message->hint, message->work));
     return rule->k;
+}
+
+/* The usual case, with feedback and no ties: the sum is stored once for SIDE_BY_SIDE agents. */
+enum { SIDE_BY_SIDE = 4 };
+INLINE void send_side_by_side(float *const *tables, const Cut *cuts, int64_t padded, float *sum) {
+    float *v[SIDE_BY_SIDE];
+    Ints bars[SIDE_BY_SIDE];
+    UNROLLED for (int i = 0; i < SIDE_BY_SIDE; i++) v[i] = tables[i], bars[i] = ints(cuts[i].magnitude - 1);
+    EACH_VECTOR(j, part, 0, padded) {
+        Floats total = FLOATS(sum + j), x[SIDE_BY_SIDE];
+        UNROLLED for (int i = 0; i < SIDE_BY_SIDE; i++) x[i] = FLOATS(v[i] + j);
+        UNROLLED for (int i = 0; i < SIDE_BY_SIDE; i++) {
+            Floats sent = pick(above(magnitude(x[i]), bars[i]), x[i], floats(0));
+            total += sent, FLOATS(v[i] + j) = x[i] - sent;
+        }
+        FLOATS(sum + j) = total;
+    }
+}
+
+KERNEL void top_k_together(const Rule *rule, Message *message, float *const *tables, int count, int64_t apart) {
+    Cut cuts[MOST_TOGETHER];
+    find_cuts(tables, count, rule, message, cuts);
+    int i = 0, ties = 0;
+    for (int table = 0; table < count; table++) ties += cuts[table].tied;
+    message->crowded = 2 * ties > count;
+    if (!ties && !apart && message->feedback && !message->codes)
+        for (; i + SIDE_BY_SIDE <= count; i += SIDE_BY_SIDE)
+            send_side_by_side(tables + i, cuts + i, rule->padded, message->sum);
+    for (Message one = *message; i < count; i++) {
+        one.v = tables[i], one.sum = message->sum + i * apart;
+        one.codes = message->codes ? message->codes + i * apart : NULL;
+        send_from(&one, rule->padded, cuts[i]);
+    }
 }

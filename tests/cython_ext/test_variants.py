@@ -11,7 +11,10 @@ from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid
 import cfrl
 from cfrl.problems.kernel_model import kernel_model
 from cython_ext import variants
+from cython_ext.batches import AgentStreams, first_not_finite
+from cython_ext.compression import Compression
 from cython_ext.learning import bellman_max, sample
+from cython_ext.messages import Sending
 from cython_ext.streams import normal_quantiles
 
 
@@ -55,6 +58,45 @@ def test_the_batched_bellman_max_is_numpys(shape):
     q = np.random.default_rng(0).normal(-3, 1, shape).astype(np.float32)
     for values in on_each_variant(lambda: bellman_max(q)):
         np.testing.assert_array_equal(values, q.max(axis=-1), strict=True)
+
+
+def restless_updates(agents, size):
+    """Yield rounds whose cuts stay put for a while, and then jump, tie, crowd together or vanish."""
+    rng = np.random.default_rng(0)
+    for scale in (1, 1e30, 1e-30, 1e-42, 0, 1):
+        for shape in (lambda x: x, np.round, lambda x: np.sign(x) + 1e-6 * x, lambda x: x * (x > 2)):
+            for _ in range(6):
+                yield (scale * shape(rng.standard_normal((agents, size)))).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("size", "k"), [(1, 1), (64, 64), (100, 1), (484, 50), (2048, 1500), (2049, 9), (17000, 99)]
+)
+def test_top_k_of_many_agents_is_a_stable_sort_whatever_came_before(size, k):
+    agents = np.arange(11 if size < 3000 else 1)
+
+    def check():
+        sending = Sending(Compression("topk", size, 1, k), len(agents), True)
+        for updates, kept in zip(rounds, largest, strict=True):
+            sending.memory[:], sent = 0, np.zeros_like(updates)
+            np.put_along_axis(sent, kept, np.take_along_axis(updates, kept, 1), 1)
+            if sending.is_listed:
+                assert (sending.lists(updates, agents)[0] == np.sort(kept)).all()
+            else:
+                assert (sending.tables(updates, agents, AgentStreams((0, 0), 0, agents, 0))[0] == sent).all()
+            assert (sending.memory == updates - sent).all()
+
+    rounds = list(restless_updates(len(agents), size))
+    largest = [np.argsort(-np.abs(updates), kind="stable")[:, :k] for updates in rounds]
+    on_each_variant(check)
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [0, 31, 63, 68])
+def test_a_number_that_is_not_finite_is_found_anywhere(wrong, place):
+    rows = np.full((3, 70), np.finfo(np.float32).max)
+    rows[0, 69] = rows[2, place] = wrong
+    assert set(on_each_variant(lambda: first_not_finite(rows[:, :69]))) == {2}
 
 
 def test_code_for_any_processor_is_always_there():
