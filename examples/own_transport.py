@@ -31,6 +31,7 @@ def environment(index):
 
 def be_agent(index, pipe):
     agent = cfrl.Agent(environment(index), index, **SETTINGS)
+    agent.check(pipe.recv_bytes())  # another shape or setting is a ValueError that names it
     while True:
         try:
             round, broadcast = receive(pipe)
@@ -48,6 +49,8 @@ if __name__ == "__main__":
         pipes.append(ours)
 
     server, bits = cfrl.Server((25, 4), **SETTINGS), 0  # it knows the table's shape, and no environment
+    for pipe in pipes:
+        pipe.send_bytes(server.terms())
     for round in range(server.rounds):
         agents, broadcast = server.participants(round), server.broadcast(round)
         for index in agents:

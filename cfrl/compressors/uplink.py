@@ -17,6 +17,7 @@ from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError, blame
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
+from cfrl.screening import accept
 from cython_ext.batches import first_not_finite
 from cython_ext.messages import Sending, Total
 from cython_ext.rounds import AGENT_GROUP, MANY_AGENTS
@@ -173,6 +174,10 @@ class Updates:
         link, total = self._link, Total(self._link.size)
         if isinstance(self._payloads, Unpacked):
             total.add_rows(self.rows())
+            return total.result()
+        if link.screen is not accept:  # it must see each agent's numbers
+            for agent in self.agents:
+                total.add_rows(self._decode([agent]))
             return total.result()
         for agent in self.agents:
             with self._refusing(agent):

@@ -34,9 +34,11 @@ class Dialer(End):
         dialling, stopping = asyncio.create_task(self._dial()), asyncio.create_task(self._stop.wait())
         await asyncio.wait([dialling, stopping], return_when=asyncio.FIRST_COMPLETED)
         if dialling.done():
-            dialling.result()
-        elif self._connection:
+            return dialling.result()
+        if self._connection:
             await self._connection.close()
+        dialling.cancel()
+        await asyncio.gather(dialling, return_exceptions=True)
 
     async def _dial(self) -> None:
         invitation = self._invitation
@@ -60,13 +62,14 @@ class Dialer(End):
             log.info("connected to the hub at %s as %s", invitation.address, invitation.site)
             await connection.listen(self._events)
             await connection.close()
+            if self._stop.is_set():
+                return
             if connection.refusal is not None:
                 raise self._refused(connection.refusal)
             if connection.refused is not None:
                 raise ValueError(f"{invitation.site} has left the hub: {connection.refused}")
+            log.info("the connection to the hub has ended; dialling again")
             await asyncio.sleep(next(_pauses()))
-            if self._stop.is_set():
-                return
 
     def _judge(self, error: Exception) -> Exception | None:
         """Return the error to stop with, or None to try again."""

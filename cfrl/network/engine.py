@@ -116,7 +116,9 @@ class HubEngine(PayloadEngine):
 
     def log_status(self) -> None:
         """Write the table of the sites into the log."""
-        log.info("%s", status_text(self._sessions.acceptor.status.now()))
+        status, invited = self._sessions.acceptor.status.now(), self._sessions.acceptor.invited()
+        sites = {name: facts | {"revoked": not invited[name]} for name, facts in status["sites"].items()}
+        log.info("%s", status_text(status | {"sites": sites}))
         self._logged = time.monotonic()
 
     def _report_if_due(self) -> None:

@@ -117,7 +117,7 @@ class HubFolder:
 
     def _check_known(self, site: str, advice: str = "") -> None:
         if site not in self.sites:
-            raise ValueError(f"{self.path} has no site {site!r:.80}{suggestion(site, self.sites) or advice}")
+            raise ValueError(f"{self.path} has no site {site!r:.80}{advice or suggestion(site, self.sites)}")
 
 
 def check_sites(sites: Sequence[str]) -> None:

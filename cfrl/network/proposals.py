@@ -40,9 +40,13 @@ def _gather(acceptor: Acceptor, folder: HubFolder, settings: RunSettings) -> Agr
         if len(proposals) >= (quorum or len(folder.sites)):
             closes = min(closes, time.monotonic() + (settings.deadline or np.inf))
             if not missing or time.monotonic() >= closes:
-                return _joint([proposals[site] for site in folder.sites if site in proposals], settings)
+                return _joint([proposals[site] for site in folder.sites if site in proposals])
         reminder.tick("the labels of the logs", missing)
-        if (event := acceptor.receive(TICK)) is None or event.kind != "message":
+        if (event := acceptor.receive(TICK)) is None or event.kind == "opened":
+            continue
+        if proposals.pop(event.connection.site, None):  # it holds only while its site stays, and says no more
+            joint = None
+        if event.kind == "closed":
             continue
         try:
             if kind_of(event.data, Kind.HELLO, Kind.PROPOSAL) is Kind.HELLO:
@@ -50,7 +54,7 @@ def _gather(acceptor: Acceptor, folder: HubFolder, settings: RunSettings) -> Agr
                 continue
             proposal = _read(event.data, settings)
             with warnings.catch_warnings(action="ignore"):  # the last `_joint` warns, once
-                joint = _joint([joint, proposal] if joint else [proposal], settings)
+                joint = _joint([*([joint] if joint else proposals.values()), proposal])
         except ValueError as error:
             event.connection.refuse(str(error))
         else:
@@ -77,7 +81,7 @@ def _read(data: bytes, settings: RunSettings) -> Agreement:
     return proposal
 
 
-def _joint(proposals: list[Agreement], settings: RunSettings) -> Agreement:
+def _joint(proposals: list[Agreement]) -> Agreement:
     joint = Agreement.joint(proposals)
     check_size(*(len(getattr(joint, name)) for name in LABELLED))
     return joint

@@ -11,6 +11,7 @@ from cfrl.network.hub_state import Claim, HubState
 from cfrl.network.messages import Answer, Ask, Kind, kind_of, pack_json, unpack_json
 
 _MOST = 2**53
+_MOST_BITS_A_BYTE, _SPARE_BITS = 32, 2**16  # a compressor of the user's may count more than it sends
 
 
 @dataclass
@@ -93,6 +94,8 @@ class Sessions:
         answer = Answer.unpack(data) if kind is Kind.ANSWER else None
         if answer and answer.round != session.round:
             raise ValueError(f"it was asked for round {session.round + 1}, and answered {answer.round + 1}")
+        if answer and answer.payload.bits > _MOST_BITS_A_BYTE * len(answer.payload.data) + _SPARE_BITS:
+            raise ValueError(f"it claims {answer.payload.bits:,} bits for {len(answer.payload.data):,} bytes")
         session.question, session.expected = None, (Kind.DONE,) * (Kind.DONE in session.expected)
         return News("replies", session, question, answer)
 

@@ -132,6 +132,7 @@ class _Site:
                     private = check_flag("private", content["private"])
                     proposal = propose(self._problem, self._folder.ledger, gamma, private, self._name)
                     self._expected = ()
+                    log.info("%s has told the labels of its log", self._name)
                     connection.send(pack_json(Kind.PROPOSAL, proposal.to_json()))
                 else:
                     assert self._responder

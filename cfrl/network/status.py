@@ -12,6 +12,7 @@ from cfrl.network.documents import printable, read_document, write_document
 from cfrl.network.folder import HubFolder
 from cfrl.network.sockets import MeteredSocket
 
+_BEFORE_THE_RUN: dict[str, Any] = {"round": 0, "rounds": None, "finished": False, "waiting_for": []}
 _UNSEEN = {
     "connected": False,
     "last_seen": None,
@@ -19,6 +20,8 @@ _UNSEEN = {
     "bytes_up": 0,
     "bytes_down": 0,
     "problem": None,
+    "suspect": False,
+    "note": None,
 }
 _MOST_NAMES = 10
 
@@ -31,7 +34,8 @@ class Status:
         try:
             self._run = read_status(folder)
         except ValueError:  # nothing depends on it
-            self._run = {"sites": {site: dict(_UNSEEN) for site in folder.sites}}
+            self._run = _BEFORE_THE_RUN | {"sites": {site: dict(_UNSEEN) for site in folder.sites}}
+        self._run |= {"serving": True, "waiting_for": []}
         self._sites = {site: facts | {"connected": False} for site, facts in self._run.pop("sites").items()}
         self._reported: Mapping[str, Mapping[str, Any]] = {}
         self._sockets: dict[str, MeteredSocket] = {}
@@ -99,7 +103,7 @@ def read_status(folder: HubFolder) -> dict[str, Any]:
     with suppress(BlockingIOError), serving(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
         running = False
     digests = folder.digests()
-    status: dict[str, Any] = {"round": 0, "rounds": None, "finished": False, "waiting_for": []}
+    status = dict(_BEFORE_THE_RUN)
     sites = {site: dict(_UNSEEN) for site in digests}
     if (path := folder.path / "status.json").exists():
         with read_document(path, "status") as content:

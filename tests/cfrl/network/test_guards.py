@@ -1,0 +1,197 @@
+"""Who is let in, and that a site which misbehaves costs only itself."""
+
+import json
+import socket
+import stat
+import struct
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import pytest
+from hubs import GRID, Gated, Network, until
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+import cfrl
+from cfrl.compressors import Identity
+from cfrl.compressors.payload import Payload
+from cfrl.network.certificates import make_certificate
+from cfrl.network.folder import HubFolder
+from cfrl.network.invitations import Invitation, split_address
+from cfrl.network.messages import Answer, Kind, pack_json
+from cfrl.network.sockets import SPARE_HANDSHAKES
+
+
+def changed(net, site, /, **changes):
+    path = net.invitation(site)
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_secrets_are_their_owners_alone_and_the_hub_keeps_only_digests(net):
+    net.init(rounds=2)
+    secret = Invitation.read(net.invitation("north")).secret
+    moved = net.invitation("north").rename(net.folder / "north.json")
+    north = net.start("north", f"join {moved} {GRID} --state north")
+    for process in (net.serve(), net.join("south"), north):
+        assert secret not in process.ends()
+    for path in (moved, net.hub, *net.hub.rglob("*"), net.folder / "north", *net.folder.glob("north/*")):
+        assert path.name == "result.npz" or stat.S_IMODE(path.stat().st_mode) & 0o77 == 0, path
+        assert path == moved or path.is_dir() or secret.encode() not in path.read_bytes()
+
+
+def test_a_site_that_differs_is_refused_with_the_difference(net):
+    net.init((1, 2), "north", rounds=2)
+    hub = net.serve()
+    assert "(states, actions) is (25, 4) here, and (1, 2) there" in net.join("north").ends(2)
+    hub.says("north has stopped: north does not fit the hub: the shape")
+    barred = cfrl.MDP.from_arrays([[[1], [1]]], [[-1, -np.inf]])
+    assert "(s, a) = (0, 1) is feasible there, and not here" in net.join("north", barred).ends(2)
+    until(lambda: "the feasible actions differ" in str(net.status()["sites"]["north"]["problem"]))
+    with pytest.raises(InvalidStatus) as refusal:
+        net.dial("north", version=2)
+    assert refusal.value.response.body == b"its protocol version is 2, and the hub's is 1"
+    assert net.status()["round"] == 0
+    net.join("north", cfrl.MDP.from_arrays([[[1], [1]]], [[-1, 0]])).ends()
+    hub.ends()
+
+
+def test_a_site_cannot_change_its_problem_or_take_anothers_state(net):
+    net.init(algorithm=Gated(), rounds=3)
+    net.hold("south", 1)
+    hub, north, south = net.serve(algorithm=Gated), *(net.join(site, algorithm=Gated) for site in net.sites)
+    net.reaches("south", 1)
+    assert "is in use" in net.start("twin", f"join hub/invitations/south.json {GRID} --state south").ends(2)
+    south.kill()
+    assert "is the state of 'south'" in net.join("north", state="south", algorithm=Gated).ends(2)
+    assert "another problem" in net.join("south", "NoisyGrid-5x5w-v0", algorithm=Gated).ends(2)
+    assert "is in use" in net.start("twin", lambda: cfrl.network.serve("hub", algorithm=Gated)).ends(2)
+    assert hub.alive
+    assert north.alive
+
+
+def test_strangers_and_impostors_are_refused(net):
+    net.init(sites="north south east", rounds=2)
+    hub = net.serve()
+    changed(net, "north", secret="guess")
+    changed(net, "south", site="west")
+    changed(net, "east", certificate=make_certificate()[0].decode())
+    for site in ("north", "south"):
+        assert "its invitation is not this hub's" in net.join(site).ends(2)
+    assert "does not have the certificate in the invitation" in net.join("east").ends(2)
+    assert "has connected" not in hub.output
+    for site in net.sites:
+        HubFolder(net.hub).invite(site)
+    for process in (*[net.join(site) for site in net.sites], hub):
+        process.ends()
+
+
+def test_a_certificate_of_your_own_with_an_authority_above_it(net):
+    for line in (
+        "-subj /CN=authority -keyout ca.key -out ca.pem",
+        "-subj /CN=hub -CA ca.pem -CAkey ca.key -keyout own.key -out own.pem",
+    ):
+        command = f"openssl req -x509 -newkey ed25519 -nodes -days 1 {line}"
+        subprocess.run(command.split(), cwd=net.folder, check=True, capture_output=True)
+    with pytest.raises(ValueError, match="does not belong to certificate"):
+        net.init(certificate=net.folder / "own.pem", key=net.folder / "ca.key")
+    net.init(rounds=1, certificate=net.folder / "own.pem", key=net.folder / "own.key")
+    assert Invitation.read(net.invitation("north")).certificate == (net.folder / "own.pem").read_text()
+    assert net.run().rounds == 1
+
+
+def test_a_second_connection_never_counts_and_a_revoked_site_is_dropped(net):
+    net.init(algorithm=Gated(), rounds=4, quorum=1)
+    net.hold("north", 2)
+    hub, north, south = net.serve(algorithm=Gated), *(net.join(site, algorithm=Gated) for site in net.sites)
+    net.reaches("north", 2)
+    assert "another process is connected as south" in net.join("south", state="twin", algorithm=Gated).ends(2)
+    assert not list(net.folder.glob("twin.in.*"))
+    net.reaches("south", 2)
+    kept = net.invitation("south").read_bytes()
+    HubFolder(net.hub).revoke("south")
+    assert "revoked" in south.ends(2)
+    net.invitation("south").write_bytes(kept)
+    assert "revoked" in net.join("south", algorithm=Gated).ends(2)
+    net.release("north", 2)
+    for process in (north, hub):
+        process.ends()
+    assert not (net.folder / "south.in.3").exists()
+    assert net.status()["sites"]["south"]["revoked"]
+
+
+def answer(*numbers, round=0):
+    return Answer(round, 0, Payload(np.resize(np.float32(numbers), 100).tobytes(), 3200)).pack()
+
+
+BAD_ANSWERS = {
+    "in round 0 is refused": Answer(0, 0, Identity().encode(np.zeros(99))).pack(),
+    "finite": answer(0, np.nan),
+    "size 1e+30, and max_update is 1e+09": answer(0, 1e30),
+    "asked for round 1, and answered 8": answer(0, round=7),
+    "claims 1,099,511,627,776 bits": Answer(0, 0, Payload(bytes(400), 2**40)).pack(),
+    "ends within its header": bytes([Kind.ANSWER, 0x80]),
+    "out of turn": pack_json(Kind.READY, {"token": 1}),
+    "kind none": b"",
+    "too long": bytes(100_000),
+}
+
+
+def test_bad_updates_floods_and_stalled_handshakes_cost_only_their_senders(tmp_path):
+    liars = [f"liar{number}" for number in range(len(BAD_ANSWERS))]
+    with Network(tmp_path) as net, ExitStack() as stack:
+        net.init(sites=" ".join(["north", *liars, "chatter", "pinger"]), rounds=3)
+        hub, north = net.serve(), net.join("north")
+        hub.says("north has connected")
+        puppets = {}
+        for site, (words, message) in zip(liars, BAD_ANSWERS.items(), strict=True):
+            puppets[words] = net.puppet(site)
+            puppets[words].first_question()
+            puppets[words].send(message)
+        for _ in range(len(net.sites) + SPARE_HANDSHAKES + 20):
+            stack.enter_context(socket.create_connection(split_address("", net.address))).send(b"\x16\x03")
+        with net.dial("chatter") as chatter, pytest.raises(ConnectionClosed):  # noqa: PT012
+            for _ in range(10**6):
+                chatter.send(b"\x01{}")
+        with net.dial("pinger") as pinger, pytest.raises(ConnectionClosed):  # noqa: PT012
+            for number in range(10**6):
+                pinger.pong(struct.pack("i", number))
+        hub.says("pinger was refused: it sent too many pings")
+        # An update is decoded when its round has all the answers.
+        others = [net.join(site) for site in ("chatter", "pinger")]
+        for site, words in list(zip(liars, BAD_ANSWERS, strict=True))[3:] + list(
+            zip(liars[:3], BAD_ANSWERS, strict=False)
+        ):
+            assert words in puppets[words].refusal()
+            others.append(net.join(site))
+        for process in (*others, north, hub):
+            process.ends()
+        expected = cfrl.run(GRID, agents=len(net.sites), seed=3, rounds=3)
+        np.testing.assert_array_equal(net.result().q, expected.q)
+
+
+def test_with_a_quorum_the_round_goes_on_without_a_bad_update(net):
+    net.init(rounds=3, deadline=1000, quorum=1)
+    hub, south = net.serve(), net.puppet("south")
+    south.first_question()
+    south.send(answer(np.inf))
+    for process in (net.join("north"), hub):
+        process.ends()
+    assert "the update of agent 1 in round 0 is refused" in south.refusal()
+    np.testing.assert_array_equal(net.result().q, cfrl.run(GRID, agents=1, seed=3, rounds=3).q)
+
+
+def test_a_peers_words_cannot_forge_a_line_of_the_log(net):
+    net.init(sites="<b>north'$(x)")
+    hub = net.serve()
+    net.puppet(net.sites[0]).connection.refuse("x")
+    hub.says("<b>north'$(x) has stopped: x")
+    with suppress(ConnectionClosed), net.dial(net.sites[0]) as raw:
+        raw.send("bye\n2030-01-01 forged \x1b[2J")
+        hub.says("has stopped: bye\\n2030-01-01 forged \\x1b[2J")
+
+
+def test_without_the_extra_the_install_command_is_given():
+    script = "import sys; sys.modules['websockets'] = None; import cfrl.cli; cfrl.cli.main(['status', 'x'])"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert 'pip install ".[network]"' in done.stderr

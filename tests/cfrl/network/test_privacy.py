@@ -1,0 +1,180 @@
+"""Secure sums and differential privacy through a hub."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from commands import output
+from hubs import GRID, Gated
+from site_logs import lakes, log_of
+
+import cfrl
+from cfrl.network.peers import Peers
+from cfrl.network.site_folder import SiteFolder
+
+THREE = "north south east"
+PRIVATE = {"algorithm": "offline", "value_range": (0, 1), "rounds": 3}
+
+
+def list_keys(net):
+    path = net.folder / "peers.txt"
+    path.write_text("".join(f"{site} {output(f'key {net.folder / site}')}" for site in net.sites))
+    return path
+
+
+def spent(net, site):
+    with SiteFolder(net.folder / site) as folder:
+        return folder.ledger.spent
+
+
+def test_sites_check_each_others_keys(net):
+    net.init(sites=THREE, secure=True, rounds=3)
+    peers = list_keys(net)
+    hub, north, south = net.serve(), net.join("north", peers=peers), net.join("south", peers=peers)
+    impostor = net.join("east", state="impostor")
+    for process in (north, south):
+        assert "the hub gives agent 2 the key" in process.ends(2)
+    assert "taken on the hub's word" in impostor.output
+    assert net.status()["round"] == 0
+    impostor.kill()
+    for process in (*[net.join(site, peers=peers) for site in net.sites], hub):
+        assert "hub's word" not in process.ends()
+    np.testing.assert_allclose(net.result().q, cfrl.run(GRID, agents=3, seed=3, rounds=3).q, atol=1e-7)
+    assert net.result().uplink_bits[-1] > 3 * 64 * 100
+
+
+def test_a_site_with_peers_takes_no_other_run(net):
+    net.init(sites=THREE, rounds=1)
+    peers = list_keys(net)
+    net.serve()
+    assert "the run has no secure sum" in net.join("north", peers=peers).ends(2)
+    net.close()
+    shutil.rmtree(net.hub)
+    net.init(secure=True)
+    net.serve()
+    assert "has 1 other sites, and this site has the keys of 2" in net.join("north", peers=peers).ends(2)
+
+
+def test_a_secure_round_survives_a_site_that_dies_in_the_middle_of_it(net):
+    net.init(sites=THREE, algorithm=Gated(), secure=True, quorum=2, rounds=3)
+    for site in net.sites:
+        net.hold(site, 1)
+    hub = net.serve(algorithm=Gated)
+    north, south, east = (net.join(site, algorithm=Gated) for site in net.sites)
+    net.reaches("east", 1)
+    hub.kill()
+    for site in net.sites:
+        net.release(site, 1)
+    net.hold("east", 1)
+    (net.folder / "east.in.1").unlink()
+    east.kill()
+    east.start()
+    hub = net.serve(algorithm=Gated, deadline=3)
+    net.reaches("east", 1)  # it has shared its seeds, and has yet to send its update
+    east.kill()
+    for process in (north, south, hub):
+        process.ends()
+    assert "begins again" not in hub.output
+    settings = {"algorithm": Gated(), "agents": 3, "seed": 3, "rounds": 3, "quorum": 2}
+    server, agents = cfrl.Server((25, 4), **settings), [cfrl.Agent(GRID, i, **settings) for i in range(3)]
+    for round, count in enumerate((3, 2, 2)):
+        server.collect(round, {i: agents[i].respond(round, server.broadcast(round)) for i in range(count)})
+    np.testing.assert_allclose(net.result().q, server.q, atol=1e-7)
+
+
+def test_spending_adds_up_over_runs_and_stops_at_the_sites_limit(net):
+    logs = lakes(2, 30)
+    for run in range(2):
+        shutil.rmtree(net.hub, ignore_errors=True)
+        net.init((16, 4), epsilon=2, **PRIVATE)
+        limit = {} if run else {"max_epsilon": 3}
+        for process in (net.join("north", logs[0], **limit), net.join("south", logs[1]), net.serve()):
+            process.ends()
+        assert net.result("north").privacy.epsilon == 2
+        assert spent(net, "north") == pytest.approx((2, 2.9)[run], abs=0.04)
+    for refused, settings in {
+        "would bring that to 3.": {"epsilon": 2},
+        "no differential privacy": {},
+    }.items():
+        net.close()
+        shutil.rmtree(net.hub)
+        net.init((16, 4), **PRIVATE | settings)
+        net.serve()
+        assert refused in net.join("north", logs[0]).ends(2)
+    assert spent(net, "north") == spent(net, "south") < 3
+
+
+def test_a_site_with_a_limit_tells_nothing_of_its_rows(net):
+    log = log_of([("secret", "wait", 1, None, True, 0)])
+    net.init(None, "north", algorithm="offline")
+    hub = net.serve()
+    assert "no differential privacy" in net.join("north", log, max_epsilon=1).ends(2)
+    hub.kill()
+    for shape in (None, (1, 1)):
+        shutil.rmtree(net.hub)
+        net.init(shape, "north", epsilon=1, **PRIVATE)
+        hub = net.serve()
+        assert "would reveal which occur" in net.join("north", log).ends(2)
+        assert "secret" not in hub.output
+        hub.kill()
+
+
+def test_a_share_of_the_noise_needs_known_peers(net):
+    logs = lakes(2, 30)
+    net.init((16, 4), epsilon=2, secure=True, **PRIVATE)
+    hub = net.serve()
+    assert "the hub could stand in for them all" in net.join("north", logs[0], max_epsilon=2).ends(2)
+    assert spent(net, "north") == 0
+    peers = list_keys(net)
+    for process in (net.join("north", logs[0], peers=peers), net.join("south", logs[1]), hub):
+        process.ends()
+    assert spent(net, "north") == pytest.approx(2)
+
+
+def test_a_hub_cannot_ask_a_private_site_again(net):
+    net.init((16, 4), epsilon=2, **PRIVATE)
+    hub, north = net.serve(), net.join("north", lakes(1, 30)[0])
+    north.says("has spent epsilon=2")
+    (state,) = net.folder.glob("north/state-*.npz")
+    answer = np.load(state)["answer"]
+    north.kill()
+    north.start()
+    hub.says("north has disconnected")
+    hub.kill()
+    hub.start()
+    north.says("in round 1 of 3\n")
+    np.testing.assert_array_equal(np.load(state)["answer"], answer)
+    assert spent_while_running(net) == 1
+    hub.kill()
+    (net.hub / "state.npz").unlink()
+    hub.start()
+    assert "To answer again would spend more privacy" in north.ends(2)
+
+
+def spent_while_running(net):
+    return len(json.loads((net.folder / "north" / "site.json").read_text())["ledger"]["runs"])
+
+
+KEYS = [bytes([number]) * 32 for number in (0xA1, 0xB2, 0xC3)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_list_of_keys_as_people_save_it(tmp_path, encoding):
+    own, first, second = (key.hex() for key in KEYS)
+    text = f'site;key\r\n\r\nZürich;{own}\r\n"{first.upper()}", south\r\n# {"d" * 64}\r\n  {second}'
+    (path := tmp_path / "peers").write_bytes(text.encode(encoding))
+    assert Peers.read(path, KEYS[0]).keys == set(KEYS[1:])
+
+
+def test_a_list_of_keys_that_is_wrong(tmp_path):
+    (path := tmp_path / "peers").write_text(f"{KEYS[1].hex()}\n{KEYS[2].hex()[:-1]}")
+    with pytest.raises(ValueError, match="line 2: a key has 64"):
+        Peers.read(path, KEYS[0])
+    path.write_text(KEYS[1].hex())
+    with pytest.raises(ValueError, match="no other site's key"):
+        Peers.read(path, KEYS[1])
+    peers = Peers.read(path, KEYS[0])
+    peers.check(1, KEYS[1])
+    with pytest.raises(ValueError, match="the agents 1 and 2 the same key"):
+        peers.check(2, KEYS[1])

@@ -1,0 +1,215 @@
+"""Hubs and sites as real processes on 127.0.0.1. They are forked from one that has imported the library."""
+
+import multiprocessing
+import os
+import shlex
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import cloudpickle
+from relay import free_address
+from websockets.sync.client import connect
+
+import cfrl
+import cfrl.cli
+from cfrl.cli.sites import logging_to_stderr
+from cfrl.network.certificates import site_context
+from cfrl.network.dialer import Dialer
+from cfrl.network.folder import HubFolder
+from cfrl.network.invitations import Invitation
+from cfrl.network.messages import Ask, Kind, pack_json
+from cfrl.network.status import read_status
+
+GRID = "NoisyGrid-5x5-v0"
+PATIENCE = 90  # seconds, after which a wait fails and a process ends by itself
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["pytest", "cloudpickle", "pandas", "scipy.special", "cfrl.cli", "cfrl.network", "cfrl.algorithms.secure"]
+)
+
+
+def until(condition, pause=0.01):
+    """Return the first true value of a function."""
+    end = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(pause)
+    return value
+
+
+class Process:
+    """Runs `cfrl LINE` or a function in `folder`. Its output adds up over its starts."""
+
+    def __init__(self, folder, name, work):
+        self._folder, self.name, self._work = folder, name, work
+        self._log = folder / f"{name}.log"
+        self._log.write_text("")
+        self.start()
+
+    def start(self):
+        arguments = self._folder, self._log, cloudpickle.dumps(self._work)
+        self._process = _CONTEXT.Process(target=_work, args=arguments, name=self.name, daemon=True)
+        self._process.start()
+
+    @property
+    def alive(self):
+        return self._process.is_alive()
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def signal(self, number):
+        os.kill(self._process.pid, number)
+
+    def kill(self):
+        self._process.kill()
+        self._process.join()
+
+    def says(self, words):
+        until(lambda: words in self.output or not self.alive)
+        assert words in self.output, self.output
+
+    def ends(self, status=0):
+        """Wait for this exit status, and return the output."""
+        self._process.join(PATIENCE)
+        assert self._process.exitcode == status, self.output
+        assert "Traceback" not in self.output, self.output
+        return self.output
+
+
+def _work(folder, log, pickled):
+    signal.alarm(2 * PATIENCE)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(folder)
+    for descriptor in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), descriptor)
+    if isinstance(work := cloudpickle.loads(pickled), str):
+        sys.exit(cfrl.cli.main(shlex.split(work)))
+    try:
+        with logging_to_stderr():
+            work()
+    except ValueError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+class Network(ExitStack):
+    """A hub's folder, and processes that end with the `with`."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.hub, self.address = folder, folder / "hub", free_address()
+
+    def init(self, env=(25, 4), sites="north south", **keywords):
+        self.sites = sites.split()
+        cfrl.network.init(self.hub, env, sites=self.sites, **{"address": self.address, "seed": 3} | keywords)
+
+    def start(self, name, work):
+        self.callback((process := Process(self.folder, name, work)).kill)
+        return process
+
+    def serve(self, **keywords):
+        return self.start("hub", partial(cfrl.network.serve, self.hub, listen=self.address, **keywords))
+
+    def join(self, site, env=GRID, state=None, **keywords):
+        work = partial(cfrl.network.join, self.invitation(site), env, state=state or site, **keywords)
+        return self.start(state or site, work)
+
+    def run(self, envs=GRID, **own):
+        """Take everybody to the end, and return the hub's result."""
+        envs = envs if isinstance(envs, list) else [envs] * len(self.sites)
+        sites = [self.join(site, env, **own) for site, env in zip(self.sites, envs, strict=True)]
+        for process in [*sites, self.serve(**own)]:
+            process.ends()
+        return self.result()
+
+    def invitation(self, site):
+        return self.hub / "invitations" / f"{site}.json"
+
+    def result(self, side="hub"):
+        return cfrl.load(self.folder / side / "result.npz")
+
+    def status(self):
+        return read_status(HubFolder(self.hub))
+
+    def hold(self, site, round):
+        """Keep a site with the algorithm `Gated` in a round, counted from 0, until `release`."""
+        (self.folder / f"{site}.holds.{round}").touch()
+
+    def reaches(self, site, round):
+        until((self.folder / f"{site}.in.{round}").exists)
+
+    def release(self, site, round):
+        (self.folder / f"{site}.holds.{round}").unlink()
+
+    def dial(self, site, version=1):
+        invitation = Invitation.read(self.invitation(site))
+        return connect(
+            f"wss://{self.address}/cfrl/{version}/{site}",
+            ssl=site_context(invitation.certificate),
+            additional_headers={"Authorization": f"Bearer {invitation.secret}"},
+            proxy=None,
+            close_timeout=0.1,
+        )
+
+    def puppet(self, site):
+        return Puppet(self.enter_context(Dialer(Invitation.read(self.invitation(site)))))
+
+
+@dataclass(frozen=True)
+class Gated(cfrl.Algorithm):
+    """Q-learning, which leaves a mark for each time that it learns, and can be held in a round."""
+
+    rate: float = 0.1
+
+    def local(self, q, agents):
+        if (site := multiprocessing.current_process().name) != "MainProcess":
+            with open(f"{site}.in.{agents.round}", "a") as marks:
+                marks.write("x")
+            until(lambda: not Path(f"{site}.holds.{agents.round}").exists())
+        return self.rate * (agents.sample().bellman(q) - q)
+
+
+class Puppet:
+    """A site in the test's own process, which sends what it is told to."""
+
+    def __init__(self, dialer):
+        self._dialer = dialer
+        self.connection = self._next("opened").connection
+
+    def _next(self, kind):
+        while (event := self._dialer.receive(PATIENCE)) and event.kind != kind:
+            pass
+        assert event, f"no event was {kind}"
+        return event
+
+    def hear(self):
+        return self._next("message").data
+
+    def send(self, data):
+        self.connection.send(data)
+
+    def hello(self):
+        claim = {"token": 1, "confirmed": 0, "answered": 0, "start": 0, "run": ""}
+        self.send(pack_json(Kind.HELLO, claim))
+        return self.hear()
+
+    def first_question(self):
+        self.hello()
+        self.send(pack_json(Kind.READY, {"token": 1}))
+        return Ask.unpack(self.hear())
+
+    def refusal(self):
+        try:
+            self._next("nothing")
+        except ValueError as error:
+            return str(error)

@@ -1,0 +1,62 @@
+"""A TCP relay on 127.0.0.1 that delays what it carries, and cuts its connections when asked."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Relay:
+    """Stands at `address` for `target`. `chunks` counts what has passed, and `seen` holds it."""
+
+    def __init__(self, target, delay=0.0):
+        self.delay, self.chunks, self.seen, self._port = delay, 0, bytearray(), int(target.split(":")[1])
+        self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), set()
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.mute = False  # while set, all that goes to the clients is lost
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+
+    def cut(self):
+        for one in list(self._sockets):
+            with suppress(OSError):
+                one.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._join, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _join(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as server:
+            self._sockets |= {client, server}
+            back = threading.Thread(target=self._carry, args=(server, client, True), daemon=True)
+            back.start()
+            self._carry(client, server, False)
+            back.join()
+            self._sockets -= {client, server}
+
+    def _carry(self, source, sink, down):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(65536):
+                time.sleep(self.delay)
+                self.chunks += 1
+                self.seen += data
+                if not (down and self.mute):
+                    sink.sendall(data)
+        for one in (source, sink):
+            with suppress(OSError):
+                one.shutdown(socket.SHUT_RDWR)
