@@ -1,10 +1,11 @@
 """What the defaults of "linear" and "deep" learn, in how many bits and seconds, and what the others add.
 
-    python benchmarks/continuous.py [returns | others | stepping] [--seeds 101 102 103 104 105]
+    python benchmarks/continuous.py [returns | others] [--seeds 101 102 103 104 105]
+    python benchmarks/speed.py continuous
 
-`returns` and `others` train 8 agents with gamma=0.99, and then one alone with the same steps. Each result
-plays 100 new episodes. `stepping` times a linear run beside the very same calls to its environments, replayed
-with no learning. Seconds are CPU time, of one thread, without the import of PyTorch.
+The first trains 8 agents with gamma=0.99, and then one alone with the same steps. Each result plays 100 new
+episodes. The second times a linear run beside the very same calls to its environments, replayed with no
+learning. Seconds are CPU time, of one thread, without the import of PyTorch.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from cfrl.problems.continuous import Continuous
 
 AGENTS, GAMMA = 8, 0.99
 SEEDS = (101, 102, 103, 104, 105)  # none of which played a part in choosing the defaults
+TIMED_ROUNDS = 40  # with two evaluations, the same share as a whole run has
 CASES = {
     "returns": [
         ("CartPole-v1", "linear"),
@@ -81,7 +83,7 @@ def learning(cases: Sequence[tuple[str, str]], seeds: Sequence[int]) -> Iterator
             values = [cfrl.evaluate(env, one, 1, episodes=100, seed=seed) for one in (together, alone)]
             returns = [float(np.mean(value.by_agent)) for value in values]
             curves = [float(np.nanmean(one.evaluations)) for one in (together, alone)]
-            rows.append([*returns, *curves, together.total_saving, seconds])
+            rows.append([*returns, *curves, together.total_bits[-1] / 8000, together.total_saving, seconds])
         yield [name, method, *map(spread, zip(*rows, strict=True))]
 
 
@@ -111,7 +113,7 @@ def recorded_calls(env: Any, seed: int) -> list[Any]:
 
     makers = {name: recording(getattr(Continuous, name)) for name in ("single", "vectorised")}
     with mock.patch.multiple(Continuous, **makers):
-        train(env, "linear", seed)
+        train(env, "linear", seed, rounds=TIMED_ROUNDS)
     return calls
 
 
@@ -127,30 +129,22 @@ def stepping(seed: int, repeats: int) -> Iterator[list[str]]:
         env = worlds(name, seed)
         calls = recorded_calls(env, seed)
         runs, alone = zip(
-            *((train(env, "linear", seed)[0], replay(calls)) for _ in range(repeats)), strict=True
+            *((train(env, "linear", seed, rounds=TIMED_ROUNDS)[0], replay(calls)) for _ in range(repeats)),
+            strict=True,
         )
         yield [name, spread(runs, ".1f"), spread(alone, ".1f"), ratio(runs, alone)]
 
 
+def speed(repeats: int) -> None:
+    columns = ["Environment", "Run, seconds", "Stepping alone", "Ratio"]
+    print_table(f"A linear run of {TIMED_ROUNDS} rounds", columns, stepping(SEEDS[0], repeats))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", nargs="?", choices=[*CASES, "stepping"], default="returns")
+    parser.add_argument("part", nargs="?", choices=list(CASES), default="returns")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--repeats", type=int, default=3, help="of each timing, for stepping")
     arguments = parser.parse_args()
     print_machine()
-    if arguments.part == "stepping":
-        columns = ["Environment", "Run, seconds", "Stepping alone", "Ratio"]
-        print_table("A linear run", columns, stepping(arguments.seeds[0], arguments.repeats))
-    else:
-        columns = [
-            "Environment",
-            "Method",
-            "Return",
-            "Alone",
-            "Mean evaluation",
-            "Alone",
-            "Saving",
-            "Seconds",
-        ]
-        print_table("Medians over the seeds", columns, learning(CASES[arguments.part], arguments.seeds))
+    columns = "Environment, Method, Return, Alone, Mean evaluation, Alone, kB, Saving, Seconds".split(", ")
+    print_table("Medians over the seeds", columns, learning(CASES[arguments.part], arguments.seeds))

@@ -19,6 +19,7 @@ PARTS = {
     "threads": "fused.threads",
     "import": "fused.imports",
     "scale": "scale.speed",
+    "continuous": "continuous.speed",
     "own": "own_algorithm.speed",
     "speedy": "speedy.speed",
     "logs": "large_logs.speed",

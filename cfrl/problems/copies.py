@@ -19,6 +19,7 @@ from cfrl.problems.continuous import Continuous
 Flags = NDArray[np.bool_]
 Outcome = tuple[Any, Any, Any]  # each copy's reward, terminated and truncated, unchecked
 MASK = "action_mask"
+_SEQUENCES = tuple, list
 
 
 class Copies(ABC):
@@ -52,7 +53,7 @@ class Copies(ABC):
         """Go where the copies were that `reset` gave this seed, and that then had this history."""
 
     def _unpack(self, method: str, returned: Any, names: Sequence[str]) -> Any:
-        if not isinstance(returned, tuple | list) or len(returned) != len(names):
+        if not isinstance(returned, _SEQUENCES) or len(returned) != len(names):
             raise TypeError(
                 f"{self.world.name}.{method} must return ({', '.join(names)}), got {reprlib.repr(returned)}"
             )
