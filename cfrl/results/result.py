@@ -93,7 +93,8 @@ class Result(Record):
     def policy_table(self) -> "pd.DataFrame":
         """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""
         if self.coverage is None:
-            raise ValueError("only a run on logs has a policy table; result.policy has the actions")
+            instead = "result.act gives" if self.approximation else "result.policy has"
+            raise ValueError(f"only a run on logs has a policy table; {instead} the actions")
         return policy_frame(self.coverage, self.q)
 
     def save_policy(self, path: PathLike) -> None:

@@ -190,6 +190,8 @@ def test_members_for_tables_and_wrong_arguments_say_so():
     with pytest.raises(AttributeError, match=r"has no table.*result\.act"):
         _ = result.policy
     for call, message in [
+        (result.policy_table, r"result\.act gives the actions"),
+        (lambda: result.plot(y="rmse"), "rmse"),
         (lambda: result.act([1, 2]), "observation must be 1 finite numbers"),
         (lambda: result.act([np.nan]), "observation must be 1 finite numbers"),
         (lambda: result.act([1], [0, 0]), "action_mask must be 2 flags, not all 0"),
