@@ -146,5 +146,15 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     arguments = parser.parse_args()
     print_machine()
-    columns = "Environment, Method, Return, Alone, Mean evaluation, Alone, kB, Saving, Seconds".split(", ")
+    columns = [
+        "Environment",
+        "Method",
+        "Return",
+        "Alone",
+        "Mean evaluation",
+        "Alone",
+        "kB",
+        "Saving",
+        "Seconds",
+    ]
     print_table("Medians over the seeds", columns, learning(CASES[arguments.part], arguments.seeds))

@@ -3,12 +3,13 @@
 import copy
 import random
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
 from cfrl.problems.model_free import Episodic
@@ -56,7 +57,7 @@ class Continuous(Episodic):
         if self.registered:
             return gymnasium.make(self.env.spec, disable_env_checker=True)
         try:
-            return reseeded_copy(self.env, rng)
+            return reseeded_copy(_without_processes(self.env), rng)
         except Exception as error:  # whatever a lock, a socket or a window raises
             raise ValueError(
                 f"each agent plays several copies of {self.name}, which cannot be copied ({error}); "
@@ -74,6 +75,18 @@ def reseeded_copy(env: Any, rng: np.random.Generator) -> Any:
         elif isinstance(part, random.Random):
             part.seed(rng.bytes(16))
     return env
+
+
+def _without_processes(env: Any) -> Any:
+    """Return `env`, with a loop in place of an AsyncVectorEnv, whose pipes a copy would close."""
+    if not isinstance(getattr(env, "unwrapped", None), AsyncVectorEnv):
+        return env
+    if isinstance(env, AsyncVectorEnv):
+        makers = [partial(copy.deepcopy, make()) for make in env.env_fns]  # they may all give one object
+        return SyncVectorEnv(makers, autoreset_mode=env.autoreset_mode)
+    wrapper = copy.copy(env)
+    wrapper.env = _without_processes(env.env)
+    return wrapper
 
 
 def observes_box(env: Any) -> bool:

@@ -127,8 +127,8 @@ def test_the_result_is_the_best_policy_and_not_the_last():
     [
         {"participation": 0.5},
         {"dropout": 0.6, "quorum": 2},
-        {"compressor": "topk", "k": 100, "rounds": 30},
-        {"downlink": "sign", "rounds": 30},
+        {"compressor": "topk", "k": 100, "downlink": "sign", "rounds": 30},
+        {"aggregator": "trimmed", "trim": 0.25, "dropout": 0.2},
         {"secure": True},
         {"secure": True, "dropout": 0.2},
     ],

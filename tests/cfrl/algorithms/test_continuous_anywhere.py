@@ -134,12 +134,20 @@ def test_dask_gives_the_same(tmp_path):
         assert_same(cfrl.run("CartPole-v1", "linear", client=client, **SHORT), here)
         pinned = cfrl.run([Corridor] * 3, "linear", client=client, workers=["a", "b", "a"], **SHORT)
         assert_same(pinned, cfrl.run(Corridor(), "linear", **SHORT))
+        if find_spec("torch"):  # whose sums depend on how many agents share a pass
+            plain, there = SHORT | {"compressor": "none", "downlink": "none"}, {"client": client}
+            first, second = (cfrl.run("CartPole-v1", "deep", **plain | where) for where in ({}, there))
+            assert second.engine == "dask"
+            np.testing.assert_allclose(second.q, first.q, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", BOTH)
-@pytest.mark.parametrize(("env", "stop"), [("CartPole-v1", 4), (Corridor(bounded=False), 1), (Corridor(), 5)])
-def test_a_resumed_run_is_the_unbroken_one(tmp_path, algorithm, env, stop):
-    keywords = SHORT | {"participation": 0.6, "checkpoint": tmp_path / "run.ckpt"}
+@pytest.mark.parametrize(
+    ("env", "stop", "rule"),
+    [("CartPole-v1", 4, "mean"), (Corridor(bounded=False), 1, "mean"), (Corridor(), 5, "median")],
+)
+def test_a_resumed_run_is_the_unbroken_one(tmp_path, algorithm, env, stop, rule):
+    keywords = SHORT | {"participation": 0.6, "aggregator": rule, "checkpoint": tmp_path / "run.ckpt"}
     assert cfrl.run(env, algorithm, callback=lambda round, q: round == stop, **keywords).rounds == stop
     assert_same(
         cfrl.run(env, algorithm, **keywords), cfrl.run(env, algorithm, **keywords | {"checkpoint": None})

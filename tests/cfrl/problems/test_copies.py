@@ -1,6 +1,8 @@
 """Environments with Box observations: what is refused, and copies that step together."""
 
+import gc
 import threading
+from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
@@ -118,3 +120,16 @@ def test_numbers_in_arrays_of_one_are_numbers():
     batch = Lockstep([copies])
     totals = sum(batch.step(rightwards(*batch.observe()))[0] for _ in range(5))
     assert totals.tolist() == [[-4, -4, -4]]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_an_asynchronous_vector_is_copied_with_its_wrappers_and_stays_usable():
+    shared = Corridor(spread=1)
+    inner = gymnasium.vector.AsyncVectorEnv([lambda: shared] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    with closing(gymnasium.wrappers.vector.TransformReward(inner, lambda reward: 2 * reward)) as env:
+        copies = copies_of(env)
+        assert play_episodes([copies], [0], rightwards, 1, [9])[0].tolist() == [[-8, -8]]
+        assert not copies.idles
+        del copies
+        gc.collect()
+        assert env.reset(seed=0)[0].tolist() == [[0], [0]]
