@@ -18,7 +18,7 @@ from cfrl.aggregators.pessimism import Pessimism, SparsePessimism
 from cfrl.aggregators.private_pessimism import PrivatePessimism
 from cfrl.algorithms.links import Links, active_agents
 from cfrl.algorithms.round import RoundAlgorithm
-from cfrl.arguments import check_integer
+from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.base import Vector
 from cfrl.compressors.baseline import Baseline
 from cfrl.compressors.downlink import Downlink, ValuesDownlink
@@ -38,6 +38,7 @@ from cfrl.settings import Interval, Number, Setting, check_settings, declared, s
 
 PRIVATE_ROUNDS = 12
 MOST_PRIVATE_ROUNDS = 10_000
+PRIVATE_LIMITS = 1e6, 1e12
 MOST_USUAL_ROUNDS = 10**6
 RESTLESS_ROUNDS = 200
 HORIZONS = 40  # of 1 / (1 − γ) rounds each, after which less than 1e-17 of any error is left
@@ -215,4 +216,6 @@ def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
     values["rounds"] = check_integer(
         "rounds", values["rounds"] or PRIVATE_ROUNDS, 2, MOST_PRIVATE_ROUNDS, note="with epsilon"
     )
+    # A site refuses and rounds its own sums, which have only a share of the noise: neither may tell of them.
+    check_number("with epsilon, secure_limit", values["secure_limit"], *PRIVATE_LIMITS, "[]")
     values["delta"] = values["delta"] or DEFAULT_DELTA

@@ -138,6 +138,7 @@ def test_a_resumed_run_sends_the_same_releases_and_cannot_buy_more(tmp_path):
         (LAKES, {"epsilon": 0}, "epsilon must be"),
         (LAKES, {"delta": 1}, "delta must be"),
         (LAKES, {"rounds": 1}, "rounds must be"),
+        *((LAKES, {"secure": True, "secure_limit": x}, "with epsilon, secure_limit") for x in (50, 1e20)),
         ("FrozenLake-v1", {"algorithm": "compfedrl"}, "no setting 'epsilon'.*'offline'"),
     ],
 )
