@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -165,6 +166,24 @@ def test_a_checkpoint_knows_another_world_and_one_that_does_not_repeat(tmp_path)
     cfrl.run(noisy, "linear", **keywords)
     with pytest.warns(RuntimeWarning, match="does not repeat an episode"):
         assert cfrl.run(noisy, "linear", **keywords).rounds == 8
+
+
+def small(inputs, actions):
+    import torch
+
+    return torch.nn.Linear(inputs, actions)
+
+
+SMALL = {"linear": {"features": "fourier"}, "deep": {"network": small}}
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_a_stored_checkpoint_goes_on(tmp_path, algorithm):
+    path, seen = shutil.copy(SAMPLES / f"checkpoint-1-{algorithm}.npz", tmp_path), {}
+    keywords = SHORT | SMALL[algorithm] | {"compressor": "none", "downlink": "none"}
+    resumed = cfrl.run(Corridor(), algorithm, checkpoint=path, callback=seen.__setitem__, **keywords)
+    assert min(seen) >= 4
+    np.testing.assert_allclose(resumed.q, cfrl.run(Corridor(), algorithm, **keywords).q, rtol=0, atol=1e-4)
 
 
 def test_a_sweep_runs_and_keeps_its_runs(tmp_path):
