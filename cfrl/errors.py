@@ -17,6 +17,10 @@ class WorkerLostError(RuntimeError):
     """A worker is gone, and its agents' state with it."""
 
 
+class RunWarning(RuntimeWarning):
+    """A run's table may be far from Q*. `result.warnings` keeps the text."""
+
+
 class blame:
     """Within this context, any exception is one agent's: see `culprit`.
 

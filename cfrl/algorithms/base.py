@@ -171,6 +171,10 @@ class BaseAlgorithm(ABC):
     def remedy(self) -> str:
         """Return what to change after a run has blown up."""
 
+    def last_step(self) -> float:
+        """Return the share of a Bellman error that the smallest addition of the last round corrects."""
+        return 1.0
+
     def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a result must be told, as fields of its record. `server` is the server's last state."""
         return {}

@@ -49,6 +49,9 @@ class QAveraging(Tabular):
             return np.full(stop - start, self.learning_rate, np.float32)
         return self.learning_rate[start:stop].astype(np.float32)
 
+    def last_step(self) -> float:
+        return self.rate(self.rounds - 1) * self.server_rate
+
     def rate(self, round: int) -> float:
         """Return η for one round."""
         return float(self.rates(round, round + 1)[0])

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from cfrl.compressors.payload import Payload, check_payload
@@ -17,6 +16,7 @@ from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
 from cfrl.engines.plan import Plan
 from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
+from cfrl.problems.cloning import pickled
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem, is_builder
@@ -201,7 +201,7 @@ def _check_names(workers: object) -> list[str] | None:
 
 def _pickled(what: str, value: object) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        return pickled(value)
     except Exception as error:  # pickling runs the user's code, which may raise anything
         hint = "; give a function that builds it there, and workers=" if what == "env" else ""
         raise TypeError(f"{what} cannot be sent to the workers: {error}{hint}") from None

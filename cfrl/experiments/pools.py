@@ -16,10 +16,10 @@ from typing import Any
 
 from cfrl import version
 from cfrl.engines.fused import FusedEngine
+from cfrl.errors import RunWarning
 from cfrl.experiments.job import Job, Outcome, memory, perform, perform_serialised, stoppable
 from cfrl.experiments.serialised import Arguments, CannotLoadError, SerialisedJob, copied, serialise
 from cfrl.machine import free_memory, usable_cores
-from cfrl.runs import divergence
 
 Submit = Callable[[Job], Future[Outcome]]
 
@@ -39,7 +39,7 @@ def carry_out(
     waiting, flying = iter(jobs), dict[Future[Outcome], Job]()
     ended = queue.SimpleQueue[Future[Outcome]]()
     with warnings.catch_warnings(), _submitter(executor, threads, jobs) as submit:
-        _ignore_divergence()
+        _ignore_doubts()
         try:
             while True:
                 for job in itertools.islice(waiting, window - len(flying)):
@@ -56,9 +56,9 @@ def carry_out(
                 future.cancel()
 
 
-def _ignore_divergence() -> None:
-    """A sweep records it in the run's status."""
-    warnings.filterwarnings("ignore", divergence.WARNING, RuntimeWarning)
+def _ignore_doubts() -> None:
+    """A sweep keeps them in each result, and counts them in its text."""
+    warnings.simplefilter("ignore", RunWarning)
 
 
 def _outcome(future: Future[Outcome]) -> Outcome:
@@ -177,5 +177,5 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _ignore_divergence()
+    _ignore_doubts()
     threading.Thread(target=watch, daemon=True).start()

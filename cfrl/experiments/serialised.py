@@ -1,12 +1,9 @@
 """A combination on its way to a run, here or in another process. Each run gets its own copy of it."""
 
-import copy
-import io
 import secrets
 import sys
 import threading
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,6 +12,7 @@ import cloudpickle
 from cfrl.experiments.digest import users_modules
 from cfrl.experiments.grid import Combination
 from cfrl.problems import FiniteMDP, Problem
+from cfrl.problems.cloning import deep_copy, pickled
 
 Arguments = tuple[Problem, dict[str, Any]]  # of `cfrl.run`
 
@@ -43,13 +41,6 @@ class SerialisedJob:
             raise CannotLoadError(f"the worker cannot load the run's objects: {error!r}") from None
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is cached_property:  # before Python 3.12 it holds a lock
-            return cached_property, (value.func,), {"attrname": value.attrname}
-        return super().reducer_override(value)
-
-
 def serialise(combination: Combination) -> SerialisedJob | None:
     """Return a combination as bytes, or None if it holds what cannot leave this process."""
     if isinstance(combination.users_settings.get("algorithm"), type):  # listed by name in this process alone
@@ -61,14 +52,14 @@ def serialise(combination: Combination) -> SerialisedJob | None:
             try:
                 for module in added:
                     cloudpickle.register_pickle_by_value(module)
-                _Pickler(file := io.BytesIO()).dump((combination.plan.problem, combination.keywords))
+                data = pickled((combination.plan.problem, combination.keywords))
             except Exception:  # pickling runs the user's code
                 continue
             finally:
                 for module in added:
                     cloudpickle.unregister_pickle_by_value(module)
         _SENT[token := secrets.token_hex(16)] = combination
-        return SerialisedJob(token, file.getvalue())
+        return SerialisedJob(token, data)
     return None
 
 
@@ -78,4 +69,4 @@ def copied(combination: Combination) -> Arguments:
     shared: dict[int, Any] = {id(world): world for world in problem.worlds if isinstance(world, FiniteMDP)}
     if all(isinstance(world, FiniteMDP) for world in problem.worlds):
         shared[id(problem)] = problem
-    return copy.deepcopy((problem, combination.keywords), shared)
+    return deep_copy((problem, combination.keywords), shared)

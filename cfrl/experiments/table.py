@@ -232,6 +232,10 @@ def _line(outcomes: Sequence[Outcome]) -> str:
             words[0] += f", value {value:.4g}"
         up, down = (columns[name].mean() for name in ("uplink_bits", "downlink_bits"))
         words[0] += f", {up:,.0f} bits up and {down:,.0f} down"
+    if warned := [
+        o.result.warnings for o in outcomes if o.status == FINISHED and o.result and o.result.warnings
+    ]:
+        words.append(f"{len(warned)} warned: {warned[0][0]:.200}")
     for status in (DIVERGED, FAILED):
         if others := [outcome for outcome in outcomes if outcome.status == status]:
             words.append(f"{len(others)} {status}: {others[0].message:.200}")

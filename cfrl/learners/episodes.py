@@ -10,7 +10,9 @@ import numpy as np
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
-from cfrl.problems.continuous import Continuous, reseeded_copy
+from cfrl.problems.cloning import reseeded_copy
+from cfrl.problems.continuous import Continuous
+from cfrl.problems.model_free import watching_global_generators
 from cfrl.problems.setup import Setup
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import QLearning, Transitions
@@ -95,11 +97,24 @@ class LiveSampler(TrajectorySampler):
         self._state = _OVER
 
     def play(self, learning: QLearning, steps: int) -> None:
+        if self._seed is None or self._live:
+            return self._play(learning, steps)
+        # Apart, since a reset that seeds the generator may leave it just where an earlier run did.
+        with watching_global_generators(self._world.name):
+            self._begin()
+        with watching_global_generators(self._world.name):
+            self._play(learning, steps)
+
+    def _begin(self) -> int:
+        self._state, self._seed = self._world.reset(self._seed), None
+        self._episodes += 1
+        return self._state
+
+    def _play(self, learning: QLearning, steps: int) -> None:
         state = self._state
         for _ in range(steps):
             if state == _OVER:
-                state, self._seed = self._world.reset(self._seed), None
-                self._episodes += 1
+                state = self._begin()
             action = learning.act(state)
             next_state, reward, terminated, truncated = self._world.step(action)
             learning.learn(state, action, reward, next_state, terminated)

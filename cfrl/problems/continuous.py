@@ -1,7 +1,6 @@
 """An environment whose observations are vectors: what it looks like, and how to get more of it."""
 
 import copy
-import random
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
+from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.model_free import Episodic
 
 MAX_SIZE = 1024  # numbers in an observation
@@ -63,18 +63,6 @@ class Continuous(Episodic):
                 f"each agent plays several copies of {self.name}, which cannot be copied ({error}); "
                 "register it with gymnasium.register, and give its id as env"
             ) from error
-
-
-def reseeded_copy(env: Any, rng: np.random.Generator) -> Any:
-    """Return a deep copy. A generator that `reset(seed=)` does not reach would give all the same draws."""
-    parts: dict[int, Any] = {}
-    env = copy.deepcopy(env, parts)
-    for part in parts.values():
-        if isinstance(part, np.random.BitGenerator):
-            part.state = type(part)(rng.integers(2**63)).state
-        elif isinstance(part, random.Random):
-            part.seed(rng.bytes(16))
-    return env
 
 
 def _without_processes(env: Any) -> Any:

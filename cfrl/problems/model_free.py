@@ -2,7 +2,10 @@
 
 import inspect
 import operator
+import random
 import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers
+from cfrl.errors import warn_caller
 from cfrl.problems.outcomes import MAX_REWARD
 
 
@@ -28,13 +32,14 @@ class Episodic:
         began = reset(self.env, seed)
         if not isinstance(began, tuple | list) or len(began) != 2:
             raise TypeError(f"{self.name}.reset must return (observation, info), got {reprlib.repr(began)}")
+        self._note_mask(began[1])
         return self._state("reset", began[0])
 
     def step(self, action: int) -> tuple[int, float, bool, bool]:
         """Return (next state, reward, terminated, truncated), checked."""
         moved = self.env.step(action)
         try:
-            observation, reward, terminated, truncated, _ = moved
+            observation, reward, terminated, truncated, info = moved
             number = float(_scalar(reward) + 0)  # the sum refuses text
             well_formed = terminated in (False, True) and truncated in (False, True)
         except (OverflowError, TypeError, ValueError):
@@ -46,7 +51,21 @@ class Episodic:
             )
         if not abs(number) <= MAX_REWARD:
             raise ValueError(f"the reward from {self.name}.step must be finite in float32, got {reward}")
+        if info:
+            self._note_mask(info)
         return self._state("step", observation), number, bool(terminated), bool(truncated)
+
+    def _note_mask(self, info: object) -> None:
+        if (
+            "_masked" not in vars(self)
+            and isinstance(info, Mapping)
+            and not np.all(info.get("action_mask", True))
+        ):
+            vars(self)["_masked"] = True
+            warn_caller(
+                f"{self.name} gives an action_mask, which is ignored where a table is learnt from episodes "
+                "or played, so masked actions are taken too; give result.act the mask, or the environment a P"
+            )
 
     def _state(self, method: str, observation: object) -> int:
         try:
@@ -86,7 +105,12 @@ class Simulator:
         self, rng: np.random.Generator
     ) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.bool_]]:
         """Return (next_state, reward, terminated), checked, each a fresh C-ordered (S, A) array."""
-        drawn = self.source.sample_all(rng=rng)
+        if "_watched" in vars(self):
+            drawn = self.source.sample_all(rng=rng)
+        else:
+            vars(self)["_watched"] = True
+            with watching_global_generators(self.name, "the rng that sample_all is given"):
+                drawn = self.source.sample_all(rng=rng)
         call = f"{self.name}.sample_all"
         if not isinstance(drawn, tuple | list) or len(drawn) != 3:
             got = f"{len(drawn)} values" if isinstance(drawn, tuple | list) else type(drawn).__name__
@@ -117,6 +141,25 @@ class Simulator:
                 f"{name} must have shape {(self.states, self.actions)} (states, actions), got {array.shape}"
             )
         return array
+
+
+@contextmanager
+def watching_global_generators(
+    name: str, own: str = "self.np_random, which reset(seed=) seeds"
+) -> Iterator[None]:
+    """Warn if the code within draws from, or seeds, NumPy's or Python's global generator."""
+
+    def states() -> tuple[Any, ...]:
+        _, key, *rest = np.random.get_state()  # noqa: NPY002
+        return np.asarray(key).tobytes(), rest, random.getstate()
+
+    before = states()
+    yield
+    if states() != before:
+        warn_caller(
+            f"{name} uses the global generator of np.random or random, so the seed does not fix the result, "
+            f"and agents may share their draws; draw from {own}"
+        )
 
 
 def reset(env: Any, seed: int | None) -> Any:

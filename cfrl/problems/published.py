@@ -1,6 +1,5 @@
 """MDPs from the models that environments publish: NoisyGrid's outcomes, and toy-text `P`."""
 
-import copy
 import reprlib
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.errors import warn_caller
+from cfrl.problems.cloning import deep_copy
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import reset
 from cfrl.problems.outcomes import assemble, check_distribution, check_size, offsets_of
@@ -118,7 +118,7 @@ def start_distribution(env: Any, states: int) -> NDArray[np.float64]:
         return uniform
     try:
         # A copy, so that the user's episode and random stream go on undisturbed.
-        twin = copy.deepcopy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
+        twin = deep_copy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
         if getattr(twin, "render_mode", None):
             getattr(twin, "unwrapped", twin).render_mode = None
         firsts = [reset(twin, None if i else 0)[0] for i in range(RESETS)]

@@ -9,9 +9,11 @@ from cfrl.results.config import Config
 from cfrl.results.record import Record
 from cfrl.results.worth import Worth
 
-DIVERGING = "the run is diverging"  # how such a warning begins
+DIVERGING, STALLED = "the run is diverging", "the table has stalled"  # how such warnings begin
 MUCH = 0.2  # of the best value, or of the episodes
 _ROUNDING = 1e-9  # of the largest |Q*|
+_CALM_RATE = 0.01
+_WOBBLE = 1.02
 _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 
 
@@ -41,8 +43,13 @@ def _faults(result: Record, worth: Worth) -> list[str]:
 
 def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
     config, gamma, steps = result.config, result.config.gamma, worth.optimal_steps
-    if any(warning.startswith(DIVERGING) for warning in result.warnings):
+    warned = "".join(result.warnings) if "learning_rate" in config else ""
+    if warned.startswith(DIVERGING):
+        if config.get("compressor", "none") == "none":
+            return "the noise of the samples is larger than the values", _less_noise(config)
         return "the table is diverging, since updates overshoot", _smaller_steps(config)
+    if warned.startswith(STALLED):
+        return "the steps are too small for float32", "a learning_rate that is 10 times higher"
     if (factor := _rounds_short(result)) and "rounds" in config:
         return "the run stopped while its error was still falling", _settings(
             config, rounds=_rounded_up(result.rounds * factor)
@@ -63,15 +70,14 @@ def _rounds_short(result: Record) -> float | None:
     if result.rmse is None or not result.rounds or "learning_rate" not in result.config:
         return None
     first, half, last = result.rmse[[0, result.rounds // 2, -1]]
-    if not 0 < last < half or (last > 0.7 * half and last < 0.3 * first):
+    steady = last <= result.rmse.min() * _WOBBLE  # noise alone goes up as often as down
+    if not (steady and 0 < last < half) or (last > 0.7 * half and last < 0.3 * first):
         return None
     return min(max(1 + math.log(1000) / math.log(half / last) / 2, 2), 10_000)
 
 
 def _smaller_steps(config: Config) -> str:
-    if "learning_rate" not in config:
-        return "less compression, or more agents"
-    if (epochs := config.get("local_epochs", 1)) >= 10:
+    if (epochs := config.get("local_epochs", 1)) >= 10 and np.max(config.learning_rate) <= _CALM_RATE:
         return (
             _settings(config, local_epochs=epochs // 10, rounds=10 * config.rounds) + ", or less compression"
         )
@@ -89,7 +95,10 @@ def _less_noise(config: Config) -> str:
 def _slower(config: Config) -> str:
     if np.ndim(config.learning_rate):
         return "a learning_rate that is 10 times lower, over 10 times the rounds"
-    return _settings(config, learning_rate=config.learning_rate / 10, rounds=10 * config.rounds)
+    factor = max(10, config.learning_rate / _CALM_RATE)
+    return _settings(
+        config, learning_rate=config.learning_rate / factor, rounds=round(factor * config.rounds)
+    )
 
 
 def _settings(config: Config, **settings: Any) -> str:

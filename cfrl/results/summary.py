@@ -38,6 +38,7 @@ def summary(result: Record) -> dict[str, Any]:
         **(coverage_figures(result.coverage, result.q) if result.coverage else {}),
         **({"privacy": asdict(result.privacy)} if result.privacy else {}),
         **({"suspects": list(result.suspects)} if "aggregator" in result.config else {}),
+        **({"warnings": list(result.warnings)} if result.warnings else {}),
         **(play_figures(result) if result.approximation else {}),
     }
 

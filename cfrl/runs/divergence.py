@@ -1,16 +1,13 @@
-"""A run that blows up, and when one that stayed finite counts as diverging."""
+"""A run that blows up, and one that stays finite but ends far outside what its rewards allow."""
 
 from typing import Any
 
 import numpy as np
 
 from cfrl.engines.plan import Plan
-from cfrl.errors import warn_caller
 from cfrl.problems import Problem
 from cfrl.problems.tables import Table
 from cfrl.results.result import Result
-
-WARNING = "the run is diverging"  # how it begins, for filters
 
 _FAR_OUTSIDE = 2  # times the bound that holds without compression
 
@@ -43,17 +40,19 @@ def largest(q: Table) -> float:
 def is_far_outside(problem: Problem, result: Result) -> bool:
     """Return whether a run ends far above both r_max/(1 − γ) and Q₀. Without a model there is no telling."""
     q0 = result.config.get("q0")
-    return largest(result.q) > _FAR_OUTSIDE * max(_bound(problem, result), 0 if q0 is None else largest(q0))
+    return largest(result.q) > _FAR_OUTSIDE * max(
+        value_bound(problem, result), 0 if q0 is None else largest(q0)
+    )
 
 
-def warn_if_far_outside(plan: Plan, result: Result) -> None:
-    """Tell the user of such a run, and what may help."""
-    if is_far_outside(plan.problem, result):
-        warn_caller(
-            f"{WARNING}: it ends with |Q| = {largest(result.q):.3g}, far outside r_max/(1-gamma) = "
-            f"{_bound(plan.problem, result):.3g}; {plan.algorithm.remedy()}"
-        )
+def why_not_finite(plan: Plan) -> str:
+    """Return the likely cure for a run that became non-finite."""
+    size = (plan.problem.reward_bound or 0) / (1 - plan.setup.gamma)
+    if size * plan.setup.agents > float(np.finfo(np.float32).max):
+        return f"values up to {size:.3g} overflow a float32 sum over the agents, so scale the rewards down"
+    return plan.algorithm.remedy()
 
 
-def _bound(problem: Problem, result: Result) -> float:
+def value_bound(problem: Problem, result: Result) -> float:
+    """Return r_max/(1 − γ), or infinity without a model."""
     return np.inf if problem.reward_bound is None else float(problem.reward_bound / (1 - result.config.gamma))

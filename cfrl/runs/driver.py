@@ -2,21 +2,22 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
-from cfrl.errors import NotFiniteError, WorkerLostError, warn_caller
+from cfrl.errors import NotFiniteError, RunWarning, WorkerLostError, warn_caller
 from cfrl.io.progress import Progress
 from cfrl.problems.tables import Table
 from cfrl.results.history import History
 from cfrl.results.result import Result
 from cfrl.results.worth import Appraisal
 from cfrl.runs.checkpoint import Checkpoint
-from cfrl.runs.divergence import DivergenceError, warn_if_far_outside
+from cfrl.runs.divergence import DivergenceError, why_not_finite
+from cfrl.runs.health import doubts
 from cfrl.runs.interrupts import GRACE, HeldInterrupt
 from cython_ext.distances import Reference
 
@@ -66,10 +67,12 @@ def drive(
         _RunState(plan, engine, history, q_star, callbacks).finish()
     except NotFiniteError as error:
         where = f"round {history.rounds + 1}" + (f", at {error.where}" if error.where else "")
-        message = f"the run became non-finite in {where}; {plan.algorithm.remedy()}"
+        message = f"the run became non-finite in {where}; {why_not_finite(plan)}"
         raise DivergenceError(message, result()) from None
-    warn_if_far_outside(plan, finished := result())
-    return finished
+    finished = result()
+    for doubt in (warnings := doubts(plan, finished)):
+        warn_caller(doubt, RunWarning)
+    return replace(finished, warnings=warnings)
 
 
 class _RunState:

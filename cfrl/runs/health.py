@@ -1,0 +1,105 @@
+"""The signs, at the end of a run, that its table is not to be trusted. They cost one pass over the table."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.engines.plan import Plan
+from cfrl.results.advice import DIVERGING, STALLED
+from cfrl.results.result import Result
+from cfrl.runs.divergence import is_far_outside, largest, value_bound
+
+_LARGE_ERROR = 0.25  # of the size of Q*: a smaller one is no divergence, whatever the error was before
+_WORSE_THAN_FIRST, _WORSE_THAN_BEST = 1.25, 4
+_FAR_TOO_FEW = 8  # times below the horizon, where it is the rounds that set the samples
+_GROWTH = 3  # of the updates
+_PARTS, _FEWEST_ROUNDS = 10, 30  # updates are judged by tenths of the run
+_ROUNDING = 2.0**-24  # of a float32
+_STALLED_ERROR, _SMALL_ERROR = 1e-3, 1e-2  # of the size of the values
+
+
+def doubts(plan: Plan, result: Result) -> tuple[str, ...]:
+    """Return what to warn of. Parameters and pessimistic tables do not aim at Q*, and have other checks."""
+    if result.approximation or result.coverage or not result.rounds:
+        return ()
+    sign = _far_outside(plan, result)
+    if not sign and (few := _few_samples(plan, result)):
+        return (few,)
+    if sign := sign or _worse(result) or _growing(result):
+        return (f"{DIVERGING}{sign}; {plan.algorithm.remedy()}",)
+    return (stalled,) if (stalled := _stalled(plan, result)) else ()
+
+
+def _far_outside(plan: Plan, result: Result) -> str | None:
+    if not is_far_outside(plan.problem, result):
+        return None
+    bound = value_bound(plan.problem, result)
+    return f": it ends with |Q| = {largest(result.q):.3g}, far outside r_max/(1-gamma) = {bound:.3g}"
+
+
+def _worse(result: Result) -> str | None:
+    if result.rmse is None or result.q_star is None:
+        return None
+    first, best, last = result.rmse[0], result.rmse.min(), result.rmse[-1]
+    if last > _WORSE_THAN_FIRST * first:
+        before = f"it began at {first:.3g}"
+    elif last > _WORSE_THAN_BEST * best:
+        before = f"it was {best:.3g} in {result.round_name} {result.rmse.argmin():,}"
+    else:
+        return None
+    if last <= _LARGE_ERROR * (_size(result.q_star) or math.inf):
+        return None
+    return f", or lost in noise: its RMSE ends at {last:.3g}, and {before}"
+
+
+def _growing(result: Result) -> str | None:
+    """Updates also grow while a rare reward spreads, but then they do not undo one another."""
+    if result.rmse is not None or result.rounds < _FEWEST_ROUNDS:
+        return None
+    parts = np.array_split(result.update_size[1:], _PARTS)
+    *earlier, last = (part.mean() for part in parts)
+    least = min(earlier)
+    if not (
+        0 < _GROWTH * least < last
+        and last > max(earlier[: _PARTS // 2])
+        and parts[-1].sum() > _size(result.q)
+    ):
+        return None
+    return f": its updates have grown from {least:.3g} to {last:.3g}"
+
+
+def _stalled(plan: Plan, result: Result) -> str | None:
+    """A step below half a unit in the last place is lost, and the step is η(1 − γ) times the error."""
+    share = _ROUNDING / (plan.algorithm.last_step() * (1 - plan.setup.gamma))
+    if share < _STALLED_ERROR:
+        return None
+    size, last = largest(result.q), np.array_split(result.update_size[1:], min(_PARTS, result.rounds))[-1]
+    error = share * size if result.max_error is None else result.max_error[-1]
+    if not size or last.max() > _ROUNDING * size / 2 or error < _STALLED_ERROR * size:
+        return None
+    away = f"up to {error:.3g}" if result.max_error is None else f"{error:.3g}"
+    cure = "raise learning_rate, or lower gamma" if "learning_rate" in result.config else "lower gamma"
+    return f"{STALLED} {away} from Q*, since its steps are below float32's resolution at {size:.4g}; {cure}"
+
+
+def _few_samples(plan: Plan, result: Result) -> str | None:
+    """A run that its callback ended early is short on purpose."""
+    horizon, drawn = 1 / (1 - plan.setup.gamma), result.samples[-1] / plan.setup.pairs
+    least = horizon * (1 - 1e-9) if "samples" in result.config else int(horizon) // _FAR_TOO_FEW
+    if not 0 < drawn < least or result.rounds < plan.algorithm.length():
+        return None
+    error, q_star = result.rmse, result.q_star
+    if error is not None and q_star is not None and error[-1] <= _SMALL_ERROR * _size(q_star):
+        return None
+    more = "samples" if "samples" in result.config else "rounds"
+    return (
+        f"the run has far too few samples for gamma={plan.setup.gamma:g}: an agent drew {drawn:.3g} for each "
+        f"pair, and 1/(1-gamma) is {horizon:,.0f}; raise {more}, or lower gamma"
+    )
+
+
+def _size(table: NDArray[np.floating]) -> float:
+    """Return the root mean square over the feasible pairs."""
+    feasible = table[table > -np.inf].astype(np.float64, copy=False)
+    return math.sqrt(feasible @ feasible / feasible.size)

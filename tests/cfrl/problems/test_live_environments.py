@@ -1,0 +1,77 @@
+"""Environments that can only be played are copied whole, and what cannot be honoured is said."""
+
+import pickle
+import random
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+from gymnasium.utils import EzPickle
+
+import cfrl
+from cfrl.problems.cloning import pickled
+
+ONE_ROUND = {"algorithm": "fedasynq", "agents": 1, "rounds": 1, "learning_rate": 1, "server_rate": 1}
+
+
+class Paying(gymnasium.Env, EzPickle):
+    observation_space = action_space = Discrete(1)
+
+    def __init__(self, info=None):
+        EzPickle.__init__(self, info)
+        self.pay, self.info, self.lock = lambda: 1, info or {}, threading.Lock()
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        with self.lock:
+            return 0, self.pay(), True, False, self.info
+
+
+def paying(pay):
+    env = Paying()
+    env.pay = pay
+    return env
+
+
+def test_what_was_set_after_the_constructor_reaches_agents_sweeps_and_workers():
+    env = gymnasium.wrappers.TimeLimit(paying(lambda: 5), 10)
+    assert cfrl.run(env, **ONE_ROUND).q.item() == 5
+    assert cfrl.sweep(env, {}, seeds=1, threads=1, **ONE_ROUND).results[0].q.item() == 5
+    assert pickle.loads(pickled(env)).unwrapped.step(0)[1] == 5
+
+
+@pytest.mark.parametrize("draw", [lambda: np.random.rand(), lambda: random.random()])  # noqa: NPY002
+def test_draws_from_a_global_generator_are_warned_of(draw):
+    with pytest.warns(RuntimeWarning, match="Paying uses the global generator.* self.np_random"):
+        cfrl.run(paying(draw), **ONE_ROUND)
+
+    class Sampled(Paying):
+        def sample_all(self, rng):
+            return [[0]], [[draw()]], [[True]]
+
+    with pytest.warns(RuntimeWarning, match="Sampled uses the global generator.* sample_all"):
+        cfrl.run(Sampled(), agents=1, rounds=1)
+
+
+def test_a_reset_that_seeds_the_global_generator_is_warned_of_in_every_run():
+    class Seeding(Paying):
+        def reset(self, *, seed=None, options=None):
+            random.seed(0)
+            return 0, {}
+
+    env = Seeding()
+    env.pay = lambda: random.random()
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="global generator"):
+            cfrl.run(env, **ONE_ROUND)
+
+
+def test_a_mask_is_warned_of_once_and_only_if_it_forbids_something():
+    cfrl.run(Paying({"action_mask": np.ones(1)}), **ONE_ROUND)
+    with pytest.warns(RuntimeWarning, match="action_mask, which is ignored") as caught:
+        cfrl.run(Paying({"action_mask": np.zeros(1)}), **ONE_ROUND)
+    assert len(caught) == 1
