@@ -19,5 +19,5 @@ def test_the_example_runs(script, tmp_path):
     assert "Warning" not in done.stderr
     assert "failed" not in done.stdout  # a sweep goes on after a run that raised
     promise = ast.get_docstring(ast.parse(script.read_text("utf-8"))).partition("Writes ")[2]
-    promised = re.findall(r"\w+\.(?:png|csv|npz)", promise)
+    promised = re.findall(r"\w+\.(?:png|csv|npz|pdf|tex)", promise)
     assert [name for name in promised if not (tmp_path / name).exists()] == []
