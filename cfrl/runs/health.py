@@ -39,7 +39,8 @@ def _far_outside(plan: Plan, result: Result) -> str | None:
 
 
 def _worse(result: Result) -> str | None:
-    if result.rmse is None or result.q_star is None:
+    """In its first few steps any run may be all noise."""
+    if result.rmse is None or result.q_star is None or (result.rounds < _PARTS and "samples" not in result.config):
         return None
     first, best, last = result.rmse[0], result.rmse.min(), result.rmse[-1]
     if last > _WORSE_THAN_FIRST * first:
