@@ -23,6 +23,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
+    assert "RunWarning" not in done.stderr
     if page.name == "README.md":
         assert f"```text\n{done.stdout}```" in page.read_text("utf-8")
 

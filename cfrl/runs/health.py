@@ -26,7 +26,7 @@ def doubts(plan: Plan, result: Result) -> tuple[str, ...]:
     sign = _far_outside(plan, result)
     if not sign and (few := _few_samples(plan, result)):
         return (few,)
-    if sign := sign or _worse(result) or _growing(result):
+    if sign := sign or _worse(plan, result) or _growing(result):
         return (f"{DIVERGING}{sign}; {plan.algorithm.remedy()}",)
     return (stalled,) if (stalled := _stalled(plan, result)) else ()
 
@@ -38,9 +38,10 @@ def _far_outside(plan: Plan, result: Result) -> str | None:
     return f": it ends with |Q| = {largest(result.q):.3g}, far outside r_max/(1-gamma) = {bound:.3g}"
 
 
-def _worse(result: Result) -> str | None:
-    """In its first few steps any run may be all noise."""
-    if result.rmse is None or result.q_star is None or (result.rounds < _PARTS and "samples" not in result.config):
+def _worse(plan: Plan, result: Result) -> str | None:
+    """In its first few steps any run may be all noise. One that has drawn all its `samples` is over."""
+    over = "samples" in result.config and result.rounds == plan.algorithm.length()
+    if result.rmse is None or result.q_star is None or (result.rounds < _PARTS and not over):
         return None
     first, best, last = result.rmse[0], result.rmse.min(), result.rmse[-1]
     if last > _WORSE_THAN_FIRST * first:

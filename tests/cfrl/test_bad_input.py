@@ -22,7 +22,7 @@ def refused(monkeypatch):
             cfrl.run(env, **keywords)
         assert "\n" not in str(caught.value)
 
-    monkeypatch.setattr("cfrl.runs.running.solve", work)
+    monkeypatch.setattr("cfrl.runs.running.optimal_q", work)
     monkeypatch.setattr("cfrl.runs.running.drive", work)
     return check
 
@@ -81,6 +81,7 @@ def test_schedules(refused):
 def test_gamma(refused):
     for value in (1, -0.01, 1.5, NAN):
         refused(ValueError, r"^gamma must be in \[0, 1\), got", gamma=value)
+    for value in (-0.01, 1.5, NAN):
         with pytest.raises(ValueError, match=r"^gamma must be in"):
             cfrl.solve(ENV, value)
     refused(TypeError, "^gamma must be a number", gamma="0.9")

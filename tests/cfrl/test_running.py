@@ -37,7 +37,9 @@ def test_the_defaults_are_the_papers_and_learn_the_optimal_policy():
 
 @pytest.mark.parametrize("name", COMPRESSORS)
 def test_error_feedback_is_on_for_the_biased_compressors(name):
-    assert cfrl.run(ENV, rounds=1, **COMPRESSORS[name]).config.error_feedback == (name in ("topk", "sign"))
+    assert cfrl.run(ENV, rounds=1, **COMPRESSORS[name]).config.error_feedback == (
+        name in ("topk", "sign", "rounding")
+    )
 
 
 def test_an_id_an_environment_its_mdp_and_a_list_are_the_same_problem():
@@ -153,7 +155,7 @@ class TestCallback:
 def test_errors_are_measured_against_a_given_q_star_which_is_then_not_solved_for(monkeypatch):
     usual = cfrl.run(ENV, rounds=5, seed=0)
     np.testing.assert_array_equal(usual.q_star, cfrl.solve(ENV))
-    monkeypatch.setattr("cfrl.runs.running.solve", None)
+    monkeypatch.setattr("cfrl.runs.running.optimal_q", None)
     given = cfrl.run(ENV, rounds=5, seed=0, q_star=np.full((25, 4), 2))
     np.testing.assert_array_equal(given.q, usual.q)
     assert (given.rmse[0], given.max_error[0]) == (2, 2)

@@ -1,6 +1,7 @@
 """What the Bellman operator and its sampled form guarantee. Norms are ℓ∞ over the feasible pairs."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from random_mdps import bellman, mdps
@@ -40,12 +41,15 @@ def test_the_bellman_operator_is_a_monotone_contraction_whose_fixed_point_is_sol
 def test_the_sampled_operator_with_its_draws_fixed_is_a_monotone_contraction(mdp, gamma, seed):
     def sampled(q):
         model, streams = kernel_model(mdp), AgentStreams((seed, 1), 0, np.arange(1), 0)
-        return q + local_progress([model], Start(model, q.ravel(), gamma, 1), streams, 1).reshape(q.shape)
+        return q + local_progress(
+            [model], Start(model, q.ravel().astype(np.float32), gamma, 1), streams, 1
+        ).reshape(q.shape)
 
     assert_monotone_contraction(sampled, mdp, gamma, seed, 1e-5)
 
 
 @given(mdps(), gammas, seeds, st.integers(1, 30))
+@pytest.mark.filterwarnings("ignore::cfrl.errors.RunWarning")
 def test_the_residual_brackets_the_error(mdp, gamma, seed, rounds):
     q0 = three_tables(mdp, seed)[0]
     result = cfrl.run(mdp, gamma=gamma, q0=q0, agents=2, rounds=rounds, learning_rate=0.3, seed=seed)

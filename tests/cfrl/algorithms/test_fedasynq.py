@@ -273,7 +273,7 @@ def test_counts_that_are_not_a_rounds_steps_are_refused():
 
 def test_overflow_is_a_divergence():
     mdp = cfrl.MDP.from_arrays(np.ones((1, 2, 1)), [[3e38, -3e38]])
-    with pytest.raises(cfrl.DivergenceError, match="local_steps"):
+    with pytest.raises(cfrl.DivergenceError, match="scale the rewards down"):
         cfrl.run(mdp, "fedasynq", agents=2, learning_rate=1, behaviour=0.5)
 
 

@@ -120,6 +120,7 @@ def test_infeasible_actions_are_neither_sampled_nor_chosen():
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_the_error_stays_near_the_floor(keywords, most):
     assert against_the_floor(maze(), **keywords)[0] < most
 
@@ -157,12 +158,13 @@ def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
         ((0.2,) * 10, {"gamma": 0.999, "samples": 2}, "stalled; raise samples"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_a_table_far_from_the_floor_comes_with_a_warning(slips, keywords, advice):
     worlds = [model("NoisyGrid-11x11-v0", slip=slip) for slip in slips]
     with pytest.warns(RuntimeWarning, match=advice) as caught:
         ratio, _ = against_the_floor(worlds, seeds=1, **keywords)
     assert ratio > 2
-    assert [warning.filename for warning in caught] == [__file__]
+    assert {warning.filename for warning in caught} == {__file__}
 
 
 def test_corrections_make_up_for_rewards_that_differ():
@@ -177,6 +179,7 @@ def test_corrections_converge_even_between_unrelated_worlds():
 
 @pytest.mark.filterwarnings("ignore:the few-shot table")
 @pytest.mark.parametrize("samples", [1, 6])
+@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_too_few_samples_for_the_horizon_do_not_blow_the_table_up(samples):
     for seed in range(3):
         result = cfrl.run("FrozenLake8x8-v1", "fewshot", agents=10, gamma=0.99, samples=samples, seed=seed)

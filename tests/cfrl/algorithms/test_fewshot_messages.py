@@ -116,6 +116,7 @@ def damaged(draw, payload):
 @pytest.mark.parametrize(("corrections", "round"), MOMENTS)
 @settings(max_examples=40)
 @given(data=st.data())
+@pytest.mark.filterwarnings("ignore:agent . has sent a number above")
 def test_the_server_refuses_a_damaged_update_and_changes_nothing_or_stays_finite(corrections, round, data):
     exchange, server = recorded(corrections)[1][round], cfrl.Server(WORLD, **keywords(corrections))
     server.restore(exchange.server_state)

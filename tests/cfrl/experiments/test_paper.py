@@ -45,7 +45,7 @@ def test_the_figures_follow_the_papers_captions(first, map, k):
     panels = [panel for number in range(first, first + 4) for panel in FIGURES[number].panels]
     for panel, caption in zip(panels, captions, strict=True):
         assert shared(panel).items() >= {**caption, "env": f"NoisyGrid-{map}-v0", "gamma": 0.8}.items()
-        assert len({(line.colour, line.dashes) for line in panel.lines}) == len(panel.lines) >= 3
+        assert len({line.look for line in panel.lines}) == len(panel.lines) >= 3
     assert list(FIGURES) == list(range(1, 23))
 
 

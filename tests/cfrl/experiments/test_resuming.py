@@ -59,7 +59,7 @@ def test_no_changed_setting_reuses_a_result(tmp_path, monkeypatch):
 
     assert (reused(), reused()) == (0, 1)
     assert [name for name, values in changes.items() for value in values if reused(**{name: value})] == []
-    monkeypatch.setattr("cfrl.version.RELEASE", "99")
+    monkeypatch.setattr("cfrl.version.SAME_TABLES_SINCE", "99")
     assert not reused()
     monkeypatch.setattr("cfrl.streams.VERSION", 99)
     assert not reused()

@@ -19,7 +19,6 @@ def advice(result):
     return {name: literal_eval(value) for name, value in re.findall(r"(\w+)=([\d.e-]+)", line)}
 
 
-@pytest.mark.filterwarnings("ignore:the run is diverging")
 @pytest.mark.parametrize(
     ("env", "settings", "cause"),
     [

@@ -1,4 +1,4 @@
-"""Runs that went wrong say so, and healthy ones stay quiet: any other warning fails a test."""
+"""Runs that went wrong say so, and healthy ones stay quiet."""
 
 from dataclasses import replace
 
