@@ -1,6 +1,5 @@
 """What makes two runs the same run, so that one may stand in for the other."""
 
-import copy
 import hashlib
 import json
 import secrets
@@ -14,6 +13,7 @@ from cfrl.compressors import Compressor
 from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator
+from cfrl.problems.cloning import deep_copy
 from cfrl.problems.continuous import Continuous
 from cfrl.problems.fingerprints import trial_draws, trial_steps
 from cfrl.runs.comparison import trial_message
@@ -53,13 +53,13 @@ def _examine(part: Any, size: int) -> str:
     trial: list[object] = []
     try:
         if isinstance(part, Compressor):
-            trial.append(trial_message(copy.deepcopy(part), size))
+            trial.append(trial_message(deep_copy(part, {}), size))
         elif isinstance(part, Simulator):
-            trial.append(trial_draws(copy.deepcopy(part), 4))
+            trial.append(trial_draws(deep_copy(part, {}), 4))
         elif isinstance(part, Continuous):
             trial.append(trial_steps(part))
         elif isinstance(part, Episodic):
-            trial.append((part := copy.deepcopy(part)).reset(0))
+            trial.append((part := deep_copy(part, {})).reset(0))
             for action in np.random.default_rng(0).integers(part.actions, size=200).tolist():
                 trial += [step := part.step(action), any(step[2:]) and part.reset()]
             part.reset(0)  # as a run does, so where the user last left the environment does not count

@@ -10,6 +10,7 @@ import io
 import random
 from contextlib import suppress
 from functools import cached_property
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -21,10 +22,25 @@ T = TypeVar("T")
 
 def deep_copy(value: T, memo: dict[int, Any]) -> T:
     """Return what `copy.deepcopy` does, with whole environments."""
-    twin = copy.deepcopy(value, memo)
+    twin = _without_pipes(value, memo)
     for original in memo.get(id(memo), ()):  # all that were copied; the list grows as more are
         if isinstance(original, EzPickle):
-            vars(memo[id(original)]).update(copy.deepcopy(_attributes(original, copy.deepcopy), memo))
+            vars(memo[id(original)]).update(
+                copy.deepcopy(_attributes(original, lambda part: _without_pipes(part, {})), memo)
+            )
+    return twin
+
+
+def _without_pipes(value: T, memo: dict[int, Any]) -> T:
+    """A pipe's copy would share its descriptor with the user's, and close it when it is collected."""
+    try:
+        twin = copy.deepcopy(value, memo)
+    finally:
+        pipes = [part for part in memo.values() if isinstance(part, Connection) and not part.closed]
+        for pipe in pipes:
+            vars(pipe)["_handle"] = None
+    if pipes:
+        raise TypeError("it holds a pipe to another process")
     return twin
 
 

@@ -250,6 +250,7 @@ def test_a_seed_fixes_every_bit_whatever_the_threads_and_the_kernels():
 
 @pytest.mark.filterwarnings("ignore:the few-shot table")
 @pytest.mark.parametrize("stop", [1, 2, 3, 4, 6])
+@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_a_run_goes_on_from_a_checkpoint_after_any_exchange(tmp_path, stop):
     keywords = {"agents": 4, "samples": 3, "gamma": 0.95, "corrections": 6, "seed": 0}
     saved = {"checkpoint": tmp_path / "run.npz", **keywords}

@@ -1,5 +1,7 @@
 """Environments that can only be played are copied whole, and what cannot be honoured is said."""
 
+import gc
+import multiprocessing
 import pickle
 import random
 import threading
@@ -75,3 +77,15 @@ def test_a_mask_is_warned_of_once_and_only_if_it_forbids_something():
     with pytest.warns(RuntimeWarning, match="action_mask, which is ignored") as caught:
         cfrl.run(Paying({"action_mask": np.zeros(1)}), **ONE_ROUND)
     assert len(caught) == 1
+
+
+def test_an_environment_with_a_pipe_is_played_itself_and_keeps_it():
+    near, far = multiprocessing.Pipe()
+    env = gymnasium.Wrapper(Paying())
+    env.pipe = near
+    with pytest.raises(ValueError, match="cannot be copied .*pipe"):
+        cfrl.run(env, **ONE_ROUND | {"agents": 2})
+    cfrl.run(env, **ONE_ROUND)
+    gc.collect()
+    near.send_bytes(b"open")
+    assert far.recv_bytes() == b"open"

@@ -14,7 +14,7 @@ from runs import COMPRESSORS, PROBLEMS, assert_same_bits
 
 import cfrl
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "result-v1.npz"
+SAMPLE = Path(__file__).parents[2] / "samples" / "result-v1.npz"
 not_as_root = pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
 
 

@@ -8,7 +8,7 @@ from run_cases import CASES, GRID
 
 import cfrl
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 
 
 def sides(env, **settings):

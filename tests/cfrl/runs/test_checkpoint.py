@@ -34,7 +34,7 @@ from cfrl.compressors import Function
 from cfrl.engines.fused import FusedEngine
 from cfrl.runs import driver, interrupts
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 TOPK = CASES["topk"]
 
 
