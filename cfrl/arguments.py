@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 def check_integer(name: str, value: object, low: int = 1, high: int | None = None, *, note: str = "") -> int:
     """Return `value` as an int in `low..high`. `note` says where `high` comes from."""
-    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, got {reprlib.repr(value)}")
     integer = int(value)
     if integer < low or (high is not None and integer > high):

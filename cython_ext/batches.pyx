@@ -29,7 +29,7 @@ from cython_ext.native cimport (
     stream_key,
     stream_keys,
 )
-from cython_ext.tables cimport address, blank_rows, new_table
+from cython_ext.tables cimport Rows, address, blank_rows, new_table, rows_of
 from cython_ext.variants cimport kernels
 
 cdef enum:
@@ -52,6 +52,7 @@ cdef class AgentStreams:
             raise MemoryError
         self.block = <Stream *>(<char *>self.memory + (0 - <size_t>self.memory) % 64)
         self.agents = <int64_t *>(<char *>self.block + streams)
+        cdef int64_t row
         for row in range(self.count):
             self.agents[row] = numbers[row]
 
@@ -152,17 +153,15 @@ def local_progress(list models not None, Start start not None, AgentStreams stre
     return out
 
 
-def mean_targets(
-    list models not None, const float[:, ::1] q not None, AgentStreams streams not None, float gamma,
-    int64_t draws,
-):
+def mean_targets(list models not None, q, AgentStreams streams not None, float gamma, int64_t draws):
     """Return the mean of r + γ max q(s') over `draws` draws of each pair, (n, d).
 
     `q` has one row for all agents, or one for each. The same streams give the same draws, whatever `q`.
     """
-    cdef int64_t row, j, draw, rows = streams.count, size = q.shape[1]
+    cdef Rows tables = rows_of(q)
+    cdef int64_t row, j, draw, rows = streams.count, size = tables.size
     cdef const Outcomes *model = outcomes_of(models, 0, rows, size)
-    if q.shape[0] not in (1, rows) or draws < 1:
+    if tables.count not in (1, rows) or draws < 1:
         raise ValueError("q must have one row, or one for each agent, and draws must be positive")
     cdef int64_t room = room_of(model), slots = model.slots
     for row in range(1, len(models)):
@@ -175,15 +174,15 @@ def mean_targets(
     cdef double *total = <double *>(table + 4 * room)
     cdef float *means = <float *>address(result)
     cdef Epoch epoch = Epoch(model, zeros, values, NULL, gamma, 1, zeros, targets)
-    cdef bint alike = len(models) == q.shape[0] == 1
+    cdef bint alike = len(models) == tables.count == 1
     cdef Stream *stream
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
     for row in range(rows):
         if len(models) > 1:
             epoch.model = outcomes_of(models, row, rows, size)
-        if row < q.shape[0]:
-            memcpy(table, &q[row, 0], size * sizeof(float))
+        if row < tables.count:
+            memcpy(table, tables.first + row * tables.step, size * sizeof(float))
             kernels().bellman_max(table, model.penalty, model.actions, 0, model.states, values)
         if row == 0 or not alike:
             epoch.errors = NULL
@@ -212,12 +211,11 @@ def mean_targets(
     return result
 
 
-def first_not_finite(const float[:, :] rows not None):
-    """Return the first row that holds an infinity or a NaN, or None."""
-    cdef int64_t i, size = rows.shape[1]
-    if size > 1 and rows.strides[1] != sizeof(float):
-        raise ValueError("each row must be contiguous")
-    for i in range(rows.shape[0] if size else 0):
-        if not kernels().all_finite(&rows[i, 0], size):
+def first_not_finite(rows):
+    """Return the first row that holds an infinity or a NaN, or None. A vector counts as one row."""
+    cdef Rows given = rows_of(rows)
+    cdef int64_t i
+    for i in range(given.count):
+        if not kernels().all_finite(given.first + i * given.step, given.size):
             return i
     return None

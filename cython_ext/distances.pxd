@@ -11,6 +11,7 @@ cdef class Reference:
     cdef readonly int64_t size
     cdef int64_t chunks, feasible
     cdef const double *q_star
+    cdef float *copies
     cdef object table, scratch
 
     cdef Distances measure_chunk(self, const float *q, const float *before, int64_t chunk) noexcept nogil

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from cython_ext.native cimport Distances
-from cython_ext.tables cimport address, new_table, padded_size, table_of
+from cython_ext.tables cimport Rows, address, new_table, padded_size, rows_of, table_of
 from cython_ext.variants cimport kernels
 
 
@@ -19,6 +19,7 @@ cdef class Reference:
             raise ValueError(f"q_star must have {size} entries, and some of them must be feasible")
         self.size, self.feasible, self.chunks = size, feasible, (size + CHUNK - 1) // CHUNK
         self.scratch = new_table(2 * padded_size((size - 1) % CHUNK + 1) + self.chunks * sizeof(Distances))
+        self.copies = <float *>address(self.scratch)
         if q_star is not None:
             self.table = table_of(q_star, np.float64)
             self.q_star = <double *>address(self.table)
@@ -41,19 +42,20 @@ cdef class Reference:
         out[0], out[1] = sqrt(total.error_squares / self.feasible), total.largest_error
         out[2] = sqrt(total.change_squares / self.feasible)
 
-    def measure(self, const float[::1] q not None, const float[::1] before not None):
+    def measure(self, q, before):
         """Return the RMSE and the largest error of `q` (0 without Q*), and its RMS distance from `before`."""
-        if not q.shape[0] == before.shape[0] == self.size:
+        cdef Rows now = rows_of(q), then = rows_of(before)
+        if not (now.size == then.size == self.size and now.count == then.count == 1):
             raise ValueError(f"both tables must have {self.size} entries")
         cdef int64_t chunk, last = self.chunks - 1, left = self.size - last * CHUNK
-        cdef float *new = <float *>address(self.scratch)  # the last chunk is copied, for its padding
+        cdef float *new = self.copies  # the last chunk is copied, for its padding
         cdef float *old = new + padded_size(left)
         cdef Distances *chunks = <Distances *>(old + padded_size(left))
         cdef double[3] out
         for chunk in range(last):
-            chunks[chunk] = self.measure_chunk(&q[chunk * CHUNK], &before[chunk * CHUNK], chunk)
-        memcpy(new, &q[last * CHUNK], left * sizeof(float))
-        memcpy(old, &before[last * CHUNK], left * sizeof(float))
+            chunks[chunk] = self.measure_chunk(now.first + chunk * CHUNK, then.first + chunk * CHUNK, chunk)
+        memcpy(new, now.first + last * CHUNK, left * sizeof(float))
+        memcpy(old, then.first + last * CHUNK, left * sizeof(float))
         chunks[last] = self.measure_chunk(new, old, last)
         self.combine(chunks, out)
         return out[0], out[1], out[2]

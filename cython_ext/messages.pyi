@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Self, final
 
 import numpy as np
@@ -7,6 +8,14 @@ from cython_ext.batches import AgentStreams
 from cython_ext.compression import Compression
 
 @final
+class Sent:
+    @property
+    def dense(self) -> NDArray[np.float32]: ...
+    @property
+    def bits(self) -> int: ...
+    def message(self, row: int) -> tuple[NDArray[np.float32], NDArray[np.int32], float, float, int]: ...
+
+@final
 class Sending:
     def __new__(cls, compression: Compression, agents: int, feedback: bool) -> Self: ...
     @property
@@ -14,10 +23,13 @@ class Sending:
     @property
     def is_listed(self) -> bool: ...
     def tables(
-        self, updates: NDArray[np.float32], rows: NDArray[np.int64], streams: AgentStreams
-    ) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.float64], int]: ...
+        self,
+        updates: NDArray[np.float32],
+        rows: Sequence[int] | None = None,
+        streams: AgentStreams | None = None,
+    ) -> Sent: ...
     def lists(
-        self, updates: NDArray[np.float32], rows: NDArray[np.int64]
+        self, updates: NDArray[np.float32], rows: Sequence[int] | None = None
     ) -> tuple[NDArray[np.uint32], NDArray[np.float32]]: ...
 
 @final

@@ -3,27 +3,57 @@
 import numpy as np
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from cython_ext.batches cimport AgentStreams
 from cython_ext.compression cimport Compression, no_hint
 from cython_ext.native cimport KEYS_AT_ONCE, LONGEST_SPAN, MOST_TOGETHER, TOP_K, Entry, Message, Rule, Span
-from cython_ext.tables cimport address, blank_rows, new_table
+from cython_ext.tables cimport Rows, address, blank_rows, new_table, rows_of
 from cython_ext.variants cimport kernels
+
+
+cdef struct Detail:
+    float scale, centre
+    int64_t bits
+
+
+@cython.final
+cdef class Sent:
+    """Some messages: `dense` is what their receiver gets, (n, d), and `bits` the length of them all."""
+
+    cdef readonly object dense
+    cdef readonly int64_t bits
+    cdef object codes  # None for Top-K, whose dense result says it all
+    cdef Detail *details
+
+    def __dealloc__(self):
+        PyMem_Free(self.details)
+
+    def message(self, int64_t row):
+        """Return one of them, as `Compression.apply` does."""
+        if not (self.details and 0 <= row < len(self.dense)):
+            raise ValueError(f"there is no message {row}")
+        cdef Detail *detail = self.details + row
+        codes = np.empty(0, np.int32) if self.codes is None else self.codes[row]
+        return self.dense[row], codes, detail.scale, detail.centre, detail.bits
 
 
 @cython.final
 cdef class Sending:
     """A compressor at the end of some agents. With feedback, `memory` is their error memory, (agents, d).
 
-    Update i is added to row `rows[i]` of it, which then keeps what was not sent.
+    Update i is added to row `rows[i]` of it, or without `rows` to row i, which then keeps what was not sent.
+    If an update is not finite, then neither is its message.
     """
 
     cdef readonly object memory
     cdef Compression compression
     cdef Message message
     cdef float *table
+    cdef int64_t agents
+    cdef int64_t *rows
     cdef list kept
 
     def __cinit__(self, Compression compression not None, int32_t agents, bint feedback):
@@ -33,6 +63,8 @@ cdef class Sending:
         self.compression = compression
         self.kept = [new_table(agents * compression.rule.padded if feedback else size), new_table(size, np.int32)]
         self.table, self.message.work = <float *>address(self.kept[0]), <int32_t *>address(self.kept[1])
+        self.kept.append(np.empty(agents, np.int64))
+        self.agents, self.rows = agents, <int64_t *>address(self.kept[2])
         self.message.feedback, self.message.hint = feedback, no_hint()
         if feedback:
             self.memory = self.kept[0].reshape(agents, -1)[:, :size]
@@ -42,17 +74,19 @@ cdef class Sending:
         """Whether `lists` applies: Top-K sends little of a long table."""
         return self.compression.is_listed()
 
-    cdef int check(self, const float[:, :] updates, const int64_t[::1] rows) except -1:
+    cdef Rows checked(self, updates, rows) except *:
+        """Note the rows of memory, and return the updates."""
+        cdef Rows given = rows_of(updates)
         cdef int64_t i, size = self.compression.rule.size
-        if not rows.shape[0] or updates.shape[0] != rows.shape[0] or updates.shape[1] != size:
-            raise ValueError(f"updates must be ({rows.shape[0]}, {size})")
-        if size > 1 and updates.strides[1] != sizeof(float):
-            raise ValueError("each row of updates must be contiguous")
-        cdef int64_t agents = len(self.memory) if self.message.feedback else 0
-        for i in range(rows.shape[0] if agents else 0):
-            if not 0 <= rows[i] < agents:
+        if given.count != (self.agents if rows is None else len(rows)) or given.size != size:
+            raise ValueError(f"updates must have {size} entries for each of the rows")
+        if not 1 <= given.count <= self.agents:
+            raise ValueError(f"there must be between 1 and {self.agents} updates")
+        for i in range(given.count):
+            self.rows[i] = i if rows is None else rows[i]
+            if not 0 <= self.rows[i] < self.agents:
                 raise ValueError("rows must name a row of memory for each update")
-        return 0
+        return given
 
     cdef void take(self, const float *update, int64_t row, Span span) noexcept nogil:
         """Make a span of the vector to compress."""
@@ -63,59 +97,62 @@ cdef class Sending:
         else:
             memcpy(self.message.v + span.first, update + span.first, count * sizeof(float))
 
-    def tables(
-        self, const float[:, :] updates not None, const int64_t[::1] rows not None, AgentStreams streams not None
-    ):
-        """Return what `Compression.apply` does: dense results, codes, and (scale, centre, bits) for each.
-
-        Top-K needs no codes, and leaves them unwritten. The last result is the sum of the bits.
-        """
-        self.check(updates, rows)
-        if streams.count != rows.shape[0]:
+    def tables(self, updates, rows=None, AgentStreams streams=None):
+        """Return the messages. Only a random compressor needs `streams`."""
+        cdef Rows given = self.checked(updates, rows)
+        cdef bint random = self.compression.is_random()
+        if random and streams is None:
+            raise TypeError("a random compressor needs streams")
+        if random and streams.count != given.count:
             raise ValueError("streams must have one for each update")
         cdef const Rule *rule = &self.compression.rule
-        dense, codes = blank_rows(streams.count, rule.size), blank_rows(streams.count, rule.size, np.int32)
-        details = np.zeros(3 * streams.count)
-        cdef double *detail = <double *>address(details)
         cdef Message *message = &self.message
+        cdef Sent sent = Sent()
+        sent.dense, message.codes = blank_rows(given.count, rule.size), NULL
+        if rule.family != TOP_K:
+            sent.codes = blank_rows(given.count, rule.size, np.int32)
+            message.codes = <int32_t *>address(sent.codes[0])
+        sent.details = <Detail *>PyMem_Malloc(given.count * sizeof(Detail))
+        if not sent.details:
+            raise MemoryError
         cdef bint together = self.compression.goes_together() and message.feedback
         cdef float *waiting[MOST_TOGETHER]
-        cdef float *sums = <float *>address(dense[0])
-        cdef int64_t i, place, bits, all_bits = 0
-        message.codes = NULL if rule.family == TOP_K else <int32_t *>address(codes[0])
+        cdef float *sums = <float *>rows_of(sent.dense).first
+        cdef int64_t i, place, bits
         with nogil:
-            for i in range(streams.count):
-                self.take(&updates[i, 0], rows[i], Span(0, rule.padded))
-                memset(sums + i * rule.padded, 0, rule.padded * sizeof(float))
+            for i in range(given.count):
+                self.take(given.first + i * given.step, self.rows[i], Span(0, rule.padded))
+                if not together:
+                    memset(sums + i * rule.padded, 0, rule.padded * sizeof(float))
                 place = i % MOST_TOGETHER if together else 0
                 message.sum, waiting[place] = sums + (i - place) * rule.padded, message.v
-                message.stream = streams.open(i) if self.compression.is_random() else NULL
+                message.stream = streams.open(i) if random else NULL
                 message.scale = message.centre = 0
-                if together and (place + 1 == MOST_TOGETHER or i + 1 == streams.count):
-                    kernels().top_k_together(rule, message, waiting, place + 1, rule.padded)
+                if together and (place + 1 == MOST_TOGETHER or i + 1 == given.count):
+                    kernels().top_k_together(rule, message, waiting, place + 1, True)
                 bits = self.compression.bits(rule.k if together else kernels().compress(rule, message))
-                detail[3 * i], detail[3 * i + 1], detail[3 * i + 2] = message.scale, message.centre, bits
-                all_bits += bits
+                sent.details[i] = Detail(message.scale, message.centre, bits)
+                sent.bits += bits
                 if message.codes:
                     message.codes += rule.padded
-        return dense, codes, details.reshape(-1, 3), all_bits
+        return sent
 
-    def lists(self, const float[:, :] updates not None, const int64_t[::1] rows not None):
+    def lists(self, updates, rows=None):
         """Return the indices and the values that Top-K sends, (n, k) each."""
-        self.check(updates, rows)
+        cdef Rows given = self.checked(updates, rows)
         if not self.compression.is_listed():
             raise ValueError("this compressor's messages are not lists")
         cdef const Rule *rule = &self.compression.rule
-        entries = np.empty((rows.shape[0], rule.k, 2), np.uint32)
+        entries = np.empty((given.count, rule.k, 2), np.uint32)
         cdef Entry *listed = <Entry *>address(entries.reshape(-1))
         cdef int64_t i
         cdef Span span
         with nogil:
-            for i in range(rows.shape[0]):
+            for i in range(given.count):
                 span = Span(0, 0)
                 while span.last < rule.padded:
                     span = Span(span.last, min(span.last + LONGEST_SPAN, rule.padded))
-                    self.take(&updates[i, 0], rows[i], span)
+                    self.take(given.first + i * given.step, self.rows[i], span)
                     kernels().shortlist(rule, &self.message, span)
                 kernels().list_top_k(rule, &self.message, listed + i * rule.k)
         return entries[..., 0].copy(), entries[..., 1].view(np.float32).copy()
@@ -138,15 +175,16 @@ cdef class Total:
         if self.terms % KEYS_AT_ONCE == 0:
             kernels().drain(&self.block[0], self.block.shape[0], &self.total[0])
 
-    def add_rows(self, const float[:, :] rows not None):
+    def add_rows(self, rows):
         """Add each row, and return whether all are finite."""
-        cdef int64_t i, size = self.block.shape[0]
+        cdef Rows given = rows_of(rows)
+        cdef int64_t i
         cdef bint finite = True
-        if rows.shape[1] != size or (size > 1 and rows.strides[1] != sizeof(float)):
-            raise ValueError(f"each row must have {size} contiguous entries")
+        if given.size != self.block.shape[0]:
+            raise ValueError(f"each row must have {self.block.shape[0]} entries")
         with nogil:
-            for i in range(rows.shape[0]):
-                finite &= kernels().add(&rows[i, 0], size, &self.block[0])
+            for i in range(given.count):
+                finite &= kernels().add(given.first + i * given.step, given.size, &self.block[0])
                 self.count_term()
         return finite
 

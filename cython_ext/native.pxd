@@ -101,7 +101,7 @@ cdef extern from "simd/kernels.h" nogil:
         void (*epochs_abreast)(const Epoch *, int64_t, const Stream *, float *, float *) noexcept nogil
         void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
-        void (*top_k_together)(const Rule *, Message *, float **, int, int64_t) noexcept nogil
+        void (*top_k_together)(const Rule *, Message *, float **, int, bint) noexcept nogil
         void (*shortlist)(const Rule *, Message *, Span) noexcept nogil
         void (*list_top_k)(const Rule *, Message *, Entry *) noexcept nogil
         bint (*all_finite)(const float *, int64_t) noexcept nogil

@@ -403,7 +403,7 @@ cdef class Rounds:
             if not (direct or together):
                 space.bits += self.compression.bits(self.kernels.compress(rule, message))
         if together:
-            self.kernels.top_k_together(rule, message, tables, count, 0)
+            self.kernels.top_k_together(rule, message, tables, count, False)
         if direct or together:
             space.bits += count * self.compression.bits(self.size if direct else rule.k)
 

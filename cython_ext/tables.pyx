@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t
+from libc.string cimport strcmp
 
 from cython_ext.native cimport SLACK, STRIDE
 
@@ -20,11 +21,10 @@ cdef object new_table(int64_t size, dtype=np.float32):
 
 
 cdef object blank_rows(int64_t rows, int64_t size, dtype=np.float32):
-    """Return tables end to end, as (rows, size), with nothing in them yet: not even in the padding."""
+    """Return tables of a 4-byte type end to end, (rows, size), with nothing in them yet: not even in the padding."""
     cdef int64_t padded = padded_size(size)
     memory = np.empty(rows * padded + SLACK + 64, dtype)
-    start = (0 - <size_t>address(memory)) % 64 // memory.itemsize
-    return memory[start:start + rows * padded].reshape(rows, padded)[:, :size]
+    return np.ndarray((rows, size), dtype, memory, (0 - <size_t>address(memory)) % 64, (4 * padded, 4))
 
 
 cdef object table_of(values, dtype=np.float32):
@@ -41,3 +41,21 @@ cdef void *address(array) except NULL:
     cdef void *start = view.buf
     PyBuffer_Release(&view)
     return start
+
+
+cdef Rows rows_of(array) except *:
+    """Look at float32 rows, (n, d), or at one, (d,). This costs a fraction of a memoryview."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO)
+    cdef Rows rows = Rows(<const float *>view.buf, 1, 0, 0)
+    cdef int last = view.ndim - 1
+    cdef bint fits = 0 <= last <= 1 and (not strcmp(view.format, "f") or not strcmp(view.format, "<f"))
+    if fits:
+        rows.size = view.shape[last]
+        fits = rows.size < 2 or view.strides[last] == sizeof(float)
+    if fits and last:
+        rows.count, rows.step = view.shape[0], view.strides[0] // <int64_t>sizeof(float)
+    PyBuffer_Release(&view)
+    if not fits:
+        raise ValueError("the array must hold one or more rows of float32, each contiguous")
+    return rows

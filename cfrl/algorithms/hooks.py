@@ -19,6 +19,7 @@ from cython_ext.batches import first_not_finite
 MOST_DRAWS = 10**9
 
 _SAVED = "memory."
+_FLOAT32 = np.dtype(np.float32)
 
 
 class _View:
@@ -67,7 +68,7 @@ class Agents(_View):
         size = check_integer("size", size, 1, MOST_DRAWS)
         bellman = self._models.sample(self.round, self._agents, size, self._batches)
         self._batches, self._draws = self._batches + 1, self._draws + size
-        return Batch(bellman, (len(self), *self.feasible.shape))
+        return Batch(bellman, (len(self._agents), *self.feasible.shape))
 
 
 class Batch:
@@ -90,29 +91,33 @@ def call_hook(
     hooks: object, hook: str, setup: Setup, q: Table, others: tuple[Any, ...], agents: int | None = None
 ) -> Rows:
     """Call a hook with the flat table `q`. Return its table, or one for each of `agents`, as new rows."""
-    name, table = f"{type(hooks).__name__}.{hook}", q.reshape(setup.feasible.shape)
-    table.flags.writeable = False
+    table = q.reshape(setup.feasible.shape)
+    table.setflags(write=False)
     try:
         returned = getattr(hooks, hook)(table, *others)
     except ValueError as error:
         if "read-only" in str(error):
             raise ValueError(
-                f"{name} must not write into q, which is read-only; change a q.copy()"
+                f"{_name(hooks, hook)} must not write into q, which is read-only; change a q.copy()"
             ) from error
         raise
     shape = table.shape if agents is None else (agents, *table.shape)
-    if type(returned) is not np.ndarray or returned.dtype != np.float32 or returned.shape != shape:
-        returned = _converted(name, returned, shape)
+    if type(returned) is not np.ndarray or returned.dtype != _FLOAT32 or returned.shape != shape:
+        returned = _converted(_name(hooks, hook), returned, shape)
     # What the hook may keep, such as its memory, is copied: the rows are changed and read later on.
-    kept = not returned.flags.owndata or any(returned is own for own in others[-1]._memory.values())
-    rows = np.array(
-        returned, order="C", copy=kept or agents is None or setup.infeasible.size > 0 or None
-    ).reshape(-1, q.size)
+    kept = agents is None or returned.base is not None or id(returned) in map(id, others[-1]._memory.values())
+    if kept or setup.infeasible.size or not returned.flags.c_contiguous:
+        returned = returned.copy()
+    rows: Rows = returned.reshape(-1, q.size)
     if setup.infeasible.size:
         rows[:, setup.infeasible] = 0
     if first_not_finite(rows) is not None:
-        raise NotFiniteError(f"{name} returned a NaN or an infinity", name)
+        raise NotFiniteError(f"{_name(hooks, hook)} returned a NaN or an infinity", _name(hooks, hook))
     return rows
+
+
+def _name(hooks: object, hook: str) -> str:
+    return f"{type(hooks).__name__}.{hook}"
 
 
 def _converted(name: str, returned: object, shape: tuple[int, ...]) -> NDArray[np.float32]:

@@ -141,9 +141,8 @@ class Links(BaseAlgorithm):
         return active_agents(self.participation, setup.agents)
 
     def participants(self, setup: Setup, round: int) -> Sequence[int]:
-        count = self.active(setup)
-        if count == setup.agents:
-            return range(count)
+        if self.participation == 1 or (count := self.active(setup)) == setup.agents:
+            return range(setup.agents)
         chosen: list[int] = setup.streams.participants(round, setup.agents, count).tolist()
         return chosen
 

@@ -158,15 +158,14 @@ class _Combine(Aggregator):
         self._memory: dict[str, NDArray[np.float32]] = {}
 
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
-        shape = self._setup.feasible.shape
-        view = ServerView(
-            self._setup, round, lambda name: np.array(self._memory.get(name, np.zeros(shape)), np.float32)
-        )
-        table: Vector = call_hook(
-            self._hooks, "combine", self._setup, q, (updates.rows().reshape(-1, *shape), view)
-        )[0]
+        setup = self._setup
+        view, rows = ServerView(setup, round, self._copy), updates.rows().reshape(-1, *setup.feasible.shape)
+        table: Vector = call_hook(self._hooks, "combine", setup, q, (rows, view))[0]
         self._memory |= view._memory
         return table
+
+    def _copy(self, name: str) -> NDArray[np.float32]:
+        return np.array(self._memory.get(name, np.zeros(self._setup.feasible.shape)), np.float32)
 
     def state(self) -> Arrays:
         return saved_memory(self._memory)

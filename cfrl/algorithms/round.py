@@ -98,8 +98,9 @@ class RoundServer(ServerSide):
         q, dropped = self.q, algorithm.dropped(self._setup, round)
         if arrived := sorted(set(senders) - dropped) if dropped else senders:
             q = self._aggregator.combine(round, q, Updates(self._uplink, round, payloads, arrived))  # line 21
-            q[self._setup.infeasible] = 0
-            if first_not_finite(q[None]) is not None:
+            if self._setup.infeasible.size:
+                q[self._setup.infeasible] = 0
+            if first_not_finite(q) is not None:
                 raise NotFiniteError("the server's table is not finite")
         self._downlink.close_round(round, self.q, senders)
         self.q, self.counted = q, senders
@@ -131,13 +132,14 @@ class RoundAgents(AgentSide):
         self._uplink = algorithm.make_sender(setup, worlds)
         # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
         self._answered = dict.fromkeys(worlds, 0)
+        self._tracks_answers = algorithm.lossy or bool(self._downlink.state())
 
     def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         agents = list(messages)
         if exchange:
             self._learner.hear(messages[agents[0]])
         else:
-            self._q = self._downlink.receive(round, messages[agents[0]], self._answered[agents[0]] == round)
+            self._q = self._downlink.receive(round, messages, agents[0], self._answered[agents[0]] == round)
         if exchange + 1 < self._algorithm.plain_exchanges:
             return self._learner.report(round, self._q, agents)
 
@@ -147,9 +149,10 @@ class RoundAgents(AgentSide):
         else:
             batches = (self._answer(round, agents[i : i + batch]) for i in range(0, len(agents), batch))
             payloads = {agent: payload for answers in batches for agent, payload in answers.items()}
-        self._answered |= dict.fromkeys(agents, round + 1)
-        for agent in self._algorithm.dropped(self._setup, round).intersection(agents):
-            self._uplink.take_back(agent)
+        if self._tracks_answers:
+            self._answered |= dict.fromkeys(agents, round + 1)
+            for agent in self._algorithm.dropped(self._setup, round).intersection(agents):
+                self._uplink.take_back(agent)
         return payloads
 
     def _answer(self, round: int, agents: Sequence[int]) -> Payloads:

@@ -28,7 +28,7 @@ class Identity(BuiltIn):
         """Return the dense vector of `size` entries. Data that `encode` cannot have made is a ValueError."""
         if type(data) is bytes and type(size) is int and len(data) == 4 * size > 0:
             dense = np.frombuffer(data, "<f4").astype(np.float32)
-            if first_not_finite(dense[None]) is None:
+            if first_not_finite(dense) is None:
                 return dense
         return super().decode(data, size)  # which says what is wrong
 

@@ -8,13 +8,14 @@ since its last answer, each behind its number of bytes in LEB128.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.compressors.base import Compressor, Vector
+from cfrl.compressors.base import Compressor, Vector, check_vector
 from cfrl.compressors.dense import Identity
 from cfrl.compressors.link import Link
 from cfrl.compressors.names import built_in
@@ -22,6 +23,7 @@ from cfrl.compressors.payload import Payload
 from cfrl.compressors.quantised import QSGD, Lq, TernGrad
 from cfrl.compressors.randk import RandK
 from cfrl.compressors.sparsified import Sparsified
+from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 
@@ -59,14 +61,11 @@ class Downlink:
         self.link, self.start, self._infeasible = link, start, infeasible
         self.is_whole = isinstance(link.built_in, Identity)
         self.factor = np.float32(shrinkage(link.compressor, link.size))
+        self.whole_size = start.size
 
-    def encode_whole(self, q: Vector) -> Payload:
-        """Return the broadcast where nothing is compressed."""
-        return Payload(q.astype("<f4", copy=False).tobytes(), 32 * q.size)
-
-    def decode_whole(self, payload: Payload) -> Vector:
-        """Return what the learner gets from it."""
-        return Identity().decode(payload.data, self.start.size)
+    def whole(self, q: Vector) -> Vector:
+        """Return what is broadcast where nothing is compressed: `whole_size` numbers of their own."""
+        return q.copy()
 
     def change(self, held: Vector, q: Vector) -> Vector:
         """Return what the server compresses."""
@@ -104,19 +103,37 @@ class ValuesDownlink(Downlink):
 
     def __init__(self, link: Link, start: Vector, feasible: NDArray[np.bool_]) -> None:
         super().__init__(link, start, np.flatnonzero(~feasible))
-        self._feasible = feasible
+        self._feasible, self.whole_size = feasible, len(feasible)
 
-    def encode_whole(self, q: Vector) -> Payload:
-        return Identity().encode(state_values(q, self._feasible))
-
-    def decode_whole(self, payload: Payload) -> Vector:
-        return Identity().decode(payload.data, len(self._feasible))
+    def whole(self, q: Vector) -> Vector:
+        return check_vector(state_values(q, self._feasible))
 
 
 def state_values(q: Vector, feasible: NDArray[np.bool_]) -> Vector:
     """Return the best feasible entry of each state in a flat table."""
     values: Vector = np.where(feasible, q.reshape(feasible.shape), -np.inf).max(axis=1)
     return values
+
+
+class _Whole(Payloads):
+    """A broadcast that is packed only when it is asked for. Agents in the same process read `vector`."""
+
+    def __init__(self, agents: Sequence[int], vector: Vector) -> None:
+        self.agents, self.vector, self.bits = agents, vector, 32 * vector.size * len(agents)
+
+    def __getitem__(self, agent: int) -> Payload:
+        return self._packed[agent]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.agents)
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+    @cached_property
+    def _packed(self) -> dict[int, Payload]:
+        data = self.vector.astype("<f4", copy=False).tobytes()
+        return dict.fromkeys(self.agents, Payload(data, 8 * len(data)))
 
 
 class _Broadcast(NamedTuple):
@@ -136,10 +153,10 @@ class Broadcaster:
         self._backlog: list[Payload] = []  # the latest of them, each behind its length
         self._current: _Broadcast | None = None
 
-    def send(self, round: int, q: Vector, agents: Sequence[int]) -> dict[int, Payload]:
+    def send(self, round: int, q: Vector, agents: Sequence[int]) -> Payloads:
         """Return each agent's message."""
         if self._downlink.is_whole:
-            return dict.fromkeys(agents, self._downlink.encode_whole(q))
+            return _Whole(agents, self._downlink.whole(q))
         current, missed = self._broadcast(round, q), (round - self._heard[agents]).tolist()
         messages = {
             count: self._catch_up(current, count) if count else current.payload for count in {*missed}
@@ -213,11 +230,13 @@ class Listener:
         self._downlink, self._alone = downlink, alone
         self._held, self._heard = downlink.start, 0
 
-    def receive(self, round: int, payload: Payload, answered_last: bool) -> Vector:
+    def receive(self, round: int, messages: Payloads, agent: int, answered_last: bool) -> Vector:
         """Return W, from the message to an agent that answered the round before, or that did not."""
-        downlink, held = self._downlink, self._held
+        if type(messages) is _Whole:
+            return messages.vector
+        downlink, held, payload = self._downlink, self._held, messages[agent]
         if downlink.is_whole:
-            return downlink.decode_whole(payload)
+            return Identity().decode(payload.data, downlink.whole_size)
         if not answered_last and payload.data[:1] == _WHOLE:
             held = Identity().decode(payload.data[1:], held.size)
         elif answered_last or payload.data[:1] == _MISSED:

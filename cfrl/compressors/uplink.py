@@ -65,8 +65,8 @@ class Summed(Payloads):
 
 
 def bits_of(payloads: Payloads) -> int:
-    """Return the bits of all these payloads."""
-    return payloads.bits if isinstance(payloads, Unpacked) else sum(map(_BITS, payloads.values()))
+    """Return the bits of all these payloads. Those that are not packed yet know them."""
+    return getattr(payloads, "bits", 0) or sum(map(_BITS, payloads.values()))
 
 
 class Sender:
@@ -78,7 +78,6 @@ class Sender:
 
     def __init__(self, link: Link, agents: Sequence[int], feedback: bool, lossy: bool = False) -> None:
         self._link, self._rows = link, {agent: row for row, agent in enumerate(agents)}
-        self._everyone = np.arange(len(agents))
         self._kernel = link.built_in and Sending(link.built_in._kernel(link.size), len(agents), feedback)
         names = (("memory", "unsent") if lossy else ("memory",)) if feedback else ()
         self._tables = {name: np.zeros((len(agents), link.size), np.float32) for name in names}
@@ -87,32 +86,28 @@ class Sender:
 
     def send(self, round: int, agents: Sequence[int], updates: Rows) -> Payloads:
         """Return the payloads for the updates of these agents, in rising order, or raise NotFiniteError."""
-        if not (self._kernel and self._kernel.is_listed):  # there, what is not finite is among what is sent
+        link, compressor, kernel = self._link, self._link.built_in, self._kernel
+        rows = [self._rows[agent] for agent in agents] if len(agents) < len(self._rows) else None
+        if "unsent" in self._tables:
+            own = slice(None) if rows is None else rows
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._tables["unsent"][own] = self._tables["memory"][own] + updates
+        if not (compressor and kernel):
             check_finite(updates, agents)
-        memory, rows = self._tables.get("memory"), self._everyone
-        if len(agents) < len(rows):
-            rows = np.array([self._rows[agent] for agent in agents])
-        if memory is not None and "unsent" in self._tables:
-            with np.errstate(over="ignore"):
-                self._tables["unsent"][rows] = memory[rows] + updates
-        link, compressor = self._link, self._link.built_in
-        if not (compressor and self._kernel):
             return {agent: self._send_one(round, agent, v) for agent, v in zip(agents, updates, strict=True)}
-        if isinstance(compressor, Identity) and memory is None:
+        if not self._tables and isinstance(compressor, Identity):
+            check_finite(updates, agents)
             return Unpacked(agents, updates, 32 * updates.size, lambda row: compressor.encode(updates[row]))
-        if self._kernel.is_listed:
-            indices, values = self._kernel.lists(updates, rows)
+        if kernel.is_listed:
+            indices, values = kernel.lists(updates, rows)
             check_finite(values, agents)
             return {agent: write_entries(indices[i], values[i], link.size) for i, agent in enumerate(agents)}
-        streams = link.streams.of_agents(link.purpose, agents, round)
-        dense, codes, details, bits = self._kernel.tables(updates, rows, streams)
-        check_finite(dense, agents)
-
-        def pack(row: int) -> Payload:
-            scale, centre, bits = details[row].tolist()
-            return compressor._write(Compressed(dense[row], codes[row], scale, centre, int(bits)))
-
-        return Unpacked(agents, dense, bits, pack)
+        streams = link.streams.of_agents(link.purpose, agents, round) if compressor._random else None
+        sent = kernel.tables(updates, rows, streams)
+        check_finite(sent.dense, agents)
+        return Unpacked(
+            agents, sent.dense, sent.bits, lambda row: compressor._write(Compressed(*sent.message(row)))
+        )
 
     def _send_one(self, round: int, agent: int, update: Vector) -> Payload:
         memory = self._tables["memory"][self._rows[agent]] if self._tables else None
@@ -152,9 +147,9 @@ class Updates:
 
     def rows(self) -> Rows:
         """Return the updates, (n, d), in the order of `agents`; under a secure sum their mean, (1, d)."""
-        if isinstance(self._payloads, Summed):
-            return (self._payloads.total[None] / len(self.agents)).astype(np.float32)
         if not isinstance(self._payloads, Unpacked):
+            if isinstance(self._payloads, Summed):
+                return (self._payloads.total[None] / len(self.agents)).astype(np.float32)
             return self._decode(self.agents)
         dense, senders = self._payloads.dense, self._payloads.agents
         if len(senders) == len(self.agents):

@@ -86,12 +86,20 @@ class PayloadEngine(Engine):
         return bits_of(answers), bits_of(messages), len(answers)
 
     def advance(self, history: History, stop: int) -> None:
-        algorithm = self.plan.algorithm
-        while (round := history.rounds) < stop and not self.finished:
-            before, up, down, learners = self.q, 0, 0, 0
-            self.measured.clear()
-            for exchange in range(algorithm.exchanges):
-                bits_up, bits_down, answers = self.play(round, exchange)
-                up, down, learners = up + bits_up, down + bits_down, learners or answers
-            samples = self.measured.get("samples", learners * algorithm.samples_drawn(self.plan.setup, round))
-            history.append(*self._reference.measure(self.q, before), up, down, samples)
+        algorithm, server, rows = self.plan.algorithm, self.server, []
+        exchanges = range(algorithm.exchanges)
+        self.measured.clear()  # of a round that failed
+        try:
+            for round in range(history.rounds, stop):
+                if server.finished:
+                    break
+                before, up, down, learners = server.q, 0, 0, 0
+                for exchange in exchanges:
+                    bits_up, bits_down, answers = self.play(round, exchange)
+                    up, down, learners = up + bits_up, down + bits_down, learners or answers
+                if (samples := self.measured.pop("samples", None)) is None:
+                    samples = learners * algorithm.samples_drawn(self.plan.setup, round)
+                rows.append((*self._reference.measure(server.q, before), up, down, samples))
+        finally:
+            if rows:
+                history.extend(rows)

@@ -42,5 +42,6 @@ class LocalEngine(PayloadEngine):
 
     def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         answers = self.agents.respond(round, exchange, messages)
-        self.measured.update(self.agents.measured())
+        for name, amount in self.agents.measured().items():
+            self.measured[name] = self.measured.get(name, 0) + amount
         return answers

@@ -1,6 +1,7 @@
 """Learning with a generative model, which draws an outcome for every pair at once."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +66,13 @@ class GenerativeModels:
         model's draws take no memory: they are made again from the same stream for each table.
         """
         setup, purpose = self._setup, SAMPLING + FURTHER_SAMPLING * earlier
+
+        def of_models(known: Sequence[int], tables: Rows) -> Rows:
+            streams = setup.streams.of_agents(purpose, known, round)
+            return batches.mean_targets(self._models_of(known), tables, streams, setup.gamma, draws)
+
+        if not self._simulators:
+            return partial(of_models, agents)
         drawn: dict[int, list[Draw]] = {agent: [] for agent in filter(self._simulators.get, agents)}
         if drawn and draws > 1:
             check_memory({f"batches of {draws} draws": _BYTES_A_DRAW * draws * len(drawn) * setup.size})
@@ -74,10 +82,8 @@ class GenerativeModels:
                 batch += [self._simulators[agent].sample(rng) for _ in range(draws)]
 
         def bellman(tables: Rows) -> Rows:
-            def of_models(known: Sequence[int]) -> Rows:
-                own = tables[np.searchsorted(agents, known)] if drawn and len(tables) > 1 else tables
-                streams = setup.streams.of_agents(purpose, known, round)
-                return batches.mean_targets(self._models_of(known), own, streams, setup.gamma, draws)
+            def of_some_models(known: Sequence[int]) -> Rows:
+                return of_models(known, tables[np.searchsorted(agents, known)] if len(tables) > 1 else tables)
 
             def of_simulator(agent: int) -> Vector:
                 table = tables[np.searchsorted(agents, agent) % len(tables)].reshape(setup.feasible.shape)
@@ -85,7 +91,7 @@ class GenerativeModels:
                     total = sum(self._targets(draw, table).astype(np.float64) for draw in drawn[agent])
                     return np.asarray(total / draws, np.float32).ravel()
 
-            return self._rows(agents, of_models, of_simulator)
+            return self._rows(agents, of_some_models, of_simulator)
 
         return bellman
 

@@ -21,11 +21,6 @@ class History:
         """The rows so far."""
         return self._rows[: self.rounds + 1]
 
-    def append(self, *row: float) -> None:
-        """Add one round."""
-        self._rows[self.rounds + 1] = row
-        self.rounds += 1
-
     def extend(self, rows: ArrayLike) -> None:
         """Add some rounds."""
         rows = np.asarray(rows)

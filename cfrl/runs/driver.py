@@ -42,7 +42,7 @@ def drive(
 ) -> Result:
     """Run to the end, or until the callback says stop. `q_star` is in the user's form."""
     history = History(plan.algorithm.length())
-    history.append(*reference.measure(engine.q, engine.q), 0, 0, 0)
+    history.extend([[*reference.measure(engine.q, engine.q), 0, 0, 0]])
     engine.recall(history)
 
     def result() -> Result:

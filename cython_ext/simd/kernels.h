@@ -118,9 +118,9 @@ typedef struct {
     void (*epochs_abreast)(const Epoch *, int64_t epochs, const Stream *, float *work, float *tables);
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
     int64_t (*compress)(const Rule *, Message *); /* returns the entries sent, or the bits of their code */
-    /* Top-K of at most MOST_TOGETHER tables, of LONGEST_TOGETHER entries, in place of the message's v. Their sums
-     * and codes lie `apart` entries from each other; with 0, all are added to one sum, in their order. */
-    void (*top_k_together)(const Rule *, Message *, float *const *tables, int count, int64_t apart);
+    /* Top-K with feedback for at most MOST_TOGETHER tables of at most LONGEST_TOGETHER entries, in place of the
+     * message's v. What they send is added to its sum in their order; or if `apart`, written there end to end. */
+    void (*top_k_together)(const Rule *, Message *, float *const *tables, int count, int apart);
     void (*shortlist)(const Rule *, Message *, Span); /* needs 4096 entries, and k <= size / 4 */
     void (*list_top_k)(const Rule *, Message *, Entry *list);
     int (*all_finite)(const float *v, int64_t count);

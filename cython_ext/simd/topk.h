@@ -35,16 +35,16 @@ KERNEL int64_t top_k(const Rule *rule, Message *message) {
     return rule->k;
 }
 
-/* The usual case, with feedback and no ties: the sum is stored once for SIDE_BY_SIDE agents. */
+/* send_from() for `count` tables without ties. The sum is stored once for them all, and if `fresh` not read. */
 enum { SIDE_BY_SIDE = 4 };
-INLINE void send_side_by_side(float *const *tables, const Cut *cuts, int64_t padded, float *sum) {
+INLINE void send_side_by_side(int count, int fresh, float *const *tables, const Cut *cuts, int64_t padded, float *sum) {
     float *v[SIDE_BY_SIDE];
     Ints bars[SIDE_BY_SIDE];
-    UNROLLED for (int i = 0; i < SIDE_BY_SIDE; i++) v[i] = tables[i], bars[i] = ints(cuts[i].magnitude - 1);
+    UNROLLED for (int i = 0; i < count; i++) v[i] = tables[i], bars[i] = ints(cuts[i].magnitude - 1);
     EACH_VECTOR(j, part, 0, padded) {
-        Floats total = FLOATS(sum + j), x[SIDE_BY_SIDE];
-        UNROLLED for (int i = 0; i < SIDE_BY_SIDE; i++) x[i] = FLOATS(v[i] + j);
-        UNROLLED for (int i = 0; i < SIDE_BY_SIDE; i++) {
+        Floats total = fresh ? floats(0) : FLOATS(sum + j), x[SIDE_BY_SIDE];
+        UNROLLED for (int i = 0; i < count; i++) x[i] = FLOATS(v[i] + j);
+        UNROLLED for (int i = 0; i < count; i++) {
             Floats sent = pick(above(magnitude(x[i]), bars[i]), x[i], floats(0));
             total += sent, FLOATS(v[i] + j) = x[i] - sent;
         }
@@ -52,18 +52,21 @@ INLINE void send_side_by_side(float *const *tables, const Cut *cuts, int64_t pad
     }
 }
 
-KERNEL void top_k_together(const Rule *rule, Message *message, float *const *tables, int count, int64_t apart) {
+KERNEL void top_k_together(const Rule *rule, Message *message, float *const *tables, int count, int apart) {
     Cut cuts[MOST_TOGETHER];
     find_cuts(tables, count, rule, message, cuts);
-    int i = 0, ties = 0;
+    int64_t padded = rule->padded, i = 0, ties = 0;
     for (int table = 0; table < count; table++) ties += cuts[table].tied;
     message->crowded = 2 * ties > count;
-    if (!ties && !apart && message->feedback && !message->codes)
-        for (; i + SIDE_BY_SIDE <= count; i += SIDE_BY_SIDE)
-            send_side_by_side(tables + i, cuts + i, rule->padded, message->sum);
-    for (Message one = *message; i < count; i++) {
-        one.v = tables[i], one.sum = message->sum + i * apart;
-        one.codes = message->codes ? message->codes + i * apart : NULL;
-        send_from(&one, rule->padded, cuts[i]);
+    for (; !ties && !apart && i + SIDE_BY_SIDE <= count; i += SIDE_BY_SIDE)
+        send_side_by_side(SIDE_BY_SIDE, 0, tables + i, cuts + i, padded, message->sum);
+    for (; i < count; i++) {
+        Message one = {.v = tables[i], .sum = message->sum + (apart ? i * padded : 0), .feedback = 1};
+        if (apart && !cuts[i].tied) {
+            send_side_by_side(1, 1, tables + i, cuts + i, padded, one.sum);
+            continue;
+        }
+        if (apart) memset(one.sum, 0, padded * sizeof(float));
+        send_from(&one, padded, cuts[i]);
     }
 }

@@ -11,7 +11,7 @@ from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid
 import cfrl
 from cfrl.problems.kernel_model import kernel_model
 from cython_ext import variants
-from cython_ext.batches import AgentStreams, first_not_finite
+from cython_ext.batches import first_not_finite
 from cython_ext.compression import Compression
 from cython_ext.learning import bellman_max, sample
 from cython_ext.messages import Sending
@@ -83,7 +83,7 @@ def test_top_k_of_many_agents_is_a_stable_sort_whatever_came_before(size, k):
             if sending.is_listed:
                 assert (sending.lists(updates, agents)[0] == np.sort(kept)).all()
             else:
-                assert (sending.tables(updates, agents, AgentStreams((0, 0), 0, agents, 0))[0] == sent).all()
+                assert (sending.tables(updates).dense == sent).all()
             assert (sending.memory == updates - sent).all()
 
     rounds = list(restless_updates(len(agents), size))

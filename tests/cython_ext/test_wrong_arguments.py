@@ -49,6 +49,8 @@ CALLS = {
     "first_not_finite": (batches.first_not_finite, [ROWS]),
     "Sending": (lambda *arguments: Sending(*arguments, True).tables(ROWS, AGENTS, STREAMS), [TOP_2, 2]),
     "tables": (Sending(TOP_2, 2, True).tables, [ROWS, AGENTS, STREAMS]),
+    "random tables": (Sending(Compression("randk", 6, 32, 2), 2, False).tables, [ROWS, AGENTS, STREAMS]),
+    "message": (Sending(TOP_2, 2, True).tables(ROWS).message, [1]),
     "lists": (Sending(Compression("topk", 2**14, 46, 2), 2, True).lists, [np.ones((2, 2**14), "f4"), AGENTS]),
     "add_rows": (lambda size, rows: Total(size).add_rows(rows), [6, ROWS]),
     "add_entries": (Total(6).add_entries, [np.arange(6, dtype=np.uint32), TABLE]),
@@ -64,7 +66,7 @@ CALLS = {
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
     "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 5)), 2]),
 }
-MAY_BE_NONE = {("Reference", 2)}
+MAY_BE_NONE = {("Reference", 2), ("tables", 1), ("tables", 2), ("lists", 1), ("random tables", 1)}
 
 
 def replaced(name, place, value):
