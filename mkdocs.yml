@@ -58,6 +58,7 @@ nav:
       - docs/hub.md
   - One shared world:
       - docs/vertical.md
+      - docs/vertical-hosts.md
       - docs/meters.md
   - Look up:
       - docs/interface.md

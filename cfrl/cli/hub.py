@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import cfrl
+from cfrl.cli import vertical_hosts
 from cfrl.cli.flags import add_setting_flags, own_class, settings_from
 from cfrl.cli.logs import add_label_flags, label_keywords
 from cfrl.cli.parsing import (
@@ -60,6 +61,7 @@ def add_parser(commands: Commands) -> None:
     serve.add_argument("folder", metavar="HUB", help="the folder that cfrl init made")
     serve.add_argument("--listen", metavar="HOST:PORT", help="if not at the address that the sites dial")
     _add_patience_flags(serve, "as in cfrl init", "as in cfrl init")
+    vertical_hosts.add_serve_flags(serve)
 
     join = commands.add_parser(
         "join",
@@ -150,6 +152,10 @@ def handle_serve(arguments: argparse.Namespace) -> None:
     from cfrl.network.documents import read_document
 
     folder = open_folder(arguments)
+    if folder.kind == vertical_hosts.KIND:
+        return vertical_hosts.handle_serve(arguments)
+    if arguments.act is not None:
+        raise ValueError("--act is for the hub of a vertical federation")
     if arguments.algorithm is None and (path := folder.path / "algorithm.json").exists():
         with read_document(path, "algorithm") as content:
             arguments.algorithm = str(content["algorithm"])
@@ -163,7 +169,8 @@ def handle_join(arguments: argparse.Namespace) -> None:
     """Be a site."""
     from cfrl.network.invitations import Invitation
 
-    Invitation.read(arguments.invitation)
+    if Invitation.read(arguments.invitation).kind == vertical_hosts.KIND:
+        return vertical_hosts.handle_join(arguments)
     policy = None if arguments.policy is None else check_destination("--policy", arguments.policy)
     check_inputs_survive(
         [("INVITATION", arguments.invitation), *problem_files(arguments)], {"--policy": policy}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfrl.arguments import check_choice, check_integer
-from cfrl.cli import meters
+from cfrl.cli import meters, vertical_hosts
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.io.files import check_destination, check_path, make_folder
@@ -16,9 +16,10 @@ from cfrl.io.files import check_destination, check_path, make_folder
 if TYPE_CHECKING:
     from cfrl.vertical.studies.comparisons import MazeStudy, MicrogridStudy
 
+PRESET = "narrow"
 _SETTINGS = {
     "updates": (int, "gradient steps for each learner"),
-    "width": (int, "numbers in a mid-product (default: 16)"),
+    "width": (int, "numbers in a mid-product (default: the preset's; 16 in the maze)"),
     "noise": (float, "deviation of the Gaussian noise on the mid-products (default: 0)"),
     "bits": (int, "32 or 8, for each number of a mid-product (default: 32)"),
     "gamma": (float, "the discount for one step"),
@@ -41,7 +42,7 @@ def add_parser(commands: Commands) -> None:
         description="Train a vertical federation, with encryption, and compare it with the baselines.",
         epilog="example:\n  cfrl vertical maze --seed 0",
     )
-    worlds = parser.add_subparsers(title="environments", metavar="{microgrid,maze}", required=True)
+    worlds = parser.add_subparsers(title="commands", metavar="{microgrid,maze,init}", required=True)
     grid = worlds.add_parser(
         "microgrid",
         help="households, a power company and a PV company",
@@ -57,7 +58,13 @@ def add_parser(commands: Commands) -> None:
         help="equipment or a price, such as battery_kw=2 or tariff=0.25; may be repeated",
     )
     grid.add_argument(
-        "--privacy", action="store_true", help="measure what the sum gives away about each party"
+        "--preset",
+        choices=("narrow", "wide"),
+        default=PRESET,
+        help=f"narrow costs, reveals and sends less (default: {PRESET})",
+    )
+    grid.add_argument(
+        "--privacy", action="store_true", help="measure what the members can recover of each other's data"
     )
     grid.set_defaults(handle=handle_microgrid)
     maze = worlds.add_parser(
@@ -84,29 +91,27 @@ def add_parser(commands: Commands) -> None:
             default=True,
             help="show a bar on standard error",
         )
+    vertical_hosts.add_parser(worlds)
 
 
 def handle_microgrid(arguments: argparse.Namespace) -> None:
     """Train, compare, draw and print."""
-    from cfrl.vertical import Federation, Plant
+    from cfrl.vertical import Plant
     from cfrl.vertical.studies.comparisons import MicrogridStudy
-    from cfrl.vertical.studies.recovery import recovery
 
     kinds = {field.name: type(field.default) for field in dataclasses.fields(Plant)}
     plant = dict(_plant_value(text, kinds) for text in arguments.plant)
-    study = MicrogridStudy(meters.profiles(arguments), Plant(**plant), **_changes(arguments))
+    study = MicrogridStudy(
+        meters.profiles(arguments), Plant(**plant), preset=arguments.preset, **_changes(arguments)
+    )
     picture = _picture(arguments, "microgrid", meters.files(arguments))
     summary = _run(study, arguments)
-    federation = study.trials["federated"].team
-    if arguments.privacy and isinstance(federation, Federation):
-        summary["recovery"] = recovery(federation, study.training, study.test, study.seed)
+    if arguments.privacy:
+        summary["recovery"] = study.recovery()
     lines = [f"Mean cost of {summary['days']['test']} test days, seed {study.seed}"]
     lines += [f"  {_COSTS[name]:<24}{cost:9.2f}" for name, cost in summary["cost"].items()]
     if scores := summary.get("recovery"):
-        lines.append("R² of a regressor on the sum (and on the clock alone)")
-        lines += [
-            f"  {name:<28}{r2:5.2f} ({scores['clock'][name]:.2f})" for name, r2 in scores["sum"].items()
-        ]
+        lines += _recovery_table(scores)
     _report(summary, lines, arguments)
     if picture is not None:
         from cfrl.vertical.studies.plots import plot_microgrid
@@ -133,6 +138,19 @@ def handle_maze(arguments: argparse.Namespace) -> None:
 
         save_picture(plot_maze(study), picture)
         _mention(picture, arguments)
+
+
+def _recovery_table(scores: dict[str, Any]) -> list[str]:
+    lines = [
+        f"{'R² of a regressor, given':<30}  the clock  all sums   a party's messages (its own data alone)"
+    ]
+    for column, r2 in scores["sum"].items():
+        told, name = max((seen[column], name) for name, seen in scores["party"].items() if column in seen)
+        own = scores["own_data"][name][column]
+        lines.append(
+            f"  {column:<28}{scores['clock'][column]:11.2f}{r2:10.2f}{told:7.2f} ({own:.2f}) by {name}"
+        )
+    return lines
 
 
 def _plant_value(text: str, kinds: dict[str, type]) -> tuple[str, Any]:

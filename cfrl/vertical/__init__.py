@@ -15,9 +15,12 @@ from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.protocol.transport import coordinate, take_part
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.training import train
+from cfrl.vertical.worlds.grid_sides import register as _register_sides
 from cfrl.vertical.worlds.maze import Maze
 from cfrl.vertical.worlds.microgrid import Microgrid
 from cfrl.vertical.worlds.plant import Plant
+
+_register_sides()
 
 __all__ = [
     "Coordinator",

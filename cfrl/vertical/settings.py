@@ -1,8 +1,16 @@
 """What the parties and the coordinator must agree on."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from cfrl.arguments import check_integer, check_number
+from cfrl.arguments import check_choice, check_integer, check_number
+
+COPIES = 16
+MOST_ROWS = 65_536  # of a batch
+# Written to a file only where they differ from their defaults, so that earlier releases can read the rest.
+_OPTIONAL = ("exploration_span", "temperature", "twins")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +29,13 @@ class Settings:
         The discount for one step of the environment.
     target_rate
         How far the target networks move towards the trained ones after an update.
-    exploration
-        The chance of a random action. It starts at 1, and is down to this after a sixth of the updates.
+    exploration, exploration_span
+        The chance of a random action. It starts at 1, and is down to this after that share of the updates.
+    temperature
+        If not 0, a party explores by a softmax of its Q-values, at this temperature times that chance.
+    twins
+        Copies of the environment that play the same episode, and are replayed together. What their TD errors
+        have in common is luck, and is mostly taken out. It suits worlds whose chance no action changes.
     reward_scale
         Multiplies the rewards. Learning is best when a step pays about 1 or less.
     width, outputs
@@ -48,11 +61,14 @@ class Settings:
     hidden: int = 64
     noise: float = 0.0
     bits: int = 32
+    exploration_span: float = 1 / 6
+    temperature: float = 0.0
+    twins: int = 1
 
     def __post_init__(self) -> None:
         clean = {
             "updates": check_integer("updates", self.updates),
-            "batch_size": check_integer("batch_size", self.batch_size, 1, 65_536),
+            "batch_size": check_integer("batch_size", self.batch_size, 1, MOST_ROWS),
             "replay_size": check_integer("replay_size", self.replay_size, 1, 100_000_000),
             "learning_rate": check_number("learning_rate", self.learning_rate, 0, 1, "(]"),
             "gamma": check_number("gamma", self.gamma, 0, 1, "[]"),
@@ -64,7 +80,12 @@ class Settings:
             "hidden": check_integer("hidden", self.hidden, 1, 4096),
             "noise": check_number("noise", self.noise, 0, 10, "[]"),
             "bits": check_integer("bits", self.bits),
+            "exploration_span": check_number("exploration_span", self.exploration_span, 0, 1, "(]"),
+            "temperature": check_number("temperature", self.temperature, 0, ends="[)"),
+            "twins": check_integer("twins", self.twins, 1, 4096),
         }
+        for name in ("batch_size", "replay_size"):
+            self.check_twins(name, getattr(self, name))
         if self.bits not in (8, 32):
             raise ValueError(f"bits must be 8 or 32, got {self.bits}")
         for name, value in clean.items():
@@ -72,7 +93,49 @@ class Settings:
 
     def epsilon(self, update: int) -> float:
         """Return the chance of a random action after `update` updates."""
-        return max(self.exploration, 1 - (1 - self.exploration) * 6 * update / self.updates)
+        return max(
+            self.exploration, 1 - (1 - self.exploration) * update / (self.exploration_span * self.updates)
+        )
+
+    def check_twins(self, name: str, count: int) -> int:
+        """Return a `count` of rows or copies, which must not part any twins."""
+        if count % self.twins:
+            raise ValueError(f"{name} must be a multiple of twins={self.twins}, got {count}")
+        return count
+
+    def stored(self) -> dict[str, Any]:
+        """Return the fields, as a file holds them."""
+        fields = dataclasses.asdict(self).items()
+        return {name: x for name, x in fields if name not in _OPTIONAL or x != getattr(Settings, name)}
+
+
+# Keywords of `train`.
+PRESETS: dict[str, dict[str, Any]] = {
+    "narrow": {
+        "copies": 128,
+        "twins": 4,
+        "width": 2,
+        "outputs": 2,
+        "updates": 3000,
+        "learning_rate": 0.012,
+        "gamma": 0.99,
+        "target_rate": 0.15,
+        "temperature": 0.3,
+        "exploration": 0.2,
+        "exploration_span": 0.75,
+    },
+    "wide": {"learning_rate": 0.006, "gamma": 0.95, "target_rate": 0.02, "exploration": 0.15},
+}
+
+
+def choose_settings(preset: str | None, changes: Mapping[str, Any]) -> tuple[Settings, int]:
+    """Return the settings and the copies of a preset, or else the defaults, with `changes`."""
+    for name in changes:
+        check_choice("a setting", name, [*(field.name for field in dataclasses.fields(Settings)), "copies"])
+    chosen = {**({} if preset is None else PRESETS[check_choice("preset", preset, PRESETS)]), **changes}
+    copies = check_integer("copies", chosen.pop("copies", COPIES), 1, 4096)
+    settings = Settings(**chosen)
+    return settings, settings.check_twins("copies", copies)
 
 
 def check_settings(settings: object) -> Settings:

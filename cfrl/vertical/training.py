@@ -1,9 +1,7 @@
 """Training a federation in this process."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import gymnasium
@@ -14,17 +12,18 @@ from torch import nn
 
 from cfrl.arguments import check_choice, check_flag, check_integer
 from cfrl.io.progress import Progress
-from cfrl.vertical.learning.networks import seeded, stream
+from cfrl.learners.approximate.networks import seeded, torch_threads
+from cfrl.vertical.learning.networks import stream
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.federation import Federation, check_encoders
 from cfrl.vertical.protocol.party import Party
-from cfrl.vertical.settings import Settings
+from cfrl.vertical.settings import Settings, choose_settings
 from cfrl.vertical.worlds.copies import Copies
 from cfrl.vertical.worlds.split import Columns, Split
 
+AnyEnv = TypeVar("AnyEnv")
 AnyTeam = TypeVar("AnyTeam", bound=Team)
-COPIES = 16
 UPDATES_PER_STEP = 2
 # Steps of all copies together, at random, before the first update.
 WARM_UP = 1536
@@ -37,7 +36,8 @@ def train(
     actor: str | None = None,
     encoders: Mapping[str, nn.Module] | None = None,
     myopic: Collection[str] | None = None,
-    copies: int = COPIES,
+    preset: str | None = None,
+    copies: int | None = None,
     seed: int | None = None,
     threads: int = 1,
     progress: bool | None = None,
@@ -60,8 +60,10 @@ def train(
     myopic
         The parties whose action changes only their own reward for that step. By default, those in
         ``env.metadata["myopic"]``.
+    preset
+        "narrow" or "wide": other defaults for `copies` and the settings. "narrow" reveals and sends far less.
     copies
-        Copies of `env` that are stepped side by side. Two updates follow each step.
+        Copies of `env` that are stepped side by side: by default, 16. Two updates follow each step.
     seed
         Fixes the result, but not the keys.
     threads
@@ -73,18 +75,16 @@ def train(
     **settings
         The fields of `Settings`.
     """
-    for name in settings:
-        check_choice("a setting", name, [field.name for field in dataclasses.fields(Settings)])
-    agreed = Settings(**settings)
+    agreed, copies = choose_settings(preset, settings if copies is None else {**settings, "copies": copies})
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, got {type(callback).__name__}")
     check_integer("callback_every", callback_every)
     check_integer("threads", threads, 1, 1024)
     shown = None if progress is None else check_flag("progress", progress)
     rng = stream(seed)
-    envs = _copies(env, columns, actor, check_integer("copies", copies, 1, 4096))
+    envs = copies_of(env, lambda one: _parallel(one, columns, actor), copies)
     try:
-        federation = _federation(envs[0], agreed, encoders, myopic, rng)
+        federation = new_federation(envs[0], agreed, encoders, myopic, rng)
         with seeded(stream(seed)):  # for encoders that draw from PyTorch's stream, as dropout does
             fit(
                 federation,
@@ -112,47 +112,42 @@ def fit(
     every: int = 1,
 ) -> None:
     """Act and learn in turn."""
-    worlds = Copies(envs, rng)
-
-    def step(update: int) -> None:
-        taken, returns = worlds.step(team.choose(worlds.views, explore=True))
-        team.record(taken)
-        team.history += [(update, total) for total in returns]
-
+    worlds = Copies(envs, rng, team.settings.twins)
     with (
         torch_threads(threads),
         torch.enable_grad(),
         Progress(team.settings.updates, "update", progress) as bar,
     ):
-        for _ in range(WARM_UP // len(envs)):
-            step(0)
-        for update in range(team.settings.updates):
-            if update % UPDATES_PER_STEP == 0:
-                step(update)
+        for update, learns in schedule(team.settings, len(envs)):
+            if not learns:
+                taken, returns = worlds.step(team.choose(worlds.views, explore=True))
+                team.record(taken)
+                team.history += [(update, total) for total in returns]
+                continue
             team.learn()
             bar.update(update + 1, team.label)
             if callback is not None and (update + 1) % every == 0 and callback(update + 1, team):
                 break
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Set PyTorch's threads for a while."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def schedule(settings: Settings, copies: int, start: int = 0) -> Iterator[tuple[int, bool]]:
+    """Yield, for all that follows `start` updates, the updates so far and whether to learn or else to act."""
+    if not start:
+        yield from [(0, False)] * (WARM_UP // copies)
+    for update in range(start, settings.updates):
+        if update % UPDATES_PER_STEP == 0:
+            yield update, False
+        yield update, True
 
 
-def _copies(env: Any, columns: Columns | None, actor: str | None, count: int) -> list[ParallelEnv]:
+def copies_of(env: Any, check: Callable[[Any], AnyEnv], count: int) -> list[AnyEnv]:
+    """Return copies of `env`, or what it makes if it is a function, each as `check` returns it."""
     if callable(env):
-        envs = [_parallel(env(), columns, actor) for _ in range(count)]
+        envs = [check(env()) for _ in range(count)]
         if len({id(each.env if isinstance(each, Split) else each) for each in envs}) < count:
             raise ValueError("env must return a new environment each time that it is called")
         return envs
-    model = _parallel(env, columns, actor)
+    model = check(env)
     try:
         return [copy.deepcopy(model) for _ in range(count)]
     except TypeError as error:
@@ -169,13 +164,14 @@ def _parallel(env: Any, columns: Columns | None, actor: str | None) -> ParallelE
     return env
 
 
-def _federation(
+def new_federation(
     env: ParallelEnv,
     settings: Settings,
     encoders: Mapping[str, nn.Module] | None,
     myopic: Collection[str] | None,
     rng: np.random.Generator,
 ) -> Federation:
+    """Return an untrained federation with a party for each agent of `env`."""
     names = [str(agent) for agent in env.possible_agents]
     own = check_encoders(encoders, names)
     if myopic is None:

@@ -26,6 +26,7 @@ NAMES = {
     "cfrl.network": "init join serve",
     "cfrl.vertical": "Coordinator Federation Maze Meter Microgrid Party Plant Profiles ProtocolError "
     "Settings coordinate read_profiles take_part train",
+    "cfrl.vertical.hosts": "Actor init join serve serve_actions",
     "gym_noisygrid": "NoisyGridEnv generate_maze",
 }
 RUN = (
@@ -65,7 +66,7 @@ HEAVY += " websockets"
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_names_of_each_package(name):
-    if name == "cfrl.vertical":
+    if name.startswith("cfrl.vertical"):
         pytest.importorskip("torch")
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(NAMES[name].split())

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfrl.vertical.learning.networks import Perceptron, Trainer, federated_model, q_head, seeded
+from cfrl.learners.approximate.networks import seeded
+from cfrl.vertical.learning.networks import Perceptron, Trainer, federated_model, q_head
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
 from cfrl.vertical.learning.replay import Experience, Replay
 from cfrl.vertical.learning.team import Team
@@ -57,7 +58,7 @@ class Baseline(Team):
         self._rng = rng
         with seeded(rng):
             self._trainer = Trainer(_Network(roles, settings, pooled=kind == "centralised"), settings)
-        self._replays = {role.name: Replay(settings.replay_size) for role in roles}
+        self._replays = {role.name: Replay(settings) for role in roles}
         seed = rng.integers(2**63)
         self._batches = {role.name: np.random.default_rng(seed) for role in roles}
 
@@ -66,7 +67,12 @@ class Baseline(Team):
             q = self._trainer.online({name: torch.from_numpy(seen) for name, (seen, _) in views.items()})
         epsilon = self.settings.epsilon(self._trainer.updates) if explore else 0.0
         actions = {name: np.zeros(len(masks), np.int64) for name, (_, masks) in views.items()}
-        actions.update({name: choose(q[name], views[name][1], epsilon, self._rng) for name in q})
+        actions.update(
+            {
+                name: choose(q[name], views[name][1], epsilon, self.settings.temperature, self._rng)
+                for name in q
+            }
+        )
         return {role.name: actions[role.name] + role.first_action for role in self.roles}
 
     def record(self, step: Step) -> None:
@@ -78,7 +84,7 @@ class Baseline(Team):
 
     def learn(self) -> None:
         settings, rows = self.settings, self.settings.batch_size
-        batches = {name: replay.sample(self._batches[name], rows) for name, replay in self._replays.items()}
+        batches = {name: replay.sample(self._batches[name]) for name, replay in self._replays.items()}
         q = self._trainer.online({name: batch.observations for name, batch in batches.items()})
         next_q = self._trainer.target({name: batch.next_observations for name, batch in batches.items()})
         terms, own = [], []
@@ -91,7 +97,8 @@ class Baseline(Team):
                 -settings.reward_scale * batch.rewards for name, batch in batches.items() if name not in q
             ]
             terms = [torch.stack(terms).sum(0)]
-        losses = torch.stack(terms + own)
+        slopes = [loss_slope(term.detach(), settings.twins) for term in terms]
+        slopes += [loss_slope(error.detach()) for error in own]
         self._trainer.clear()
-        torch.autograd.backward(losses, loss_slope(losses.detach()) / rows)
+        torch.autograd.backward(torch.stack(terms + own), torch.stack(slopes) / rows)
         self._trainer.step()

@@ -1,8 +1,7 @@
 """The default networks, and the optimiser and target copy that go with a network."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cfrl.arguments import check_integer
+from cfrl.io.archive import Arrays
 from cfrl.machine import check_memory
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.role import Role
@@ -21,29 +21,6 @@ Network = TypeVar("Network", bound=nn.Module)
 def stream(seed: int | None) -> np.random.Generator:
     """Return the random stream of a user's `seed`."""
     return np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
-
-
-@contextmanager
-def seeded(rng: np.random.Generator) -> Iterator[None]:
-    """Seed PyTorch's global stream from `rng` for a while, and then put it back as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        yield
-
-
-def check_network(what: str, network: object, shape: Sequence[int], outputs: int) -> None:
-    """Check that a user's `network` maps a batch of inputs of `shape` to `outputs` numbers each."""
-    if not isinstance(network, nn.Module):
-        raise TypeError(f"{what} must be a torch.nn.Module, got {type(network).__name__}")
-    wanted = f"{what} must map float32 inputs of shape {(2, *shape)} to shape {(2, outputs)}"
-    try:
-        with torch.no_grad():
-            result = network.eval()(torch.zeros(2, *shape))
-    except RuntimeError as error:
-        raise ValueError(f"{wanted}, but failed: {error}") from error
-    found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
-    if found != (2, outputs):
-        raise ValueError(f"{wanted}, got {found}")
 
 
 class Perceptron(nn.Module):
@@ -106,3 +83,29 @@ class Trainer(Generic[Network]):
         for target, online in self._buffers:
             target.copy_(online)
         self.updates += 1
+
+    def state(self) -> Arrays:
+        """Return both networks, the optimiser's moments and the count of updates."""
+        parts = {"online": self.online.state_dict(), "target": self.target.state_dict()}
+        if self._weights:
+            parts |= {f"adam{n}": moments for n, moments in self.optimiser.state_dict()["state"].items()}
+        arrays = {f"{part}/{name}": x.numpy() for part, named in parts.items() for name, x in named.items()}
+        return arrays | {"updates": np.array(self.updates)}
+
+    def restore(self, arrays: Arrays) -> None:
+        """Undo `state`."""
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, array in arrays.items():
+            part, _, name = key.partition("/")
+            if name:
+                parts[part][name] = torch.tensor(array)
+        self.online.load_state_dict(parts.pop("online", {}))
+        self.target.load_state_dict(parts.pop("target", {}))
+        moments = {int(part.removeprefix("adam")): named for part, named in parts.items()}
+        for number, named in moments.items():
+            # The fused step would run past the end of a moment that is too short.
+            if not named["exp_avg"].shape == named["exp_avg_sq"].shape == self._weights[number].shape:
+                raise ValueError("the optimiser's state does not have the weights' shapes")
+        if moments:
+            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.updates = int(arrays["updates"])

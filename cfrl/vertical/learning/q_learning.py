@@ -10,6 +10,10 @@ The loss is the mean Huber loss of δ. A Q-head gives ``[v, A(0), A(1), ...]``, 
 A myopic party's action changes its own reward and nothing else, so the noise of the future need not enter
 its choice. It fits A(a) to its reward, with a Huber loss of its own, and its Q-value is
 ``v + A(a) − max_b A(b)``, in which δ trains only v.
+
+Twins play the same episode with other actions (common random numbers). What their errors share says little
+about those actions, so ``δ − ρ · mean(δ)`` over the twins takes the place of δ in the loss's slope. As ρ < 1,
+that still vanishes only where every δ does.
 """
 
 import numpy as np
@@ -23,12 +27,20 @@ from cfrl.vertical.worlds.role import Actions, Masks
 HUBER_THRESHOLD = 1.0
 # A predicted reward's error is far smaller than δ. Unweighted, it would hardly train the shared layers.
 REWARD_WEIGHT = 4.0
+TWINS_SHARE = 0.95  # ρ
 
 
-def choose(head: Tensor, masks: Masks, epsilon: float, rng: np.random.Generator) -> Actions:
-    """Return for each row the best allowed action or, with chance `epsilon`, any allowed one."""
+def choose(
+    head: Tensor, masks: Masks, epsilon: float, temperature: float, rng: np.random.Generator
+) -> Actions:
+    """Return for each row the best allowed action or, with chance `epsilon`, any allowed one.
+
+    With a `temperature`, draw instead from the softmax at that times `epsilon`.
+    """
     scores = head.numpy()[:, 1:]
-    if epsilon:
+    if epsilon and temperature:
+        scores = scores + epsilon * temperature * rng.gumbel(size=masks.shape)
+    elif epsilon:
         scores = np.where(rng.random((len(masks), 1)) < epsilon, rng.random(masks.shape), scores)
     actions: Actions = np.where(masks, scores, -np.inf).argmax(1)
     return actions
@@ -48,8 +60,11 @@ def errors(head: Tensor, next_head: Tensor, batch: Batch, settings: Settings, my
     return [value - (rewards + regret + discount * next_head[:, 0]), own]
 
 
-def loss_slope(td_errors: Tensor) -> Tensor:
-    """Return the derivative of each row's Huber loss."""
+def loss_slope(td_errors: Tensor, twins: int = 1) -> Tensor:
+    """Return the derivative of each row's Huber loss, once most of its `twins`' mean is taken out."""
+    if twins > 1:
+        groups = td_errors.reshape(-1, twins)
+        td_errors = (groups - TWINS_SHARE * groups.mean(1, keepdim=True)).view_as(td_errors)
     return td_errors.clamp(-HUBER_THRESHOLD, HUBER_THRESHOLD)
 
 

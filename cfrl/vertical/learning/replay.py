@@ -7,7 +7,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from cfrl.io.archive import Arrays
 from cfrl.machine import check_memory
+from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
 
 
@@ -70,13 +72,14 @@ class Batch(NamedTuple):
 class Replay:
     """A ring of the last `size` steps. Row j is the same moment in every party's ring."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.recorded = 0
-        self._size = size
+        self._size, self._settings = settings.replay_size, settings
         self._columns: list[NDArray[Any]] = []
 
     def add(self, experience: Experience) -> None:
         """Remember the rows of `experience`."""
+        self._settings.check_twins("the number of rows", len(experience.rewards))
         if not self._columns:
             row = sum(part[0].nbytes for part in experience)
             check_memory({"a party's replay buffer; lower replay_size": row * self._size})
@@ -86,9 +89,31 @@ class Replay:
             column[rows] = np.asarray(part)
         self.recorded += len(rows)
 
-    def sample(self, rng: np.random.Generator, count: int) -> Batch:
-        """Return `count` rows. Equal streams pick equal moments."""
+    def sample(self, rng: np.random.Generator) -> Batch:
+        """Return a batch, with twins side by side. Equal streams pick equal moments."""
         if not self.recorded:
             raise ValueError("there is nothing to learn from: record some steps first")
-        rows = rng.integers(min(self.recorded, self._size), size=count)
+        twins = self._settings.twins
+        groups = rng.integers(
+            min(self.recorded, self._size) // twins, size=self._settings.batch_size // twins
+        )
+        rows = (twins * groups[:, None] + np.arange(twins)).ravel()
         return Batch(*(torch.from_numpy(column.take(rows, 0)) for column in self._columns))
+
+    def state(self) -> Arrays:
+        """Return the rows that are in use, and the count of all that were ever recorded."""
+        columns = zip(Experience._fields, self._columns, strict=False)
+        return {name: column[: self.recorded] for name, column in columns} | {
+            "recorded": np.array(self.recorded)
+        }
+
+    def restore(self, arrays: Arrays, role: Role) -> None:
+        """Undo `state`, in a ring that is empty."""
+        if recorded := int(arrays["recorded"]):
+            columns = {name: arrays[name] for name in Experience._fields}
+            self.add(
+                Experience.checked(role, **columns | {"actions": columns["actions"] + role.first_action})
+            )
+            if self.recorded != min(recorded, self._size):
+                raise ValueError(f"its replay buffer has {self.recorded} of {recorded} rows")
+            self.recorded = recorded

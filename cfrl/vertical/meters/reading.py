@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.io.files import PathLike, check_path
 from cfrl.vertical.meters.hours import Days, local_clocks, whole_days
-from cfrl.vertical.meters.intervals import read_intervals
+from cfrl.vertical.meters.intervals import Intervals, read_intervals
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.profiles import Profiles
 
@@ -39,9 +40,7 @@ def read_profiles(
     named, options = _named(households), {"dates": dates, **options}
     meters = [meter.with_defaults(options) for meter in (*named.values(), _meter("pv", pv))]
     files = [read_intervals(meter) for meter in meters]
-    if files[-1].kw @ files[-1].lengths < 0:
-        lowest = files[-1].times.place(int(files[-1].kw.argmin()))
-        raise ValueError(f"{lowest}: the PV output is mostly negative; give scale=-1 for this file")
+    _check_pv(files[-1])
     days = list(map(whole_days, files, local_clocks(files)))
     common = reduce(np.intersect1d, (each.dates for each in days))
     if any(len(each.dates) > len(common) for each in days):
@@ -55,15 +54,36 @@ def read_profiles(
     return profiles
 
 
-def read_meter(source: Source, **options: Any) -> Days:
+def read_meter(source: Source, *, pv: bool = False, **options: Any) -> Days:
     """Return the whole days of one file, for a party that holds no other."""
-    file = read_intervals(_meter("source", source).with_defaults(options))
+    file = read_intervals(_meter("meter", source).with_defaults(options))
+    if pv:
+        _check_pv(file)
     return whole_days(file, *local_clocks([file]))
+
+
+def read_days(
+    source: Source, dates: NDArray[np.datetime64], options: Mapping[str, Any], *, pv: bool
+) -> tuple[NDArray[np.float64], str]:
+    """Return the hourly kW of one file on `dates`, and a line on what was read."""
+    days = read_meter(meter := _meter("meter", source).with_defaults(options), pv=pv)
+    if len(missing := np.setdiff1d(dates, days.dates)):
+        raise ValueError(
+            f"{meter.path} has {_span(days.dates)}, and lacks {_span(missing)}; all parties must give "
+            f"another first or last, or leave days out, as in without={','.join(map(str, missing[:3]))}"
+        )
+    return days.kw[np.isin(days.dates, dates)], describe(meter, days)
 
 
 def describe(meter: Meter, days: Days) -> str:
     """Say in a line what was read from a file."""
     return f"{meter.path}: {days.read}; {_span(days.dates)}; mean {days.kw.mean():.4g} kW"
+
+
+def _check_pv(file: Intervals) -> None:
+    if file.kw @ file.lengths < 0:
+        lowest = file.times.place(int(file.kw.argmin()))
+        raise ValueError(f"{lowest}: the PV output is mostly negative; give scale=-1 for this file")
 
 
 def _span(dates: Any) -> str:

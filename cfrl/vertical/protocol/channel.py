@@ -24,6 +24,7 @@ class Topic(enum.IntEnum):
     MID_PRODUCTS = 2
     TD_ERRORS = 3
     GRADIENTS = 4
+    FLOWS = 5
 
 
 class Channel:

@@ -14,7 +14,7 @@ def mid_product_limit(settings: Settings) -> float:
 
 
 class Codes:
-    """The codes of the three sums of an update."""
+    """The codes of the three sums of an update, and of the flows that join the sides of a world."""
 
     def __init__(self, settings: Settings, parties: int) -> None:
         self.mid_products = FixedPoint(
@@ -22,3 +22,4 @@ class Codes:
         )
         self.td_errors = FixedPoint("rewards and Q-values", 64, 2.0**20, parties, _REMEDY)
         self.gradients = FixedPoint("gradients", 32, 2.0**10, parties, _REMEDY)
+        self.flows = FixedPoint("flows", 64, 2.0**20, parties)

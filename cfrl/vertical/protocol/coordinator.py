@@ -2,18 +2,20 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from cfrl.io.archive import Arrays
 from cfrl.io.files import PathLike
+from cfrl.learners.approximate.networks import seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint
-from cfrl.vertical.learning.networks import Trainer, federated_model, seeded, stream
+from cfrl.vertical.learning.networks import Trainer, federated_model, stream
 from cfrl.vertical.learning.q_learning import loss_slope
 from cfrl.vertical.protocol.channel import Topic
-from cfrl.vertical.protocol.links import MAX_PARTIES, CoordinatorLink, CoordinatorStep
+from cfrl.vertical.protocol.links import CoordinatorLink, CoordinatorStep, check_parties
 from cfrl.vertical.protocol.storage import reading, restore, stamp_after, write_model
 from cfrl.vertical.settings import Settings, check_settings
 
@@ -34,17 +36,11 @@ class Coordinator:
     def __init__(
         self, parties: Iterable[str], settings: Settings = Settings(), *, seed: int | None = None
     ) -> None:
-        self.parties, self.settings = tuple(parties), check_settings(settings)
-        if isinstance(parties, str) or not all(isinstance(name, str) for name in self.parties):
-            raise TypeError(f"parties must be a list of names, got {parties!r}")
-        if not 2 <= len(self.parties) <= MAX_PARTIES:
-            raise ValueError(f"a federation needs 2 to {MAX_PARTIES} parties, got {len(self.parties)}")
-        if len(set(self.parties)) < len(self.parties):
-            raise ValueError(f"the parties' names must differ, got {list(self.parties)}")
+        self.parties, self.settings = check_parties(parties), check_settings(settings)
         self._rng = stream(seed)
         with seeded(self._rng):
             self.model = federated_model(settings)
-        self._trainer = Trainer(self.model, settings)
+        self.trainer = Trainer(self.model, settings)
         # Every party's file repeats this name, so models that were not trained together cannot be mixed.
         self._federation = secrets.token_hex(8)
         self.stamp = ""  # of the save that it was loaded from
@@ -61,7 +57,7 @@ class Coordinator:
 
     def act(self) -> CoordinatorStep:
         """Return the federated model's output to the parties that act."""
-        link = self._connected()
+        link = self.link
         messages = yield {}
         total = self._total(Topic.ACTING, link.codes.mid_products, messages)
         with torch.no_grad():
@@ -70,8 +66,8 @@ class Coordinator:
 
     def learn(self) -> CoordinatorStep:
         """Lead one update."""
-        link, rows = self._connected(), self.settings.batch_size
-        self._trainer.clear()
+        link, rows = self.link, self.settings.batch_size
+        self.trainer.clear()
 
         # Step 4: aggregate the mid-products, and train the federated model.
         messages = yield {}
@@ -80,13 +76,13 @@ class Coordinator:
         )
         total = total.detach().requires_grad_()
         features = self.model(total)
-        both = torch.cat([features.detach(), self._trainer.target(next_total)])
+        both = torch.cat([features.detach(), self.trainer.target(next_total)])
         messages = yield link.reply(Topic.MID_PRODUCTS, both.numpy(), actors_only=True)
-        slopes = loss_slope(self._total(Topic.TD_ERRORS, link.codes.td_errors, messages))
+        slopes = loss_slope(self._total(Topic.TD_ERRORS, link.codes.td_errors, messages), self.settings.twins)
         messages = yield link.reply(Topic.TD_ERRORS, slopes.numpy(), actors_only=True)
         gradient = self._total(Topic.GRADIENTS, link.codes.gradients, messages) / rows
         torch.autograd.backward(features, gradient.view_as(features))
-        self._trainer.step()
+        self.trainer.step()
 
         # Step 5: pass the gradient back.
         assert total.grad is not None
@@ -94,7 +90,7 @@ class Coordinator:
 
     def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write the federated model and the settings to an `.npz` file."""
-        stamp = stamp or stamp_after(self.stamp, self._trainer.updates)
+        stamp = stamp or stamp_after(self.stamp, self.trainer.updates)
         header = {"parties": self.parties, "federation": self._federation, "save": stamp}
         write_model(path, "vertical coordinator", self.settings, header, self.model)
 
@@ -104,13 +100,24 @@ class Coordinator:
         with reading(path, "vertical coordinator") as (settings, header, arrays):
             self = cls(header["parties"], settings)
             self._federation, self.stamp = header["federation"], header.get("save", "")
-            restore(self._trainer, arrays)
+            restore(self.trainer, arrays)
         return self
 
-    def _total(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Tensor:
-        return torch.from_numpy(self._connected().total(topic, code, messages))
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """Return all that it needs to carry on training, as a header for JSON and arrays."""
+        return {"federation": self._federation, "rng": self._rng.bit_generator.state}, self.trainer.state()
 
-    def _connected(self) -> CoordinatorLink:
+    def restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        """Undo `state`, in a new coordinator."""
+        self._federation, self._rng.bit_generator.state = header["federation"], header["rng"]
+        self.trainer.restore(arrays)
+
+    def _total(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Tensor:
+        return torch.from_numpy(self.link.total(topic, code, messages))
+
+    @property
+    def link(self) -> CoordinatorLink:
+        """Its end of the secure sums."""
         if self._link is None:
             raise ProtocolError("the coordinator has no keys yet: connect first")
         return self._link

@@ -9,6 +9,7 @@ from torch import nn
 
 from cfrl.arguments import check_choice
 from cfrl.io.files import PathLike, check_path
+from cfrl.vertical.learning.replay import Batch
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
@@ -16,7 +17,7 @@ from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.protocol.storage import COORDINATOR_FILE, newest, replacing
 from cfrl.vertical.protocol.transport import answer
 from cfrl.vertical.worlds.copies import Step, Views
-from cfrl.vertical.worlds.role import Actions
+from cfrl.vertical.worlds.role import Actions, Floats
 
 T = TypeVar("T")
 
@@ -96,6 +97,14 @@ class Federation(Team):
 
     def learn(self) -> None:
         self._carry(self.coordinator.learn(), {name: party.learn() for name, party in self.parties.items()})
+
+    def replay(self, batches: Mapping[str, Batch]) -> list[Floats]:
+        """Learn from `batches`, and return the coordinator's three totals, each followed by its reply."""
+        with self.coordinator.link.recording() as heard:
+            self._carry(
+                self.coordinator.learn(), {n: party.learn(batches[n]) for n, party in self.parties.items()}
+            )
+        return heard
 
     def networks(self) -> nn.Module:
         return nn.ModuleList([self.coordinator.model, *(party.model for party in self.parties.values())])

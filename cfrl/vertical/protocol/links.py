@@ -3,14 +3,17 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Generator, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from numpy.typing import NDArray
 
 from cfrl.privacy.errors import ProtocolError
-from cfrl.privacy.fixed_point import FixedPoint
+from cfrl.privacy.fixed_point import FixedPoint, Integers
 from cfrl.privacy.secure_sum import PairwiseMasks, add_masked, agree
 from cfrl.vertical.protocol.channel import VERSION, Channel, Topic
 from cfrl.vertical.protocol.codes import Codes
@@ -26,6 +29,18 @@ CoordinatorStep = Generator[Mapping[str, bytes], Mapping[str, bytes], Mapping[st
 MAX_PARTIES = 100
 _KEY_BYTES = 32
 _STAMP_BYTES = 8
+
+
+def check_parties(parties: Iterable[str]) -> tuple[str, ...]:
+    """Return the names of a federation's parties."""
+    names = tuple(parties)
+    if isinstance(parties, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"parties must be a list of names, got {parties!r}")
+    if not 2 <= len(names) <= MAX_PARTIES:
+        raise ValueError(f"a federation needs 2 to {MAX_PARTIES} parties, got {len(names)}")
+    if len(set(names)) < len(names):
+        raise ValueError(f"the parties' names must differ, got {list(names)}")
+    return names
 
 
 class PartyLink:
@@ -44,18 +59,33 @@ class PartyLink:
         self.fingerprint = hashlib.sha256(roster).hexdigest()
         self.federation: str = agreed["federation"]
         self.batch_seed: int = agreed["batch_seed"]
+        self.parties: list[str] = list(agreed["keys"])
         self.codes = Codes(settings, len(agreed["keys"]))
         self._name, self._channel = name, channel
         self._masks = PairwiseMasks(name, key, {n: bytes.fromhex(k) for n, k in agreed["keys"].items()})
 
     def send(self, topic: Topic, code: FixedPoint, values: Floats, stamp: int = 0) -> bytes:
         """Return the message that adds `values` to a sum. All parties must give the same `stamp`."""
-        masked = self._masks.hide(code.encode(values, self._name))
-        return self._channel.seal(topic, stamp.to_bytes(_STAMP_BYTES, "little") + masked.tobytes())
+        return self._seal(topic, code.encode(values, self._name), stamp)
 
     def receive(self, topic: Topic, message: bytes | None) -> Floats:
         """Return the numbers in the coordinator's reply, flat."""
         return np.frombuffer(self._channel.open(topic, message), "<f4").astype(np.float32)
+
+    def add_flows(self, flows: NDArray[np.float64], reads: bool) -> PartyStep[NDArray[np.float64] | None]:
+        """Add `flows` to a sum that only the party that `reads` it learns.
+
+        That party adds a one-time pad, so the total is noise even to the coordinator.
+        """
+        code = self.codes.flows
+        integers = code.encode(flows, self._name).ravel() if flows.size else np.zeros(0, code.dtype)
+        pad = np.frombuffer((secrets.token_bytes if reads else bytes)(integers.nbytes), code.dtype)
+        reply = self._channel.open(Topic.FLOWS, (yield self._seal(Topic.FLOWS, integers + pad)))
+        return code.decode(np.frombuffer(reply, code.dtype) - pad).reshape(flows.shape) if reads else None
+
+    def _seal(self, topic: Topic, integers: Integers, stamp: int = 0) -> bytes:
+        masked = self._masks.hide(integers)
+        return self._channel.seal(topic, stamp.to_bytes(_STAMP_BYTES, "little") + masked.tobytes())
 
 
 def join(name: str, acts: bool, settings: Settings) -> PartyStep[PartyLink]:
@@ -107,9 +137,35 @@ class CoordinatorLink:
             for name, channel in self._channels.items()
         }
         self._in_step = True
+        self._record: Callable[[Floats], None] = lambda values: None
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Floats]]:
+        """Yield a list that receives every total and every reply, in turn."""
+        heard: list[Floats] = []
+        before, self._record = self._record, heard.append
+        try:
+            yield heard
+        finally:
+            self._record = before
 
     def total(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Floats:
         """Return the sum of what the parties sent, flat."""
+        self._record(total := code.decode(self._add(topic, code, messages)).astype(np.float32))
+        return total
+
+    def reply(self, topic: Topic, values: Floats, *, actors_only: bool) -> dict[str, bytes]:
+        """Return a message for each party. One that has no use for `values` gets an empty one."""
+        self._record(values)
+        content = values.astype("<f4", copy=False).tobytes()
+        return self._seal(topic, content, self._actors if actors_only else self._channels)
+
+    def add_flows(self, reader: str) -> CoordinatorStep:
+        """Pass the padded sum of the parties' flows to the one that reads it."""
+        total = self._add(Topic.FLOWS, self.codes.flows, (yield {}))
+        return self._seal(Topic.FLOWS, total.tobytes(), [reader])
+
+    def _add(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Integers:
         # After a refused sum the streams of masks may have parted, and later totals would be noise.
         if not self._in_step:
             raise ProtocolError("an earlier step failed; connect again")
@@ -123,13 +179,11 @@ class CoordinatorLink:
                 raise ProtocolError(f"{name!r} and {first!r} have recorded different numbers of steps")
         total = add_masked(np.frombuffer(each, code.dtype, offset=_STAMP_BYTES) for each in contents.values())
         self._in_step = True
-        return code.decode(total).astype(np.float32)
+        return total
 
-    def reply(self, topic: Topic, values: Floats, *, actors_only: bool) -> dict[str, bytes]:
-        """Return a message for each party. One that has no use for `values` gets an empty one."""
-        content = values.astype("<f4", copy=False).tobytes()
+    def _seal(self, topic: Topic, content: bytes, receivers: Container[str]) -> dict[str, bytes]:
         return {
-            name: channel.seal(topic, b"" if actors_only and name not in self._actors else content)
+            name: channel.seal(topic, content if name in receivers else b"")
             for name, channel in self._channels.items()
         }
 

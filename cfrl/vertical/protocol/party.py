@@ -4,6 +4,7 @@
 (2021), "Federated reinforcement learning: techniques, applications, and open challenges", Figure 12.
 """
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +14,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from cfrl.arguments import check_flag, check_integer
+from cfrl.io.archive import Arrays
 from cfrl.io.files import PathLike
+from cfrl.learners.approximate.networks import check_network, seeded
 from cfrl.privacy.errors import ProtocolError
-from cfrl.vertical.learning.networks import Perceptron, Trainer, check_network, q_head, seeded, stream
+from cfrl.vertical.learning.networks import Perceptron, Trainer, q_head, stream
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
-from cfrl.vertical.learning.replay import Experience, Replay
+from cfrl.vertical.learning.replay import Batch, Experience, Replay
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.codes import mid_product_limit
 from cfrl.vertical.protocol.links import PartyLink, PartyStep, join
@@ -91,8 +94,8 @@ class Party:
             if encoder is not None:
                 check_network(f"the encoder of {name!r}", encoder, self.role.scale.shape, settings.width)
             self.model = LocalModel(self.role, settings, encoder).eval()
-        self._trainer = Trainer(self.model, settings)
-        self._replay = Replay(settings.replay_size)
+        self.trainer = Trainer(self.model, settings)
+        self._replay = Replay(settings)
         self.stamp = ""  # of the save that it was loaded from
         self._link: PartyLink | None = None
         self._federation: str | None = None
@@ -100,7 +103,7 @@ class Party:
     @property
     def fingerprint(self) -> str:
         """A digest of all parties' public keys. If all parties have the same one, no key was swapped."""
-        return self._connected().fingerprint
+        return self.link.fingerprint
 
     def connect(self) -> PartyStep[None]:
         """Agree on fresh keys."""
@@ -115,7 +118,7 @@ class Party:
         self, observations: ArrayLike, masks: ArrayLike | None = None, *, explore: bool = False
     ) -> PartyStep[Actions]:
         """Choose an action for each row of `observations`, among those that `masks` allows (step 2)."""
-        link = self._connected()
+        link = self.link
         seen = torch.from_numpy(self.role.check_observations(observations))
         allowed = self.role.check_masks(masks, len(seen))
         self._set_training(False)
@@ -127,8 +130,8 @@ class Party:
             return np.full(len(seen), self.role.first_action)
         with torch.no_grad():
             q = self.model.q(features.view(len(seen), -1), seen)
-        epsilon = self.settings.epsilon(self._trainer.updates) if explore else 0.0
-        return choose(q, allowed, epsilon, self._rng) + self.role.first_action
+        epsilon = self.settings.epsilon(self.trainer.updates) if explore else 0.0
+        return choose(q, allowed, epsilon, self.settings.temperature, self._rng) + self.role.first_action
 
     def act_alone(self, observations: ArrayLike, masks: ArrayLike | None = None) -> Actions:
         """Choose without the others, as if the federated model had given its mean output of late training.
@@ -141,7 +144,7 @@ class Party:
             return np.full(len(seen), self.role.first_action)
         with torch.no_grad():
             q = self.model.q(self.model.usual_output.expand(len(seen), -1), seen)
-        return choose(q, allowed, 0.0, self._rng) + self.role.first_action
+        return choose(q, allowed, 0.0, 0.0, self._rng) + self.role.first_action
 
     def record(
         self,
@@ -160,12 +163,12 @@ class Party:
             )
         )
 
-    def learn(self) -> PartyStep[None]:
-        """Take part in one update."""
-        link, settings, online, target = self._connected(), self.settings, self.model, self._trainer.target
-        batch = self._replay.sample(self._batches, settings.batch_size)
+    def learn(self, batch: Batch | None = None) -> PartyStep[None]:
+        """Take part in one update, on the rows of its replay buffer that all parties pick, or on `batch`."""
+        link, settings, online, target = self.link, self.settings, self.model, self.trainer.target
+        batch = self._replay.sample(self._batches) if batch is None else batch
         self._set_training(True)
-        self._trainer.clear()
+        self.trainer.clear()
 
         # Step 3: the mid-products of s, and of s′ under the target weights.
         mid_product = online.mid_product(batch.observations)
@@ -176,7 +179,7 @@ class Party:
         # Step 4: this party's term of the TD error, and of the gradient at the federated model's output.
         if self.role.acts:
             features, next_features = outputs.view(2, settings.batch_size, -1)
-            online.usual_output.lerp_(features.mean(0), max(_RECENT, 1 / (self._trainer.updates + 1)))
+            online.usual_output.lerp_(features.mean(0), max(_RECENT, 1 / (self.trainer.updates + 1)))
             features = features.detach().requires_grad_()
             next_q = target.q(next_features, batch.next_observations)
             term, *own = errors(
@@ -199,7 +202,7 @@ class Party:
         at_sum = torch.from_numpy(link.receive(Topic.GRADIENTS, reply))
         if mid_product.requires_grad:
             torch.autograd.backward(mid_product, at_sum.view_as(mid_product))
-        self._trainer.step()
+        self.trainer.step()
 
     def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write this party's own model and the settings to an `.npz` file, without its data or keys."""
@@ -212,7 +215,7 @@ class Party:
             "own_encoder": self.model.custom,
             "first_state": role.first_state,
             "usual_output": self.model.usual_output.tolist(),
-            "save": stamp or stamp_after(self.stamp, self._trainer.updates),
+            "save": stamp or stamp_after(self.stamp, self.trainer.updates),
         }
         write_model(path, "vertical party", self.settings, header, self.model)
 
@@ -234,12 +237,25 @@ class Party:
             done = spaces.Discrete(check_integer("actions", count), start=first)
             self = cls(header["name"], seen, done, settings, encoder=encoder, myopic=header["myopic"])
             self._federation, self.stamp = header["federation"], header.get("save", "")
-            restore(self._trainer, arrays)
+            restore(self.trainer, arrays)
             usual = np.array(header.get("usual_output", [0] * settings.outputs), np.float32)
             if usual.shape != (settings.outputs,) or not np.isfinite(usual).all():
                 raise ValueError(f"usual_output must be {settings.outputs} finite numbers")
             self.model.usual_output.copy_(torch.from_numpy(usual))
         return self
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """Return all that it needs to carry on training, its replay buffer too, as a header and arrays."""
+        header = {"federation": self._federation, "rng": self._rng.bit_generator.state}
+        usual = {"usual_output": self.model.usual_output.numpy()}
+        return header, self.trainer.state() | self._replay.state() | usual
+
+    def restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        """Undo `state`, in a new party."""
+        self._federation, self._rng.bit_generator.state = header["federation"], header["rng"]
+        self.trainer.restore(arrays)
+        self._replay.restore(arrays, self.role)
+        self.model.usual_output.copy_(torch.tensor(arrays["usual_output"]))
 
     def _add_noise(self, mid_product: Tensor) -> Floats:
         values: Floats = mid_product.numpy()
@@ -253,7 +269,9 @@ class Party:
         if self.model.custom and self.model.training != training:
             self.model.train(training)
 
-    def _connected(self) -> PartyLink:
+    @property
+    def link(self) -> PartyLink:
+        """Its end of the secure sums."""
         if self._link is None:
             raise ProtocolError(f"{self.name!r} has no keys yet: connect first")
         return self._link

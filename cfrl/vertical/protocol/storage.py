@@ -1,6 +1,5 @@
 """Models on disk: for each member an archive of its weights by name, with the settings in the header."""
 
-import dataclasses
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,7 +25,7 @@ def write_model(
 ) -> None:
     """Write the weights and buffers of `model`."""
     arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    described = {**header, "settings": dataclasses.asdict(settings)}
+    described = {**header, "settings": settings.stored()}
     write_archive(check_destination("path", path), kind, VERSION, described, arrays)
 
 
@@ -45,6 +44,12 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[Settings, dict[str, Any
         raise ValueError(f"{path} cannot be loaded: it has no {error}") from None
     except (AssertionError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from None
+
+
+def stored_settings(path: PathLike, kind: str) -> Settings:
+    """Return the settings in a member's file."""
+    with reading(path, kind) as (settings, *_):
+        return settings
 
 
 def restore(trainer: Trainer[Any], arrays: Arrays) -> None:

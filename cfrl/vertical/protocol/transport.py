@@ -1,7 +1,7 @@
 """Running one member's side of a step over a connection, when the members are separate processes."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
@@ -29,11 +29,20 @@ def take_part(step: PartyStep[T], connection: Connection, timeout: float = 60) -
     A reply that takes over `timeout` seconds is missing, which raises `ProtocolError`.
     """
     timeout = check_number("timeout", timeout, 0, _LONGEST_WAIT)
+
+    def exchange(message: bytes) -> bytes | None:
+        _send(connection, message)
+        return _receive(connection, timeout)
+
+    return run_step(step, exchange)
+
+
+def run_step(step: PartyStep[T], exchange: Callable[[bytes], bytes | None]) -> T:
+    """Run a party's step, given a function that sends a message and returns the reply."""
     try:
         message = next(step)
         while True:
-            _send(connection, message)
-            message = step.send(_receive(connection, timeout))
+            message = step.send(exchange(message))
     except StopIteration as end:
         result: T = end.value
         return result

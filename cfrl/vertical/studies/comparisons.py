@@ -11,21 +11,24 @@ import numpy as np
 from pettingzoo import ParallelEnv
 from torch import Tensor
 
+from cfrl.learners.approximate.networks import torch_threads
 from cfrl.vertical.learning.baselines import Baseline
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.meters.profiles import Profiles
 from cfrl.vertical.protocol.federation import Federation
-from cfrl.vertical.settings import Settings
+from cfrl.vertical.settings import COPIES, Settings, choose_settings
 from cfrl.vertical.studies import dispatch
-from cfrl.vertical.training import COPIES, fit, torch_threads, train
+from cfrl.vertical.studies.recovery import recovery
+from cfrl.vertical.training import fit, train
 from cfrl.vertical.worlds.copies import roles_of
 from cfrl.vertical.worlds.maze import Maze
 from cfrl.vertical.worlds.microgrid import Microgrid
 from cfrl.vertical.worlds.plant import Plant
 
-MICROGRID_SETTINGS = Settings(learning_rate=6e-3, gamma=0.95, target_rate=0.02, exploration=0.15)
 MAZE_SETTINGS = Settings(updates=2000, gamma=0.9, target_rate=0.1)
 CURVE_POINTS = 16
+# An attacker sees each step replayed under the weights at these points of the curve, and under the kept ones.
+REPLAYED_AT = slice(3, -1, 4)
 # The microgrid's rewards are scaled so that a day with idle batteries costs this much, in any currency.
 SCALED_DAY = 25.0
 # A generator that is too small in a larger share of the hours than this is probably a mistake.
@@ -33,10 +36,11 @@ OVERLOADED = 0.1
 
 
 class Trial(NamedTuple):
-    """A trained team, its (update, score) along the way, and the seconds that training took."""
+    """A trained team, its (update, score) and weights along the way, and the seconds that training took."""
 
     team: Team
     curve: list[tuple[int, float]]
+    weights: list[dict[str, Tensor]]
     seconds: float
 
 
@@ -48,6 +52,7 @@ def run_trial(
     score: Callable[[Team], float],
     progress: bool | None,
     *,
+    copies: int = COPIES,
     keep_lowest: bool = False,
 ) -> Trial:
     """Train a "federated" team, or a baseline of another `kind`.
@@ -55,24 +60,26 @@ def run_trial(
     With `keep_lowest`, the team ends with the weights that had the lowest score on its curve.
     """
     curve: list[tuple[int, float]] = []
+    weights: list[dict[str, Tensor]] = []
     kept: list[Tensor] = []
 
     def note(update: int, team: Team) -> None:
         curve.append((update, score(team)))
+        weights.append(copy.deepcopy(team.networks().state_dict()))
         if keep_lowest and curve[-1][1] == min(value for _, value in curve):
             kept[:] = [tensor.clone() for tensor in _tensors(team)]
 
     every, start = max(settings.updates // CURVE_POINTS, 1), time.perf_counter()
     team: Team
     if kind == "federated":
-        chosen = dataclasses.asdict(settings)
+        chosen = dataclasses.asdict(settings) | {"copies": copies}
         team = train(env, seed=seed, progress=progress, callback=note, callback_every=every, **chosen)
     else:
         rng = np.random.default_rng(seed)
         team = Baseline(kind, roles_of(env, env.metadata.get("myopic", ())), settings, rng)
         fit(
             team,
-            [copy.deepcopy(env) for _ in range(COPIES)],
+            [copy.deepcopy(env) for _ in range(copies)],
             rng,
             progress=progress,
             callback=note,
@@ -80,7 +87,7 @@ def run_trial(
         )
     for tensor, best in zip(_tensors(team), kept, strict=False):
         tensor.copy_(best)
-    return Trial(team, curve, time.perf_counter() - start)
+    return Trial(team, curve, weights, time.perf_counter() - start)
 
 
 def _tensors(team: Team) -> list[Tensor]:
@@ -104,7 +111,9 @@ class MicrogridStudy:
 
     KINDS = ("federated", "centralised", "jointly", "alone")
 
-    def __init__(self, profiles: Profiles, plant: Plant, seed: int, **changes: Any) -> None:
+    def __init__(
+        self, profiles: Profiles, plant: Plant, seed: int, preset: str = "narrow", **changes: Any
+    ) -> None:
         self.training, self.validation, self.test = (
             Microgrid(profiles, split, plant) for split in ("train", "validation", "test")
         )
@@ -115,7 +124,7 @@ class MicrogridStudy:
                 stacklevel=2,
             )
         scale = SCALED_DAY / (dispatch.idle_cost(self.training) or SCALED_DAY)
-        self.settings = dataclasses.replace(MICROGRID_SETTINGS, reward_scale=scale, **changes)
+        self.settings, self.copies = choose_settings(preset, {"reward_scale": scale, **changes})
         self.seed = seed
         self.trials: dict[str, Trial] = {}
 
@@ -128,9 +137,17 @@ class MicrogridStudy:
             self.seed,
             lambda team: mean_cost(team, self.validation),
             progress,
+            copies=self.copies,
             keep_lowest=True,
         )
         return self.trials[kind].team
+
+    def recovery(self, **options: Any) -> dict[str, Any]:
+        """Return what the members of the trained federation can recover; see `recovery.recovery`."""
+        federation, _, weights, _ = self.trials["federated"]
+        assert isinstance(federation, Federation)
+        splits = self.training, self.validation, self.test
+        return recovery(federation, splits, self.seed, weights[REPLAYED_AT], **options)
 
     def rules(self, env: Microgrid) -> dict[str, float]:
         """Return the cost a day on `env` of the policies that do not learn."""

@@ -1,73 +1,134 @@
-"""How much the sum of the mid-products gives away about the microgrid's parties.
+"""How much the members of the microgrid's federation can recover of each other's observations.
 
-The attacker is the coordinator. It knows the clock, sees the sum at every step, and has the true observations
-of the training days to fit a regressor on. Its score is R² on the test days.
+An attacker knows the clock, sees whole days, and is given the true observations of the training and
+validation days to fit a regressor on. Its score is R² on the test days.
 """
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfrl.vertical.learning.networks import seeded
+from cfrl.learners.approximate.networks import seeded, torch_threads
 from cfrl.vertical.protocol.federation import Federation
-from cfrl.vertical.training import torch_threads
-from cfrl.vertical.worlds.copies import Views
-from cfrl.vertical.worlds.microgrid import CLOCK_COLUMNS, Microgrid
+from cfrl.vertical.studies.transcripts import Transcript, eavesdrop
+from cfrl.vertical.worlds.microgrid import Microgrid
 
-UPDATES = 2000
-_HIDDEN, _BATCH = 128, 256
+UPDATES = 500
+_HIDDEN, _DAYS_IN_A_BATCH, _CHECKS = 48, 12, 20
+# With kernels of three steps, these dilations reach over most of a day, forwards and backwards.
+_WHOLE_DAY, _ONE_STEP = (1, 3, 9, 18), (0, 0)
 
 
 def recovery(
-    federation: Federation, known: Microgrid, unknown: Microgrid, seed: int, updates: int = UPDATES
-) -> dict[str, dict[str, float]]:
-    """Return the R² of each private column, from the "sum" with the clock, and from the "clock" alone."""
-    names = [f"{home}.{what}" for home in known.households for what in ("charge", "load")]
+    federation: Federation,
+    splits: Sequence[Microgrid],
+    seed: int,
+    earlier: Sequence[Mapping[str, Any]] = (),
+    updates: int = UPDATES,
+    *,
+    parties: bool = True,
+) -> dict[str, Any]:
+    """Return the R² of each private column, for each attacker.
+
+    `splits` are the training, validation and test days, and `earlier` some weights from along the training.
+
+    "clock" has nothing else. "one_sum" also has the sum on which the federation acts at that step. "sum" has
+    all that the coordinator sees, and keeps the score of "one_sum" where that is better. With `parties`,
+    "own_data" and "party" hold, for each party that acts, what it recovers of the others from its own side
+    alone, and with all that it receives.
+    """
+    names = [f"{home}.{what}" for home in splits[0].households for what in ("charge", "load")]
     names += ["power_company.total_load", "pv_company.output"]
-    rng, scores = np.random.default_rng(seed), {}
-    with torch_threads(1):
-        (seen, secrets), (new, truth) = _eavesdrop(federation, known), _eavesdrop(federation, unknown)
-        for source, columns in {"sum": seen.shape[1], "clock": CLOCK_COLUMNS}.items():
-            guess = _regress(seen[:, :columns], secrets, new[:, :columns], rng, updates)
-            # A column that never varies tells nothing, and scores 0.
-            variance = truth.var(0, correction=0)
-            explained = torch.where(variance > 0, 1 - (guess - truth).square().mean(0) / variance, 0)
-            scores[source] = dict(zip(names, explained.tolist(), strict=True))
-    return scores
+    rng = np.random.default_rng(seed)
+
+    def attack(view: Callable[[Transcript], list[Tensor]], dilations: Sequence[int], *floors: Any) -> Any:
+        inputs = [torch.cat([each.clock, *view(each)], 3) for each in transcripts]
+        scores = _score(inputs, [each.secrets for each in transcripts], dilations, rng, updates)
+        return {
+            name: max([r2, *(floor[name] for floor in floors)])
+            for name, r2 in zip(names, scores, strict=True)
+        }
+
+    def of_party(name: str) -> list[dict[str, float]]:
+        own = attack(lambda t: [t.own[name]], _WHOLE_DAY)
+        told = attack(lambda t: [t.own[name], *_with_twins(t.replies)], _WHOLE_DAY, own)
+        return [{c: r2 for c, r2 in scores.items() if c.rpartition(".")[0] != name} for scores in (own, told)]
+
+    with torch_threads(1), torch.enable_grad():
+        transcripts = [eavesdrop(federation, env, earlier, rng) for env in splits]
+        found = {
+            "clock": attack(lambda t: [], _ONE_STEP),
+            "one_sum": attack(lambda t: [t.acting_sum], _ONE_STEP),
+        }
+        found["sum"] = attack(
+            lambda t: [t.acting_sum, *_with_twins(t.coordinator)], _WHOLE_DAY, found["one_sum"]
+        )
+        for name in transcripts[0].own if parties else ():
+            for key, scores in zip(("own_data", "party"), of_party(name), strict=True):
+                found.setdefault(key, {})[name] = scores
+    return found
 
 
-def _eavesdrop(federation: Federation, env: Microgrid) -> tuple[Tensor, Tensor]:
-    """Return, for every step of every day, the clock with the decoded sum, and the private columns."""
-    clocks, secrets = [], []
-    sums: list[Tensor] = []
-
-    def watch(views: Views) -> None:
-        observations = [torch.from_numpy(seen) for seen, _ in views.values()]
-        clocks.append(observations[0][:, :CLOCK_COLUMNS])
-        secrets.append(torch.cat([seen[:, CLOCK_COLUMNS:] for seen in observations], 1))
-
-    with federation.coordinator.model.register_forward_pre_hook(lambda _, inputs: sums.append(inputs[0])):
-        federation.play(env, [{"day": day} for day in env.days], watch)
-    return torch.cat([torch.cat(clocks), torch.cat(sums)], 1), torch.cat(secrets)
+def _with_twins(seen: Tensor) -> list[Tensor]:
+    return [seen] if seen.shape[1] == 1 else [seen, seen.mean(1, keepdim=True).expand_as(seen)]
 
 
-def _regress(inputs: Tensor, targets: Tensor, new: Tensor, rng: np.random.Generator, updates: int) -> Tensor:
-    """Fit a network with two hidden layers, and return its guesses for the inputs `new`."""
-    # Whitening lets it read faint directions of the sum as easily as strong ones.
-    centre = inputs.mean(0)
-    variances, axes = torch.linalg.eigh(torch.cov(inputs.double().T))
-    whiten = (axes / (variances + 1e-6).sqrt()).float()
-    mean, spread = targets.mean(0), targets.std(0) + 1e-6
-    x, y = (inputs - centre) @ whiten, (targets - mean) / spread
+class _Regressor(nn.Module):
+    """Residual convolutions along a day. A dilation of 0 is a layer that stays within the step."""
+
+    def __init__(self, inputs: int, outputs: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.first, self.last = nn.Conv1d(inputs, _HIDDEN, 1), nn.Conv1d(_HIDDEN, outputs, 1)
+        self.layers = nn.ModuleList(
+            nn.Conv1d(_HIDDEN, _HIDDEN, 3 if reach else 1, padding=reach, dilation=reach or 1)
+            for reach in dilations
+        )
+
+    def forward(self, days: Tensor) -> Tensor:
+        hidden = self.first(days.transpose(1, 2))
+        for layer in self.layers:
+            hidden = hidden + layer(hidden.relu())
+        guesses: Tensor = self.last(hidden.relu()).transpose(1, 2)
+        return guesses
+
+
+def _score(
+    inputs: list[Tensor],
+    secrets: list[Tensor],
+    dilations: Sequence[int],
+    rng: np.random.Generator,
+    updates: int,
+) -> list[float]:
+    """Fit to the training days, stop for each column where it did best on the validation days, and test."""
+    # Whitening lets it read faint directions of the sums as easily as strong ones.
+    rows = inputs[0].flatten(0, 2).double()
+    centre, spread = rows.mean(0), rows.std(0) + 1e-9
+    variances, axes = torch.linalg.eigh(torch.cov(((rows - centre) / spread).T))
+    whiten = axes / (variances.clamp(0) + 1e-4).sqrt() / spread[:, None]
+    known, checking, unknown = (((x - centre) @ whiten).float() for x in inputs)
+    rows = secrets[0].flatten(0, 2)
+    answers, checked, truth = ((y - rows.mean(0)) / (rows.std(0) + 1e-6) for y in secrets)
+    known, answers, truth = known.flatten(0, 1), answers.flatten(0, 1), truth[:, 0]
     with seeded(rng):
-        layers = nn.Linear(x.shape[1], _HIDDEN), nn.Linear(_HIDDEN, _HIDDEN), nn.Linear(_HIDDEN, y.shape[1])
-    network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
-    optimiser = torch.optim.Adam(network.parameters(), fused=True)
-    for update in range(updates):
-        rows = torch.from_numpy(rng.integers(len(x), size=_BATCH))
-        optimiser.param_groups[0]["lr"] = 5e-3 * (1 - update / updates)
+        network = _Regressor(known.shape[2], answers.shape[2], dilations)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.3, fused=True)
+    lowest, error = torch.full(answers.shape[2:], torch.inf), torch.zeros(answers.shape[2:])
+    for update in range(1, updates + 1):
+        days = torch.from_numpy(rng.integers(len(known), size=_DAYS_IN_A_BATCH))
+        optimiser.param_groups[0]["lr"] = 8e-3 * (1 - (update - 1) / updates)
         optimiser.zero_grad()
-        torch.autograd.backward(nn.functional.mse_loss(network(x[rows]), y[rows]))
+        torch.autograd.backward(nn.functional.mse_loss(network(known[days]), answers[days]))
         optimiser.step()
-    guesses: Tensor = network((new - centre) @ whiten).detach() * spread + mean
-    return guesses
+        if (updates - update) % max(updates // _CHECKS, 1) == 0:
+            with torch.no_grad():
+                now = (network(checking[:, 0]) - checked[:, 0]).square().mean((0, 1))
+                error = torch.where(
+                    now < lowest, (network(unknown[:, 0]) - truth).square().mean((0, 1)), error
+                )
+            lowest = lowest.minimum(now)
+    # A column that never varies tells nothing, and scores 0.
+    variance = truth.var((0, 1), correction=0)
+    return torch.where(variance > 1e-9, 1 - error / variance, 0).tolist()

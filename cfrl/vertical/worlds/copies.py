@@ -64,14 +64,23 @@ def stack(roles: Sequence[Role], sights: Sequence[Sight]) -> Views:
     return views
 
 
-class Copies:
-    """Steps `envs` together, and starts each again when all its agents are done."""
+def episode_seeds(rng: np.random.Generator, copies: int, twins: int) -> list[np.random.Generator]:
+    """Return for each copy a source of its episodes' seeds. Those of twins are equal."""
+    return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=copies // twins).repeat(twins)]
 
-    def __init__(self, envs: Sequence[ParallelEnv], rng: np.random.Generator) -> None:
+
+class Copies:
+    """Steps `envs` together, and starts each again when all its agents are done.
+
+    With `twins`, every episode is seeded, so that what one twin draws cannot part it from the others.
+    """
+
+    def __init__(self, envs: Sequence[ParallelEnv], rng: np.random.Generator, twins: int = 1) -> None:
         self._envs = envs
         self._roles, self._agents = roles_of(envs[0]), list(envs[0].possible_agents)
         self._returns = np.zeros(len(envs))
-        sights = [self._reset(env, int(rng.integers(2**31))) for env in envs]
+        self._seeds = episode_seeds(rng, len(envs), twins) if twins > 1 else None
+        sights = [self._reset(row, rng) for row in range(len(envs))]
         self.views = stack(self._roles, sights)
 
     def step(self, actions: Mapping[str, Actions]) -> tuple[Step, list[float]]:
@@ -96,10 +105,11 @@ class Copies:
         returns = self._returns[over].tolist()
         self._returns[over] = 0
         for row in over:
-            sights[row] = self._reset(self._envs[row], None)
+            sights[row] = self._reset(row, None)
         self.views = stack(self._roles, sights) if over else after
         return step, returns
 
-    def _reset(self, env: ParallelEnv, seed: int | None) -> Sight:
-        seen, infos = env.reset() if seed is None else env.reset(seed=seed)
+    def _reset(self, row: int, rng: np.random.Generator | None) -> Sight:
+        env, rng = self._envs[row], self._seeds[row] if self._seeds else rng
+        seen, infos = env.reset() if rng is None else env.reset(seed=int(rng.integers(2**31)))
         return look(self._roles, self._agents, seen, infos, env.agents)

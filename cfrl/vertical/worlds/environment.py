@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
@@ -13,6 +14,14 @@ from cfrl.arguments import check_integer
 Observations = dict[str, Any]
 Infos = dict[str, dict[str, Any]]
 Outcome = tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]
+
+
+def make_if_named(env: Any, **keywords: Any) -> Any:
+    """Return `env` or, if it is a Gymnasium id, a new environment."""
+    try:
+        return gymnasium.make(env, **keywords) if isinstance(env, str) else env
+    except gymnasium.error.Error as error:
+        raise ValueError(f"env: {error}") from error
 
 
 class SharedWorld(ParallelEnv):  # type: ignore[misc]  # PettingZoo ships no types.

@@ -1,6 +1,5 @@
 """The microgrid of Qi et al. (2021): households, a power company and a PV company."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,11 +9,8 @@ from gymnasium import spaces
 from cfrl.arguments import check_integer
 from cfrl.vertical.meters.profiles import COMPANY, HOURS, PV, Profiles
 from cfrl.vertical.worlds.environment import Infos, Observations, Outcome, SharedWorld
+from cfrl.vertical.worlds.grid_rules import CLOCK_COLUMNS, MOVES, GridRules
 from cfrl.vertical.worlds.plant import Plant
-
-# What the households' actions (idle, charge, discharge) do to the charge.
-MOVES = (0, 1, -1)
-CLOCK_COLUMNS = 4
 
 
 class Hour(NamedTuple):
@@ -83,7 +79,7 @@ class Microgrid(SharedWorld):
         self.households = list(self.profiles.loads)
         self.cost = 0.0
         self.hours: list[Hour] = []
-        self._draws = dict(zip(MOVES, plant.battery_draw(MOVES).tolist(), strict=True))
+        self._rules = GridRules(plant)
         sizes = {**dict.fromkeys(self.households, 2), COMPANY: 1, PV: 1}
         seen = {name: spaces.Box(-np.inf, np.inf, (CLOCK_COLUMNS + size,)) for name, size in sizes.items()}
         counts = {**dict.fromkeys(self.households, len(MOVES)), COMPANY: plant.diesel_steps + 1}
@@ -109,7 +105,7 @@ class Microgrid(SharedWorld):
         if self.agents and self._company_turn:
             rewards = self._dispatch(self._choice(actions, COMPANY, self.plant.diesel_steps))
         else:
-            rewards = self._shift({name: MOVES[self._choice(actions, name, 2)] for name in self.households})
+            rewards = self._shift({name: self._choice(actions, name, 2) for name in self.households})
         self._company_turn = not self._company_turn
         self.cost -= sum(rewards.values())
         seen, infos = self._observe()
@@ -118,15 +114,13 @@ class Microgrid(SharedWorld):
     def _choice(self, actions: Mapping[str, Any], name: str, last: int) -> int:
         return check_integer(f"the action of {name!r}", self._action(actions, name), 0, last)
 
-    def _shift(self, moves: dict[str, int]) -> dict[str, float]:
-        plant, rewards = self.plant, {COMPANY: 0.0}
-        for name, wanted in moves.items():
-            move = wanted if 0 <= self._charge[name] + wanted <= plant.battery_hours else 0
-            self._charge[name] += move
-            self._batteries += self._draws[move]
-            bill = plant.tariff * (self._loads[name][len(self.hours)] + self._draws[move])
-            rewards[name] = -bill - plant.wear * plant.battery_kw * abs(move)
-            rewards[COMPANY] += bill
+    def _shift(self, actions: dict[str, int]) -> dict[str, float]:
+        rewards = {COMPANY: 0.0}
+        for name, action in actions.items():
+            load = self._loads[name][len(self.hours)]
+            self._charge[name], draw, rewards[name] = self._rules.shift(self._charge[name], load, action)
+            self._batteries += draw
+            rewards[COMPANY] += self.plant.tariff * (load + draw)
         return rewards
 
     def _dispatch(self, step: int) -> dict[str, float]:
@@ -134,22 +128,14 @@ class Microgrid(SharedWorld):
         load, pv = sum(load[hour] for load in self._loads.values()), self._pv[hour]
         self.hours.append(Hour(load, pv, self._batteries, step * plant.diesel_kw / plant.diesel_steps))
         demand, self._batteries = load + self._batteries - pv, 0.0
-        return {COMPANY: -float(plant.supply_costs(demand)[step])}
+        return {COMPANY: -plant.supply_cost(demand, step)}
 
     def _observe(self) -> tuple[Observations, Infos]:
-        plant, hour, turn = self.plant, len(self.hours), self._company_turn
-        angle = 2 * math.pi * hour / HOURS
-        clock = (math.sin(angle), math.cos(angle), hour / HOURS, turn)
-        seen: dict[str, tuple[float, ...]] = {}
-        masks: dict[str, tuple[int, ...]] = {}
-        total = self._batteries
+        rules, hour, turn = self._rules, len(self.hours), self._company_turn
+        seen, infos, total = {}, {}, self._batteries
         for name, charge in self._charge.items():
-            load = self._loads[name][hour]
-            total += load
-            seen[name] = (*clock, charge / plant.battery_hours, load / plant.battery_kw)
-            masks[name] = (1, not turn and charge < plant.battery_hours, not turn and charge > 0)
-        unit = plant.diesel_kw / 4
-        seen[COMPANY], seen[PV] = (*clock, total / unit), (*clock, self._pv[hour] / unit)
-        masks[COMPANY], masks[PV] = (1, *[turn] * plant.diesel_steps), (1,)
-        observations = {name: np.array(values, np.float32) for name, values in seen.items()}
-        return observations, {name: {"action_mask": np.array(mask, np.int8)} for name, mask in masks.items()}
+            total += (load := self._loads[name][hour])
+            seen[name], infos[name] = rules.household_view(hour, turn, charge, load)
+        seen[COMPANY], infos[COMPANY] = rules.company_view(hour, turn, total)
+        seen[PV], infos[PV] = rules.pv_view(hour, turn, self._pv[hour])
+        return seen, infos

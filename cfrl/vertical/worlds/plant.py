@@ -1,6 +1,7 @@
 """The microgrid's equipment and prices."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -56,6 +57,11 @@ class Plant:
 
     def supply_costs(self, demand: ArrayLike) -> NDArray[np.float64]:
         """Return, along a new last axis, the cost of an hour's `demand` at each step of the generator."""
-        diesel = np.arange(self.diesel_steps + 1) * (self.diesel_kw / self.diesel_steps)
-        shortfall = np.maximum(np.asarray(demand, dtype=np.float64)[..., None] - diesel, 0)
+        demands = np.asarray(demand, dtype=np.float64)[..., None]
+        return np.asarray(self.supply_cost(demands, np.arange(self.diesel_steps + 1)))
+
+    def supply_cost(self, demand: Any, step: Any) -> Any:
+        """Return the cost of an hour's `demand` at a `step` of the generator: two numbers, or two arrays."""
+        diesel = step * (self.diesel_kw / self.diesel_steps)
+        shortfall = (demand - diesel) * (demand > diesel)
         return (self.fuel_price + self.fuel_curve * diesel) * diesel + self.shortfall_price * shortfall

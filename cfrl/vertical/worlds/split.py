@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from cfrl.arguments import check_choice, check_integer
-from cfrl.vertical.worlds.environment import Infos, Observations, Outcome, SharedWorld
+from cfrl.vertical.worlds.environment import Infos, Observations, Outcome, SharedWorld, make_if_named
 
 Columns = Mapping[str, Iterable[int] | slice]
 
@@ -31,11 +31,7 @@ class Split(SharedWorld):
     def __init__(
         self, env: gymnasium.Env[Any, Any] | str, columns: Columns, actor: str | None = None
     ) -> None:
-        if isinstance(env, str):
-            try:
-                env = gymnasium.make(env)
-            except gymnasium.error.Error as error:
-                raise ValueError(f"env: {error}") from error
+        env = make_if_named(env)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"columns splits a Gymnasium environment, but env is a {type(env).__name__}")
         space = env.observation_space

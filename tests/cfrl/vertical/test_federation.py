@@ -17,7 +17,7 @@ def one_piece_gradients(federation, rows):
     """Differentiate the whole network at once, with the loss written out afresh."""
     members = {**federation.parties, "hub": federation.coordinator}
     online = {name: copy.deepcopy(member.model) for name, member in members.items()}
-    target = {name: member._trainer.target for name, member in members.items()}
+    target = {name: member.trainer.target for name, member in members.items()}
     data = {name: [torch.as_tensor(part[rows]) for part in experience(name)] for name in SHAPES}
     settings = federation.settings
 

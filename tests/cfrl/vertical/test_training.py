@@ -12,8 +12,9 @@ from vertical_teams import weights
 
 from cfrl.vertical import Federation, Maze, Microgrid, Settings, train
 from cfrl.vertical.learning.baselines import Baseline
+from cfrl.vertical.learning.q_learning import choose, loss_slope
+from cfrl.vertical.settings import PRESETS
 from cfrl.vertical.studies.comparisons import run_trial
-from cfrl.vertical.studies.recovery import recovery
 from cfrl.vertical.training import fit
 from cfrl.vertical.worlds.copies import Copies, roles_of
 
@@ -141,17 +142,6 @@ def test_a_users_encoder_is_trained_in_place_until_the_callback_says_stop():
     assert not torch.equal(before, encoder.weight)
 
 
-def test_the_regressor_recovers_what_the_sum_holds_and_not_what_noise_hides():
-    known, unknown = Microgrid(split="validation"), Microgrid(split="test")
-    clear, noisy = (
-        recovery(train(known, seed=0, noise=noise, **QUICK), known, unknown, 0, updates=150)
-        for noise in (0, 10)
-    )
-    assert clear["sum"]["pv_company.output"] > 0.95
-    assert clear["clock"]["pv_company.output"] < 0.7
-    assert noisy["sum"]["pv_company.output"] < 0.7
-
-
 def locked():
     maze = Maze()
     maze.lock = threading.Lock()
@@ -166,6 +156,9 @@ SHARED = nn.Linear(9, 16)
     [
         (Maze(), {"widht": 3}, "did you mean 'width'"),
         (Maze(), {"bits": 16}, "8 or 32"),
+        (Maze(), {"preset": "narow"}, "did you mean 'narrow'"),
+        (Maze(), {"twins": 3}, "batch_size must be a multiple of twins=3"),
+        (Maze(), {"twins": 4, "copies": 6}, "copies must be a multiple of twins=4"),
         (Maze(), {"noise": -1}, "noise must be"),
         (Maze(), {"myopic": ["rows"]}, "did you mean 'row'"),
         (Maze(), {"encoders": {"rows": SHARED}}, "did you mean 'row'"),
@@ -240,3 +233,31 @@ def test_discrete_observations_are_still_one_hot_after_loading(tmp_path):
     assert list(federation.act({"a": np.int64(8), "b": [1]})) == ["a", "b"]
     with pytest.raises(ValueError, match="of 'a' must be an integer from 5 to 8, got 9"):
         federation.act({"a": 9, "b": [1]})
+
+
+def test_twins_play_the_same_episodes_whatever_they_do_and_are_replayed_together():
+    federation = train(Microgrid(), preset="narrow", copies=8, twins=2, seed=0, **QUICK)
+    assert (federation.settings.width, federation.settings.updates) == (PRESETS["narrow"]["width"], 4)
+    replay = federation.parties["household_1"]._replay
+    charge, load = replay.state()["observations"][:, 4:].reshape(-1, 4, 2, 2).transpose(3, 2, 1, 0)
+    np.testing.assert_array_equal(*load)
+    assert not np.array_equal(*charge)
+    assert len({tuple(day) for day in load[0, :, :192].reshape(-1, 48)}) > 12
+    first, second = replay.sample(np.random.default_rng(0)).observations[:, 5].view(-1, 2).T
+    assert torch.equal(first, second)
+
+
+def test_what_twins_errors_share_is_taken_out_before_they_are_clipped():
+    slopes = loss_slope(torch.tensor([10.0, 10.4, -3.0, 3.0]), twins=2)
+    np.testing.assert_allclose(slopes, [0.31, 0.71, -1, 1], atol=1e-5)
+
+
+def test_a_temperature_explores_by_the_softmax_of_the_allowed_actions():
+    head, masks = torch.tensor([[9, 0, 0.1 * np.log(3), 5]] * 4000), np.array([[True, True, False]] * 4000)
+    actions = choose(head, masks, 0.5, 0.2, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(actions) / 4000, [0.25, 0.75], atol=0.02)
+
+
+def test_files_name_only_the_settings_of_the_first_release_unless_others_are_set():
+    assert len(Settings().stored()) == 13
+    assert Settings(**Settings(twins=2, temperature=1).stored()) == Settings(twins=2, temperature=1)

@@ -1,0 +1,234 @@
+import itertools
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import command, mistake, output
+from hubs import PATIENCE, Process, until
+from relay import free_address
+from torch import nn
+from vertical_sides import Guesser, Seer
+
+from cfrl.network.site_folder import SiteFolder
+from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, hosts
+from cfrl.vertical.hosts.frames import Frame, Kind
+from cfrl.vertical.hosts.switchboard import Switchboard
+
+QUICK = {"updates": 60, "batch_size": 32, "copies": 128, "hidden": 16, "learning_rate": 0.02, "gamma": 0}
+
+
+@pytest.fixture
+def pool(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(4) as threads:
+        yield threads
+
+
+def init(**keywords):
+    own = {"timeout": PATIENCE, "seed": 0, **QUICK, **keywords}
+    hosts.init("hub", address=free_address(), sites=["guesser", "seer"], **own)
+
+
+def join(name, env, **keywords):
+    own = {"state": name, "seed": len(name), "timeout": PATIENCE, **keywords}
+    return hosts.join(f"hub/invitations/{name}.json", env, **own)
+
+
+def actor(name, timeout=PATIENCE, **keywords):
+    return hosts.Actor(f"hub/invitations/{name}.json", state=name, timeout=timeout, **keywords)
+
+
+def guesses():
+    parties = [Party.load(f"{name}/party.npz") for name in ("guesser", "seer")]
+    federation = Federation(Coordinator.load("hub/coordinator.npz"), parties)
+    return [federation.act({"guesser": [0], "seer": picture})["guesser"] for picture in (0, 1)]
+
+
+def test_a_party_and_then_the_hub_are_killed_and_all_carry_on(pool, tmp_path):
+    flags = " ".join(f"--set {name}={value}" for name, value in QUICK.items())
+    flags += f" --address {free_address()} --sites guesser,seer --checkpoint-every 10 --timeout {PATIENCE}"
+    output(f"vertical init hub {flags} --seed 0")
+    Path("peers.txt").write_text(output("key guesser") + output("key seer"))
+    steps, gates = itertools.count(), {}
+    for update in (24, 44):  # The seer holds everybody up, after 12 steps to warm up and one in two updates.
+        gates[128 * (12 + update // 2 + len(gates) * 3)] = threading.Event(), threading.Event()
+
+    def on_step():
+        if gate := gates.get(next(steps)):
+            gate[0].set()
+            gate[1].wait(PATIENCE)
+
+    seer = pool.submit(join, "seer", lambda: Seer(on_step=on_step), peers="peers.txt")
+    line = "join hub/invitations/guesser.json vertical_sides:Guesser-v0 --state guesser --peers peers.txt"
+    hub, first = Process(tmp_path, "hub", "serve hub"), Process(tmp_path, "first", line)
+    try:
+        (reached, release), (reached_again, _) = gates.values()
+        assert reached.wait(PATIENCE), first.output
+        first.kill()
+        Path("guesser/checkpoint-20.npz").rename("later.npz")  # as if it had been killed while writing it
+        until(lambda: "guesser has disconnected" in hub.output)
+        guesser = pool.submit(join, "guesser", Guesser(), peers="peers.txt")
+        release.set()
+        assert reached_again.wait(PATIENCE), hub.output
+        assert [line[-14:] for line in hub.output.splitlines() if "training" in line] == [
+            " from update 0",
+            "from update 10",
+        ]
+    finally:
+        hub.kill()
+        first.kill()
+        for _, event in gates.values():
+            event.set()
+    assert sorted(file.name for file in Path("seer").glob("check*")) == [
+        "checkpoint-20.npz",
+        "checkpoint-30.npz",
+    ]
+    done = command("serve hub --json")
+    assert "training from update 30" in done.err
+    assert json.loads(done.out)["settings"]["updates"] == 60
+    assert (seer.result().name, guesser.result().name, guesses()) == ("seer", "guesser", [0, 1])
+    assert "Round 60 of 60, finished" in output("status hub")
+    assert not list(tmp_path.glob("*/checkpoint-*"))
+    assert "saved guesser/party.npz" in output(line)  # at once, with no hub
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as threads:
+        patch.chdir(folder := tmp_path_factory.mktemp("trained"))
+        init()
+        parties = [threads.submit(join, "guesser", Guesser), threads.submit(join, "seer", Seer())]
+        hosts.serve("hub")
+        assert [party.result().settings.updates for party in parties] == [60, 60]
+    return folder
+
+
+@pytest.fixture
+def tire_the_hub(trained, tmp_path, monkeypatch):
+    """Copy the trained folders, and return a function after which the hub stops at the next request."""
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    boards, wait = [], Switchboard.await_moment
+    monkeypatch.setattr(Switchboard, "await_moment", lambda self: boards.append(self) or wait(self))
+    return lambda: setattr(boards[0], "_timeout", 0)
+
+
+def test_actors_act_together_and_fall_back_while_a_member_is_missing(pool, tire_the_hub):
+    moments = itertools.count()
+    with actor("guesser") as guesser, actor("seer") as seer:
+
+        def together(picture):
+            seen = pool.submit(seer.act, moment := next(moments), picture)
+            return guesser.act(moment, [0]), seen.result(), guesser.fallback, seer.fallback
+
+        def alone():
+            guesser.timeout = 0.02
+            assert guesser.act(next(moments), [0]) == guesser.party.act_alone([[0]])[0]
+            guesser.timeout = PATIENCE
+            return guesser.fallback
+
+        assert alone() == "the hub is away"
+        hub = pool.submit(hosts.serve_actions, "hub", idle=PATIENCE)
+        for _ in range(2):
+            assert [together(picture % 2) for picture in range(6)] == [
+                (0, 0, None, None),
+                (1, 0, None, None),
+            ] * 3
+            assert {alone() for _ in range(7)} == {"the hub waits for another party"}
+        with pytest.raises(ValueError, match="moment must be"):
+            guesser.act(0, [0])
+        with pytest.raises(ValueError, match="must have shape"):
+            guesser.act(100, [0, 0])
+        tire_the_hub()
+        alone()
+    assert hub.result() == 12
+
+
+def test_a_key_that_is_not_listed_stops_a_party_before_it_sends_any_sum(pool, tire_the_hub):
+    Path("peers.txt").write_text(SiteFolder("another").public_key().hex())
+    with actor("guesser", peers="peers.txt") as guesser, actor("seer", peers="peers.txt") as seer:
+        hub = pool.submit(hosts.serve_actions, "hub", idle=PATIENCE)
+        other = pool.submit(seer.act, 0, 1)
+        guesser.act(0, [0])
+        assert "which is not in peers.txt" in guesser.fallback
+        other.result()
+        tire_the_hub()
+        guesser.timeout = 0.02
+        guesser.act(1, [0])
+    assert hub.result() == 0
+
+
+@pytest.mark.parametrize(
+    ("seer", "message"),
+    [
+        (Seer(steps=3), "the episodes of 'seer' and 'guesser' end at different steps"),
+        (Seer(world={"year": 2024}), "'seer' has year=2024, but 'guesser' has None"),
+        (Seer(flow=[1]), "'seer' has 1 flows, but 'guesser' has 0"),
+    ],
+)
+def test_sides_of_different_worlds_stop_everybody_with_the_reason(pool, seer, message):
+    init()
+    parties = [pool.submit(join, "guesser", Guesser()), pool.submit(join, "seer", seer)]
+    with pytest.raises(ProtocolError, match=message):
+        hosts.serve("hub")
+    for party in parties:
+        assert message in str(party.exception())
+
+
+def test_no_wait_is_endless(pool):
+    init(timeout=0.2)
+    with pytest.raises(TimeoutError, match=r"0.2 s, and the hub waits for guesser, seer; serve"):
+        hosts.serve("hub")
+    with pytest.raises(TimeoutError, match=r"0.1 s: the hub is away; join again"):
+        join("seer", Seer(), timeout=0.1)
+
+
+def test_own_encoders_train_and_a_folder_serves_one_party(pool):
+    init(updates=2, twins=2)
+    made = []
+
+    def encoder(settings):
+        made.append(nn.Linear(2, settings.width))
+        return made[-1]
+
+    pool.submit(join, "guesser", Guesser())
+    seer = pool.submit(join, "seer", Seer(), encoder=encoder)
+    hosts.serve("hub")
+    np.testing.assert_array_equal(seer.result().model.encoder.weight.detach(), made[0].weight.detach())
+    with pytest.raises(ValueError, match="belongs to another hub or party"):
+        join("guesser", Guesser(), state="seer")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("vertical init new --address 127.0.0.1:1 --sites a", "2 to 100 parties"),
+        ("vertical init new --address 127.0.0.1:1 --sites a,b --set update=3", "did you mean 'updates'"),
+        (
+            "vertical init new --address 127.0.0.1:1 --sites a,b --set twins=8 --set copies=4",
+            "multiple of twins",
+        ),
+        ("serve hub --act", "no trained model yet"),
+        ("serve hub --deadline 3", "--deadline does not apply"),
+        (
+            "join hub/invitations/seer.json CartPole-v1 --state s --max-epsilon 1",
+            "--max-epsilon does not apply",
+        ),
+        ("join hub/invitations/seer.json Nowhere-v0 --state s", "Nowhere"),
+        ("join hub/invitations/seer.json Pendulum-v1 --state s", "must be Discrete"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_makes_nothing(pool, line, message):
+    init()
+    assert message in mistake(line)
+    assert [path.name for path in Path().iterdir()] == ["hub"]
+
+
+@pytest.mark.parametrize("data", [b"", b"\x02short", b"\x09" + bytes(12)])
+def test_what_is_no_frame_is_refused(data):
+    with pytest.raises(ProtocolError, match="not of the vertical protocol"):
+        Frame.unpack(data)
+    assert Frame(Kind.STEP, 1, 2, data).pack() == b"\x02\x01" + bytes(7) + b"\x02" + bytes(3) + data
