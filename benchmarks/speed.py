@@ -18,6 +18,7 @@ PARTS = {
     "settings": "fused.settings",
     "threads": "fused.threads",
     "import": "fused.imports",
+    "hub": "hub.speed",
     "scale": "scale.speed",
     "continuous": "continuous.speed",
     "own": "own_algorithm.speed",

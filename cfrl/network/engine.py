@@ -94,7 +94,7 @@ class HubEngine(PayloadEngine):
             else:
                 self._pass_over_revoked()
                 self._report_if_due()
-            if exchange and current.is_stuck(self._others(), self._tries):
+            if exchange and current.is_stuck(self._others, self._tries):
                 raise _Stuck
             reminder.tick(f"round {round + 1}", (self._names[site] for site in current.missing()))
         return {site: current.answers[site].payload for site in sorted(current.answers)}
@@ -146,8 +146,6 @@ class HubEngine(PayloadEngine):
     def _others(self) -> set[int]:
         """Return the sites that are free, and could take part if the round began again."""
         current = self._exchange
-        if len(current.answers) >= current.fewest:
-            return set()
         asked = set(self.plan.algorithm.participants(self.plan.setup, current.round))
         free = {site for site, session in self._sessions.ready.items() if session.question is None}
         return (free & asked) - current.answers.keys()

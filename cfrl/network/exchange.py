@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from cfrl.compressors.uplink import Payloads
 from cfrl.network.messages import Answer
@@ -61,7 +61,7 @@ class Exchange:
         used = min(self._used.get(site, 0) for site in self.awaited) if self.number else 0
         return self._began + self._deadline - used - time.monotonic()
 
-    def is_stuck(self, others: Collection[int], tries: int) -> bool:
+    def is_stuck(self, others: Callable[[], Collection[int]], tries: int) -> bool:
         """Return whether the round must begin again, given the `others` that could then take part.
 
         Patience doubles with each try, or sites that are all slow might take turns for ever.
@@ -71,7 +71,7 @@ class Exchange:
         if len(self.messages) - len(self.lost) < self.fewest:
             return True
         overdue = time.monotonic() > self._began + self._deadline * 2 ** min(tries, 50)
-        return overdue and len(self.answers) < self.fewest <= len(self.answers) + len(others)
+        return overdue and len(self.answers) < self.fewest <= len(self.answers) + len(others())
 
     def missing(self) -> Iterator[int]:
         """Yield the sites that hold it up."""

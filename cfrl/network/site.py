@@ -147,7 +147,7 @@ class _Site:
         if content["run"] is not None or not self._digest:
             self._plan = plan_for(self._problem, content["run"], self._own, self._name)
             self._index = check_integer("index", content["index"], 0, self._plan.setup.agents - 1)
-            self._digest, self._responder = digest_of_terms(terms_of(self._plan)), None
+            self._digest = digest_of_terms(terms_of(self._plan))
         world = self._plan.world_of(self._index)
         run = (
             f"{self._digest} {self._index} {world.fingerprint if isinstance(world, FiniteMDP | Log) else ''}"
@@ -158,6 +158,8 @@ class _Site:
                 f"{self._name} has taken part with another {what}; go back to that, or delete "
                 f"{self._path.name} in its folder to rejoin afresh"
             )
+        if self._state.run != run:
+            self._responder = None
         if content["afresh"] is not None:
             self._begin_afresh(printable(content["afresh"]))
         self._state.run = run
