@@ -64,6 +64,7 @@ nav:
       - docs/interface.md
       - docs/reference.md
       - docs/formats.md
+      - docs/hub-formats.md
       - docs/performance.md
       - CHANGELOG.md
   - Develop:

@@ -60,8 +60,8 @@ class Result(Record):
     name : str
         The problem's name.
     engine : str
-        What ran the rounds: "fused" is the compiled loop, "local" the agent-and-server loop, and "dask" the
-        same with the agents on a cluster.
+        What ran the rounds: "fused" is the compiled loop, "local" the agent-and-server loop, and "dask" and
+        "hub" the same with the agents on a cluster or at sites.
     """
 
     def __repr__(self) -> str:

@@ -59,6 +59,10 @@ def test_a_round_begins_again_only_if_it_must(clock):
     assert patient.is_stuck(set, 0)
     assert not hurried.is_stuck({5}.copy, 0)
     clock.now = 15
-    assert [hurried.is_stuck(*case) for case in (({5}.copy, 0), (set, 0), ({5}.copy, 1))] == [True, False, False]
+    assert [hurried.is_stuck(*case) for case in (({5}.copy, 0), (set, 0), ({5}.copy, 1))] == [
+        True,
+        False,
+        False,
+    ]
     hurried.take(2, None)
     assert hurried.is_stuck(set, 9)
