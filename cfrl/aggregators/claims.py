@@ -1,7 +1,9 @@
 """The server's end of an uplink that tracks claims: it aggregates every agent's G, old ones included."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,12 +123,22 @@ class SummedClaims(_OfClaims):
 class Adopt(Aggregator):
     """The step of an algorithm whose claims are tables: their aggregate is the next table."""
 
+    def __init__(self, start: Vector) -> None:
+        self._replaced = start  # tells, at the end, whether the table still moves
+
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
         table: Vector = updates.rows()[0].copy()
+        self._replaced = q
         return table
 
+    def state(self) -> Arrays:
+        return {"replaced": self._replaced}
 
-def standard_error(state: Arrays) -> float:
+    def restore(self, state: Arrays) -> None:
+        self._replaced = saved_array(state, "replaced", self._replaced)
+
+
+def standard_error(state: Mapping[str, Any]) -> float:
     """Return that of the mean claim, as an RMS over its entries; infinite without two claims to compare."""
     if "claims" not in state or len(heard := state["claims"][state["claimed_in"] != _NEVER]) < 2:
         return math.inf

@@ -13,20 +13,19 @@ iteration on the pooled samples, with no learning rate and no model.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cfrl.aggregators.claims import Adopt, standard_error
 from cfrl.algorithms.links import Links
-from cfrl.algorithms.round import RoundServer
 from cfrl.algorithms.tabular import Tabular
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor, Rounding
 from cfrl.compressors.downlink import DampedDownlink, Downlink
-from cfrl.compressors.uplink import Payloads
 from cfrl.errors import warn_caller
 from cfrl.learners.base import Worlds
 from cfrl.learners.speedy import SpeedyEstimates
@@ -57,16 +56,16 @@ class Speedy(Tabular):
     @classmethod
     def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
         samples, presence = values["samples"], values["participation"] * (1 - values["dropout"])
-        enough = math.ceil(_rounds_needed(setup.gamma, samples * setup.agents) / presence)
-        rounds = values["rounds"] = values["rounds"] or min(enough, samples)
+        rounds = values["rounds"] = values["rounds"] or min(_rounds_needed(setup, samples, presence), samples)
         check_integer("rounds", rounds, 1, samples, note="each takes one of the samples at least")
-        values = super().complete(setup, values)
-        if _too_few(rounds * presence, setup.gamma):
-            warn_caller(
-                f"rounds={rounds} is too few for gamma={setup.gamma:g}: the table may end far from Q*; take "
-                f"about {enough}" + (", and at least as many samples" if samples < enough else "")
-            )
-        return values
+        return super().complete(setup, values)
+
+    @classmethod
+    def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
+        speedy = super().from_keywords(setup, **keywords)
+        if too_few := speedy._too_few(setup):
+            warn_caller(too_few)
+        return speedy
 
     def batch(self, round: int) -> int:
         """Return a round's draws of each pair. They add up to `samples`, and are most in the middle rounds.
@@ -87,10 +86,7 @@ class Speedy(Tabular):
         return SpeedyEstimates(setup, worlds, threads, self.batch)
 
     def make_aggregator(self, setup: Setup) -> Adopt:
-        return Adopt()
-
-    def plain_server(self, setup: Setup) -> "SpeedyServer":
-        return SpeedyServer(self, setup)
+        return Adopt(self.start(setup))
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return self.batch(round) * setup.pairs
@@ -102,46 +98,42 @@ class Speedy(Tabular):
     def remedy(self) -> str:
         return "compress less, as with more levels and downlink_levels, or raise samples"
 
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        doubt = rounds == self.rounds and (self._too_few(setup) or self._unsettled(setup.gamma, server))
+        return super().facts(setup, rounds, server) | ({"warnings": (doubt,)} if doubt else {})
 
-class SpeedyServer(RoundServer):
-    """Warns if the last round moves the table by more than its new samples explain. That needs no Q*."""
+    def _too_few(self, setup: Setup) -> str | None:
+        if setup.gamma ** (self.rounds * self.presence) <= math.exp(-_FEWEST_FOLDS):
+            return None
+        enough = _rounds_needed(setup, self.samples, self.presence)
+        return (
+            f"rounds={self.rounds} is too few for gamma={setup.gamma:g}: the table may end far from Q*; take "
+            f"about {enough}" + (", and at least as many samples" if self.samples < enough else "")
+        )
 
-    _algorithm: Speedy
-
-    def collect(self, round: int, exchange: int, payloads: Payloads) -> None:
-        speedy, before = self._algorithm, self.q
-        if round + 1 < speedy.rounds or _too_few(speedy.rounds * speedy.presence, self._setup.gamma):
-            return super().collect(round, exchange, payloads)
-        held = self._downlink.held(round, before)
-        super().collect(round, exchange, payloads)
-        if (residual := _rms(self.q.astype(float) - held)) > self._settled_residual():
-            warn_caller(
-                f"the table has not settled after rounds={speedy.rounds}: it still moves by {residual:.2g} a "
-                "round, more than its samples explain. A compressor is too coarse for so few rounds: send "
-                "more, as with a larger k or levels on both links, or raise rounds"
-            )
-
-    def _settled_residual(self) -> float:
+    def _unsettled(self, gamma: float, server: Mapping[str, Any]) -> str | None:
         """Each batch moves the table by its share of the noise, and that step fades by γ in every round."""
-        speedy, gamma = self._algorithm, self._setup.gamma
-        ages = range(min(speedy.rounds, math.ceil(5 / (1 - gamma))))
-        recent = sum(gamma ** (2 * age) * speedy.batch(speedy.rounds - 1 - age) for age in ages)
-        noise = standard_error(self.state()) * math.sqrt(recent / speedy.samples)
-        sigmas = _SIGMAS if speedy.aggregator == "mean" else _ROBUST_SIGMAS
-        return sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * _rms(self.q)
+        ages = range(min(self.rounds, math.ceil(5 / (1 - gamma))))
+        recent = sum(gamma ** (2 * age) * self.batch(self.rounds - 1 - age) for age in ages)
+        noise = standard_error(server) * math.sqrt(recent / self.samples)
+        sigmas, q = _SIGMAS if self.aggregator == "mean" else _ROBUST_SIGMAS, server["q"].astype(float)
+        residual = _rms(q - server.get("held", server["replaced"]))
+        if residual <= sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * _rms(q):
+            return None
+        return (
+            f"the table has not settled after rounds={self.rounds}: it still moves by {residual:.2g} a "
+            "round, more than its samples explain. A compressor is too coarse for so few rounds: send more, "
+            "as with a larger k or levels on both links, or raise rounds"
+        )
 
 
-def _rounds_needed(gamma: float, samples: int) -> float:
-    """Return the rounds that bring the first table's error below the noise of all agents' `samples`."""
-    gamma = max(gamma, 0.75)  # a round shrinks the error by γ, but no faster than the compressors follow
+def _rounds_needed(setup: Setup, samples: int, presence: float) -> int:
+    """Return the rounds that bring the first table's error below the noise of all agents' samples."""
+    gamma = max(setup.gamma, 0.75)  # a round shrinks the error by γ, but no faster than compressors follow
     # Values grow with the horizon, and past about 11 steps the noise does too. The constants are measured.
-    folds = min(7.7 - 2 * math.log(1 - gamma), 12.5) + max(0, math.log(samples / 5e5) / 2)
-    return folds / -math.log(gamma)
-
-
-def _too_few(rounds: float, gamma: float) -> bool:
-    return bool(gamma**rounds > math.exp(-_FEWEST_FOLDS))
+    folds = min(7.7 - 2 * math.log(1 - gamma), 12.5) + max(0, math.log(samples * setup.agents / 5e5) / 2)
+    return math.ceil(folds / -math.log(gamma) / presence)
 
 
 def _rms(vector: ArrayLike) -> float:
-    return math.sqrt(np.square(vector, dtype=float).mean())
+    return math.sqrt(np.square(vector).mean())

@@ -10,6 +10,7 @@ from cfrl.results.record import Record
 from cfrl.results.worth import Worth
 
 DIVERGING, STALLED = "the run is diverging", "the table has stalled"  # how such warnings begin
+_UNSETTLED = ("rounds=", "the table has not settled")
 MUCH = 0.2  # of the best value, or of the episodes
 _ROUNDING = 1e-9  # of the largest |Q*|
 _CALM_RATE = 0.01
@@ -50,6 +51,8 @@ def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
         return "the table is diverging, since updates overshoot", _smaller_steps(config)
     if warned.startswith(STALLED):
         return "the steps are too small for float32", "a learning_rate that is 10 times higher"
+    if any(warning.startswith(_UNSETTLED) for warning in result.warnings):
+        return "the table had not settled when the run ended", "what the warning says"
     if (factor := _rounds_short(result)) and "rounds" in config:
         return "the run stopped while its error was still falling", _settings(
             config, rounds=_rounded_up(result.rounds * factor)

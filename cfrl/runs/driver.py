@@ -70,7 +70,7 @@ def drive(
         message = f"the run became non-finite in {where}; {why_not_finite(plan)}"
         raise DivergenceError(message, result()) from None
     finished = result()
-    for doubt in (warnings := doubts(plan, finished)):
+    for doubt in (warnings := doubts(plan, finished) or finished.warnings):
         warn_caller(doubt, RunWarning)
     return replace(finished, warnings=warnings)
 

@@ -1,14 +1,11 @@
 """Speedy's tables: without noise none strays further from Q*, and both ends of each link hold the same."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_mdps import mdps
 
 import cfrl
-
-pytestmark = pytest.mark.filterwarnings("ignore:the table has not settled")
 
 FATES = ["counts", "absent", "late", "late and restarted"]
 ROUNDS = st.lists(st.tuples(*[st.sampled_from(FATES)] * 3), min_size=1, max_size=12)

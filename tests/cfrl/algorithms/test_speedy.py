@@ -124,7 +124,7 @@ def test_too_few_rounds_are_told_before_the_run(keywords, advice):
     "links",
     [
         {"compressor": "sign", "downlink": "sign"},
-        {"compressor": "topk", "k": 5},
+        {"compressor": "topk", "k": 5, "downlink": "none"},
         {"downlink": "topk", "downlink_k": 5},
     ],
 )
@@ -132,6 +132,7 @@ def test_a_coarse_compressor_is_told_and_more_rounds_cure_it(links):
     keywords = {"gamma": 0.9, "agents": 10, "seed": 0, **links}
     with pytest.warns(RuntimeWarning, match="not settled.*too coarse"):
         coarse = cfrl.run(LAKE, "speedy", **keywords)
+    assert "too coarse" in str(coarse)
     assert cfrl.run(LAKE, "speedy", rounds=1500, **keywords).rmse[-1] < coarse.rmse[-1] / 3
 
 
@@ -145,6 +146,13 @@ def test_a_sound_run_gives_no_warning(keywords):
         result = cfrl.run("NoisyGrid-5x5-v0", "speedy", **{"agents": 5, "seed": 0, **keywords})
     assert not caught
     assert result.rmse[-1] < 4 / np.sqrt(result.config.samples * result.config.agents)
+
+
+def test_the_summary_blames_too_few_rounds_for_a_poor_policy():
+    with pytest.warns(RuntimeWarning, match="rounds=4 is too few"):
+        result = cfrl.run(GRID, "speedy", agents=2, rounds=4, seed=0)
+    assert "take about 49" in str(result)
+    assert "had not settled" in str(result)
 
 
 def test_it_can_start_from_a_table():
