@@ -68,7 +68,7 @@ def measure(seeds: int, algorithm: str = "speedy", **keywords: Any) -> list[str]
                 cfrl.evaluate(world, table.argmax(axis=1), gamma=0.8).value
                 for table in (result.q, result.q_star)
             )
-            figures.append((result.rmse[-1], value > 0.99 * best))
+            figures.append((result.rmse[-1], best - value <= 0.01 * abs(best)))
             if rule == "trimmed":
                 first = sum(agent < LIARS for agent in result.suspects)
                 named.append((first, len(result.suspects) - first))
