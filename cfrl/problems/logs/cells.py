@@ -135,7 +135,7 @@ class Cells:
         if (wrong := times.isna()[codes]).any():
             text = str(values[codes[wrong.argmax()]])
             self.refuse(wrong.argmax(), role, f"{text!r:.60} is not a time written as 2024-01-31 08:00")
-        return times.astype(np.int64).to_numpy()[codes]
+        return times.astype(np.int64).to_numpy(np.int64).take(codes)
 
     @staticmethod
     def _joint(parts: list[NDArray[Any]]) -> NDArray[Any]:
