@@ -83,7 +83,7 @@ def test_an_environment_with_a_pipe_is_played_itself_and_keeps_it():
     near, far = multiprocessing.Pipe()
     env = gymnasium.Wrapper(Paying())
     env.pipe = near
-    with pytest.raises(ValueError, match="cannot be copied .*pipe"):
+    with pytest.raises(ValueError, match=r"cannot be copied .*pipe"):
         cfrl.run(env, **ONE_ROUND | {"agents": 2})
     cfrl.run(env, **ONE_ROUND)
     gc.collect()
