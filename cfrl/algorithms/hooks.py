@@ -98,7 +98,7 @@ def call_hook(
     except ValueError as error:
         if "read-only" in str(error):
             raise ValueError(
-                f"{_name(hooks, hook)} must not write into q, which is read-only; change a q.copy()"
+                f"{_name(hooks, hook)} must not write into q, or any other read-only array; change a .copy()"
             ) from error
         raise
     shape = table.shape if agents is None else (agents, *table.shape)

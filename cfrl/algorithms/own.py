@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.generative import GenerativeModels
 from cfrl.learners.threads import Threads
 from cfrl.problems.setup import Setup
+
+_NOT_TEXT = {"bool": "True or False", "int": "an integer", "float": "a number"}
 
 
 class Algorithm(ABC):
@@ -59,6 +61,7 @@ class Own(Tabular):
         changes = {name: values.pop(name) for name in own_settings(values["hooks"]) if name in values}
         if changes:
             values["hooks"] = dataclasses.replace(values["hooks"], **changes)
+        _refuse_text(values["hooks"])
         return super().complete(setup, values)
 
     def config(self) -> dict[str, Any]:
@@ -78,6 +81,9 @@ class Own(Tabular):
         return super().memory_needs(setup) | {
             f"the updates of agents={setup.agents}": 20 * setup.size * setup.agents
         }
+
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        return super().facts(setup, rounds, server) | {"own_settings": tuple(own_settings(self.hooks))}
 
     def remedy(self) -> str:
         return f"let {self.name}.local and {self.name}.combine take smaller steps, or compress less"
@@ -102,16 +108,25 @@ def own_settings(hooks: Algorithm) -> dict[str, Any]:
     return fields
 
 
+def _refuse_text(hooks: Any) -> None:
+    """Flags and study files give text for what they cannot parse, and "no" would count as true."""
+    for field in dataclasses.fields(hooks):
+        wanted = _NOT_TEXT.get(str(getattr(field.type, "__name__", field.type)))
+        if wanted and isinstance(value := getattr(hooks, field.name, None), str):
+            raise TypeError(f"{field.name} of {type(hooks).__name__} must be {wanted}, got {value!r:.60}")
+
+
 def recorded(value: object) -> object:
     """Return a setting as a file can hold it: a plain value, an array of numbers, or else a description."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return value
-    if isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value):
-        return np.array(value)
+    if isinstance(value, set | frozenset):  # whose order differs from process to process
+        return f"{{{', '.join(sorted(map(repr, value)))}}}"
+    numbers = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
+    if (numbers or isinstance(value, np.ndarray)) and (array := np.asarray(value)).dtype.kind in "biuf":
+        return array
     return getattr(value, "__qualname__", None) or repr(value)
 
 

@@ -4,6 +4,7 @@ import argparse
 import errno
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ _WRONG_PATH = {
     getattr(errno, name)
     for name in ("EACCES", "EEXIST", "EISDIR", "ELOOP", "ENAMETOOLONG", "ENOENT", "ENOTDIR", "EPERM", "EROFS")
 }
+_MISTAKES = (ImportError, TypeError, ValueError)
+_FAILURES = (cfrl.DivergenceError, MemoryError, OSError, RuntimeError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,15 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except OSError as error:
-        _say("error", error.strerror if error.strerror and error.filename is None else error)
-        return MISTAKE if error.errno in _WRONG_PATH else FAILED
-    except (ImportError, TypeError, ValueError) as error:
-        _say("error", error)
-        return MISTAKE
-    except (cfrl.DivergenceError, MemoryError, RuntimeError) as error:
-        _say("error", str(error) or type(error).__name__)
-        return FAILED
+    except (*_MISTAKES, *_FAILURES) as error:
+        if _is_from_a_hook(error):
+            raise
+        return _report(error)
     except KeyboardInterrupt:
         print("cfrl: interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -64,6 +62,25 @@ def _dispatch(arguments: argparse.Namespace) -> int:
     status: int = arguments.handle(arguments) or 0
     sys.stdout.flush()
     return status
+
+
+def _is_from_a_hook(error: BaseException | None) -> bool:
+    """A fault in the user's own algorithm needs its traceback."""
+    while error is not None:
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(isinstance(frame.f_locals.get("self"), cfrl.Algorithm) for frame, _ in frames):
+            return True
+        error = error.__cause__
+    return False
+
+
+def _report(error: Exception) -> int:
+    """Say what went wrong in one line, and return the exit status."""
+    if isinstance(error, OSError):
+        _say("error", error.strerror if error.strerror and error.filename is None else error)
+        return MISTAKE if error.errno in _WRONG_PATH else FAILED
+    _say("error", str(error) or type(error).__name__)
+    return MISTAKE if isinstance(error, _MISTAKES) else FAILED
 
 
 def _say(kind: str, message: object) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
 from cfrl.algorithms.own import Algorithm
+from cfrl.arguments import suggestion
 from cfrl.cli.parsing import name_and_value, read_npy
 from cfrl.io.files import check_path
 from cfrl.runs.planning import every_setting
@@ -80,7 +81,13 @@ def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def own_algorithm(name: str, fields: dict[str, Any]) -> Algorithm:
     """Make the algorithm in FILE.py:CLASS or MODULE:CLASS."""
-    return own_class(name)(**fields)
+    kind: Any = own_class(name)
+    known = [field.name for field in dataclasses.fields(kind) if field.init]
+    for field in fields.keys() - known:
+        hint = suggestion(field, known) or f"; it has {', '.join(known) or 'none'}"
+        raise ValueError(f"--setting: {kind.__name__} has no field {field!r}{hint}")
+    algorithm: Algorithm = kind(**fields)
+    return algorithm
 
 
 def own_class(name: str) -> type[Algorithm]:

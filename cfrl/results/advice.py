@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from cfrl.results.config import Config
-from cfrl.results.record import Record
+from cfrl.results.record import Record, library_settings
 from cfrl.results.worth import Worth
 
 DIVERGING, STALLED = "the run is diverging", "the table has stalled"  # how such warnings begin
 _UNSETTLED = ("rounds=", "the table has not settled")
 MUCH = 0.2  # of the best value, or of the episodes
 _ROUNDING = 1e-9  # of the largest |Q*|
-_CALM_RATE = 0.01
+_CALM_RATE, _BOLD_RATE = 0.01, 0.1
 _WOBBLE = 1.02
 _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 
@@ -43,20 +43,14 @@ def _faults(result: Record, worth: Worth) -> list[str]:
 
 
 def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
-    config, gamma, steps = result.config, result.config.gamma, worth.optimal_steps
-    warned = "".join(result.warnings) if "learning_rate" in config else ""
-    if warned.startswith(DIVERGING):
-        if config.get("compressor", "none") == "none":
-            return "the noise of the samples is larger than the values", _less_noise(config)
-        return "the table is diverging, since updates overshoot", _smaller_steps(config)
-    if warned.startswith(STALLED):
-        return "the steps are too small for float32", "a learning_rate that is 10 times higher"
+    config, steps = library_settings(result), worth.optimal_steps
+    gamma, takes_steps = config.gamma, "samples" not in config
+    if config.get("attackers") and config.attack != "none" and config.aggregator == "mean":
+        return "the mean follows the agents that lie", 'aggregator="median"'
+    if takes_steps and (diagnosis := _diagnose_steps(result, config)):
+        return diagnosis
     if any(warning.startswith(_UNSETTLED) for warning in result.warnings):
         return "the table had not settled when the run ended", "what the warning says"
-    if (factor := _rounds_short(result)) and "rounds" in config:
-        return "the run stopped while its error was still falling", _settings(
-            config, rounds=_rounded_up(result.rounds * factor)
-        )
     if worth.optimal_ends > 1 - MUCH and steps * (1 - gamma) > _FAR:
         # γ^L·(1 − γ), by which the first right step beats a wasted one, is largest near γ = 1 − 1/L.
         better = round(1 - 1 / steps, math.ceil(math.log10(steps)))
@@ -68,9 +62,33 @@ def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
     return "the table's error is larger than the gaps between the actions", _less_noise(config)
 
 
+def _diagnose_steps(result: Record, config: Config) -> tuple[str, str] | None:
+    """Return what is wrong with the size or the number of the steps, if anything."""
+    warned = "".join(result.warnings)
+    if warned.startswith(DIVERGING):
+        if "learning_rate" in config and config.compressor == config.downlink == "none":
+            return "the noise of the samples is larger than the values", _less_noise(config)
+        return "the table is diverging, since updates overshoot", _smaller_steps(config)
+    if warned.startswith(STALLED):
+        larger = "a learning_rate that is 10 times higher" if "learning_rate" in config else "larger steps"
+        return "the steps are too small for float32", larger
+    if "behaviour" in config and (errors := result.max_error) is not None and errors[-1] > errors[0] / 2:
+        return "pairs that the agents seldom visit have hardly been learnt", _more_for_rare_pairs(config)
+    if factor := _rounds_short(result):
+        longer = _settings(config, rounds=_rounded_up(result.rounds * factor))
+        return "the run stopped while its error was still falling", longer
+    return None
+
+
+def _more_for_rare_pairs(config: Config) -> str:
+    if np.ndim(config.learning_rate) or config.learning_rate >= _BOLD_RATE:
+        return _settings(config, rounds=10 * config.rounds) + ", or starts and a behaviour that lead there"
+    return _settings(config, learning_rate=_BOLD_RATE) + ", or starts and a behaviour that lead there"
+
+
 def _rounds_short(result: Record) -> float | None:
     """If the error is still falling, return how many times the rounds it needs at its present pace."""
-    if result.rmse is None or not result.rounds or "learning_rate" not in result.config:
+    if result.rmse is None or not result.rounds:
         return None
     first, half, last = result.rmse[[0, result.rounds // 2, -1]]
     steady = last <= result.rmse.min() * _WOBBLE  # noise alone goes up as often as down
@@ -88,14 +106,15 @@ def _smaller_steps(config: Config) -> str:
 
 
 def _less_noise(config: Config) -> str:
-    if "learning_rate" in config:
-        return _slower(config) + ", or more agents"
-    if isinstance(config.get("samples"), int):
-        return _settings(config, samples=100 * config.samples) + ", or more agents"
-    return "more rounds, or more agents"
+    if "samples" in config:
+        enough = 100 * max(config.samples, round(1 / (1 - config.gamma)))
+        return _settings(config, samples=enough) + ", or more agents"
+    return _slower(config) + ", or more agents"
 
 
 def _slower(config: Config) -> str:
+    if "learning_rate" not in config:
+        return "smaller steps over more rounds"
     if np.ndim(config.learning_rate):
         return "a learning_rate that is 10 times lower, over 10 times the rounds"
     factor = max(10, config.learning_rate / _CALM_RATE)

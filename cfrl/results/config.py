@@ -48,8 +48,9 @@ class Config(Mapping[str, Any]):
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Some releases of NumPy fail to compare text with a number."""
-    return isinstance(first, str) == isinstance(second, str) and np.array_equal(first, second)
+    """Some releases of NumPy fail to compare text with a number, and only floats can be asked for NaN."""
+    floats = np.asarray(first).dtype.kind == np.asarray(second).dtype.kind == "f"
+    return isinstance(first, str) == isinstance(second, str) and np.array_equal(first, second, floats)
 
 
 def brief(value: object) -> str:

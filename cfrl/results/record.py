@@ -35,6 +35,7 @@ class Record:
     engine: str
     baseline: Baseline | None = None  # if not a whole table each way, for each participant in each round
     round_name: str = "round"
+    own_settings: tuple[str, ...] = ()  # the fields of a user's algorithm, among `config`
     coverage: Coverage | None = None
     privacy: Privacy | None = None
     suspects: dict[int, float] = field(default_factory=dict)
@@ -80,6 +81,11 @@ class Record:
             )
         actions: NDArray[np.intp] = self.q.argmax(axis=1)
         return actions
+
+
+def library_settings(result: Record) -> Config:
+    """Return the settings whose meaning is known. A user's `samples` or `learning_rate` may be anything."""
+    return Config({name: value for name, value in result.config.items() if name not in result.own_settings})
 
 
 def baseline_of(result: Record) -> Baseline:

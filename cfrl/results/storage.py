@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.algorithms.links import active_agents
+from cfrl.algorithms.tabular import Tabular
 from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.baseline import Baseline
 from cfrl.io.archive import Arrays, read_archive, write_archive
@@ -39,6 +41,8 @@ def write_record(result: Record, path: PathLike) -> None:
     header |= {"baseline": result.baseline, "round_name": result.round_name}
     if result.appraisal and (worth := result.appraisal.worth):
         header["worth"] = worth._asdict()
+    if result.own_settings:
+        header["own_settings"] = result.own_settings
     if result.warnings:
         header["warnings"] = result.warnings
     if result.coverage:
@@ -99,10 +103,17 @@ def _setting(array: NDArray[Any] | None, plain: object) -> object:
 
 def _implied_facts(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     """Return the facts of a file that leaves them to the algorithm's name."""
-    if join_config(header["config"], arrays).algorithm != "fewshot":
+    config, table = join_config(header["config"], arrays), 32 * arrays["q"].size
+    if config.algorithm == "fewshot":
+        return {"baseline": [table, table, "one float32 table"], "round_name": "exchange"}
+    if config.algorithm != "fedasynq":
         return {"baseline": None, "round_name": "round"}
-    table = 32 * arrays["q"].size
-    return {"baseline": [table, table, "one float32 table"], "round_name": "exchange"}
+    # Its broadcasts were never compressed. The visit counts among its compressed bits up are not known.
+    up, down = (arrays[name].max(initial=0) for name in ("uplink_bits", "downlink_bits"))
+    if config["compressor"] != "none":
+        share = active_agents(config["participation"], config.agents) / config.agents
+        up = table * (arrays["uplink_bits"].size - 1) * share
+    return {"baseline": Baseline(float(up), float(down)), "round_name": "round"}
 
 
 def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
@@ -130,6 +141,7 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         suspects=_suspects(header.get("suspects", [])),
         appraisal=Appraisal(Worth.from_json(header["worth"])) if "worth" in header else None,
         warnings=tuple(_text("each warning", text) for text in header.get("warnings", ())),
+        own_settings=_own_settings(header.get("own_settings", ())),
         round_name=_text("round_name", header["round_name"]),
         **fields,
     )
@@ -156,6 +168,12 @@ def _text(name: str, value: object) -> str:
 def _baseline(up: object, down: object, name: object) -> Baseline:
     up, down = (check_number("its baseline", bits, 0, ends="[)") for bits in (up, down))
     return Baseline(up, down, _text("its baseline's name", name))
+
+
+def _own_settings(names: Any) -> tuple[str, ...]:
+    if taken := {*names} & {"algorithm", "agents", "gamma", "seed", *Tabular.settings()}:
+        raise ValueError(f"{min(taken)} is no setting of a user's own")
+    return tuple(_text("each of own_settings", name) for name in names)
 
 
 def _suspects(pairs: Any) -> dict[int, float]:

@@ -11,7 +11,7 @@ from cfrl.results.advice import worth_lines
 from cfrl.results.config import Config
 from cfrl.results.coverage import coverage_figures, coverage_lines
 from cfrl.results.episodes import play_figures, play_lines
-from cfrl.results.record import Record, baseline_of
+from cfrl.results.record import Record, baseline_of, library_settings
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
 _MOST_NAMED = 20
@@ -63,8 +63,9 @@ def wrong_actions(q_star: NDArray[np.float64]) -> NDArray[np.bool_]:
     return wrong
 
 
-def method(config: Config) -> str:
+def method(result: Record) -> str:
     """Return the algorithm and its links in a few words."""
+    config = library_settings(result)
     parts = [str(config.algorithm)]
     if isinstance(config.get("samples"), int):
         parts.append(f"{counted(config.samples, 'sample')} of each pair")
@@ -120,8 +121,7 @@ def summary_text(result: Record) -> str:
     if "value" in advice:
         lines["value"] = advice.pop("value")
     if result.q_star is not None:
-        counts = "{:,} of {:,}".format(*optimal_states(result))
-        lines["policy"] = f"optimal in {figures['optimal_share']:.1%} of the states with a choice ({counts})"
+        lines["policy"] = _share_of_states(*optimal_states(result))
     if result.coverage:
         lines |= coverage_lines(result.coverage, result.q, noisy=result.privacy is not None)
     if result.suspects:
@@ -129,7 +129,14 @@ def summary_text(result: Record) -> str:
     if result.privacy:
         lines["privacy"] = str(result.privacy)
     rows = [*lines.items(), *(("warning", text) for text in result.warnings), *advice.items()]
-    return "\n".join([f"{result.name}: {method(config)}", *(f"  {key:<8}{text}" for key, text in rows)])
+    return "\n".join([f"{result.name}: {method(result)}", *(f"  {key:<8}{text}" for key, text in rows)])
+
+
+def _share_of_states(optimal: int, deciding: int) -> str:
+    if not deciding:
+        return "any is optimal: in no state is one action better than another"
+    share = min(optimal / deciding, 0.999) if optimal < deciding else 1  # never rounded up to all
+    return f"optimal in {share:.1%} of the states with a choice ({optimal:,} of {deciding:,})"
 
 
 def _suspects(shares: dict[int, float]) -> str:

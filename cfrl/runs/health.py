@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cfrl.engines.plan import Plan
 from cfrl.results.advice import DIVERGING, STALLED
+from cfrl.results.record import library_settings
 from cfrl.results.result import Result
 from cfrl.runs.divergence import is_far_outside, largest, value_bound
 
@@ -40,7 +41,7 @@ def _far_outside(plan: Plan, result: Result) -> str | None:
 
 def _worse(plan: Plan, result: Result) -> str | None:
     """In its first few steps any run may be all noise. One that has drawn all its `samples` is over."""
-    over = "samples" in result.config and result.rounds == plan.algorithm.length()
+    over = _has_budget(result) and result.rounds == plan.algorithm.length()
     if result.rmse is None or result.q_star is None or (result.rounds < _PARTS and not over):
         return None
     first, best, last = result.rmse[0], result.rmse.min(), result.rmse[-1]
@@ -76,29 +77,41 @@ def _stalled(plan: Plan, result: Result) -> str | None:
     share = _ROUNDING / (plan.algorithm.last_step() * (1 - plan.setup.gamma))
     if share < _STALLED_ERROR:
         return None
-    size, last = largest(result.q), np.array_split(result.update_size[1:], min(_PARTS, result.rounds))[-1]
+    size, last = (
+        largest(result.q),
+        result.update_size[-min(_FEWEST_ROUNDS, math.ceil(result.rounds / _PARTS)) :],
+    )
     error = share * size if result.max_error is None else result.max_error[-1]
     if not size or last.max() > _ROUNDING * size / 2 or error < _STALLED_ERROR * size:
         return None
     away = f"up to {error:.3g}" if result.max_error is None else f"{error:.3g}"
-    cure = "raise learning_rate, or lower gamma" if "learning_rate" in result.config else "lower gamma"
+    cure = (
+        "raise learning_rate, or lower gamma"
+        if "learning_rate" in library_settings(result)
+        else "lower gamma"
+    )
     return f"{STALLED} {away} from Q*, since its steps are below float32's resolution at {size:.4g}; {cure}"
 
 
 def _few_samples(plan: Plan, result: Result) -> str | None:
     """A run that its callback ended early is short on purpose."""
     horizon, drawn = 1 / (1 - plan.setup.gamma), result.samples[-1] / plan.setup.pairs
-    least = horizon * (1 - 1e-9) if "samples" in result.config else int(horizon) // _FAR_TOO_FEW
+    least = horizon * (1 - 1e-9) if _has_budget(result) else int(horizon) // _FAR_TOO_FEW
     if not 0 < drawn < least or result.rounds < plan.algorithm.length():
         return None
     error, q_star = result.rmse, result.q_star
     if error is not None and q_star is not None and error[-1] <= _SMALL_ERROR * _size(q_star):
         return None
-    more = "samples" if "samples" in result.config else "rounds"
+    more = "samples" if _has_budget(result) else "rounds"
     return (
         f"the run has far too few samples for gamma={plan.setup.gamma:g}: an agent drew {drawn:.3g} for each "
         f"pair, and 1/(1-gamma) is {horizon:,.0f}; raise {more}, or lower gamma"
     )
+
+
+def _has_budget(result: Result) -> bool:
+    """Return whether `samples` sets the draws in all, and not the rounds."""
+    return "samples" in library_settings(result)
 
 
 def _size(table: NDArray[np.floating]) -> float:

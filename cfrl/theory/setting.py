@@ -92,7 +92,9 @@ class Setting:
         }
         for assumption, met in assumptions.items():
             if not met:
-                raise ValueError(f"the theorems assume {assumption}, and result is from a run without it")
+                raise ValueError(
+                    f"the theorems assume {assumption}, and result is from a run that breaks this"
+                )
         worth = result.appraisal.worth if result.appraisal else None
         if worth and worth.world != hash_of_world(model):
             raise ValueError(f"result must come from a run on env, but its world differs from {problem.name}")

@@ -47,7 +47,7 @@ def plot_result(result: Record, x: str | None, y: str | None, ax: Axes | None, s
             pictures[y](axes)
         else:
             y = y or known[0]
-            _draw(axes, result, x or "round", {y: plain(method(result.config))}, AXIS_LABELS[y])
+            _draw(axes, result, x or "round", {y: plain(method(result))}, AXIS_LABELS[y])
         return figure_of(axes)
 
 
@@ -78,7 +78,7 @@ def _overview(result: Record, names: list[str]) -> Figure:
     xs = ["round"] if even else ["round", "total_bits"]
     pictures = _pictures(result).values()
     figure, axes = new_figure(len(xs) + len(pictures), size=(4.9, 4.0))
-    title = f"{result.name}: {method(result.config)}, {counted(result.config.agents, 'agent')}"
+    title = f"{result.name}: {method(result)}, {counted(result.config.agents, 'agent')}"
     figure.suptitle(plain(title), wrap=True)
     labels = {name: AXIS_LABELS[name] for name in names}
     for panel, x in zip(axes, xs, strict=False):

@@ -147,6 +147,55 @@ def test_the_command_line_loads_a_class_from_a_file(capsys):
         assert words in capsys.readouterr().err
 
 
+def test_the_command_line_keeps_a_hooks_traceback_and_takes_no_text_for_a_flag(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "import dataclasses, cfrl\n"
+        "@dataclasses.dataclass(frozen=True)\n"
+        "class Mine(cfrl.Algorithm):\n"
+        "    flag: bool = False\n"
+        "    rate: 'float' = 0.1\n"
+        "    def local(self, q, agents): return q + [1, 2, 3]\n"
+    )
+    flags = ["run", GRID, "--algorithm", f"{tmp_path}/mine.py:Mine"]
+    with pytest.raises(ValueError, match="broadcast") as caught:
+        main(flags)
+    assert traceback.extract_tb(caught.value.__traceback__)[-1].name == "local"
+    for setting, words in {
+        "flag=no": "flag of Mine must be True or False, got 'no'",
+        "rate=fast": "rate of Mine must be a number",
+        "rat=1": "no field 'rat'; did you mean 'rate'?",
+    }.items():
+        assert main([*flags, "--setting", setting]) == 2
+        assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "fields", [{"samples": 2}, {"learning_rate": None, "local_epochs": "few"}, {"behaviour": 1, "network": 2}]
+)
+def test_a_field_with_the_name_of_a_built_in_setting_changes_no_word(fields, tmp_path):
+    def run(**fields):
+        hooks = with_hooks(lambda q, agents: 0.1 * (agents.sample().bellman(q) - q), **fields)
+        return cfrl.run(GRID, hooks, gamma=0.99, agents=4, rounds=50, seed=0)
+
+    run(**fields).save(tmp_path / "run.npz")
+    assert "  try  " in str(run())
+    assert str(run(**fields)) == str(cfrl.load(tmp_path / "run.npz")) == str(run())
+
+
+def test_odd_fields_resume_from_a_checkpoint(tmp_path):
+    hooks = with_hooks(unset=np.nan, large=(2**70, 1), words=frozenset("dcba"))
+    for rounds in (2, 4):
+        result = cfrl.run(GRID, hooks, gamma=0, rounds=rounds, checkpoint=tmp_path / "run")
+    assert (result.rounds, result.config.words) == (4, "{'a', 'b', 'c', 'd'}")
+
+
+def test_one_that_diverges_is_told_so():
+    hooks = with_hooks(lambda q, agents: 1.9 * (agents.sample().bellman(q) - q))
+    with pytest.warns(RuntimeWarning, match="diverging"):
+        result = cfrl.run("NoisyGrid-11x11-v0", hooks, **SMALL)
+    assert "try     smaller steps over more rounds" in str(result)
+
+
 def write_into(q, *_):
     q += 1
 

@@ -12,11 +12,14 @@ from cfrl.cli import main
 
 GRID = "NoisyGrid-11x11-v0"
 OPEN = gymnasium.make("NoisyGrid-v0", layout=["S" + "." * 15, *["." * 16] * 14, "." * 15 + "G"])
+SLIPPERY = gymnasium.make("NoisyGrid-5x5-v0", slip=0.2, noise_std=0)
+WALKS = {"algorithm": "fedasynq", "agents": 20}
+LIARS = {"attack": "ipm", "attackers": 7, "agents": 20}
 
 
 def advice(result):
     (line,) = (line for line in str(result).splitlines() if line.startswith("  try"))
-    return {name: literal_eval(value) for name, value in re.findall(r"(\w+)=([\d.e-]+)", line)}
+    return {name: literal_eval(value) for name, value in re.findall(r"(\w+)=([\d.e-]+|\"\w+\")", line)}
 
 
 @pytest.mark.parametrize(
@@ -28,15 +31,20 @@ def advice(result):
         ("Taxi-v4", {"compressor": "topk", "k": 50, "agents": 2}, "the table is diverging"),
         (GRID, {"rounds": 10, "gamma": 0.95}, "the run stopped while its error was still falling"),
         (GRID, {"learning_rate": 0.3, "gamma": 0.95, "agents": 10, "rounds": 100}, "the noise"),
+        ("FrozenLake8x8-v1", {**WALKS, "gamma": 0.99, "rounds": 200}, "pairs that the agents seldom visit"),
+        (GRID, {**LIARS, "gamma": 0.95}, "the mean follows the agents that lie"),
+        (SLIPPERY, {"algorithm": "fewshot", "gamma": 0.999, "samples": 1}, "the table's error"),
     ],
-    ids=["17x17w", "open", "sparsified", "taxi", "short", "noisy"],
+    ids=["17x17w", "open", "sparsified", "taxi", "short", "noisy", "seldom visited", "liars", "few samples"],
 )
+@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_following_the_advice_gives_a_good_policy(env, settings, cause):
     poor = cfrl.run(env, seed=0, **settings)
     assert re.search(rf"value .* the policy loses .*\n(.*\n)*  cause   {cause}", str(poor))
     better = cfrl.run(env, seed=0, **settings | advice(poor))
     assert better.value >= better.optimal_value - 0.2 * abs(better.optimal_value)
     assert "  try" not in str(better)
+    assert not better.warnings
 
 
 def test_the_value_is_that_of_the_greedy_policy_and_stands_before_the_share():

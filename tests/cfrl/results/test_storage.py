@@ -219,3 +219,17 @@ def test_an_array_that_claims_a_huge_shape_is_refused(path):
         )
     with pytest.raises(ValueError, match="is damaged"):
         cfrl.load(path)
+
+
+@pytest.mark.parametrize("links", [{}, {"compressor": "topk", "k": 5}])
+def test_an_older_file_does_not_count_the_weights_as_a_loss(links, path):
+    result = cfrl.run("NoisyGrid-5x5-v0", "fedasynq", agents=3, rounds=5, seed=0, **links)
+    result.save(path)
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = {
+        key: value for key, value in json.loads(arrays["header"].tobytes()).items() if key != "baseline"
+    }
+    np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    older = cfrl.load(path).total_saving
+    assert 0.9 * result.total_saving < older < result.total_saving if links else older == 1

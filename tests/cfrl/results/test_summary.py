@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from results import Q_STAR, result_without_q_star, small_result
+from scipy import sparse
 
 import cfrl
 from cfrl.results.summary import summary
@@ -88,3 +89,16 @@ def test_a_run_that_sent_nothing_prints():
     result = cfrl.run(still, compressor="sparsified", k=1, rounds=1)
     assert "0 up and 64 down" in str(result)
     assert summary(result)["saving"] is None
+
+
+@pytest.mark.parametrize(
+    ("rewards", "words"),
+    [([1, 1], "any is optimal"), ([1, 0], "99.9% of the states with a choice (2,999 of")],
+)
+def test_the_share_of_states_is_not_rounded_up_to_all(rewards, words):
+    states = np.arange(3000).repeat(2)
+    loops = sparse.csr_array((np.ones(6000), (np.arange(6000), states)))
+    q0 = np.tile([1.0, 0.0], (3000, 1))
+    q0[0] = 0, 1
+    result = cfrl.run(cfrl.MDP.from_arrays(loops, np.tile(rewards, (3000, 1))), q0=q0, agents=1, rounds=1)
+    assert words in str(result)

@@ -42,7 +42,7 @@ def test_a_decaying_rate_that_is_too_bold_for_gamma_warns():
         cfrl.run(GRID, compressor="topk", k=5, rounds=10_000, gamma=0.99, seed=0, **bold)
 
 
-@pytest.mark.parametrize(("gamma", "rounds", "away"), [(0.999, 9_000, "3.07"), (0.9999, 42_000, "495")])
+@pytest.mark.parametrize(("gamma", "rounds", "away"), [(0.999, 9_000, "3.07"), (0.9999, 36_100, "495")])
 def test_a_stall_below_the_resolution_warns_and_a_higher_rate_cures_it(gamma, rounds, away):
     settings = {"gamma": gamma, "agents": 1, "local_epochs": 100, "rounds": rounds, "seed": 0}
     with pytest.warns(RuntimeWarning, match=f"stalled {away} from Q\\*.*float32"):
