@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from typing import Self, final
 
 import numpy as np
+from _typeshed import MaybeNone
 from numpy.typing import NDArray
 
 from cython_ext.model import Model
@@ -14,10 +15,15 @@ class AgentStreams:
 @final
 class Start:
     def __new__(cls, model: Model, q: NDArray[np.float32], gamma: float, rate: float) -> Self: ...
+    def move(self, q: NDArray[np.float32], gamma: float, rate: float) -> None: ...
 
 def local_progress(
-    models: list[Model], start: Start, streams: AgentStreams, epochs: int
-) -> NDArray[np.float32]: ...
+    models: list[Model],
+    start: Start,
+    streams: AgentStreams,
+    epochs: int,
+    onto: list[NDArray[np.float32]] | None = None,
+) -> NDArray[np.float32] | MaybeNone: ...
 def mean_targets(
     models: list[Model], q: NDArray[np.float32], streams: AgentStreams, gamma: float, draws: int
 ) -> NDArray[np.float32]: ...

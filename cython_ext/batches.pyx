@@ -111,6 +111,12 @@ cdef class Start:
         cdef const Outcomes *outcomes = outcomes_of([model], 0, 1, q.shape[0])
         cdef int64_t room = room_of(outcomes)
         self.model, self.kept = model, new_table((5 + outcomes.slots) * room)
+        self.move(q, gamma, rate)
+
+    def move(self, const float[::1] q not None, float gamma, float rate):
+        """Start from another table. On a long one, fresh memory would cost as much as several epochs."""
+        cdef const Outcomes *outcomes = outcomes_of([self.model], 0, 1, q.shape[0])
+        cdef int64_t room = room_of(outcomes)
         cdef float *table = <float *>address(self.kept)
         memcpy(table, &q[0], outcomes.size * sizeof(float))
         self.first = Epoch(outcomes, table, table + room, NULL, gamma, rate, table + 2 * room, NULL)
@@ -119,14 +125,21 @@ cdef class Start:
         share_errors(&self.first, table + 5 * room)
 
 
-def local_progress(list models not None, Start start not None, AgentStreams streams not None, int64_t epochs):
-    """Return how far `epochs` local epochs move the table for each agent, (n, d)."""
+def local_progress(
+    list models not None, Start start not None, AgentStreams streams not None, int64_t epochs, list onto=None
+):
+    """Return how far `epochs` local epochs move the table for each agent, (n, d).
+
+    Or add that to the tables `onto`, which show their padding, and return None.
+    """
     cdef int64_t row, rows = streams.count
     cdef const Outcomes *shape = &start.model.outcomes
     if epochs < 1 or outcomes_of(models, 0, rows, shape.size).states != shape.states:
         raise ValueError("epochs must be positive, and the models must have the start's states")
-    out = blank_rows(rows, shape.size)
-    cdef float *progress = <float *>address(out[0])
+    if onto is not None and [rows_of(one).size * rows_of(one).count for one in onto] != [shape.padded] * rows:
+        raise ValueError(f"onto must hold a table of {shape.padded} entries for each agent")
+    out = blank_rows(rows, shape.size) if onto is None else None
+    cdef float *progress = <float *>rows_of(out).first if onto is None else NULL
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
     cdef Trainer trainer = Trainer(kernels(), start.local, start.values, epochs, &watch, 0, NULL)
@@ -137,7 +150,9 @@ def local_progress(list models not None, Start start not None, AgentStreams stre
     cdef const float *trained = NULL
     cdef Stream *stream
     for row in range(rows):
-        first.model, first.out = outcomes_of(models, row, rows, shape.size), progress + row * shape.padded
+        first.model = outcomes_of(models, row, rows, shape.size)
+        first.out = progress + row * shape.padded if progress else <float *>address(onto[row])
+        first.base = start.first.base if progress else first.out
         first.errors = start.first.errors if first.model == shape else NULL
         with nogil:
             stream = streams.open(row)

@@ -45,10 +45,10 @@ cdef class Sending:
     """A compressor at the end of some agents. With feedback, `memory` is their error memory, (agents, d).
 
     Update i is added to row `rows[i]` of it, or without `rows` to row i, which then keeps what was not sent.
-    If an update is not finite, then neither is its message.
+    `updates` is None if they have been added already. If an update is not finite, then neither is its message.
     """
 
-    cdef readonly object memory
+    cdef readonly object memory, padded_memory
     cdef Compression compression
     cdef Message message
     cdef float *table
@@ -67,7 +67,8 @@ cdef class Sending:
         self.agents, self.rows = agents, <int64_t *>address(self.kept[2])
         self.message.feedback, self.message.hint = feedback, no_hint()
         if feedback:
-            self.memory = self.kept[0].reshape(agents, -1)[:, :size]
+            self.padded_memory = self.kept[0].reshape(agents, -1)
+            self.memory = self.padded_memory[:, :size]
 
     @property
     def is_listed(self):
@@ -76,9 +77,11 @@ cdef class Sending:
 
     cdef Rows checked(self, updates, rows) except *:
         """Note the rows of memory, and return the updates."""
-        cdef Rows given = rows_of(updates)
-        cdef int64_t i, size = self.compression.rule.size
-        if given.count != (self.agents if rows is None else len(rows)) or given.size != size:
+        cdef int64_t i, size = self.compression.rule.size, count = self.agents if rows is None else len(rows)
+        cdef Rows given = Rows(NULL, count, size, 0)
+        if updates is not None or not self.message.feedback:
+            given = rows_of(updates)
+        if given.count != count or given.size != size:
             raise ValueError(f"updates must have {size} entries for each of the rows")
         if not 1 <= given.count <= self.agents:
             raise ValueError(f"there must be between 1 and {self.agents} updates")
@@ -92,6 +95,8 @@ cdef class Sending:
         """Make a span of the vector to compress."""
         cdef int64_t count = max(0, min(span.last, self.compression.rule.size) - span.first)
         self.message.v = self.table + row * self.compression.rule.padded * self.message.feedback
+        if not update:
+            return
         if self.message.feedback:
             kernels().add(update + span.first, count, self.message.v + span.first)
         else:
@@ -143,9 +148,11 @@ cdef class Sending:
         if not self.compression.is_listed():
             raise ValueError("this compressor's messages are not lists")
         cdef const Rule *rule = &self.compression.rule
-        entries = np.empty((given.count, rule.k, 2), np.uint32)
-        cdef Entry *listed = <Entry *>address(entries.reshape(-1))
-        cdef int64_t i
+        entries = np.empty(2 * rule.k, np.uint32)
+        cdef Entry *listed = <Entry *>address(entries)
+        cdef uint32_t[:, ::1] indices = np.empty((given.count, rule.k), np.uint32)
+        cdef float[:, ::1] values = np.empty((given.count, rule.k), np.float32)
+        cdef int64_t i, j
         cdef Span span
         with nogil:
             for i in range(given.count):
@@ -154,8 +161,10 @@ cdef class Sending:
                     span = Span(span.last, min(span.last + LONGEST_SPAN, rule.padded))
                     self.take(given.first + i * given.step, self.rows[i], span)
                     kernels().shortlist(rule, &self.message, span)
-                kernels().list_top_k(rule, &self.message, listed + i * rule.k)
-        return entries[..., 0].copy(), entries[..., 1].view(np.float32).copy()
+                kernels().list_top_k(rule, &self.message, listed)
+                for j in range(rule.k):
+                    indices[i, j], values[i, j] = listed[j].index, listed[j].value
+        return indices.base, values.base
 
 
 @cython.final
@@ -188,16 +197,19 @@ cdef class Total:
                 self.count_term()
         return finite
 
-    def add_entries(self, const uint32_t[::1] indices not None, const float[::1] values not None):
-        """Add a vector that is 0 but for these entries."""
-        cdef int64_t i
-        if indices.shape[0] != values.shape[0]:
+    def add_entries(self, const uint32_t[::1] indices not None, values):
+        """Add a vector that is 0 but for these entries, and return whether they are finite."""
+        cdef Rows given = rows_of(values)
+        cdef float *block = &self.block[0]
+        cdef int64_t i, size = self.block.shape[0]
+        if indices.shape[0] != given.size or given.count != 1:
             raise ValueError("there must be a value for each index")
-        for i in range(indices.shape[0]):
-            if indices[i] >= self.block.shape[0]:
+        for i in range(given.size):
+            if indices[i] >= size:
                 raise ValueError(f"the index {indices[i]} is out of range")
-            self.block[indices[i]] += values[i]
+            block[indices[i]] += given.first[i]
         self.count_term()
+        return kernels().all_finite(given.first, given.size)
 
     def result(self):
         """Return the sum, once all are added."""

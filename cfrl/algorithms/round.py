@@ -156,6 +156,9 @@ class RoundAgents(AgentSide):
         return payloads
 
     def _answer(self, round: int, agents: Sequence[int]) -> Payloads:
+        memories = self._uplink.long_memories(agents)
+        if memories and self._learner.learn_onto(round, self._q, agents, memories):
+            return self._uplink.send_lists(agents)  # the same as below, in fewer passes over long tables
         updates = self._learner.learn(round, self._q, agents)  # lines 9 to 12
         return self._uplink.send(round, agents, updates)  # lines 13 to 19
 

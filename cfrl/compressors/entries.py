@@ -30,8 +30,8 @@ def write_entries(indices: NDArray[np.integer], values: Vector, size: int) -> Pa
 
 def read_indices(reader: Reader, count: int, size: int) -> NDArray[np.uint32]:
     """Read `count` indices, which must rise and stay below `size`."""
-    indices = reader.read(count, index_bits(size))
-    if (indices[1:] <= indices[:-1]).any():
+    indices = reader.read_rising(count, index_bits(size))
+    if indices is None:
         raise ValueError("data holds indices that repeat or are out of order")
     if count and indices[-1] >= size:
         raise ValueError(f"data holds the index {indices[-1]}, but size is {size}")
@@ -66,7 +66,7 @@ class Sparse(BuiltIn):
         """Unpack them, refusing what `_write` cannot have made."""
 
     def _write(self, sent: Compressed) -> Payload:
-        indices = np.flatnonzero(sent.codes != 0)
+        indices = np.flatnonzero(sent.codes != 0).astype(np.uint32)
         return write_entries(indices, sent.dense[indices], sent.dense.size)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
@@ -75,9 +75,8 @@ class Sparse(BuiltIn):
         return dense
 
     def _add(self, data: bytes, size: int, total: Total) -> bool:
-        indices, values = self._read_entries(reader := Reader(data), size)
+        indices, values = self._read_entries(reader := Reader(bytes(data)), size)
         reader.finish()
-        if not np.isfinite(values).all():
+        if not total.add_entries(indices, values):
             raise ValueError(NOT_FINITE)
-        total.add_entries(indices, values)
         return True

@@ -30,12 +30,11 @@ class TopK(Sparse):
         chosen = sent.dense != 0
         if missing := self.k - np.count_nonzero(chosen):  # zeros tie, so the first of them are sent
             chosen[np.flatnonzero(~chosen)[:missing]] = True
-        indices = np.flatnonzero(chosen)
+        indices = np.flatnonzero(chosen).astype(np.uint32)
         return write_entries(indices, sent.dense[indices], sent.dense.size)
 
     def _read_entries(self, reader: Reader, size: int) -> Entries:
         indices, values = read_entries(reader, self.k, size)
-        zeros = np.flatnonzero(values == 0)
-        if zeros.size and indices[zeros[-1]] != zeros[-1]:
+        if np.count_nonzero(values) < self.k and indices[last := np.flatnonzero(values == 0)[-1]] != last:
             raise ValueError("data holds a zero although an entry before it was left out")
         return indices, values

@@ -99,15 +99,29 @@ class Sender:
             check_finite(updates, agents)
             return Unpacked(agents, updates, 32 * updates.size, lambda row: compressor.encode(updates[row]))
         if kernel.is_listed:
-            indices, values = kernel.lists(updates, rows)
-            check_finite(values, agents)
-            return {agent: write_entries(indices[i], values[i], link.size) for i, agent in enumerate(agents)}
+            return self.send_lists(agents, updates)
         streams = link.streams.of_agents(link.purpose, agents, round) if compressor._random else None
         sent = kernel.tables(updates, rows, streams)
         check_finite(sent.dense, agents)
         return Unpacked(
             agents, sent.dense, sent.bits, lambda row: compressor._write(Compressed(*sent.message(row)))
         )
+
+    def long_memories(self, agents: Sequence[int]) -> list[Vector] | None:
+        """Return these agents' memories, padded, if it pays to add their updates as they are worked out."""
+        kernel = self._kernel
+        if not (kernel and kernel.is_listed) or kernel.padded_memory is None or "unsent" in self._tables:
+            return None
+        return [kernel.padded_memory[self._rows[agent]] for agent in agents]
+
+    def send_lists(self, agents: Sequence[int], updates: Rows | None = None) -> Payloads:
+        """Do `send` for Top-K on long tables. Without `updates`, they are in the `long_memories` already."""
+        assert self._kernel
+        indices, values = self._kernel.lists(updates, [self._rows[agent] for agent in agents])
+        check_finite(values, agents)
+        return {
+            agent: write_entries(indices[i], values[i], self._link.size) for i, agent in enumerate(agents)
+        }
 
     def _send_one(self, round: int, agent: int, update: Vector) -> Payload:
         memory = self._tables["memory"][self._rows[agent]] if self._tables else None

@@ -21,6 +21,10 @@ class Learner(ABC):
     def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
         """Return these agents' updates, (n, d) float32, as a new array. `q` is flat, and must not change."""
 
+    def learn_onto(self, round: int, q: Vector, agents: Sequence[int], tables: list[Vector]) -> bool:
+        """Add the updates to these padded tables in the same pass; or do nothing, and return False."""
+        return False
+
     def report(self, round: int, q: Vector, agents: Sequence[int]) -> Payloads:
         """Return the answers to the first exchange, in an algorithm whose rounds have two."""
         raise NotImplementedError

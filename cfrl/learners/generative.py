@@ -35,18 +35,15 @@ class GenerativeModels:
         self._models = {i: kernel_model(world) for i, world in worlds.items() if isinstance(world, FiniteMDP)}
         self._simulators = {agent: world for agent, world in worlds.items() if isinstance(world, Simulator)}
         self._shared = list(distinct) if len(distinct := set(self._models.values())) == 1 else None
-        self._start: tuple[tuple[int, float], Vector, batches.Start] | None = None  # for a round's next batch
+        self._start: batches.Start | None = None
+        self._started: tuple[tuple[int, float], Vector] | None = None  # it serves a round's next batch too
 
     def progress(self, round: int, q: Vector, agents: Sequence[int], rate: float, epochs: int) -> Rows:
         """Return how far some epochs of synchronous Q-learning move each agent's table from `q`."""
         setup = self._setup
 
         def of_models(known: Sequence[int]) -> Rows:
-            streams = setup.streams.of_agents(SAMPLING, known, round)
-            models = self._models_of(known)
-            if not self._start or self._start[0] != (round, rate) or self._start[1] is not q:
-                self._start = (round, rate), q, batches.Start(models[0], q, setup.gamma, rate)
-            return batches.local_progress(models, self._start[2], streams, epochs)
+            return self._train(round, q, known, rate, epochs)
 
         def of_simulator(agent: int) -> Vector:
             rng, local = setup.streams.generator(SAMPLING, agent, round), q.reshape(setup.feasible.shape)
@@ -58,6 +55,32 @@ class GenerativeModels:
                 return local.ravel() - q
 
         return self._rows(agents, of_models, of_simulator)
+
+    def add_progress(
+        self, round: int, q: Vector, agents: Sequence[int], rate: float, epochs: int, tables: list[Vector]
+    ) -> bool:
+        """Add `progress` to padded tables, if all models are known. Return whether they are."""
+        if not self._simulators:
+            self._train(round, q, agents, rate, epochs, tables)
+        return not self._simulators
+
+    def _train(
+        self,
+        round: int,
+        q: Vector,
+        agents: Sequence[int],
+        rate: float,
+        epochs: int,
+        onto: list[Vector] | None = None,
+    ) -> Rows:
+        setup, models = self._setup, self._models_of(agents)
+        if not (self._start and self._started):
+            self._start = batches.Start(models[0], q, setup.gamma, rate)
+        elif self._started[0] != (round, rate) or self._started[1] is not q:
+            self._start.move(q, setup.gamma, rate)
+        self._started = (round, rate), q
+        streams = setup.streams.of_agents(SAMPLING, agents, round)
+        return batches.local_progress(models, self._start, streams, epochs, onto)
 
     def sample(self, round: int, agents: Sequence[int], draws: int, earlier: int = 0) -> Bellman:
         """Draw every pair `draws` times for each agent, after `earlier` such batches in this round.
@@ -155,3 +178,6 @@ class LocalEpochs(Learner):
 
     def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
         return self._models.progress(round, q, agents, self._rate(round), self._epochs)
+
+    def learn_onto(self, round: int, q: Vector, agents: Sequence[int], tables: list[Vector]) -> bool:
+        return self._models.add_progress(round, q, agents, self._rate(round), self._epochs, tables)

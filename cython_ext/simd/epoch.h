@@ -46,6 +46,8 @@ INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, 
                                              draw_outcome(&model, strip, part, slots, picks));
                 x[i] = kind == SILENT ? ints(0) : next_draw(&draws, strip - start, part, each, each - 1);
             }
+            if (PARTS > 1) /* an agent's long memory is in no cache; on wide vectors the shortlist fetches it */
+                UNROLLED for (int j = 0; j < BATCH * WIDTH; j += LANES) __builtin_prefetch(e.base + first + j + 1024);
             add_noise(&model, first, x, kind, &noise, steps);
             EACH_IN_BATCH(i) steps[i] += FLOATS(e.base + first + i * WIDTH);
             EACH_IN_BATCH(i) FLOATS(e.out + first + i * WIDTH) = steps[i];

@@ -33,21 +33,25 @@ INLINE void note_above(Shortlist noted, Message *message, Span span, int32_t bar
     message->noted = count;
 }
 
-/* The same without an `end`, for narrow vectors, on which append() is slow: most strips hold nothing to note. */
+/* The same without an `end`, for narrow vectors, on which append() is slow. Each entry becomes a bit. A word of
+ * STRIDE bits seldom has more than FEW set, and those are taken out without a branch. */
 INLINE void note_sparsely(Shortlist noted, Message *message, Span span, int32_t bar) {
+    enum { FEW = 3 };
     const float *v = message->v;
-    int32_t busy[LONGEST_SPAN / LANES + 1];
-    int64_t count = message->noted, strips = 0;
-    _Pragma("GCC unroll 4") for (int64_t strip = span.first; strip < span.last; strip += LANES) {
-        __builtin_prefetch(v + strip + (span.last - span.first), 0, 2); /* the next span */
-        Ints largest = magnitude(FLOATS(v + strip));
-        EACH_PART(part) if (part) largest = larger_ints(largest, magnitude(FLOATS(v + strip + part * WIDTH)));
-        busy[strips] = strip;
-        strips += mask_bits(above(largest, ints(bar))) != 0;
+    int64_t count = message->noted, words = (span.last - span.first) / STRIDE;
+    uint64_t found[LONGEST_SPAN / STRIDE];
+    for (int64_t i = 0; i < words; i++) {
+        uint64_t bits = 0;
+        UNROLLED for (int j = 0; j < STRIDE; j += WIDTH)
+            bits |= (uint64_t)mask_bits(above(magnitude(FLOATS(v + span.first + i * STRIDE + j)), ints(bar))) << j;
+        found[i] = bits;
     }
-    for (int64_t i = 0; i < strips && count <= noted.most; i++) EACH_PART(part) {
-        Mask found = above(magnitude(FLOATS(v + busy[i] + part * WIDTH)), ints(bar));
-        count += append(noted.indices + count, INTS(LANE_NUMBERS + part * WIDTH) + busy[i], found);
+    for (int64_t i = 0; i < words && count <= noted.most; i++) {
+        int32_t *next = noted.indices + count, first = span.first + i * STRIDE;
+        uint64_t bits = found[i];
+        count += __builtin_popcountll(bits);
+        UNROLLED for (int n = 0; n < FEW; n++, bits &= bits - 1) *next++ = first + __builtin_ctzll(bits | 1ull << 63);
+        for (; __builtin_expect(bits != 0, 0); bits &= bits - 1) *next++ = first + __builtin_ctzll(bits);
     }
     for (int64_t i = message->noted; i < count; i++) noted.values[i] = v[noted.indices[i]];
     message->noted = count;

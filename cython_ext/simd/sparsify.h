@@ -28,7 +28,9 @@ KERNEL int64_t sparsify_uniform(const Rule *rule, Message *given) {
     Floats gain = floats((double)size / rule->k);
     Ints bar = ints((int64_t)(0x1p32 * rule->k / size + 0.5) + INT32_MIN);
     Generators all = resume(message.stream);
-    Ints count = toss(&message, 0, whole, size, 0, bar, gain, &all);
+    const Message plain = {.v = message.v, .sum = message.sum}; /* the usual case gets a loop of its own */
+    Ints count = message.feedback || message.codes ? toss(&message, 0, whole, size, 0, bar, gain, &all)
+                                                   : toss(&plain, 0, whole, size, 0, bar, gain, &all);
     return lane_sum(count + toss(&message, whole, size, size, 1, bar, gain, &all));
 }
 

@@ -42,7 +42,11 @@ CALLS = {
     "measure": (REFERENCE.measure, [TABLE, TABLE]),
     "bellman_max": (learning.bellman_max, [TABLE]),
     "sample": (learning.sample, [MODEL, KEY, 2]),
-    "local_progress": (batches.local_progress, [[MODEL], batches.Start(MODEL, TABLE, 0.5, 0.5), STREAMS, 2]),
+    "local_progress": (
+        batches.local_progress,
+        [[MODEL], batches.Start(MODEL, TABLE, 0.5, 0.5), STREAMS, 2, list(np.zeros((2, 64), "f4"))],
+    ),
+    "move": (batches.Start(MODEL, TABLE, 0.5, 0.5).move, [TABLE, 0.5, 0.5]),
     "Start": (batches.Start, [MODEL, TABLE, 0.5, 0.5]),
     "AgentStreams": (lambda *arguments: batches.AgentStreams(*arguments).uniform(), [KEY, 0, AGENTS, 1]),
     "mean_targets": (batches.mean_targets, [[MODEL, MODEL], ROWS, STREAMS, 0.5, 2]),
@@ -64,9 +68,11 @@ CALLS = {
     "normal_quantiles": (streams.normal_quantiles, [np.arange(6, dtype=np.int32), 1.0, 1.0]),
     "pack": (bitstream.pack, [[(np.arange(4), 3)]]),
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
+    "read_rising": (lambda *fields: bitstream.Reader(b"abcd").read_rising(*fields), [4, 8]),
     "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 5)), 2]),
 }
 MAY_BE_NONE = {("Reference", 2), ("tables", 1), ("tables", 2), ("lists", 1), ("random tables", 1)}
+MAY_BE_NONE |= {("tables", 0), ("lists", 0), ("local_progress", 4)}
 
 
 def replaced(name, place, value):
