@@ -108,7 +108,9 @@ class Checkpoint:
         try:
             write_archive(self.path, "checkpoint", VERSION, header, chain(arrays.items(), members))
         except OSError as error:
-            raise OSError(f"checkpoint {self.path} cannot be written: {error}") from None
+            why = error.strerror or str(error)  # `atomic_write` has named this file, a worker its own
+            cause = why.removeprefix(f"{self.path} cannot be written: ")
+            raise OSError(f"checkpoint {self.path} cannot be written: {cause}") from None
         self.rounds = history.rounds
         engine.saved()
 

@@ -1,5 +1,6 @@
 """What all figures share: colours, axes, plain text, and saving."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -125,7 +126,9 @@ def check_picture(name: str, path: object) -> Path:
 def save_figure(figure: Figure, path: Path, dpi: int = 130) -> None:
     """Write a figure atomically, and close it."""
     try:
+        # In memory first: after a failed write, the PDF backend raises an error of its own that hides it.
+        figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=dpi)
         with atomic_write(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower(), dpi=dpi)
+            file.write(picture.getbuffer())
     finally:
         pyplot.close(figure)

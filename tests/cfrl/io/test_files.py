@@ -27,6 +27,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         "solve NoisyGrid-17x17w-v0 --out old.npy",
         "run NoisyGrid-5x5-v0 --rounds 300 --out old.npz",
         "solve NoisyGrid-5x5-v0 --plot old.jpg",
+        "solve NoisyGrid-5x5-v0 --plot old.pdf",
     ],
 )
 def test_a_full_disk_keeps_the_old_file_names_it_and_is_not_the_users_mistake(line):

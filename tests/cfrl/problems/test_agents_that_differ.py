@@ -1,5 +1,7 @@
 """A list of environments, and rounds in which only some agents take part."""
 
+import cProfile
+
 import numpy as np
 import pytest
 from runs import Simulated, assert_same_bits, trace
@@ -109,3 +111,13 @@ def test_a_list_may_mix_models_and_simulators():
 def test_agents_that_cannot_be_averaged_are_refused(envs, settings, message):
     with pytest.raises(ValueError, match=message):
         cfrl.run(envs, **settings)
+
+
+def test_the_work_of_averaging_grows_with_the_number_of_worlds_and_no_faster():
+    def calls(count):
+        worlds = [paying(reward) for reward in range(count)]
+        with cProfile.Profile() as profile:
+            assert cfrl.solve(worlds).item() == pytest.approx(5 * (count - 1) / 2)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(400) < 4.5 * calls(100)

@@ -3,8 +3,10 @@
 import json
 import re
 from ast import literal_eval
+from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 
 import cfrl
@@ -75,3 +77,15 @@ def test_the_value_is_not_worked_out_until_it_is_asked_for(monkeypatch):
     result = cfrl.run(GRID, rounds=1)
     with pytest.raises(ZeroDivisionError):
         str(result)
+
+
+@pytest.mark.parametrize("gamma", [0.95, 0.99])
+@pytest.mark.parametrize("page", ["choosing.md", "algorithm.md"])
+def test_the_manuals_schedules_hold_at_other_discounts(page, gamma):
+    text = (Path(__file__).parents[3] / "docs" / page).read_text("utf-8")
+    (recipe,) = re.findall(r"^gamma = 0\.8.*?\n(rates = .*?)^assert", text, re.MULTILINE | re.DOTALL)
+    names = {"np": np, "cfrl": cfrl, "gamma": gamma}
+    exec(recipe, names)
+    (result,) = (value for value in names.values() if isinstance(value, cfrl.Result))
+    assert result.rmse[-1] < 0.04 * result.rmse[0]
+    assert result.value > 0.99 * result.optimal_value or (page, gamma) == ("choosing.md", 0.99)

@@ -247,7 +247,7 @@ def test_a_full_disk_costs_neither_the_run_nor_the_last_checkpoint(path):
 
 
 def test_a_disk_that_is_full_at_the_start_is_an_error(path):
-    with pytest.raises(OSError, match="cannot be written"), room_for(100):
+    with pytest.raises(OSError, match=r"^checkpoint \S+ cannot be written: File too large$"), room_for(100):
         cfrl.run(**TOPK, checkpoint=path)
     assert os.listdir(path.parent) == []
 
