@@ -36,10 +36,15 @@ ZOO: dict[str, Any] = {
 }
 
 
-def ours(seed: int) -> tuple[float, float] | None:
+def ours(seed: int, last_round: int) -> tuple[float, float] | None:
     """Return the seconds and each agent's steps until the first evaluation that reaches the goal."""
     times = [time.process_time()]
-    result = train("CartPole-v1", "deep", seed, callback=lambda *_: times.append(time.process_time()))[1]
+
+    def note(round: int, _: Any) -> bool:
+        times.append(time.process_time())
+        return round == last_round
+
+    result = train("CartPole-v1", "deep", seed, callback=note)[1]
     reached = np.flatnonzero(result.evaluations >= GOAL)
     return (times[reached[0] + 1] - times[0], result.samples[reached[0] + 1]) if reached.size else None
 
@@ -85,7 +90,7 @@ def rows(seeds: Sequence[int], patience: float) -> Iterator[list[object]]:
     train("CartPole-v1", "deep", 0, agents=1, rounds=2)
     DQN("MlpPolicy", "CartPole-v1", device="cpu").learn(200)  # both have now imported all that they need
     for seed in seeds:
-        if (arrival := ours(seed)) is None:
+        if (arrival := ours(seed, 41) or ours(seed, 200)) is None:
             yield [seed, "never", "", "", "", "", ""]
             continue
         seconds, steps, best = peer(seed, patience * arrival[0])

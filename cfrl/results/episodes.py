@@ -67,4 +67,8 @@ def play_lines(result: Record) -> dict[str, str]:
         return lines | {"policy": "the last one, since the run ended before its first evaluation"}
     chosen = f"that of round {figures['best_round']:,}, with a mean return of {figures['best_return']:.4g}"
     others = f": the best of {tried.size} evaluations, of which the last gave {tried[-1]:.4g}"
-    return lines | {"policy": chosen + others * (tried.size > 1)}
+    lines["policy"] = chosen + others * (tried.size > 1)
+    assert result.returns is not None
+    if last is not None and np.ptp([*result.returns[~np.isnan(result.returns)], *tried]) == 0:
+        lines["note"] = "no policy did better than random play, so the agents may never have found a goal"
+    return lines

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.threads import Threads
 from cfrl.problems.continuous import Continuous
 from cfrl.problems.lockstep import Floats, play_episodes
+from cfrl.problems.model_free import watching_global_generators
 from cfrl.problems.setup import Setup
 
 Function = TypeVar("Function", bound=QFunction)
@@ -75,7 +77,7 @@ class RolloutLearner(Learner, Generic[Function]):
         self.reports: dict[int, Report] = {}  # of each agent's last round
         self.surveying = False  # while there is no agreed scale, a round only looks around
         self.reward_size = 1.0
-        self._samples = 0
+        self._samples, self._unwatched = 0, not setup.live
 
     @abstractmethod
     def improve(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
@@ -119,7 +121,9 @@ class RolloutLearner(Learner, Generic[Function]):
         self.threads.check_cancelled()
         players = [self._players[agent] for agent in agents]
         rngs = [player.begin(round) for player in players]
-        rollout, counts = roll_out(players, rngs, values, length * players[0].turns, epsilon)
+        watch, self._unwatched = self._unwatched, False
+        with watching_global_generators(players[0].world.name) if watch else nullcontext():
+            rollout, counts = roll_out(players, rngs, values, length * players[0].turns, epsilon)
         for agent, (steps, episodes, total) in zip(agents, counts.tolist(), strict=True):
             self.reports[agent] = Report(int(episodes), total)
             self._samples += int(steps)

@@ -1,6 +1,7 @@
 """Learning from Box observations, as a user meets it."""
 
 import pickle
+import random
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -236,6 +237,19 @@ def test_what_deep_refuses():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             run(Corridor(), "deep", **keywords)
+
+
+def test_an_environment_that_draws_from_the_global_generator_is_pointed_out():
+    noisy = Spoilt(lambda seen, reward, *rest: (seen, reward + random.random(), *rest))
+    with pytest.warns(RuntimeWarning, match="Corridor uses the global generator") as caught:
+        run(noisy, rounds=3)
+    assert len(caught) == 1
+
+
+def test_the_summary_tells_when_no_goal_was_found():
+    far, near = (str(run(Corridor(length), rounds=6)) for length in (99, 4))
+    assert "may never have found a goal" in far
+    assert "may never have found a goal" not in near
 
 
 def test_a_run_that_blows_up_says_so():
