@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from cfrl.arguments import check_choice, check_flag, check_integer, check_number
 
 
-class Kind:
+class ValueKind:
     """The values that a setting can take. This base takes any, and leaves the check to the owner."""
 
     parse: ClassVar[type] = str  # the type of a flag's value
@@ -26,7 +26,7 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Count(Kind):
+class Count(ValueKind):
     """A whole number."""
 
     low: int = 1
@@ -38,7 +38,7 @@ class Count(Kind):
 
 
 @dataclass(frozen=True)
-class Number(Kind):
+class Number(ValueKind):
     """A number in an interval."""
 
     low: float = -math.inf
@@ -54,7 +54,7 @@ class Number(Kind):
 
 
 @dataclass(frozen=True)
-class Interval(Kind):
+class Interval(ValueKind):
     """Two numbers, the lower first, of at most this magnitude. A flag writes them as LOW,HIGH."""
 
     most: float
@@ -68,7 +68,7 @@ class Interval(Kind):
         return low, check_number(f"the high end of {name}", high, low, self.most, "[]")
 
 
-class Flag(Kind):
+class Flag(ValueKind):
     """True or False."""
 
     parse = bool
@@ -78,7 +78,7 @@ class Flag(Kind):
 
 
 @dataclass(frozen=True)
-class Choice(Kind):
+class Choice(ValueKind):
     """One of some words. With `objects`, also an object or a function, which the owner checks."""
 
     words: Collection[str]
@@ -94,7 +94,7 @@ class Choice(Kind):
 
 
 @dataclass(frozen=True)
-class Array(Kind):
+class Array(ValueKind):
     """An array, which the owner checks. Flags and study files name an `.npy` file, or give an alternative."""
 
     or_number: bool = False
@@ -102,14 +102,14 @@ class Array(Kind):
 
 
 @dataclass(frozen=True)
-class Setting:
+class Declaration:
     """One keyword. A default of None may be given as such, and `usual` then says what it comes to.
 
     An `optional` setting is recorded only where it is not at its default. So a run that leaves it alone has
     the config, and with it the checkpoint and the place in a sweep, that it has in a release without it.
     """
 
-    kind: Kind
+    kind: ValueKind
     default: Any
     placeholder: str
     help: str
@@ -126,10 +126,16 @@ class Setting:
 
 
 def setting(
-    kind: Kind, default: Any, placeholder: str, help: str, *, usual: str | None = None, optional: bool = False
+    kind: ValueKind,
+    default: Any,
+    placeholder: str,
+    help: str,
+    *,
+    usual: str | None = None,
+    optional: bool = False,
 ) -> Any:
     """Declare a field."""
-    return _field(Setting(kind, default, placeholder, help, usual, optional))
+    return _field(Declaration(kind, default, placeholder, help, usual, optional))
 
 
 def with_default(owner: type, name: str, default: Any, *, usual: str | None = None) -> Any:
@@ -137,15 +143,15 @@ def with_default(owner: type, name: str, default: Any, *, usual: str | None = No
     return _field(dataclasses.replace(declared(owner)[name], default=default, usual=usual, optional=False))
 
 
-def declared(owner: type) -> dict[str, Setting]:
+def declared(owner: type) -> dict[str, Declaration]:
     """Return a dataclass's settings, by name."""
     return {field.name: field.metadata["setting"] for field in dataclasses.fields(owner) if field.metadata}
 
 
-def check_settings(settings: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
+def check_settings(settings: Mapping[str, Declaration], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return every setting's value: the given one, checked, or the default."""
     return {name: one.check(name, given.get(name, one.default)) for name, one in settings.items()}
 
 
-def _field(declaration: Setting) -> Any:
+def _field(declaration: Declaration) -> Any:
     return dataclasses.field(default=declaration.default, metadata={"setting": declaration})

@@ -48,7 +48,7 @@ class _OfClaims(Aggregator):
 
 
 @dataclass(frozen=True)
-class Policy:
+class Defence:
     """What the server does with the claims."""
 
     rule: str | OfClaims
@@ -60,34 +60,34 @@ class Policy:
 class Claims(_OfClaims):
     """Keeps each agent's G, for any rule."""
 
-    def __init__(self, step: Aggregator, tracking: Tracking, agents: int, policy: Policy) -> None:
-        self._policy = policy
-        self._cut = 0 if callable(policy.rule) else cut_of(policy.rule, policy.trim, agents)
+    def __init__(self, step: Aggregator, tracking: Tracking, agents: int, defence: Defence) -> None:
+        self._defence = defence
+        self._cut = 0 if callable(defence.rule) else cut_of(defence.rule, defence.trim, agents)
         # The median cuts nearly everybody, so there the tally is of the outer fifths.
-        self._tallied = min(self._cut, max(1, agents // 5)) if policy.rule == "median" else self._cut
+        self._tallied = min(self._cut, max(1, agents // 5)) if defence.rule == "median" else self._cut
         tally = {TALLY: new_tally(agents)} if self._tallied else {}
         super().__init__(step, tracking, agents, {"claims": np.tile(tracking.start, (agents, 1))} | tally)
 
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
-        policy, tracked, claimed_in = self._policy, self._arrays["claims"], self._claimed_in(round, updates)
+        defence, tracked, claimed_in = self._defence, self._arrays["claims"], self._claimed_in(round, updates)
         if len(updates.agents) == len(tracked):
             tracked = np.array(self._tracking.moved(tracked, updates.rows()))
         else:
             tracked = tracked.copy()
             tracked[updates.agents] = self._tracking.moved(tracked[updates.agents], updates.rows())
         # Against liars the first G of those not yet heard counts too, or the first few might be the most.
-        earliest = max(round - policy.patience, 0 if policy.rule == "mean" else _NEVER)
+        earliest = max(round - defence.patience, 0 if defence.rule == "mean" else _NEVER)
         agents = np.flatnonzero(claimed_in >= earliest)
         claims = tracked if len(agents) == len(tracked) else tracked[agents]
-        if policy.attack:
-            claims = policy.attack.corrupt(claims, agents)
+        if defence.attack:
+            claims = defence.attack.corrupt(claims, agents)
         aggregate, arrays = self._aggregate(claims, agents)
         return self._finish(
             round, q, updates, aggregate, arrays | {"claims": tracked, "claimed_in": claimed_in}
         )
 
     def _aggregate(self, claims: Rows, agents: NDArray[np.intp]) -> tuple[Vector, Arrays]:
-        if callable(rule := self._policy.rule):
+        if callable(rule := self._defence.rule):
             return call_with_claims("aggregator", rule, claims, claims.shape[1:]), {}
         if not (cut := min(self._cut, (len(claims) - 1) // 2)):
             return trimmed_mean(claims, 0), {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from cfrl.aggregators.attacks import ATTACKS, Attack, Attacked
 from cfrl.aggregators.base import Aggregator
-from cfrl.aggregators.claims import Claims, Policy, SummedClaims
+from cfrl.aggregators.claims import Claims, Defence, SummedClaims
 from cfrl.aggregators.rules import RULES, TRIM, OfClaims
 from cfrl.aggregators.suspects import suspects
 from cfrl.algorithms.combinations import check_attack, check_rule, check_tracking
@@ -128,8 +128,8 @@ class Aggregation(Links):
             return Attacked(self.lie, step) if self.lie else step
         if self.secure:
             return SummedClaims(step, self.tracking(setup), setup.agents)
-        policy = Policy(self.aggregator, self.trim, self.lie, math.ceil(_PATIENCE / self.presence))
-        return Claims(step, self.tracking(setup), setup.agents, policy)
+        defence = Defence(self.aggregator, self.trim, self.lie, math.ceil(_PATIENCE / self.presence))
+        return Claims(step, self.tracking(setup), setup.agents, defence)
 
     def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
         return {"suspects": suspects(server)}

@@ -15,7 +15,7 @@ from cfrl.learners.threads import Threads
 from cfrl.problems import Episodic, Log, Problem, World
 from cfrl.problems.setup import Setup
 from cfrl.problems.tables import Table
-from cfrl.settings import Setting, check_settings, declared
+from cfrl.settings import Declaration, check_settings, declared
 
 
 class ServerSide(ABC):
@@ -104,7 +104,7 @@ class BaseAlgorithm(ABC):
     extensible: ClassVar[bool] = True
 
     @classmethod
-    def settings(cls) -> dict[str, Setting]:
+    def settings(cls) -> dict[str, Declaration]:
         """Return the keywords of `cfrl.run` that this algorithm takes."""
         return declared(cls)
 

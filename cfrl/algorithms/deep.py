@@ -10,10 +10,10 @@ from cfrl.errors import require_extra
 from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.threads import Threads
 from cfrl.problems.setup import Setup
-from cfrl.settings import Choice, Count, Kind, setting, with_default
+from cfrl.settings import Choice, Count, ValueKind, setting, with_default
 
 
-class _Device(Kind):
+class _Device(ValueKind):
     def check(self, name: str, value: object) -> str:
         require_extra("deep", "torch")
         from cfrl.learners.approximate.networks import check_device

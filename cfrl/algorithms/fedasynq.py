@@ -19,7 +19,7 @@ from cfrl.aggregators.base import Mean
 from cfrl.aggregators.importance import ImportanceMean
 from cfrl.algorithms.combinations import refuse_secure
 from cfrl.algorithms.tabular import QAveraging
-from cfrl.compressors.baseline import Baseline
+from cfrl.compressors.baseline import BaselineBits
 from cfrl.learners.base import Worlds
 from cfrl.learners.behaviour import Behaviour, check_behaviour
 from cfrl.learners.episodes import check_playable
@@ -87,4 +87,4 @@ class FedAsynQ(QAveraging):
         """Without compression, the visit counts and their normalisers would travel all the same."""
         tables = 32 * setup.size * rounds * self.active(setup)
         up, down = (tables + server.get("weighing_bits", np.zeros(2))) / setup.agents
-        return {"baseline": Baseline(float(up), float(down))}
+        return {"baseline": BaselineBits(float(up), float(down))}

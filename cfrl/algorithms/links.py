@@ -18,7 +18,7 @@ from cfrl.compressors.downlink import shrinkage
 from cfrl.compressors.link import Link
 from cfrl.compressors.payload import Payload
 from cfrl.problems.setup import Setup
-from cfrl.settings import Choice, Count, Flag, Number, Setting, declared, setting
+from cfrl.settings import Choice, Count, Declaration, Flag, Number, declared, setting
 from cfrl.streams import COMPRESSION, DOWNLINK, DROPOUT
 
 MOST_ROUNDS = 10**12
@@ -64,7 +64,7 @@ class Links(BaseAlgorithm):
         return super().from_keywords(setup, **keywords)
 
     @classmethod
-    def settings(cls) -> dict[str, Setting]:
+    def settings(cls) -> dict[str, Declaration]:
         return super().settings() | names.arguments("compressor") | names.arguments("downlink")
 
     @classmethod

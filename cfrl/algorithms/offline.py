@@ -20,7 +20,7 @@ from cfrl.algorithms.links import Links, active_agents
 from cfrl.algorithms.round import RoundAlgorithm
 from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.base import Vector
-from cfrl.compressors.baseline import Baseline
+from cfrl.compressors.baseline import BaselineBits
 from cfrl.compressors.downlink import Downlink, ValuesDownlink
 from cfrl.compressors.link import Link
 from cfrl.compressors.sums import Seen, SumsSender
@@ -34,7 +34,7 @@ from cfrl.problems import Log, World
 from cfrl.problems.logs.agreement import Agreement, Coverage, Range, check_private
 from cfrl.problems.outcomes import MAX_REWARD
 from cfrl.problems.setup import Setup
-from cfrl.settings import Interval, Number, Setting, check_settings, declared, setting, with_default
+from cfrl.settings import Declaration, Interval, Number, check_settings, declared, setting, with_default
 
 PRIVATE_ROUNDS = 12
 MOST_PRIVATE_ROUNDS = 10_000
@@ -82,7 +82,7 @@ class Offline(RoundAlgorithm):
     )
 
     @classmethod
-    def settings(cls) -> dict[str, Setting]:
+    def settings(cls) -> dict[str, Declaration]:
         return {name: one for name, one in declared(cls).items() if name not in _NO_CHOICE}
 
     @classmethod
@@ -180,7 +180,7 @@ class Offline(RoundAlgorithm):
         )
         vectors = self._vectors * rounds if self.privacy else 2 * rounds + 1
         asked = 32 * self.active(setup) / setup.agents
-        baseline = Baseline(
+        baseline = BaselineBits(
             asked * setup.size * vectors, asked * len(setup.feasible) * rounds, "with dense sums"
         )
         return {"coverage": coverage, "privacy": self.privacy, "baseline": baseline}

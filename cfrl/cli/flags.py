@@ -15,7 +15,7 @@ from cfrl.arguments import suggestion
 from cfrl.cli.parsing import name_and_value, read_npy
 from cfrl.io.files import check_path
 from cfrl.runs.planning import every_setting
-from cfrl.settings import Array, Setting
+from cfrl.settings import Array, Declaration
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
@@ -43,7 +43,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, without: Collection[str] 
     )
 
 
-def _help(setting: Setting, owners: dict[str, Setting]) -> str:
+def _help(setting: Declaration, owners: dict[str, Declaration]) -> str:
     defaults = defaultdict(list)
     for name, own in (owners or {"": setting}).items():
         if (usual := own.usual or own.default) is not None:
@@ -113,7 +113,7 @@ def _given(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in every_setting() if (value := getattr(arguments, name, None)) is not None}
 
 
-def _value(name: str, setting: Setting, value: Any) -> Any:
+def _value(name: str, setting: Declaration, value: Any) -> Any:
     if not isinstance(setting.kind, Array) or value in setting.kind.or_words:
         return value
     if setting.kind.or_number:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Baseline(NamedTuple):
+class BaselineBits(NamedTuple):
     """The bits of a whole run, as a mean over the agents, and the words that follow "fewer bits than"."""
 
     uplink_bits: float

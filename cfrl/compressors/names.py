@@ -13,7 +13,7 @@ from cfrl.compressors.rounding import Rounding
 from cfrl.compressors.sign import Sign
 from cfrl.compressors.sparsified import PROBABILITIES, Sparsified
 from cfrl.compressors.topk import TopK
-from cfrl.settings import Choice, Count, Number, Setting
+from cfrl.settings import Choice, Count, Declaration, Number
 
 BUILT_IN: dict[str, Any] = {
     family.name: family for family in (Identity, TopK, Sparsified, RandK, QSGD, TernGrad, Lq, Sign, Rounding)
@@ -21,15 +21,15 @@ BUILT_IN: dict[str, Any] = {
 _FIELDS = {name: {field.name: field for field in dataclasses.fields(kind)} for name, kind in BUILT_IN.items()}
 # The compressors' fields, as a run takes them. The classes check them further.
 KEYWORDS = {
-    "k": Setting(Count(), None, "N", "the entries in a message"),
-    "probabilities": Setting(Choice(PROBABILITIES), None, "NAME", "for sparsified", "proportional"),
-    "levels": Setting(Count(), None, "N", "the steps from 0 to the norm", "1 for qsgd, 3 for rounding"),
-    "coding": Setting(Choice(CODINGS), None, "NAME", "for qsgd", "fixed"),
-    "norm": Setting(Number(ends="[]"), None, "Q", "for lq: which norm, such as 1 or inf", "2"),
+    "k": Declaration(Count(), None, "N", "the entries in a message"),
+    "probabilities": Declaration(Choice(PROBABILITIES), None, "NAME", "for sparsified", "proportional"),
+    "levels": Declaration(Count(), None, "N", "the steps from 0 to the norm", "1 for qsgd, 3 for rounding"),
+    "coding": Declaration(Choice(CODINGS), None, "NAME", "for qsgd", "fixed"),
+    "norm": Declaration(Number(ends="[]"), None, "Q", "for lq: which norm, such as 1 or inf", "2"),
 }
 
 
-def arguments(link: str) -> dict[str, Setting]:
+def arguments(link: str) -> dict[str, Declaration]:
     """Return the keywords that go with a run's "compressor" or its "downlink"."""
     if link == "compressor":
         return KEYWORDS

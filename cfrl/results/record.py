@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.links import active_agents
-from cfrl.compressors.baseline import Baseline
+from cfrl.compressors.baseline import BaselineBits
 from cfrl.learners.approximate.approximation import Approximation
 from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.agreement import Coverage
@@ -33,7 +33,7 @@ class Record:
     name: str
     layout: tuple[str, ...] | None
     engine: str
-    baseline: Baseline | None = None  # if not a whole table each way, for each participant in each round
+    baseline: BaselineBits | None = None  # if not a whole table each way, for each participant in each round
     round_name: str = "round"
     own_settings: tuple[str, ...] = ()  # the fields of a user's algorithm, among `config`
     coverage: Coverage | None = None
@@ -88,9 +88,9 @@ def library_settings(result: Record) -> Config:
     return Config({name: value for name, value in result.config.items() if name not in result.own_settings})
 
 
-def baseline_of(result: Record) -> Baseline:
+def baseline_of(result: Record) -> BaselineBits:
     """Return what the run's savings are measured against."""
     agents = result.config.agents
     share = active_agents(result.config.get("participation", 1.0), agents) / agents
     tables = 32 * result.q.size * result.rounds * share
-    return result.baseline or Baseline(tables, tables)
+    return result.baseline or BaselineBits(tables, tables)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cfrl.algorithms.links import active_agents
 from cfrl.algorithms.tabular import Tabular
 from cfrl.arguments import check_flag, check_integer, check_number
-from cfrl.compressors.baseline import Baseline
+from cfrl.compressors.baseline import BaselineBits
 from cfrl.io.archive import Arrays, read_archive, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path
 from cfrl.privacy.accounting import Privacy
@@ -113,7 +113,7 @@ def _implied_facts(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     if config["compressor"] != "none":
         share = active_agents(config["participation"], config.agents) / config.agents
         up = table * (arrays["uplink_bits"].size - 1) * share
-    return {"baseline": Baseline(float(up), float(down)), "round_name": "round"}
+    return {"baseline": BaselineBits(float(up), float(down)), "round_name": "round"}
 
 
 def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
@@ -165,9 +165,9 @@ def _text(name: str, value: object) -> str:
     return value
 
 
-def _baseline(up: object, down: object, name: object) -> Baseline:
+def _baseline(up: object, down: object, name: object) -> BaselineBits:
     up, down = (check_number("its baseline", bits, 0, ends="[)") for bits in (up, down))
-    return Baseline(up, down, _text("its baseline's name", name))
+    return BaselineBits(up, down, _text("its baseline's name", name))
 
 
 def _own_settings(names: Any) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
-from cfrl.settings import Array, Choice, Count, Flag, Kind, Number, setting
+from cfrl.settings import Array, Choice, Count, Flag, Number, ValueKind, setting
 
 DEFAULT_AGENTS = 50
 DEFAULT_GAMMA = 0.8
@@ -36,5 +36,5 @@ class Options:
     progress: bool | None = setting(
         Flag(), None, "", "a bar on standard error", usual="for long runs on a terminal"
     )
-    checkpoint: Any = setting(Kind(), None, "FILE", "save to this file, and go on from it if it exists")
+    checkpoint: Any = setting(ValueKind(), None, "FILE", "save to this file, and go on from it if it exists")
     checkpoint_every: float = setting(Number(0, math.inf, "[]"), 30, "SECONDS", "between saves")

@@ -15,7 +15,7 @@ from cfrl.problems import as_problem
 from cfrl.problems.setup import Setup
 from cfrl.results.config import Config
 from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
-from cfrl.settings import Setting, check_settings, declared
+from cfrl.settings import Declaration, check_settings, declared
 
 # Words that people bring from the paper and from other libraries, which no spelling check would find.
 _SYNONYMS = {
@@ -31,7 +31,7 @@ _SYNONYMS = {
 _RUN_KEYWORDS = (*declared(Shared), *declared(Options), "callback", "callback_every", "client", "workers")
 
 
-def every_setting() -> dict[str, Setting]:
+def every_setting() -> dict[str, Declaration]:
     """Return each keyword that flags and study files can give; of several declarations, the first."""
     groups = [declared(Shared), declared(Options), *(kind.settings() for kind in ALGORITHMS.values())]
     return {name: one for group in groups for name, one in group.items()} | {

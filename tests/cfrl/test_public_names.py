@@ -57,7 +57,8 @@ RESULT = (
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
 )
-INTERNAL = "appraisal approximation baseline round_name"  # facts that a result is told, for its summary
+# Facts that a result is told, for its summary.
+INTERNAL = "appraisal approximation baseline own_settings round_name"
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
 COMMAND_NAMES = "run solve plot sweep reproduce vertical init serve join key status invite revoke"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"

@@ -136,6 +136,22 @@ def test_there_is_no_state_between_the_two_exchanges_of_fedasynq():
         server.state()
 
 
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_a_refused_state_changes_nothing(case):
+    server, agents = sides(**case)
+    finish(server, agents, stop=2)
+    earlier = [side.state() for side in (server, agents[0])]
+    finish(server, agents, start=2, stop=4)
+    for side, state in zip((server, agents[0]), earlier, strict=True):
+        before = side.state()
+        for damaged in state.keys() - {"last_answer", "broadcast"}:  # which may hold any bytes
+            with pytest.raises(ValueError, match="state does not fit"):
+                side.restore(state | {damaged: np.full((7, 3, 2), np.nan)})
+            np.testing.assert_equal(side.state(), before)
+    finish(server, agents, start=4)
+    assert server.q.tobytes() == cfrl.run(**case).q.tobytes()
+
+
 def test_the_state_of_another_side_is_refused():
     server, (first, second, *_) = sides(**CASES["topk"])
     state = first.state()
