@@ -7,6 +7,7 @@ Hub and sites are processes on 127.0.0.1, which save under DIR.
 
 import argparse
 import asyncio
+import logging
 import multiprocessing
 import os
 import socket
@@ -31,10 +32,12 @@ from cfrl.network.certificates import hub_context, make_certificate, site_contex
 from cfrl.network.folder import HubFolder
 from cfrl.network.hub_state import HubState
 from cfrl.network.status import read_status
+from cfrl.problems import as_problem
 
 SMALL, LARGE = "NoisyGrid-5x5-v0", "NoisyGrid-11x11-v0"
 TOP_5 = {"compressor": "topk", "k": 5, "local_epochs": 1}
 PROCESSES = multiprocessing.get_context("forkserver")
+logging.getLogger("cfrl.network").setLevel(logging.ERROR)
 
 
 class Timing(NamedTuple):
@@ -67,8 +70,10 @@ def timed_hub(folder: Path, rounds: int) -> Timing:
 
 
 def be_sites(folder: Path, sites: list[str], env: str) -> None:
+    problem = as_problem(env)
+
     def join(site: str) -> None:
-        cfrl.network.join(folder / "hub" / "invitations" / f"{site}.json", env, state=folder / site)
+        cfrl.network.join(folder / "hub" / "invitations" / f"{site}.json", problem, state=folder / site)
 
     with ThreadPoolExecutor(len(sites)) as threads:
         list(threads.map(join, sites))

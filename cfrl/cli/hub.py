@@ -23,7 +23,7 @@ from cfrl.io.files import check_destination
 from cfrl.problems import as_problem
 from cfrl.screening import ABSURD
 
-_NOT_A_HUBS = ("agents", "threads", "progress", "checkpoint", "checkpoint_every", "device")
+_NOT_A_HUBS = ("threads", "progress", "checkpoint", "checkpoint_every", "device")
 
 
 def add_parser(commands: Commands) -> None:

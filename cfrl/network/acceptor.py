@@ -96,6 +96,10 @@ class Acceptor(End):
         """Say what `cfrl status` is to show of the run, such as "round" and "rounds", and of each site."""
         self.status.report(run, sites)
 
+    def is_connected(self, site: str) -> bool:
+        """Return whether a site has a connection."""
+        return site in self._connections
+
     def invited(self) -> dict[str, str | None]:
         """Return the sites' digests as they are now, and drop the sites whose secrets no longer hold."""
         if (stamp := self._folder.stamp()) != self._stamp:

@@ -8,6 +8,7 @@ from cfrl.engines.plan import Plan
 from cfrl.machine import check_memory
 from cfrl.network.keywords import unpack_keywords
 from cfrl.network.peers import Peers
+from cfrl.network.run_settings import check_labels
 from cfrl.privacy.ledger import Ledger
 from cfrl.problems import Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
@@ -40,6 +41,8 @@ def plan_for(problem: Problem, run: Mapping[str, Any], own: Mapping[str, Any], s
             Agreement.of(problem.logs[0], None, private=True)
         agreement = Agreement.from_json(run["agreement"])
         try:
+            check_labels("states", problem.logs[0].state_labels, agreement.states)
+            check_labels("actions", problem.logs[0].action_labels, agreement.actions)
             problem = as_problem(agreement.apply(problem.logs[0]))
         except ValueError as error:
             raise RevealingError(f"{site} does not fit {_HUB}: {error}") from None

@@ -68,8 +68,8 @@ class Dialer(End):
                 raise self._refused(connection.refusal)
             if connection.refused is not None:
                 raise ValueError(f"{invitation.site} has left the hub: {connection.refused}")
-            log.info("the connection to the hub has ended; dialling again")
             await asyncio.sleep(next(_pauses()))
+            log.info("the connection to the hub has ended; dialling again")
 
     def _judge(self, error: Exception) -> Exception | None:
         """Return the error to stop with, or None to try again."""

@@ -16,7 +16,7 @@ from cfrl.network.documents import read_document
 from cfrl.network.engine import HubEngine
 from cfrl.network.folder import KEEPALIVE, ROUNDS, HubFolder, check_sites
 from cfrl.network.hub_state import HubState
-from cfrl.network.keywords import pack_value
+from cfrl.network.keywords import check_own, pack_value
 from cfrl.network.messages import Kind
 from cfrl.network.proposals import settle
 from cfrl.network.reminder import TICK, Reminder
@@ -98,6 +98,7 @@ def serve(
     **own
         The objects of your own that `init` was given, such as `algorithm`, since no file holds code.
     """
+    check_own("serve", own)
     hub = HubFolder(folder)
     if hub.kind != ROUNDS:
         raise ValueError(f"{hub.path} is a hub of the kind {hub.kind!r:.40}; start it with `cfrl serve`")

@@ -38,6 +38,12 @@ def pack_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def check_own(function: str, own: Mapping[str, Any]) -> None:
+    """Refuse a keyword under which no object of the user's own is known."""
+    for name in own.keys() - {*_OWN, *LOCAL}:
+        raise TypeError(f"{function} has no keyword {name!r}; a run's settings are given to init")
+
+
 def unpack_keywords(packed: Mapping[str, Any], own: Mapping[str, Any], side: str) -> dict[str, Any]:
     """Undo `pack_keywords`, with this side's objects. An algorithm's class is made with the run's fields."""
     for name in own.keys() - {*packed["own"], *LOCAL}:

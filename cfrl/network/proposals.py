@@ -12,7 +12,7 @@ from cfrl.network.documents import read_document, write_document
 from cfrl.network.folder import HubFolder
 from cfrl.network.messages import Kind, kind_of, pack_json, unpack_json
 from cfrl.network.reminder import TICK, Reminder
-from cfrl.network.run_settings import LABELLED, RunSettings
+from cfrl.network.run_settings import LABELLED, RunSettings, check_labels
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.outcomes import check_size
 from cfrl.screening import refuse_above
@@ -71,12 +71,7 @@ def _read(data: bytes, settings: RunSettings) -> Agreement:
         refuse_above(settings.max_update)(0, np.array(proposal.value_range))
     for name, given in settings.labels.items():
         own = getattr(proposal, name)
-        used = own.values[: len(given) + 1] if own.seen is None else list(own.seen)
-        if (numbers := given.numbers(used)).min(initial=0) < 0:
-            raise ValueError(
-                f"its log has the label {used[numbers.argmin()]!r:.60}, which is not among the hub's {name}: "
-                f"{given.describe()}"
-            )
+        check_labels(name, own, given)
         proposal = replace(proposal, **{name: replace(given, columns=own.columns)})  # type: ignore[arg-type]
     return proposal
 

@@ -9,7 +9,7 @@ from cfrl.network.connections import log
 from cfrl.network.status import listed
 
 TICK = 0.2  # seconds after which a hub that waits looks up
-_FIRST, _AGAIN = 1.0, 60.0
+_SOON, _AT_WORK, _AGAIN = 1.0, 30.0, 60.0  # seconds before the log names sites: away, at work, or the same
 
 
 class Reminder:
@@ -17,7 +17,7 @@ class Reminder:
 
     def __init__(self, acceptor: Acceptor, patience: float | None = None) -> None:
         self._acceptor, self._said, self._shown = acceptor, -math.inf, time.monotonic()
-        self._long, self._last = self._shown + max(patience or 0, _FIRST), list[str]()
+        self._began, self._patience, self._last = self._shown, patience, list[str]()
 
     def tick(self, what: str, missing: Iterable[str]) -> None:
         """Hear who is missing. `missing` is read only now and then."""
@@ -25,6 +25,8 @@ class Reminder:
             return
         self._shown, sites = now, list(missing)
         self._acceptor.report({"waiting_for": sites})
-        if sites and now >= self._long and now >= self._said + (_AGAIN if sites == self._last else _FIRST):
+        usual = _AT_WORK if all(map(self._acceptor.is_connected, sites)) else _SOON
+        overdue = now >= self._began + max(_SOON, min(self._patience or usual, usual))
+        if sites and overdue and now >= self._said + (_AGAIN if sites == self._last else _SOON):
             self._said, self._last = now, sites
             log.warning("%s: waiting for %s", what, listed(sites))

@@ -144,6 +144,16 @@ class RunSettings:
         )
 
 
+def check_labels(name: str, site: Labels, hub: Labels) -> None:
+    """Refuse a site's states or actions unless the hub has them all, in whatever order."""
+    used = site.values[: len(hub) + 1] if site.seen is None else list(site.seen)
+    if (numbers := hub.numbers(used)).min(initial=0) < 0:
+        raise ValueError(
+            f"its log has the label {used[numbers.argmin()]!r:.60}, which is not among the hub's {name}: "
+            f"{hub.describe()}"
+        )
+
+
 def _feasible_of(env: Any) -> NDArray[np.bool_]:
     problem = as_problem(as_shape(env))
     if problem.logs:

@@ -21,6 +21,7 @@ from cfrl.network.dialer import MOST_BYTES, Dialer
 from cfrl.network.documents import printable
 from cfrl.network.folder import ROUNDS
 from cfrl.network.invitations import Invitation
+from cfrl.network.keywords import check_own
 from cfrl.network.messages import Ask, Kind, kind_of, pack_json, unpack_json
 from cfrl.network.peers import Peers
 from cfrl.network.responder import Responder
@@ -60,6 +61,7 @@ def join(
     **own
         The objects of your own that the run has, such as `algorithm`, since code never travels; and `device`.
     """
+    check_own("join", own)
     invited = Invitation.read(invitation)
     if invited.kind != ROUNDS:
         raise ValueError(f"{invitation} is for a hub of the kind {invited.kind!r:.40}; use `cfrl join`")

@@ -27,7 +27,6 @@ CASES = {
     "importance": (SLIPPERY, {"algorithm": "fedasynq", "local_steps": 50, "rounds": 4}),
     "live": (Corridor(), {"algorithm": "fedasynq", "local_steps": 20, "averaging": "equal", "rounds": 4}),
     "linear": ("CartPole-v1", {"algorithm": "linear", "rounds": 5, "evaluate_every": 2, "local_steps": 8}),
-    "own box": (BoxCorridor(), {"algorithm": "linear", "rounds": 4, "local_steps": 8}),
 }
 
 
@@ -55,6 +54,12 @@ def test_deep(net):
     result, expected = net.run("CartPole-v1"), cfrl.run("CartPole-v1", agents=1, seed=3, **settings)
     assert_same(result, expected)
     assert net.result("north").act(np.ones(4)) == expected.act(np.ones(4))
+
+
+def test_linear_sites_with_live_environments_under_masks(net):
+    net.init((1, 2), algorithm="linear", secure=True, rounds=12, copies=2, evaluate_every=4)
+    net.run(BoxCorridor())
+    assert [net.result("south").act([cell]) for cell in range(4)] == [1] * 4
 
 
 def test_infeasible_actions_stay_infeasible(net):
@@ -100,6 +105,8 @@ def test_a_log_with_another_label_is_refused(net, value_range):
     net.init(None, algorithm="offline", value_range=value_range, **labels)
     hub, north = net.serve(), net.join("north", ward("north"))
     assert "'ward', which is not among the" in net.join("south", ward("south")).ends(2)
+    wider = log_of([("high", "wait", 1, None, True)], states=["high", "home"])
+    assert "'home', which is not among the" in net.join("south", wider).ends(2)
     assert value_range is None or "ward" not in hub.output
     for process in (net.join("south", log_of([("high", "wait", 1, None, True)])), north, hub):
         process.ends()

@@ -113,6 +113,8 @@ def test_other_mistakes(net, init):
     join = f"join hub/invitations/north.json {GRID}"
     assert "is a hub's folder" in mistake(f"{join} --state hub")
     assert "max_epsilon must be in" in mistake(f"{join} --state north --max-epsilon 0")
+    with pytest.raises(TypeError, match="join has no keyword 'gamma'"):
+        cfrl.network.join(net.invitation("north"), GRID, state="north", gamma=0.9)
     assert "--policy writes" in mistake(f"{join} --state north --policy p.csv")
 
 

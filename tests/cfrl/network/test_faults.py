@@ -82,8 +82,7 @@ def test_an_answer_that_the_hub_has_lost_is_sent_again_and_not_made_again(net):
     net.hold("south", 3)
     hub, north, south = start(net)
     net.reaches("south", 3)
-    hub.says("round 4: waiting for south")
-    assert (net.status()["round"], net.status()["waiting_for"]) == (3, ["south"])
+    until(lambda: [net.status()[key] for key in ("round", "waiting_for")] == [3, ["south"]])
     for process in (hub, north):
         process.kill()
     north.start()
