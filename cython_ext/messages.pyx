@@ -1,4 +1,4 @@
-"""The messages of several agents in one call: making them, and adding them up as the fused loop does."""
+"""The messages of several agents in one call: making them, sorting them, and adding them up."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from cython_ext.batches cimport AgentStreams
 from cython_ext.compression cimport Compression, no_hint
-from cython_ext.native cimport KEYS_AT_ONCE, LONGEST_SPAN, MOST_TOGETHER, TOP_K, Entry, Message, Rule, Span
+from cython_ext.native cimport KEYS_AT_ONCE, LONGEST_SPAN, MOST_TOGETHER, STRIDE, TOP_K, Entry, Message, Rule, Span
 from cython_ext.tables cimport Rows, address, blank_rows, new_table, rows_of
 from cython_ext.variants cimport kernels
 
@@ -215,3 +215,22 @@ cdef class Total:
         """Return the sum, once all are added."""
         kernels().drain(&self.block[0], self.block.shape[0], &self.total[0])
         return self.total.base
+
+
+def in_order(rows):
+    """Return each entry's values in rising order, (n, d). They must not be NaN."""
+    cdef Rows given = rows_of(rows)
+    cdef float[:, ::1] out = np.empty((given.count, given.size), np.float32)
+    work = new_table(given.count * STRIDE + 1)
+    cdef float *columns = <float *>address(work)
+    cdef int64_t i, width, first = 0
+    with nogil:
+        while first < given.size:
+            width = min(STRIDE, given.size - first) * sizeof(float)
+            for i in range(given.count):
+                memcpy(columns + i * STRIDE, given.first + i * given.step + first, width)
+            kernels().sort_columns(columns, given.count)
+            for i in range(given.count):
+                memcpy(&out[i, first], columns + i * STRIDE, width)
+            first += STRIDE
+    return out.base

@@ -107,6 +107,7 @@ cdef extern from "simd/kernels.h" nogil:
         bint (*all_finite)(const float *, int64_t) noexcept nogil
         bint (*add)(const float *, int64_t, float *) noexcept nogil
         void (*drain)(float *, int64_t, float *) noexcept nogil
+        void (*sort_columns)(float *, int64_t) noexcept nogil
         void (*server_step)(const float *, const float *, float, int64_t, float *) noexcept nogil
         Distances (*measure)(const float *, const float *, const double *, int64_t) noexcept nogil
 

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from cfrl.aggregators.attacks import Attack
 from cfrl.aggregators.base import Aggregator
-from cfrl.aggregators.rules import OfClaims, call_with_claims, cut_of, in_order, trimmed_mean
+from cfrl.aggregators.rules import OfClaims, call_with_claims, cut_of, trimmed_mean
 from cfrl.aggregators.suspects import TALLY, new_tally, tally_round
 from cfrl.compressors.base import Vector
 from cfrl.compressors.tracking import Tracking
 from cfrl.compressors.uplink import Rows, Updates
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
+from cython_ext.messages import in_order
 
 _NEVER = -1
 
@@ -91,7 +92,7 @@ class Claims(_OfClaims):
             return call_with_claims("aggregator", rule, claims, claims.shape[1:]), {}
         if not (cut := min(self._cut, (len(claims) - 1) // 2)):
             return trimmed_mean(claims, 0), {}
-        ordered, tally = in_order(claims), self._arrays[TALLY].copy()
+        ordered, tally = in_order(np.ascontiguousarray(claims)), self._arrays[TALLY].copy()
         tally[agents] += tally_round(claims, ordered, min(cut, self._tallied))
         return trimmed_mean(ordered, cut), {TALLY: tally}
 

@@ -28,13 +28,6 @@ def cut_of(rule: str, trim: float, agents: int) -> int:
     return (agents - 1) // 2 if rule == "median" else 0
 
 
-def in_order(claims: Rows) -> Rows:
-    """Return each entry's values in rising order, (n, d)."""
-    by_entry = claims.T.copy()  # NumPy sorts contiguous values several times faster
-    by_entry.sort()
-    return by_entry.T.copy()
-
-
 def trimmed_mean(ordered: Rows, cut: int) -> Vector:
     """Return the mean of all rows but `cut` at each end."""
     mean: NDArray[np.float64] = ordered[cut : len(ordered) - cut].mean(axis=0, dtype=np.float64)

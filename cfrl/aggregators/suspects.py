@@ -24,13 +24,14 @@ def tally_round(claims: Rows, ordered: Rows, cut: int) -> NDArray[np.float64]:
     """Return one round's tally of these claims. Entries on which all agree say nothing, and do not count."""
     disputed = ordered[0] != ordered[-1]
     tally, entries = new_tally(len(claims)), np.count_nonzero(disputed)
-    for edge, beyond in ((ordered[cut], np.less), (ordered[-1 - cut], np.greater)):
-        outside, tied = beyond(claims, edge), claims == edge
+    for outer, inner, beyond in ((cut - 1, cut, np.less), (-cut, -1 - cut, np.greater)):
+        edge = ordered[inner]
+        outside = beyond(claims, edge)
+        tally[:, 0] += np.bitwise_count(np.packbits(outside, axis=1)).sum(axis=1)
         # Equal values on the edge share what is cut of them, so that an agent's number plays no part.
-        share = disputed * (cut - outside.sum(axis=0, dtype=np.int32)) / tied.sum(axis=0, dtype=np.int32)
-        tally[:, 0] += outside.sum(axis=1, dtype=np.int32)
-        if (split := np.flatnonzero(share)).size:
-            tally[:, 0] += (tied[:, split] * share[split]).sum(axis=1)
+        if (split := np.flatnonzero(disputed & (ordered[outer] == edge))).size:
+            tied = claims[:, split] == edge[split]
+            tally[:, 0] += (tied * ((cut - outside[:, split].sum(axis=0)) / tied.sum(axis=0))).sum(axis=1)
     tally[:, 1:] = entries * 2 * cut / len(claims), entries
     return tally
 

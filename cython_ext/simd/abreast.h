@@ -65,7 +65,7 @@ INLINE void epoch_abreast(int slots, NoiseKind kind, const Epoch *e, const Float
             const Ints *picks = made + (strip - start) * each + lane;
             Floats drawn[BATCH];
             if (kind != SILENT) {
-                noise_from(picks + (each - 1) * LANES, kind, &noise, drawn);
+                noise_from(picks + (each - 1) * LANES, BATCH, kind, &noise, drawn);
                 unsigned quiet = ~model.noisy[(uint64_t)first / LANES] >> lane;
                 if (__builtin_expect(quiet % (1 << BATCH), 0)) EACH_IN_BATCH(i) if (quiet >> i & 1) drawn[i] = floats(0);
             }

@@ -80,7 +80,7 @@ typedef struct {
     int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
-    int crowded;   /* whether most of the last cuts were ties; it only steers the search too */
+    int misses, rest; /* see sift(); they too only steer the search */
     float scale;   /* receives the unit of the codes, where there is one */
     float centre;  /* and what a code of 0 stands for, where that is not 0 */
     int64_t noted; /* the length of the shortlist so far */
@@ -126,6 +126,7 @@ typedef struct {
     int (*all_finite)(const float *v, int64_t count);
     int (*add)(const float *terms, int64_t count, float *total);
     void (*drain)(float *terms, int64_t count, float *total);
+    void (*sort_columns)(float *rows, int64_t count); /* of STRIDE entries each, end to end */
     void (*server_step)(const float *q, const float *penalty, float scale, int64_t count, float *total);
     Distances (*measure)(const float *q, const float *before, const double *q_star, int64_t count);
 } Kernels;

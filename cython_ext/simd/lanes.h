@@ -29,7 +29,8 @@
         EACH_PART(part) for (int64_t j = strip + part * WIDTH, once = 1; once; once = 0)
 /* Long chains of dependent operations choke a processor, so hot loops take each step on BATCH vectors. */
 #define BATCH 4
-#define EACH_IN_BATCH(i) UNROLLED for (int i = 0; i < BATCH; i++)
+#define EACH_OF(i, count) UNROLLED for (int i = 0; i < (count); i++)
+#define EACH_IN_BATCH(i) EACH_OF(i, BATCH)
 
 typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(4)));
 typedef int32_t Ints __attribute__((vector_size(4 * WIDTH), aligned(4)));

@@ -39,19 +39,19 @@ BULKY Floats standard_normal(Ints x) {
     return u * ratio;
 }
 
-/* The noise that a batch of draws stands for. */
-BULKY void noise_from(const Ints x[BATCH], NoiseKind kind, const Noise *noise, Floats out[BATCH]) {
+/* The noise that `count` vectors of draws stand for, at most a batch. */
+BULKY void noise_from(const Ints *x, int count, NoiseKind kind, const Noise *noise, Floats *out) {
     if (kind == MIDDLE_ONLY) {
         Floats u[BATCH], square[BATCH];
-        EACH_IN_BATCH(i) u[i] = to_floats(x[i]) * 0x1p-31f;
-        EACH_IN_BATCH(i) square[i] = u[i] * u[i], out[i] = noise->middle[MIDDLE_TERMS - 1];
+        EACH_OF(i, count) u[i] = to_floats(x[i]) * 0x1p-31f;
+        EACH_OF(i, count) square[i] = u[i] * u[i], out[i] = noise->middle[MIDDLE_TERMS - 1];
         UNROLLED for (int power = MIDDLE_TERMS - 2; power >= 0; power--)
-            EACH_IN_BATCH(i) out[i] = fused(out[i], square[i], noise->middle[power]);
-        EACH_IN_BATCH(i) out[i] *= u[i];
+            EACH_OF(i, count) out[i] = fused(out[i], square[i], noise->middle[power]);
+        EACH_OF(i, count) out[i] *= u[i];
     } else {
-        EACH_IN_BATCH(i) out[i] = standard_normal(x[i]) * noise->std;
+        EACH_OF(i, count) out[i] = standard_normal(x[i]) * noise->std;
     }
-    EACH_IN_BATCH(i) out[i] = clamp(out[i], noise->clip);
+    EACH_OF(i, count) out[i] = clamp(out[i], noise->clip);
 }
 
 /* Add the noise of these draws to the batch that starts at entry `first`, for the pairs that get noise. */
@@ -59,7 +59,7 @@ INLINE void add_noise(const Outcomes *model, int64_t first, const Ints x[BATCH],
                       const Noise *noise, Floats sums[BATCH]) {
     if (kind == SILENT) return;
     Floats drawn[BATCH];
-    noise_from(x, kind, noise, drawn);
+    noise_from(x, BATCH, kind, noise, drawn);
     EACH_IN_BATCH(i)
     sums[i] += pick(from_bits(model->noisy + (uint64_t)first / LANES + i / PARTS, i % PARTS), drawn[i], floats(0));
 }
@@ -68,5 +68,5 @@ INLINE void add_noise(const Outcomes *model, int64_t first, const Ints x[BATCH],
 KERNEL void normal_quantiles(const int32_t *draws, int64_t count, float std, float clip, float *out) {
     Noise noise = noise_of(std, clip);
     for (int64_t j = 0; j < count; j += BATCH * WIDTH)
-        noise_from((const Ints *)(draws + j), noise_kind(std, clip), &noise, (Floats *)(out + j));
+        noise_from((const Ints *)(draws + j), BATCH, noise_kind(std, clip), &noise, (Floats *)(out + j));
 }

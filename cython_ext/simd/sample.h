@@ -33,7 +33,7 @@ INLINE void burn_as(NoiseKind kind, const Outcomes *model, Stream *stream, float
             Ints x[BATCH];
             Floats drawn[BATCH];
             EACH_IN_BATCH(i) x[i] = next_draw(&draws, first + i / PARTS * LANES, i % PARTS, 1, 0);
-            noise_from(x, kind, &noise, drawn);
+            noise_from(x, BATCH, kind, &noise, drawn);
             EACH_IN_BATCH(i) *(volatile Floats *)(out + i * WIDTH) = drawn[i];
         }
         end_stretch(&draws, stream);

@@ -10,7 +10,7 @@
 #include "select.h"
 
 #if WIDTH >= 8
-enum { BUCKET_VECTOR = 32, OUTERMOST = 127 };
+enum { BUCKET_VECTOR = 32, OUTERMOST = 127, MOST_MISSES = 12, REST = 50 };
 typedef int32_t Eight __attribute__((vector_size(32), aligned(4)));
 typedef int8_t Buckets __attribute__((vector_size(BUCKET_VECTOR)));
 
@@ -48,6 +48,7 @@ INLINE void sift(float *const *tables, int count, int64_t padded, int64_t k, Mes
             int found = count_above(buckets[i], padded, bucket[i] + step - 1), enough = -(found >= k);
             bucket[i] += step & enough, reached[i] ^= (reached[i] ^ found) & enough;
         }
+    int misses = 0;
     for (int i = 0; i < count; i++) {
         int64_t width = (int64_t)1 << shift, edge = centre + bucket[i] * width;
         int inside = bucket[i] > -OUTERMOST - 1 && bucket[i] < OUTERMOST;
@@ -58,15 +59,21 @@ INLINE void sift(float *const *tables, int count, int64_t padded, int64_t k, Mes
             Hint near = inside ? (Hint){edge + width / 2, width / 4 + 1} : message->hint;
             cuts[i] = kth_largest(tables[i], padded, k, &near, message->work);
             follow(&message->hint, cuts[i].magnitude);
+            misses++;
         }
     }
+    /* Where magnitudes tie or crowd together, sifting is in vain, and is left out for a while. */
+    message->misses += 2 * misses - count;
+    if (message->misses > MOST_MISSES) message->misses = 0, message->rest = REST;
+    if (message->misses < 0) message->misses = 0;
 }
 #endif
 
 /* A cut may lie below the k-th largest magnitude, as long as it is above the next. */
 INLINE void find_cuts(float *const *tables, int count, const Rule *rule, Message *message, Cut *cuts) {
 #if WIDTH >= 8
-    if (message->hint.spread >= 0 && !message->crowded) return sift(tables, count, rule->padded, rule->k, message, cuts);
+    if (message->rest) message->rest--;
+    else if (message->hint.spread >= 0) return sift(tables, count, rule->padded, rule->k, message, cuts);
 #endif
     for (int i = 0; i < count; i++)
         cuts[i] = kth_largest(tables[i], rule->padded, rule->k, &message->hint, message->work);

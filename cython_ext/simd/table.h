@@ -8,6 +8,7 @@
 #include "sample.h"
 #include "server.h"
 #include "shortlist.h"
+#include "sort.h"
 #include "sparsify.h"
 #include "tally.h"
 #include "topk.h"
@@ -47,6 +48,7 @@ static const Kernels table = {
     .all_finite = all_finite,
     .add = add,
     .drain = drain,
+    .sort_columns = sort_columns,
     .server_step = server_step,
     .measure = measure,
 };

@@ -9,6 +9,8 @@
 
 /* Samples are drawn in groups of this many, in every variant; the last group may be used only in part. */
 enum { SAMPLE_GROUP = 4 };
+/* The vectors that take each step together. With 16 registers, the running sums leave room for only one strip. */
+enum { AT_ONCE = WIDTH == 16 ? BATCH : PARTS };
 
 /* What one vector has drawn. Element m is for the samples that fell on slot m or a later one. */
 typedef struct {
@@ -55,15 +57,15 @@ INLINE void tally_as(int slots, NoiseKind kind, const Outcomes *model, int64_t s
     Generators all = resume(stream);
     Running running[PARTS] = {0};
     int last = (draws + SAMPLE_GROUP - 1) / SAMPLE_GROUP * SAMPLE_GROUP;
-    for (int first = 0; first < last; first += BATCH / PARTS) {
-        Ints outcome[BATCH], x[BATCH];
-        Floats drawn[BATCH] = {0};
-        EACH_IN_BATCH(i) {
+    for (int first = 0; first < last; first += AT_ONCE / PARTS) {
+        Ints outcome[AT_ONCE], x[AT_ONCE];
+        Floats drawn[AT_ONCE] = {0};
+        EACH_OF(i, AT_ONCE) {
             outcome[i] = draw_for(slots, &all.parts[i % PARTS]);
             x[i] = kind == SILENT ? ints(0) : draw(&all.parts[i % PARTS]);
         }
-        if (kind != SILENT) noise_from(x, kind, &noise, drawn);
-        EACH_IN_BATCH(i) if (__builtin_expect(first + i / PARTS < draws, 1)) {
+        if (kind != SILENT) noise_from(x, AT_ONCE, kind, &noise, drawn);
+        EACH_OF(i, AT_ONCE) if (__builtin_expect(first + i / PARTS < draws, 1)) {
             int part = i % PARTS;
             if (kind != SILENT) running[part].squares += drawn[i] * drawn[i];
             if (slots) note_in_slots(&running[part], threshold + part * WIDTH, slots, kind, outcome[i], drawn[i]);

@@ -57,7 +57,6 @@ KERNEL void top_k_together(const Rule *rule, Message *message, float *const *tab
     find_cuts(tables, count, rule, message, cuts);
     int64_t padded = rule->padded, i = 0, ties = 0;
     for (int table = 0; table < count; table++) ties += cuts[table].tied;
-    message->crowded = 2 * ties > count;
     for (; !ties && !apart && i + SIDE_BY_SIDE <= count; i += SIDE_BY_SIDE)
         send_side_by_side(SIDE_BY_SIDE, 0, tables + i, cuts + i, padded, message->sum);
     for (; i < count; i++) {

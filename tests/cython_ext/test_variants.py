@@ -14,7 +14,7 @@ from cython_ext import variants
 from cython_ext.batches import first_not_finite
 from cython_ext.compression import Compression
 from cython_ext.learning import bellman_max, sample
-from cython_ext.messages import Sending
+from cython_ext.messages import Sending, in_order
 from cython_ext.streams import normal_quantiles
 
 
@@ -97,6 +97,13 @@ def test_a_number_that_is_not_finite_is_found_anywhere(wrong, place):
     rows = np.full((3, 70), np.finfo(np.float32).max)
     rows[0, 69] = rows[2, place] = wrong
     assert set(on_each_variant(lambda: first_not_finite(rows[:, :69]))) == {2}
+
+
+@pytest.mark.parametrize("rows", [*range(1, 20), 31, 32, 33, 50, 300])
+def test_columns_are_sorted_as_by_numpy(rows):
+    claims = np.random.default_rng(rows).normal(0, rows, (rows, 150)).round().astype(np.float32)[:, :149]
+    for ordered in on_each_variant(lambda: in_order(claims)):
+        np.testing.assert_array_equal(ordered, np.sort(claims, axis=0), strict=True)
 
 
 def test_code_for_any_processor_is_always_there():

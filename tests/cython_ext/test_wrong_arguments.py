@@ -10,7 +10,7 @@ from cython_ext import batches, bitstream, entropy, learning, streams, variants
 from cython_ext.broadcasts import Broadcasts
 from cython_ext.compression import Compression
 from cython_ext.distances import Reference
-from cython_ext.messages import Sending, Total
+from cython_ext.messages import Sending, Total, in_order
 from cython_ext.model import Model
 from cython_ext.rounds import Rounds
 
@@ -57,6 +57,7 @@ CALLS = {
     "message": (Sending(TOP_2, 2, True).tables(ROWS).message, [1]),
     "lists": (Sending(Compression("topk", 2**14, 46, 2), 2, True).lists, [np.ones((2, 2**14), "f4"), AGENTS]),
     "add_rows": (lambda size, rows: Total(size).add_rows(rows), [6, ROWS]),
+    "in_order": (in_order, [ROWS]),
     "add_entries": (Total(6).add_entries, [np.arange(6, dtype=np.uint32), TABLE]),
     "Broadcasts": (partial(Broadcasts, seed=KEY, purpose=3, factor=1, agents=2), [TOP_2, TABLE]),
     "encode": (entropy.encode, [np.arange(-2, 3, dtype=np.int32), 2]),
