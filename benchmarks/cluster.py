@@ -1,16 +1,12 @@
 """Measure runs on a Dask cluster of two single-threaded workers on this machine.
 
-    python benchmarks/cluster.py {overhead,bytes,speedup} [--tls] [--direct] [--repeats N]
-
-overhead: a whole round with almost nothing to learn, beside bare calls of Dask actors that do nothing.
-bytes:    a round's payloads, beside what the workers' sockets carried (Linux only).
-speedup:  a round on a 256x256 map with one worker and with two.
+    python benchmarks/cluster.py     a round's payloads, beside what the workers' sockets carried (Linux only)
+    python benchmarks/speed.py dask  the time of a small round and of a large one
 
 The scheduler and each worker are processes of their own. Messages pass through the scheduler, as is Dask's
-default, unless --direct is given.
+default, unless a row says otherwise.
 """
 
-import argparse
 import socket
 import statistics
 import struct
@@ -18,14 +14,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import psutil
-from measuring import print_machine, print_table, ratio
+from measuring import print_table, ratio
 
 import cfrl
 
@@ -73,13 +71,24 @@ def median(seconds: tuple[float, ...]) -> str:
     return f"{1000 * statistics.median(seconds):,.1f} ms"
 
 
-def overhead(client: Any, repeats: int) -> Rows:
-    actors = [client.submit(Idle, actor=True, workers=[name], pure=False).result() for name in WORKERS]
-    keywords = {"client": client, "compressor": "topk", "k": 5, "local_epochs": 1}
-    for count in (1, 2):
-        ours = partial(round_seconds, "NoisyGrid-5x5-v0", 150, workers=WORKERS[:count], **keywords)
-        bare, whole = trials(partial(call_seconds, actors[:count]), ours, repeats)
-        yield [count, median(bare), median(whole), ratio(whole, bare)]
+@contextmanager
+def connected(tls: bool = False, direct: bool = False) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder, Cluster(folder, WORKERS, tls=tls) as cluster:
+        yield cluster.client(direct_to_workers=direct, set_as_default=True)
+
+
+def overhead(repeats: int) -> Rows:
+    """Time a whole round with almost nothing to learn, beside bare calls of actors that do nothing."""
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the workers cannot import it
+    for route, options in {"Scheduler": {}, "With TLS": {"tls": True}, "Direct": {"direct": True}}.items():
+        with connected(**options) as client:
+            actors = [
+                client.submit(Idle, actor=True, workers=[name], pure=False).result() for name in WORKERS
+            ]
+            keywords = {"client": client, "compressor": "topk", "k": 5, "local_epochs": 1, "workers": WORKERS}
+            ours = partial(round_seconds, "NoisyGrid-5x5-v0", 150, **keywords)
+            bare, whole = trials(partial(call_seconds, actors), ours, repeats)
+        yield [route, median(bare), median(whole), ratio(whole, bare)]
 
 
 def socket_bytes() -> Any:
@@ -92,7 +101,7 @@ def socket_bytes() -> Any:
     return total
 
 
-def traffic(client: Any, _: int) -> Rows:
+def traffic(client: Any) -> Rows:
     for agents, k in [(2, 5), (50, 5), (50, 50), (50, None)]:
         keywords = {"client": client, "agents": agents, "compressor": "topk" if k else "none", "k": k}
         (sent, received), result = per_round(
@@ -116,25 +125,14 @@ def speedup(client: Any, repeats: int) -> Rows:
         yield [title, median(one), median(two), ratio(one, two)]
 
 
-MEASUREMENTS = {
-    "overhead": (overhead, "A round on 5x5", ["Workers", "Bare calls", "Round", "Ratio"]),
-    "bytes": (
-        traffic,
-        "One worker's bytes in a round on 11x11",
-        ["Agents on the worker", "Compressor", "Payloads up", "Sent", "Broadcast", "Received"],
-    ),
-    "speedup": (speedup, "A round on 256x256, 50 agents", ["Compressor", "One worker", "Two", "Ratio"]),
-}
+def speed(repeats: int) -> None:
+    print_table("Dask: a round on 5x5", ["Route", "Bare calls", "Round", "Ratio"], overhead(repeats))
+    with connected() as client:
+        header = ["Compressor", "One worker", "Two", "Gain"]
+        print_table("Dask: a round on 256x256, K=10", header, speedup(client, repeats))
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("measurement", choices=MEASUREMENTS)
-    parser.add_argument("--tls", action="store_true")
-    parser.add_argument("--direct", action="store_true")
-    parser.add_argument("--repeats", type=int, default=5)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Cluster(folder, WORKERS, tls=arguments.tls) as cluster:
-        client = cluster.client(direct_to_workers=arguments.direct, set_as_default=True)
-        measure, title, header = MEASUREMENTS[arguments.measurement]
-        print_machine()
-        print_table(title, header, measure(client, arguments.repeats))
+    with connected(tls=True) as secured:
+        columns = ["Agents on the worker", "Compressor", "Payloads up", "Sent", "Broadcast", "Received"]
+        print_table("One worker's bytes in a round on 11x11", columns, traffic(secured))

@@ -1,9 +1,9 @@
 """Measure few-shot learning against pooling the same samples, and time it beside Top-50.
 
-    python benchmarks/fewshot.py {targets,hard,time} [--seeds N] [--only TEXT]
+    python benchmarks/fewshot.py {targets,hard} [--seeds N] [--only TEXT]
 
-`targets` and `hard` print means over the seeds: the bits for each agent, the RMSE, and the RMSE of pooling.
-`time` prints medians of runs that take turns, all on the same number of samples.
+It prints means over the seeds: the bits for each agent, the RMSE, and the RMSE of pooling.
+The times are the part `fewshot` of speed.py, in which all runs draw the same number of samples.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from measuring import in_turns, milliseconds, print_machine, print_table, ratio
+from measuring import in_turns, milliseconds, print_table, ratio
 
 import cfrl
 from cfrl.experiments.pooling import pooled_rmse
@@ -90,26 +90,24 @@ def print_errors(cases: Cases, seeds: int) -> None:
     print_table(f"{seeds} seeds", header, (errors_row(*case, seeds) for case in cases.items()))
 
 
-def times_row(name: str, keywords: dict[str, Any], threads: int, turns: int) -> list[object]:
-    run = partial(cfrl.run, seed=0, threads=threads, progress=False, **keywords)
+def times_row(name: str, keywords: dict[str, Any], repeats: int) -> list[object]:
+    run = partial(cfrl.run, seed=0, progress=False, **keywords)
     ours, *others = in_turns(
-        {label: partial(run, **rival) for label, rival in RIVALS.items()}, turns
+        {label: partial(run, **rival) for label, rival in RIVALS.items()}, repeats
     ).values()
-    return [name, threads, milliseconds(ours), *(ratio(other, ours) for other in others)]
+    return [name, milliseconds(ours), *(ratio(other, ours) for other in others)]
 
 
-def print_times(cases: Cases, turns: int) -> None:
-    print_machine()
-    rows = (times_row(*case, threads, turns) for case in cases.items() for threads in (1, 2))
-    print_table("Few-shot's time, and the others' over it", ["Problem", "Threads", *RIVALS], rows)
+def speed(repeats: int) -> None:
+    rows = (times_row(*case, repeats) for case in targets().items())
+    print_table("Few-shot's time, and the others' over it", ["Problem", *RIVALS], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", choices=("targets", "hard", "time"))
-    parser.add_argument("--seeds", type=int, default=20, help="for `time`, the turns")
+    parser.add_argument("table", choices=("targets", "hard"))
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--only", default="", help="the rows whose name holds this text")
     arguments = parser.parse_args()
     rows = hard() if arguments.table == "hard" else targets()
-    show = print_times if arguments.table == "time" else print_errors
-    show({name: row for name, row in rows.items() if arguments.only in name}, arguments.seeds)
+    print_errors({name: row for name, row in rows.items() if arguments.only in name}, arguments.seeds)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from measuring import Apart, Work, in_turns, milliseconds, print_table, ratio
@@ -67,14 +68,34 @@ def settings(repeats: int) -> None:
         "Top-50": TOP_50.ours(),
         "proportional Sparsified-50": TOP_50.ours(compressor="sparsified"),
         "Rand-50": TOP_50.ours(compressor="randk"),
-        **{name: TOP_50.ours(compressor=name, k=None) for name in ("qsgd", "terngrad", "sign")},
+        **{name: TOP_50.ours(compressor=name, k=None) for name in ("qsgd", "terngrad", "sign", "rounding")},
         "qsgd, 16 levels": TOP_50.ours(compressor="qsgd", k=None, levels=16),
         "lq, q=3": TOP_50.ours(compressor="lq", k=None, norm=3),
+        "Top-50, trimmed mean": TOP_50.ours(aggregator="trimmed"),
         "Top-50, slip 0.2": replace(TOP_50, slip=0.2).ours(),
     }
     seconds = in_turns(contenders, repeats)
     rows = ([name, milliseconds(times), ratio(times, seconds["Top-50"])] for name, times in seconds.items())
     print_table("Other settings", ["11x11, T=10,000, K=1", "Time", "Over Top-50"], rows)
+
+
+def with_payloads(work: Work) -> None:
+    from cfrl.engines.fused import FusedEngine
+
+    with mock.patch.object(FusedEngine, "applies_to", return_value=False):
+        work()
+
+
+def sides(repeats: int) -> None:
+    """Time the server and the agents, as Dask and the hub run them, beside the fused kernel."""
+    rows = []
+    for title, job in (
+        RACES | {"256x256, no compression": replace(LARGE, compressor="none", k=None)}
+    ).items():
+        fused = job.ours(threads=1)
+        seconds = in_turns({"sides": partial(with_payloads, fused), "fused": fused}, repeats).values()
+        rows.append([title, *map(milliseconds, seconds), ratio(*seconds)])
+    print_table("One thread", ["Workload", "Server and agents", "Fused", "Ratio"], rows)
 
 
 def twice(work: Work) -> None:

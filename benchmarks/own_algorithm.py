@@ -20,7 +20,13 @@ class AlgorithmOne(cfrl.Algorithm):
 
 def speed(repeats: int) -> None:
     model = TOP_50.model()
-    keywords = {"compressor": "topk", "k": 50, "rounds": TOP_50.rounds, "progress": False}
+    keywords = {
+        "compressor": "topk",
+        "k": 50,
+        "rounds": TOP_50.rounds,
+        "progress": False,
+        "q_star": cfrl.solve(model),
+    }
     contenders = {
         "cfrl.Algorithm": lambda: cfrl.run(model, AlgorithmOne(), **keywords).rmse[-1],
         "NumPy": TOP_50.peer("numpy"),

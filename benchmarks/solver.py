@@ -1,7 +1,5 @@
 """Time `cfrl.solve` beside QuantEcon's DiscreteDP on sparse problems of 100,000 states.
 
-    python benchmarks/solver.py [--states N] [--repeats N] [--only PART ...] [--gamma G ...]
-
 Both sides get their model ready-made, and compile time is excluded. QuantEcon is asked for the
 accuracy that `cfrl.solve` promises, and each side's error is then bounded from its Bellman residual.
 Its methods run in a child process, which is stopped once one is far behind the best so far: policy
@@ -10,26 +8,25 @@ iteration factorises the chain, and on random transitions that fills in for hour
 Two more tables follow: small problems at γ = 0.999999, and the time and memory of 1000 x 1000 maps.
 """
 
-import argparse
 import itertools
 import math
 import multiprocessing
 import resource
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
-from measuring import timed
+from measuring import print_table, timed
 from scipy import sparse
 
 from cfrl.problems import MDP, solve
 from gym_noisygrid import NoisyGridEnv, generate_maze
 
-GAMMAS = (0.8, 0.95, 0.99)  # and 0.999 for the random problem; on a map, QuantEcon's trials take too long
+STATES, GAMMAS = 100_000, (0.8, 0.99)
 PATIENCE = 100  # seconds, for one of QuantEcon's methods
 METHODS = [("mpi", 20), ("mpi", 5), ("mpi", 100), ("vi", 0), ("pi", 0)]  # with mpi's evaluation steps
 
@@ -110,32 +107,31 @@ def measure(mdp: MDP, gamma: float, repeats: int) -> dict[str, Any]:
     }
 
 
-PROBLEMS = {"random": random_problem, "grid": grid_problem, "open": partial(grid_problem, walls=0)}
+PROBLEMS = {
+    "5 random successors a pair": random_problem,
+    "A map with a tenth walls, slip 0.2": grid_problem,
+    "An open map, slip 0.2": partial(grid_problem, walls=0),
+}
 
 
-def compare(name: str, states: int, gammas: Sequence[float], repeats: int) -> None:
-    """Print a row for each discount. A ratio above 1 means that `cfrl.solve` is faster."""
-    print("problem  gamma  cfrl (s)  QuantEcon (s)  its method  ratio  error bounds (cfrl, QuantEcon)")
-    mdp = PROBLEMS[name](states)
-    for gamma in gammas:
-        row = measure(mdp, gamma, repeats)
-        print(
-            f"{name:7}  {gamma:<5}  {row['ours']:8.3f}  {row['theirs']:13.3f}  {row['method']:10}  "
-            f"{row['ratio']:5.1f}  {row['our_error']:.0e}, {row['their_error']:.0e}",
-            flush=True,
-        )
+def large_problems(repeats: int) -> Iterator[list[object]]:
+    for name, make in PROBLEMS.items():
+        mdp = make(STATES)
+        for gamma in GAMMAS:
+            row = measure(mdp, gamma, repeats)
+            times = f"{row['ours']:.2f} s", f"{row['theirs']:.2f} s", f"{row['ratio']:.1f}"
+            yield [name, gamma, *times, row["method"], f"{row['our_error']:.0e}, {row['their_error']:.0e}"]
 
 
-def small_problems(repeats: int, gamma: float = 0.999999) -> None:
-    """Print the time near γ = 1, and the relative distance from QuantEcon's policy iteration."""
-    print(f"{f'gamma = {gamma}':28}cfrl (ms)  QuantEcon's pi (ms)  distance")
-    problems = {"random, 500 states": random_problem(500), "grid, 900 states": grid_problem(900)}
-    for name, mdp in (problems | {"FrozenLake8x8-v1": MDP.from_env("FrozenLake8x8-v1")}).items():
+def small_problems(repeats: int, gamma: float = 0.999999) -> Iterator[list[str]]:
+    """Yield the time near γ = 1, and the relative distance from QuantEcon's policy iteration."""
+    problems = {"Random, 500 states": random_problem(500), "A slippery 30x30 map": grid_problem(900)}
+    for name, mdp in (problems | {"FrozenLake 8x8": MDP.from_env("FrozenLake8x8-v1")}).items():
         works = partial(solve, mdp, gamma), partial(as_quantecon(mdp, gamma).solve, "pi")
         ours, theirs = works[0]().max(axis=1), works[1]().v
         times = [1e3 * statistics.median(timed(work)[0] for _ in range(repeats)) for work in works]
         distance = np.abs(ours - theirs).max() / np.abs(theirs).max()
-        print(f"{name:28}{times[0]:9.1f}{times[1]:21.1f}{distance:10.0e}", flush=True)
+        yield [name, *(f"{time:.1f} ms" for time in times), f"{distance:.0e}"]
 
 
 def large_map(kind: str, slip: float, gamma: float, side: int = 1000) -> tuple[float, float]:
@@ -147,32 +143,22 @@ def large_map(kind: str, slip: float, gamma: float, side: int = 1000) -> tuple[f
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
-def large_maps(gammas: Sequence[float]) -> None:
-    """Print a row for each map, solved in a fresh process."""
-    print("1000 x 1000  slip  gamma  seconds  peak (GB)")
-    for case in itertools.product(("open", "maze"), (0, 0.2), gammas):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            seconds, peak = pool.submit(large_map, *case).result()
-        print("{:11}  {:4}  {:<5}".format(*case), f"{seconds:8.1f}{peak:11.2f}", flush=True)
+def large_maps() -> Iterator[list[str]]:
+    """Yield a row for each map, solved in fresh processes."""
+    for kind, slip in itertools.product(("open", "maze"), (0, 0.2)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
+            times, peaks = zip(*pool.map(partial(large_map, kind, slip), GAMMAS), strict=True)
+        yield [
+            f"{kind.capitalize()}, slip {slip}",
+            *(f"{time:.1f} s" for time in times),
+            f"{max(peaks):.2f} GB",
+        ]
 
 
-def main() -> None:
-    parts = [*PROBLEMS, "small", "large"]
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--states", type=int, default=100_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--gamma", nargs="+", type=float)
-    arguments = parser.parse_args()
-    for part in arguments.only:
-        if part == "small":
-            small_problems(arguments.repeats)
-        elif part == "large":
-            large_maps(arguments.gamma or (0.8, 0.99))
-        else:
-            gammas = (*GAMMAS, 0.999) if part == "random" else GAMMAS
-            compare(part, arguments.states, arguments.gamma or gammas, arguments.repeats)
-
-
-if __name__ == "__main__":
-    main()
+def speed(repeats: int) -> None:
+    header = ["γ", "`cfrl.solve`", "QuantEcon", "Times as fast", "Its method", "Error bounds: ours, theirs"]
+    print_table("The solver", [f"{STATES:,} states, 4 actions", *header], large_problems(repeats))
+    header = ["γ = 0.999999", "`cfrl.solve`", "QuantEcon's policy iteration", "Relative difference"]
+    print_table("Near γ = 1", header, small_problems(repeats))
+    header = ["1000x1000", *(f"γ = {gamma}" for gamma in GAMMAS), "Peak memory"]
+    print_table("Large maps, once each", header, large_maps())

@@ -17,13 +17,20 @@ PARTS = {
     "peers": "fused.races",
     "settings": "fused.settings",
     "threads": "fused.threads",
-    "import": "fused.imports",
-    "hub": "hub.speed",
     "scale": "scale.speed",
-    "continuous": "continuous.speed",
     "own": "own_algorithm.speed",
+    "sides": "fused.sides",
+    "links": "links.speed",
     "speedy": "speedy.speed",
+    "fewshot": "fewshot.speed",
+    "fedasynq": "trajectories.speed",
+    "continuous": "continuous.speed",
     "logs": "large_logs.speed",
+    "solver": "solver.speed",
+    "sweeps": "sweep.speed",
+    "dask": "cluster.speed",
+    "hub": "hub.speed",
+    "import": "fused.imports",
 }
 
 

@@ -1,20 +1,17 @@
 """Time FedAsynQ's steps on a known MDP beside stepping the same Gymnasium environment.
 
-    python benchmarks/trajectories.py [--repeats N]
-
 The peer only steps and resets, with its random actions drawn beforehand; it learns nothing. The kernel also
 chooses each action and updates the table. A whole `cfrl.run` adds the messages, the importance weights and
 the errors of every round, whose cost a longer round spreads over more steps. Everything uses one thread.
 """
 
-import argparse
 import statistics
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from measuring import Work, timed
+from measuring import Work, print_table, timed
 
 import cfrl
 from cfrl.learners.behaviour import Policies
@@ -26,7 +23,7 @@ ENVIRONMENTS = {
     "FrozenLake8x8-v1": {},
     "CliffWalking-v1": {},
 }
-LOCAL_STEPS = (1_000, 10_000, 100_000)
+LOCAL_STEPS = (1_000, 100_000)
 AGENTS = 50  # the default
 
 
@@ -65,23 +62,19 @@ def nanoseconds_a_step(work: Work) -> float:
     return 1e9 * seconds / steps
 
 
-def compare(repeats: int = 5) -> None:
-    """Print the median time of a step, and how many times as fast as Gymnasium's it is."""
-    titles = ["kernel", *(f"run, {steps:,}" for steps in LOCAL_STEPS)]
-    print(f"{'environment':20}{'Gymnasium':>10}" + "".join(f"{title:>18}" for title in titles))
-    for name, keywords in ENVIRONMENTS.items():
-        env = gymnasium.make(name, **keywords)
-        mdp = cfrl.MDP.from_env(env)
-        actions = np.random.default_rng(0).integers(mdp.actions, size=20_000).tolist()
-        works = [partial(step_gymnasium, env, actions), partial(step_kernel, mdp)]
-        works += [partial(step_run, mdp, steps) for steps in LOCAL_STEPS]
-        trials = [[nanoseconds_a_step(work) for work in works] for _ in range(repeats)]
-        peer, *ours = map(statistics.median, zip(*trials, strict=True))
-        cells = (f"{time:.0f} ns, {peer / time:.0f}x" for time in ours)
-        print(f"{name:20}{peer:7.0f} ns" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+def measure(name: str, repeats: int) -> list[str]:
+    """Return the median time of a step, and how many times as fast as Gymnasium's it is."""
+    env = gymnasium.make(name, **ENVIRONMENTS[name])
+    mdp = cfrl.MDP.from_env(env)
+    actions = np.random.default_rng(0).integers(mdp.actions, size=20_000).tolist()
+    works = [partial(step_gymnasium, env, actions), partial(step_kernel, mdp)]
+    works += [partial(step_run, mdp, steps) for steps in LOCAL_STEPS]
+    trials = [[nanoseconds_a_step(work) for work in works] for _ in range(repeats)]
+    peer, *ours = map(statistics.median, zip(*trials, strict=True))
+    return [name, f"{peer:,.0f} ns", *(f"{time:.0f} ns, {peer / time:.0f}x" for time in ours)]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repeats", type=int, default=5)
-    compare(**vars(parser.parse_args()))
+def speed(repeats: int) -> None:
+    runs = (f"Run, `local_steps={steps:_}`" for steps in LOCAL_STEPS)
+    header = ["Environment", "Gymnasium", "Kernel", *runs]
+    print_table("A step of FedAsynQ", header, (measure(name, repeats) for name in ENVIRONMENTS))
