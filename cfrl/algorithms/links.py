@@ -102,7 +102,7 @@ class Links(BaseAlgorithm):
     @property
     def secure_steps(self) -> tuple[str, ...]:
         """The exchanges of a round with one."""
-        return ("hello", "share", "mask", "reveal") if self.quorum else ("hello", "mask")
+        return ("hello", "share", "mask", "confirm", "reveal") if self.quorum else ("hello", "mask")
 
     @property
     def exchanges(self) -> int:

@@ -21,6 +21,8 @@ from cfrl.privacy.fixed_point import FixedPoint
 from cfrl.privacy.member import KeyCheck, Member
 from cfrl.problems.setup import Setup
 
+_ANSWERS = {"share": Member.share, "confirm": Member.confirm, "reveal": Member.reveal}
+
 
 def _code(algorithm: Links, setup: Setup) -> FixedPoint:
     remedy = "raise secure_limit, unless the run is diverging"
@@ -51,6 +53,8 @@ class SecureServer(ServerSide):
             self._messages = _as_payloads(collector.open(answers))
         elif step == "share":
             self._messages = _as_payloads(collector.relay(answers))
+        elif step == "confirm":
+            self._messages = _as_payloads(collector.confirm(answers))
         elif step == "mask":
             size, lost = algorithm.summand_size(setup, round), algorithm.dropped(setup, round)
             messages, self._senders = collector.add(answers, self._code, size, lost), sorted(answers)
@@ -87,24 +91,27 @@ class SecureAgents(AgentSide):
         self._members = {agent: Member(agent, setup.agents, algorithm.quorum) for agent in worlds}
         self._code = _code(algorithm, setup)
 
-    def identify(self, agent: int, identity: bytes, check: KeyCheck | None) -> None:
-        """Let an agent use a lasting secret key of 32 bytes, and show `check` the others' public keys."""
-        self._members[agent] = Member(agent, self._setup.agents, self._algorithm.quorum, identity, check)
+    def identify(self, agent: int, identity: bytes, check: KeyCheck | None, terms: str) -> None:
+        """Let an agent use a lasting secret key of 32 bytes, and show `check` the others' public keys.
+
+        Its term can then be opened only in a sum with agents that have the same `terms`.
+        """
+        self._members[agent] = Member(
+            agent, self._setup.agents, self._algorithm.quorum, identity, check, terms.encode()
+        )
 
     def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         algorithm, setup, step = self._algorithm, self._setup, self._algorithm.secure_steps[exchange]
         if step == "hello":
             self._broadcasts, asked = messages, algorithm.participants(setup, round)
-            return _as_payloads({agent: self._members[agent].hello(asked) for agent in messages})
+            return _as_payloads({agent: self._members[agent].hello(asked, round) for agent in messages})
         answers = {}
         for agent, (data, _) in messages.items():
             with blame(agent):
                 if step == "mask":
                     self._members[agent].prepare(data)
                 else:
-                    answers[agent] = (Member.share if step == "share" else Member.reveal)(
-                        self._members[agent], data
-                    )
+                    answers[agent] = _ANSWERS[step](self._members[agent], data)
         if step == "mask":
             updates = self._plain.respond(round, 0, {agent: self._broadcasts[agent] for agent in messages})
             for agent, update in updates.items():

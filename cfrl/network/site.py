@@ -188,7 +188,7 @@ class _Site:
             from cfrl.algorithms.secure import SecureAgents
 
             check = self._peers.check if self._peers else None
-            cast(SecureAgents, agent).identify(index, self._folder.identity, check)
+            cast(SecureAgents, agent).identify(index, self._folder.identity, check, self._digest)
             if not self._peers:
                 log.warning("the other sites' keys are taken on the hub's word; give --peers to check them")
         return agent

@@ -9,7 +9,7 @@ from cfrl.errors import blame
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint, Integers
 from cfrl.privacy.member import roster_digest
-from cfrl.privacy.messages import DIGEST, ENTRY, KEY, SEALED, SEED, Reader, pack_agents, pack_number
+from cfrl.privacy.messages import DIGEST, ENTRY, KEY, SEALED, SEED, TAG, Reader, pack_agents, pack_number
 from cfrl.privacy.secure_sum import PairwiseMasks, add_masked, check_key, combine, key_from, own_mask
 
 Messages = Mapping[int, bytes]
@@ -49,13 +49,9 @@ class Collector:
 
     def relay(self, answers: Messages) -> Messages:
         """Take the sealed shares, and pass them on to those who have sent theirs."""
-        sealed = {
-            agent: dict(zip(others, self._split(agent, answers[agent], SEALED, len(others)), strict=True))
-            for agent in sorted(answers)
-            for others in [[other for other in self._keys if other != agent]]
-        }
-        self._members, members = list(sealed), pack_agents(sealed, self._agents)
-        return {to: members + b"".join(sealed[agent][to] for agent in sealed if agent != to) for to in sealed}
+        messages = self._pass_on(answers, self._keys, SEALED)
+        self._members = list(messages)
+        return messages
 
     def add(self, answers: Messages, code: FixedPoint, size: int, lost: Collection[int]) -> Messages:
         """Take the masked terms but for those that are `lost`, and tell whose have arrived."""
@@ -70,6 +66,14 @@ class Collector:
             [np.zeros(size, code.dtype), *(terms[agent] for agent in self._arrived)]
         )
         return dict.fromkeys(terms, pack_agents(self._arrived, self._agents))
+
+    def confirm(self, answers: Messages) -> Messages:
+        """Take the tags of those whose terms have arrived, and pass them on. The others get nothing."""
+        assert self._threshold
+        tags = {agent: data for agent, data in answers.items() if agent in self._arrived}
+        if self._arrived and len(tags) < self._threshold:
+            raise ProtocolError(f"the secure sum needs {self._threshold} agents to confirm, got {len(tags)}")
+        return dict.fromkeys(sorted(answers), b"") | self._pass_on(tags, self._arrived, TAG)
 
     def unmask(self, answers: Messages) -> Integers:
         """Take the shares, and return the total without its masks."""
@@ -89,13 +93,24 @@ class Collector:
                 f"the secure sum needs the shares of {self._threshold} agents, got {len(holders)}"
             )
         arrived = {agent: self._keys[agent] for agent in self._arrived}
-        for place, member in enumerate(self._members):
-            seed = combine({holder: shares[holder][place] for holder in holders})
+        held = {place: shares[agent] for place, agent in enumerate(self._keys) if agent in holders}
+        for index, member in enumerate(self._members):
+            seed = combine({place: own[index] for place, own in held.items()})
             if member in arrived:
                 total -= own_mask(seed, total)
             else:  # its side of the pairwise masks cancels the others'
                 total = PairwiseMasks(member, key_from(seed), arrived).hide(total)
         return total
+
+    def _pass_on(self, answers: Messages, among: Collection[int], size: int) -> Messages:
+        """Each answer has a part for each other agent `among`. Tell who has answered, and their parts."""
+        parts = {
+            agent: dict(zip(others, self._split(agent, answers[agent], size, len(others)), strict=True))
+            for agent in sorted(answers)
+            for others in [[other for other in among if other != agent]]
+        }
+        senders = pack_agents(parts, self._agents)
+        return {to: senders + b"".join(parts[agent][to] for agent in parts if agent != to) for to in parts}
 
     def _hello(self, agent: int, data: bytes) -> _Hello:
         with blame(agent, f"the keys of agent {agent} are refused"):

@@ -12,7 +12,8 @@ SEED = 16  # of a secret that is shared, and of one share
 ENTRY = KEY + SEED  # an agent in the roster: its identity, and a nonce that is new whenever it starts
 DIGEST = 8
 COUNTER = 8
-SEALED = 2 * SEED + 16  # two shares, and the tag of AES-GCM
+TAG = 16  # of AES-GCM
+SEALED = 2 * SEED + TAG  # two shares
 
 
 class Reader:

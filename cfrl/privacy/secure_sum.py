@@ -5,7 +5,7 @@ sorts first adds the stream to its integers, and the other subtracts it. Modulo 
 uniform, and the masks cancel in the total. The stream only moves forward, so no mask is used twice.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -52,11 +52,14 @@ class PairwiseMasks(Generic[Name]):
         }
         self._in_use = list(self._streams.values())
 
-    def restart(self, counter: int, others: Iterable[Name]) -> None:
-        """Go to the masks of sum number `counter`, which must be new, with only some of the others."""
+    def restart(self, counter: int, round: int, others: Iterable[Name]) -> None:
+        """Go to the masks of sum number `counter`, which must be new, with only some of the others.
+
+        They cancel only against those of the same `round`.
+        """
         self._in_use = [self._streams[other] for other in others]
         for _, stream in self._in_use:
-            stream.reset_nonce(counter.to_bytes(8, "big") + bytes(8))
+            stream.reset_nonce(counter.to_bytes(8, "big") + round.to_bytes(5, "big") + bytes(3))
 
     def hide(self, integers: Integers) -> Integers:
         """Return `integers`, flat, under the next masks."""
@@ -72,16 +75,15 @@ def own_mask(seed: bytes, like: Integers) -> Integers:
     return np.frombuffer(_stream(seed).update(bytes(like.nbytes)), like.dtype)
 
 
-def split(seed: bytes, threshold: int, holders: Sequence[int]) -> dict[int, bytes]:
-    """Return each holder's share of a 16-byte secret. It takes `threshold` of them to learn anything."""
+def split(seed: bytes, threshold: int, holders: int) -> list[bytes]:
+    """Return a share of a 16-byte secret for each holder. It takes `threshold` of them to learn anything."""
     from Crypto.Protocol.SecretSharing import Shamir
 
-    shares = dict(Shamir.split(threshold, max(holders) + 1, seed))
-    return {holder: shares[holder + 1] for holder in holders}
+    return [share for _, share in Shamir.split(threshold, holders, seed)]
 
 
 def combine(shares: Mapping[int, bytes]) -> bytes:
-    """Undo `split`."""
+    """Undo `split`, given some shares by their places in its list."""
     from Crypto.Protocol.SecretSharing import Shamir
 
     return Shamir.combine([(holder + 1, share) for holder, share in shares.items()])

@@ -73,17 +73,17 @@ def plain_table(who):
     return server.q
 
 
-@pytest.mark.parametrize("first_gone", range(4))
-@pytest.mark.parametrize("second_gone", range(4))
+@pytest.mark.parametrize("first_gone", range(5))
+@pytest.mark.parametrize("second_gone", range(5))
 def test_a_round_survives_agents_that_leave_at_any_step(first_gone, second_gone):
     server, agents = sides(secure=True, quorum=3)
-    left = [[i for i in range(5) if step < {0: first_gone, 3: second_gone}.get(i, 4)] for step in range(4)]
+    left = [[i for i in range(5) if step < {0: first_gone, 3: second_gone}.get(i, 5)] for step in range(5)]
     for step, who in enumerate(left):
         server.collect(step, exchange(server, agents, step, who))
     np.testing.assert_allclose(server.q, plain_table(left[2]), rtol=0, atol=1e-7)
 
 
-@pytest.mark.parametrize("failing", range(4))
+@pytest.mark.parametrize("failing", range(5))
 def test_below_the_threshold_nothing_goes_on(failing):
     server, agents = sides(secure=True, quorum=3)
     for step in range(failing):
@@ -99,10 +99,10 @@ def test_a_late_message_is_refused_and_its_own_mask_stays_secret():
         server.collect(step, exchange(server, agents, step, range(5)))
     masked = exchange(server, agents, 2, range(5))
     server.collect(2, {i: masked[i] for i in range(4)})
-    shares = exchange(server, agents, 3, range(4))
+    tags = exchange(server, agents, 3, range(4))
     with pytest.raises(ValueError, match="agent 4 takes no part"):
-        server.collect(3, shares | {4: masked[4]})
-    # A server that now claims to have all five terms gets no second answer, with the other seed's shares.
+        server.collect(3, tags | {4: masked[4]})
+    # A server that now claims to have all five terms gets no second confirmation.
     with pytest.raises(ValueError, match="cannot go back"):
         agents[0].respond(3, (bytes([0b11111000]), 8))
 
@@ -133,10 +133,10 @@ def test_the_bits_are_those_of_the_real_messages():
     assert result.total_saving < 0.5
 
 
-@pytest.mark.parametrize("step", range(4))
+@pytest.mark.parametrize("step", range(5))
 def test_a_damaged_answer_names_its_agent_and_changes_nothing(step):
     server, agents = sides(secure=True, quorum=3)
-    for round in range(4):
+    for round in range(5):
         good = exchange(server, agents, round, range(5))
         for data in (good[2].data[:-1], good[2].data + b"\0") if round == step else ():
             with pytest.raises(ValueError, match="agent 2"):
