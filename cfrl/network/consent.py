@@ -37,9 +37,9 @@ def plan_for(problem: Problem, run: Mapping[str, Any], own: Mapping[str, Any], s
     """Return the site's plan, or raise a ValueError that names how the site differs from the hub."""
     keywords = unpack_keywords(run["keywords"], own, site)
     if run["agreement"] is not None and problem.logs:
-        if keywords.get("epsilon") is not None:  # before the labels are made to look as if they were given
-            Agreement.of(problem.logs[0], None, private=True)
         agreement = Agreement.from_json(run["agreement"])
+        if keywords.get("epsilon") is not None:  # before the labels are made to look as if they were given
+            agreement.check_private(problem.logs[0])
         try:
             check_labels("states", problem.logs[0].state_labels, agreement.states)
             check_labels("actions", problem.logs[0].action_labels, agreement.actions)

@@ -68,6 +68,19 @@ class Agreement:
         """Return a site's log in this numbering, as if it had been given."""
         return log.renumbered(replace(self.states, seen=None), replace(self.actions, seen=None))
 
+    def check_private(self, log: Log) -> None:
+        """Refuse what `apply` might refuse for the log's rows, since that would tell which labels occur."""
+        check_private(log)
+        for name, own, run in (
+            ("states", log.state_labels, self.states),
+            ("actions", log.action_labels, self.actions),
+        ):
+            if (numbers := run.numbers(own.values)).min() < 0:
+                raise ValueError(
+                    f"with epsilon, the run must have all the {name} that were given for the log; "
+                    f"it lacks {own.values[numbers.argmin()]!r:.60}"
+                )
+
     def to_json(self) -> dict[str, Any]:
         """Return plain values."""
         states, actions = self.states.to_json(seen=True), self.actions.to_json(seen=True)

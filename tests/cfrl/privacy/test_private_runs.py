@@ -8,7 +8,11 @@ from site_logs import lakes, log_of
 import cfrl
 from cfrl.compressors import Identity
 from cfrl.learners.threads import Threads
+from cfrl.network.consent import plan_for
+from cfrl.network.keywords import pack_keywords
 from cfrl.privacy import noise
+from cfrl.problems import as_problem
+from cfrl.problems.logs.agreement import Agreement
 from cfrl.runs.planning import make_plan
 
 LAKES = lakes()
@@ -40,7 +44,7 @@ def test_an_audit_finds_no_more_than_epsilon_unless_the_noise_is_halved(
     if halved:
         make = noise.Noise.__init__
         monkeypatch.setattr(
-            noise.Noise, "__init__", lambda self, deviation, count: make(self, deviation / 2, count)
+            noise.Noise, "__init__", lambda self, deviation, *rest: make(self, deviation / 2, *rest)
         )
     # The worst episode: long, alone in its pair, and with rewards far beyond the range.
     canary, trials, delta = [(1, 0, 1e9, 1, False, 1)] * 5, 1500, 0.05
@@ -103,6 +107,40 @@ def test_a_private_run_learns(repeatable_keys, settings):
     np.testing.assert_allclose(result.q[:2], [[0.9, 0.4], [0, 1]], atol=0.03)
     assert result.policy_table()["guess"].tolist() == [False, False, True]
     assert result.rounds == 12
+
+
+@pytest.mark.parametrize("quorum", [None, 2])
+def test_a_term_enters_no_second_sum_of_other_sites(repeatable_keys, quorum):
+    log = log_of([(0, 0, 1, None, True, episode) for episode in range(1000)], states=2000, actions=1)
+    plan = make_plan(log, **PRIVATE, agents=3, secure=True, quorum=quorum)
+    site = plan.algorithm.plain_agents(plan.setup, {0: log}, Threads())
+    before, terms = {name: array.copy() for name, array in site.state(0).items()}, []
+    for _ in range(3):  # as when a hub begins a round again
+        site.restore(0, before)
+        answer = site.respond(0, 0, {0: Identity().encode(np.full(2000, 0.5))})[0]
+        terms.append(np.frombuffer(answer.data, "<f4"))
+    assert [term[0] > 500 for term in terms] == [True, not quorum, not quorum]
+    assert (terms[1] == terms[2]).all() == (not quorum)
+    assert terms[1][1:2000].std() == pytest.approx(terms[0][1:2000].std(), rel=0.1)
+
+
+def test_a_last_round_of_noise_alone_leaves_the_policy(repeatable_keys):
+    rows = [(state, 1, 1, None, True, 50 * episode + state) for state in range(50) for episode in range(200)]
+    rows += [(0, 0, 0, None, True, -1)]
+    settings = PRIVATE | {"agents": 2, "rounds": 3, "quorum": 2}
+    server = cfrl.Server((50, 2), **settings)
+    agents = [cfrl.Agent(log_of(rows, states=50, actions=2), i, **settings) for i in range(2)]
+    for round in range(2):
+        server.collect(round, {i: agents[i].respond(round, server.broadcast(round)) for i in range(2)})
+    server.collect(2, dict.fromkeys(range(2), Identity().encode(np.random.default_rng(0).normal(size=200))))
+    assert (server.q.argmax(axis=1) == 1).all()
+
+
+@pytest.mark.parametrize("state", [0, 1])
+def test_a_hub_with_fewer_states_is_refused_whether_or_not_the_others_occur(state):
+    run = {"keywords": pack_keywords({"epsilon": 1}), "agreement": Agreement.by_number(1, 1).to_json()}
+    with pytest.raises(ValueError, match=r"must have all the states that were given for the log.* lacks 1"):
+        plan_for(as_problem(log_of([(state, *OTHERS[0][1:])], **SHAPE)), run, {}, "north")
 
 
 def test_the_guarantee_is_stated_and_stored_and_the_seed_does_not_give_the_noise(tmp_path):
