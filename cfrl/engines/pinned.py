@@ -9,6 +9,7 @@ import numpy as np
 
 from cfrl import streams
 from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.io.files import make_folder
 from cfrl.problems import Problem
 from cfrl.problems.fingerprints import describe_problem, same_dynamics
 
@@ -31,7 +32,7 @@ class AgentFiles:
         """Save a state here, and return the receipt."""
         header = {"streams": streams.VERSION, "problem": self._description}
         self._save = secrets.token_bytes(8)
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self._path.parent)
         write_archive(self._path, "agent", VERSION, header, state)
         return {"receipt": np.frombuffer(self._run + self._save, np.uint8)}
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
+from cfrl.io.archive import check_version
 from cfrl.io.files import atomic_write, check_path, make_folder
 from cfrl.results.result import load
 
@@ -32,11 +33,7 @@ def check_folder(name: str, path: object) -> Path:
             found = version = None
         if found != _FORMAT:
             raise ValueError(f"{name}: {label} is not from a sweep; choose another folder")
-        if type(version) is not int or not 1 <= version <= VERSION:
-            raise ValueError(
-                f"{name}: {folder} has version {version!r:.20} of the sweep format, and this release reads "
-                f"up to version {VERSION}; upgrade CompFedRL"
-            )
+        check_version(f"{name}: {folder}", "sweep", version, VERSION)
     return folder
 
 

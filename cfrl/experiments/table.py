@@ -229,7 +229,7 @@ def _line(outcomes: Sequence[Outcome]) -> str:
         finals = columns[shown[name]]
         words.append(f"{name} {np.mean(finals):.3g} ({min(finals):.3g} to {max(finals):.3g})")
         if not np.isnan(value := columns["value"].mean()):
-            words[0] += f", value {value:.4g}"
+            words[0] += f", value {value:.4g} (optimal {columns['optimal_value'].mean():.4g})"
         up, down = (columns[name].mean() for name in ("uplink_bits", "downlink_bits"))
         words[0] += f", {up:,.0f} bits up and {down:,.0f} down"
     if warned := [

@@ -61,6 +61,15 @@ def read_archive(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], Ar
         return file.header(kind, newest), file.read(name for name in file.names if name != "header")
 
 
+def check_version(source: Path | str, kind: str, version: object, newest: int) -> None:
+    """Refuse a version of a stored format that this release cannot read."""
+    if type(version) is not int or not 1 <= version <= newest:
+        raise ValueError(
+            f"{source} has version {version!r:.20} of the {kind} format, and this release reads up to "
+            f"version {newest}; upgrade CompFedRL"
+        )
+
+
 class ArrayFile:
     """An open `.npz` file, whose arrays are read only when asked for."""
 
@@ -90,11 +99,7 @@ class ArrayFile:
             raise ValueError(f"{self._path} is not a cfrl {kind} file: it has no readable header") from None
         if found != f"cfrl {kind}":
             raise ValueError(f"{self._path} is not a cfrl {kind} file: its header says {found!r:.40}")
-        if type(version) is not int or not 1 <= version <= newest:
-            raise ValueError(
-                f"{self._path} has version {version!r:.20} of the {kind} format, and this release reads up "
-                f"to version {newest}; upgrade CompFedRL"
-            )
+        check_version(self._path, kind, version, newest)
         return header
 
     def read(self, names: Iterable[str]) -> Arrays:

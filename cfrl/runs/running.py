@@ -59,6 +59,8 @@ def run(
     ----------
     env : environment, id, MDP, file, or a list of these with one for each agent
     algorithm : "compfedrl", "speedy", "fedasynq", "fewshot", or a `cfrl.Algorithm` of your own
+        Also "offline", for logs, and "linear" or "deep", for Box observations. The manual's interface page
+        lists their settings.
     agents : int, default 50 or the length of the list
         I in the paper.
     gamma : float in [0, 1)
@@ -102,6 +104,8 @@ def run(
         The chance that an answer is lost. It costs its bits, and its content stays in the error memory.
     quorum : int, optional
         The fewest answers with which a round counts.
+    secure : bool, default False
+        Whether the server learns only sums. It takes no `compressor`.
     aggregator : "mean", "median", "trimmed" or a function of (n, d), default "mean"
         How the agents' claims become one. "trimmed" cuts the share `trim`, by default 0.2, from each end.
     attack : "flip", "alie", "ipm", "huge" or a function of the honest claims, optional

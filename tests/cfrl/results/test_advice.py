@@ -89,3 +89,7 @@ def test_the_manuals_schedules_hold_at_other_discounts(page, gamma):
     (result,) = (value for value in names.values() if isinstance(value, cfrl.Result))
     assert result.rmse[-1] < 0.04 * result.rmse[0]
     assert result.value > 0.99 * result.optimal_value or (page, gamma) == ("choosing.md", 0.99)
+
+
+def test_a_sweep_prints_the_value_beside_the_best_one():
+    assert "value 0 (optimal 0.01441)" in str(cfrl.sweep(GRID, {}, seeds=1, rounds=1, threads=1))
