@@ -43,5 +43,5 @@ class LocalEngine(PayloadEngine):
     def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         answers = self.agents.respond(round, exchange, messages)
         for name, amount in self.agents.measured().items():
-            self.measured[name] = self.measured.get(name, 0) + amount
+            self.measured[name] = self.measured.get(name, 0) + int(amount)
         return answers
