@@ -38,7 +38,7 @@ def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
     all_axes[0].autoscale(axis="x")
 
     handles, labels = all_axes[0].get_legend_handles_labels()
-    for label, face in (("best decaying rate", "0.4"), ("best constant rate", "none")):
+    for label, face in (("best rate, decaying or constant", "0.4"), ("best constant rate", "none")):
         handles.append(Line2D([], [], ls="", marker="o", color="0.4", mfc=face))
         labels.append(label)
     figure.legend(handles, labels, loc="outside lower center", ncols=2 * columns - 2 or 1, frameon=False)
@@ -57,9 +57,10 @@ def _draw_panel(axes: Axes, study: Study, rows: pd.DataFrame, x_label: str) -> N
         axes.axhline(rows[rows.method == label].rmse.iloc[0], color="0.25", ls=line, lw=1, label=label)
     for method, colour, marker in zip(study.methods, cycle(_CURVES), cycle(_MARKERS), strict=False):
         own = rows[rows.method == method.label]
-        decaying, constant = (own[own.schedule == kind] for kind in ("decaying", "constant"))
+        best = own.sort_values("rmse").drop_duplicates("epochs").sort_values("epochs")
+        constant = own[own.schedule == "constant"]
         look = {"color": colour, "marker": marker, "ms": 5}
-        axes.plot(decaying.bits, decaying.rmse, lw=1.1, label=method.label, zorder=3, **look)
+        axes.plot(best.bits, best.rmse, lw=1.1, label=method.label, zorder=3, **look)
         axes.plot(constant.bits, constant.rmse, ls="", mfc="none", alpha=0.55, **look)
     axes.set(xscale="log", yscale="log", xmargin=0.07, ymargin=0.07)
     tidy(axes, x_label, AXIS_LABELS["rmse"])

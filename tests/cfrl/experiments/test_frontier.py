@@ -96,9 +96,10 @@ def test_a_second_call_does_no_run_again(drawn, monkeypatch):
 def test_the_picture_shows_the_tables_figures_and_leaves_out_what_diverged(drawn):
     table = drawn[2].copy()
     table.loc[(table.method == "Top-3") & (table.epochs == 1), "rmse"] = math.inf
+    table.loc[(table.method == "Top-3") & (table.schedule == "decaying"), "rmse"] += 1
     figure = draw(SMALL, table, 2)
     pyplot.close(figure)
-    (row,) = table.query("method == 'Top-3' and epochs == 10 and schedule == 'decaying'").itertuples()
+    (row,) = table.query("method == 'Top-3' and epochs == 10 and schedule == 'constant'").itertuples()
     for axes, bits in zip(figure.axes, (row.uplink_bits + row.downlink_bits, row.uplink_bits), strict=True):
         lines = {line.get_label(): line for line in axes.lines}
         assert lines["Top-3"].get_xydata().tolist() == [[bits, row.rmse]]
