@@ -91,7 +91,7 @@ cdef inline int64_t room_of(const Outcomes *model) noexcept:
 
 
 cdef void share_errors(Epoch *epoch, float *errors) noexcept:
-    """Work out once what all draws from one model and one table have in common."""
+    """Work out once what draws from one model and one table have in common."""
     if epoch.model.slots:
         kernels().slot_errors(epoch, 0, epoch.model.padded, errors)
         epoch.errors = errors
