@@ -28,7 +28,7 @@ class _Stuck(Exception):
 
 
 class HubEngine(PayloadEngine):
-    """It saves each round before it sends the next. Within a round it saves nothing: that is played again."""
+    """It saves each round before it sends the next. A round that is cut short is played again."""
 
     name = "hub"
 
@@ -57,14 +57,19 @@ class HubEngine(PayloadEngine):
             try:
                 super().advance(history, round + 1)
             except _Stuck:
-                log.warning("round %d begins again, since a site has left in the middle of it", round + 1)
+                log.warning(
+                    "round %d begins again, since it cannot end with the sites that began it", round + 1
+                )
                 self._tries += 1
                 self._state.rewind(self.server)
             else:
                 self._close_round(round)
 
     def play(self, round: int, exchange: int) -> tuple[int, int, int]:
-        messages = self.server.broadcast(round, exchange)
+        messages = self._broadcast(round, exchange)
+        if exchange > self.plan.algorithm.update_exchange:
+            self._state.summed = list(messages)
+            self.save()
         self._open(round, exchange, messages)
         while True:
             answers = self.deliver(round, exchange, messages)
@@ -100,7 +105,7 @@ class HubEngine(PayloadEngine):
         return {site: current.answers[site].payload for site in sorted(current.answers)}
 
     def save(self) -> None:
-        """Write the hub's state, between two rounds."""
+        """Write the hub's state. The server's is that between two rounds."""
         self._state.save(self.server, self._history)
 
     def report(self, finished: bool = False) -> None:
@@ -127,8 +132,14 @@ class HubEngine(PayloadEngine):
             if now >= self._logged + _TABLE_SECONDS:
                 self.log_status()
 
+    def _broadcast(self, round: int, exchange: int) -> Payloads:
+        """A round whose secure sum may have been unmasked is played again only with the same sites."""
+        messages, summed = self.server.broadcast(round, exchange), self._state.summed
+        return {site: messages[site] for site in summed} if summed else messages
+
     def _open(self, round: int, exchange: int, messages: Payloads) -> None:
-        fewest = self._quorum or len(messages)
+        everybody = self._state.summed and exchange <= self.plan.algorithm.update_exchange
+        fewest = len(messages) if everybody else self._quorum or len(messages)
         self._exchange = Exchange(round, exchange, messages, fewest, self._deadline, self._used)
         if self._deadline is not None:
             self._exchange.awaited -= self.absent
@@ -146,7 +157,7 @@ class HubEngine(PayloadEngine):
     def _others(self) -> set[int]:
         """Return the sites that are free, and could take part if the round began again."""
         current = self._exchange
-        asked = set(self.plan.algorithm.participants(self.plan.setup, current.round))
+        asked = set(self._state.summed or self.plan.algorithm.participants(self.plan.setup, current.round))
         free = {site for site, session in self._sessions.ready.items() if session.question is None}
         return (free & asked) - current.answers.keys()
 
@@ -190,7 +201,7 @@ class HubEngine(PayloadEngine):
             except ValueError as error:
                 return self._refuse(site, f"{session.afresh}, and {error}")
             state.counted[site] = 0
-            current.messages = self.server.broadcast(current.round, 0)
+            current.messages = self._broadcast(current.round, 0)
         elif counted:
             session.connection.send(pack_json(Kind.PAST, {"broadcasts": state.past[:counted]}))
         state.tokens[site] = session.token
@@ -216,8 +227,8 @@ class HubEngine(PayloadEngine):
             state.missed[missed] += 1
             if waited := [self._names[site] for site in missed if site in self._exchange.awaited]:
                 log.warning("round %d has closed without %s", round + 1, listed(waited))
+        state.summed, self._tries = [], 0
         self.save()
-        self._tries = 0
         self._sessions.acceptor.report({"round": round + 1, "waiting_for": []})
         self._report_if_due()
 

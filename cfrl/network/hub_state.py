@@ -42,6 +42,7 @@ class HubState:
         # Its state's token; `Ask.counted`; the rounds that went on without it; whether it has the result.
         self.tokens, self.counted, self.missed, self.delivered = self._sites
         self.past: list[list[str | int]] = []  # the broadcasts of a server that cannot forget a site
+        self.summed: list[int] = []  # the sites in this round's secure sum, once it is being unmasked
         self._starts: list[list[int]] = []  # a random number for each `serve`, and its first round
         self._paged = 0
 
@@ -79,7 +80,8 @@ class HubState:
             rows = {"history": history.rows[self._paged : self._paged + PAGE]}
             write_archive(self._page(self._paged), "hub history", VERSION, {}, rows, private=True)
             self._paged += PAGE
-        header = {"terms": self._terms, "rounds": history.rounds, "starts": self._starts, "past": self.past}
+        header = {"terms": self._terms, "rounds": history.rounds, "starts": self._starts}
+        header |= {"past": self.past, "summed": self.summed}
         arrays = {"sites": self._sites, "history": history.rows[self._paged :]}
         arrays |= {_SERVER + name: array for name, array in server.state().items()}
         write_archive(self.path, "hub state", VERSION, header, arrays, private=True)
@@ -107,6 +109,9 @@ class HubState:
             self._sites[:] = saved_array(arrays, "sites", self._sites)
             self._starts = [[int(start), int(first)] for start, first in header["starts"]]
             self.past = [[str(data), int(bits)] for data, bits in header["past"]]
+            self.summed = [
+                check_integer("a site", site, 0, len(self.tokens) - 1) for site in header["summed"]
+            ]
             server.restore(_of_server(arrays))
 
     def _page(self, first: int) -> Path:

@@ -45,13 +45,16 @@ class Responder:
             self._begin(ask, question)
         elif (ask.round, ask.exchange) != (self._round, self._due):
             return bytes([Kind.LOST])
+        elif ask.exchange > algorithm.update_exchange:
+            self._commit_to_sum(question)
         payload = self._agent.respond(ask.round, ask.exchange, {self._index: ask.payload})[self._index]
         answer = Answer(ask.round, int(self._agent.measured().get("samples", 0)), payload).pack()
         self._last, self._due = (question, answer), ask.exchange + 1
         if ask.exchange == algorithm.update_exchange:
+            state.revealed = state.revealed if state.answered == ask.round + 1 else ""
             state.answered, state.start, state.opening = ask.round + 1, start, self._opening
             state.question, state.answer = self._last
-            state.agent, state.before = self._agent.state(self._index), self._before
+            state.agent, state.before = self._snapshot(), self._before
             state.write(self._path)
         return answer
 
@@ -80,7 +83,17 @@ class Responder:
                 )
         state.confirmed, self._round, self._opening = ask.counted, ask.round, opening
         if self._plan.algorithm.exchanges > 1:
-            self._before = {name: np.array(array) for name, array in self._agent.state(self._index).items()}
+            self._before = self._snapshot()
+
+    def _commit_to_sum(self, question: str) -> None:
+        """Help to unmask a round for one set of sites only: two sums could differ by a single update."""
+        if self._state.revealed not in ("", question):
+            raise ValueError("this site has already helped to unmask that round, for another set of sites")
+        self._state.revealed = question
+        self._state.write(self._path)
+
+    def _snapshot(self) -> Arrays:
+        return {name: np.array(array) for name, array in self._agent.state(self._index).items()}
 
     def _restore(self, arrays: Arrays) -> None:
         self._agent.restore(self._index, {name: np.array(array) for name, array in arrays.items()})

@@ -13,7 +13,7 @@ from cfrl.io.files import remove_drafts
 
 VERSION = 1
 _NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `Claim`
-_TEXTS = ("site", "run", "opening", "question")
+_TEXTS = ("site", "run", "opening", "question", "revealed")
 _PARTS = ("agent", "before")
 
 
@@ -29,6 +29,7 @@ class SiteState:
     run: str = ""  # a digest of the terms, of the site's number and of its problem
     opening: str = ""  # of the first broadcast in the round that it has last answered
     question: str = ""  # and of the one that `answer` answers
+    revealed: str = ""  # and of the set of sites whose sum it has helped to unmask in that round
     answer: bytes = b""  # the whole message
     agent: Arrays = field(default_factory=dict)
     before: Arrays = field(default_factory=dict)  # the agent before that round, if it has several exchanges

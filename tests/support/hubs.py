@@ -172,11 +172,24 @@ class Gated(cfrl.Algorithm):
     rate: float = 0.1
 
     def local(self, q, agents):
-        if (site := multiprocessing.current_process().name) != "MainProcess":
-            with open(f"{site}.in.{agents.round}", "a") as marks:
-                marks.write("x")
-            until(lambda: not Path(f"{site}.holds.{agents.round}").exists())
+        _pass_gate(agents.round)
         return self.rate * (agents.sample().bellman(q) - q)
+
+
+@dataclass(frozen=True)
+class GatedHub(Gated):
+    """The hub too can be held, when it has a round's updates."""
+
+    def combine(self, q, updates, server):
+        _pass_gate(server.round)
+        return q + updates.mean(axis=0)
+
+
+def _pass_gate(round):
+    if (side := multiprocessing.current_process().name) != "MainProcess":
+        with open(f"{side}.in.{round}", "a") as marks:
+            marks.write("x")
+        until(lambda: not Path(f"{side}.holds.{round}").exists())
 
 
 class Puppet:

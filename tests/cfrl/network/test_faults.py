@@ -1,5 +1,6 @@
 """Kills, cuts, slow sites and lost states."""
 
+import json
 import random
 import shutil
 import signal
@@ -25,13 +26,8 @@ STORMS = {
 }
 
 
-@pytest.mark.parametrize("case", STORMS)
-def test_kills_and_cuts_at_random_moments_change_nothing(net, case):
-    settings, chance = STORMS[case], random.Random(case)
-    envs = lakes(3, 100) if case == "logs" else [GRID] * 3
-    relay = net.enter_context(Relay(net.address, delay=0.003))
-    net.init(None if case == "logs" else GRID, THREE, address=relay.address, **settings)
-    hub, sites = net.serve(), [net.join(site, env) for site, env in zip(net.sites, envs, strict=True)]
+def storm(relay, hub, sites, chance):
+    """Kill and cut, each time after some more traffic."""
     victims = [hub, hub, hub, *sites, *sites, None, None]
     chance.shuffle(victims)
     for victim in victims:
@@ -43,6 +39,16 @@ def test_kills_and_cuts_at_random_moments_change_nothing(net, case):
             victim.start()
         else:
             relay.cut()
+
+
+@pytest.mark.parametrize("case", STORMS)
+def test_kills_and_cuts_at_random_moments_change_nothing(net, case):
+    settings, chance = STORMS[case], random.Random(case)
+    envs = lakes(3, 100) if case == "logs" else [GRID] * 3
+    relay = net.enter_context(Relay(net.address, delay=0.003))
+    net.init(None if case == "logs" else GRID, THREE, address=relay.address, **settings)
+    hub, sites = net.serve(), [net.join(site, env) for site, env in zip(net.sites, envs, strict=True)]
+    storm(relay, hub, sites, chance)
     for process in (hub, *sites):
         assert "afresh" not in process.ends()
     assert "going on after round" in hub.output
@@ -52,6 +58,30 @@ def test_kills_and_cuts_at_random_moments_change_nothing(net, case):
         np.testing.assert_array_equal(net.result(side).uplink_bits, expected.uplink_bits)
     assert b"NoisyGrid" not in relay.seen
     assert b"Bearer" not in relay.seen
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_under_a_deadline_both_sides_agree_on_which_answers_have_counted(net, secure):
+    relay = net.enter_context(Relay(net.address, delay=0.003))
+    settings = {"algorithm": "speedy", "rounds": 30 if secure else 100, "secure": secure}
+    net.init(GRID, THREE, address=relay.address, deadline=0.03, quorum=2, **settings)
+    hub, sites = net.serve(), [net.join(site) for site in net.sites]
+    storm(relay, hub, sites, random.Random(1))
+    hub.ends()
+    hub.start()  # for any site that was away at the end
+    for process in (*sites, hub):
+        assert "afresh" not in process.ends()
+    # Each site's claim is the sum of its answers that have counted, as it sees them and as the hub does.
+    claims, server = [], dict(np.load(net.hub / "state.npz"))
+    for site, counted in zip(net.sites, server["sites"][1], strict=True):
+        with np.load(next(net.folder.glob(f"{site}/state-*.npz"))) as state:
+            taken = json.loads(state["header"].tobytes())["answered"] == counted
+            claims.append(state["agent/tracked" if taken else "agent/tracked_before"])
+    if secure:
+        np.testing.assert_allclose(server["server/claims_moved"], np.sum(claims, axis=0), atol=1e-4)
+    else:
+        np.testing.assert_array_equal(server["server/claims"], claims)
+    assert server["sites"][2].sum() > 0
 
 
 def gated(net, rounds=8, sites="north south", **settings):

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from commands import output
-from hubs import GRID, Gated
+from hubs import GRID, Gated, GatedHub
 from site_logs import lakes, log_of
 
 import cfrl
@@ -81,6 +81,33 @@ def test_a_secure_round_survives_a_site_that_dies_in_the_middle_of_it(net):
     for round, count in enumerate((3, 2, 2)):
         server.collect(round, {i: agents[i].respond(round, server.broadcast(round)) for i in range(count)})
     np.testing.assert_allclose(net.result().q, server.q, atol=1e-7)
+
+
+def test_a_round_is_unmasked_for_one_set_of_sites_only(net):
+    net.init(sites=THREE, algorithm=GatedHub(), secure=True, quorum=2, rounds=2)
+    net.hold("hub", 0)
+    hub = net.serve(algorithm=GatedHub, deadline=0.1)
+    hub.says("waiting for")
+    before = (net.hub / "state.npz").read_bytes()
+    north, south = (net.join(site, algorithm=GatedHub) for site in ("north", "south"))
+    net.reaches("hub", 0)
+    hub.kill()
+    after = (net.hub / "state.npz").read_bytes()
+
+    (net.hub / "state.npz").write_bytes(before)  # a hub that wants the sum with east as well
+    hub, east = net.serve(algorithm=GatedHub), net.join("east", algorithm=GatedHub)
+    for process in (north, south):
+        assert "already helped to unmask that round, for another set of sites" in process.ends(2)
+    hub.kill()
+    assert (net.folder / "hub.in.0").read_text() == "x"
+
+    (net.hub / "state.npz").write_bytes(after)
+    net.release("hub", 0)
+    for process in (hub, north, south):
+        process.start()
+    for process in (hub, north, south, east):
+        process.ends()
+    assert [site["missed"] for site in net.status()["sites"].values()] == [0, 0, 1]
 
 
 def test_spending_adds_up_over_runs_and_stops_at_the_sites_limit(net):
