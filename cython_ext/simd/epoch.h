@@ -9,6 +9,9 @@
 #include "noise.h"
 #include "outcomes.h"
 
+/* Entries are fetched AHEAD of their turn: an agent's own always, and the shared ones unless they stay CACHED. */
+enum { CACHED = 1 << 19, AHEAD = 1024 };
+
 INLINE Floats td_error(const Epoch *e, const Outcomes *model, int64_t strip, int64_t j, int slots, Drawn drawn) {
     Floats value = lookup(model, e->values, strip, slots, drawn.next);
     return e->rate * (drawn.reward + e->gamma * value - FLOATS(e->q + j));
@@ -33,6 +36,8 @@ INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, 
     Draws draws;
     for (int64_t start = span.first; start < span.last; start += STRETCH) {
         int64_t end = span.last - start < STRETCH ? span.last : start + STRETCH;
+        if (PARTS > 1 && shared && slots == 1 && model.padded > CACHED)
+            for (int64_t j = start; j < end; j += LANES) __builtin_prefetch(e.errors + j + AHEAD);
         begin_stretch(&draws, stream, end - start, each);
         for (int64_t first = start; first < end; first += BATCH * WIDTH) {
             Floats steps[BATCH];
@@ -46,8 +51,8 @@ INLINE void epoch_as(int slots, int shared, NoiseKind kind, const Epoch *given, 
                                              draw_outcome(&model, strip, part, slots, picks));
                 x[i] = kind == SILENT ? ints(0) : next_draw(&draws, strip - start, part, each, each - 1);
             }
-            if (PARTS > 1) /* an agent's long memory is in no cache; on wide vectors the shortlist fetches it */
-                UNROLLED for (int j = 0; j < BATCH * WIDTH; j += LANES) __builtin_prefetch(e.base + first + j + 1024);
+            if (PARTS > 1) /* on wide vectors the shortlist fetches ahead */
+                UNROLLED for (int j = 0; j < BATCH * WIDTH; j += LANES) __builtin_prefetch(e.base + first + j + AHEAD);
             add_noise(&model, first, x, kind, &noise, steps);
             EACH_IN_BATCH(i) steps[i] += FLOATS(e.base + first + i * WIDTH);
             EACH_IN_BATCH(i) FLOATS(e.out + first + i * WIDTH) = steps[i];

@@ -80,7 +80,7 @@ typedef struct {
     int32_t *codes; /* if not NULL, receives for each entry what the encoder must send; 0 for nothing */
     int32_t *work;  /* a table's worth of scratch space */
     Hint hint;
-    int misses, rest; /* see sift(); they too only steer the search */
+    int32_t misses, rest, crowded, last_cut; /* see sift() and shortlist(); they too only steer the search */
     float scale;   /* receives the unit of the codes, where there is one */
     float centre;  /* and what a code of 0 stands for, where that is not 0 */
     int64_t noted; /* the length of the shortlist so far */
