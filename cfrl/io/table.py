@@ -158,7 +158,8 @@ def read_table(
     check_memory({f"the {width:,} columns of {path}": lines * width * _BYTES_PER_CELL})
     skipped = "".join(head[: first_line - 1])
     # pandas reads a path on several threads, but in the lines that it skips it would follow quotation marks.
-    by_path = '"' not in skipped and skipped.count("\n") == first_line - 1
+    unpaired = '"' in re.sub(f'"[^"\\n{separator}]*"', "", skipped)
+    by_path = not unpaired and skipped.count("\n") == first_line - 1
 
     def read(kinds: dict[Any, Any]) -> "pd.DataFrame":
         with path.open("rb") as file, _as_text(path), warnings.catch_warnings():

@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from cfrl.arguments import check_choice, suggestion
 from cfrl.errors import warn_caller
@@ -24,8 +25,9 @@ Names = dict[str, list[str]]
 Found = dict[str, list[int]]
 
 
-def _key(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name).casefold()) or str(name)
+@lru_cache(4096)
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", re.sub(r"^([^'‘’]+)['’′]$", r"\1prime", name.casefold())) or name
 
 
 def check_columns(columns: object) -> Names:
@@ -42,7 +44,7 @@ def check_columns(columns: object) -> Names:
     return names
 
 
-def resemblance(header: Sequence[object], names: Names) -> int:
+def resemblance(header: Sequence[str], names: Names) -> int:
     """Count the log's columns in a line that may be its header."""
     wanted = {_key(name) for role in ROLES for name in names.get(role, [role])}
     return len(wanted & set(map(_key, header)))
