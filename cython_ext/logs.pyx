@@ -105,12 +105,14 @@ cdef class Tally:
         cdef const int64_t[::1] pairs = self.pairs, offsets = self.offsets
         cdef const int32_t[::1] following = self.next_state
         cdef const double[::1] visits = self.visits, reward = self.reward, scatter = self.scatter
-        cdef const double[::1] later = np.append(gamma * np.asarray(values), 0.0)
+        cdef double[::1] later = np.zeros(self.states + 1)
         result = np.empty((2, pairs.shape[0]))
         cdef double[:, ::1] out = result
         cdef int64_t j, i
         cdef double here, error, weighted, total, squares
         with nogil:
+            for i in range(self.states):
+                later[i] = gamma * values[i]
             for j in range(pairs.shape[0]):
                 here, total, squares = values[<int32_t>pairs[j] // <int32_t>self.actions], 0, scatter[j]
                 for i in range(offsets[j], offsets[j + 1]):
@@ -120,6 +122,20 @@ cdef class Tally:
                     squares += weighted * error
                 out[0, j], out[1, j] = total, squares
         return result
+
+
+def add_sums(
+    double[:, ::1] total not None, const int64_t[::1] pairs not None, const float[:, ::1] sums not None
+):
+    """Add one site's two sums, (2, pairs), to the columns `pairs` of `total`."""
+    if total.shape[0] != 2 or sums.shape[0] != 2 or sums.shape[1] != pairs.shape[0]:
+        raise ValueError("total and sums must have two rows, and sums a column for each pair")
+    cdef int64_t j
+    for j in range(pairs.shape[0]):
+        if not 0 <= pairs[j] < total.shape[1]:
+            raise ValueError("a pair is out of range")
+        total[0, pairs[j]] += sums[0, j]
+        total[1, pairs[j]] += sums[1, j]
 
 
 def reward_ranges(const double[::1] reward not None, const uint8_t[::1] terminated not None):

@@ -9,7 +9,7 @@ The second term makes this monotone in V, so it contracts by γ. V starts at the
 rises.
 """
 
-from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.agreement import Range, unit_of
 from cfrl.problems.setup import Setup
+from cython_ext.logs import add_sums
 
 ULP = 2.0**-23  # of a float32, relative
 NEGLIGIBLE = 1e-12  # of the range of values
@@ -88,7 +89,8 @@ class Pessimism(Aggregator):
         # A value that would move by less than the rounding stays, or it might flicker for ever.
         spread = unit * np.sqrt(square[np.arange(len(values)), chosen])
         moves = np.abs(image - values) > ULP * (np.abs(values) + spread) + NEGLIGIBLE * unit
-        answered = np.isin(np.arange(len(self._heard)), updates.agents)
+        answered = np.zeros_like(self._heard)
+        answered[list(updates.agents)] = True
         if (answered != self._answered).any():
             self._anderson.forget()
         self._counts, self._answered = counts, answered
@@ -119,56 +121,56 @@ class Pessimism(Aggregator):
         self._still = int(saved_array(state, "still", np.array(0, np.int64)))
 
 
+class _Answer(NamedTuple):
+    seen: Seen
+    sums: NDArray[np.float32]  # Σe and Σe²
+    values: Numbers  # the V that e was measured from
+
+
 class SparsePessimism(Pessimism):
     """The same from sparse messages. Each site's last sums are kept, and stand in while it is away."""
 
     def __init__(self, setup: Setup, pessimism: float, value_range: Range) -> None:
         super().__init__(setup, pessimism, value_range)
         self._screen = setup.screen
-        self._lay_out({})
-
-    def _lay_out(self, seen: dict[int, Seen]) -> None:
-        """Put the sites' pairs end to end, in the sites' order, with room for their last sums."""
-        agents, none = sorted(seen), np.zeros(0, np.int64)
-        self._seen = seen
-        self._joined = Seen(*(np.concatenate([none, *(seen[a][part] for a in agents)]) for part in range(2)))
-        edges = pairwise(accumulate((len(seen[agent].pairs) for agent in agents), initial=0))
-        self._parts = {agent: slice(*edge) for agent, edge in zip(agents, edges, strict=True)}
-        self._pooled = np.bincount(*self._joined, self._feasible.size)
-        self._last = np.zeros((3, len(self._joined.pairs)))  # Σe, Σe², and the V(s) that e was measured from
+        self._sites: dict[int, _Answer] = {}
+        self._pooled: Numbers | None = None  # their counts
 
     def _sums(self, values: Numbers, updates: Updates) -> Numbers:
-        size, seen, sums = self._feasible.size, dict(self._seen), {}
+        size, sites, pooled = self._feasible.size, dict(self._sites), self._pooled
         for agent in updates.agents:
+            known = sites[agent].seen if agent in sites else None
             with blame(agent, f"the sums of agent {agent} are refused"):
-                seen[agent], sums[agent] = read_sums(updates.payload(agent).data, size, seen.get(agent))
-                if seen[agent] is not self._seen.get(agent):
-                    self._screen(agent, seen[agent].counts)
-                self._screen(agent, sums[agent])
-        if any(seen[agent] is not self._seen.get(agent) for agent in sums):
-            kept = {agent: self._last[:, part] for agent, part in self._parts.items() if agent not in sums}
-            self._lay_out(seen)
-            for agent, last in kept.items():
-                self._last[:, self._parts[agent]] = last
-        pairs, n = self._joined
-        here = values.repeat(self._feasible.shape[1]).take(pairs)
-        for agent, sent in sums.items():
-            part = self._parts[agent]
-            self._last[:2, part], self._last[2, part] = sent, here[part]
-        total, squares, before = self._last
-        if len(sums) < len(seen):
-            shift = before - here
-            total, squares = total + n * shift, squares + shift * (2 * total + n * shift)
-        return np.array([self._pooled, np.bincount(pairs, total, size), np.bincount(pairs, squares, size)])
+                seen, sums = read_sums(updates.payload(agent).data, size, known)
+                if seen is not known:
+                    self._screen(agent, seen.counts)
+                    pooled = None
+                self._screen(agent, sums)
+            sites[agent] = _Answer(seen, sums, values)
+        self._sites = dict(sorted(sites.items()))
+        if pooled is None:
+            pooled = sum((np.bincount(*site.seen, size) for site in sites.values()), np.zeros(size))
+        self._pooled, total = pooled, np.zeros((3, size))
+        total[0] = pooled
+        for (pairs, n), sums, before in self._sites.values():
+            add_sums(total[1:], pairs, sums)
+            if before is not values:
+                shift = (before - values)[pairs // self._feasible.shape[1]]
+                total[1:, pairs] += n * shift, shift * (2 * sums[0] + n * shift)
+        return total
 
     def state(self) -> Arrays:
+        sites, none = self._sites.values(), np.zeros(0, np.int64)
         lengths = np.full(len(self._heard), -1, np.int64)
-        lengths[list(self._seen)] = [len(seen.pairs) for seen in self._seen.values()]
+        lengths[list(self._sites)] = [len(site.seen.pairs) for site in sites]
+        sums = [
+            np.vstack([site.sums, site.values[site.seen.pairs // self._feasible.shape[1]]]) for site in sites
+        ]
         return super().state() | {
             "site_lengths": lengths,
-            "site_pairs": self._joined.pairs,
-            "site_counts": self._joined.counts,
-            "site_sums": self._last.copy(),
+            "site_pairs": np.concatenate([none, *(site.seen.pairs for site in sites)]),
+            "site_counts": np.concatenate([none, *(site.seen.counts for site in sites)]),
+            "site_sums": np.hstack([np.zeros((3, 0)), *sums]),
         }
 
     def restore(self, state: Arrays) -> None:
@@ -183,6 +185,9 @@ class SparsePessimism(Pessimism):
         if not ((pairs >= 0) & (pairs < self._feasible.size)).all():
             raise ValueError("site_pairs is out of range")
         super().restore(state)
-        parts = {int(a): slice(ends[a] - lengths[a], ends[a]) for a in np.flatnonzero(lengths >= 0)}
-        self._lay_out({agent: Seen(pairs[part], counts[part]) for agent, part in parts.items()})
-        self._last[:] = sums
+        self._sites, self._pooled = {}, None
+        for agent in np.flatnonzero(lengths >= 0).tolist():
+            part, values = slice(ends[agent] - lengths[agent], ends[agent]), np.zeros(len(self._feasible))
+            values[pairs[part] // self._feasible.shape[1]] = sums[2, part]
+            seen = Seen(pairs[part], counts[part])
+            self._sites[agent] = _Answer(seen, sums[:2, part].astype(np.float32), values)

@@ -51,7 +51,7 @@ class SumsSender(Sender):
             data, bits = integers.encode(*lists)
             header = bytes([1]) + bits.to_bytes(8, "little") + data
         self._counts[agent] = min(self._counts[agent] + 1, _KNOWN)
-        data = header + row[: 2 * len(pairs)].astype("<f4", copy=False).tobytes()
+        data = header + row[: 2 * len(pairs)].astype("<f4", copy=False).data
         return Payload(data, 8 * len(data))
 
     def take_back(self, agent: int) -> None:
@@ -83,7 +83,7 @@ def read_sums(data: bytes, size: int, seen: Seen | None) -> tuple[Seen, NDArray[
         raise ValueError("it does not begin with the site's counts")
     if len(data) - start != 8 * len(seen.pairs):
         raise ValueError(f"it does not have two sums for each of the site's {len(seen.pairs)} pairs")
-    sums = np.frombuffer(data, "<f4", offset=start).reshape(2, -1)
+    sums = np.frombuffer(data[start:], "<f4").reshape(2, -1)  # the slice is a copy, and so is aligned
     if not np.isfinite(sums).all():
         raise ValueError("it holds a sum that is not finite")
     return seen, sums

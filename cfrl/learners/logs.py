@@ -12,9 +12,12 @@ from cfrl.compressors.base import Vector
 from cfrl.compressors.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.learners.base import Learner
+from cfrl.learners.threads import Threads
 from cfrl.privacy.noise import Noise
 from cfrl.problems.logs.agreement import Range, unit_of
 from cfrl.problems.logs.log import Log
+
+_WORTH_A_THREAD = 2**16  # distinct transitions at a site
 
 
 class LogSums(Learner):
@@ -24,10 +27,13 @@ class LogSums(Learner):
     sums for all pairs, so that rows can be added up.
     """
 
-    def __init__(self, logs: Mapping[int, Log], gamma: float, value_range: Range, dense: bool) -> None:
+    def __init__(
+        self, logs: Mapping[int, Log], gamma: float, value_range: Range, dense: bool, threads: Threads
+    ) -> None:
         self._tallies = {agent: log.tally for agent, log in logs.items()}
-        self._gamma, self._dense = gamma, dense
+        self._gamma, self._dense, self._threads = gamma, dense, threads
         self._scale = unit_of(value_range) ** np.array([[-1.0], [-2.0]])
+        self._large = sum(len(tally.visits) for tally in self._tallies.values()) > _WORTH_A_THREAD * len(logs)
 
     def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
         values, tallies = q.astype(np.float64), [self._tallies[agent] for agent in agents]
@@ -35,13 +41,16 @@ class LogSums(Learner):
         rows = np.zeros(
             (len(agents), 3 * size if self._dense else 2 * max(len(t.pairs) for t in tallies)), np.float32
         )
+        sums = self._threads.map(
+            lambda site: self._tallies[site].sums(values, self._gamma), agents, self._large
+        )
         with np.errstate(over="ignore"):
-            for row, tally in zip(rows, tallies, strict=True):
-                sums = tally.sums(values, self._gamma) * self._scale
+            for row, tally, own in zip(rows, tallies, sums.values(), strict=True):
+                own *= self._scale
                 if self._dense:
-                    row.reshape(3, size)[:, tally.pairs] = tally.counts, *sums
+                    row.reshape(3, size)[:, tally.pairs] = tally.counts, *own
                 else:
-                    row[: sums.size] = sums.ravel()
+                    row[: own.size] = own.ravel()
         return rows
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cython_ext.logs import Tally, reward_ranges
+from cython_ext.logs import Tally, add_sums, reward_ranges
 
 
 def rows(count=5000):
@@ -35,3 +35,12 @@ def test_the_rewards_ranges_are_apart_for_terminal_steps():
     expected = tuple((reward[ended == last].min(), reward[ended == last].max()) for last in range(2))
     assert reward_ranges(reward, ended) == expected
     assert reward_ranges(reward, 0 * ended)[1] == (np.inf, -np.inf)
+
+
+def test_a_sites_sums_are_added_at_its_pairs():
+    total, sums = np.ones((2, 4)), np.array([[1, 2], [3, 4]], np.float32)
+    add_sums(total, np.array([0, 3]), sums)
+    assert total.tolist() == [[2, 1, 1, 3], [4, 1, 1, 5]]
+    for pairs in ([0, 4], [-1, 0], [0]):
+        with pytest.raises(ValueError, match="pair"):
+            add_sums(total, np.array(pairs), sums)
