@@ -56,7 +56,7 @@ def mean_return(model: DQN, seed: int) -> float:
         seen, _, terminated, truncated, _ = envs.step(model.predict(seen, deterministic=True)[0])
         total += playing.sum()
         playing &= ~(terminated | truncated)
-    return total / EPISODES
+    return float(total / EPISODES)
 
 
 def peer(seed: int, most_seconds: float) -> tuple[float, int, float]:
