@@ -83,12 +83,15 @@ class BuiltIn(Compressor):
 
     def encode(self, v: ArrayLike, rng: Rng = None) -> Payload:
         """Return `(data, bits)`: the bytes to send, and their exact length in bits."""
+        return self._write(self._compress(v, rng))
+
+    def _compress(self, v: ArrayLike, rng: Rng) -> Compressed:
         vector = check_vector(v).ravel()
         key = draw_key(check_rng(rng)) if self._random else (0, 0)
         sent = Compressed(*self._kernel(vector.size).apply(vector, key))
         if not np.isfinite(sent.dense).all():
             raise NotFiniteError("v is too large: compressed, it overflows float32")
-        return self._write(sent)
+        return sent
 
     def decode(self, data: bytes, size: int, rng: Rng = None) -> Vector:
         """Return the dense vector of `size` entries. Data that `encode` cannot have made is a ValueError."""

@@ -73,8 +73,12 @@ class Downlink:
 
     def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
         """Return W after a round's broadcast."""
+        return self.moved_by(held, self.link.decode(payload, 0, round))
+
+    def moved_by(self, held: Vector, sent: Vector) -> Vector:
+        """The same, for a broadcast that is decoded."""
         with np.errstate(over="ignore"):
-            moved: Vector = held + self.factor * self.link.decode(payload, 0, round)
+            moved: Vector = held + self.factor * sent
         moved[self._infeasible] = 0
         return moved
 
@@ -186,8 +190,9 @@ class Broadcaster:
     def _broadcast(self, round: int, q: Vector) -> _Broadcast:
         if self._current is None or self._current.round != round:
             with np.errstate(over="ignore"):
-                payload = self._downlink.link.encode(self._downlink.change(self._held, q), 0, round)
-            self._current = _Broadcast(round, payload, self._downlink.moved(self._held, payload, round))
+                change = self._downlink.change(self._held, q)
+                payload, sent = self._downlink.link.encode_and_decode(change, 0, round)
+            self._current = _Broadcast(round, payload, self._downlink.moved_by(self._held, sent))
         return self._current
 
     def _catch_up(self, current: _Broadcast, missed: int) -> Payload:

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from cfrl.compressors.base import BuiltIn, Compressor, Vector
+from cfrl.compressors.dense import Identity
 from cfrl.compressors.function import Function
 from cfrl.compressors.names import built_in
 from cfrl.compressors.payload import Payload, check_payload
@@ -35,6 +36,14 @@ class Link:
     def encode(self, v: Vector, agent: int, round: int) -> Payload:
         """Return the payload for `v`."""
         return encode(self.compressor, v, self._stream(agent, round))
+
+    def encode_and_decode(self, v: Vector, agent: int, round: int) -> tuple[Payload, Vector]:
+        """Return the payload for `v`, and what the other end will make of it."""
+        if self.built_in and not isinstance(self.built_in, Identity):
+            sent = self.built_in._compress(v, self._stream(agent, round)())
+            return self.built_in._write(sent), sent.dense
+        payload = self.encode(v, agent, round)
+        return payload, self.decode(payload, agent, round)
 
     def decode(self, payload: Payload, agent: int, round: int) -> Vector:
         """Return the dense vector in a payload."""

@@ -6,6 +6,7 @@ which bring a new one to the same place.
 
 import reprlib
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,6 @@ from cfrl.problems.continuous import Continuous
 Flags = NDArray[np.bool_]
 Outcome = tuple[Any, Any, Any]  # each copy's reward, terminated and truncated, unchecked
 MASK = "action_mask"
-_SEQUENCES = tuple, list
 
 
 class Copies(ABC):
@@ -42,7 +42,7 @@ class Copies(ABC):
 
     @abstractmethod
     def step(self, actions: NDArray[np.int64]) -> Outcome:
-        """Take one action in each copy."""
+        """Take one action in each copy. The environment may write into `actions`."""
 
     @abstractmethod
     def history(self) -> Arrays:
@@ -53,7 +53,7 @@ class Copies(ABC):
         """Go where the copies were that `reset` gave this seed, and that then had this history."""
 
     def _unpack(self, method: str, returned: Any, names: Sequence[str]) -> Any:
-        if not isinstance(returned, _SEQUENCES) or len(returned) != len(names):
+        if not isinstance(returned, tuple | list) or len(returned) != len(names):
             raise TypeError(
                 f"{self.world.name}.{method} must return ({', '.join(names)}), got {reprlib.repr(returned)}"
             )
@@ -90,18 +90,22 @@ class VectorCopies(Copies):
         self._env = env
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.idles = self._mode == AutoresetMode.NEXT_STEP
-        self._taken = bytearray()
+        self._resets_itself = self._mode is not AutoresetMode.DISABLED
+        self._taken, self._once = array("H"), False
 
     def reset(self, seed: int, *, once: bool = False) -> None:
         self.observations, info = self._unpack("reset", self._env.reset(seed=seed), _BEGAN)
-        self.masks, self._taken = self._masks(info), bytearray()
+        self.masks, self._taken, self._once = self._masks(info), array("H"), once
 
     def step(self, actions: NDArray[np.int64]) -> Outcome:
-        self._taken += actions.astype(np.uint16).tobytes()
-        moved = self._env.step(actions.copy())
-        self.observations, rewards, terminated, truncated, info = self._unpack("step", moved, _MOVED)
+        if not self._once:
+            self._taken.fromlist(actions.tolist())
+        moved = self._env.step(actions)
+        if type(moved) is not tuple or len(moved) != len(_MOVED):
+            self._unpack("step", moved, _MOVED)
+        self.observations, rewards, terminated, truncated, info = moved
         self.masks = self._masks(info) if info else None
-        if self._mode is AutoresetMode.DISABLED and (ended := np.logical_or(terminated, truncated)).any():
+        if not self._resets_itself and (ended := np.logical_or(terminated, truncated)).any():
             # A reset may write into the arrays that the step returned.
             rewards, terminated, truncated = np.array(rewards), np.array(terminated), np.array(truncated)
             self.observations, info = self._env.reset(options={"reset_mask": ended})
@@ -111,7 +115,7 @@ class VectorCopies(Copies):
         return rewards, terminated, truncated
 
     def history(self) -> Arrays:
-        return {"actions": np.frombuffer(bytes(self._taken), np.uint16)}
+        return {"actions": np.array(self._taken, np.uint16)}
 
     def replay(self, seed: int, history: Arrays) -> None:
         taken = self._saved_actions(history).reshape(-1, self.count)

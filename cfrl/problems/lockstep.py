@@ -48,7 +48,7 @@ class Lockstep:
 
     def step(self, actions: Actions) -> tuple[Floats, Flags, Flags]:
         """Return the rewards, and which episodes were terminated and truncated. An idle step has none."""
-        outcomes = [copies.step(taken) for copies, taken in zip(self.group, actions, strict=True)]
+        outcomes = [copies.step(taken) for copies, taken in zip(self.group, actions.copy(), strict=True)]
         rewards, terminated, truncated = zip(*outcomes, strict=True)
         paid = self._stack("reward", rewards, ())
         paid[self.over] = 0

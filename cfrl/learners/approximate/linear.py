@@ -30,11 +30,14 @@ class LinearLearner(RolloutLearner[Features]):
         steps, _ = self.play(round, agents, values)
         shape = len(agents), -1, self.function.width
         features: Any = np.stack([rows.reshape(shape) for rows in encoded], axis=1)
-        learnt = np.tile(q, (len(agents), 1))
+        updates = np.empty((len(agents), q.size), np.float32)
         arrays = features, steps.masks, steps.actions, steps.rewards, steps.terminated, steps.valid
         rule: Any = self.gamma, self.settings.trace_decay, self.rate(round), _SHARED
-        for own, played in zip(learnt, zip(*arrays, strict=True), strict=True):
-            kernel.learn(own.reshape(weights.shape), *played, *rule)
         with np.errstate(over="ignore", invalid="ignore"):
-            learnt -= q
-        return learnt
+            for own, played in zip(
+                updates, zip(*arrays, strict=True), strict=True
+            ):  # while it is in the cache
+                own[:] = q
+                kernel.learn(own.reshape(weights.shape), *played, *rule)
+                own -= q
+        return updates
