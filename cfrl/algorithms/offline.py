@@ -167,7 +167,11 @@ class Offline(RoundAlgorithm):
     def memory_needs(self, setup: Setup) -> dict[str, int]:
         states, actions = setup.feasible.shape
         sites = 16 * self._vectors * setup.agents if self.privacy or self.secure else 0
-        return {f"the sums of {states:,} states and {actions:,} actions": (160 + sites) * setup.size}
+        what = f"the sums of {states:,} states and {actions:,} actions"
+        return {
+            f"{what}; if the logs' numbers are codes, list them in states= and actions=": (160 + sites)
+            * setup.size
+        }
 
     def remedy(self) -> str:
         return "the rewards lie far outside value_range; widen it"

@@ -276,7 +276,8 @@ def _is_garbled(cells: "pd.Series[Any]", labels: bool) -> bool:
     """pandas takes a type for each block of rows, and so may have made numbers of only some of a column."""
     if cells.dtype == object:
         return cells.empty or not all(isinstance(value, str) for value in cells.dropna().unique())
-    return labels and cells.dtype.kind == "f" and bool(cells.abs().max() >= 2**53)
+    # As numbers, long codes would be rounded, and 1.1 and 1.10 would be one.
+    return labels and cells.dtype.kind == "f" and bool(cells.abs().max() >= 2**53 or (cells % 1 > 0).any())
 
 
 def _records(path: Path, separator: str, first_line: int) -> Iterator[Row]:

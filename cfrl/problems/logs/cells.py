@@ -1,9 +1,9 @@
 """A table's cells as labels, flags and rewards. A wrong cell is refused with its line and column."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,7 @@ class Cells:
     table: Table
     header: Sequence[object]
     found: Found
+    possible_episodes: Sequence[int]
 
     def names(self, role: str) -> tuple[str, ...]:
         """Return the names of a role's columns, as the table spells them."""
@@ -58,10 +59,29 @@ class Cells:
         columns = ", ".join(f"{name!r:.60}" for name in self.names(role))
         raise ValueError(f"{self.table.place(int(row))}, column {columns}: {problem}")
 
-    def labels(self, role: str) -> Coded:
-        """Return a role's labels: tuples, if it has several columns."""
+    def with_blanks(self) -> Self:
+        """Empty the cells of rows that have a word such as NA for both the action and the reward.
+
+        So R and databases write the row of an episode's last state. Elsewhere NA may be a label.
+        """
+        frame, words = self.table.frame, [*_MISSING, "NA"]
+        if frame.iloc[:, self.found["reward"][0]].dtype.kind != "O":
+            return self
+        step = frame.iloc[:, self.found["action"] + self.found["reward"]]
+        rows = (step.isin(words) | step.isna()).all(axis=1).to_numpy()
+        frame = frame.copy(deep=False)
+        for role in ("action", "reward", "terminated", "truncated") if rows.any() else ():
+            for column in self.found.get(role, []):
+                cells = frame.iloc[:, column]
+                frame.isetitem(column, cells.mask(rows & cells.isin(words).to_numpy()).array)
+        return replace(self, table=replace(self.table, frame=frame))
+
+    def labels(self, role: str, listed: Container[object] = ()) -> Coded:
+        """Return a role's labels: tuples, if it has several columns. NULL is a blank unless `listed`."""
         parts = [self.table.distinct(column) for column in self.found[role]]
-        spelt = [[None if value in _MISSING else as_label(value) for value in values] for _, values in parts]
+        blanks = [word for word in _MISSING if not word or word not in listed]
+        spell = _as_name if role == "episode" else as_label
+        spelt = [[None if value in blanks else spell(value) for value in values] for _, values in parts]
         if len(parts) == 1:
             return Coded(role, parts[0][0], spelt[0])
         codes = self._joint([codes for codes, _ in parts])
@@ -145,6 +165,12 @@ class Cells:
         for part in parts[1:]:
             codes = pd.factorize(codes.astype(np.int64) * (int(part.max()) + 1) + part)[0]
         return codes
+
+
+def _as_name(value: object) -> Label:
+    """The episodes 1.1 and 1.10 are two."""
+    label = as_label(value)
+    return value if isinstance(label, float) and isinstance(value, str) else label
 
 
 def is_number(label: object) -> bool:

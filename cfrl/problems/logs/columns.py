@@ -14,12 +14,17 @@ ROLES = (*REQUIRED, "next_state", "terminated", "truncated", "episode", "step")
 
 # Passing over a column with one of these names would silently change what the log says.
 _LOOK_ALIKES = {
-    "next_state": r"next(obs|observations?|states)|newstate",
+    "next_state": r"next(obs|observations?|states)|(new|to|resulting)state|state(next|after|prime|tp?1)",
     "terminated": r"(is)?(dones?|terminals?|terminations?|terminate)",
     "truncated": r"(is)?(timeouts?|truncations?|truncate)",
     "episode": r"episodes|(episode|trajectory|traj)(id|no|number|index)|trajectory",
     "step": r"steps|timestep|step(id|no|number|index)",
 }
+# A column that may say whose row it is, by its words in lower case.
+_OWNER = re.compile(
+    r"(?!.*(state|action))"
+    r"((.* )?id|.*(patient|customer|client|user|subject|session|stay|case) ?(id|no|number)?)"
+)
 
 Names = dict[str, list[str]]
 Found = dict[str, list[int]]
@@ -48,6 +53,15 @@ def resemblance(header: Sequence[str], names: Names) -> int:
     """Count the log's columns in a line that may be its header."""
     wanted = {_key(name) for role in ROLES for name in names.get(role, [role])}
     return len(wanted & set(map(_key, header)))
+
+
+def possible_episodes(header: Sequence[object], found: Found, names: Names) -> list[int]:
+    """Return the unused columns that may name the episodes, where the next states depend on that."""
+    if "next_state" in found or "episode" in (*found, *names):
+        return []
+    used = {column for columns in found.values() for column in columns}
+    words = (re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(name)).strip().lower() for name in header)
+    return [column for column, name in enumerate(words) if column not in used and _OWNER.fullmatch(name)]
 
 
 def find_columns(place: str, header: Sequence[object], names: Names) -> Found:

@@ -21,14 +21,19 @@ def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
     """Return the transitions in a table. `states` and `actions` are the user's, or None."""
     if not len(cells.table):
         raise ValueError(f"{cells.table.name} has no rows below its header")
-    chosen = cells.labels("action")
+    cells = cells.with_blanks()
+    given_states, given_actions = (
+        None if labels is None else Labels.given(f"{role}s", labels, cells.names(role))
+        for role, labels in (("state", states), ("action", actions))
+    )
+    chosen = cells.labels("action", _parts(given_actions))
     closing = chosen.where(lambda label: label is None)  # such a row holds an episode's last state
     reward = cells.rewards(closing)
     terminated, truncated = cells.flags("terminated", closing), cells.flags("truncated", closing)
-    action_labels, (action,) = _number(cells, "actions", actions, [(chosen, ~closing)])
-    visited = [(cells.labels("state"), ~closing)]
+    action_labels, (action,) = _number(cells, "actions", given_actions, [(chosen, ~closing)])
+    visited = [(cells.labels("state", _parts(given_states)), ~closing)]
     if "next_state" in cells.found:
-        visited.append((cells.labels("next_state"), ~(closing | terminated)))
+        visited.append((cells.labels("next_state", _parts(given_states)), ~(closing | terminated)))
     order, episode, first = _arrange(cells, terminated | truncated, closing)
     if closing.any():
         _close_episodes(cells, order, first, closing, reward, terminated)
@@ -36,7 +41,7 @@ def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
             reached = closing.copy()
             reached[order] &= ~first & ~np.roll(terminated[order], 1)
             visited = [(visited[0][0], ~closing | reached)]
-    state_labels, numbered = _number(cells, "states", states, visited)
+    state_labels, numbered = _number(cells, "states", given_states, visited)
 
     state, action, reward, terminated = (a[order] for a in (numbered[0], action, reward, terminated))
     kept = ~closing[order]
@@ -46,6 +51,7 @@ def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
             first[1:] |= state[1:] != next_state[:-1]
     else:
         next_state = np.where(np.roll(first, -1), np.int32(-1), np.roll(state, -1))
+        _warn_of_crossings(cells, first)
         broken = (next_state < 0) & ~terminated & kept
         kept, dropped = kept & ~broken, int(np.count_nonzero(broken))
     if not kept.any():
@@ -71,6 +77,24 @@ def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
     )
 
 
+def _parts(given: Labels | None) -> set[object]:
+    labels = () if given is None or isinstance(given.values, range) else given.values
+    return {part for label in labels for part in (label if isinstance(label, tuple) else [label])}
+
+
+def _warn_of_crossings(cells: Cells, first: Flags) -> None:
+    for column in cells.possible_episodes:
+        codes = cells.table.distinct(column)[0]
+        crossing = (codes[1:] != codes[:-1]) & ~first[1:]
+        if crossing.any() and np.bincount(codes).max() > 1:  # else it only numbers the rows
+            name = str(cells.header[column])
+            return warn_caller(
+                f"{cells.table.place(int(crossing.argmax()) + 1)} is taken for the next state of the row "
+                f"above, but has another {name!r:.60}; pass columns={{'episode': {name!r:.60}}} if that "
+                "says whose row it is, or else {'episode': None}"
+            )
+
+
 def _arrange(cells: Cells, ends: Flags, closing: Flags) -> tuple[Any, NDArray[np.int32] | None, Flags]:
     """Return the rows' order; and in that order, each one's episode and whether it begins a trajectory."""
     episode, step = cells.episodes(), cells.steps()
@@ -93,7 +117,7 @@ def _arrange(cells: Cells, ends: Flags, closing: Flags) -> tuple[Any, NDArray[np
     if episode is None:
         first[1:] |= closing[:-1]
     else:
-        first[1:] |= (closing & np.roll(ends[order], 1))[:-1]
+        first[1:] |= (closing & ~first & np.roll(ends[order], 1))[:-1]
     return order, episode, first
 
 
@@ -110,7 +134,7 @@ def _close_episodes(
 
 
 def _number(
-    cells: Cells, name: str, given: object, columns: list[tuple[Coded, Flags]]
+    cells: Cells, name: str, given: Labels | None, columns: list[tuple[Coded, Flags]]
 ) -> tuple[Labels, list[NDArray[np.int32]]]:
     """Number some columns' labels. Outside the rows that come with a column, an unknown label becomes -1."""
     names = cells.names(columns[0][0].role)
@@ -121,7 +145,7 @@ def _number(
             seen |= set(filter(is_id, columns[-1][0].used(~columns[-1][1])))
         labels = Labels.inferred(seen, names)
     else:
-        labels = Labels.given(name, given, names)
+        labels = given
     numbered = []
     for coded, needed in columns:
         numbers = labels.numbers("" if label is None else label for label in coded.labels)

@@ -11,7 +11,14 @@ from cfrl.errors import require_extra
 from cfrl.io.files import check_path
 from cfrl.io.table import Table, read_table, split_head
 from cfrl.problems.logs.cells import Cells
-from cfrl.problems.logs.columns import LABELLED, Names, check_columns, find_columns, resemblance
+from cfrl.problems.logs.columns import (
+    LABELLED,
+    Names,
+    check_columns,
+    find_columns,
+    possible_episodes,
+    resemblance,
+)
 from cfrl.problems.logs.episodes import build_log
 from cfrl.problems.logs.log import Log, in_one_numbering
 from cfrl.problems.logs.minari import from_minari, is_minari
@@ -133,7 +140,7 @@ def _frame_cells(name: str, frame: "pd.DataFrame", names: Names) -> Cells:
                     f"{name}, column {header[column]!r}: a cell holds a {type(cell).__name__}; give each "
                     f"part a column, and list them in columns={{{role!r}: [...]}}"
                 )
-    return Cells(Table(name, frame), header, found)
+    return Cells(Table(name, frame), header, found, possible_episodes(header, found, names))
 
 
 def _csv_cells(path: Path, names: Names) -> Cells:
@@ -145,4 +152,4 @@ def _csv_cells(path: Path, names: Names) -> Cells:
     text = [column for role in (*LABELLED, "episode") for column in found.get(role, [])]
     table = read_table(path, separator, line + 1, text)
     table.check_width(max(column for column, name in enumerate(header) if name) + 1)
-    return Cells(table, header, found)
+    return Cells(table, header, found, possible_episodes(header, found, names))

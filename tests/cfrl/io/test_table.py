@@ -87,3 +87,8 @@ def test_a_column_that_changes_after_many_rows_is_read_in_one_way(save):
     table = read_table(save("7,\n" * 270_000 + "x,y\n"), ",", 1, labels=[1])
     assert table.distinct(0)[1] == ["7", "x"]
     assert table.distinct(1)[1] == ["y", ""]
+
+
+@pytest.mark.parametrize("title", ['"name","x"', '"a, b"', '5" pipes,"north', '"a""b",c"d', '"open'])
+def test_quotation_marks_above_the_data_swallow_no_row(save, title):
+    assert read_table(save(title + '\na,1\n"b",2\n'), ",", 2).texts(0) == ["a", "b"]

@@ -70,6 +70,16 @@ def test_a_file_as_people_save_it(read, text):
         (CLEAN + "0,0,0,1,2\n", {}, "line 4, column 'terminated': 2 is neither"),
         (CLEAN + "0,0,0,1,\n", {}, "line 4, column 'terminated': a blank is neither"),
         (CLEAN + "0,0,0,5,1,0\n", {}, "line 4 has more than 5 cells"),
+        *(
+            (CLEAN.replace("next_state", name), {}, "no column 'next_state', but there is")
+            for name in ("state_next", "state'", "State t+1")
+        ),
+        (
+            "episode,state,action,reward,terminated\n0,a,x,1,1\n1,a,,0,0\n1,b,x,1,1\n",
+            {},
+            "line 3, column 'action': the action is blank",
+        ),
+        (CLEAN + "0,0,NA,1,0\n", {}, "line 4, column 'reward': 'NA' is not a finite"),
         (CLEAN.replace("terminated", "done"), {}, "no column 'terminated', but there is 'done'"),
         (
             "episode,step," + HEADER + "a,1,0,0,0,0,0\na,1,0,0,0,0,0\n",
@@ -129,6 +139,37 @@ def test_the_next_state_is_the_next_row_of_the_same_episode(read, dropped):
     assert steps(log) == [*((*move, False) for move in moves), (7, 0, 7, 8, True), (1, 0, 8, 9, True)]
     assert log.dropped == 1
     assert log.state[log.first].tolist() == [0, 4, 7, 1]
+
+
+@pytest.mark.parametrize("word", ["NA", "NULL"])
+def test_a_last_state_as_r_and_databases_write_it(read, word):
+    clean = "episode,state,action,reward,terminated\n1,NA,0,0.5,FALSE\n1,b,1,2,FALSE\n1,c,,,\n"
+    expected = [("NA", 0, 0.5, "b", False), ("b", 1, 2, "c", False)]
+    assert steps(read(clean.replace(",,,", f",{word}" * 3))) == steps(read(clean)) == expected
+
+
+def test_a_word_for_nothing_is_a_label_if_it_is_listed(read):
+    log = read(HEADER + "null,go,0,a,0\na,null,0,null,1\n", states=["a", "null"], actions=["null", "go"])
+    assert steps(log) == [("null", "go", 0, "a", False), ("a", "null", 0, "null", True)]
+
+
+def test_episodes_whose_names_are_equal_as_numbers_stay_apart(read):
+    text = "episode,state,action,reward,terminated\n1.1,0,0,0,0\n1.10,2,0,0,0\n1.1,1,0,0,1\n1.10,3,0,0,1\n"
+    assert read(text).next_state.tolist() == [1, -1, 3, -1]
+
+
+@pytest.mark.parametrize("name", ["patient_id", "PumpID", "icustayid", "Customer", "id"])
+def test_a_step_from_one_patient_to_another_is_warned_of(read, name):
+    def rows(*owners):
+        cells = (f"{owner},{row},0,0,{row % 4 == 3}\n" for row, owner in enumerate(owners))
+        return f"{name},state,action,reward,terminated\n" + "".join(cells)
+
+    with pytest.warns(RuntimeWarning, match=f"line 4 is taken for the next state .* another '{name}'"):
+        read(rows(*"aabb"))
+    read(rows(*"aabb"), columns={"episode": None})
+    read(rows(*"aabb").replace(name, "fluid"))
+    read(rows(*"aaaabbbb"))
+    read(rows(*"abcd"))
 
 
 def test_times_put_an_episode_in_order(read):
