@@ -88,7 +88,7 @@ def evaluate(
     env : anything that `cfrl.run` takes
         A list stands for its averaged MDP. If it has none, each rollout picks an agent at random.
     policy : Result or (S,) int array
-        The action to take in each state.
+        The action to take in each state. For logs also a dict from a state's label to an action's.
     gamma : float, optional
         The discount: by default the result's own, and 0.8 for an array. 1 gives the total reward.
     episodes, max_steps, seed

@@ -1,6 +1,6 @@
 """`cfrl.evaluate` on logs: matching a policy's labels with theirs, and warning where they are too thin."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cfrl.errors import warn_caller
 from cfrl.problems.logs.estimate import FEW, estimate
+from cfrl.problems.logs.labels import Labels, as_label
 from cfrl.problems.logs.log import Log
 from cfrl.problems.policies import action_probabilities
 
@@ -24,7 +25,7 @@ def evaluate_on_logs(
         raise ValueError(f"gamma must be at most 0.999999 for an estimate from logs, got {gamma}")
     found = estimate(logs, _in_numbering(policy, logs[0]), gamma, confidence)
     reasons = {
-        f"{found.lost:.1%} of its episodes, discounted, come to an action that nobody took there": found.lost
+        f"{found.lost:.1%} of its episodes, discounted, come to a step that the logs lack": found.lost
         > MOST_LOST,
         f"{found.thin:.0%} of its steps were seen fewer than {FEW} times": found.thin > MOST_THIN,
         f"they have fewer than {FEWEST_EPISODES} episodes": found.episodes < FEWEST_EPISODES,
@@ -41,16 +42,15 @@ def _in_numbering(policy: Any, log: Log) -> NDArray[np.float64]:
     """Return the policy's probabilities. A last column stands for actions that the logs do not know."""
     learnt = getattr(policy, "coverage", None)
     chances = np.zeros((log.states, log.actions + 1))
-    if learnt is not None:
-        states, actions = (
-            learnt.states.numbers(log.state_labels.values),
-            log.action_labels.numbers(learnt.actions.values),
-        )
-        if states.max() < 0:
-            raise ValueError(
-                f"policy was learnt on the states {learnt.states.describe()}, and the logs have none of them"
-            )
-        chances[np.arange(log.states), np.where(states < 0, -1, actions[policy.policy[states]])] = 1
+    if learnt is not None or isinstance(policy, Mapping):
+        if learnt is None:
+            own = Labels.given("the keys of policy", list(policy), log.state_labels.columns)
+            chosen = log.action_labels.numbers(map(as_label, policy.values()))
+        else:
+            own, chosen = learnt.states, log.action_labels.numbers(learnt.actions.values)[policy.policy]
+        if (states := own.numbers(log.state_labels.values)).max() < 0:
+            raise ValueError(f"policy is for the states {own.describe()}, and the logs have none of them")
+        chances[np.arange(log.states), np.where(states < 0, -1, chosen[states])] = 1
         return chances
     if policy is None:
         raise TypeError("policy must be a result, an action for each state, or their probabilities, got None")

@@ -22,14 +22,31 @@ _STALLED_ERROR, _SMALL_ERROR = 1e-3, 1e-2  # of the size of the values
 
 def doubts(plan: Plan, result: Result) -> tuple[str, ...]:
     """Return what to warn of. Parameters and pessimistic tables do not aim at Q*, and have other checks."""
-    if result.approximation or result.coverage or not result.rounds:
+    if result.approximation or not result.rounds:
         return ()
+    if result.coverage:
+        return (cut,) if (cut := _cut_off(result)) else ()
     sign = _far_outside(plan, result)
     if not sign and (few := _few_samples(plan, result)):
         return (few,)
     if sign := sign or _worse(plan, result) or _growing(result):
         return (f"{DIVERGING}{sign}; {plan.algorithm.remedy()}",)
     return (stalled,) if (stalled := _stalled(plan, result)) else ()
+
+
+def _cut_off(result: Result) -> str | None:
+    """A penalty keeps every value below the top of a range that holds the returns."""
+    assert result.coverage
+    low, high = result.config["value_range"]
+    states = np.count_nonzero(result.q.max(axis=1) >= np.float32(high))
+    # With so many rows the penalty may be lost in rounding. Noise, too, can lift a value to the top.
+    lost = result.config["pessimism"] * (high - low) < _ROUNDING * abs(high) * result.coverage.counts.max()
+    if not states or low == high or lost or not result.config["pessimism"] or result.privacy:
+        return None
+    return (
+        f"value_range cuts off the values of {states:,} of the states at {high:g}, which makes the policy "
+        "short-sighted; it must hold a whole episode's discounted return, and not only one reward"
+    )
 
 
 def _far_outside(plan: Plan, result: Result) -> str | None:

@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfrl.arguments import check_choice
 from cfrl.errors import require_extra
 from cfrl.io.files import check_path
-from cfrl.io.table import Table, read_table, split_head
+from cfrl.io.table import Row, Table, read_table, split_head
 from cfrl.problems.logs.cells import Cells
 from cfrl.problems.logs.columns import (
     LABELLED,
@@ -104,7 +105,19 @@ def is_log(source: object, columns: object = None) -> bool:
         head = split_head(path)
     except (OSError, ValueError):
         return bool(names) and os.path.isfile(path)
-    return bool(names) or any(resemblance(cells, names) > 1 for rows in head.values() for _, cells in rows)
+    return bool(names) or any(
+        _is_table(rows) or any(resemblance(cells, names) > 1 for _, cells in rows) for rows in head.values()
+    )
+
+
+def _is_table(rows: list[Row]) -> bool:
+    """Tell whether three words stand above cells that are more than a map's single symbols."""
+    return any(
+        len({word for cell in header if (word := cell.rstrip("0123456789"))[:1].isalpha() and word[1:]}) > 2
+        and len(below) == len(header)
+        and sum(len(cell) > 1 for cell in below) > 1
+        for (_, header), (_, below) in pairwise(rows)
+    )
 
 
 def _is_frame(source: object) -> bool:

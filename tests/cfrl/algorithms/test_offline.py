@@ -228,3 +228,20 @@ def test_the_stored_samples_still_open(tmp_path):
 def test_refusals(env, keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         cfrl.run(env, **{"algorithm": "offline"} | keywords)
+
+
+def test_a_range_that_holds_one_reward_and_not_the_return_is_warned_of():
+    log = log_of([(0, 0, 1, 0, False)] * 100)
+    with pytest.warns(RuntimeWarning, match="value_range cuts off the values of 1 of the states at 1,"):
+        cfrl.run(log, "offline", gamma=0.9, value_range=(0, 1))
+    for pessimism in (0, 1e-12, 0.25):
+        cfrl.run(log, "offline", gamma=0.9, value_range=(0, 10), pessimism=pessimism)
+
+
+def test_a_policy_may_be_a_dict_of_labels():
+    log = log_of([("low", "wait", 0, "high", False), ("high", "treat", 1, None, True)] * 40)
+    assert cfrl.evaluate(log, {"low": "wait", "high": "treat"}, 0.5).value == pytest.approx(0.5)
+    with pytest.warns(RuntimeWarning, match=r"50\.0% of its episodes"):
+        cfrl.evaluate(log, {"low": "wait", "high": "pray"}, 0.5)
+    with pytest.raises(ValueError, match="the logs have none of them"):
+        cfrl.evaluate(log, {"lo": "wait"}, 0.5)

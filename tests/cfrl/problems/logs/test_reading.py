@@ -299,3 +299,12 @@ def test_a_dataset_written_by_minari(tmp_path, monkeypatch, name):
     path.write_text(json.dumps(metadata))
     with pytest.raises(ValueError, match="does not state its spaces"):
         cfrl.read_log(tmp_path / "site-v0")
+
+
+def test_a_table_with_its_own_names_is_not_taken_for_a_map(tmp_path):
+    (path := tmp_path / "north.csv").write_text("Customer;Tier;Offer;Profit\nC1;gold;call;6,5\n")
+    with pytest.raises(ValueError, match=r"line 1: there is no column 'state' among .*'Tier'"):
+        cfrl.run(path, "offline")
+    path.write_text("Depot,north,ground\nS,.,G\n")
+    with pytest.raises(ValueError, match="unknown symbol"):
+        cfrl.run(path)
