@@ -142,7 +142,8 @@ class Approximate(RoundAlgorithm):
         copies = setup.agents * (self.copies + self.evaluation_episodes)
         what = f"the steps of agents={setup.agents}; lower copies or local_steps"
         return super().memory_needs(setup) | {
-            what: copies * (_BYTES_A_COPY + self.local_steps * 16 * (inputs + actions + 64))
+            what: copies * (_BYTES_A_COPY + self.local_steps * 16 * (inputs + actions + 64)),
+            f"the updates of agents={setup.agents}": 16 * setup.size * setup.agents,
         }
 
     def remedy(self) -> str:

@@ -133,6 +133,9 @@ class ReportingAgents(RoundAgents):
         answers = super().respond(round, exchange, {agent: rests[one] for agent, one in messages.items()})
         heads = {agent: self._head(round, self._playing.reports[agent]) for agent in answers}
         if isinstance(answers, Unpacked):
+            # Kept until the next are made: if all of a round's arrays are freed at once, the allocator hands
+            # them back to the system, and their page faults take 6% of a linear run.
+            self._last_answers = answers
             return _Reported(heads, answers)
         return {agent: _joined(heads[agent], one) for agent, one in answers.items()}
 
