@@ -38,11 +38,8 @@ class PrivatePessimism(Aggregator):
         received = updates.total().astype(np.float64).reshape(-1, *self._feasible.shape)
         deviation = self._deviation * math.sqrt(len(updates.agents))
         if self._recount or round == 0:
-            counts, known = np.where(received[0] > CREDIBLE * deviation, received[0], 0), self._counts > 0
-            vanished = received[0][known].sum() < CREDIBLE * deviation * math.sqrt(known.sum())
-            if vanished and counts.sum() < self._counts.sum():  # noise alone, as in a round played again
-                return q.copy()
-            self._noisy, self._counts = received[0], counts
+            self._noisy = received[0]
+            self._counts = np.where(self._noisy > CREDIBLE * deviation, self._noisy, 0)
             if not self._recount:
                 return q.copy()
 

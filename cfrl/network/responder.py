@@ -45,8 +45,8 @@ class Responder:
             self._begin(ask, question)
         elif (ask.round, ask.exchange) != (self._round, self._due):
             return bytes([Kind.LOST])
-        elif ask.exchange > algorithm.update_exchange:
-            self._commit_to_sum(question)
+        elif algorithm.update_exchange < ask.exchange == algorithm.exchanges - 1:
+            self._commit_to_sum(self._last[0])  # the question before told whose updates have arrived
         payload = self._agent.respond(ask.round, ask.exchange, {self._index: ask.payload})[self._index]
         answer = Answer(ask.round, int(self._agent.measured().get("samples", 0)), payload).pack()
         self._last, self._due = (question, answer), ask.exchange + 1
