@@ -92,7 +92,7 @@ class Speedy(Tabular):
         return self.batch(round) * setup.pairs
 
     def memory_needs(self, setup: Setup) -> dict[str, int]:
-        estimates = 4 * (setup.size + len(setup.feasible)) * setup.agents
+        estimates = 4 * (2 * setup.size + len(setup.feasible)) * setup.agents
         return super().memory_needs(setup) | {f"the estimates of agents={setup.agents}": estimates}
 
     def remedy(self) -> str:

@@ -4,6 +4,9 @@ The operator of a batch, T̂W = r̂ + γ P̂ V with V = max W, is affine in V. S
 the draws, and keeps none of them:
 
     (1 − a)(M + T̂W − T̂W′) + a T̂W  =  M + a (r̂ + γ P̂ U − M),    where U = V′ + (V − V′) / a.
+
+M is float64. Late in a run it follows the table's last step times γ, and float32 would round that up to the
+whole step: the table would drift on, far past Q*.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cfrl.compressors.base import Vector
+from cfrl.compressors.downlink import state_values
 from cfrl.compressors.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
@@ -27,25 +31,22 @@ class SpeedyEstimates(Learner):
         self._setup, self._threads, self._batch = setup, threads, batch
         self._models = GenerativeModels(setup, worlds)
         self._rows = {agent: row for row, agent in enumerate(worlds)}
-        self._estimates = np.zeros((len(worlds), setup.size), np.float32)  # M
+        self._estimates = np.zeros((len(worlds), setup.size))  # M
         self._values = np.zeros((len(worlds), len(setup.feasible)), np.float32)  # V′
         self._drawn = np.zeros((len(worlds), 1), np.int64)
 
     def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
         feasible, draws = self._setup.feasible, self._batch(round)
         rows = slice(None) if len(agents) == len(self._rows) else [self._rows[agent] for agent in agents]
-        values = np.where(feasible, q.reshape(feasible.shape), -np.inf).max(axis=1)
-        earlier = (self._drawn[rows] / draws).astype(np.float32)  # 1/a − 1
+        values, earlier = state_values(q, feasible), self._drawn[rows] / draws  # V, and 1/a − 1
         with np.errstate(over="ignore", invalid="ignore"):
-            ahead = values + earlier * (values - self._values[rows])
-            estimates = self._models.mean_targets(round, agents, ahead, draws, self._threads)
-            estimates -= self._estimates[rows]
-            estimates /= 1 + earlier
-            estimates += self._estimates[rows]
-        estimates[:, self._setup.infeasible] = 0
-        self._estimates[rows], self._values[rows] = estimates, values
-        self._drawn[rows] += draws
-        return estimates
+            ahead = (values + earlier * (values - self._values[rows])).astype(np.float32)
+            targets = self._models.mean_targets(round, agents, ahead, draws, self._threads)
+            targets[:, self._setup.infeasible] = 0
+            self._estimates[rows] += (targets - self._estimates[rows]) / (1 + earlier)
+            self._values[rows] = values
+            self._drawn[rows] += draws
+            return self._estimates[rows].astype(np.float32)
 
     def state(self, agent: int) -> Arrays:
         row = self._rows[agent]

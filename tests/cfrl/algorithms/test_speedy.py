@@ -98,6 +98,11 @@ def test_rounding_does_not_build_up_along_cycles_at_a_long_horizon(env):
     assert result.value == pytest.approx(result.optimal_value)
 
 
+def test_small_steps_fade_and_the_table_does_not_drift_past_its_value():
+    result = cfrl.run(cfrl.MDP.from_arrays([[[1.0]]], [[1.0]]), "speedy", gamma=0.99, agents=1, seed=0)
+    assert result.q.item() == pytest.approx(100, abs=0.002)
+
+
 def test_the_rounds_follow_gamma_absence_and_samples():
     def rounds(**keywords):
         return make_plan(GRID, "speedy", **keywords).config.rounds
