@@ -114,7 +114,8 @@ class Aggregation(Links):
         """Return what both ends of an uplink that `tracks` begin with."""
         link = self.link_up(setup)
         start = self.start(setup) if self.claims_tables else np.zeros(link.size, np.float32)
-        return Tracking(link, start, whole=isinstance(link.built_in, Identity) and not self.secure)
+        whole = isinstance(link.built_in, Identity) and not self.secure
+        return Tracking(link, start, whole, setup.infeasible)
 
     def make_sender(self, setup: Setup, worlds: Worlds) -> Sender:
         """Return these agents' end of the uplink."""

@@ -22,6 +22,7 @@ from cfrl.compressors.names import built_in
 from cfrl.compressors.payload import Payload
 from cfrl.compressors.quantised import QSGD, Lq, TernGrad
 from cfrl.compressors.randk import RandK
+from cfrl.compressors.rounding import blend_in
 from cfrl.compressors.sparsified import Sparsified
 from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
@@ -97,6 +98,7 @@ class DampedDownlink(Downlink):
 
     def change(self, held: Vector, q: Vector) -> Vector:
         change, middle = q - held, len(q) // 2
+        blend_in(change, self._infeasible)
         median = np.partition(change, middle)[middle]
         damped: Vector = self._share * change + (1 - self._share) * median
         return damped

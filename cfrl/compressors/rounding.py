@@ -6,6 +6,7 @@ The format is the median m and ‖v − m‖∞ as float32 and then, unless that
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
 from cfrl.compressors.base import BuiltIn, Compressed, Rng, Vector
@@ -51,3 +52,14 @@ class Rounding(BuiltIn):
             raise ValueError("data has a length, or a scale, that no encoding has: no entry reaches it")
         with np.errstate(all="ignore"):
             return centre + codes.astype(np.float32) * (scale / np.float32(self.levels))
+
+
+def blend_in(changes: NDArray[np.float32], unused: NDArray[np.intp]) -> None:
+    """Set the `unused` entries of each vector to the others' median, so that they cost next to nothing.
+
+    Left at 0 while the others shift together, they would set the scale, and the rest would be lost in it.
+    """
+    if unused.size:
+        used = np.delete(changes, unused, axis=-1)
+        middle = used.shape[-1] // 2
+        changes[..., unused] = np.partition(used, middle)[..., middle, None]

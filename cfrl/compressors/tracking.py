@@ -7,10 +7,12 @@ dense vector from every agent, however sparse the messages are, and also from on
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.compressors.base import Vector
 from cfrl.compressors.downlink import shrinkage
 from cfrl.compressors.link import Link
+from cfrl.compressors.rounding import Rounding, blend_in
 from cfrl.compressors.uplink import Payloads, Rows, Sender, Updates
 
 _LARGEST = np.finfo(np.float32).max  # G stays finite, whatever a liar sends
@@ -19,9 +21,17 @@ _LARGEST = np.finfo(np.float32).max  # G stays finite, whatever a liar sends
 class Tracking:
     """The arithmetic that both ends share. If claims travel `whole`, a message replaces G."""
 
-    def __init__(self, link: Link, start: Vector, whole: bool) -> None:
-        self.link, self.start, self.whole = link, start, whole
+    def __init__(self, link: Link, start: Vector, whole: bool, infeasible: NDArray[np.intp]) -> None:
+        self.link, self.start, self.whole, self._infeasible = link, start, whole, infeasible
         self.factor = np.float32(shrinkage(link.compressor, link.size, "compressor"))
+
+    def change(self, tracked: Rows, claims: Rows) -> Rows:
+        """Return what some agents compress."""
+        with np.errstate(over="ignore"):
+            change = claims - tracked
+        if isinstance(self.link.built_in, Rounding):
+            blend_in(change, self._infeasible)
+        return change
 
     def moved(self, tracked: Rows, sent: Rows) -> Rows:
         """Return some agents' G after their messages."""
@@ -29,6 +39,7 @@ class Tracking:
             return sent
         with np.errstate(over="ignore"):
             moved: Rows = tracked + (sent if self.factor == 1 else self.factor * sent)
+        moved[:, self._infeasible] = 0
         return moved.clip(-_LARGEST, _LARGEST, out=moved)
 
     def sender(self, agents: Sequence[int], lossy: bool) -> Sender:
@@ -51,8 +62,7 @@ class Tracker(Sender):
     def send(self, round: int, agents: Sequence[int], updates: Rows) -> Payloads:
         rows = [self._rows[agent] for agent in agents]
         before = self._tables["tracked"][rows]
-        with np.errstate(over="ignore"):
-            payloads = self._plain.send(round, agents, updates - before)
+        payloads = self._plain.send(round, agents, self._tracking.change(before, updates))
         sent = Updates(self._link, round, payloads, agents).rows()
         self._tables["tracked"][rows] = self._tracking.moved(before, sent)
         if "tracked_before" in self._tables:

@@ -1,5 +1,6 @@
 """Speedy: its rule, its error beside the floor, its bits and its warnings."""
 
+import dataclasses
 import warnings
 
 import gymnasium
@@ -101,6 +102,15 @@ def test_rounding_does_not_build_up_along_cycles_at_a_long_horizon(env):
 def test_small_steps_fade_and_the_table_does_not_drift_past_its_value():
     result = cfrl.run(cfrl.MDP.from_arrays([[[1.0]]], [[1.0]]), "speedy", gamma=0.99, agents=1, seed=0)
     assert result.q.item() == pytest.approx(100, abs=0.002)
+
+
+def test_infeasible_pairs_do_not_hide_a_table_that_moves_as_a_whole():
+    world = random_mdp(np.random.default_rng(0), 30, 6, infeasible=True)
+    world = dataclasses.replace(world, reward=world.reward + 100)
+    rounded, whole = (
+        cfrl.run(world, "speedy", gamma=0.9, agents=5, seed=0, **links) for links in ({}, WHOLE)
+    )
+    assert np.abs(rounded.q[world.feasible] - whole.q[world.feasible]).max() < 0.003
 
 
 def test_the_rounds_follow_gamma_absence_and_samples():
