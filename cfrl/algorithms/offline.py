@@ -144,8 +144,7 @@ class Offline(RoundAlgorithm):
     def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
         if self.privacy is None:
             return LogSums(_logs(worlds), setup.gamma, self.value_range, self.secure, threads)
-        once = self.secure and self.quorum is not None
-        noises = {agent: Noise(self._deviation(setup), self.privacy.releases, once) for agent in worlds}
+        noises = {agent: Noise(self._deviation(setup), self.privacy.releases) for agent in worlds}
         return PrivateSums(_logs(worlds), setup.gamma, self.value_range, noises, self._recount)
 
     def make_sender(self, setup: Setup, worlds: Worlds) -> Sender:

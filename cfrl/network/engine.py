@@ -67,8 +67,8 @@ class HubEngine(PayloadEngine):
 
     def play(self, round: int, exchange: int) -> tuple[int, int, int]:
         messages = self._broadcast(round, exchange)
-        if exchange > self.plan.algorithm.update_exchange:
-            self._state.summed = list(messages)
+        if self.plan.algorithm.update_exchange < exchange == self.plan.algorithm.exchanges - 1:
+            self._state.summed = list(self._exchange.messages)  # those who were asked to confirm the sum
             self.save()
         self._open(round, exchange, messages)
         while True:
@@ -135,7 +135,7 @@ class HubEngine(PayloadEngine):
     def _broadcast(self, round: int, exchange: int) -> Payloads:
         """A round whose secure sum may have been unmasked is played again only with the same sites."""
         messages, summed = self.server.broadcast(round, exchange), self._state.summed
-        return {site: messages[site] for site in summed} if summed else messages
+        return {site: messages[site] for site in summed if site in messages} if summed else messages
 
     def _open(self, round: int, exchange: int, messages: Payloads) -> None:
         everybody = self._state.summed and exchange <= self.plan.algorithm.update_exchange

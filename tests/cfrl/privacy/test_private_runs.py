@@ -109,33 +109,6 @@ def test_a_private_run_learns(repeatable_keys, settings):
     assert result.rounds == 12
 
 
-@pytest.mark.parametrize("quorum", [None, 2])
-def test_a_term_enters_no_second_sum_of_other_sites(repeatable_keys, quorum):
-    log = log_of([(0, 0, 1, None, True, episode) for episode in range(1000)], states=2000, actions=1)
-    plan = make_plan(log, **PRIVATE, agents=3, secure=True, quorum=quorum)
-    site = plan.algorithm.plain_agents(plan.setup, {0: log}, Threads())
-    before, terms = {name: array.copy() for name, array in site.state(0).items()}, []
-    for _ in range(3):  # as when a hub begins a round again
-        site.restore(0, before)
-        answer = site.respond(0, 0, {0: Identity().encode(np.full(2000, 0.5))})[0]
-        terms.append(np.frombuffer(answer.data, "<f4"))
-    assert [term[0] > 500 for term in terms] == [True, not quorum, not quorum]
-    assert (terms[1] == terms[2]).all() == (not quorum)
-    assert terms[1][1:2000].std() == pytest.approx(terms[0][1:2000].std(), rel=0.1)
-
-
-def test_a_last_round_of_noise_alone_leaves_the_policy(repeatable_keys):
-    rows = [(state, 1, 1, None, True, 50 * episode + state) for state in range(50) for episode in range(200)]
-    rows += [(0, 0, 0, None, True, -1)]
-    settings = PRIVATE | {"agents": 2, "rounds": 3, "quorum": 2}
-    server = cfrl.Server((50, 2), **settings)
-    agents = [cfrl.Agent(log_of(rows, states=50, actions=2), i, **settings) for i in range(2)]
-    for round in range(2):
-        server.collect(round, {i: agents[i].respond(round, server.broadcast(round)) for i in range(2)})
-    server.collect(2, dict.fromkeys(range(2), Identity().encode(np.random.default_rng(0).normal(size=200))))
-    assert (server.q.argmax(axis=1) == 1).all()
-
-
 @pytest.mark.parametrize("state", [0, 1])
 def test_a_hub_with_fewer_states_is_refused_whether_or_not_the_others_occur(state):
     run = {"keywords": pack_keywords({"epsilon": 1}), "agreement": Agreement.by_number(1, 1).to_json()}
