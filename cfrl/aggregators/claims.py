@@ -125,18 +125,20 @@ class Adopt(Aggregator):
     """The step of an algorithm whose claims are tables: their aggregate is the next table."""
 
     def __init__(self, start: Vector) -> None:
-        self._replaced = start  # tells, at the end, whether the table still moves
+        # The table before the last, and the largest RMS of any: they tell at the end if it has settled.
+        self._arrays: Arrays = {"replaced": start, "largest": np.zeros(())}
 
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
         table: Vector = updates.rows()[0].copy()
-        self._replaced = q
+        if np.isfinite(largest := np.maximum(self._arrays["largest"], rms(table))):
+            self._arrays = {"replaced": q, "largest": np.array(largest)}
         return table
 
     def state(self) -> Arrays:
-        return {"replaced": self._replaced}
+        return dict(self._arrays)
 
     def restore(self, state: Arrays) -> None:
-        self._replaced = saved_array(state, "replaced", self._replaced)
+        self._arrays = {name: saved_array(state, name, like) for name, like in self._arrays.items()}
 
 
 def standard_error(state: Mapping[str, Any]) -> float:
@@ -144,3 +146,8 @@ def standard_error(state: Mapping[str, Any]) -> float:
     if "claims" not in state or len(heard := state["claims"][state["claimed_in"] != _NEVER]) < 2:
         return math.inf
     return math.sqrt(heard.var(axis=0, ddof=1, dtype=np.float64).mean() / len(heard))
+
+
+def rms(vector: NDArray[np.floating[Any]]) -> float:
+    """Return the root mean square."""
+    return math.sqrt(np.square(vector, dtype=np.float64).mean())

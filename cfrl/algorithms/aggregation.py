@@ -105,11 +105,6 @@ class Aggregation(Links):
             return None
         return Attack(self.attack, self.attackers)
 
-    @property
-    def presence(self) -> float:
-        """The chance that an agent is asked in a round, and that its answer arrives."""
-        return self.participation * (1 - self.dropout)
-
     def tracking(self, setup: Setup) -> Tracking:
         """Return what both ends of an uplink that `tracks` begin with."""
         link = self.link_up(setup)
@@ -129,7 +124,7 @@ class Aggregation(Links):
             return Attacked(self.lie, step) if self.lie else step
         if self.secure:
             return SummedClaims(step, self.tracking(setup), setup.agents)
-        defence = Defence(self.aggregator, self.trim, self.lie, math.ceil(_PATIENCE / self.presence))
+        defence = Defence(self.aggregator, self.trim, self.lie, math.ceil(_PATIENCE / self.presence(setup)))
         return Claims(step, self.tracking(setup), setup.agents, defence)
 
     def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,26 @@ from cfrl.compressors.downlink import shrinkage
 from cfrl.errors import require_extra
 
 MOST_SECURE_AGENTS = 1000
+_FEWEST_QUORATE = 0.01  # of the rounds
+
+
+def chance_of_answers(least: int, dropout: float, asked: int) -> float:
+    """Return the chance that at least so many of a round's answers arrive."""
+    if not (least and dropout):
+        return 1.0
+    from scipy.special import bdtr
+
+    return float(bdtr(asked - least, asked, dropout))
+
+
+def check_quorum(quorum: int, dropout: float, asked: int) -> None:
+    """Refuse a quorum that the answers would hardly ever reach."""
+    if quorum > 1 and chance_of_answers(quorum, dropout, asked) < _FEWEST_QUORATE:
+        raise ValueError(
+            f"quorum={quorum} is out of reach: with dropout={dropout:g}, {asked * (1 - dropout):.3g} of a "
+            f"round's {asked} answers arrive on average, and under {_FEWEST_QUORATE:.0%} of the rounds would "
+            "count; lower quorum or dropout"
+        )
 
 
 def check_secure(values: dict[str, Any], agents: int, active: int) -> None:
@@ -42,6 +62,11 @@ def check_rule(values: dict[str, Any], agents: int, mean_only: str | None) -> No
         raise ValueError(f"aggregator must be 'mean', because {mean_only}")
     if rule != "mean" and values["secure"]:
         refuse_secure("a robust aggregator", "each agent's own claim", "choose one of the two")
+    if rule == "median" and agents < 3:
+        raise ValueError(
+            f"aggregator='median' is the mean of agents={agents}, and so would withstand no liar; that takes "
+            "3 agents at least"
+        )
     if rule != "trimmed":
         if trim != TRIM:
             raise ValueError("trim goes with aggregator='trimmed'; leave it out, or choose that")

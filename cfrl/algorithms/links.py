@@ -1,7 +1,7 @@
 """The settings of a round's links: what is compressed how, and whose answers arrive."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.base import BaseAlgorithm
-from cfrl.algorithms.combinations import check_secure
+from cfrl.algorithms.combinations import chance_of_answers, check_quorum, check_secure
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor, names
 from cfrl.compressors.downlink import shrinkage
@@ -82,6 +82,7 @@ class Links(BaseAlgorithm):
             check_secure(values, setup.agents, asked)
         if values["quorum"] is not None:
             check_integer("quorum", values["quorum"], 1, asked, note="the agents that take part in a round")
+            check_quorum(values["quorum"], values["dropout"], asked)
         return values
 
     def config(self) -> dict[str, Any]:
@@ -140,6 +141,10 @@ class Links(BaseAlgorithm):
         """Return how many agents take part in each round."""
         return active_agents(self.participation, setup.agents)
 
+    def presence(self, setup: Setup) -> float:
+        """Return the chance that an agent is asked in a round, and that its answer counts."""
+        return presence_of(vars(self), setup.agents)
+
     def participants(self, setup: Setup, round: int) -> Sequence[int]:
         if self.participation == 1 or (count := self.active(setup)) == setup.agents:
             return range(setup.agents)
@@ -162,6 +167,14 @@ class Links(BaseAlgorithm):
         what = f"the error memory of agents={setup.agents}; use fewer, or error_feedback=False"
         padded = -(-setup.size // 64) * 64  # as the kernels lay it out
         return {what: 4 * padded * setup.agents * (1 + self.lossy)} if self.error_feedback else {}
+
+
+def presence_of(values: Mapping[str, Any], agents: int) -> float:
+    """Return `Links.presence` for these settings. An answer must arrive, and enough others for a quorum."""
+    asked, dropout = active_agents(values["participation"], agents), values["dropout"]
+    return float(
+        asked / agents * (1 - dropout) * chance_of_answers((values["quorum"] or 1) - 1, dropout, asked - 1)
+    )
 
 
 @lru_cache(64)

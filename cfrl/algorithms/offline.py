@@ -16,7 +16,7 @@ import numpy as np
 from cfrl.aggregators.base import Aggregator
 from cfrl.aggregators.pessimism import Pessimism, SparsePessimism
 from cfrl.aggregators.private_pessimism import PrivatePessimism
-from cfrl.algorithms.links import Links, active_agents
+from cfrl.algorithms.links import Links, presence_of
 from cfrl.algorithms.round import RoundAlgorithm
 from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.base import Vector
@@ -206,7 +206,7 @@ def _complete_plain(setup: Setup, values: dict[str, Any]) -> None:
         values["value_range"] = Offline.settings()["value_range"].check(
             "the logs' range of values", setup.agreement.value_range
         )
-    share = active_agents(values["participation"], setup.agents) / setup.agents * (1 - values["dropout"])
+    share = presence_of(values, setup.agents)
     usual = min(math.ceil(HORIZONS / (1 - setup.gamma) / share**2) + 100, MOST_USUAL_ROUNDS)
     # Under masks an absent site's last sums cannot stand in, so the values never come to rest.
     values["rounds"] = values["rounds"] or (RESTLESS_ROUNDS if values["secure"] and share < 1 else usual)

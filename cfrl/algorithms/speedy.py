@@ -17,11 +17,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from cfrl.aggregators.claims import Adopt, standard_error
-from cfrl.algorithms.links import Links
+from cfrl.aggregators.claims import Adopt, rms, standard_error
+from cfrl.algorithms.links import Links, presence_of
 from cfrl.algorithms.tabular import Tabular
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor, Rounding
@@ -55,10 +52,11 @@ class Speedy(Tabular):
 
     @classmethod
     def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        samples, presence = values["samples"], values["participation"] * (1 - values["dropout"])
+        values = super().complete(setup, values)
+        samples, presence = values["samples"], presence_of(values, setup.agents)
         rounds = values["rounds"] = values["rounds"] or min(_rounds_needed(setup, samples, presence), samples)
         check_integer("rounds", rounds, 1, samples, note="each takes one of the samples at least")
-        return super().complete(setup, values)
+        return values
 
     @classmethod
     def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
@@ -103,9 +101,9 @@ class Speedy(Tabular):
         return super().facts(setup, rounds, server) | ({"warnings": (doubt,)} if doubt else {})
 
     def _too_few(self, setup: Setup) -> str | None:
-        if setup.gamma ** (self.rounds * self.presence) <= math.exp(-_FEWEST_FOLDS):
+        if setup.gamma ** (self.rounds * self.presence(setup)) <= math.exp(-_FEWEST_FOLDS):
             return None
-        enough = _rounds_needed(setup, self.samples, self.presence)
+        enough = _rounds_needed(setup, self.samples, self.presence(setup))
         return (
             f"rounds={self.rounds} is too few for gamma={setup.gamma:g}: the table may end far from Q*; take "
             f"about {enough}" + (", and at least as many samples" if self.samples < enough else "")
@@ -115,10 +113,12 @@ class Speedy(Tabular):
         """Each batch moves the table by its share of the noise, and that step fades by γ in every round."""
         ages = range(min(self.rounds, math.ceil(5 / (1 - gamma))))
         recent = sum(gamma ** (2 * age) * self.batch(self.rounds - 1 - age) for age in ages)
-        noise = standard_error(server) * math.sqrt(recent / self.samples)
+        # Without claims that agree, the noise is still bounded: the first table held that of one batch.
+        error = min(standard_error(server), server["largest"] * math.sqrt(self.batch(0) / self.samples))
+        noise = error * math.sqrt(recent / self.samples)
         sigmas, q = _SIGMAS if self.aggregator == "mean" else _ROBUST_SIGMAS, server["q"].astype(float)
-        residual = _rms(q - server.get("held", server["replaced"]))
-        if residual <= sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * _rms(q):
+        residual = rms(q - server.get("held", server["replaced"]))
+        if residual <= sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * rms(q):
             return None
         return (
             f"the table has not settled after rounds={self.rounds}: it still moves by {residual:.2g} a "
@@ -133,7 +133,3 @@ def _rounds_needed(setup: Setup, samples: int, presence: float) -> int:
     # Values grow with the horizon, and past about 11 steps the noise does too. The constants are measured.
     folds = min(7.7 - 2 * math.log(1 - gamma), 12.5) + max(0, math.log(samples * setup.agents / 5e5) / 2)
     return math.ceil(folds / -math.log(gamma) / presence)
-
-
-def _rms(vector: ArrayLike) -> float:
-    return math.sqrt(np.square(vector).mean())

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.aggregators.rules import RULES, cut_of
 from cfrl.results.config import Config
 from cfrl.results.record import Record, library_settings
 from cfrl.results.worth import Worth
@@ -45,8 +46,8 @@ def _faults(result: Record, worth: Worth) -> list[str]:
 def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
     config, steps = library_settings(result), worth.optimal_steps
     gamma, takes_steps = config.gamma, "samples" not in config
-    if config.get("attackers") and config.attack != "none" and config.aggregator == "mean":
-        return "the mean follows the agents that lie", 'aggregator="median"'
+    if diagnosis := diagnose_liars(config):
+        return diagnosis
     if takes_steps and (diagnosis := _diagnose_steps(result, config)):
         return diagnosis
     if any(warning.startswith(_UNSETTLED) for warning in result.warnings):
@@ -60,6 +61,21 @@ def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
             f"gamma={better}",
         )
     return "the table's error is larger than the gaps between the actions", _less_noise(config)
+
+
+def diagnose_liars(config: Config) -> tuple[str, str] | None:
+    """Return the cause and the cure, if a study has more liars than its built-in rule withstands."""
+    if not config.get("attackers") or config.attack == "none" or config.aggregator not in RULES:
+        return None
+    if config.attackers <= (cut := cut_of(config.aggregator, config.trim, config.agents)):
+        return None
+    outvoted = 2 * config.attackers < config.agents
+    return (
+        f"the rule withstands {cut} of the {config.attackers} agents that lie"
+        if cut
+        else "the mean follows the agents that lie",
+        'aggregator="median"' if outvoted else "fewer attackers, since no rule withstands half of the agents",
+    )
 
 
 def _diagnose_steps(result: Record, config: Config) -> tuple[str, str] | None:

@@ -85,7 +85,7 @@ def method(result: Record) -> str:
     if config.get("attackers") and config.get("attack") != "none":
         parts.append(f"{counted(config.attackers, 'attacker')} ({config.attack})")
     if "dropout" in config:
-        parts.append(f"dropout={config.dropout}")
+        parts += [f"{name}={config[name]}" for name in ("dropout", "quorum") if name in config]
     return ", ".join(parts)
 
 

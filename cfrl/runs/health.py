@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.engines.plan import Plan
-from cfrl.results.advice import DIVERGING, STALLED
+from cfrl.results.advice import DIVERGING, STALLED, diagnose_liars
 from cfrl.results.record import library_settings
 from cfrl.results.result import Result
 from cfrl.runs.divergence import is_far_outside, largest, value_bound
@@ -30,7 +30,8 @@ def doubts(plan: Plan, result: Result) -> tuple[str, ...]:
     if not sign and (few := _few_samples(plan, result)):
         return (few,)
     if sign := sign or _worse(plan, result) or _growing(result):
-        return (f"{DIVERGING}{sign}; {plan.algorithm.remedy()}",)
+        liars = diagnose_liars(library_settings(result))
+        return (f"{DIVERGING}{sign}; {liars[0] if liars else plan.algorithm.remedy()}",)
     return (stalled,) if (stalled := _stalled(plan, result)) else ()
 
 

@@ -124,6 +124,7 @@ def test_attacks_can_be_swept_against_defences():
     [
         ({"aggregator": "trimmed", "trim": 0.5}, "trim must be"),
         ({"aggregator": "trimmed", "agents": 4}, "cuts none of agents=4"),
+        ({"aggregator": "median", "agents": 2}, "is the mean of agents=2"),
         ({"aggregator": "trimmed", "quorum": 4}, "raise quorum to 5"),
         ({"aggregator": "median", "trim": 0.1}, "trim goes with aggregator='trimmed'"),
         ({"aggregator": "krum"}, "aggregator must be"),
@@ -147,3 +148,18 @@ def test_what_cannot_work_is_refused_with_the_reason(keywords, message):
 def test_a_rule_that_returns_nan_ends_the_run_and_is_named():
     with pytest.raises(cfrl.DivergenceError, match="the function given as aggregator"):
         cfrl.run(SMALL, agents=3, aggregator=lambda claims: np.nan * claims[0])
+
+
+@pytest.mark.parametrize(
+    ("rule", "attackers", "cause", "cure"),
+    [
+        ("mean", 1, "the mean follows the agents that lie", 'aggregator="median"'),
+        ("trimmed", 3, "the rule withstands 2 of the 3 agents that lie", 'aggregator="median"'),
+        ("median", 5, "the rule withstands 4 of the 5 agents that lie", "fewer attackers"),
+    ],
+)
+def test_more_liars_than_a_rule_withstands_are_named_as_the_cause(rule, attackers, cause, cure):
+    liars = {"attack": "huge", "attackers": attackers}
+    with pytest.warns(RuntimeWarning, match=f"diverging.*; {cause}$"):
+        result = cfrl.run("NoisyGrid-5x5-v0", "speedy", agents=10, aggregator=rule, seed=0, **liars)
+    assert f"cause   {cause}\n  try     {cure}" in str(result)

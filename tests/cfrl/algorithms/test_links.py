@@ -180,6 +180,7 @@ def test_a_checkpoint_without_a_setting_has_its_default(tmp_path):
         ({"downlink": "top"}, "downlink must be one of"),
         ({"downlink": Function(lambda v: v, bits=1, unbiased=True)}, "downlink must bring a vector nearer"),
         ({"dropout": 1}, r"dropout must be in \[0, 1\)"),
+        ({"quorum": 5, "dropout": 0.7}, "quorum=5 is out of reach: with dropout=0.7, 1.5 of a round's 5"),
         ({"quorum": 3, "participation": 0.4}, "quorum must be between 1 and 2"),
     ],
 )

@@ -119,6 +119,7 @@ def test_the_rounds_follow_gamma_absence_and_samples():
 
     assert rounds(gamma=0) <= rounds() < rounds(gamma=0.9) < rounds(gamma=0.99) / 10
     assert rounds(participation=0.5) == pytest.approx(2 * rounds(), abs=1)
+    assert rounds(participation=0.1, agents=1) == rounds(agents=1)
     assert rounds(samples=30) == 30 < rounds() < rounds(samples=10**8)
 
 
@@ -149,6 +150,22 @@ def test_a_coarse_compressor_is_told_and_more_rounds_cure_it(links):
         coarse = cfrl.run(LAKE, "speedy", **keywords)
     assert "too coarse" in str(coarse)
     assert cfrl.run(LAKE, "speedy", rounds=1500, **keywords).rmse[-1] < coarse.rmse[-1] / 3
+
+
+@pytest.mark.parametrize("keywords", [{"agents": 1}, {"agents": 2, "secure": True}], ids=str)
+def test_it_is_told_without_claims_to_compare_too(keywords):
+    with pytest.warns(RuntimeWarning, match="not settled"):
+        cfrl.run(GRID, "speedy", downlink="topk", downlink_k=2, seed=0, **keywords)
+
+
+def test_rounds_without_a_quorum_are_made_up_for():
+    keywords = {"agents": 4, "dropout": 0.3, "quorum": 4, "seed": 0}
+    result = cfrl.run("NoisyGrid-5x5-v0", "speedy", **keywords)
+    assert result.rounds == pytest.approx(49 / 0.7**4, rel=0.01)
+    assert result.rmse[-1] < 0.006
+    assert "dropout=0.3, quorum=4" in str(result)
+    with pytest.warns(RuntimeWarning, match="rounds=70 is too few"):
+        make_plan(GRID, "speedy", rounds=70, **keywords)
 
 
 @pytest.mark.parametrize(
