@@ -149,7 +149,9 @@ class SparsePessimism(Pessimism):
             sites[agent] = _Answer(seen, sums, values)
         self._sites = dict(sorted(sites.items()))
         if pooled is None:
-            pooled = sum((np.bincount(*site.seen, size) for site in sites.values()), np.zeros(size))
+            pooled = np.zeros(size)
+            for site in sites.values():
+                pooled[site.seen.pairs] += site.seen.counts
         self._pooled, total = pooled, np.zeros((3, size))
         total[0] = pooled
         for (pairs, n), sums, before in self._sites.values():

@@ -73,7 +73,7 @@ class Collector:
         tags = {agent: data for agent, data in answers.items() if agent in self._arrived}
         if self._arrived and len(tags) < self._threshold:
             raise ProtocolError(f"the secure sum needs {self._threshold} agents to confirm, got {len(tags)}")
-        return dict.fromkeys(sorted(answers), b"") | self._pass_on(tags, self._arrived, TAG)
+        return {**dict.fromkeys(sorted(answers), b""), **self._pass_on(tags, self._arrived, TAG)}
 
     def unmask(self, answers: Messages) -> Integers:
         """Take the shares, and return the total without its masks."""

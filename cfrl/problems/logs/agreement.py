@@ -78,7 +78,7 @@ class Agreement:
             if (numbers := run.numbers(own.values)).min() < 0:
                 raise ValueError(
                     f"with epsilon, the run must have all the {name} that were given for the log; "
-                    f"it lacks {own.values[numbers.argmin()]!r:.60}"
+                    f"it lacks {own.values[int(numbers.argmin())]!r:.60}"
                 )
 
     def to_json(self) -> dict[str, Any]:

@@ -245,3 +245,9 @@ def test_a_policy_may_be_a_dict_of_labels():
         cfrl.evaluate(log, {"low": "wait", "high": "pray"}, 0.5)
     with pytest.raises(ValueError, match="the logs have none of them"):
         cfrl.evaluate(log, {"lo": "wait"}, 0.5)
+
+
+def test_threads_change_nothing(monkeypatch):
+    monkeypatch.setattr("cfrl.learners.logs._WORTH_A_THREAD", 0)
+    logs = lakes(3, 50)
+    np.testing.assert_array_equal(*(cfrl.run(logs, "offline", threads=count).q for count in (1, 2)))
