@@ -48,7 +48,7 @@ def main(updates):
         hosts.init("hub", address=address, sites=PARTIES, preset="narrow", updates=updates, timeout=120)
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cfrl.vertical.hosts", "pandas", "torch._dynamo"])  # PyTorch loads once
+    context.set_forkserver_preload(["cfrl.vertical.hosts", "pandas"])  # PyTorch loads once
     processes = [context.Process(target=be_party, args=(name,), daemon=True) for name in PARTIES]
     for process in processes:
         process.start()

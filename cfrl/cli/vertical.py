@@ -21,7 +21,7 @@ _SETTINGS = {
     "updates": (int, "gradient steps for each learner"),
     "width": (int, "numbers in a mid-product (default: the preset's; 16 in the maze)"),
     "noise": (float, "deviation of the Gaussian noise on the mid-products (default: 0)"),
-    "bits": (int, "32 or 8, for each number of a mid-product (default: 32)"),
+    "bits": (int, "32, 16 or 8, for each number of a mid-product (default: the preset's; 32 in the maze)"),
     "gamma": (float, "the discount for one step"),
 }
 _COSTS = {

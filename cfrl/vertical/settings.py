@@ -10,7 +10,7 @@ from cfrl.arguments import check_choice, check_integer, check_number
 COPIES = 16
 MOST_ROWS = 65_536  # of a batch
 # Written to a file only where they differ from their defaults, so that earlier releases can read the rest.
-_OPTIONAL = ("exploration_span", "temperature", "twins")
+_OPTIONAL = ("exploration_span", "temperature", "twins", "penalty", "error_noise")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +32,17 @@ class Settings:
     exploration, exploration_span
         The chance of a random action. It starts at 1, and is down to this after that share of the updates.
     temperature
-        If not 0, a party explores by a softmax of its Q-values, at this temperature times that chance.
+        If not 0, a party explores by a softmax of its Q-values, at this temperature times that chance, and
+        learns the value of acting so (expected SARSA).
     twins
         Copies of the environment that play the same episode, and are replayed together. What their TD errors
         have in common is luck, and is mostly taken out. It suits worlds whose chance no action changes.
+    penalty
+        Each party's loss gains this times the root mean square of each number of its mid-product (a group
+        lasso). A party then falls silent about whatever the team can do without, or hears from another.
+    error_noise
+        The deviation of the Gaussian noise that a party adds to its term of the TD error. Twins get the same
+        draw, so little of it reaches the loss.
     reward_scale
         Multiplies the rewards. Learning is best when a step pays about 1 or less.
     width, outputs
@@ -45,7 +52,7 @@ class Settings:
     noise
         The deviation of the Gaussian noise that a party adds to its mid-product, which lies in [-1, 1].
     bits
-        32 or 8, for each number of a mid-product.
+        32, 16 or 8, for each number of a mid-product. With 16, every other message is halved too.
     """
 
     updates: int = 4000
@@ -64,6 +71,8 @@ class Settings:
     exploration_span: float = 1 / 6
     temperature: float = 0.0
     twins: int = 1
+    penalty: float = 0.0
+    error_noise: float = 0.0
 
     def __post_init__(self) -> None:
         clean = {
@@ -83,11 +92,13 @@ class Settings:
             "exploration_span": check_number("exploration_span", self.exploration_span, 0, 1, "(]"),
             "temperature": check_number("temperature", self.temperature, 0, ends="[)"),
             "twins": check_integer("twins", self.twins, 1, 4096),
+            "penalty": check_number("penalty", self.penalty, 0, ends="[)"),
+            "error_noise": check_number("error_noise", self.error_noise, 0, 10, "[]"),
         }
         for name in ("batch_size", "replay_size"):
             self.check_twins(name, getattr(self, name))
-        if self.bits not in (8, 32):
-            raise ValueError(f"bits must be 8 or 32, got {self.bits}")
+        if self.bits not in (8, 16, 32):
+            raise ValueError(f"bits must be 8, 16 or 32, got {self.bits}")
         for name, value in clean.items():
             object.__setattr__(self, name, value)
 
@@ -114,9 +125,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "narrow": {
         "copies": 128,
         "twins": 4,
-        "width": 2,
-        "outputs": 2,
-        "updates": 3000,
+        "width": 1,
+        "outputs": 1,
+        "bits": 16,
+        "penalty": 0.015,
+        "noise": 0.004,
+        "error_noise": 0.3,
+        "batch_size": 512,
+        "replay_size": 150_000,
         "learning_rate": 0.012,
         "gamma": 0.99,
         "target_rate": 0.15,

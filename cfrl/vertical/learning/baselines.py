@@ -89,7 +89,14 @@ class Baseline(Team):
         next_q = self._trainer.target({name: batch.next_observations for name, batch in batches.items()})
         terms, own = [], []
         for role in self._trainer.online.actors:
-            term, *rest = errors(q[role.name], next_q[role.name], batches[role.name], settings, role.myopic)
+            term, *rest = errors(
+                q[role.name],
+                next_q[role.name],
+                batches[role.name],
+                settings,
+                role.myopic,
+                self._trainer.updates,
+            )
             terms.append(term)
             own += rest
         if self.label != "alone":

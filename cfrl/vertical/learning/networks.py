@@ -2,8 +2,7 @@
 
 import copy
 from collections import defaultdict
-from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +15,14 @@ from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.role import Role
 
 Network = TypeVar("Network", bound=nn.Module)
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "weight_decay": 0,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 def stream(seed: int | None) -> np.random.Generator:
@@ -60,11 +67,7 @@ class Trainer(Generic[Network]):
         self._weights: list[Tensor] = list(network.parameters())
         self._target_weights: list[Tensor] = list(self.target.parameters())
         self._buffers = list(zip(self.target.buffers(), network.buffers(), strict=True))
-
-    @cached_property
-    def optimiser(self) -> torch.optim.Optimizer:
-        """Made when first used: it takes a second to import, and acting does not need it."""
-        return torch.optim.Adam(self._weights, fused=True)
+        self._moments: dict[int, dict[str, Tensor]] = {}  # Adam's, by the number of the weight
 
     def clear(self) -> None:
         """Forget the gradients."""
@@ -76,9 +79,8 @@ class Trainer(Generic[Network]):
         settings = self._settings
         if self._weights:
             remaining = max(1 - self.updates / settings.updates, 0.01)
-            self.optimiser.param_groups[0]["lr"] = settings.learning_rate * remaining
-            self.optimiser.step()
             with torch.no_grad():
+                self._adam(settings.learning_rate * remaining)
                 torch._foreach_lerp_(self._target_weights, self._weights, settings.target_rate)
         for target, online in self._buffers:
             target.copy_(online)
@@ -87,8 +89,7 @@ class Trainer(Generic[Network]):
     def state(self) -> Arrays:
         """Return both networks, the optimiser's moments and the count of updates."""
         parts = {"online": self.online.state_dict(), "target": self.target.state_dict()}
-        if self._weights:
-            parts |= {f"adam{n}": moments for n, moments in self.optimiser.state_dict()["state"].items()}
+        parts |= {f"adam{number}": moments for number, moments in self._moments.items()}
         arrays = {f"{part}/{name}": x.numpy() for part, named in parts.items() for name, x in named.items()}
         return arrays | {"updates": np.array(self.updates)}
 
@@ -101,11 +102,22 @@ class Trainer(Generic[Network]):
                 parts[part][name] = torch.tensor(array)
         self.online.load_state_dict(parts.pop("online", {}))
         self.target.load_state_dict(parts.pop("target", {}))
-        moments = {int(part.removeprefix("adam")): named for part, named in parts.items()}
-        for number, named in moments.items():
-            # The fused step would run past the end of a moment that is too short.
-            if not named["exp_avg"].shape == named["exp_avg_sq"].shape == self._weights[number].shape:
-                raise ValueError("the optimiser's state does not have the weights' shapes")
-        if moments:
-            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        for part, named in parts.items():
+            for name, moment in self._moments_of(int(part.removeprefix("adam"))).items():
+                moment.copy_(named[name].view_as(moment))
         self.updates = int(arrays["updates"])
+
+    def _adam(self, rate: float) -> None:
+        # This is the kernel of `torch.optim.Adam`, whose own overhead is a sixth of an update's time.
+        due = {n: weight for n, weight in enumerate(self._weights) if weight.grad is not None}
+        if due:
+            steps, means, squares = map(list, zip(*(self._moments_of(n).values() for n in due), strict=True))
+            gradients: list[Any] = [weight.grad for weight in due.values()]
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(list(due.values()), gradients, means, squares, [], steps, lr=rate, **_ADAM)
+
+    def _moments_of(self, number: int) -> dict[str, Tensor]:
+        if number not in self._moments:
+            zeros = {name: torch.zeros_like(self._weights[number]) for name in ("exp_avg", "exp_avg_sq")}
+            self._moments[number] = {"step": torch.zeros((), dtype=torch.float32), **zeros}
+        return self._moments[number]

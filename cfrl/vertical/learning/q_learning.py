@@ -28,6 +28,7 @@ HUBER_THRESHOLD = 1.0
 # A predicted reward's error is far smaller than δ. Unweighted, it would hardly train the shared layers.
 REWARD_WEIGHT = 4.0
 TWINS_SHARE = 0.95  # ρ
+_SMOOTHING = 1e-3  # of the penalty's kink at 0
 
 
 def choose(
@@ -46,13 +47,16 @@ def choose(
     return actions
 
 
-def errors(head: Tensor, next_head: Tensor, batch: Batch, settings: Settings, myopic: bool) -> list[Tensor]:
+def errors(
+    head: Tensor, next_head: Tensor, batch: Batch, settings: Settings, myopic: bool, update: int
+) -> list[Tensor]:
     """Return an acting party's term of δ and, if it is myopic, the error of its predicted reward."""
     value, taken = head[:, 0], head.gather(1, 1 + batch.actions[:, None])[:, 0]
     rewards = settings.reward_scale * batch.rewards
     discount = settings.gamma * ~batch.terminated
     if not myopic:
-        next_value = next_head[:, 0] + _best(next_head, batch.next_masks)
+        temperature = settings.temperature * settings.epsilon(update)
+        next_value = next_head[:, 0] + _expected(next_head, batch.next_masks, temperature)
         return [value + taken - (rewards + discount * next_value)]
     regret = _best(head.detach(), batch.masks) - taken.detach()
     had_choice = batch.masks.sum(1) > 1
@@ -66,6 +70,23 @@ def loss_slope(td_errors: Tensor, twins: int = 1) -> Tensor:
         groups = td_errors.reshape(-1, twins)
         td_errors = (groups - TWINS_SHARE * groups.mean(1, keepdim=True)).view_as(td_errors)
     return td_errors.clamp(-HUBER_THRESHOLD, HUBER_THRESHOLD)
+
+
+def penalty_slope(encoded: Tensor, penalty: float) -> Tensor:
+    """Return the derivative of `penalty` times the sum over the columns of their root mean squares.
+
+    It is taken before the tanh, so that it also keeps an encoder out of the flat ends, where it cannot learn.
+    """
+    return encoded * (penalty / len(encoded) / (encoded.square().mean(0) + _SMOOTHING**2).sqrt())
+
+
+def _expected(head: Tensor, masks: Tensor, temperature: float) -> Tensor:
+    if not temperature:
+        return _best(head, masks)
+    # With the actions along the first axis, the softmax runs over whole rows at once.
+    advantages = head[:, 1:].T
+    chances = torch.where(masks.T, advantages / temperature, -torch.inf).contiguous().softmax(0)
+    return (chances * advantages).sum(0)
 
 
 def _best(head: Tensor, masks: Tensor) -> Tensor:

@@ -14,12 +14,20 @@ def mid_product_limit(settings: Settings) -> float:
 
 
 class Codes:
-    """The codes of the three sums of an update, and of the flows that join the sides of a world."""
+    """The codes of an update's three sums and their replies, and of the flows between a world's sides."""
 
     def __init__(self, settings: Settings, parties: int) -> None:
         self.mid_products = FixedPoint(
             "mid-products", settings.bits, mid_product_limit(settings), parties, _REMEDY
         )
-        self.td_errors = FixedPoint("rewards and Q-values", 64, 2.0**20, parties, _REMEDY)
-        self.gradients = FixedPoint("gradients", 32, 2.0**10, parties, _REMEDY)
+        halved = settings.bits == 16
+        self.td_errors = FixedPoint(
+            "rewards and Q-values", *((32, 2.0**12) if halved else (64, 2.0**20)), parties, _REMEDY
+        )
+        self.gradients = FixedPoint("gradients", *((16, 4.0) if halved else (32, 2.0**10)), parties, _REMEDY)
+        # So short a range is met in ordinary training, where clipping a row's gradient does no harm.
+        self.gradient_clip = self.gradients.limit if halved else np.inf
+        self.replies = np.dtype("<f2" if halved else "<f4")
+        # Half precision would lose the gradient of a mean, so that of the sum over the rows goes back.
+        self.reply_scale = settings.batch_size if halved else 1
         self.flows = FixedPoint("flows", 64, 2.0**20, parties)

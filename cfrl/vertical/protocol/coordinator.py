@@ -86,7 +86,7 @@ class Coordinator:
 
         # Step 5: pass the gradient back.
         assert total.grad is not None
-        return link.reply(Topic.GRADIENTS, total.grad.numpy(), actors_only=False)
+        return link.reply(Topic.GRADIENTS, total.grad.numpy() * link.codes.reply_scale, actors_only=False)
 
     def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write the federated model and the settings to an `.npz` file."""

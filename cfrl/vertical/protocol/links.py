@@ -70,7 +70,7 @@ class PartyLink:
 
     def receive(self, topic: Topic, message: bytes | None) -> Floats:
         """Return the numbers in the coordinator's reply, flat."""
-        return np.frombuffer(self._channel.open(topic, message), "<f4").astype(np.float32)
+        return np.frombuffer(self._channel.open(topic, message), self.codes.replies).astype(np.float32)
 
     def add_flows(self, flows: NDArray[np.float64], reads: bool) -> PartyStep[NDArray[np.float64] | None]:
         """Add `flows` to a sum that only the party that `reads` it learns.
@@ -156,9 +156,10 @@ class CoordinatorLink:
 
     def reply(self, topic: Topic, values: Floats, *, actors_only: bool) -> dict[str, bytes]:
         """Return a message for each party. One that has no use for `values` gets an empty one."""
-        self._record(values)
-        content = values.astype("<f4", copy=False).tobytes()
-        return self._seal(topic, content, self._actors if actors_only else self._channels)
+        largest = np.finfo(self.codes.replies).max
+        sent = values.clip(-largest, largest).astype(self.codes.replies, copy=False)
+        self._record(sent)
+        return self._seal(topic, sent.tobytes(), self._actors if actors_only else self._channels)
 
     def add_flows(self, reader: str) -> CoordinatorStep:
         """Pass the padded sum of the parties' flows to the one that reads it."""

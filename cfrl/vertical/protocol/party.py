@@ -19,7 +19,7 @@ from cfrl.io.files import PathLike
 from cfrl.learners.approximate.networks import check_network, seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.learning.networks import Perceptron, Trainer, q_head, stream
-from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
+from cfrl.vertical.learning.q_learning import choose, errors, loss_slope, penalty_slope
 from cfrl.vertical.learning.replay import Batch, Experience, Replay
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.codes import mid_product_limit
@@ -46,7 +46,12 @@ class LocalModel(nn.Module):
 
     def mid_product(self, observations: Tensor) -> Tensor:
         """Return the encoder's output, squeezed into [-1, 1] so that a fixed-point sum can hold it."""
-        return torch.tanh(self.encoder(observations if self.custom else self.role.flat(observations)))
+        return torch.tanh(self.encode(observations))
+
+    def encode(self, observations: Tensor) -> Tensor:
+        """Return the encoder's output."""
+        encoded: Tensor = self.encoder(observations if self.custom else self.role.flat(observations))
+        return encoded
 
     def q(self, features: Tensor, observations: Tensor) -> Tensor:
         """Return the Q-head's output, given the federated model's output."""
@@ -171,7 +176,7 @@ class Party:
         self.trainer.clear()
 
         # Step 3: the mid-products of s, and of s′ under the target weights.
-        mid_product = online.mid_product(batch.observations)
+        mid_product = torch.tanh(encoded := online.encode(batch.observations))
         both = self._add_noise(torch.cat([mid_product.detach(), target.mid_product(batch.next_observations)]))
         reply = yield link.send(Topic.MID_PRODUCTS, link.codes.mid_products, both, self._replay.recorded)
         outputs = torch.from_numpy(link.receive(Topic.MID_PRODUCTS, reply))
@@ -183,11 +188,16 @@ class Party:
             features = features.detach().requires_grad_()
             next_q = target.q(next_features, batch.next_observations)
             term, *own = errors(
-                online.q(features, batch.observations), next_q, batch, settings, self.role.myopic
+                online.q(features, batch.observations),
+                next_q,
+                batch,
+                settings,
+                self.role.myopic,
+                self.trainer.updates,
             )
         else:
             term = -settings.reward_scale * batch.rewards
-        reply = yield link.send(Topic.TD_ERRORS, link.codes.td_errors, term.detach().numpy())
+        reply = yield link.send(Topic.TD_ERRORS, link.codes.td_errors, self._add_error_noise(term.detach()))
         slopes = torch.from_numpy(link.receive(Topic.TD_ERRORS, reply))
         # The mean's 1/batch_size is applied after the sum, so that it costs no fixed-point digits.
         gradient = np.zeros((settings.batch_size, settings.outputs), np.float32)
@@ -195,13 +205,16 @@ class Party:
             all_slopes = [slopes, *(loss_slope(error.detach()) for error in own)]
             torch.autograd.backward([term, *own], [slope / settings.batch_size for slope in all_slopes])
             assert features.grad is not None
-            gradient = features.grad.numpy() * settings.batch_size
+            gradient = (features.grad.numpy() * settings.batch_size).clip(
+                -link.codes.gradient_clip, link.codes.gradient_clip
+            )
         reply = yield link.send(Topic.GRADIENTS, link.codes.gradients, gradient)
 
         # Step 6: the gradient at a sum is the gradient at each term. Noise and rounding pass it through.
-        at_sum = torch.from_numpy(link.receive(Topic.GRADIENTS, reply))
+        at_sum = torch.from_numpy(link.receive(Topic.GRADIENTS, reply) / link.codes.reply_scale)
         if mid_product.requires_grad:
-            torch.autograd.backward(mid_product, at_sum.view_as(mid_product))
+            slopes = penalty_slope(encoded.detach(), settings.penalty)
+            torch.autograd.backward([mid_product, encoded], [at_sum.view_as(mid_product), slopes])
         self.trainer.step()
 
     def save(self, path: PathLike, stamp: str | None = None) -> None:
@@ -264,6 +277,12 @@ class Party:
         limit = mid_product_limit(self.settings)
         noise = self.settings.noise * self._rng.standard_normal(values.shape, dtype=np.float32)
         return np.clip(values + noise, -limit, limit)
+
+    def _add_error_noise(self, term: Tensor) -> Floats:
+        values, deviation, twins = term.numpy(), self.settings.error_noise, self.settings.twins
+        if not deviation:
+            return values
+        return values + deviation * self._rng.standard_normal(len(values) // twins, np.float32).repeat(twins)
 
     def _set_training(self, training: bool) -> None:
         if self.model.custom and self.model.training != training:

@@ -27,7 +27,9 @@ from cfrl.vertical.worlds.plant import Plant
 
 MAZE_SETTINGS = Settings(updates=2000, gamma=0.9, target_rate=0.1)
 CURVE_POINTS = 16
-# An attacker sees each step replayed under the weights at these points of the curve, and under the kept ones.
+# Late weights differ by chance, so where the best are kept, the last fifth is scored this much more often.
+LATE_POINTS = 5
+# An attacker sees each step replayed under the weights at these `CURVE_POINTS`, and under the kept ones.
 REPLAYED_AT = slice(3, -1, 4)
 # The microgrid's rewards are scaled so that a day with idle batteries costs this much, in any currency.
 SCALED_DAY = 25.0
@@ -36,7 +38,7 @@ OVERLOADED = 0.1
 
 
 class Trial(NamedTuple):
-    """A trained team, its (update, score) and weights along the way, and the seconds that training took."""
+    """A trained team, its (update, score) and some of its weights along the way, and the seconds taken."""
 
     team: Team
     curve: list[tuple[int, float]]
@@ -64,16 +66,20 @@ def run_trial(
     kept: list[Tensor] = []
 
     def note(update: int, team: Team) -> None:
+        if update % every == 0:
+            weights.append(copy.deepcopy(team.networks().state_dict()))
+        elif not (keep_lowest and update > 0.8 * settings.updates and update % late == 0):
+            return
         curve.append((update, score(team)))
-        weights.append(copy.deepcopy(team.networks().state_dict()))
         if keep_lowest and curve[-1][1] == min(value for _, value in curve):
             kept[:] = [tensor.clone() for tensor in _tensors(team)]
 
     every, start = max(settings.updates // CURVE_POINTS, 1), time.perf_counter()
+    late = max(every // LATE_POINTS, 1)
     team: Team
     if kind == "federated":
         chosen = dataclasses.asdict(settings) | {"copies": copies}
-        team = train(env, seed=seed, progress=progress, callback=note, callback_every=every, **chosen)
+        team = train(env, seed=seed, progress=progress, callback=note, callback_every=1, **chosen)
     else:
         rng = np.random.default_rng(seed)
         team = Baseline(kind, roles_of(env, env.metadata.get("myopic", ())), settings, rng)
@@ -83,7 +89,6 @@ def run_trial(
             rng,
             progress=progress,
             callback=note,
-            every=every,
         )
     for tensor, best in zip(_tensors(team), kept, strict=False):
         tensor.copy_(best)

@@ -57,7 +57,7 @@ def eavesdrop(
             member.trainer.target.load_state_dict(member.model.state_dict())
         heard = stand_in.replay(batches)
         mid_products, outputs, errors, slopes, gradients, at_sum = (
-            torch.tensor(values).view(-1, settings.batch_size, size)
+            torch.tensor(values).float().view(-1, settings.batch_size, size)
             for values, size in zip(
                 heard, [settings.width, settings.outputs, 1, 1, settings.outputs, settings.width], strict=True
             )
@@ -65,7 +65,12 @@ def eavesdrop(
         # A gradient over its slope is the derivative of the Q-values, which depends on private observations.
         divisor = torch.where(slopes[0].abs() > 1e-6, slopes[0], torch.inf)
         sums += [*mid_products, errors[0], gradients[0], (gradients[0] / divisor).asinh()]
-        replies += [*outputs, slopes[0], at_sum[0], (at_sum[0] * settings.batch_size / divisor).asinh()]
+        replies += [
+            *outputs,
+            slopes[0],
+            at_sum[0],
+            (at_sum[0] / (at_sum[0].std() + 1e-30) * slopes[0].std() / divisor).asinh(),
+        ]
     seen = {name: batch.observations for name, batch in batches.items()}
     return Transcript(
         by_day(next(iter(seen.values()))[:, :CLOCK_COLUMNS]),

@@ -1,9 +1,11 @@
 """What each party of the microgrid sees and pays, whether the grid is in one piece or in sides."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.vertical.meters.profiles import HOURS
 from cfrl.vertical.worlds.plant import Plant
@@ -50,4 +52,9 @@ class GridRules:
 
 
 def _view(seen: tuple[float, ...], mask: tuple[int, ...]) -> View:
-    return np.array(seen, np.float32), {"action_mask": np.array(mask, np.int8)}
+    return np.array(seen, np.float32), {"action_mask": _mask(mask).copy()}
+
+
+@cache
+def _mask(allowed: tuple[int, ...]) -> NDArray[np.int8]:
+    return np.array(allowed, np.int8)

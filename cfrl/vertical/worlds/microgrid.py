@@ -112,7 +112,9 @@ class Microgrid(SharedWorld):
         return self._outcome(seen, rewards, len(self.hours) == HOURS, False, infos)
 
     def _choice(self, actions: Mapping[str, Any], name: str, last: int) -> int:
-        return check_integer(f"the action of {name!r}", self._action(actions, name), 0, last)
+        if type(action := self._action(actions, name)) is int and 0 <= action <= last:
+            return action  # the usual case, which needs no message
+        return check_integer(f"the action of {name!r}", action, 0, last)
 
     def _shift(self, actions: dict[str, int]) -> dict[str, float]:
         rewards = {COMPANY: 0.0}

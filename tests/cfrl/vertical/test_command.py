@@ -54,7 +54,7 @@ def test_without_json_it_prints_a_summary_and_draws(capsys, tmp_path):
     ("words", "message"),
     [
         ([], "required"),
-        (["maze", "--bits", "7"], "8 or 32"),
+        (["maze", "--bits", "7"], "8, 16 or 32"),
         (["maze", "--plot", "nowhere/maze.png"], "does not exist"),
         (["microgrid", "--pv", "roof.csv"], "give both"),
         (["microgrid", "--households", "a.csv", "--pv", "b.csv"], "a.csv does not exist"),

@@ -9,7 +9,8 @@ from gymnasium import spaces
 from torch import nn
 from vertical_teams import SHAPES, SMALL, experience, make_federation, make_party, run_party, views, weights
 
-from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, coordinate, take_part
+from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, Settings, coordinate, take_part
+from cfrl.vertical.learning.networks import Trainer
 from cfrl.vertical.learning.q_learning import HUBER_THRESHOLD, REWARD_WEIGHT
 
 
@@ -49,13 +50,44 @@ def one_piece_gradients(federation, rows):
     own = own * (data["plant"][1].sum(1) > 1)
     for model in online.values():
         model.zero_grad()
-    (huber(q, goal) + own).mean().backward()
+    sizes = [(online[name].encoder(data[name][0]).square().mean(0) + 1e-6).sqrt().sum() for name in SHAPES]
+    ((huber(q, goal) + own).mean() + settings.penalty * sum(sizes)).backward()
     return {name: [weight.grad for weight in model.parameters()] for name, model in online.items()}
 
 
-@pytest.mark.parametrize("bits", [32, 8])
-def test_the_gradients_are_those_of_the_network_in_one_piece(bits):
-    settings = dataclasses.replace(SMALL, bits=bits, batch_size=32, reward_scale=0.7, hidden=16)
+def test_the_optimiser_is_adam_with_a_falling_rate():
+    ours = nn.Linear(3, 2)
+    theirs, trainer = copy.deepcopy(ours), Trainer(ours, Settings(updates=4, learning_rate=0.1))
+    adam = torch.optim.Adam(theirs.parameters(), fused=True)
+    for update in range(3):
+        trainer.clear()
+        for model in (ours, theirs):
+            model.zero_grad()
+            model(torch.full((3,), update - 0.5)).square().sum().backward()
+        adam.param_groups[0]["lr"] = 0.1 * (1 - update / 4)
+        adam.step()
+        trainer.step()
+        assert torch.equal(ours.weight, theirs.weight)
+
+
+def test_sixteen_bits_give_nearly_the_same_gradients_in_half_the_bytes():
+    exact, halved = (make_federation(dataclasses.replace(SMALL, bits=b, batch_size=4096)) for b in (32, 16))
+    for federation in (exact, halved):
+        federation.learn()
+    for name, party in exact.parties.items():
+        for weight, other in zip(
+            party.model.parameters(), halved.parties[name].model.parameters(), strict=True
+        ):
+            assert (weight.grad - other.grad).norm() <= 0.005 * weight.grad.norm()
+        for way in ("uplink_bytes", "downlink_bytes"):
+            assert getattr(halved, way)[name] / getattr(exact, way)[name] == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(("bits", "penalty"), [(32, 0), (8, 0), (32, 0.1)])
+def test_the_gradients_are_those_of_the_network_in_one_piece(bits, penalty):
+    settings = dataclasses.replace(
+        SMALL, bits=bits, batch_size=32, reward_scale=0.7, hidden=16, penalty=penalty
+    )
     federation = make_federation(
         settings, {"sun": nn.Sequential(nn.Linear(1, 6), nn.GELU(), nn.Linear(6, 4))}
     )
@@ -71,7 +103,7 @@ def test_the_gradients_are_those_of_the_network_in_one_piece(bits):
 
 def test_separate_processes_end_with_the_same_weights_and_actions():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cfrl.vertical", "torch._dynamo"])
+    context.set_forkserver_preload(["cfrl.vertical"])
     lines, reports, processes = {}, {}, []
     for name in SHAPES:
         (lines[name], far), (reports[name], report) = context.Pipe(), context.Pipe()
@@ -136,6 +168,20 @@ def test_noise_is_added_by_every_party_when_acting_and_when_learning():
         federation.learn()
     for clean, noisy in zip(sums[0.0], sums[0.2], strict=True):
         assert (noisy - clean).std().item() == pytest.approx(0.2 * 3**0.5, rel=0.1)
+
+
+def test_every_party_adds_the_same_noise_to_the_td_errors_of_twins():
+    totals = []
+    for deviation in (0, 0.2):
+        federation = make_federation(
+            dataclasses.replace(SMALL, error_noise=deviation, twins=2, batch_size=2000)
+        )
+        with federation.coordinator.link.recording() as heard:
+            federation.learn()
+        totals.append(heard[2])
+    first, second = (totals[1] - totals[0]).reshape(-1, 2).T
+    np.testing.assert_allclose(first, second, atol=1e-5)
+    assert first.std() == pytest.approx(0.2 * 3**0.5, rel=0.1)
 
 
 @pytest.mark.parametrize("explore", [False, True])

@@ -12,7 +12,8 @@ from vertical_teams import weights
 
 from cfrl.vertical import Federation, Maze, Microgrid, Settings, train
 from cfrl.vertical.learning.baselines import Baseline
-from cfrl.vertical.learning.q_learning import choose, loss_slope
+from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
+from cfrl.vertical.learning.replay import Batch
 from cfrl.vertical.settings import PRESETS
 from cfrl.vertical.studies.comparisons import run_trial
 from cfrl.vertical.training import fit
@@ -155,7 +156,7 @@ SHARED = nn.Linear(9, 16)
     ("env", "options", "message"),
     [
         (Maze(), {"widht": 3}, "did you mean 'width'"),
-        (Maze(), {"bits": 16}, "8 or 32"),
+        (Maze(), {"bits": 12}, "8, 16 or 32"),
         (Maze(), {"preset": "narow"}, "did you mean 'narrow'"),
         (Maze(), {"twins": 3}, "batch_size must be a multiple of twins=3"),
         (Maze(), {"twins": 4, "copies": 6}, "copies must be a multiple of twins=4"),
@@ -256,6 +257,11 @@ def test_a_temperature_explores_by_the_softmax_of_the_allowed_actions():
     head, masks = torch.tensor([[9, 0, 0.1 * np.log(3), 5]] * 4000), np.array([[True, True, False]] * 4000)
     actions = choose(head, masks, 0.5, 0.2, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(actions) / 4000, [0.25, 0.75], atol=0.02)
+    zero = torch.zeros(4000, dtype=torch.int64)
+    batch = Batch(None, None, zero, zero, None, torch.tensor(masks), zero.bool())
+    settings = Settings(gamma=1, temperature=0.2, exploration=0.5)
+    (term,) = errors(torch.zeros(4000, 4), head.float(), batch, settings, False, settings.updates)
+    assert term[0].item() == pytest.approx(-9 - 0.75 * 0.1 * np.log(3))
 
 
 def test_files_name_only_the_settings_of_the_first_release_unless_others_are_set():
