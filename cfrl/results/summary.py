@@ -143,8 +143,12 @@ def _suspects(shares: dict[int, float]) -> str:
     named = ", ".join(map(str, list(shares)[:_MOST_NAMED]))
     more = f" and {len(shares) - _MOST_NAMED:,} more" if len(shares) > _MOST_NAMED else ""
     who = f"agent {named} is" if len(shares) == 1 else f"agents {named}{more} are"
-    return f"{who} trimmed far more often than chance, at {min(shares.values()):.0%} of the entries or more"
+    least, most = (f"{share:.0%}" for share in (min(shares.values()), max(shares.values())))
+    span = least if least == most else f"{least} to {most}"
+    return f"{who} trimmed far more often than chance, at {span} of the entries"
 
 
 def _ratio(saving: float) -> str:
+    if abs(saving - 1) < 1e-9:
+        return "no fewer"
     return f"{saving:,.1f} times fewer" if saving >= 1 else f"{1 / saving:,.2f} times more"

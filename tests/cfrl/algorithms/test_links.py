@@ -151,6 +151,10 @@ def test_fedasynq_weighs_those_who_reported_when_others_are_away():
     np.testing.assert_allclose(server.q, cfrl.run(GRID, agents=2, rounds=3, **keywords).q, rtol=0, atol=1e-6)
 
 
+def test_a_link_that_is_not_compressed_claims_no_saving():
+    assert "; no fewer up" in str(cfrl.run(GRID, **SMALL, downlink="sign"))
+
+
 def test_fedasynqs_saving_counts_the_visit_counts_on_both_sides():
     keywords = {"algorithm": "fedasynq", "rounds": 20, "seed": 0}
     whole, result = (
