@@ -149,7 +149,7 @@ def check_labels(name: str, site: Labels, hub: Labels) -> None:
     used = site.values[: len(hub) + 1] if site.seen is None else list(site.seen)
     if (numbers := hub.numbers(used)).min(initial=0) < 0:
         raise ValueError(
-            f"its log has the label {used[numbers.argmin()]!r:.60}, which is not among the hub's {name}: "
+            f"its log has the label {used[int(numbers.argmin())]!r:.60}, which is not among the hub's {name}: "
             f"{hub.describe()}"
         )
 
