@@ -148,9 +148,9 @@ def check_labels(name: str, site: Labels, hub: Labels) -> None:
     """Refuse a site's states or actions unless the hub has them all, in whatever order."""
     used = site.values[: len(hub) + 1] if site.seen is None else list(site.seen)
     if (numbers := hub.numbers(used)).min(initial=0) < 0:
+        label = used[int(numbers.argmin())]
         raise ValueError(
-            f"its log has the label {used[int(numbers.argmin())]!r:.60}, which is not among the hub's {name}: "
-            f"{hub.describe()}"
+            f"its log has the label {label!r:.60}, which is not among the hub's {name}: {hub.describe()}"
         )
 
 

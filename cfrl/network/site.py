@@ -123,28 +123,37 @@ class _Site:
                 self._prepare(connection, kind, data)
 
     def _prepare(self, connection: Connection, kind: Kind, data: bytes) -> None:
+        handle = {Kind.WELCOME: self._welcome, Kind.PROPOSE: self._propose, Kind.PAST: self._catch_up}[kind]
         try:
             with unpack_json(data) as content:
-                if kind is Kind.WELCOME:
-                    self._welcome(content)
-                    self._expected = (Kind.ASK, Kind.PAST, Kind.RESULT)
-                    connection.send(pack_json(Kind.READY, {"token": self._state.token}))
-                elif kind is Kind.PROPOSE:
-                    gamma = content["gamma"] and check_number("gamma", content["gamma"], 0, 1, "[)")
-                    private = check_flag("private", content["private"])
-                    proposal = propose(self._problem, self._folder.ledger, gamma, private, self._name)
-                    self._expected = ()
-                    log.info("%s has told the labels of its log", self._name)
-                    connection.send(pack_json(Kind.PROPOSAL, proposal.to_json()))
-                else:
-                    assert self._responder
-                    past = content["broadcasts"][: self._plan.algorithm.length()]
-                    self._responder.catch_up([Payload(base64.b64decode(x), int(bits)) for x, bits in past])
+                reply = handle(content)
+            if kind is Kind.WELCOME and self._responder is None:
+                check_privacy(self._plan, self._folder.ledger, self._state.token, self._peers)
+                self._unsaved_spending = bool(self._plan.config.get("epsilon"))
+                self._responder = Responder(
+                    self._plan, self._index, self._new_agent(), self._state, self._path
+                )
         except ValueError as error:
             connection.refuse(error.public if isinstance(error, RevealingError) else str(error))
             raise ValueError(printable(str(error))) from None
+        if reply:
+            connection.send(reply)
 
-    def _welcome(self, content: Mapping[str, Any]) -> None:
+    def _propose(self, content: Mapping[str, Any]) -> bytes:
+        gamma = content["gamma"] and check_number("gamma", content["gamma"], 0, 1, "[)")
+        private = check_flag("private", content["private"])
+        proposal = propose(self._problem, self._folder.ledger, gamma, private, self._name)
+        self._expected = ()
+        log.info("%s has told the labels of its log", self._name)
+        return pack_json(Kind.PROPOSAL, proposal.to_json())
+
+    def _catch_up(self, content: Mapping[str, Any]) -> bytes:
+        assert self._responder
+        past = content["broadcasts"][: self._plan.algorithm.length()]
+        self._responder.catch_up([Payload(base64.b64decode(data), int(bits)) for data, bits in past])
+        return b""
+
+    def _welcome(self, content: Mapping[str, Any]) -> bytes:
         self._start = check_integer("start", content["start"], 1, 2**53)
         if content["run"] is not None or not self._digest:
             self._plan = plan_for(self._problem, content["run"], self._own, self._name)
@@ -165,10 +174,8 @@ class _Site:
         if content["afresh"] is not None:
             self._begin_afresh(printable(content["afresh"]))
         self._state.run = run
-        if self._responder is None:
-            check_privacy(self._plan, self._folder.ledger, self._state.token, self._peers)
-            self._unsaved_spending = bool(self._plan.config.get("epsilon"))
-            self._responder = Responder(self._plan, self._index, self._new_agent(), self._state, self._path)
+        self._expected = (Kind.ASK, Kind.PAST, Kind.RESULT)
+        return pack_json(Kind.READY, {"token": self._state.token})
 
     def _begin_afresh(self, reason: str) -> None:
         if self._state.answered and self._plan.config.get("epsilon"):
