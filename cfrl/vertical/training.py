@@ -19,7 +19,7 @@ from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.federation import Federation, check_encoders
 from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.settings import Settings, choose_settings
-from cfrl.vertical.worlds.copies import Copies
+from cfrl.vertical.worlds.copies import WorldCopies
 from cfrl.vertical.worlds.split import Columns, Split
 
 AnyEnv = TypeVar("AnyEnv")
@@ -112,7 +112,7 @@ def fit(
     every: int = 1,
 ) -> None:
     """Act and learn in turn."""
-    worlds = Copies(envs, rng, team.settings.twins)
+    worlds = WorldCopies(envs, rng, team.settings.twins)
     with (
         torch_threads(threads),
         torch.enable_grad(),

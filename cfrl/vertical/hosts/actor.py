@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from torch import nn
 
@@ -14,7 +15,7 @@ from cfrl.network.dialer import Dialer
 from cfrl.network.site_folder import SiteFolder
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.hosts.agreement import LONGEST_WAIT
-from cfrl.vertical.hosts.frames import Kind, LostMemberError, as_json
+from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.line import MODEL_FILE, Line, read_invitation
 from cfrl.vertical.protocol.party import Party
 
@@ -78,7 +79,7 @@ class Actor:
         if self._dialling is None:
             raise RuntimeError("an Actor acts only within `with Actor(...) as actor:`")
         seen, allowed = self.party.role.copy_view(observation, {"action_mask": mask})
-        view = seen[None], [allowed]
+        view = seen[None], np.asarray(allowed)[None]
         action = self.party.act_alone(*view)  # first, as it checks them
         self._moment = check_integer("moment", moment, self._moment + 1, 2**63)
         line, self.fallback = self._line, None
@@ -89,7 +90,8 @@ class Actor:
                     if line.connection is None:
                         line.receive()
                     line.connect(
-                        self.party, line.exchange(Kind.ASK, as_json(key=line.key.hex()), Kind.RESUME)
+                        self.party,
+                        line.exchange(FrameKind.ASK, as_json(key=line.key.hex()), FrameKind.RESUME),
                     )
                     return int(line.take_part(self.party.act(*view))[0])
         except (TimeoutError, ValueError) as error:

@@ -17,7 +17,7 @@ from cfrl.privacy.errors import ProtocolError
 _HEADER = struct.Struct("<BQI")
 
 
-class Kind(enum.IntEnum):
+class FrameKind(enum.IntEnum):
     """What a frame holds."""
 
     BEGIN = 0  # down, the agreement; up, the party's key, its side and the updates that it can resume from
@@ -31,7 +31,7 @@ class Kind(enum.IntEnum):
 class Frame(NamedTuple):
     """One message."""
 
-    kind: Kind
+    kind: FrameKind
     attempt: int
     clock: int = 0
     content: bytes = b""
@@ -43,10 +43,10 @@ class Frame(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         """Undo `pack`."""
-        if len(data) < _HEADER.size or data[0] >= len(Kind):
+        if len(data) < _HEADER.size or data[0] >= len(FrameKind):
             raise ProtocolError("a message is not of the vertical protocol")
         kind, attempt, clock = _HEADER.unpack_from(data)
-        return cls(Kind(kind), attempt, clock, data[_HEADER.size :])
+        return cls(FrameKind(kind), attempt, clock, data[_HEADER.size :])
 
     @contextmanager
     def fields(self) -> Iterator[dict[str, Any]]:

@@ -14,7 +14,7 @@ from cfrl.network.folder import KEEPALIVE, HubFolder
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.hosts.agreement import KIND, LONGEST_WAIT, Agreement
 from cfrl.vertical.hosts.checkpoints import Checkpoints
-from cfrl.vertical.hosts.frames import Frame, Kind, LostMemberError, as_json
+from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.sides import MOST_FLOWS
 from cfrl.vertical.hosts.switchboard import Switchboard
 from cfrl.vertical.protocol.coordinator import Coordinator
@@ -152,7 +152,7 @@ def _attempt(board: Switchboard, agreement: Agreement, checkpoints: Checkpoints)
                 board.lead(coordinator.link.add_flows(reader))
                 board.lead(coordinator.link.add_flows(reader))
         board.moved_on()
-    board.gather(Kind.END)
+    board.gather(FrameKind.END)
     return coordinator
 
 

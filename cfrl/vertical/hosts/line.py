@@ -11,7 +11,7 @@ from cfrl.network.peers import Peers
 from cfrl.network.site_folder import SiteFolder
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.hosts.agreement import KIND
-from cfrl.vertical.hosts.frames import Frame, Kind, LostMemberError
+from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError
 from cfrl.vertical.hosts.vouching import vouch
 from cfrl.vertical.protocol.links import PartyStep
 from cfrl.vertical.protocol.party import Party
@@ -41,12 +41,12 @@ class Line:
         self.call: Frame | None = None  # the hub's last BEGIN or END, until it is heeded
         self.connection: Connection | None = None
 
-    def exchange(self, kind: Kind, content: bytes, expected: Kind) -> Frame:
+    def exchange(self, kind: FrameKind, content: bytes, expected: FrameKind) -> Frame:
         """Send a frame, and return the hub's answer."""
         if self.connection is None:
             raise LostMemberError
         self.connection.send(Frame(kind, self.attempt, self.clock, content).pack())
-        while (frame := self.receive()).attempt != self.attempt or frame.kind == Kind.PASS:
+        while (frame := self.receive()).attempt != self.attempt or frame.kind == FrameKind.PASS:
             pass
         if frame.kind != expected:
             raise ProtocolError(f"the hub is out of step: it sent {frame.kind.name} for {expected.name}")
@@ -54,7 +54,7 @@ class Line:
 
     def take_part(self, step: PartyStep[T]) -> T:
         """Run one step of the protocol."""
-        return run_step(step, lambda message: self.exchange(Kind.STEP, message, Kind.STEP).content)
+        return run_step(step, lambda message: self.exchange(FrameKind.STEP, message, FrameKind.STEP).content)
 
     def connect(self, party: Party, resume: Frame) -> None:
         """Agree on fresh keys, and check them with the lasting ones in the hub's RESUME."""
@@ -74,7 +74,7 @@ class Line:
         if event.kind != "message":
             self.call = None
             raise LostMemberError
-        if (frame := Frame.unpack(event.data)).kind in (Kind.BEGIN, Kind.END):
+        if (frame := Frame.unpack(event.data)).kind in (FrameKind.BEGIN, FrameKind.END):
             self.call = frame
             raise LostMemberError
         return frame

@@ -20,7 +20,7 @@ from cfrl.network.invitations import Invitation
 from cfrl.network.site_folder import SiteFolder
 from cfrl.vertical.hosts.agreement import LONGEST_WAIT, Agreement
 from cfrl.vertical.hosts.checkpoints import Checkpoints
-from cfrl.vertical.hosts.frames import Kind, LostMemberError, as_json
+from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.line import MODEL_FILE, Line, read_invitation
 from cfrl.vertical.hosts.sides import Side, Sides, check_side, describe, role_of
 from cfrl.vertical.learning.networks import stream
@@ -112,7 +112,7 @@ class _Training:
     def run(self, line: Line, folder: Path, timeout: float) -> None:
         """Return when the hub says that every member has written its model."""
         line.deadline = time.monotonic() + timeout
-        while line.call is None or line.call.kind == Kind.BEGIN:
+        while line.call is None or line.call.kind == FrameKind.BEGIN:
             call, line.call = line.call, None
             try:
                 if call is None:
@@ -146,7 +146,7 @@ class _Training:
 
         moved_on()
         resume = line.exchange(
-            Kind.BEGIN, as_json(key=line.key.hex(), updates=own, **self._side), Kind.RESUME
+            FrameKind.BEGIN, as_json(key=line.key.hex(), updates=own, **self._side), FrameKind.RESUME
         )
         with resume.fields() as fields:
             start = own[own.index(fields["update"])]
@@ -168,7 +168,7 @@ class _Training:
                 line.clock = sides.clock
             moved_on()
         party.save(folder / MODEL_FILE)
-        line.exchange(Kind.END, b"", Kind.END)
+        line.exchange(FrameKind.END, b"", FrameKind.END)
 
     def _new_party(self, settings: Settings) -> Party:
         side, encoder = self._envs[0], None if self._encoder is None else self._encoder(settings)

@@ -12,7 +12,7 @@ from cfrl.network.connections import Connection
 from cfrl.network.status import listed
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.secure_sum import check_key
-from cfrl.vertical.hosts.frames import Frame, Kind, LostMemberError, as_json
+from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.vouching import pass_tags
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep
@@ -46,8 +46,8 @@ class Switchboard:
             with suppress(LostMemberError):
                 self._next(missing)
         self._attempt = secrets.randbits(64)
-        self._send(Kind.BEGIN, dict.fromkeys(self.names, content))
-        return self.gather(Kind.BEGIN)
+        self._send(FrameKind.BEGIN, dict.fromkeys(self.names, content))
+        return self.gather(FrameKind.BEGIN)
 
     def await_moment(self) -> dict[str, Frame]:
         """Wait until every party asks to act at the same moment, and return what they sent."""
@@ -70,11 +70,11 @@ class Switchboard:
                     keys[name] = bytes.fromhex(fields["key"]).hex()
             except ProtocolError as error:
                 raise self.refuse(name, error) from None
-        self._send(Kind.RESUME, dict.fromkeys(self.names, as_json(keys=keys, **news)))
+        self._send(FrameKind.RESUME, dict.fromkeys(self.names, as_json(keys=keys, **news)))
         self.lead(coordinator.connect())
         self.lead(pass_tags(self.names))
 
-    def gather(self, kind: Kind) -> dict[str, Frame]:
+    def gather(self, kind: FrameKind) -> dict[str, Frame]:
         """Return every party's next frame."""
         frames: dict[str, Frame] = {}
         while missing := [name for name in self.names if name not in frames]:
@@ -91,12 +91,12 @@ class Switchboard:
         next(step)
         over = False
         while not over:
-            frames, first = self.gather(Kind.STEP), self.names[0]
+            frames, first = self.gather(FrameKind.STEP), self.names[0]
             for name, frame in frames.items():
                 if frame.clock != frames[first].clock:
                     raise ProtocolError(f"the episodes of {name!r} and {first!r} end at different steps")
             replies, over = answer(step, {name: frame.content for name, frame in frames.items()})
-            self._send(Kind.STEP, replies)
+            self._send(FrameKind.STEP, replies)
 
     def refuse(self, name: str, reason: object) -> LostMemberError:
         """Send a party away, and return the error that ends the attempt."""
@@ -110,12 +110,14 @@ class Switchboard:
         self._deadline, told = time.monotonic() + min(self._timeout, LINGER_SECONDS), set[Connection]()
         with suppress(TimeoutError):
             while self._open or {connection.site for connection in told} != set(self.names):
-                self._send(Kind.END, {name: b"" for name, line in self._open.items() if line not in told})
+                self._send(
+                    FrameKind.END, {name: b"" for name, line in self._open.items() if line not in told}
+                )
                 told.update(self._open.values())
                 with suppress(LostMemberError):
                     self._next(list(self._open))
 
-    def _send(self, kind: Kind, contents: Mapping[str, bytes]) -> None:
+    def _send(self, kind: FrameKind, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
             self._open[name].send(Frame(kind, self._attempt, 0, content).pack())
             self._unanswered[name] -= 1
@@ -144,7 +146,7 @@ class Switchboard:
             except ProtocolError as error:
                 raise self.refuse(name, error) from None
             self._unanswered[name] += 1
-            if frame.kind == Kind.ASK:
+            if frame.kind == FrameKind.ASK:
                 raise self._note(name, frame)
             return (name, frame) if frame.attempt == self._attempt else None
         return None
@@ -154,7 +156,7 @@ class Switchboard:
             return self.refuse(name, "it asks to act, but the hub is training; `cfrl serve --act` acts")
         # A connection is cut if one end says much more than the other.
         while self._unanswered[name] > 1:
-            self._send(Kind.PASS, {name: b""})
+            self._send(FrameKind.PASS, {name: b""})
         self._asks[name] = ask
         self.moved_on()
         return LostMemberError()

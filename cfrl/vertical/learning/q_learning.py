@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrl.vertical.learning.replay import Batch
+from cfrl.vertical.learning.replay import ReplayBatch
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.role import Actions, Masks
 
@@ -48,7 +48,7 @@ def choose(
 
 
 def errors(
-    head: Tensor, next_head: Tensor, batch: Batch, settings: Settings, myopic: bool, update: int
+    head: Tensor, next_head: Tensor, batch: ReplayBatch, settings: Settings, myopic: bool, update: int
 ) -> list[Tensor]:
     """Return an acting party's term of δ and, if it is myopic, the error of its predicted reward."""
     value, taken = head[:, 0], head.gather(1, 1 + batch.actions[:, None])[:, 0]

@@ -57,7 +57,7 @@ class Experience(NamedTuple):
         return self
 
 
-class Batch(NamedTuple):
+class ReplayBatch(NamedTuple):
     """Rows of an `Experience`, as tensors."""
 
     observations: Tensor
@@ -89,7 +89,7 @@ class Replay:
             column[rows] = np.asarray(part)
         self.recorded += len(rows)
 
-    def sample(self, rng: np.random.Generator) -> Batch:
+    def sample(self, rng: np.random.Generator) -> ReplayBatch:
         """Return a batch, with twins side by side. Equal streams pick equal moments."""
         if not self.recorded:
             raise ValueError("there is nothing to learn from: record some steps first")
@@ -98,7 +98,7 @@ class Replay:
             min(self.recorded, self._size) // twins, size=self._settings.batch_size // twins
         )
         rows = (twins * groups[:, None] + np.arange(twins)).ravel()
-        return Batch(*(torch.from_numpy(column.take(rows, 0)) for column in self._columns))
+        return ReplayBatch(*(torch.from_numpy(column.take(rows, 0)) for column in self._columns))
 
     def state(self) -> Arrays:
         """Return the rows that are in use, and the count of all that were ever recorded."""

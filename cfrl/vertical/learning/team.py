@@ -75,10 +75,10 @@ class Team(abc.ABC):
         """Play a greedy episode for each of the reset options `starts`, and return the finished copies."""
         envs = [copy.deepcopy(env) for _ in starts]
         live, agents = envs, env.possible_agents
-        sights = [
-            look(self.roles, agents, *each.reset(seed=row, options=starts[row]), each.agents)
-            for row, each in enumerate(envs)
-        ]
+        sights = []
+        for row, each in enumerate(envs):
+            seen, infos = each.reset(seed=row, options=starts[row])
+            sights.append(look(self.roles, agents, seen, infos, each.agents))
         while live:
             views = stack(self.roles, sights)
             if watch is not None:

@@ -9,7 +9,7 @@ from torch import nn
 
 from cfrl.arguments import check_choice
 from cfrl.io.files import PathLike, check_path
-from cfrl.vertical.learning.replay import Batch
+from cfrl.vertical.learning.replay import ReplayBatch
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
@@ -98,7 +98,7 @@ class Federation(Team):
     def learn(self) -> None:
         self._carry(self.coordinator.learn(), {name: party.learn() for name, party in self.parties.items()})
 
-    def replay(self, batches: Mapping[str, Batch]) -> list[Floats]:
+    def replay(self, batches: Mapping[str, ReplayBatch]) -> list[Floats]:
         """Learn from `batches`, and return the coordinator's three totals, each followed by its reply."""
         with self.coordinator.link.recording() as heard:
             self._carry(

@@ -20,7 +20,7 @@ from cfrl.learners.approximate.networks import check_network, seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.learning.networks import Perceptron, Trainer, q_head, stream
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope, penalty_slope
-from cfrl.vertical.learning.replay import Batch, Experience, Replay
+from cfrl.vertical.learning.replay import Experience, Replay, ReplayBatch
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.codes import mid_product_limit
 from cfrl.vertical.protocol.links import PartyLink, PartyStep, join
@@ -168,7 +168,7 @@ class Party:
             )
         )
 
-    def learn(self, batch: Batch | None = None) -> PartyStep[None]:
+    def learn(self, batch: ReplayBatch | None = None) -> PartyStep[None]:
         """Take part in one update, on the rows of its replay buffer that all parties pick, or on `batch`."""
         link, settings, online, target = self.link, self.settings, self.model, self.trainer.target
         batch = self._replay.sample(self._batches) if batch is None else batch
@@ -279,7 +279,8 @@ class Party:
         return np.clip(values + noise, -limit, limit)
 
     def _add_error_noise(self, term: Tensor) -> Floats:
-        values, deviation, twins = term.numpy(), self.settings.error_noise, self.settings.twins
+        values: Floats = term.numpy()
+        deviation, twins = self.settings.error_noise, self.settings.twins
         if not deviation:
             return values
         return values + deviation * self._rng.standard_normal(len(values) // twins, np.float32).repeat(twins)

@@ -78,7 +78,7 @@ def run_trial(
     late = max(every // LATE_POINTS, 1)
     team: Team
     if kind == "federated":
-        chosen = dataclasses.asdict(settings) | {"copies": copies}
+        chosen: dict[str, Any] = dataclasses.asdict(settings) | {"copies": copies}
         team = train(env, seed=seed, progress=progress, callback=note, callback_every=1, **chosen)
     else:
         rng = np.random.default_rng(seed)

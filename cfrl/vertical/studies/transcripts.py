@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrl.vertical.learning.replay import Batch, Experience
+from cfrl.vertical.learning.networks import Trainer
+from cfrl.vertical.learning.replay import Experience, ReplayBatch
 from cfrl.vertical.meters.profiles import HOURS
 from cfrl.vertical.protocol.federation import Federation
 from cfrl.vertical.settings import MOST_ROWS
 from cfrl.vertical.training import new_federation
-from cfrl.vertical.worlds.copies import Copies
+from cfrl.vertical.worlds.copies import WorldCopies
 from cfrl.vertical.worlds.grid_rules import CLOCK_COLUMNS
 from cfrl.vertical.worlds.microgrid import Microgrid
 
@@ -53,8 +54,9 @@ def eavesdrop(
     for weights in [*earlier, federation.networks().state_dict()]:
         stand_in = new_federation(env, settings, copy.deepcopy(encoders), None, rng)
         stand_in.networks().load_state_dict(weights)
-        for member in (stand_in.coordinator, *stand_in.parties.values()):
-            member.trainer.target.load_state_dict(member.model.state_dict())
+        trainers: list[Trainer[Any]] = [party.trainer for party in stand_in.parties.values()]
+        for trainer in (stand_in.coordinator.trainer, *trainers):
+            trainer.target.load_state_dict(trainer.online.state_dict())
         heard = stand_in.replay(batches)
         mid_products, outputs, errors, slopes, gradients, at_sum = (
             torch.tensor(values).float().view(-1, settings.batch_size, size)
@@ -90,13 +92,13 @@ def eavesdrop(
 
 def _play(
     federation: Federation, env: Microgrid, days: Any, rng: np.random.Generator
-) -> tuple[dict[str, Batch], Any]:
+) -> tuple[dict[str, ReplayBatch], Any]:
     """Return each party's steps, in the order of time, day and twin, and the sums on which they acted."""
     twins, envs = federation.settings.twins, []
     for day in days.repeat(twins):
         envs.append(copy.deepcopy(env))
         envs[-1].days = np.array([day])
-    copies, greedy, steps, sums = Copies(envs, rng), np.arange(len(envs)) % twins == 0, [], []
+    copies, greedy, steps, sums = WorldCopies(envs, rng), np.arange(len(envs)) % twins == 0, [], []
     for _ in range(STEPS):
         with federation.coordinator.link.recording() as heard:
             best, explored = (federation.choose(copies.views, explore=explore) for explore in (False, True))
@@ -105,7 +107,7 @@ def _play(
     batches = {}
     for role in federation.roles:
         columns = zip(*(step.of(role.name) for step in steps), strict=True)
-        batches[role.name] = Batch(
+        batches[role.name] = ReplayBatch(
             *map(torch.from_numpy, Experience.checked(role, *map(np.concatenate, columns)))
         )
     return batches, np.concatenate(sums)

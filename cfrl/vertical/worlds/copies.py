@@ -69,7 +69,7 @@ def episode_seeds(rng: np.random.Generator, copies: int, twins: int) -> list[np.
     return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=copies // twins).repeat(twins)]
 
 
-class Copies:
+class WorldCopies:
     """Steps `envs` together, and starts each again when all its agents are done.
 
     With `twins`, every episode is seeded, so that what one twin draws cannot part it from the others.

@@ -1,12 +1,15 @@
 import json
+import re
 import subprocess
 import sys
 from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
 
 from cfrl.cli import main
 from cfrl.vertical import Federation
+from cfrl.vertical.studies import comparisons
 
 
 @pytest.fixture(autouse=True)
@@ -28,11 +31,21 @@ def test_the_maze_is_solved_from_every_start_but_not_alone(capsys, tmp_path):
     assert list(Federation.load("models").parties) == ["row", "column"]
 
 
-def test_the_microgrid_reports_every_cost_on_a_users_files(capsys, tmp_path):
+@pytest.fixture
+def files(tmp_path):
     for name, kw in (("home", 3), ("roof", 1)):
         times = (datetime(2024, 1, 1) + timedelta(hours=hour) for hour in range(120))
         (tmp_path / f"{name}.csv").write_text("time,kW\n" + "".join(f"{time},{kw}\n" for time in times))
-    files = ["--households", "home.csv", "--pv", "roof.csv", "--plant", "fuel_price=0.1"]
+    return ["--households", "home.csv", "--pv", "roof.csv", "--plant", "fuel_price=0.1"]
+
+
+def test_privacy_prints_what_the_coordinator_and_the_parties_recover(capsys, files, monkeypatch):
+    monkeypatch.setattr(comparisons, "recovery", partial(comparisons.recovery, updates=2))
+    assert main(["vertical", "microgrid", *files, "--updates", "2", "--privacy", "--no-progress"]) == 0
+    assert re.search(r"home.load +0.00 +0.00 +0.00 \(0.00\) by power_company", capsys.readouterr().out)
+
+
+def test_the_microgrid_reports_every_cost_on_a_users_files(capsys, tmp_path, files):
     assert main(["vertical", "microgrid", *files, "--updates", "2", "--json", "--plot", "day.svg"]) == 0
     result = json.loads(capsys.readouterr().out)
     cost = result["cost"]
@@ -40,6 +53,7 @@ def test_the_microgrid_reports_every_cost_on_a_users_files(capsys, tmp_path):
     assert [cost["idle_batteries"], cost["optimum"]] == pytest.approx([24 * (0.1 * 2 + 0.04 * 4)] * 2)
     assert cost["local"] == min(result["local_cost"].values()) >= cost["optimum"]
     assert list(result["uplink_bytes"]) == ["home", "power_company", "pv_company"]
+    assert (result["settings"]["width"], result["settings"]["updates"]) == (1, 2)
     assert "discharging" in (tmp_path / "day.svg").read_text()
 
 

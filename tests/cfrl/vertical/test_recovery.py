@@ -26,7 +26,7 @@ def telling(party):
 
 @pytest.fixture(scope="module")
 def scores():
-    return recovery(telling("a"), SPLITS, 0, [telling("pv_company").networks().state_dict()], updates=80)
+    return recovery(telling("a"), SPLITS, 0, [telling("pv_company").networks().state_dict()], updates=100)
 
 
 def test_one_sum_gives_away_what_it_holds_and_the_clock_nothing(scores):

@@ -13,11 +13,11 @@ from vertical_teams import weights
 from cfrl.vertical import Federation, Maze, Microgrid, Settings, train
 from cfrl.vertical.learning.baselines import Baseline
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
-from cfrl.vertical.learning.replay import Batch
+from cfrl.vertical.learning.replay import ReplayBatch
 from cfrl.vertical.settings import PRESETS
 from cfrl.vertical.studies.comparisons import run_trial
 from cfrl.vertical.training import fit
-from cfrl.vertical.worlds.copies import Copies, roles_of
+from cfrl.vertical.worlds.copies import WorldCopies, roles_of
 
 QUICK = {"updates": 4, "batch_size": 16}
 COLUMNS = {"cart": [0, 1], "pole": [2, 3]}
@@ -107,7 +107,7 @@ def test_a_trial_can_end_with_the_weights_that_scored_lowest(kind):
 
 
 def test_a_time_limit_is_not_a_terminal_state():
-    worlds = Copies([Maze(["SG"]), Maze(["SG"])], np.random.default_rng(0))
+    worlds = WorldCopies([Maze(["SG"]), Maze(["SG"])], np.random.default_rng(0))
     worlds.step({"row": np.array([0, 0]), "column": np.zeros(2, int)})
     step, returns = worlds.step({"row": np.array([0, 3]), "column": np.zeros(2, int)})
     assert (step.terminated.tolist(), returns) == ([False, True], [-2, 0])
@@ -258,7 +258,7 @@ def test_a_temperature_explores_by_the_softmax_of_the_allowed_actions():
     actions = choose(head, masks, 0.5, 0.2, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(actions) / 4000, [0.25, 0.75], atol=0.02)
     zero = torch.zeros(4000, dtype=torch.int64)
-    batch = Batch(None, None, zero, zero, None, torch.tensor(masks), zero.bool())
+    batch = ReplayBatch(None, None, zero, zero, None, torch.tensor(masks), zero.bool())
     settings = Settings(gamma=1, temperature=0.2, exploration=0.5)
     (term,) = errors(torch.zeros(4000, 4), head.float(), batch, settings, False, settings.updates)
     assert term[0].item() == pytest.approx(-9 - 0.75 * 0.1 * np.log(3))

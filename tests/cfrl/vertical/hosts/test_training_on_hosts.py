@@ -15,7 +15,7 @@ from vertical_sides import Guesser, Seer
 
 from cfrl.network.site_folder import SiteFolder
 from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, hosts
-from cfrl.vertical.hosts.frames import Frame, Kind
+from cfrl.vertical.hosts.frames import Frame, FrameKind
 from cfrl.vertical.hosts.switchboard import Switchboard
 
 QUICK = {"updates": 60, "batch_size": 32, "copies": 128, "hidden": 16, "learning_rate": 0.02, "gamma": 0}
@@ -231,4 +231,4 @@ def test_a_mistake_gives_one_line_and_makes_nothing(pool, line, message):
 def test_what_is_no_frame_is_refused(data):
     with pytest.raises(ProtocolError, match="not of the vertical protocol"):
         Frame.unpack(data)
-    assert Frame(Kind.STEP, 1, 2, data).pack() == b"\x02\x01" + bytes(7) + b"\x02" + bytes(3) + data
+    assert Frame(FrameKind.STEP, 1, 2, data).pack() == b"\x02\x01" + bytes(7) + b"\x02" + bytes(3) + data
