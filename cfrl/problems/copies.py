@@ -7,7 +7,7 @@ which bring a new one to the same place.
 import reprlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -144,17 +144,7 @@ class SingleCopies(Copies):
         self._once = once
 
     def step(self, actions: NDArray[np.int64]) -> Outcome:
-        outcomes = []
-        for index, action in enumerate(actions.tolist()):
-            if not self._over[index]:
-                outcomes.append(self._move(index, action))
-                continue
-            outcomes.append((0.0, False, False))
-            if not self._once:
-                self._episodes[index] += 1
-                self._begin(index)
-        rewards, terminated, truncated = zip(*outcomes, strict=True)
-        return rewards, terminated, truncated
+        return self._move(enumerate(actions.tolist()))
 
     def history(self) -> Arrays:
         return {
@@ -170,7 +160,7 @@ class SingleCopies(Copies):
         for index, taken in enumerate(np.split(actions, counts[1].cumsum()[:-1].tolist())):
             for action in taken.tolist():
                 if not self._over[index]:
-                    self._move(index, action)
+                    self._move([(index, action)])
 
     def _start(self, seed: int, episodes: list[int]) -> None:
         self._seed, self._episodes, self._once = seed, episodes, False
@@ -186,17 +176,28 @@ class SingleCopies(Copies):
         self._over[index], self._taken[index] = False, []
         self._note_mask(index, info)
 
-    def _move(self, index: int, action: int) -> Outcome:
-        moved = self._envs[index].step(action)
-        if type(moved) is not tuple or len(moved) != len(_MOVED):
-            self._unpack("step", moved, _MOVED)
-        self.observations[index], reward, terminated, truncated, info = moved
-        terminated, truncated = bool(terminated), bool(truncated)
-        self._over[index] = terminated or truncated
-        self._taken[index].append(action)
-        if info or self.masks:
-            self._note_mask(index, info)
-        return reward, terminated, truncated
+    def _move(self, actions: Iterable[tuple[int, int]]) -> Outcome:
+        """Take these copies' actions. The loop is one piece, as a call for each step would show in a run."""
+        rewards, ends, cuts = [0.0] * self.count, [False] * self.count, [False] * self.count
+        envs, over, taken, seen = self._envs, self._over, self._taken, self.observations
+        for index, action in actions:
+            if over[index]:
+                if not self._once:
+                    self._episodes[index] += 1
+                    self._begin(index)
+                continue
+            moved = envs[index].step(action)
+            try:
+                seen[index], rewards[index], terminated, truncated, info = moved
+            except (TypeError, ValueError):
+                self._unpack("step", moved, _MOVED)
+                raise
+            taken[index].append(action)
+            if terminated or truncated:
+                over[index], ends[index], cuts[index] = True, bool(terminated), bool(truncated)
+            if info or self.masks:
+                self._note_mask(index, info)
+        return rewards, ends, cuts
 
     def _note_mask(self, index: int, info: Any) -> None:
         mask = info.get(MASK) if info else None
