@@ -1,7 +1,7 @@
 """How soon "deep" reaches 475 on CartPole-v1, beside 8 DQNs of Stable-Baselines3 whose weights are averaged.
 
     pip install --no-deps stable-baselines3
-    python benchmarks/continuous_peer.py [--seeds 101 102 103 104 105] [--patience 10]
+    python benchmarks/continuous_peer.py [--seeds 101 102 103 104 105] [--patience 12]
 
 The DQNs have RL Baselines3 Zoo's settings for CartPole-v1. They start from the same weights, and are averaged
 after each of their trainings, that is every 256 steps. Either side has arrived when its greedy policy's mean
@@ -109,7 +109,7 @@ def rows(seeds: Sequence[int], patience: float) -> Iterator[list[object]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--patience", type=float, default=10, help="inf lets the peer take all its steps")
+    parser.add_argument("--patience", type=float, default=12, help="inf lets the peer take all its steps")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     print_machine()
