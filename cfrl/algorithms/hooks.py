@@ -63,15 +63,15 @@ class Agents(_View):
     def __len__(self) -> int:
         return len(self._agents)
 
-    def sample(self, size: int = 1) -> "Batch":
+    def sample(self, size: int = 1) -> "SampleBatch":
         """Let each agent draw `size` fresh outcomes of every pair."""
         size = check_integer("size", size, 1, MOST_DRAWS)
         bellman = self._models.sample(self.round, self._agents, size, self._batches)
         self._batches, self._draws = self._batches + 1, self._draws + size
-        return Batch(bellman, (len(self._agents), *self.feasible.shape))
+        return SampleBatch(bellman, (len(self._agents), *self.feasible.shape))
 
 
-class Batch:
+class SampleBatch:
     """Some draws of every pair, for each agent."""
 
     def __init__(self, bellman: Bellman, shape: tuple[int, ...]) -> None:

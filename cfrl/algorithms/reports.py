@@ -20,7 +20,7 @@ from cfrl.compressors.uplink import Payloads, Summed, Unpacked
 from cfrl.errors import NotFiniteError, blame
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.learners.approximate.base import Report, RolloutLearner
+from cfrl.learners.approximate.base import PlayReport, RolloutLearner
 from cfrl.learners.approximate.q_function import QFunction, check_bounds
 from cfrl.learners.approximate.scale import agreed_scale
 from cfrl.learners.base import Worlds
@@ -150,7 +150,7 @@ class ReportingAgents(RoundAgents):
             raise ValueError("it does not fit what this agent knows of the observations' range")
         return rest
 
-    def _head(self, round: int, report: Report) -> bytes:
+    def _head(self, round: int, report: PlayReport) -> bytes:
         numbers = [report.episodes, report.earned]
         if report.scale is not None:
             numbers += report.scale[self._open].tolist()

@@ -9,7 +9,17 @@ from cfrl.errors import blame
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint, Integers
 from cfrl.privacy.member import roster_digest
-from cfrl.privacy.messages import DIGEST, ENTRY, KEY, SEALED, SEED, TAG, Reader, pack_agents, pack_number
+from cfrl.privacy.messages import (
+    DIGEST,
+    ENTRY,
+    KEY,
+    SEALED,
+    SEED,
+    TAG,
+    MessageReader,
+    pack_agents,
+    pack_number,
+)
 from cfrl.privacy.secure_sum import PairwiseMasks, add_masked, check_key, combine, key_from, own_mask
 
 Messages = Mapping[int, bytes]
@@ -114,7 +124,7 @@ class Collector:
 
     def _hello(self, agent: int, data: bytes) -> _Hello:
         with blame(agent, f"the keys of agent {agent} are refused"):
-            reader = Reader(data)
+            reader = MessageReader(data)
             hello = _Hello(
                 reader.take(ENTRY),
                 reader.take(DIGEST),
@@ -133,7 +143,7 @@ class Collector:
 
     def _split(self, agent: int, data: bytes, size: int, count: int) -> list[bytes]:
         with blame(agent, f"the answer of agent {agent} is refused"):
-            reader = Reader(data)
+            reader = MessageReader(data)
             parts = [reader.take(size) for _ in range(count)]
             reader.finish()
         return parts

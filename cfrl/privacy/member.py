@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import Integers
-from cfrl.privacy.messages import DIGEST, ENTRY, KEY, SEALED, SEED, TAG, Reader, digest, pack_number
+from cfrl.privacy.messages import DIGEST, ENTRY, KEY, SEALED, SEED, TAG, MessageReader, digest, pack_number
 from cfrl.privacy.secure_sum import PairwiseMasks, agree, key_from, own_mask, split
 
 KeyCheck = Callable[[int, bytes], None]  # is shown each other agent's identity, and raises if it is wrong
@@ -136,12 +136,12 @@ class Member:
         self._due = "hello"
         return self._to_reveal
 
-    def _step(self, step: str, message: bytes) -> Reader:
+    def _step(self, step: str, message: bytes) -> MessageReader:
         if step != self._due:
             raise ProtocolError(f"the secure sum is asked for its step {step!r} out of turn")
-        return Reader(message)
+        return MessageReader(message)
 
-    def _read_opening(self, reader: Reader) -> int:
+    def _read_opening(self, reader: MessageReader) -> int:
         if (counter := reader.number()) <= self._counter:
             raise ProtocolError("it asks for masks that have been used")
         self._narrow(reader.agents(self._agents))
@@ -154,7 +154,7 @@ class Member:
             raise ProtocolError(f"a secure sum needs this agent among at least {fewest} of those still in it")
         self._members = members
 
-    def _read_roster(self, reader: Reader) -> None:
+    def _read_roster(self, reader: MessageReader) -> None:
         """It comes only when it is not the one that this agent holds."""
         roster = (
             {i: reader.take(ENTRY) for i in reader.agents(self._agents)} if reader.has_more else self._roster

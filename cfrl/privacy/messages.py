@@ -16,7 +16,7 @@ TAG = 16  # of AES-GCM
 SEALED = 2 * SEED + TAG  # two shares
 
 
-class Reader:
+class MessageReader:
     """Takes a message apart."""
 
     def __init__(self, data: bytes) -> None:

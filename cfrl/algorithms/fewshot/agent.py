@@ -10,9 +10,9 @@ from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally, restored_m
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
     UNIT_GRADE,
+    PastBroadcasts,
     Solvers,
     Stage,
-    Transcript,
     Vector,
     check_finite,
     grade,
@@ -73,13 +73,13 @@ class FewShotAgent:
         self.check_cancelled = threads.check_cancelled
         self._setup, self._index, self._samples, self._solvers = setup, index, samples, solvers
         self._source = kernel_model(world) if isinstance(world, FiniteMDP) else world
-        self._transcript = Transcript(setup)
-        self._pairs = share(self._transcript.pairs.count, index, setup.agents)
+        self._past = PastBroadcasts(setup)
+        self._pairs = share(self._past.pairs.count, index, setup.agents)
         self._sent = np.zeros(setup.pairs)  # this agent's y, as the server has counted it
         self._model: EmpiricalModel | None = None
 
     def respond(self, round: int, payload: Payload) -> Payload:
-        stage, transcript = Stage.of(round), self._transcript
+        stage, past = Stage.of(round), self._past
         heard = refusing(f"the broadcast to agent {self._index} in round {round}")
         if stage == Stage.VALUES:
             with heard:
@@ -91,25 +91,25 @@ class FewShotAgent:
             raise ValueError(f"agent {self._index} is asked for round {round}, but has missed round 0")
         if stage == Stage.CENTRES:
             with heard:
-                transcript.read_values(round, payload)
+                past.read_values(round, payload)
             if in_first_correction(round):
-                self._sent = transcript.centres
+                self._sent = past.centres
             return self._centres(self._model, round)
         if stage == Stage.OFFSETS:
             with heard:
-                self._sent = self._sent + transcript.read_centres(round, payload)
+                self._sent = self._sent + past.read_centres(round, payload)
             return self._offsets(self._model, round)
         with heard:
-            gains = transcript.read_gains(payload)
+            gains = past.read_gains(payload)
         return self._corrections(self._model, round, gains)
 
     def _values(self, model: EmpiricalModel) -> Payload:
-        pairs, gamma = self._transcript.pairs, self._setup.gamma
+        pairs, gamma = self._past.pairs, self._setup.gamma
         states = self._solvers.part(pairs.states, self._index, 0)
         if states.start == states.stop:
             return _NOTHING
         values = model.solve(
-            model.targets(self._transcript.values, slice(0, pairs.count)), gamma, self.check_cancelled
+            model.targets(self._past.values, slice(0, pairs.count)), gamma, self.check_cancelled
         )
         own = slice(pairs.first[states.start], pairs.first[states.stop])
         best, greedy = pairs.best(check_finite(model.targets(values, own)), states)
@@ -117,19 +117,19 @@ class FewShotAgent:
         return write_graded(grades, UNIT_GRADE, nearest(best / STEPS[grades]))
 
     def _centres(self, model: EmpiricalModel, round: int) -> Payload:
-        own, transcript = self._pairs, self._transcript
-        y, before = check_finite(model.targets(transcript.values, own)), transcript.grades[own]
-        sizes = np.maximum(np.abs(y), np.abs(transcript.values[transcript.pairs.state[own]]))
-        grades = grade(self._errors(model, transcript.values, own), sizes)
+        own, past = self._pairs, self._past
+        y, before = check_finite(model.targets(past.values, own)), past.grades[own]
+        sizes = np.maximum(np.abs(y), np.abs(past.values[past.pairs.state[own]]))
+        grades = grade(self._errors(model, past.values, own), sizes)
         if not in_first_correction(round):
             # A new step costs every agent a bit or two, so a nearly right one stays.
             grades = np.where(np.abs(grades - before) > 1, grades, before)
         return write_graded(grades, before, nearest((y - self._sent[own]) / STEPS[grades]))
 
     def _offsets(self, model: EmpiricalModel, round: int) -> Payload:
-        transcript = self._transcript
-        y = check_finite(model.targets(transcript.values, slice(0, transcript.pairs.count)))
-        steps, dither = STEPS[transcript.grades], transcript.dither(self._index, round)
+        past = self._past
+        y = check_finite(model.targets(past.values, slice(0, past.pairs.count)))
+        steps, dither = STEPS[past.grades], past.dither(self._index, round)
         levels = nearest((y - self._sent) / steps + dither)
         self._sent = self._sent + (levels - dither) * steps
         return write(levels)
@@ -140,16 +140,16 @@ class FewShotAgent:
         gamma = min(self._setup.gamma, 1 - 0.5**self._samples)
         own = self._solvers.part(len(gains), self._index, round)
         corrections = check_finite(model.futures(model.solve(gains, gamma, self.check_cancelled), gamma, own))
-        return write(nearest(corrections / self._transcript.correction_steps(own)))
+        return write(nearest(corrections / self._past.correction_steps(own)))
 
     def _errors(self, model: EmpiricalModel, values: Vector, pairs: slice) -> Vector:
         """Return the standard errors of y. One sample shows none, and is then sent in full."""
         return model.deviations(values, pairs) / math.sqrt(max(self._samples - 1, 1))
 
     def state(self) -> Arrays:
-        return {**self._transcript.state(), "sent": self._sent, **(self._model.tally if self._model else {})}
+        return {**self._past.state(), "sent": self._sent, **(self._model.tally if self._model else {})}
 
     def restore(self, state: Arrays) -> None:
         self._model = restored_model(self._setup, state)
-        self._transcript.restore(state)
+        self._past.restore(state)
         self._sent = saved_array(state, "sent", self._sent)

@@ -175,7 +175,7 @@ def refusing(what: str) -> Iterator[None]:
         raise ValueError(f"{what} is refused: {error}") from error
 
 
-class Transcript:
+class PastBroadcasts:
     """What the broadcasts so far have told. The server reads its own too, so all sides hold the same bits.
 
     Attributes
@@ -226,7 +226,7 @@ class Transcript:
         return change
 
     def write_gains(self, gains: Vector) -> Payload:
-        """Return the payload of ȳ − V̄. Only the solvers get it, so the transcript keeps nothing of it."""
+        """Return the payload of ȳ − V̄. Only the solvers get it, so the past keeps nothing of it."""
         return write(integers.nearest((gains - self._expected_gains()) / self.mean_steps()))
 
     def read_gains(self, payload: Payload) -> Vector:

@@ -12,9 +12,9 @@ from cfrl.algorithms.fewshot.protocol import (
     STEPS,
     UNIT_GRADE,
     Grades,
+    PastBroadcasts,
     Solvers,
     Stage,
-    Transcript,
     Vector,
     check_finite,
     in_first_correction,
@@ -42,13 +42,13 @@ class FewShotServer(ServerSide):
     forgets = False
 
     def __init__(self, setup: Setup, solvers: Solvers, samples: int, rounds: int) -> None:
-        self._setup, self._transcript, self._solvers = setup, Transcript(setup), solvers
-        self._pairs, self._samples, self._rounds = self._transcript.pairs, samples, rounds
+        self._setup, self._past, self._solvers = setup, PastBroadcasts(setup), solvers
+        self._pairs, self._samples, self._rounds = self._past.pairs, samples, rounds
         self.q = np.zeros(setup.size, np.float32)
         self._mean = np.zeros(setup.pairs)  # ȳ
         self._next = Payload(b"", 0)
         # The best ȳ so far, and the V̄ that it came from.
-        self._best_mean, self._best_values, self._judge = self._mean, self._transcript.values, Judge()
+        self._best_mean, self._best_values, self._judge = self._mean, self._past.values, Judge()
 
     def broadcast(self, round: int, exchange: int) -> Payloads:
         return dict.fromkeys(self._solvers.asked(self._pairs.count, round), self._next)
@@ -71,10 +71,10 @@ class FewShotServer(ServerSide):
         )
         self._mean = self._show((levels * STEPS[grades])[self._pairs.state])
         self._next = write_graded(grades, UNIT_GRADE, levels)
-        self._transcript.read_values(round + 1, self._next)
+        self._past.read_values(round + 1, self._next)
 
     def _collect_centres(self, round: int, payloads: Payloads) -> None:
-        before = self._transcript.grades
+        before = self._past.grades
         grades, levels = self._join_graded(
             round, payloads, lambda agent: before[share(len(before), agent, self._setup.agents)]
         )
@@ -82,14 +82,14 @@ class FewShotServer(ServerSide):
         # Later on, the corrected table is better than single agents' word.
         self._mean = self._show(mean) if in_first_correction(round) else mean
         self._next = write_graded(grades, before, levels)
-        self._transcript.read_centres(round + 1, self._next)
+        self._past.read_centres(round + 1, self._next)
 
     def _collect_offsets(self, round: int, payloads: Payloads) -> None:
-        transcript, count = self._transcript, self._pairs.count
-        steps, total, squares = STEPS[transcript.grades], np.zeros(count), np.zeros(count)
+        past, count = self._past, self._pairs.count
+        steps, total, squares = STEPS[past.grades], np.zeros(count), np.zeros(count)
 
         def offsets(agent: int, payload: Payload) -> Vector:
-            return self._screened(agent, (read(payload, count) - transcript.dither(agent, round)) * steps)
+            return self._screened(agent, (read(payload, count) - past.dither(agent, round)) * steps)
 
         for amounts in self._read_each(round, payloads, offsets):
             total += amounts
@@ -99,40 +99,38 @@ class FewShotServer(ServerSide):
         if in_first_correction(round):
             self._judge.compare_agents((squares / len(payloads) - change**2).clip(0), steps, self._samples)
 
-        residuals, errors = self._residuals(self._mean, transcript.values)
+        residuals, errors = self._residuals(self._mean, past.values)
         if self._judge.improved(float((np.abs(residuals) - 2 * errors).max(initial=0))):
-            self._best_mean, self._best_values = self._mean, transcript.values
+            self._best_mean, self._best_values = self._mean, past.values
         mean, values = self._start()
         self._judge.foresee(*self._residuals(mean, values), values[:-1], self._setup.gamma)
-        self._next = transcript.write_gains(self._show(mean) - values[self._pairs.state])
+        self._next = past.write_gains(self._show(mean) - values[self._pairs.state])
 
     def _residuals(self, mean: Vector, values: Vector) -> tuple[Vector, Vector]:
         """Return max ȳ − V̄, and its standard errors."""
         best, greedy = self._pairs.best(mean, slice(0, self._pairs.states))
-        return best - values[:-1], STEPS[self._transcript.grades[greedy]] / math.sqrt(self._setup.agents)
+        return best - values[:-1], STEPS[self._past.grades[greedy]] / math.sqrt(self._setup.agents)
 
     def _start(self) -> tuple[Vector, Vector]:
         """Return the ȳ and the V̄ that the next correction starts from."""
         if self._judge.on_trial:
-            return self._mean, self._transcript.values
+            return self._mean, self._past.values
         return self._best_mean, self._best_values
 
     def _collect_corrections(self, round: int, payloads: Payloads) -> None:
-        transcript = self._transcript
+        past = self._past
 
         def corrections(agent: int, payload: Payload) -> Vector:
-            steps = transcript.correction_steps(self._solvers.part(self._pairs.count, agent, round))
+            steps = past.correction_steps(self._solvers.part(self._pairs.count, agent, round))
             return self._screened(agent, read(payload, len(steps)) * steps)
 
         correction = np.concatenate(list(self._read_each(round, payloads, corrections)))
         q = self._show(self._start()[0] + self._judge.trust * correction)
         values, greedy = self._pairs.best(q, slice(0, self._pairs.states))
         # Each factor of 2 in the agents makes ȳ finer by one grade.
-        grades = np.maximum(transcript.grades[greedy] - self._setup.agents.bit_length(), 0)
-        self._next = write_graded(
-            grades, UNIT_GRADE, nearest((values - transcript.values[:-1]) / STEPS[grades])
-        )
-        transcript.read_values(round + 1, self._next)
+        grades = np.maximum(past.grades[greedy] - self._setup.agents.bit_length(), 0)
+        self._next = write_graded(grades, UNIT_GRADE, nearest((values - past.values[:-1]) / STEPS[grades]))
+        past.read_values(round + 1, self._next)
 
     def _screened(self, agent: int, amounts: Vector) -> Vector:
         self._setup.screen(agent, in_range(amounts))
@@ -170,7 +168,7 @@ class FewShotServer(ServerSide):
 
     def state(self) -> Arrays:
         return {
-            **self._transcript.state(),
+            **self._past.state(),
             "q": self.q,
             "mean": self._mean,
             "best_mean": self._best_mean,
@@ -181,7 +179,7 @@ class FewShotServer(ServerSide):
         }
 
     def restore(self, state: Arrays) -> None:
-        self._transcript.restore(state)
+        self._past.restore(state)
         self.q, self._mean = saved_array(state, "q", self.q), saved_array(state, "mean", self._mean)
         self._best_mean = saved_array(state, "best_mean", self._best_mean)
         self._best_values = saved_array(state, "best_values", self._best_values)

@@ -22,7 +22,7 @@ MOST_CORRECTIONS = 10**6
 
 _MOST_USUAL_CORRECTIONS = 30
 _SERVER_BYTES_A_PAIR = 160  # its tables, and the working copies of one exchange
-_AGENT_BYTES_A_PAIR = 20  # its transcript, and what it has sent
+_AGENT_BYTES_A_PAIR = 20  # its past, and what it has sent
 _AGENT_BYTES = 5_000  # of Python objects
 _SAMPLES_WORTH_THREADS = 4_000_000
 _PAIRS_WORTH_THREADS = 5_000

@@ -32,7 +32,7 @@ from cfrl.experiments.paper.settings import (
     setup,
     speedup,
 )
-from cfrl.experiments.paper.verdicts import Claim, Finding, Rule
+from cfrl.experiments.paper.verdicts import Finding, PaperClaim, Rule
 
 Group = Sequence[Sequence[Outcome]]
 Variants = dict[str, Sequence[Configuration]]
@@ -94,13 +94,13 @@ def _against_one_agent(map: str) -> Variants:
     return {f"I={run.agents} at η={run.learning_rate}": [alone, run] for run in others}
 
 
-def _trade_off(symbol: str, curves: Callable[[str, str], list[Configuration]]) -> list[Claim]:
+def _trade_off(symbol: str, curves: Callable[[str, str], list[Configuration]]) -> list[PaperClaim]:
     def rising(map: str) -> Variants:
         return {name: curves(map, family) for family, name in FAMILIES.items()}
 
     steps = f"the least over the steps of {symbol}"
     return [
-        Claim(
+        PaperClaim(
             "6.4",
             f"A larger {symbol} converges faster",
             f"rounds to halve the error, smaller {symbol} over larger; {steps}",
@@ -108,7 +108,7 @@ def _trade_off(symbol: str, curves: Callable[[str, str], list[Configuration]]) -
             rising,
             _ratio(rounds_to_halve),
         ),
-        Claim(
+        PaperClaim(
             "6.4",
             f"A larger {symbol} ends less accurate",
             f"residual error, larger {symbol} over smaller; {steps}",
@@ -140,7 +140,7 @@ def _without_feedback(map: str) -> Variants:
 
 
 CLAIMS = (
-    Claim(
+    PaperClaim(
         "6.2",
         "Top-K and Sparsified-K cut the payload",
         "bits of a whole run, FedRL over compressed",
@@ -148,7 +148,7 @@ CLAIMS = (
         _against_no_compression,
         _ratio(bits),
     ),
-    Claim(
+    PaperClaim(
         "6.2",
         "K=10 converges as K=1 does, in a tenth of the rounds",
         "residual error, K=10 over K=1",
@@ -156,7 +156,7 @@ CLAIMS = (
         _more_epochs,
         _ratio(residual),
     ),
-    Claim(
+    PaperClaim(
         "6.2",
         "Top-K ends at a lower error than Sparsified-K",
         "residual error, Sparsified-k over Top-k",
@@ -164,7 +164,7 @@ CLAIMS = (
         lambda map: _against_top_k(map, "sparsified"),
         _ratio(residual),
     ),
-    Claim(
+    PaperClaim(
         "6.2",
         "Top-K ends about where FedRL does",
         "residual error, Top-k over FedRL",
@@ -172,7 +172,7 @@ CLAIMS = (
         lambda map: _against_top_k(map, "none"),
         lambda group: _ratio(residual)(group[::-1]),
     ),
-    Claim(
+    PaperClaim(
         "6.2",
         "Sparsified-K ends at a higher error when it compresses more",
         "residual error, Sparsified-5 over Sparsified-50",
@@ -180,7 +180,7 @@ CLAIMS = (
         _fewer_entries,
         _ratio(residual),
     ),
-    Claim(
+    PaperClaim(
         "6.3",
         "K=10 sends a tenth of the bits of K=1",
         "bits of a whole run, K=1 over K=10",
@@ -188,7 +188,7 @@ CLAIMS = (
         _epochs_by_agents,
         _ratio(bits),
     ),
-    Claim(
+    PaperClaim(
         "6.3",
         "Local epochs improve performance",
         "bits to a common error, K=1 over K=10",
@@ -196,7 +196,7 @@ CLAIMS = (
         _epochs_by_agents,
         lambda group: bits_saved(*group),
     ),
-    Claim(
+    PaperClaim(
         "6.3",
         "At a fixed η, more agents end at a lower error",
         "residual error, fewer agents over more; the lesser of I=1 over 10 and 10 over 50",
@@ -204,7 +204,7 @@ CLAIMS = (
         _agents_by_epochs,
         _ratio(residual),
     ),
-    Claim(
+    PaperClaim(
         "6.3",
         "More agents reach almost the same accuracy with a larger η",
         "residual error, over that of I=1 at η=0.01",
@@ -212,7 +212,7 @@ CLAIMS = (
         _against_one_agent,
         lambda group: _ratio(residual)(group[::-1]),
     ),
-    Claim(
+    PaperClaim(
         "6.3",
         "With that larger η they converge faster",
         "rounds to a common error, I=1 at η=0.01 over the larger federation",
@@ -222,7 +222,7 @@ CLAIMS = (
     ),
     *_trade_off("η", by_learning_rate),
     *_trade_off("β", by_server_rate),
-    Claim(
+    PaperClaim(
         "6.4",
         "η affects the residual error more than β does",
         "residual error, with a tenth of β over with a tenth of η, from η=0.1 and β=0.8",
@@ -230,7 +230,7 @@ CLAIMS = (
         _a_tenth_of_each,
         _ratio(residual),
     ),
-    Claim(
+    PaperClaim(
         "6.4",
         "Top-K is more robust to η and β than Sparsified-K",
         "change of the residual error from the least rate to the largest, Sparsified over Top",
@@ -238,7 +238,7 @@ CLAIMS = (
         _both_families,
         _ratio_of_rises,
     ),
-    Claim(
+    PaperClaim(
         "6.4",
         "Top-K owes that robustness to error feedback",
         "the same change for Top-K and η, without error feedback over with it",
@@ -246,7 +246,7 @@ CLAIMS = (
         _without_feedback,
         _ratio_of_rises,
     ),
-    Claim(
+    PaperClaim(
         "C.2",
         "The learnt policy is optimal on every map",
         "share of the states with a choice whose greedy action is optimal, in Figure 6's runs",

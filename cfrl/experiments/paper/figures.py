@@ -9,7 +9,7 @@ from cfrl.experiments.paper.settings import BUDGETS, FAMILIES, LOCAL_EPOCHS, MAI
 
 
 @dataclass(frozen=True)
-class Line:
+class PaperCurve:
     """A curve. `look` is its place among the styles of line, and is the same wherever its label is."""
 
     label: str
@@ -23,7 +23,7 @@ class Panel:
 
     title: str
     x: str
-    lines: tuple[Line, ...]
+    lines: tuple[PaperCurve, ...]
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class PaperFigure:
 def _compression(map: str) -> PaperFigure:
     def panel(epochs: int) -> Panel:
         plain = settings.compression(map, epochs)
-        lines: list[Line] = []
+        lines: list[PaperCurve] = []
         for family in FAMILIES:
             for k in settings.LEVELS:
                 setting = settings.compression(map, epochs, family, k)
-                lines.append(Line(setting.operator, setting, len(lines)))
-        lines.append(Line(plain.operator, plain, look=6))
+                lines.append(PaperCurve(setting.operator, setting, len(lines)))
+        lines.append(PaperCurve(plain.operator, plain, look=6))
         return Panel(f"K = {epochs}", "uplink_bits", tuple(lines))
 
     caption = "I = 50, η = 0.01, β = 0.8, T·K = 10,000"
@@ -59,11 +59,11 @@ def _compression(map: str) -> PaperFigure:
 
 def _agents(map: str) -> PaperFigure:
     left = tuple(
-        Line(f"I = {agents}, K = {epochs}", settings.setup(map, agents, epochs), look)
+        PaperCurve(f"I = {agents}, K = {epochs}", settings.setup(map, agents, epochs), look)
         for look, (agents, epochs) in enumerate(product(settings.AGENTS, LOCAL_EPOCHS))
     )
     right = tuple(
-        Line(f"I = {agents}, η = {rate}", settings.speedup(map, agents, rate), look)
+        PaperCurve(f"I = {agents}, η = {rate}", settings.speedup(map, agents, rate), look)
         for look, (agents, rate) in enumerate(settings.AGENTS_AND_RATES, start=len(left))
     )
     panels = Panel("η = 0.01, β = 1", "uplink_bits", left), Panel("K = 1, β = 0.8", "round", right)
@@ -78,7 +78,9 @@ def _rates(map: str, keyword: str) -> PaperFigure:
     panels = []
     for family in FAMILIES:
         runs = curves(map, family)
-        lines = (Line(f"{symbol} = {getattr(run, keyword)}", run, look) for look, run in enumerate(runs))
+        lines = (
+            PaperCurve(f"{symbol} = {getattr(run, keyword)}", run, look) for look, run in enumerate(runs)
+        )
         panels.append(Panel(runs[0].operator, "round", tuple(lines)))
     return PaperFigure(f"{name} on {map}", f"I = 50, T = 10,000, K = 1, {other}", tuple(panels))
 

@@ -29,7 +29,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Claim:
+class PaperClaim:
     """One statement of the paper, in our words, and how it is put to the test.
 
     `variants(map)` names the groups of runs to look at, and `measure` turns a group into a number for

@@ -11,7 +11,7 @@ import numpy as np
 from cfrl.compressors.base import Vector
 from cfrl.compressors.uplink import Rows
 from cfrl.io.archive import Arrays
-from cfrl.learners.approximate.player import LivePlayer, Player, Rollout, roll_out
+from cfrl.learners.approximate.player import EpisodePlayer, LivePlayer, Rollout, roll_out
 from cfrl.learners.approximate.q_function import QFunction, Values
 from cfrl.learners.approximate.scale import SURVEY_STEPS, own_scale
 from cfrl.learners.base import Learner, Worlds
@@ -27,7 +27,7 @@ _EXPLORING = 0.2  # the share of the rounds in which ε falls from 1 to its last
 _LONGEST_EPISODE = 1000  # of an evaluation, in a world whose spec has no time limit
 
 
-class Settings(Protocol):
+class LearnerSettings(Protocol):
     """As `cfrl.algorithms.approximate.Approximate` declares them."""
 
     @property
@@ -47,7 +47,7 @@ class Settings(Protocol):
     def evaluates(self, round: int) -> bool: ...
 
 
-class Report(NamedTuple):
+class PlayReport(NamedTuple):
     """An agent's play in one round."""
 
     episodes: int  # that ended while it explored
@@ -64,17 +64,17 @@ class RolloutLearner(Learner, Generic[Function]):
         setup: Setup,
         worlds: Worlds,
         threads: Threads,
-        settings: Settings,
+        settings: LearnerSettings,
         function: Function,
     ) -> None:
         self.gamma, self.threads, self.settings, self.function = setup.gamma, threads, settings, function
         self._players = {
-            agent: (LivePlayer if setup.live and not world.registered else Player)(
+            agent: (LivePlayer if setup.live and not world.registered else EpisodePlayer)(
                 world, setup.streams, agent, settings.copies, settings.evaluation_episodes
             )
             for agent, world in cast(dict[int, Continuous], worlds).items()
         }
-        self.reports: dict[int, Report] = {}  # of each agent's last round
+        self.reports: dict[int, PlayReport] = {}  # of each agent's last round
         self.surveying = False  # while there is no agreed scale, a round only looks around
         self.reward_size = 1.0
         self._samples, self._unwatched = 0, not setup.live
@@ -125,7 +125,7 @@ class RolloutLearner(Learner, Generic[Function]):
         with watching_global_generators(players[0].world.name) if watch else nullcontext():
             rollout, counts = roll_out(players, rngs, values, length * players[0].turns, epsilon)
         for agent, (steps, episodes, total) in zip(agents, counts.tolist(), strict=True):
-            self.reports[agent] = Report(int(episodes), total)
+            self.reports[agent] = PlayReport(int(episodes), total)
             self._samples += int(steps)
         return rollout, rngs
 

@@ -15,7 +15,7 @@ from cfrl.compressors.base import Vector
 from cfrl.compressors.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.learners.approximate.base import RolloutLearner, Settings
+from cfrl.learners.approximate.base import LearnerSettings, RolloutLearner
 from cfrl.learners.approximate.networks import Network, torch_threads
 from cfrl.learners.approximate.player import Rollout
 from cfrl.learners.base import Worlds
@@ -59,7 +59,7 @@ class DeepLearner(RolloutLearner[Network]):
         setup: Setup,
         worlds: Worlds,
         threads: Threads,
-        settings: Settings,
+        settings: LearnerSettings,
         function: Network,
         minibatches: int,
     ) -> None:

@@ -33,7 +33,7 @@ class Rollout:
     valid: Flags
 
 
-class Player:
+class EpisodePlayer:
     """One agent's copies of its world, made when they are first played."""
 
     turns = 1  # the steps that a copy takes for each of `local_steps`
@@ -97,7 +97,7 @@ class Player:
         self.copies, self.over, self.earned = copies, over, earned
 
 
-class LivePlayer(Player):
+class LivePlayer(EpisodePlayer):
     """Plays the user's environment itself, which may be a real plant, and so is neither copied nor replayed.
 
     A single one takes in turn the steps of all the copies. An evaluation or a restart breaks off its episode.
@@ -129,7 +129,7 @@ class LivePlayer(Player):
 
 
 def roll_out(
-    players: Sequence[Player],
+    players: Sequence[EpisodePlayer],
     rngs: Sequence[np.random.Generator],
     values: Callable[[Floats], Floats],
     steps: int,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.vertical.meters.layout import Layout, is_number
+from cfrl.vertical.meters.layout import FileLayout, is_number
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.units import foreign_unit, is_figure, split_unit, units_in, words
 
@@ -26,7 +26,7 @@ _BESIDE = re.compile(
 _PLACEHOLDER = re.compile(r"-?9{3,}\.[09]+|-99\.[09]+|(-32768|32767|65535|-?214748364[78]|4294967295)\.0")
 
 
-def select_rows(layout: Layout, meter: Meter) -> Rows:
+def select_rows(layout: FileLayout, meter: Meter) -> Rows:
     """Return the rows that `where` keeps."""
     kept = np.ones(len(layout.table), np.bool_)
     for name, wanted in meter.filters().items():
@@ -40,14 +40,14 @@ def select_rows(layout: Layout, meter: Meter) -> Rows:
     return np.flatnonzero(kept)
 
 
-def cells_of(layout: Layout, column: int, rows: Rows) -> tuple[Rows, list[str]]:
+def cells_of(layout: FileLayout, column: int, rows: Rows) -> tuple[Rows, list[str]]:
     """Return each row's index into a list of the cells that a column has in these rows."""
     codes, cells = layout.table.distinct(column)
     used, codes = np.unique(codes[rows], return_inverse=True)
     return codes, [cells[code] for code in used]
 
 
-def choose_column(layout: Layout, rows: Rows, meter: Meter) -> int:
+def choose_column(layout: FileLayout, rows: Rows, meter: Meter) -> int:
     """Return the column that the option names, or the only one that can be meant."""
     if meter.column is not None:
         return layout.find("column", meter.column)
@@ -71,7 +71,7 @@ def choose_column(layout: Layout, rows: Rows, meter: Meter) -> int:
     return columns[0]
 
 
-def read_values(layout: Layout, column: int, rows: Rows, meter: Meter) -> NDArray[np.float64]:
+def read_values(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDArray[np.float64]:
     """Return the readings as they are written, with NaN for a missing one."""
     codes, cells = cells_of(layout, column, rows)
     bare = np.array([split_unit(cell)[0] if re.match(r"[^#]*\d", cell) else "" for cell in cells], object)
@@ -95,7 +95,7 @@ def read_values(layout: Layout, column: int, rows: Rows, meter: Meter) -> NDArra
     return values
 
 
-def read_units(layout: Layout, column: int, rows: Rows, meter: Meter) -> NDArray[Any] | None:
+def read_units(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDArray[Any] | None:
     """Return each row's unit, from its cells, the header, the option or the title; None if none gives it."""
     name = layout.name(column)
     # A title with a comma in it passes for a header, and then its first part stands over the times.
@@ -130,7 +130,7 @@ def read_units(layout: Layout, column: int, rows: Rows, meter: Meter) -> NDArray
     return None
 
 
-def _in_cells(layout: Layout, column: int, readings: int, rows: Rows) -> NDArray[Any] | None:
+def _in_cells(layout: FileLayout, column: int, readings: int, rows: Rows) -> NDArray[Any] | None:
     """Return the unit in each cell of a column, or "", if enough have one that it is no remark."""
     codes, cells = cells_of(layout, column, rows)
     if column == readings:
@@ -142,7 +142,7 @@ def _in_cells(layout: Layout, column: int, readings: int, rows: Rows) -> NDArray
     return each if np.mean(each != "") >= 0.1 else None
 
 
-def _in_title(layout: Layout, column: int) -> set[str]:
+def _in_title(layout: FileLayout, column: int) -> set[str]:
     """Return the units above the readings, but for figures, and for those that head another column."""
     units = set()
     for row in layout.table.above:

@@ -16,7 +16,7 @@ Columns = tuple[int, ...]  # whose cells together spell one time
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class FileLayout:
     """A file's rows of readings, the lines that name their columns, and each way in which they tell time."""
 
     table: FileTable
@@ -65,7 +65,7 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(split_unit(cell)[0]))
 
 
-def read_layout(path: Path, form: str | None) -> Layout:
+def read_layout(path: Path, form: str | None) -> FileLayout:
     """Read a file whose times are in this format, or else in a usual one."""
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is too large: the limit is {MAX_FILE_BYTES >> 20} MiB")
@@ -86,7 +86,7 @@ def read_layout(path: Path, form: str | None) -> Layout:
         width = max(len(headers[-1][1]), min(width, max(len(cells) for _, cells in headers)))
     table = read_table(path, separator, rows[first][0])
     table.check_width(width := max(width, *(max(time) + 1 for time in times)))
-    return Layout(table, headers, times, width)
+    return FileLayout(table, headers, times, width)
 
 
 def _first_reading(rows: list[Row], form: str | None) -> tuple[bool, int, list[Columns]] | None:

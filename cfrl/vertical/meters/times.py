@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.vertical.meters.columns import GAPS, Rows, cells_of
-from cfrl.vertical.meters.layout import Columns, Layout
+from cfrl.vertical.meters.layout import Columns, FileLayout
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.stamps import (
     CLOCK,
@@ -39,7 +39,7 @@ class Times:
     `lengths` are those of the intervals, if the rows state both ends. `ends` tells whether times mark ends.
     """
 
-    layout: Layout
+    layout: FileLayout
     rows: Rows
     seconds: Seconds
     offsets: Seconds | None
@@ -61,7 +61,7 @@ class Times:
         return Times(self.layout, self.rows[kept], self.seconds[kept], offsets, lengths, self.ends)
 
 
-def read_times(layout: Layout, rows: Rows, meter: Meter) -> Times:
+def read_times(layout: FileLayout, rows: Rows, meter: Meter) -> Times:
     """Return the rows, oldest first. With `gaps`, those without a time are left out."""
     varying = [t for t in layout.times if any(len(cells_of(layout, c, rows)[1]) > 1 for c in t)]
     first, *others = varying or layout.times
@@ -108,23 +108,23 @@ def read_times(layout: Layout, rows: Rows, meter: Meter) -> Times:
     )
 
 
-def _texts(layout: Layout, time: Columns, rows: Rows) -> list[str]:
+def _texts(layout: FileLayout, time: Columns, rows: Rows) -> list[str]:
     columns = [np.array(cells, object)[codes] for codes, cells in (cells_of(layout, c, rows) for c in time)]
     return [" ".join(cells).strip() for cells in zip(*columns, strict=True)]
 
 
-def _name(layout: Layout, time: Columns) -> str:
+def _name(layout: FileLayout, time: Columns) -> str:
     return words(" ".join(name for column in time for name in layout.names(column)))
 
 
-def _marks(layout: Layout, time: Columns) -> str | None:
+def _marks(layout: FileLayout, time: Columns) -> str | None:
     """Return which end of an interval the header calls a time, if it names just one."""
     names = [words(name) for column in time for name in layout.names(column)]
     found = [end for end, word in (("start", _START), ("end", _END)) if any(map(word.search, names))]
     return found[0] if len(found) == 1 else None
 
 
-def _ends(layout: Layout, time: Columns, meter: Meter) -> bool:
+def _ends(layout: FileLayout, time: Columns, meter: Meter) -> bool:
     stated = _marks(layout, time)
     if stated and meter.times not in (None, stated):
         raise ValueError(
@@ -135,7 +135,7 @@ def _ends(layout: Layout, time: Columns, meter: Meter) -> bool:
     return (stated or meter.times or (any(map(_ENDS_IN_TITLE.search, title)) and "end")) == "end"
 
 
-def _as_written(layout: Layout, rows: Rows, stamps: list[Stamp], meter: Meter) -> Times:
+def _as_written(layout: FileLayout, rows: Rows, stamps: list[Stamp], meter: Meter) -> Times:
     def place(index: int) -> str:
         return layout.table.place(rows[index])
 

@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 2**30
 _LONGEST_WAIT = 1e6
 
 
-class Connection(Protocol):
+class BytePipe(Protocol):
     """The methods of a `multiprocessing.connection.Connection` that do not pickle."""
 
     def send_bytes(self, message: bytes, /) -> None: ...
@@ -23,7 +23,7 @@ class Connection(Protocol):
     def poll(self, timeout: float, /) -> bool: ...
 
 
-def take_part(step: PartyStep[T], connection: Connection, timeout: float = 60) -> T:
+def take_part(step: PartyStep[T], connection: BytePipe, timeout: float = 60) -> T:
     """Run a party's `connect()`, `act(...)` or `learn()` with the coordinator, and return its result.
 
     A reply that takes over `timeout` seconds is missing, which raises `ProtocolError`.
@@ -48,7 +48,7 @@ def run_step(step: PartyStep[T], exchange: Callable[[bytes], bytes | None]) -> T
         return result
 
 
-def coordinate(step: CoordinatorStep, connections: Mapping[str, Connection], timeout: float = 60) -> None:
+def coordinate(step: CoordinatorStep, connections: Mapping[str, BytePipe], timeout: float = 60) -> None:
     """Run the coordinator's `connect()`, `act()` or `learn()`, given a connection for each party's name.
 
     A message that takes over `timeout` seconds is missing, which raises `ProtocolError`.
@@ -76,13 +76,13 @@ def answer(step: CoordinatorStep, messages: Mapping[str, bytes]) -> tuple[Mappin
         return end.value, True
 
 
-def _send(connection: Connection, message: bytes) -> None:
+def _send(connection: BytePipe, message: bytes) -> None:
     # If the peer has gone, its next message is missing, and that error names it.
     with suppress(ConnectionError):
         connection.send_bytes(message)
 
 
-def _receive(connection: Connection, timeout: float) -> bytes | None:
+def _receive(connection: BytePipe, timeout: float) -> bytes | None:
     try:
         return connection.recv_bytes(MAX_MESSAGE_BYTES) if connection.poll(timeout) else None
     except (EOFError, OSError):

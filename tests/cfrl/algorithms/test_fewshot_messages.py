@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cfrl
-from cfrl.algorithms.fewshot.protocol import Solvers, Transcript
+from cfrl.algorithms.fewshot.protocol import PastBroadcasts, Solvers
 from cfrl.problems.setup import Setup
 from cython_ext.integers import encode, nearest
 
@@ -92,8 +92,8 @@ def test_every_entry_has_exactly_one_solver(count, agents, take_turns, round):
 
 
 def test_the_agents_rounding_errors_average_out():
-    transcript = Transcript(Setup(np.ones((50, 4), bool), agents=400, gamma=0.8, seed=0))
-    dithers = np.array([transcript.dither(agent, 2) for agent in range(400)])
+    past = PastBroadcasts(Setup(np.ones((50, 4), bool), agents=400, gamma=0.8, seed=0))
+    dithers = np.array([past.dither(agent, 2) for agent in range(400)])
     np.testing.assert_allclose(np.mean(np.rint(0.3 + dithers) - dithers, axis=0), 0.3, atol=0.1)
 
 

@@ -8,7 +8,7 @@ from boxes import Corridor, vector
 from gymnasium.vector import AutoresetMode
 
 from cfrl.learners.approximate.features import Fourier, Tiles, _shortest_first
-from cfrl.learners.approximate.player import Player, Rollout, roll_out
+from cfrl.learners.approximate.player import EpisodePlayer, Rollout, roll_out
 from cfrl.learners.approximate.scale import agreed_scale, own_scale
 from cfrl.problems.continuous import from_box
 from cfrl.streams import Streams
@@ -54,7 +54,7 @@ def test_the_scale_keeps_the_finite_sides_and_covers_everybody():
 def test_valid_steps_are_the_environments_own_and_returns_add_up_across_rounds(mode):
     keywords = {"length": 3, "limit": 5, "masked": True}
     env = Corridor(**keywords) if mode is None else vector(mode, **keywords)
-    player, paid, ended = Player(from_box(env, "Corridor"), Streams(0), 0, 3, 1), 0, 0
+    player, paid, ended = EpisodePlayer(from_box(env, "Corridor"), Streams(0), 0, 3, 1), 0, 0
     for round in range(20):
         steps, counts = roll_out([player], [player.generator(round)], lambda x: np.tile(x, 3), 4, 1.0)
         here, after = steps.observations[0, :-1, :, 0], steps.observations[0, 1:, :, 0]
