@@ -121,7 +121,7 @@ TABLES = {
         sepsis_rows,
     ),
     "others": (
-        ["Problem", "Sites x episodes", "Best", "Learnt", "With `pessimism=0`", "Promised more", SCALED],
+        ["Problem", "Sites x episodes", "Best", "Learnt", "With `pessimism=0`", "Overestimated", SCALED],
         other_rows,
     ),
     "intervals": (

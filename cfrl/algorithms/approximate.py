@@ -157,4 +157,4 @@ class Approximate(RoundAlgorithm):
         family, own = self.family(vars(self))
         approximation = Approximation(family, q, bounds, setup.feasible.shape[1], setup.seed, own)
         series = {"returns": np.array(server["returns"]), "evaluations": np.array(evaluations)}
-        return {"q": q, "approximation": approximation, **series}
+        return {"q": q, "_approximation": approximation, **series}

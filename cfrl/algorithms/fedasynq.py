@@ -87,4 +87,4 @@ class FedAsynQ(QAveraging):
         """Without compression, the visit counts and their normalisers would travel all the same."""
         tables = 32 * setup.size * rounds * self.active(setup)
         up, down = (tables + server.get("weighing_bits", np.zeros(2))) / setup.agents
-        return {"baseline": BaselineBits(float(up), float(down))}
+        return {"_baseline": BaselineBits(float(up), float(down))}

@@ -150,7 +150,7 @@ class Offline(RoundAlgorithm):
     def make_sender(self, setup: Setup, worlds: Worlds) -> Sender:
         if self.privacy or self.secure:
             return super().make_sender(setup, worlds)
-        seen = {site: Seen(log.tally.pairs, log.tally.counts) for site, log in _logs(worlds).items()}
+        seen = {site: Seen(log._tally.pairs, log._tally.counts) for site, log in _logs(worlds).items()}
         return SumsSender(self.link_up(setup), setup.size, seen)
 
     def make_aggregator(self, setup: Setup) -> Aggregator:
@@ -187,7 +187,7 @@ class Offline(RoundAlgorithm):
         baseline = BaselineBits(
             asked * setup.size * vectors, asked * len(setup.feasible) * rounds, "with dense sums"
         )
-        return {"coverage": coverage, "privacy": self.privacy, "baseline": baseline}
+        return {"coverage": coverage, "privacy": self.privacy, "_baseline": baseline}
 
 
 def _logs(worlds: Worlds) -> dict[int, Log]:

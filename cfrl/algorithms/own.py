@@ -83,7 +83,7 @@ class Own(Tabular):
         }
 
     def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
-        return super().facts(setup, rounds, server) | {"own_settings": tuple(own_settings(self.hooks))}
+        return super().facts(setup, rounds, server) | {"_own_settings": tuple(own_settings(self.hooks))}
 
     def remedy(self) -> str:
         return f"let {self.name}.local and {self.name}.combine take smaller steps, or compress less"

@@ -30,7 +30,7 @@ class LogSums(Learner):
     def __init__(
         self, logs: Mapping[int, Log], gamma: float, value_range: Range, dense: bool, threads: Threads
     ) -> None:
-        self._tallies = {agent: log.tally for agent, log in logs.items()}
+        self._tallies = {agent: log._tally for agent, log in logs.items()}
         self._gamma, self._dense, self._threads = gamma, dense, threads
         self._scale = unit_of(value_range) ** np.array([[-1.0], [-2.0]])
         self._large = sum(len(tally.visits) for tally in self._tallies.values()) > _WORTH_A_THREAD * len(logs)
@@ -101,9 +101,9 @@ class PrivateSums(Learner):
 
 
 def _pairs_and_weights(log: Log) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    assert log.episode is not None
+    assert log._episode is not None
     size = log.states * log.actions
     pairs = log.state.astype(np.int64) * log.actions + log.action
-    visited, visits = np.unique(log.episode.astype(np.int64) * size + pairs, return_counts=True)
+    visited, visits = np.unique(log._episode.astype(np.int64) * size + pairs, return_counts=True)
     norms = np.sqrt(np.bincount(visited // size, np.square(visits, dtype=np.float64)), dtype=np.float64)
-    return pairs.astype(np.int64, copy=False), 1 / norms[log.episode]
+    return pairs.astype(np.int64, copy=False), 1 / norms[log._episode]

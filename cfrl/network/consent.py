@@ -41,8 +41,8 @@ def plan_for(problem: Problem, run: Mapping[str, Any], own: Mapping[str, Any], s
         if keywords.get("epsilon") is not None:  # before the labels are made to look as if they were given
             agreement.check_private(problem.logs[0])
         try:
-            check_labels("states", problem.logs[0].state_labels, agreement.states)
-            check_labels("actions", problem.logs[0].action_labels, agreement.actions)
+            check_labels("states", problem.logs[0]._state_labels, agreement.states)
+            check_labels("actions", problem.logs[0]._action_labels, agreement.actions)
             problem = as_problem(agreement.apply(problem.logs[0]))
         except ValueError as error:
             raise RevealingError(f"{site} does not fit {_HUB}: {error}") from None

@@ -238,6 +238,6 @@ class _Site:
             raise
         if problem.model is not None and result.q.shape == problem.feasible.shape:
             appraisal = Appraisal((problem, result.q, None, result.config.gamma))
-            result = replace(result, layout=problem.layout, appraisal=appraisal)
+            result = replace(result, layout=problem.layout, _appraisal=appraisal)
         result.save(self._folder.path / "result.npz")
         return result

@@ -77,15 +77,15 @@ def collect(
     first = np.roll(over, 1)
     return Log(
         name=world.name,
-        state_labels=Labels(range(world.states), ("state",)),
-        action_labels=Labels(range(world.actions), ("action",)),
+        _state_labels=Labels(range(world.states), ("state",)),
+        _action_labels=Labels(range(world.actions), ("action",)),
         state=state,
         action=action,
         reward=reward,
         next_state=next_state,
         terminated=terminated,
-        first=first,
-        episode=first.cumsum(dtype=np.int32) - np.int32(1),
+        _first=first,
+        _episode=first.cumsum(dtype=np.int32) - np.int32(1),
         feasible=None if problem.feasible.all() else problem.feasible,
     )
 

@@ -95,7 +95,7 @@ def evaluate(
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
     given = policy
-    function = getattr(policy, "approximation", None)
+    function = getattr(policy, "_approximation", None)
     if function or hasattr(policy, "policy"):
         gamma, policy = policy.config.gamma if gamma is None else gamma, function or policy.policy
     gamma = 0.8 if gamma is None else check_gamma(gamma)

@@ -44,11 +44,11 @@ def _in_numbering(policy: Any, log: Log) -> NDArray[np.float64]:
     chances = np.zeros((log.states, log.actions + 1))
     if learnt is not None or isinstance(policy, Mapping):
         if learnt is None:
-            own = Labels.given("the keys of policy", list(policy), log.state_labels.columns)
-            chosen = log.action_labels.numbers(map(as_label, policy.values()))
+            own = Labels.given("the keys of policy", list(policy), log._state_labels.columns)
+            chosen = log._action_labels.numbers(map(as_label, policy.values()))
         else:
-            own, chosen = learnt.states, log.action_labels.numbers(learnt.actions.values)[policy.policy]
-        if (states := own.numbers(log.state_labels.values)).max() < 0:
+            own, chosen = learnt.states, log._action_labels.numbers(learnt.actions.values)[policy.policy]
+        if (states := own.numbers(log._state_labels.values)).max() < 0:
             raise ValueError(f"policy is for the states {own.describe()}, and the logs have none of them")
         chances[np.arange(log.states), np.where(states < 0, -1, chosen[states])] = 1
         return chances
@@ -57,9 +57,9 @@ def _in_numbering(policy: Any, log: Log) -> NDArray[np.float64]:
     given = np.asarray(getattr(policy, "policy", policy))
     shape = [log.states, log.actions]
     # Ids that were not given may go on beyond the highest in the logs.
-    if log.state_labels.open_ended and given.ndim:
+    if log._state_labels.open_ended and given.ndim:
         shape[0] = max(shape[0], len(given))
-    if log.action_labels.open_ended and given.size and given.dtype.kind in "iuf":
+    if log._action_labels.open_ended and given.size and given.dtype.kind in "iuf":
         shape[1] = max(
             shape[1],
             given.shape[1]

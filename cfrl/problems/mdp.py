@@ -1,19 +1,20 @@
 """A finite Markov decision process, stored as the outcomes of each state-action pair."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from cfrl.problems.frozen import FrozenArrays
 
 # Unclipped noise has no bound; one draw in 1e10 lies beyond this many deviations.
 NOISE_DEVIATIONS = 6.5
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FiniteMDP:
+class FiniteMDP(FrozenArrays):
     """The outcomes of every pair. `cfrl.MDP` adds the constructors, and describes the attributes."""
 
     # Pair j = s·A + a owns outcomes offsets[j]:offsets[j + 1]; an infeasible pair owns none.
@@ -32,18 +33,6 @@ class FiniteMDP:
     max_steps: int | None = None
     layout: tuple[str, ...] | None = None
     name: str = "MDP"
-
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.__post_init__()
 
     def __repr__(self) -> str:
         return f"<MDP {self.name!r}: {self.states:,} states, {self.actions:,} actions>"

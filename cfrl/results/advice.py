@@ -21,7 +21,7 @@ _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 
 def worth_lines(result: Record) -> dict[str, str]:
     """Return the summary's line on the policy's value and, if that is poor, those on what to do."""
-    if result.appraisal is None or (worth := result.appraisal.worth) is None:
+    if result._appraisal is None or (worth := result._appraisal.worth) is None:
         return {}
     line = f"{worth.value:.4g} from the start, where the best policy has {worth.optimal_value:.4g}"
     if not (faults := _faults(result, worth)):

@@ -20,8 +20,8 @@ PLAY_SERIES = ("returns", "evaluations")  # NaN in the rounds that have none
 
 def stored_play(result: Record) -> tuple[dict[str, Any], Arrays]:
     """Return what a file holds beside the usual: keys of its header, and arrays."""
-    assert result.approximation
-    function = result.approximation
+    assert result._approximation
+    function = result._approximation
     arrays = {"bounds": function.bounds} | {name: getattr(result, name) for name in PLAY_SERIES}
     return {"family": function.family, "actions": function.actions}, arrays
 
@@ -35,7 +35,7 @@ def loaded_play(header: dict[str, Any], arrays: Arrays, seed: int) -> dict[str, 
     if family in BUILT_IN and BUILT_IN[family](inputs, actions).size != q.size:
         raise ValueError(f"q does not hold the weights of its {family}")
     function = Approximation(family, q, check_bounds(arrays["bounds"], inputs), actions, seed)
-    return {"q": q, "approximation": function} | {name: _series(arrays, name) for name in PLAY_SERIES}
+    return {"q": q, "_approximation": function} | {name: _series(arrays, name) for name in PLAY_SERIES}
 
 
 def _series(arrays: Arrays, name: str) -> NDArray[np.float64]:

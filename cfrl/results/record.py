@@ -33,27 +33,27 @@ class Record:
     name: str
     layout: tuple[str, ...] | None
     engine: str
-    baseline: BaselineBits | None = None  # if not a whole table each way, for each participant in each round
-    round_name: str = "round"
-    own_settings: tuple[str, ...] = ()  # the fields of a user's algorithm, among `config`
+    _baseline: BaselineBits | None = None  # if not a whole table each way, for each participant in each round
+    _round_name: str = "round"
+    _own_settings: tuple[str, ...] = ()  # the fields of a user's algorithm, among `config`
     coverage: Coverage | None = None
     privacy: Privacy | None = None
     suspects: dict[int, float] = field(default_factory=dict)
-    approximation: Approximation | None = None  # what `q` means, if it is not a table
+    _approximation: Approximation | None = None  # what `q` means, if it is not a table
     returns: Series | None = None
     evaluations: Series | None = None
-    appraisal: Appraisal | None = None  # if there is a model
+    _appraisal: Appraisal | None = None  # if there is a model
     warnings: tuple[str, ...] = ()
 
     @property
     def value(self) -> float | None:
         """The greedy policy's exact value from the start; None without a model."""
-        return worth.value if self.appraisal and (worth := self.appraisal.worth) else None
+        return worth.value if self._appraisal and (worth := self._appraisal.worth) else None
 
     @property
     def optimal_value(self) -> float | None:
         """The best policy's; None without a model."""
-        return worth.optimal_value if self.appraisal and (worth := self.appraisal.worth) else None
+        return worth.optimal_value if self._appraisal and (worth := self._appraisal.worth) else None
 
     @property
     def rounds(self) -> int:
@@ -74,7 +74,7 @@ class Record:
     @property
     def policy(self) -> NDArray[np.intp]:
         """The greedy action in each state; of equal ones, the lowest."""
-        if self.approximation:
+        if self._approximation:
             raise AttributeError(
                 "policy lists an action for each state of a table, and this result has no table, since its "
                 "observations are continuous; use result.act(observation)"
@@ -85,7 +85,7 @@ class Record:
 
 def library_settings(result: Record) -> Config:
     """Return the settings whose meaning is known. A user's `samples` or `learning_rate` may be anything."""
-    return Config({name: value for name, value in result.config.items() if name not in result.own_settings})
+    return Config({name: value for name, value in result.config.items() if name not in result._own_settings})
 
 
 def baseline_of(result: Record) -> BaselineBits:
@@ -93,4 +93,4 @@ def baseline_of(result: Record) -> BaselineBits:
     agents = result.config.agents
     share = active_agents(result.config.get("participation", 1.0), agents) / agents
     tables = 32 * result.q.size * result.rounds * share
-    return result.baseline or BaselineBits(tables, tables)
+    return result._baseline or BaselineBits(tables, tables)

@@ -69,8 +69,8 @@ class Result(Record):
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the greedy action, among those that `action_mask` allows. From logs, both are labels."""
-        if self.approximation:
-            return self.approximation.act(observation, action_mask)
+        if self._approximation:
+            return self._approximation.act(observation, action_mask)
         if isinstance(observation, np.ndarray) and observation.size == 1:
             observation = observation.item()
         state = state_number(self.coverage, observation) if self.coverage else observation
@@ -93,7 +93,7 @@ class Result(Record):
     def policy_table(self) -> "pd.DataFrame":
         """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""
         if self.coverage is None:
-            instead = "result.act gives" if self.approximation else "result.policy has"
+            instead = "result.act gives" if self._approximation else "result.policy has"
             raise ValueError(f"only a run on logs has a policy table; {instead} the actions")
         return policy_frame(self.coverage, self.q)
 
@@ -137,9 +137,9 @@ def load(path: PathLike, *, features: Any = None, network: Any = None) -> Result
     fields = vars(read_record(path))
     for keyword, own in {"features": features, "network": network}.items():
         if own is not None:
-            if getattr(fields["approximation"], "family", None) != keyword:
+            if getattr(fields["_approximation"], "family", None) != keyword:
                 raise ValueError(f"{keyword} must be left out: {path} was not learnt with such a function")
-            fields["approximation"] = fields["approximation"].given(own)
+            fields["_approximation"] = fields["_approximation"].given(own)
     return Result(**fields)
 
 

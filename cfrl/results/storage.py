@@ -38,11 +38,11 @@ def write_record(result: Record, path: PathLike) -> None:
         "layout": result.layout,
         "config": settings,
     }
-    header |= {"baseline": result.baseline, "round_name": result.round_name}
-    if result.appraisal and (worth := result.appraisal.worth):
+    header |= {"baseline": result._baseline, "round_name": result._round_name}
+    if result._appraisal and (worth := result._appraisal.worth):
         header["worth"] = worth._asdict()
-    if result.own_settings:
-        header["own_settings"] = result.own_settings
+    if result._own_settings:
+        header["own_settings"] = result._own_settings
     if result.warnings:
         header["warnings"] = result.warnings
     if result.coverage:
@@ -51,10 +51,10 @@ def write_record(result: Record, path: PathLike) -> None:
         header["suspects"] = list(result.suspects.items())
     if result.privacy:
         header["privacy"] = asdict(result.privacy)
-    if result.approximation:
+    if result._approximation:
         keys, members = stored_play(result)
         header, arrays = header | keys, arrays | members
-    version = VERSION if result.approximation else 1
+    version = VERSION if result._approximation else 1
     write_archive(check_destination("path", path), "result", version, header, arrays)
 
 
@@ -137,12 +137,12 @@ def _assemble(header: dict[str, Any], arrays: Arrays) -> Record:
         layout=_layout(header["layout"], table),
         coverage=unpack_coverage(header["coverage"], arrays) if "coverage" in header else None,
         privacy=Privacy.from_json(header["privacy"]) if "privacy" in header else None,
-        baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
+        _baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
         suspects=_suspects(header.get("suspects", [])),
-        appraisal=Appraisal(Worth.from_json(header["worth"])) if "worth" in header else None,
+        _appraisal=Appraisal(Worth.from_json(header["worth"])) if "worth" in header else None,
         warnings=tuple(_text("each warning", text) for text in header.get("warnings", ())),
-        own_settings=_own_settings(header.get("own_settings", ())),
-        round_name=_text("round_name", header["round_name"]),
+        _own_settings=_own_settings(header.get("own_settings", ())),
+        _round_name=_text("round_name", header["round_name"]),
         **fields,
     )
 

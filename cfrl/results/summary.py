@@ -39,7 +39,7 @@ def summary(result: Record) -> dict[str, Any]:
         **({"privacy": asdict(result.privacy)} if result.privacy else {}),
         **({"suspects": list(result.suspects)} if "aggregator" in result.config else {}),
         **({"warnings": list(result.warnings)} if result.warnings else {}),
-        **(play_figures(result) if result.approximation else {}),
+        **(play_figures(result) if result._approximation else {}),
     }
 
 
@@ -103,9 +103,9 @@ def counted(count: int, noun: str) -> str:
 def summary_text(result: Record) -> str:
     """Return what a result prints as."""
     figures, config = summary(result), result.config
-    size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, result.round_name)}"
+    size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, result._round_name)}"
     lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
-    if result.approximation:
+    if result._approximation:
         lines |= play_lines(result)
     elif result.q_star is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"

@@ -52,7 +52,7 @@ def drive(
         facts = plan.algorithm.facts(plan.setup, history.rounds, engine.server_state())
         facts.setdefault("q", plan.setup.for_user(engine.q))
         if plan.problem.model is not None:
-            facts["appraisal"] = Appraisal((plan.problem, facts["q"], q_star, plan.setup.gamma))
+            facts["_appraisal"] = Appraisal((plan.problem, facts["q"], q_star, plan.setup.gamma))
         return Result(
             q_star=q_star,
             config=plan.config,

@@ -22,7 +22,7 @@ _STALLED_ERROR, _SMALL_ERROR = 1e-3, 1e-2  # of the size of the values
 
 def doubts(plan: Plan, result: Result) -> tuple[str, ...]:
     """Return what to warn of. Parameters and pessimistic tables do not aim at Q*, and have other checks."""
-    if result.approximation or not result.rounds:
+    if result._approximation or not result.rounds:
         return ()
     if result.coverage:
         return (cut,) if (cut := _cut_off(result)) else ()
@@ -66,7 +66,7 @@ def _worse(plan: Plan, result: Result) -> str | None:
     if last > _WORSE_THAN_FIRST * first:
         before = f"it began at {first:.3g}"
     elif last > _WORSE_THAN_BEST * best:
-        before = f"it was {best:.3g} in {result.round_name} {result.rmse.argmin():,}"
+        before = f"it was {best:.3g} in {result._round_name} {result.rmse.argmin():,}"
     else:
         return None
     if last <= _LARGE_ERROR * (_size(result.q_star) or math.inf):

@@ -139,7 +139,7 @@ class Server(_Side):
         if self._facts is None:
             rounds, state = self._next // self._exchanges, self._server.state()
             self._facts = self._plan.algorithm.facts(self._plan.setup, rounds, state)
-        if approximation := self._facts.get("approximation"):
+        if approximation := self._facts.get("_approximation"):
             return int(approximation.act(observation, action_mask))
         return greedy_action(self.q, observation, action_mask, observation)
 

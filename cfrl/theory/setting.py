@@ -95,7 +95,7 @@ class Setting:
                 raise ValueError(
                     f"the theorems assume {assumption}, and result is from a run that breaks this"
                 )
-        worth = result.appraisal.worth if result.appraisal else None
+        worth = result._appraisal.worth if result._appraisal else None
         if worth and worth.world != hash_of_world(model):
             raise ValueError(f"result must come from a run on env, but its world differs from {problem.name}")
         if certificate(problem, result.q_star, config.gamma).lower > _ROUNDING * largest:

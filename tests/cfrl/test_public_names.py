@@ -57,8 +57,16 @@ RESULT = (
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
 )
-# Facts that a result is told, for its summary.
-INTERNAL = "appraisal approximation baseline own_settings round_name"
+MEMBERS = {
+    "Server": "rounds q act terms participants broadcast collect state restore",
+    "Agent": "check respond discard state restore",
+    "Sweep": "plot to_csv to_frame to_latex",
+    "Algorithm": "local combine",
+    # The last three are what every kind of world has, for the library's own use.
+    "Log": "name states actions state action reward next_state terminated dropped to_frame "
+    "feasible fingerprint reason",
+    "Result": RESULT,
+}
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
 COMMAND_NAMES = "run solve plot sweep reproduce vertical init serve join key status invite revoke"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
@@ -74,13 +82,18 @@ def test_the_names_of_each_package(name):
     assert all(getattr(module, public).__doc__ for public in module.__all__)
 
 
-def test_the_keywords_the_results_fields_the_compressors_and_the_commands():
+@pytest.mark.parametrize("name", MEMBERS)
+def test_the_members_of_each_class(name):
+    kind = getattr(cfrl, name)
+    members = {*getattr(kind, "__dataclass_fields__", ()), *dir(kind)}
+    assert {member for member in members if not member.startswith("_")} == set(MEMBERS[name].split())
+
+
+def test_the_keywords_the_compressors_and_the_commands():
     assert list(inspect.signature(cfrl.run).parameters) == RUN.split()
     assert {name: set(kind.settings()) for name, kind in ALGORITHMS.items()} == {
         name: set(words.split()) for name, words in SETTINGS.items()
     }
-    members = {*cfrl.Result.__dataclass_fields__, *dir(cfrl.Result)}
-    assert {name for name in members if not name.startswith("_")} == {*RESULT.split(), *INTERNAL.split()}
     assert set(BUILT_IN) == set(COMPRESSORS.split())
     commands = argparse.ArgumentParser().add_subparsers()
     for module in COMMANDS:

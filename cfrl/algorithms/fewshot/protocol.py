@@ -226,7 +226,7 @@ class PastBroadcasts:
         return change
 
     def write_gains(self, gains: Vector) -> Payload:
-        """Return the payload of ȳ − V̄. Only the solvers get it, so the past keeps nothing of it."""
+        """Return the payload of ȳ − V̄. Only the solvers get it, so nothing of it is kept."""
         return write(integers.nearest((gains - self._expected_gains()) / self.mean_steps()))
 
     def read_gains(self, payload: Payload) -> Vector:

@@ -22,7 +22,7 @@ MOST_CORRECTIONS = 10**6
 
 _MOST_USUAL_CORRECTIONS = 30
 _SERVER_BYTES_A_PAIR = 160  # its tables, and the working copies of one exchange
-_AGENT_BYTES_A_PAIR = 20  # its past, and what it has sent
+_AGENT_BYTES_A_PAIR = 20  # the past broadcasts, and what it has sent
 _AGENT_BYTES = 5_000  # of Python objects
 _SAMPLES_WORTH_THREADS = 4_000_000
 _PAIRS_WORTH_THREADS = 5_000
@@ -89,7 +89,7 @@ class FewShot(BaseAlgorithm):
     def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
         """There is no uncompressed twin. The least that a plain method sends is one table each way."""
         table = 32.0 * setup.size
-        return {"baseline": BaselineBits(table, table, "one float32 table"), "round_name": "exchange"}
+        return {"_baseline": BaselineBits(table, table, "one float32 table"), "_round_name": "exchange"}
 
     def _solvers(self, setup: Setup) -> Solvers:
         return Solvers(setup.agents, take_turns=self.corrections > 1)

@@ -31,13 +31,13 @@ class Agreement:
         """Return a site's proposal. Without `gamma` it has no range; if `private`, nothing from the rows."""
         if private:
             check_private(log)
-        value_range = None if gamma is None or private else log.value_range(gamma)
-        return cls(log.state_labels, log.action_labels, value_range)
+        value_range = None if gamma is None or private else log._value_range(gamma)
+        return cls(log._state_labels, log._action_labels, value_range)
 
     @classmethod
     def among(cls, logs: Sequence[Log], sites: int, gamma: float) -> Self:
         """Return the agreement of logs that are in one numbering: those of all the sites, or a single one."""
-        states, actions = logs[0].state_labels, logs[0].action_labels
+        states, actions = logs[0]._state_labels, logs[0]._action_labels
         if len(logs) == sites:
             return cls(states, actions, joint_range(logs, gamma))
         if states.seen is not None or actions.seen is not None:
@@ -66,14 +66,14 @@ class Agreement:
 
     def apply(self, log: Log) -> Log:
         """Return a site's log in this numbering, as if it had been given."""
-        return log.renumbered(replace(self.states, seen=None), replace(self.actions, seen=None))
+        return log._renumbered(replace(self.states, seen=None), replace(self.actions, seen=None))
 
     def check_private(self, log: Log) -> None:
         """Refuse what `apply` might refuse for the log's rows, since that would tell which labels occur."""
         check_private(log)
         for name, own, run in (
-            ("states", log.state_labels, self.states),
-            ("actions", log.action_labels, self.actions),
+            ("states", log._state_labels, self.states),
+            ("actions", log._action_labels, self.actions),
         ):
             if (numbers := run.numbers(own.values)).min() < 0:
                 raise ValueError(
@@ -113,13 +113,13 @@ def unit_of(value_range: Range) -> float:
 
 def check_private(log: Log) -> None:
     """Refuse a log for which differential privacy cannot be promised."""
-    for name, labels in (("states", log.state_labels), ("actions", log.action_labels)):
+    for name, labels in (("states", log._state_labels), ("actions", log._action_labels)):
         if labels.seen is not None:
             raise ValueError(
                 f"with epsilon, read {log.name} with {name}=, a count or a list of labels: {name} that are "
                 "taken from the rows would reveal which occur"
             )
-    if log.episode is None:
+    if log._episode is None:
         raise ValueError(
             f"with epsilon, {log.name} needs the column 'episode', which says whose rows to protect"
         )

@@ -64,15 +64,15 @@ def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
     rows: Any = slice(None) if kept.all() else kept
     return Log(
         name=name,
-        state_labels=state_labels,
-        action_labels=action_labels,
+        _state_labels=state_labels,
+        _action_labels=action_labels,
         state=state[rows],
         action=action[rows],
         reward=np.array(reward[rows]),  # never a view of the user's frame
         next_state=next_state[rows],
         terminated=terminated[rows],
-        first=first[rows],
-        episode=None if episode is None else episode[rows],
+        _first=first[rows],
+        _episode=None if episode is None else episode[rows],
         dropped=dropped,
     )
 

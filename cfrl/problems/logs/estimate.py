@@ -46,10 +46,10 @@ def estimate(logs: Sequence[Log], policy: Vector, gamma: float, confidence: floa
 
     policy, foreign = policy[:, :-1].copy(), policy[:, -1]
     states, actions = policy.shape
-    tallies = [log.tally for log in logs]
+    tallies = [log._tally for log in logs]
     counts = _total(policy.size, tallies, [tally.counts for tally in tallies])
     share = np.divide(policy.ravel(), counts, out=np.zeros(policy.size), where=counts > 0)
-    starts = sum((np.bincount(log.state[log.first], minlength=states) for log in logs), np.zeros(states))
+    starts = sum((np.bincount(log.state[log._first], minlength=states) for log in logs), np.zeros(states))
     episodes = int(starts.sum())
     start = starts / episodes
 

@@ -1,5 +1,7 @@
 """Collected episodes follow the problem and the policy, in the kernel and step by step."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -66,3 +68,9 @@ def test_noise_time_limits_and_infeasible_actions():
     ):
         with pytest.raises(ValueError, match=message):
             cfrl.collect(endless, policy)
+
+
+def test_a_log_stays_read_only_when_it_is_copied():
+    log = copy.deepcopy(cfrl.collect("FrozenLake-v1", episodes=2, seed=0))
+    with pytest.raises(ValueError, match="read-only"):
+        log.state[0] = 99

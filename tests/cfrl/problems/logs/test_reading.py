@@ -138,7 +138,7 @@ def test_the_next_state_is_the_next_row_of_the_same_episode(read, dropped):
     moves = [(0, 0, 1, 1), (1, 0, 2, 2), (2, 0, 3, 3), (4, 1, 4, 5), (5, 1, 5, 6)]
     assert steps(log) == [*((*move, False) for move in moves), (7, 0, 7, 8, True), (1, 0, 8, 9, True)]
     assert log.dropped == 1
-    assert log.state[log.first].tolist() == [0, 4, 7, 1]
+    assert log.state[log._first].tolist() == [0, 4, 7, 1]
 
 
 @pytest.mark.parametrize("word", ["NA", "NULL"])
@@ -181,7 +181,7 @@ def test_times_put_an_episode_in_order(read):
 def test_several_columns_make_up_a_state(read):
     text = "Ward,Risk,dose,reward,terminated\nicu,2,low,0,0\nNA,007,high,0,0\nicu,-1,low,1,1\n"
     log = read(text, columns={"state": ["ward", "risk"], "action": "dose"})
-    assert log.state_labels.values == (("NA", "007"), ("icu", -1), ("icu", 2))
+    assert log._state_labels.values == (("NA", "007"), ("icu", -1), ("icu", 2))
     assert (log.state.tolist(), log.next_state.tolist(), log.action.tolist()) == (
         [2, 0, 1],
         [0, 1, -1],
@@ -202,13 +202,13 @@ def labelled(labels, **keywords):
 )
 def test_sites_agree_on_one_numbering(sites, given):
     logs = as_problem([labelled(site, states=site if given else None) for site in sites]).logs
-    assert [log.state_labels.values for log in logs] == [("high", "low", "ward")] * 2
+    assert [log._state_labels.values for log in logs] == [("high", "low", "ward")] * 2
     assert [log.to_frame()["state"].tolist() for log in logs] == sites
 
 
 def test_ids_are_kept_unless_they_are_codes_or_mixed_with_text():
     assert as_problem([labelled([0, 2]), labelled([5])]).states == 6
-    assert labelled([80331000, 10115000]).state_labels.values == (10115000, 80331000)
+    assert labelled([80331000, 10115000])._state_labels.values == (10115000, 80331000)
     assert as_problem([labelled([7, 2]), labelled(["icu"])]).logs[0].state.tolist() == [1, 0]
     with pytest.raises(ValueError, match="'icu', which is not among the states"):
         as_problem([labelled([0], states=3), labelled(["icu"])])
@@ -292,7 +292,7 @@ def test_a_dataset_written_by_minari(tmp_path, monkeypatch, name):
     for source in (dataset, tmp_path / "site-v0"):
         log = cfrl.read_log(source)
         assert steps(log) == played
-        assert (log.states, log.first.sum()) == (16 if name == "FrozenLake-v1" else 32 * 11 * 2, 6)
+        assert (log.states, log._first.sum()) == (16 if name == "FrozenLake-v1" else 32 * 11 * 2, 6)
 
     metadata = json.loads((path := tmp_path / "site-v0" / "data" / "metadata.json").read_text())
     del metadata["action_space"]
