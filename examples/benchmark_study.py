@@ -5,8 +5,6 @@ Writes benchmarks.pdf and benchmarks.tex, and prints QAvg's score: the mean valu
 
 from dataclasses import dataclass
 
-import numpy as np
-
 import cfrl
 
 
@@ -19,16 +17,18 @@ class Rescaled(cfrl.Algorithm):
 
 
 names = ["Garnet", "RandomMDP", "WindyCliff"]
-signs = {"env": names, "rounds": 300, "compressor": "sign", "downlink": "sign"}
+worlds = {name: cfrl.benchmark(name, agents=5, heterogeneity=0.5) for name in names}
+envs = {"env": list(worlds.values())}
+signs = envs | {"rounds": 300, "compressor": "sign", "downlink": "sign"}
 grids = [
     signs | {"algorithm": Rescaled()},
     signs | {"algorithm": "compfedrl", "learning_rate": 0.05},
-    {"env": names, "algorithm": "speedy", "samples": 3000},  # as many as the others draw
+    envs | {"algorithm": "speedy", "samples": 3000},  # as many as the others draw
 ]
-study = cfrl.sweep(None, grids, seeds=5, gamma=0.9, agents=5, env_kwargs={"heterogeneity": 0.5})
+study = cfrl.sweep(None, grids, seeds=5, gamma=0.9)
 study.plot("total_bits").savefig("benchmarks.pdf")
 study.to_latex("benchmarks.tex")
 
 runs = study.to_frame()
-runs["score"] = [np.mean(cfrl.evaluate(cfrl.benchmark(run.name), run).by_agent) for run in study.results]
+runs["score"] = [cfrl.evaluate(worlds[run.name], run).by_agent.mean() for run in study.results]
 print(runs.groupby(["env", "algorithm"])[["rmse", "score", "total_bits"]].mean())

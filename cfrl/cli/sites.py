@@ -2,9 +2,9 @@
 
 import argparse
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cfrl.cli.parsing import Commands, print_json
 
@@ -40,7 +40,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def add_folder_flags(parser: argparse.ArgumentParser) -> None:
-    """Add what `create_folder` needs."""
+    """Add the folder, the address, the sites and the settings of TLS."""
     parser.add_argument("folder", metavar="HUB", help="a new folder")
     group = parser.add_argument_group("the hub")
     group.add_argument("--address", metavar="HOST:PORT", required=True, help="what the sites dial")
@@ -59,16 +59,6 @@ def add_folder_flags(parser: argparse.ArgumentParser) -> None:
 def names_in(text: str) -> list[str]:
     """Return the names in NAME,..."""
     return [name.strip() for name in text.split(",")]
-
-
-def create_folder(arguments: argparse.Namespace, kind: str, settings: Mapping[str, Any]) -> None:
-    """Make a hub's folder, and say what comes next."""
-    from cfrl.network.folder import HubFolder
-
-    own = {name: getattr(arguments, name) for name in ("keepalive", "certificate", "key")}
-    sites = names_in(arguments.sites)
-    folder = HubFolder.create(arguments.folder, arguments.address, sites, kind, settings, **own)
-    say_made(folder)
 
 
 def say_made(folder: "HubFolder") -> None:

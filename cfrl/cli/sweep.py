@@ -38,7 +38,7 @@ def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "sweep",
         help="run a grid of settings over seeds",
-        description="Run a grid of settings over seeds, and write runs.csv, rounds.png and bits.png.\n"
+        description="Run a grid of settings over seeds, and write runs.csv and pictures of the error.\n"
         "Runs are saved in the folder, so a second call does only what is missing.",
         epilog=_EXAMPLE,
     )
@@ -103,7 +103,7 @@ def handle(arguments: argparse.Namespace) -> None:
         study = cfrl.sweep(out=out, **keywords, **options)
 
     study.to_csv(out / "runs.csv", arguments.target)
-    pictures = {x: out / f"{x}.png" for x in ("rounds", "bits")}
+    pictures = {x: out / f"{x}.png" for x in ("rounds", "total_bits", "bits")}
     try:
         for x, path in pictures.items():
             save_picture(study.plot(x), path)

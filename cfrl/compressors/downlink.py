@@ -26,6 +26,7 @@ from cfrl.compressors.rounding import blend_in
 from cfrl.compressors.sparsified import Sparsified
 from cfrl.compressors.uplink import Payloads
 from cfrl.io.archive import Arrays
+from cfrl.io.leb128 import pack_leb128, read_leb128
 from cfrl.io.state import saved_array
 
 _WHOLE, _MISSED = b"\0", b"\1"
@@ -277,21 +278,16 @@ class Listener:
 
 def framed(payload: Payload) -> Payload:
     """Return a payload behind its length, in whole bytes."""
-    length, header = len(payload.data), bytearray()
-    while length >= 128:
-        header.append(length % 128 + 128)
-        length //= 128
-    header.append(length)
-    return Payload(bytes(header) + payload.data, 8 * (len(header) + -(-payload.bits // 8)))
+    header = pack_leb128(len(payload.data))
+    return Payload(header + payload.data, 8 * (len(header) + -(-payload.bits // 8)))
 
 
 def _unframed(data: bytes) -> list[Payload]:
-    parts, at, length, shift = [], 0, 0, 0
-    while at < len(data) and shift < 64:
-        length, shift, at = length | data[at] % 128 << shift, shift + 7, at + 1
-        if data[at - 1] < 128:
-            parts.append(Payload(data[at : at + length], 8 * length))
-            at, length, shift = at + length, 0, 0
-    if shift or at != len(data):
+    parts, at = [], 0
+    while at < len(data):
+        length, start = read_leb128(data, at)
+        at = start + length
+        parts.append(Payload(data[start:at], 8 * length))
+    if at != len(data):
         raise ValueError("its data ends in the middle of a broadcast")
     return parts

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from cfrl.experiments.statistics import CONFIDENCE, mean_and_margin
+from cfrl.confidence import CONFIDENCE, mean_and_margin
 
 HEADINGS = {
     "rmse": "RMSE",

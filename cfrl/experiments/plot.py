@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
+from cfrl.confidence import CONFIDENCE, mean_and_margin
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
-from cfrl.experiments.statistics import CONFIDENCE, mean_and_margin
 from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.plots.curves import figure_of, series
@@ -113,16 +113,14 @@ def noted(label: str, statuses: list[str]) -> str:
 
 
 def _new_axes(panels: int, texts: list[str], inches: tuple[float, float] | None, column: bool) -> list[Axes]:
-    columns = 1 if column else min(2, panels)
-    rows = math.ceil(panels / columns)
-    if inches is None:  # with the legend beside the panels
-        legend = 0.6 + 0.075 * max(30, *map(len, texts))
-        inches = 4.6 * columns + legend, max(3.8 * rows, 0.9 + 0.22 * len(texts))
-    elif column:  # and below them
-        inches = (
-            inches[0],
-            (inches[1] - 0.4) * rows + 0.15 * (1 + len(texts) / _legend_columns(texts, inches[0])),
-        )
+    columns = 1 if column else 2 if panels == 4 else min(3, panels)
+    rows, legend = math.ceil(panels / columns), 0.6 + 0.075 * max(30, *map(len, texts))
+    if inches is None and panels == 1:  # with the legend beside the panel
+        inches = 4.6 + legend, max(3.8, 0.9 + 0.22 * len(texts))
+    elif inches is None or column:  # and below them
+        width, panel, line = (inches[0], inches[1] - 0.4, 0.15) if inches else (4.0 * columns, 3.3, 0.22)
+        width = width if inches else max(width, legend)
+        inches = width, panel * rows + line * (1 + len(texts) / _legend_columns(texts, width))
     _, all_axes = new_figure(columns, rows, (inches[0] / columns, inches[1] / rows))
     for axes in all_axes[panels:]:
         axes.remove()
@@ -143,11 +141,9 @@ def _add_legend(all_axes: list[Axes], lines: list[Line2D], seeds: int, own: bool
     texts = [str(line.get_label()) for line in lines]
     if own:
         axes.legend(lines, texts, **style)
-    elif below:
+    elif below or len(all_axes) > 1:
         columns = _legend_columns(texts, figure.get_figwidth())
         figure.legend(lines, texts, loc="outside lower center", ncols=columns, **style)
-    elif len(all_axes) > 1:
-        figure.legend(lines, texts, loc="outside right upper", **style)
     else:
         axes.legend(lines, texts, loc="upper left", bbox_to_anchor=(1, 1), **style)
 

@@ -144,10 +144,10 @@ class Sweep:
         ]
         values = figures[names].where(figures.status == FINISHED).to_numpy(float)
         groups = values.reshape(len(self._groups), len(self) // len(self._groups), len(names))
-        rows = [
-            (label, list(map(latex.interval, g.T))) for label, g in zip(self._labels, groups, strict=True)
-        ]
-        text = latex.tabular(names, rows, groups.shape[1])
+        by_env: dict[str, list[tuple[str, list[str]]]] = {}
+        for label, cells, group in zip(self._labels, self._cells.values(), groups, strict=True):
+            by_env.setdefault(cells["env"], []).append((label, list(map(latex.interval, group.T))))
+        text = latex.tabular(names, [row for rows in by_env.values() for row in rows], groups.shape[1])
         if destination is not None:
             with atomic_write(destination) as file:
                 file.write(text.encode())

@@ -11,8 +11,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from cfrl.compressors.payload import Payload
-
-_LONGEST_NUMBER = 7  # bytes of 7 bits each, so that every number is exact as a float
+from cfrl.io.leb128 import pack_leb128, read_leb128
 
 
 class Kind(IntEnum):
@@ -97,24 +96,12 @@ def unpack_json(data: bytes) -> Iterator[dict[str, Any]]:
 
 
 def _pack(kind: Kind, numbers: tuple[int, ...], rest: bytes) -> bytes:
-    head = bytearray([kind])
-    for number in numbers:
-        while number >= 128:
-            head.append(number % 128 + 128)
-            number //= 128
-        head.append(number)
-    return bytes(head) + rest
+    return b"".join([bytes([kind]), *map(pack_leb128, numbers), rest])
 
 
 def _unpack(data: bytes, count: int) -> tuple[list[int], bytes]:
     numbers, at = [], 1
     for _ in range(count):
-        number = 0
-        for place, byte in enumerate(data[at : at + _LONGEST_NUMBER]):
-            number, at = number | byte % 128 << 7 * place, at + 1
-            if byte < 128:
-                break
-        else:
-            raise ValueError("a message ends within its header, or holds a number that is too long")
+        number, at = read_leb128(data, at)
         numbers.append(number)
     return numbers, data[at:]

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers, check_integer
+from cfrl.confidence import mean_and_margin
 from cfrl.problems.log_evaluation import evaluate_on_logs
 from cfrl.problems.mdp import FiniteMDP
 from cfrl.problems.model_free import Episodic, Simulator
@@ -21,7 +22,6 @@ from cfrl.problems.returns import check_fits, sampled_returns
 from cfrl.problems.solver import check_gamma, optimal_q
 from cfrl.problems.undiscounted import EndlessError, total_values
 
-CONFIDENCE = 0.95
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
 NOTICEABLE = 1e-3  # `max_steps` cutting a rollout before the discount has fallen to this is warned of
 
@@ -104,14 +104,12 @@ def evaluate(
     problem = as_problem(env)
     check_fits(function, problem)
     if problem.logs:
-        value, interval, episodes, coverage = evaluate_on_logs(problem.logs, given, gamma, CONFIDENCE)
+        value, interval, episodes, coverage = evaluate_on_logs(problem.logs, given, gamma)
         return Evaluation(value, interval, None, episodes, coverage=coverage)
     if problem.model is not None:
         actions = _check_policy(policy, problem)
         exact = _exact(problem.model, actions, gamma)
         return replace(exact, by_agent=_by_agent(problem, exact.value, actions, gamma))
-
-    from scipy.special import stdtrit
 
     # Every agent gets a rollout. Those beyond `episodes` are not drawn at random, and stay out of the mean.
     drawn = rng.integers(len(problem.worlds), size=episodes)
@@ -134,8 +132,7 @@ def evaluate(
             f"still count at gamma={gamma}; raise it to include them",
             stacklevel=2,
         )
-    mean = float(returns.mean())
-    margin = float(stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * returns.std(ddof=1) / math.sqrt(episodes))
+    mean, margin = map(float, mean_and_margin(returns))
     return Evaluation(mean, (mean - margin, mean + margin), None, episodes, by_agent)
 
 

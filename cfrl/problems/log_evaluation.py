@@ -18,12 +18,12 @@ FEWEST_EPISODES = 30
 
 
 def evaluate_on_logs(
-    logs: Sequence[Log], policy: Any, gamma: float, confidence: float
+    logs: Sequence[Log], policy: Any, gamma: float
 ) -> tuple[float, tuple[float, float], int, float]:
     """Return the value, its interval, the logs' episodes and their coverage."""
     if gamma > 1 - 1e-6:
         raise ValueError(f"gamma must be at most 0.999999 for an estimate from logs, got {gamma}")
-    found = estimate(logs, _in_numbering(policy, logs[0]), gamma, confidence)
+    found = estimate(logs, _in_numbering(policy, logs[0]), gamma)
     reasons = {
         f"{found.lost:.1%} of its episodes, discounted, come to a step that the logs lack": found.lost
         > MOST_LOST,

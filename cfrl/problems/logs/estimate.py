@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.confidence import student_factor
 from cfrl.problems.logs.log import Log, joint_range
 from cython_ext.logs import Tally
 
@@ -37,12 +38,11 @@ class Estimate(NamedTuple):
     thin: float
 
 
-def estimate(logs: Sequence[Log], policy: Vector, gamma: float, confidence: float) -> Estimate:
+def estimate(logs: Sequence[Log], policy: Vector, gamma: float) -> Estimate:
     """Estimate the value, from the logs' first states, of a policy's probabilities, (S, A + 1).
 
     The last column is for any action that the logs do not know.
     """
-    from scipy.special import stdtrit
 
     policy, foreign = policy[:, :-1].copy(), policy[:, -1]
     states, actions = policy.shape
@@ -73,7 +73,7 @@ def estimate(logs: Sequence[Log], policy: Vector, gamma: float, confidence: floa
     scatter = (squares[seen] - total[seen] ** 2 / n).clip(0)
     # Each pair borrows one observation of the usual variance, or one that was seen once would have none.
     usual = reach @ scatter / max(reach @ (n - 1), 1e-300)
-    quantile = float(stdtrit(max(episodes - 1, 1), (1 + confidence) / 2))
+    quantile = float(student_factor(max(episodes - 1, 1)))
     deviations = weight / n * np.sqrt(scatter + usual)
     loose = quantile * deviations > reach * (high - low)
     from_starts = start @ (values - start @ values) ** 2 / max(episodes - 1, 1)

@@ -24,6 +24,8 @@ Size = str | tuple[float, float] | None
 
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = (None, "s", "^", "v", "D", "x", "+", "*")
+_POINTS = "os^vDPX*"
+_FILLS = ("none", "full", "left", "top")  # hollow at first, so that equal points do not hide each other
 _FEW_POINTS = 12
 _SMALL_PRINT: Any = {"font.size": 8, "axes.titlesize": 8, "figure.titlesize": 8, "legend.fontsize": 7}
 _TRUETYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
@@ -83,15 +85,16 @@ def sized(ax: object, size: object) -> Iterator[tuple[float, float] | None]:
 
 def look(index: int, points: int = 100) -> dict[str, Any]:
     """Return the style of a figure's curve. No two of `MOST_LOOKS` are the same without their colours."""
-    marker = _MARKERS[index // len(_DASHES) % len(_MARKERS)]
-    return {
+    line = {
         "color": COLOURS[index % len(COLOURS)],
         "linestyle": _DASHES[(index + index // len(COLOURS)) % len(_DASHES)],
-        "marker": marker or ("o" if points <= _FEW_POINTS else None),
-        "markevery": None if points <= _FEW_POINTS else 0.12,
-        "markersize": 4,
         "linewidth": 1.4,
     }
+    if points <= _FEW_POINTS:  # a single point shows no dashes
+        fill, marker = divmod(index % MOST_LOOKS, len(_POINTS))
+        return line | {"marker": _POINTS[marker], "fillstyle": _FILLS[fill], "markersize": 6}
+    marker = index // len(_DASHES) % len(_MARKERS)
+    return line | {"marker": _MARKERS[marker], "markevery": 0.12, "markersize": 4}
 
 
 def count_along(axis: Any) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cfrl.results.plots.style import COLOURS, new_figure, tidy
+from cfrl.results.plots.style import COLOURS, look, new_figure, tidy
 from cfrl.vertical.meters.profiles import HOURS
 from cfrl.vertical.studies.comparisons import MazeStudy, MicrogridStudy, Trial, play_days
 from cfrl.vertical.worlds.microgrid import Microgrid
@@ -46,8 +46,9 @@ def plot_maze(study: MazeStudy) -> Figure:
 
 
 def _draw_curves(axes: Axes, trials: Mapping[str, Trial], measure: str) -> None:
-    for (kind, trial), colour in zip(trials.items(), COLOURS, strict=False):
-        axes.plot(*np.transpose(trial.curve), color=colour, marker=".", label=_LABELS.get(kind, kind))
+    for index, (kind, trial) in enumerate(trials.items()):
+        style = look(index, points=1) | {"linestyle": "-", "markersize": 4.5}  # dashes are for the rules
+        axes.plot(*np.transpose(trial.curve), label=_LABELS.get(kind, kind), **style)
     axes.set_title("Learning")
     tidy(axes, "updates", measure)
 

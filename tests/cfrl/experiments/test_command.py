@@ -37,7 +37,11 @@ def test_the_sample_file_gives_the_librarys_sweep(tmp_path, capsys):
     expected = cfrl.sweep("NoisyGrid-5x5-v0", grids, seeds=2, **settings).to_frame(0.3)
     table = pd.read_csv(tmp_path / "runs.csv")
     np.testing.assert_allclose(table[["rmse", "bits_to_target"]], expected[["rmse", "bits_to_target"]])
-    assert sorted(path.name for path in tmp_path.glob("*.png")) == ["bits.png", "rounds.png"]
+    assert sorted(path.name for path in tmp_path.glob("*.png")) == [
+        "bits.png",
+        "rounds.png",
+        "total_bits.png",
+    ]
 
     assert main([*command, "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)

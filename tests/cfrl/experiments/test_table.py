@@ -208,6 +208,22 @@ def test_no_two_curves_look_the_same():
         cfrl.sweep(ENV, {"agents": range(1, 34)}, seeds=1, rounds=1).plot()
 
 
+def test_single_points_differ_without_colour_and_hide_no_other():
+    [axes] = cfrl.sweep(ENV, {"agents": range(1, 33)}, seeds=1, rounds=1).plot(y="value").axes
+    assert len({(line.get_marker(), line.get_fillstyle()) for line in axes.lines}) == 32
+    assert {line.get_fillstyle() for line in axes.lines[:8]} == {"none"}
+
+
+def test_three_environments_stand_in_a_row_above_the_legend_and_together_in_the_table():
+    envs = {"env": ["Garnet", "RandomMDP", "WindyCliff"]}
+    study = cfrl.sweep(None, [envs | {"gamma": 0.5}, envs | {"gamma": 0.6}], seeds=1, **QUICK)
+    (figure := study.plot()).draw_without_rendering()
+    assert {axes.get_subplotspec().rowspan.start for axes in figure.axes} == {0}
+    assert figure.legends[0].get_window_extent().y1 <= figure.axes[0].get_tightbbox().y0
+    labels = [row.partition(" &")[0] for row in study.to_latex().splitlines()[4:10]]
+    assert labels == [f"{env}, gamma={gamma}" for env in envs["env"] for gamma in (0.5, 0.6)]
+
+
 def test_returns_are_tabulated_and_drawn_where_episodes_ended():
     study = cfrl.sweep("CartPole-v1", {"algorithm": "linear"}, seeds=2, rounds=4, agents=2, threads=1)
     for result, returns in zip(study.results, ([10, np.nan, 30, 40], [20, np.nan, np.nan, 60]), strict=True):

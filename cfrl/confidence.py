@@ -1,4 +1,4 @@
-"""Means over seeds, and how far they can be trusted."""
+"""Means over seeds or episodes, and their confidence intervals."""
 
 from typing import Any
 
@@ -8,16 +8,21 @@ from numpy.typing import ArrayLike
 CONFIDENCE = 0.95
 
 
+def student_factor(degrees: Any) -> Any:
+    """Return the standard errors in half of a confidence interval, at these degrees of freedom."""
+    from scipy.special import stdtrit
+
+    return stdtrit(degrees, (1 + CONFIDENCE) / 2)
+
+
 def mean_and_margin(values: ArrayLike) -> tuple[Any, Any]:
     """Return the mean over the first axis, and half the width of its confidence interval, by Student's t.
 
     A NaN is no value. The mean of none is NaN, and so is the margin of fewer than two.
     """
-    from scipy.special import stdtrit
-
     values = np.asarray(values, float)
     count = np.sum(~np.isnan(values), axis=0)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         mean = np.nansum(values, axis=0) / count
         variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
-        return mean, stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance / count)
+        return mean, student_factor(count - 1) * np.sqrt(variance / count)
