@@ -20,7 +20,10 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
-            filters: ["!^_"]
+            # Left out: members that only the library's own modules call.
+            filters:
+              - "!^_"
+              - "!^(reason|check_twins|stored|link|replay|with_defaults|clock|filters|supply_costs?|battery_draw)$"
             heading_level: 2
             members_order: source
             show_bases: false
