@@ -11,6 +11,7 @@ validation:
   anchors: warn
 
 theme: readthedocs
+extra_css: [docs/site.css]
 markdown_extensions: [{toc: {permalink: true}}]
 plugins:
   - search

@@ -1,4 +1,4 @@
-"""Compressed federated Q-learning on any finite MDP. Importing it registers the NoisyGrid environments."""
+"""Federated Q-learning over thin, unreliable links. Importing it registers the NoisyGrid environments."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING

@@ -22,8 +22,8 @@ def add_parser(commands: Commands) -> None:
     """Describe the command."""
     parser = commands.add_parser(
         "run",
-        help="let agents learn a Q-table together",
-        description="Let agents learn one Q-table together, and print its error and the bits sent.",
+        help="let agents learn one policy together",
+        description="Let agents learn one policy together, and print what it is worth and the bits sent.",
         epilog="examples:\n"
         "  cfrl run NoisyGrid-11x11-v0 --compressor topk --k 50 --out run.npz --plot run.png\n"
         "  cfrl run NoisyGrid-17x17w-v0 --env-kwarg slip=0.2 --compressor sparsified --k 50 --json\n"

@@ -1,4 +1,4 @@
-"""Lossy codes for an agent's update, each with a real byte format."""
+"""Lossy codes for an agent's update or the server's broadcast, each with a real byte format."""
 
 from cfrl.compressors.base import Compressor
 from cfrl.compressors.checking import check

@@ -52,7 +52,7 @@ class Record:
 
     @property
     def optimal_value(self) -> float | None:
-        """The best policy's; None without a model."""
+        """The best policy's value from the start; None without a model."""
         return worth.optimal_value if self._appraisal and (worth := self._appraisal.worth) else None
 
     @property

@@ -59,6 +59,8 @@ class Result(Record):
         What the run's last check warned of.
     name : str
         The problem's name.
+    layout : tuple of str, or None
+        A grid's rows.
     engine : str
         What ran the rounds: "fused" is the compiled loop, "local" the agent-and-server loop, and "dask" and
         "hub" the same with the agents on a cluster or at sites.
@@ -109,12 +111,13 @@ class Result(Record):
         ax: "Axes | None" = None,
         size: str | tuple[float, float] | None = None,
     ) -> "Figure":
-        """Return a figure of the errors and, for a grid, its values and policy; or one chosen panel.
+        """Return a figure of the errors or returns, with a grid's values and policy; or one chosen panel.
 
         Parameters
         ----------
         x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"
-        y : "rmse", "max_error", "update_size", "returns", "map" (of a grid) or "coverage" (of logs)
+        y : "rmse", "max_error", "update_size", "returns" or "evaluations"
+            Or "map" for a grid's values and policy, or "coverage" for the data behind a policy from logs.
         ax : matplotlib.axes.Axes, optional
             Where to draw, in place of a new figure.
         size : "column", or (width, height) in inches

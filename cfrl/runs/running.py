@@ -53,21 +53,23 @@ def run(
     workers: Sequence[str] | None = None,
     **settings: Any,
 ) -> Result:
-    """Let agents learn one Q-table together, and record its error and the bits sent.
+    """Let agents learn one policy together, and record its error and the bits sent in both directions.
 
     Parameters
     ----------
-    env : environment, id, MDP, file, or a list of these with one for each agent
-    algorithm : "compfedrl", "speedy", "fedasynq", "fewshot", or a `cfrl.Algorithm` of your own
-        Also "offline", for logs, and "linear" or "deep", for Box observations. The manual's interface page
-        lists their settings.
-    agents : int, default 50 or the length of the list
-        I in the paper.
-    gamma : float in [0, 1)
-        The discount, γ.
+    env : problem, or list of problems
+        A Gymnasium environment or its id, an `MDP`, a map or `.npz` file, a simulator, a log or a benchmark's
+        name; or a list with one of these for each agent.
+    algorithm : str or Algorithm
+        "compfedrl", "speedy" or "fewshot" if agents can sample any state and action; "fedasynq" for
+        trajectories; "offline" for logs; "linear" or "deep" for Box observations; or your own.
+    agents : int, optional
+        The number of agents, I in the paper. By default 50, or the length of the list.
+    gamma : float, default 0.8
+        The discount γ, in [0, 1).
     seed : int, optional
         By default a fresh one, recorded as `result.config.seed`. Within one release it fixes every bit of
-        the result, whatever the threads.
+        the result, whatever the threads, but not the noise of a run with `epsilon`.
     threads : int, optional
         The most threads to use. By default the cores, if the job is large enough.
     progress : bool, optional
@@ -86,48 +88,74 @@ def run(
 
     Other Parameters
     ----------------
-    compressor : str or Compressor, default "none"
-        A name takes its class's arguments as keywords, such as `k`. See `cfrl.compressors`.
-    rounds, local_epochs : int, default 1000 and 10
-        T and K.
-    learning_rate : float in (0, 1], or one for each round, default 0.01
-        η.
-    server_rate : float in (0, 1], default 0.8
-        β.
-    error_feedback : bool, default on for biased compressors
-    q0 : (S, A) array, default zeros
-    participation : float in (0, 1], default 1
-        The share of the agents, rounded up, that takes part in each round.
-    downlink : str or Compressor, default "none"
-        The broadcast's compressor. A name takes `downlink_k`, `downlink_levels` and so on.
-    dropout : float in [0, 1), default 0
+    rounds : int
+        Rounds of communication, T. The default is 1000; 200 for "linear" and "deep". "speedy" chooses them
+        from gamma, and "offline" runs until it converges.
+    compressor : str or Compressor
+        The uplink's compressor: by default "none", but "rounding" for "speedy", "linear" and "deep". A name
+        takes its class's arguments as keywords, such as `k`. See `cfrl.compressors`.
+    downlink : str or Compressor
+        The broadcast's, with the same default. A name takes `downlink_k`, `downlink_levels` and so on.
+    error_feedback : bool
+        Whether agents remember what they did not send. By default they do if the compressor is biased.
+    participation : float
+        The share of the agents, rounded up, that is asked in each round. The default is 1.
+    dropout : float
         The chance that an answer is lost. It costs its bits, and its content stays in the error memory.
-    quorum : int, optional
+    quorum : int
         The fewest answers with which a round counts.
-    secure : bool, default False
-        Whether the server learns only sums. It takes no `compressor`.
-    aggregator : "mean", "median", "trimmed" or a function of (n, d), default "mean"
-        How the agents' claims become one. "trimmed" cuts the share `trim`, by default 0.2, from each end.
-    attack : "flip", "alie", "ipm", "huge" or a function of the honest claims, optional
-        For studies: the lie that the first `attackers` agents tell.
-    samples : int, default 10,000
-        For "speedy" and "fewshot": each agent's draws of each pair, in all. "speedy" has no rates, chooses
-        its `rounds` from gamma, and uses "rounding" both ways. "fewshot" has only this setting and the next.
-    corrections : int, default 1, or more if the samples are few or gamma is near 1
-        Each takes three exchanges. Agents whose worlds differ need 3 or more.
-    local_steps : int, default 1000
-        For "fedasynq", in place of `local_epochs`: the steps of each agent's trajectory in a round.
-    behaviour : "uniform", a number ε for ε-greedy, or probabilities (S, A) or (agents, S, A)
-        For "fedasynq": how the agents choose their actions.
-    averaging : "importance" or "equal"
-        For "fedasynq": whether, at each pair, agents that visited it more often weigh more.
+    secure : bool
+        Whether the server learns only sums, whose terms may reach `secure_limit`. It takes no `compressor`.
+    aggregator : str or callable
+        "mean", which is the default, "median", "trimmed", or a function of the agents' (n, d) vectors.
+        "trimmed" cuts the share `trim`, by default 0.2, from each end.
+    attack : str or callable
+        For studies, what the first `attackers` agents send: "flip", "alie", "ipm", "huge", or a function
+        of the honest agents' vectors.
+    q0 : (S, A) array
+        The first table. The default is zeros.
+    learning_rate : float or array
+        For "compfedrl" and "fedasynq": an agent's step η, in (0, 1], or one for each round. The default is
+        0.01. For "linear" and "deep": the first step, which falls linearly.
+    server_rate : float
+        For "compfedrl" and "fedasynq": the server's step β, in (0, 1]. The default is 0.8.
+    local_epochs : int
+        For "compfedrl": an agent's sweeps over all pairs in a round, K. The default is 10.
+    samples : int
+        For "speedy" and "fewshot": each agent's draws of each pair in the whole run. The default is 10,000.
+    corrections : int
+        For "fewshot": each takes three exchanges. The default is 1, or more if the samples are few or gamma
+        is near 1. Agents whose worlds differ need 3 or more.
+    local_steps : int
+        An agent's steps in a round: by default 1000 for "fedasynq", and for "linear" and "deep" 32 in each
+        of its `copies` of the environment.
+    behaviour : str, float or array
+        For "fedasynq": "uniform", a number ε for ε-greedy, or probabilities, (S, A) or (agents, S, A).
+    averaging : str
+        For "fedasynq": "importance", the default, weighs agents by their visits to a pair; "equal" does not.
+    pessimism : float
+        For "offline": the weight of the penalty for pairs that the logs seldom hold. The default is 0.25.
+    value_range : (float, float)
+        For "offline": the least and the most that an episode can return. By default, from the rewards.
+    epsilon : float
+        For "offline": (ε, `delta`)-differential privacy for each episode. It needs `value_range`.
+    features : str or callable
+        For "linear": "tiles", the default, "fourier", or a function from an observation to a vector.
+    network : str or callable
+        For "deep": "perceptron", the default, or a function that makes a `torch.nn.Module`. The manual's
+        page on continuous observations has the other settings of "linear" and "deep".
+
+    Returns
+    -------
+    Result
+        It prints as a short summary.
 
     Raises
     ------
     DivergenceError
         If the run becomes non-finite. Its `.result` holds the run so far.
     RuntimeError
-        If a worker is lost and the run cannot recover.
+        If a Dask worker is lost and the run cannot recover.
     """
     if callback is not None:
         _check_callback(callback)

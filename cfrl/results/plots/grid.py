@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import FuncNorm
+from matplotlib.colors import FuncNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from gym_noisygrid.layouts import FLOOR, GOAL, START, Layout
 from gym_noisygrid.rendering import cell_colours
 
 _MOST_ARROWS = 48  # along a side; beyond that they would blur into the colours
+_SHADES = ListedColormap(colormaps["Blues"](np.linspace(0, 0.8, 256)))  # darker ones would print like walls
 
 
 def plot_values(q: NDArray[Any], rows: tuple[str, ...], title: str) -> Figure:
@@ -33,7 +35,7 @@ def draw_values(axes: Axes, q: NDArray[Any], rows: tuple[str, ...]) -> None:
     values = np.ma.masked_array(q.max(axis=1).reshape(layout.shape).astype(float), ~free)
     levels = _levels(values.compressed())
     norm = None if levels is None else _by_rank(levels)
-    image = axes.imshow(values, cmap="Blues", norm=norm, interpolation="nearest", interpolation_stage="rgba")
+    image = axes.imshow(values, cmap=_SHADES, norm=norm, interpolation="nearest", interpolation_stage="rgba")
     bar = axes.figure.colorbar(image, ax=axes, label="value, max Q", shrink=0.85)
     if levels is not None:
         ticks = levels[np.linspace(0, len(levels) - 1, 6).astype(int)]
@@ -47,7 +49,7 @@ def draw_values(axes: Axes, q: NDArray[Any], rows: tuple[str, ...]) -> None:
         return
     row, column = np.nonzero(free)
     down, right = 0.6 * np.array(STEPS)[q.argmax(axis=1)[free.ravel()]].T
-    colours = np.where(np.asarray(image.norm(values.compressed())) > 0.55, "white", "0.15")
+    colours = np.where(np.asarray(image.norm(values.compressed())) > 0.75, "white", "0.15")
     style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "units": "xy", "scale": 1, "width": 0.07}
     axes.quiver(column, row, right, down, color=colours, pivot="middle", headwidth=4.5, **style)
     for y, x in np.argwhere(layout.cells == GOAL):
