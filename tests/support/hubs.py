@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import cloudpickle
 from relay import free_address
@@ -119,6 +120,21 @@ class Network(ExitStack):
 
     def serve(self, **keywords):
         return self.start("hub", partial(cfrl.network.serve, self.hub, listen=self.address, **keywords))
+
+    def serve_until_told(self, **keywords):
+        """Serve with a deadline that passes only at `pass_deadline`, however slow the machine is."""
+        (marks := self.folder / "deadlines").touch()
+
+        def work(folder=self.hub):
+            clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 1000 * marks.stat().st_size)
+            cfrl.network.exchange.time = clock
+            cfrl.network.serve(folder, deadline=1000, **keywords)
+
+        return self.start("hub", work)
+
+    def pass_deadline(self):
+        with (self.folder / "deadlines").open("a") as marks:
+            marks.write("x")
 
     def join(self, site, env=GRID, state=None, **keywords):
         work = partial(cfrl.network.join, self.invitation(site), env, state=state or site, **keywords)

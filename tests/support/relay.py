@@ -1,5 +1,6 @@
 """A TCP relay on 127.0.0.1 that delays what it carries, and cuts its connections when asked."""
 
+import math
 import socket
 import threading
 import time
@@ -18,7 +19,7 @@ class Relay:
         self.delay, self.chunks, self.seen, self._port = delay, 0, bytearray(), int(target.split(":")[1])
         self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), set()
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.mute = False  # while set, all that goes to the clients is lost
+        self.most = math.inf  # chunks, after which it holds back the others
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -27,6 +28,7 @@ class Relay:
     def __exit__(self, *_):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        self.most = math.inf
         self.cut()
 
     def cut(self):
@@ -42,21 +44,22 @@ class Relay:
     def _join(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as server:
             self._sockets |= {client, server}
-            back = threading.Thread(target=self._carry, args=(server, client, True), daemon=True)
+            back = threading.Thread(target=self._carry, args=(server, client), daemon=True)
             back.start()
-            self._carry(client, server, False)
+            self._carry(client, server)
             back.join()
             self._sockets -= {client, server}
 
-    def _carry(self, source, sink, down):
+    def _carry(self, source, sink):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 time.sleep(self.delay)
+                while self.chunks >= self.most:
+                    time.sleep(0.005)
                 self.chunks += 1
                 self.seen += data
-                if not (down and self.mute):
-                    sink.sendall(data)
+                sink.sendall(data)
         for one in (source, sink):
             with suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)

@@ -1,6 +1,7 @@
 """Kills, cuts, slow sites and lost states."""
 
 import json
+import math
 import random
 import shutil
 import signal
@@ -27,11 +28,12 @@ STORMS = {
 
 
 def storm(relay, hub, sites, chance):
-    """Kill and cut, each time after some more traffic."""
+    """Kill and cut, each time after some more traffic. The relay lets no run outpace a slow test."""
     victims = [hub, hub, hub, *sites, *sites, None, None]
     chance.shuffle(victims)
     for victim in victims:
         moment = relay.chunks + chance.randrange(10, 40)
+        relay.most = moment + 10
         until(lambda: relay.chunks >= moment or not hub.alive, pause=0.001)  # noqa: B023
         time.sleep(chance.uniform(0, 0.005))
         if victim:
@@ -39,6 +41,7 @@ def storm(relay, hub, sites, chance):
             victim.start()
         else:
             relay.cut()
+    relay.most = math.inf
 
 
 @pytest.mark.parametrize("case", STORMS)
@@ -126,10 +129,13 @@ def test_an_answer_that_the_hub_has_lost_is_sent_again_and_not_made_again(net):
 
 
 def test_a_late_answer_is_not_averaged_into_the_next_round(net):
-    gated(net, deadline=3, quorum=1)
+    gated(net, quorum=1)
     net.hold("south", 3)
     net.hold("north", 4)
-    hub, north, south = start(net)
+    hub = net.serve_until_told(algorithm=Gated)
+    north, south = (net.join(site, algorithm=Gated) for site in net.sites)
+    net.reaches("south", 3)
+    net.pass_deadline()
     net.reaches("north", 4)
     net.release("south", 3)
     net.release("north", 4)
@@ -229,10 +235,12 @@ def test_a_site_without_its_state_rejoins_afresh(net, loss):
 def test_a_few_shot_site_works_its_lost_state_out_again(net):
     settings = {"algorithm": "fewshot", "samples": 20, "corrections": 20}
     relay = net.enter_context(Relay(net.address, delay=0.005))
+    relay.most = 60  # some rounds have counted by then, and not all
     net.init(address=relay.address, **settings)
     hub, north, south = net.serve(), net.join("north"), net.join("south")
-    until(lambda: relay.chunks > 60, pause=0.001)
+    until(lambda: relay.chunks >= relay.most)
     south.kill()
+    relay.most = math.inf
     shutil.rmtree(net.folder / "south")
     south.start()
     north.ends()

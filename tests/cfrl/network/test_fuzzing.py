@@ -1,6 +1,7 @@
 """Bytes that are no message, and messages with one thing changed, on both sides of a real connection."""
 
 import copy
+import itertools
 import json
 import random
 import shutil
@@ -80,36 +81,40 @@ def mangled(data, chance):
 
 
 def converse(websocket, steps, chance):
-    """Send each step's message after the hub's last, one of them spoilt. Leave when the hub is silent."""
-    bad = chance.randrange(len(steps))
-    with suppress(ConnectionClosed, TimeoutError):
-        for place, step in enumerate(steps[: bad + 1]):
-            data = step if isinstance(step, bytes) else pack_json(*step)
-            if place == bad:
-                whole = isinstance(step, tuple) and chance.random() < 0.7
-                data = pack_json(step[0], spoilt(step[1], chance)) if whole else mangled(data, chance)
-            websocket.send(data)
-            websocket.recv(0.05 if place == bad else PATIENCE)
+    """Send each step's message after the hub's last, up to one that is spoilt. Return the hub's refusal."""
+    *sound, step = steps[: chance.randrange(len(steps)) + 1]
+    for message in sound:
+        websocket.send(pack_json(*message))
+        websocket.recv(PATIENCE)
+    if isinstance(step, tuple) and chance.random() < 0.7:
+        websocket.send(pack_json(step[0], spoilt(step[1], chance)))
+    else:
+        websocket.send(mangled(step if isinstance(step, bytes) else pack_json(*step), chance))
+    with suppress(ConnectionClosed):
+        websocket.send(bytes([Kind.BYE]))  # which ends the talk, if the hub has found no fault
+    while not isinstance(reply := websocket.recv(PATIENCE), str):
+        pass
+    return reply
 
 
 HELLO = (Kind.HELLO, {"token": 1, "confirmed": 0, "answered": 0, "start": 0, "run": ""})
 
 
 def test_a_hub_outlives_spoilt_conversations(net):
-    sites, chance = "north a b c d e f", random.Random(0)
+    sites, chance, refusals = "north a b c d e f", random.Random(0), []
     net.init(sites=sites, compressor="topk", k=5, rounds=2, quorum=1)
     hub, update = net.serve(), cfrl.compressors.TopK(5).encode(np.arange(100))
     hub.says("listening")
     for site in net.sites[1:]:
         for token in range(1, 16):  # a new state, or else an answer that was taken would stand
             with net.dial(site) as websocket:
-                converse(
-                    websocket, [HELLO, (Kind.READY, {"token": token}), Answer(0, 0, update).pack()], chance
-                )
-    for process in (*[net.join(site) for site in net.sites[:0:-1]], hub):
-        process.says("in round 1" if process is not hub else "was refused")
-    net.join("north").ends()
-    assert hub.ends().count("was refused") > 30
+                steps = [HELLO, (Kind.READY, {"token": token}), Answer(0, 0, update).pack()]
+                refusals.append(converse(websocket, steps, chance))
+    assert sum("kind 12" not in reason for reason in refusals) > 30
+    for process in [net.join(site) for site in net.sites[1:]]:
+        process.says("in round 1")
+    for process in (net.join("north"), hub):
+        process.ends()
     expected = cfrl.run(GRID, agents=7, seed=3, compressor="topk", k=5, rounds=2)
     np.testing.assert_array_equal(net.result().q, expected.q)
 
@@ -151,14 +156,15 @@ def test_a_site_stops_with_a_reason_whatever_its_hub_sends(net, monkeypatch):
                 print("stopped:", error)
             shutil.rmtree("north")
 
-    chance, north = random.Random(0), net.start("north", join_again_and_again)
+    seeds, north = itertools.count(), net.start("north", join_again_and_again)
     others = [bytes([kind]) + rest for kind in Kind for rest in (b"", b"{}", b"x\x9c\3\0\0\0\0\1")]
     with Acceptor(HubFolder(net.hub), 2**20) as acceptor:
         while north.alive:
             if (event := acceptor.receive(0.1)) and event.data[:1] == bytes([Kind.HELLO]):
+                chance = random.Random(next(seeds))
                 content = spoilt(welcome, chance) if chance.random() < 0.7 else welcome
                 event.connection.send(pack_json(Kind.WELCOME, content))
-            elif event and event.kind == "message":
+            elif event and event.data[:1] == bytes([Kind.READY]):
                 event.connection.send(
                     mangled(ask, chance) if chance.random() < 0.7 else chance.choice(others)
                 )

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from commands import output
-from hubs import GRID, Gated, GatedHub
+from hubs import GRID, Gated, GatedHub, until
 from site_logs import lakes, log_of
 
 import cfrl
@@ -70,9 +70,10 @@ def test_a_secure_round_survives_a_site_that_dies_in_the_middle_of_it(net):
     (net.folder / "east.in.1").unlink()
     east.kill()
     east.start()
-    hub = net.serve(algorithm=Gated, deadline=3)
+    hub = net.serve_until_told(algorithm=Gated)
     net.reaches("east", 1)  # it has shared its seeds, and has yet to send its update
     east.kill()
+    until(lambda: net.pass_deadline() or not hub.alive, pause=0.3)
     for process in (north, south, hub):
         process.ends()
     assert "begins again" not in hub.output
@@ -162,15 +163,15 @@ def test_a_share_of_the_noise_needs_known_peers(net):
 def test_a_hub_cannot_ask_a_private_site_again(net):
     net.init((16, 4), epsilon=2, **PRIVATE)
     hub, north = net.serve(), net.join("north", lakes(1, 30)[0])
-    north.says("has spent epsilon=2")
+    north.says("in round 1 of 3\n")
+    assert "has spent epsilon=2" in north.output
     (state,) = net.folder.glob("north/state-*.npz")
     answer = np.load(state)["answer"]
-    north.kill()
-    north.start()
-    hub.says("north has disconnected")
-    hub.kill()
-    hub.start()
-    north.says("in round 1 of 3\n")
+    for process in (north, hub):
+        process.kill()
+    for process in (north, hub):
+        process.start()
+    until(lambda: north.output.count("in round 1 of 3\n") == 2)
     np.testing.assert_array_equal(np.load(state)["answer"], answer)
     assert spent_while_running(net) == 1
     hub.kill()
