@@ -130,19 +130,23 @@ class MicrogridStudy:
             )
         scale = SCALED_DAY / (dispatch.idle_cost(self.training) or SCALED_DAY)
         self.settings, self.copies = choose_settings(preset, {"reward_scale": scale, **changes})
+        # The baselines hide and send nothing, so a narrow bottleneck would only hold them back.
+        shared = {name: changes[name] for name in changes.keys() & {"updates", "gamma"}}
+        self._for_baselines = choose_settings("wide", {"reward_scale": scale, **shared})
         self.seed = seed
         self.trials: dict[str, Trial] = {}
 
     def run(self, kind: str, progress: bool | None = None) -> Team:
         """Train one of the `KINDS`."""
+        settings, copies = (self.settings, self.copies) if kind == "federated" else self._for_baselines
         self.trials[kind] = run_trial(
             kind,
             self.training,
-            self.settings,
+            settings,
             self.seed,
             lambda team: mean_cost(team, self.validation),
             progress,
-            copies=self.copies,
+            copies=copies,
             keep_lowest=True,
         )
         return self.trials[kind].team

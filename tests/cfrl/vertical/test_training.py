@@ -10,12 +10,12 @@ from pettingzoo import ParallelEnv
 from torch import nn
 from vertical_teams import weights
 
-from cfrl.vertical import Federation, Maze, Microgrid, Settings, train
+from cfrl.vertical import Federation, Maze, Microgrid, Plant, Profiles, Settings, train
 from cfrl.vertical.learning.baselines import Baseline
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
 from cfrl.vertical.learning.replay import ReplayBatch
 from cfrl.vertical.settings import PRESETS
-from cfrl.vertical.studies.comparisons import run_trial
+from cfrl.vertical.studies.comparisons import MicrogridStudy, run_trial
 from cfrl.vertical.training import fit
 from cfrl.vertical.worlds.copies import WorldCopies, roles_of
 
@@ -104,6 +104,12 @@ def test_a_trial_can_end_with_the_weights_that_scored_lowest(kind):
     trial = run_trial(kind, Maze(["S.G"]), Settings(**QUICK), 0, score, False, keep_lowest=True)
     final = nn.utils.parameters_to_vector(trial.team.networks().parameters())
     assert [torch.equal(final, each) for each in seen] == [False, True, False, False]
+
+
+def test_the_baselines_are_not_held_to_the_federations_bottleneck():
+    study = MicrogridStudy(Profiles.simbench(), Plant(), 0, updates=1)
+    settings = study.run("centralised").settings
+    assert (study.settings.width, settings.width, settings.updates) == (1, 16, 1)
 
 
 def test_a_time_limit_is_not_a_terminal_state():
