@@ -13,7 +13,7 @@ LONGEST_WAIT = 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Agreement:
+class TrainingTerms:
     """`timeout` is the most seconds that a member waits for the training to move on."""
 
     settings: Settings

@@ -12,7 +12,7 @@ from cfrl.network.acceptor import Acceptor
 from cfrl.network.connections import log
 from cfrl.network.folder import KEEPALIVE, HubFolder
 from cfrl.privacy.errors import ProtocolError
-from cfrl.vertical.hosts.agreement import KIND, LONGEST_WAIT, Agreement
+from cfrl.vertical.hosts.agreement import KIND, LONGEST_WAIT, TrainingTerms
 from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.sides import MOST_FLOWS
@@ -34,8 +34,8 @@ def init(
     sites: Sequence[str],
     preset: str | None = None,
     seed: int | None = None,
-    checkpoint_every: int = Agreement.checkpoint_every,
-    timeout: float = Agreement.timeout,
+    checkpoint_every: int = TrainingTerms.checkpoint_every,
+    timeout: float = TrainingTerms.timeout,
     keepalive: float = KEEPALIVE,
     certificate: PathLike | None = None,
     key: PathLike | None = None,
@@ -57,7 +57,7 @@ def init(
         The most seconds that any member waits for the training to move on.
     """
     agreed, copies = choose_settings(preset, settings)
-    agreement = Agreement(
+    agreement = TrainingTerms(
         settings=agreed,
         copies=copies,
         seed=secrets.randbits(32) if seed is None else seed,
@@ -116,19 +116,19 @@ def serve_actions(folder: PathLike, *, listen: str | None = None, idle: float = 
     return served
 
 
-def _open(folder: PathLike) -> tuple[HubFolder, Agreement]:
+def _open(folder: PathLike) -> tuple[HubFolder, TrainingTerms]:
     if (hub := HubFolder(folder)).kind != KIND:
         raise ValueError(f"{hub.path} is not a vertical federation's hub; `cfrl vertical init` makes one")
-    return hub, Agreement.from_json(hub.settings, hub.path)
+    return hub, TrainingTerms.from_json(hub.settings, hub.path)
 
 
-def _acceptor(hub: HubFolder, agreement: Agreement, listen: str | None) -> Acceptor:
+def _acceptor(hub: HubFolder, agreement: TrainingTerms, listen: str | None) -> Acceptor:
     settings = agreement.settings
     numbers = max(settings.batch_size, agreement.copies) * max(settings.width, settings.outputs, MOST_FLOWS)
     return Acceptor(hub, _ROOM_FOR_JSON + 8 * numbers, listen)
 
 
-def _attempt(board: Switchboard, agreement: Agreement, checkpoints: Checkpoints) -> Coordinator:
+def _attempt(board: Switchboard, agreement: TrainingTerms, checkpoints: Checkpoints) -> Coordinator:
     settings, own = agreement.settings, checkpoints.updates(agreement.checkpoint_every)
     coordinator = Coordinator(board.names, settings, seed=agreement.seed)
     board.end.report({"round": max(own), "rounds": settings.updates})
@@ -156,7 +156,7 @@ def _attempt(board: Switchboard, agreement: Agreement, checkpoints: Checkpoints)
     return coordinator
 
 
-class _Side(NamedTuple):
+class _SideFacts(NamedTuple):
     """What a party says of its side of the world."""
 
     world: dict[str, Any]
@@ -167,14 +167,16 @@ class _Side(NamedTuple):
 
 def _read_offers(
     board: Switchboard, frames: Mapping[str, Frame], updates: list[int]
-) -> tuple[int, dict[str, _Side]]:
+) -> tuple[int, dict[str, _SideFacts]]:
     """Return the last update of which every member has a checkpoint, and the parties' sides."""
     sides = {}
     for name, frame in frames.items():
         try:
             with frame.fields() as offer:
                 flows = check_integer("flows", offer["flows"], 0, MOST_FLOWS)
-                sides[name] = _Side(dict(offer["world"]), flows, bool(offer["reads"]), bool(offer["acts"]))
+                sides[name] = _SideFacts(
+                    dict(offer["world"]), flows, bool(offer["reads"]), bool(offer["acts"])
+                )
                 if not (common := [update for update in updates if update in offer["updates"]]):
                     raise ValueError(f"it has no checkpoint of update {updates[-1]}; give it its own --state")
         except ProtocolError as error:
@@ -183,7 +185,7 @@ def _read_offers(
     return max(updates), sides
 
 
-def _check_sides(sides: Mapping[str, _Side]) -> str | None:
+def _check_sides(sides: Mapping[str, _SideFacts]) -> str | None:
     """Refuse sides that are not of one world. Return the party that reads the flows, if there are any."""
     first, model = next(iter(sides.items()))
     for name, side in sides.items():

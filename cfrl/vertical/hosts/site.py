@@ -18,7 +18,7 @@ from cfrl.network.connections import log
 from cfrl.network.documents import read_document, write_document
 from cfrl.network.invitations import Invitation
 from cfrl.network.site_folder import SiteFolder
-from cfrl.vertical.hosts.agreement import LONGEST_WAIT, Agreement
+from cfrl.vertical.hosts.agreement import LONGEST_WAIT, TrainingTerms
 from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.line import MODEL_FILE, Line, read_invitation
@@ -40,7 +40,7 @@ def join(
     peers: PathLike | None = None,
     encoder: MakeEncoder | None = None,
     seed: int | None = None,
-    timeout: float = Agreement.timeout,
+    timeout: float = TrainingTerms.timeout,
 ) -> Party:
     """Take part in a vertical hub's training, or carry on; write `party.npz` in `state`, and return it.
 
@@ -119,7 +119,7 @@ class _Training:
                     line.receive()
                     continue
                 with call.fields() as fields:
-                    agreement = Agreement.from_json(fields, "the hub")
+                    agreement = TrainingTerms.from_json(fields, "the hub")
                 line.attempt, line.clock, timeout = call.attempt, 0, agreement.timeout
                 self._attempt(line, agreement, folder)
             except LostMemberError:
@@ -131,7 +131,7 @@ class _Training:
         if not (folder / MODEL_FILE).exists():
             raise ValueError(f"the hub has finished its training, but {folder} has no model of {self._name}")
 
-    def _attempt(self, line: Line, agreement: Agreement, folder: Path) -> None:
+    def _attempt(self, line: Line, agreement: TrainingTerms, folder: Path) -> None:
         name, settings, checkpoints = self._name, agreement.settings, Checkpoints(folder)
         if len(self._envs) != agreement.copies:
             self._envs = self._make_sides(agreement.copies)

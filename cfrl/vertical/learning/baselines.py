@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cfrl.learners.approximate.networks import seeded
 from cfrl.vertical.learning.networks import Perceptron, Trainer, federated_model, q_head
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
-from cfrl.vertical.learning.replay import Experience, Replay
+from cfrl.vertical.learning.replay import PartySteps, Replay
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.copies import Step, Views
@@ -77,7 +77,7 @@ class Baseline(Team):
 
     def record(self, step: Step) -> None:
         for role in self.roles:
-            self._replays[role.name].add(Experience.checked(role, *step.of(role.name)))
+            self._replays[role.name].add(PartySteps.checked(role, *step.of(role.name)))
 
     def networks(self) -> nn.Module:
         return self._trainer.online

@@ -13,7 +13,7 @@ from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
 
 
-class Experience(NamedTuple):
+class PartySteps(NamedTuple):
     """One party's side of some steps, a row for each. Actions count from 0."""
 
     observations: Floats
@@ -35,7 +35,7 @@ class Experience(NamedTuple):
         next_observations: ArrayLike,
         next_masks: ArrayLike | None,
         terminated: ArrayLike,
-    ) -> "Experience":
+    ) -> "PartySteps":
         """Return the experience of the party with `role`, from what an environment gave."""
         seen = role.check_observations(observations)
         self = cls(
@@ -58,7 +58,7 @@ class Experience(NamedTuple):
 
 
 class ReplayBatch(NamedTuple):
-    """Rows of an `Experience`, as tensors."""
+    """Rows of a `PartySteps`, as tensors."""
 
     observations: Tensor
     masks: Tensor
@@ -77,7 +77,7 @@ class Replay:
         self._size, self._settings = settings.replay_size, settings
         self._columns: list[NDArray[Any]] = []
 
-    def add(self, experience: Experience) -> None:
+    def add(self, experience: PartySteps) -> None:
         """Remember the rows of `experience`."""
         self._settings.check_twins("the number of rows", len(experience.rewards))
         if not self._columns:
@@ -102,7 +102,7 @@ class Replay:
 
     def state(self) -> Arrays:
         """Return the rows that are in use, and the count of all that were ever recorded."""
-        columns = zip(Experience._fields, self._columns, strict=False)
+        columns = zip(PartySteps._fields, self._columns, strict=False)
         return {name: column[: self.recorded] for name, column in columns} | {
             "recorded": np.array(self.recorded)
         }
@@ -110,9 +110,9 @@ class Replay:
     def restore(self, arrays: Arrays, role: Role) -> None:
         """Undo `state`, in a ring that is empty."""
         if recorded := int(arrays["recorded"]):
-            columns = {name: arrays[name] for name in Experience._fields}
+            columns = {name: arrays[name] for name in PartySteps._fields}
             self.add(
-                Experience.checked(role, **columns | {"actions": columns["actions"] + role.first_action})
+                PartySteps.checked(role, **columns | {"actions": columns["actions"] + role.first_action})
             )
             if self.recorded != min(recorded, self._size):
                 raise ValueError(f"its replay buffer has {self.recorded} of {recorded} rows")

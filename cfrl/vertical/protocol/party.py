@@ -20,7 +20,7 @@ from cfrl.learners.approximate.networks import check_network, seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.learning.networks import Perceptron, Trainer, q_head, stream
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope, penalty_slope
-from cfrl.vertical.learning.replay import Experience, Replay, ReplayBatch
+from cfrl.vertical.learning.replay import PartySteps, Replay, ReplayBatch
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.codes import mid_product_limit
 from cfrl.vertical.protocol.links import PartyLink, PartyStep, join
@@ -163,7 +163,7 @@ class Party:
     ) -> None:
         """Remember some steps, a row for each. All parties must record the same steps in the same order."""
         self._replay.add(
-            Experience.checked(
+            PartySteps.checked(
                 self.role, observations, masks, actions, rewards, next_observations, next_masks, terminated
             )
         )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cfrl.vertical.learning.networks import Trainer
-from cfrl.vertical.learning.replay import Experience, ReplayBatch
+from cfrl.vertical.learning.replay import PartySteps, ReplayBatch
 from cfrl.vertical.meters.profiles import HOURS
 from cfrl.vertical.protocol.federation import Federation
 from cfrl.vertical.settings import MOST_ROWS
@@ -108,6 +108,6 @@ def _play(
     for role in federation.roles:
         columns = zip(*(step.of(role.name) for step in steps), strict=True)
         batches[role.name] = ReplayBatch(
-            *map(torch.from_numpy, Experience.checked(role, *map(np.concatenate, columns)))
+            *map(torch.from_numpy, PartySteps.checked(role, *map(np.concatenate, columns)))
         )
     return batches, np.concatenate(sums)
