@@ -47,7 +47,8 @@ def plot_maze(study: MazeStudy) -> Figure:
 
 def _draw_curves(axes: Axes, trials: Mapping[str, Trial], measure: str) -> None:
     for index, (kind, trial) in enumerate(trials.items()):
-        style = look(index, points=1) | {"linestyle": "-", "markersize": 4.5}  # dashes are for the rules
+        style = look(index, points=1)
+        style.update(linestyle="-", markersize=4.5)  # dashes are for the rules
         axes.plot(*np.transpose(trial.curve), label=_LABELS.get(kind, kind), **style)
     axes.set_title("Learning")
     tidy(axes, "updates", measure)
