@@ -46,6 +46,11 @@ def culprit(error: BaseException) -> int | None:
     return vars(error).get("_culprit")
 
 
+def fault_in(error: BaseException) -> str:
+    """Return what an error in reading a file or a message says is wrong with it."""
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)
+
+
 def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Give a warning that points at the user's line, however deep in `cfrl` it arises."""
     frame, level = inspect.currentframe(), 1

@@ -61,6 +61,11 @@ def read_archive(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], Ar
         return file.header(kind, newest), file.read(name for name in file.names if name != "header")
 
 
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """Return the arrays whose names begin so, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def check_version(source: Path | str, kind: str, version: object, newest: int) -> None:
     """Refuse a version of a stored format that this release cannot read."""
     if type(version) is not int or not 1 <= version <= newest:

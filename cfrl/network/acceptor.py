@@ -130,9 +130,8 @@ class Acceptor(End):
             ping_timeout=self._folder.keepalive,
             logger=quiet,
         )
-        self._socket.listen(
-            2 * len(self._folder.sites) + 100
-        )  # asyncio's backlog is also its batch of accepts
+        # Not through `backlog`, which asyncio also takes for its batch of accepts.
+        self._socket.listen(2 * len(self._folder.sites) + 100)
         try:
             while not self._stop.is_set():
                 with suppress(TimeoutError):

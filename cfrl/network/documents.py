@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cfrl.errors import fault_in
+from cfrl.io.archive import check_version
 from cfrl.io.files import atomic_write
 
-VERSION = 1  # of every JSON file here; docs/formats.md describes them
+VERSION = 1  # of every JSON file here; docs/hub-formats.md describes them
 LONGEST_REASON = 1000
 
 
@@ -30,16 +32,11 @@ def read_document(path: Path, kind: str, most_bytes: int = -1) -> Iterator[dict[
         raise ValueError(f"{path} is not a cfrl {kind} file, or is damaged: it is not such JSON") from None
     if found != f"cfrl {kind}":
         raise ValueError(f"{path} is not a cfrl {kind} file: it says {found!r:.40}")
-    if type(version) is not int or not 1 <= version <= VERSION:
-        raise ValueError(
-            f"{path} has version {version!r:.20} of the {kind} format, and this release reads up to "
-            f"version {VERSION}; upgrade CompFedRL"
-        )
+    check_version(path, kind, version, VERSION)
     try:
         yield content
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        why = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is damaged: {why}") from None
+        raise ValueError(f"{path} is damaged: {fault_in(error)}") from None
 
 
 def printable(text: str) -> str:

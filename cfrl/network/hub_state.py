@@ -10,7 +10,8 @@ import numpy as np
 
 from cfrl.algorithms.base import ServerSide
 from cfrl.arguments import check_integer
-from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.errors import fault_in
+from cfrl.io.archive import read_archive, under, write_archive
 from cfrl.io.files import make_folder, remove_drafts
 from cfrl.io.state import saved_array
 from cfrl.results.history import SERIES, History
@@ -20,7 +21,7 @@ PAGE = 256  # rows of the history in a file of their own, so that a save does no
 _SERVER = "server/"
 
 
-class Claim(NamedTuple):
+class Progress(NamedTuple):
     """What a site says of its state.
 
     `confirmed` and `answered` are the rounds after the last answer that it knows to have counted, and after
@@ -59,19 +60,21 @@ class HubState:
         self._starts.append([secrets.randbits(52) + 1, history.rounds])
         self.save(server, history)
 
-    def why_afresh(self, site: int, claim: Claim) -> str | None:
+    def why_afresh(self, site: int, progress: Progress) -> str | None:
         """Return why a site cannot go on from its state, if it cannot."""
         ends = [first for _, first in self._starts[1:]] + [self._rounds]
         last = {start: end for (start, _), end in zip(self._starts, ends, strict=True)}
-        if claim.answered - 1 > last.get(claim.start, -1):
+        if progress.answered - 1 > last.get(progress.start, -1):
             return (
-                f"it has answered round {claim.answered}, but the hub has gone back to an older copy of its "
+                f"it has answered round {progress.answered}, but the hub has gone back to an older copy of its "
                 f"folder, and is in round {self._rounds + 1}"
             )
         counted = int(self.counted[site])
-        if counted in (claim.confirmed, claim.answered) and (not counted or claim.token == self.tokens[site]):
+        if counted in (progress.confirmed, progress.answered) and (
+            not counted or progress.token == self.tokens[site]
+        ):
             return None
-        return "its state is an older copy" if claim.answered else "it has lost its state"
+        return "its state is an older copy" if progress.answered else "it has lost its state"
 
     def save(self, server: ServerSide, history: History) -> None:
         """Put it all on the disk."""
@@ -89,7 +92,7 @@ class HubState:
 
     def rewind(self, server: ServerSide) -> None:
         """Bring the server back to the beginning of its round."""
-        server.restore(_of_server(read_archive(self.path, "hub state", VERSION)[1]))
+        server.restore(under(_SERVER, read_archive(self.path, "hub state", VERSION)[1]))
 
     def _load(self, server: ServerSide, history: History) -> None:
         header, arrays = read_archive(self.path, "hub state", VERSION)
@@ -112,7 +115,7 @@ class HubState:
             self.summed = [
                 check_integer("a site", site, 0, len(self.tokens) - 1) for site in header["summed"]
             ]
-            server.restore(_of_server(arrays))
+            server.restore(under(_SERVER, arrays))
 
     def _page(self, first: int) -> Path:
         return self._pages / f"{first}.npz"
@@ -122,9 +125,4 @@ class HubState:
         try:
             yield
         except (KeyError, TypeError, ValueError) as error:
-            why = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{self.path} is damaged: {why}") from None
-
-
-def _of_server(arrays: Arrays) -> Arrays:
-    return {name.removeprefix(_SERVER): array for name, array in arrays.items() if name.startswith(_SERVER)}
+            raise ValueError(f"{self.path} is damaged: {fault_in(error)}") from None

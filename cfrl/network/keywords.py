@@ -81,13 +81,9 @@ def unpack_value(plain: Any) -> Any:
     if not re.fullmatch(r"[<>|][biuf][0-9]{1,2}", plain["type"]):
         raise ValueError("a setting is an array, but not of numbers")
     array = np.frombuffer(base64.b64decode(plain["data"]), plain["type"]).reshape(plain["shape"]).copy()
-    return (
-        tuple(array.tolist())
-        if plain["as"] == "tuple"
-        else array.tolist()
-        if plain["as"] == "list"
-        else array
-    )
+    if plain["as"] == "tuple":
+        return tuple(array.tolist())
+    return array.tolist() if plain["as"] == "list" else array
 
 
 def _is_plain(value: object) -> bool:

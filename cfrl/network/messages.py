@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from cfrl.compressors.payload import Payload
+from cfrl.errors import fault_in
 from cfrl.io.leb128 import pack_leb128, read_leb128
 
 
@@ -91,8 +92,7 @@ def unpack_json(data: bytes) -> Iterator[dict[str, Any]]:
     try:
         yield content
     except (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError) as error:
-        why = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"a message is malformed: {why}") from None
+        raise ValueError(f"a message is malformed: {fault_in(error)}") from None
 
 
 def _pack(kind: Kind, numbers: tuple[int, ...], rest: bytes) -> bytes:

@@ -12,9 +12,10 @@ from cfrl.network.documents import read_document, write_document
 from cfrl.network.folder import HubFolder
 from cfrl.network.messages import Kind, kind_of, pack_json, unpack_json
 from cfrl.network.reminder import TICK, Reminder
-from cfrl.network.run_settings import LABELLED, RunSettings, check_labels
+from cfrl.network.run_settings import RunSettings, check_labels
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.outcomes import check_size
+from cfrl.runs.terms import LABELLED
 from cfrl.screening import refuse_above
 
 MOST_BYTES = 2**24  # of a proposal

@@ -9,6 +9,7 @@ import numpy as np
 from cfrl.algorithms.base import AgentSide
 from cfrl.compressors.payload import Payload
 from cfrl.engines.plan import Plan
+from cfrl.errors import fault_in
 from cfrl.io.archive import Arrays
 from cfrl.network.connections import log
 from cfrl.network.messages import Answer, Ask, Kind
@@ -30,8 +31,7 @@ class Responder:
             try:
                 self._restore(state.agent)
             except (KeyError, ValueError) as error:
-                why = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise ValueError(f"{path} is damaged: {why}") from None
+                raise ValueError(f"{path} is damaged: {fault_in(error)}") from None
 
     def respond(self, ask: Ask, start: int) -> bytes:
         """Return the message that answers a broadcast from this start of the hub."""

@@ -21,10 +21,9 @@ from cfrl.runs.options import DEFAULT_GAMMA
 from cfrl.runs.planning import make_plan
 from cfrl.runs.running import check_fits, make_reference
 from cfrl.runs.sides import as_shape
-from cfrl.runs.terms import pack_feasible, unpack_feasible
+from cfrl.runs.terms import LABELLED, pack_feasible, unpack_feasible
 from cfrl.screening import refuse_above
 
-LABELLED = ("states", "actions")
 _NAME = "the sites' problems"
 
 

@@ -109,7 +109,7 @@ class _Site:
         connection, data = event.connection, event.data
         if event.kind == "opened":
             self._expected = (Kind.WELCOME, Kind.PROPOSE)
-            connection.send(pack_json(Kind.HELLO, self._state.claim() | {"run": self._digest}))
+            connection.send(pack_json(Kind.HELLO, self._state.progress() | {"run": self._digest}))
         elif event.kind == "message":
             kind = kind_of(data, *self._expected)
             if kind is Kind.ASK:

@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 
 from cfrl.arguments import check_flag, check_integer
-from cfrl.io.archive import Arrays, read_archive, write_archive
+from cfrl.errors import fault_in
+from cfrl.io.archive import Arrays, read_archive, under, write_archive
 from cfrl.io.files import remove_drafts
 
 VERSION = 1
-_NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `Claim`
+_NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `Progress`
 _TEXTS = ("site", "run", "opening", "question", "revealed")
 _PARTS = ("agent", "before")
 
@@ -47,13 +48,12 @@ class SiteState:
             state = cls(
                 **fields,  # type: ignore[arg-type]
                 **{name: str(header[name]) for name in _TEXTS},  # type: ignore[arg-type]
-                **{part: _part(arrays, f"{part}/") for part in _PARTS},  # type: ignore[arg-type]
+                **{part: under(f"{part}/", arrays) for part in _PARTS},  # type: ignore[arg-type]
                 answer=arrays["answer"].tobytes(),
                 finished=check_flag("finished", header["finished"]),
             )
         except (KeyError, TypeError, ValueError) as error:
-            why = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path} is damaged: {why}") from None
+            raise ValueError(f"{path} is damaged: {fault_in(error)}") from None
         if state.site != site:
             raise ValueError(f"{path} is the state of {state.site!r:.80}; give {site} a folder of its own")
         return state
@@ -65,10 +65,6 @@ class SiteState:
         arrays["answer"] = np.frombuffer(self.answer, np.uint8)
         write_archive(path, "site state", VERSION, header, arrays, private=True)
 
-    def claim(self) -> dict[str, int]:
+    def progress(self) -> dict[str, int]:
         """Return what the hub needs to tell whether the site can go on."""
         return {name: getattr(self, name) for name in _NUMBERS}
-
-
-def _part(arrays: Arrays, prefix: str) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

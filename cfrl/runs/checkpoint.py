@@ -15,7 +15,7 @@ from cfrl import streams
 from cfrl.arguments import check_integer
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
-from cfrl.errors import warn_caller
+from cfrl.errors import fault_in, warn_caller
 from cfrl.io.archive import ArrayFile, Arrays, write_archive
 from cfrl.io.files import remove_drafts
 from cfrl.problems.fingerprints import describe_problem, same_dynamics
@@ -133,8 +133,7 @@ class Checkpoint:
             try:
                 engine.restore(state("server"), lambda agent: state(f"agents/{agent}"))
             except (KeyError, ValueError) as error:
-                why = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise ValueError(f"checkpoint {self.path} cannot be resumed: {why}") from None
+                raise ValueError(f"checkpoint {self.path} cannot be resumed: {fault_in(error)}") from None
         history.replace(rows)
 
     def _differences(self, problem: dict[str, Any], compressor: str | None) -> list[str]:

@@ -16,6 +16,7 @@ from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.compressors.uplink import Payloads
 from cfrl.engines.plan import Plan
+from cfrl.errors import fault_in
 from cfrl.io.archive import Arrays
 from cfrl.learners.threads import Threads
 from cfrl.problems.outcomes import check_size
@@ -63,8 +64,7 @@ class _Side(ABC):
             round = self._check_header(json.loads(arrays.pop("header").tobytes()))
             self._restore(arrays)
         except (KeyError, RecursionError, TypeError, ValueError) as error:
-            why = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"state does not fit {self._name}: {why}") from None
+            raise ValueError(f"state does not fit {self._name}: {fault_in(error)}") from None
         self._next = round
 
     @abstractmethod

@@ -15,7 +15,7 @@ from cfrl.runs.comparison import without_addresses
 from cfrl.version import RELEASE
 
 LOCAL = ("device",)  # settings that each side chooses for itself
-_LABELLED = ("states", "actions")
+LABELLED = ("states", "actions")
 
 
 def terms_of(plan: Plan) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def terms_of(plan: Plan) -> dict[str, Any]:
         "release": RELEASE,
         "shape": list(feasible.shape),
         "feasible": pack_feasible(feasible),
-        "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in _LABELLED},
+        "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in LABELLED},
         "settings": {name: _plain(value) for name, value in plan.config.items() if name not in LOCAL},
     }
 
