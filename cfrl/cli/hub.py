@@ -23,7 +23,7 @@ from cfrl.io.files import check_destination
 from cfrl.problems import as_problem
 from cfrl.screening import ABSURD
 
-_NOT_A_HUBS = ("threads", "progress", "checkpoint", "checkpoint_every", "device")
+_NOT_A_HUBS = ("agents", "threads", "progress", "checkpoint", "checkpoint_every", "device")
 
 
 def add_parser(commands: Commands) -> None:
@@ -52,6 +52,7 @@ def add_parser(commands: Commands) -> None:
     add_label_flags(group)
     _add_patience_flags(init, "all are waited for", f"{ABSURD:g}")
     add_setting_flags(init, without=_NOT_A_HUBS)
+    init.add_argument("--agents", type=int, help=argparse.SUPPRESS)  # it can only be the number of sites
 
     serve = commands.add_parser(
         "serve",

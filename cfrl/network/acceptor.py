@@ -14,12 +14,13 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request, Response
 
-from cfrl.io.files import exclusive
+from cfrl.io.files import exclusive, remove_drafts
 from cfrl.network.certificates import hub_context
 from cfrl.network.connections import (
     CLOSING_SECONDS,
     HANDSHAKE_SECONDS,
     PROTOCOL,
+    SILENT,
     Allowance,
     Connection,
     End,
@@ -79,7 +80,13 @@ class Acceptor(End):
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(exclusive("the hub", self._folder.path / "hub.json"))
+            try:
+                stack.enter_context(exclusive("the hub", self._folder.path / "hub.json"))
+            except ValueError:
+                raise ValueError(
+                    f"{self._folder.path} is in use: another process serves it, as `cfrl status` shows"
+                ) from None
+            remove_drafts(self._folder.path / "status.json")
             self._socket = stack.enter_context(ListeningSocket(self._address, len(self._folder.sites)))
             self.status.write()
             stack.enter_context(serving(self._folder))
@@ -188,6 +195,8 @@ class Acceptor(End):
     def _record_end(self, connection: Connection) -> None:
         refused, refusal = connection.refused, connection.refusal
         problem = f"was refused: {refused}" if refused else f"has stopped: {refusal}" if refusal else None
+        if connection.silent and not problem:
+            problem = f"has disconnected: {SILENT}"
         self.status.closed(connection.site, problem)
         (log.warning if problem else log.info)("%s %s", connection.site, problem or "has disconnected")
 

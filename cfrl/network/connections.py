@@ -23,6 +23,7 @@ from cfrl.network.documents import LONGEST_REASON, printable
 PROTOCOL = 1  # docs/hub-formats.md describes it
 HANDSHAKE_SECONDS, CLOSING_SECONDS = 20, 2
 MOST_UNANSWERED = 4  # messages that a peer may send beyond one for each that it gets
+SILENT = "a ping got no answer in time; if the link is only slow, the run needs a longer keepalive"
 
 log = logging.getLogger("cfrl.network")
 quiet = logging.Logger("websockets", logging.CRITICAL + 1)  # it would log a traceback for each stranger
@@ -58,6 +59,7 @@ class Connection:
         self.site, self.websocket = site, websocket
         self.refused: str | None = None  # why this end has closed it
         self.refusal: str | None = None  # why the peer has
+        self.silent = False  # this end has closed it for want of an answer to a ping
         self._credit, self._tasks = MOST_UNANSWERED, set[asyncio.Task[None]]()
 
     def send(self, data: bytes) -> None:
@@ -93,6 +95,8 @@ class Connection:
                 self.refused = f"its message was too long: {closed.sent.reason}"
             elif closed.rcvd and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
                 self.refusal = f"a message was too long: {printable(closed.rcvd.reason)}"
+            elif closed.sent and closed.sent.code == CloseCode.INTERNAL_ERROR and not closed.rcvd_then_sent:
+                self.silent = True
         finally:
             events.put(Event("closed", self))
 

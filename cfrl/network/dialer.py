@@ -12,7 +12,16 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from cfrl.network.certificates import site_context
-from cfrl.network.connections import CLOSING_SECONDS, HANDSHAKE_SECONDS, PROTOCOL, Connection, End, log, quiet
+from cfrl.network.connections import (
+    CLOSING_SECONDS,
+    HANDSHAKE_SECONDS,
+    PROTOCOL,
+    SILENT,
+    Connection,
+    End,
+    log,
+    quiet,
+)
 from cfrl.network.documents import printable
 from cfrl.network.invitations import Invitation
 
@@ -69,7 +78,8 @@ class Dialer(End):
             if connection.refused is not None:
                 raise ValueError(f"{invitation.site} has left the hub: {connection.refused}")
             await asyncio.sleep(next(_pauses()))
-            log.info("the connection to the hub has ended; dialling again")
+            why = f" ({SILENT})" if connection.silent else ""
+            log.info("the connection to the hub has ended%s; dialling again", why)
 
     def _judge(self, error: Exception) -> Exception | None:
         """Return the error to stop with, or None to try again."""
@@ -77,7 +87,7 @@ class Dialer(End):
         if isinstance(error, ssl.SSLCertVerificationError):
             return ValueError(
                 f"what answers at {address} does not have the certificate in the invitation "
-                f"({error.verify_message}); it was told nothing"
+                f"({error.verify_message}); it was told nothing. Is the invitation for another hub?"
             )
         if isinstance(error, InvalidStatus) and error.response.status_code < 500:
             return self._refused(printable(error.response.body.decode(errors="replace")))

@@ -80,7 +80,7 @@ class HubEngine(PayloadEngine):
                 if (site := culprit(error)) not in answers or site is None:
                     raise
                 del self._exchange.answers[site]
-                self._refuse(site, str(error))
+                self._refuse(site, f"its answer to round {round + 1} is unfit: {error.__cause__ or error}")
         if self.plan.algorithm.measured:
             self.measured["samples"] += sum(answer.samples for answer in self._exchange.answers.values())
         if not self.server.forgets:

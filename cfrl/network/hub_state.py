@@ -66,8 +66,8 @@ class HubState:
         last = {start: end for (start, _), end in zip(self._starts, ends, strict=True)}
         if progress.answered - 1 > last.get(progress.start, -1):
             return (
-                f"it has answered round {progress.answered}, but the hub has gone back to an older copy of its "
-                f"folder, and is in round {self._rounds + 1}"
+                f"it has answered round {progress.answered}, but the hub has gone back to an older copy of "
+                f"its folder, and is in round {self._rounds + 1}"
             )
         counted = int(self.counted[site])
         if counted in (progress.confirmed, progress.answered) and (

@@ -32,7 +32,11 @@ class Invitation:
     @classmethod
     def read(cls, path: PathLike) -> Self:
         """Read and check the file."""
-        with read_document(check_path("invitation", path), "invitation", 2**20) as content:
+        if not (path := check_path("invitation", path)).exists():
+            raise ValueError(
+                f"the invitation {path} does not exist; `cfrl invite` on the hub writes a new one"
+            )
+        with read_document(path, "invitation", 2**20) as content:
             if not re.fullmatch(r"[\w-]+", content["secret"], re.ASCII):
                 raise ValueError("its secret has been changed")
             site_context(content["certificate"])

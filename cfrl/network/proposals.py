@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from cfrl.network.folder import HubFolder
 from cfrl.network.messages import Kind, kind_of, pack_json, unpack_json
 from cfrl.network.reminder import TICK, Reminder
 from cfrl.network.run_settings import RunSettings, check_labels
+from cfrl.network.status import listed
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.outcomes import check_size
 from cfrl.runs.terms import LABELLED
@@ -41,6 +43,7 @@ def _gather(acceptor: Acceptor, folder: HubFolder, settings: RunSettings) -> Agr
         if len(proposals) >= (quorum or len(folder.sites)):
             closes = min(closes, time.monotonic() + (settings.deadline or np.inf))
             if not missing or time.monotonic() >= closes:
+                _warn_of_strangers(proposals)
                 return _joint([proposals[site] for site in folder.sites if site in proposals])
         reminder.tick("the labels of the logs", missing)
         if (event := acceptor.receive(TICK)) is None or event.kind == "opened":
@@ -75,6 +78,23 @@ def _read(data: bytes, settings: RunSettings) -> Agreement:
         check_labels(name, own, given)
         proposal = replace(proposal, **{name: replace(given, columns=own.columns)})  # type: ignore[arg-type]
     return proposal
+
+
+def _warn_of_strangers(proposals: dict[str, Agreement]) -> None:
+    """Name the sites that share no label with any other, as when one numbers what the others name."""
+    for name in LABELLED:
+        seen = {site: getattr(proposal, name).seen for site, proposal in proposals.items()}
+        if len(seen) < 2 or None in seen.values():  # a site that gave its labels does not tell which occur
+            continue
+        sites = Counter(label for labels in seen.values() for label in labels)
+        if alone := [site for site, labels in seen.items() if all(sites[label] == 1 for label in labels)]:
+            log.warning(
+                "no other site's log has any of the %s of %s. If they are spelt differently, put the logs "
+                "right and make a new hub; with --%s it refuses other labels",
+                name,
+                listed(alone),
+                name,
+            )
 
 
 def _joint(proposals: list[Agreement]) -> Agreement:

@@ -29,4 +29,7 @@ class Reminder:
         overdue = now >= self._began + max(_SOON, min(self._patience or usual, usual))
         if sites and overdue and now >= self._said + (_AGAIN if sites == self._last else _SOON):
             self._said, self._last = now, sites
-            log.warning("%s: waiting for %s", what, listed(sites))
+            invited = self._acceptor.invited()
+            revoked = listed([site for site in sites if not invited.get(site)])
+            advice = revoked and f"; {revoked} cannot come without a new invitation, from `cfrl invite`"
+            log.warning("%s: waiting for %s%s", what, listed(sites), advice)

@@ -97,7 +97,12 @@ class _Site:
         self._leaves = time.monotonic() + FAREWELL if self._result.exists() else math.inf
 
     def take_part(self) -> Result:
-        if not (self._state.finished and self._result.exists()):
+        models = tuple(world.fingerprint for world in self._problem.worlds if isinstance(world, FiniteMDP))
+        if self._result.exists() and self._state.run and models and not self._state.run.endswith(models):
+            raise ValueError(f"{self._name} has finished this run with another problem; give that one")
+        if self._state.finished and self._result.exists():
+            log.info("%s has finished this run already, and takes the result from its folder", self._name)
+        else:
             self._state.finished = False
             with Dialer(self._invitation) as dialer:
                 while not self._state.finished and (left := self._leaves - time.monotonic()) > 0:

@@ -1,5 +1,6 @@
 """The hub's sockets: they count the bytes under TLS, and strangers cannot hold too many of them."""
 
+import errno
 import resource
 import socket
 import time
@@ -45,10 +46,15 @@ class ListeningSocket(socket.socket):
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             bound = socket.create_server((host, port), family=family, backlog=self._most)
         except OSError as error:
-            raise ValueError(
-                f"the hub cannot listen on {address}: {error.strerror}. If that is not this host's own "
-                f"address, as behind NAT, give --listen 0.0.0.0:{port}"
-            ) from None
+            why = {
+                errno.EADDRINUSE: "another program, such as another hub, has that port; stop it first",
+                errno.EACCES: "this user may not open that port",
+            }.get(
+                error.errno or 0,
+                f"{error.strerror}. If that is not this host's own address, as behind NAT, give "
+                f"--listen 0.0.0.0:{port}",
+            )
+            raise ValueError(f"the hub cannot listen on {address}: {why}") from None
         super().__init__(fileno=bound.detach())
 
     def accept(self) -> tuple[socket.socket, Any]:

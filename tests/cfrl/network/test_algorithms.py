@@ -99,6 +99,14 @@ def test_logs_settle_their_labels_and_their_range(net):
     assert net.result("north").policy_table().equals(expected.policy_table())
 
 
+def test_the_hub_names_a_log_that_shares_no_state_with_the_others(net):
+    logs = [log_of([(state, "wait", 1, None, True)]) for state in ("low", "low", 0)]
+    net.init(None, THREE, algorithm="offline", rounds=1)
+    net.run(logs)
+    output = (net.folder / "hub.log").read_text()
+    assert ("has any of the states of east." in output, output.count("has any of")) == (True, 1)
+
+
 @pytest.mark.parametrize("value_range", [None, (-1, 1)])
 def test_a_log_with_another_label_is_refused(net, value_range):
     labels = {"states": ["low", "high"], "actions": ["wait", "treat", "=treat"]}

@@ -110,6 +110,7 @@ def test_other_mistakes(net, init):
     assert "is not a hub's folder" in mistake("serve .")
     assert "cfrl init sets a built-in one" in mistake("serve hub --algorithm speedy")
     assert "is not a cfrl invitation file" in mistake(f"join hub/hub.json {GRID} --state north")
+    assert f"the invitation {GRID} does not exist" in mistake(f"join {GRID} north.json --state north")
     join = f"join hub/invitations/north.json {GRID}"
     assert "is a hub's folder" in mistake(f"{join} --state hub")
     assert "max_epsilon must be in" in mistake(f"{join} --state north --max-epsilon 0")

@@ -165,7 +165,8 @@ def test_a_site_that_is_away_is_waited_for_once(net):
     for process in (net.serve(algorithm=Gated), net.join("south", algorithm=Gated)):
         process.ends()
     np.testing.assert_array_equal(net.result("south").q, net.result().q)
-    net.join("south", algorithm=Gated).ends()  # with no hub
+    assert "has finished this run already" in net.join("north", algorithm=Gated).ends()  # with no hub
+    assert "with another problem" in net.join("north", "NoisyGrid-5x5w-v0", algorithm=Gated).ends(2)
 
 
 def test_below_the_quorum_the_hub_waits_and_says_for_whom(net):
@@ -197,7 +198,7 @@ def test_a_site_that_hangs_is_dropped_and_comes_back(net):
     hub, north, south = start(net)
     net.reaches("south", 1)
     south.signal(signal.SIGSTOP)
-    hub.says("south has disconnected")
+    hub.says("south has disconnected: a ping got no answer")
     south.signal(signal.SIGCONT)
     net.release("south", 1)
     for process in (north, south, hub):

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import ssl
 import stat
 import struct
 import subprocess
@@ -16,11 +17,15 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import cfrl
 from cfrl.compressors import Identity
 from cfrl.compressors.payload import Payload
-from cfrl.network.certificates import make_certificate
+from cfrl.network.certificates import make_certificate, site_context
+from cfrl.network.consent import plan_for
 from cfrl.network.folder import HubFolder
 from cfrl.network.invitations import Invitation, split_address
 from cfrl.network.messages import Answer, Kind, pack_json
 from cfrl.network.sockets import SPARE_HANDSHAKES
+from cfrl.problems import as_problem
+from cfrl.runs.planning import make_plan
+from cfrl.runs.terms import terms_of
 
 
 def changed(net, site, /, **changes):
@@ -86,6 +91,45 @@ def test_strangers_and_impostors_are_refused(net):
         process.ends()
 
 
+def test_a_hub_says_why_it_cannot_listen_or_go_on(net):
+    net.init()
+    hub = net.serve()
+    hub.says("waiting for north, south\n")
+    cfrl.network.init(net.folder / "second", (1, 1), address=net.address, sites=["north"])
+    assert "such as another hub, has that port" in net.start("second", "serve second").ends(2)
+    assert "another process serves it" in net.start("twin", "serve hub").ends(2)
+    HubFolder(net.hub).revoke("south")
+    net.join("north")
+    hub.says("waiting for south; south cannot come without a new invitation")
+
+
+def test_an_older_tls_and_a_site_that_keeps_dialling_are_turned_away(net):
+    net.init()
+    net.serve().says("listening")
+    older = site_context(Invitation.read(net.invitation("north")).certificate)
+    older.minimum_version = older.maximum_version = ssl.TLSVersion.TLSv1_2
+    with socket.create_connection(split_address("", net.address)) as plain, pytest.raises(OSError):  # noqa: PT011
+        older.wrap_socket(plain)
+    with pytest.raises(InvalidStatus, match="503"):  # noqa: PT012
+        for _ in range(1000):
+            with net.dial("north"):
+                pass
+    assert net.puppet("south").first_question().round == 0
+
+
+@pytest.mark.parametrize("keyword", ["algorithm", "compressor", "aggregator", "attack", "q0", "checkpoint"])
+def test_a_hub_cannot_make_a_site_run_or_touch_a_file(tmp_path, monkeypatch, keyword):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("open('ran', 'w').close()\nclass Mine: ...")
+    problem = as_problem(GRID)
+    terms = terms_of(make_plan(problem, seed=0))
+    for value in ("mine.py:Mine", "mine:Mine", "mine.py"):
+        keywords = {"plain": {"seed": 0, keyword: value}, "own": {}, "fields": {}}
+        with pytest.raises(ValueError, match=f"north does not fit the hub: .*{keyword}"):
+            plan_for(problem, {"keywords": keywords, "agreement": None, "terms": terms}, {}, "north")
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
+
+
 def test_a_certificate_of_your_own_with_an_authority_above_it(net):
     for line in (
         "-subj /CN=authority -keyout ca.key -out ca.pem",
@@ -125,7 +169,7 @@ def answer(*numbers, round=0):
 
 
 BAD_ANSWERS = {
-    "in round 0 is refused": Answer(0, 0, Identity().encode(np.zeros(99))).pack(),
+    "its answer to round 1 is unfit": Answer(0, 0, Identity().encode(np.zeros(99))).pack(),
     "finite": answer(0, np.nan),
     "size 1e+30, and max_update is 1e+09": answer(0, 1e30),
     "asked for round 1, and answered 8": answer(0, round=7),
@@ -177,7 +221,7 @@ def test_with_a_quorum_the_round_goes_on_without_a_bad_update(net):
     south.send(answer(np.inf))
     for process in (net.join("north"), hub):
         process.ends()
-    assert "the update of agent 1 in round 0 is refused" in south.refusal()
+    assert "refused south: its answer to round 1 is unfit" in south.refusal()
     np.testing.assert_array_equal(net.result().q, cfrl.run(GRID, agents=1, seed=3, rounds=3).q)
 
 
