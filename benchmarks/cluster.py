@@ -13,13 +13,13 @@ import struct
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import numpy as np
 import psutil
@@ -34,11 +34,6 @@ Rows = Iterator[list[object]]
 
 WORKERS = ["a", "b"]
 _TCP_INFO = "120xQQ"  # Linux's struct tcp_info, up to bytes_acked and bytes_received
-
-
-class Idle:
-    def call(self) -> None:
-        pass
 
 
 def per_round(read: Callable[[], Any], env: Any, rounds: int, **keywords: Any) -> tuple[Any, cfrl.Result]:
@@ -57,7 +52,7 @@ def call_seconds(actors: list[Any], calls: int = 150) -> float:
     """Return the time to call all these actors at once, and to have their answers."""
     begin = time.perf_counter()
     for _ in range(calls):
-        for answer in [actor.call() for actor in actors]:
+        for answer in [actor.clear() for actor in actors]:
             answer.result()
     return (time.perf_counter() - begin) / calls
 
@@ -78,12 +73,11 @@ def connected(tls: bool = False, direct: bool = False) -> Iterator[Any]:
 
 
 def overhead(repeats: int) -> Rows:
-    """Time a whole round with almost nothing to learn, beside bare calls of actors that do nothing."""
-    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the workers cannot import it
+    """Time a whole round with almost nothing to learn, beside bare calls of actors: empty queues."""
     for route, options in {"Scheduler": {}, "With TLS": {"tls": True}, "Direct": {"direct": True}}.items():
         with connected(**options) as client:
             actors = [
-                client.submit(Idle, actor=True, workers=[name], pure=False).result() for name in WORKERS
+                client.submit(deque, actor=True, workers=[name], pure=False).result() for name in WORKERS
             ]
             keywords = {"client": client, "compressor": "topk", "k": 5, "local_epochs": 1, "workers": WORKERS}
             ours = partial(round_seconds, "NoisyGrid-5x5-v0", 150, **keywords)

@@ -100,7 +100,11 @@ def times_row(name: str, keywords: dict[str, Any], repeats: int) -> list[object]
 
 def speed(repeats: int) -> None:
     rows = (times_row(*case, repeats) for case in targets().items())
-    print_table("Few-shot's time, and the others' over it", ["Problem", *RIVALS], rows)
+    print_table(
+        "Few-shot's time, and the others' over it",
+        ["Problem", "Few-shot", *(f"{name}, over that" for name in list(RIVALS)[1:])],
+        rows,
+    )
 
 
 if __name__ == "__main__":

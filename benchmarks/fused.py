@@ -17,8 +17,8 @@ from workloads import LARGE, TOP_50, Workload
 
 RACES = {
     "11x11, Top-50, T=10,000, K=1": TOP_50,
-    "11x11, uniform Sparsified-50, the same": Workload("sparsified"),
-    "11x11, no compression, the same": Workload("none", None),
+    "The same, uniform Sparsified-50": Workload("sparsified"),
+    "The same, no compression": Workload("none", None),
     "11x11, Top-50, T=1,000, K=10": Workload(rounds=1000, epochs=10),
     "256x256, Top-2600, T=20, K=1": LARGE,
 }
@@ -51,22 +51,17 @@ def race(title: str, job: Workload, repeats: int) -> list[str]:
 
 
 def races(repeats: int) -> None:
-    header = [
-        "Workload",
-        "Times as fast",
-        "cfrl",
-        *PEERS,
-        "Samples a second",
-        "Time over noise alone",
-        "RMSE",
-    ]
-    print_table("Beside the peers", header, (race(title, job, repeats) for title, job in RACES.items()))
+    rows = [race(title, job, repeats) for title, job in RACES.items()]
+    header = ["Workload", "Times as fast as the fastest peer", "cfrl", "NumPy", "Numba", "JAX"]
+    print_table("Beside the peers", header, (row[: len(header)] for row in rows))
+    limit = ["Workload", "Samples a second", "Time over the noise alone", "RMSE (of all contenders)"]
+    print_table("Beside the noise alone", limit, ([row[0], *row[len(header) :]] for row in rows))
 
 
 def settings(repeats: int) -> None:
     contenders = {
         "Top-50": TOP_50.ours(),
-        "proportional Sparsified-50": TOP_50.ours(compressor="sparsified"),
+        "Proportional Sparsified-50": TOP_50.ours(compressor="sparsified"),
         "Rand-50": TOP_50.ours(compressor="randk"),
         **{name: TOP_50.ours(compressor=name, k=None) for name in ("qsgd", "terngrad", "sign", "rounding")},
         "qsgd, 16 levels": TOP_50.ours(compressor="qsgd", k=None, levels=16),
@@ -95,7 +90,7 @@ def sides(repeats: int) -> None:
         fused = job.ours(threads=1)
         seconds = in_turns({"sides": partial(with_payloads, fused), "fused": fused}, repeats).values()
         rows.append([title, *map(milliseconds, seconds), ratio(*seconds)])
-    print_table("One thread", ["Workload", "Server and agents", "Fused", "Ratio"], rows)
+    print_table("One thread", ["On one thread", "Server and agents", "Fused", "Ratio"], rows)
 
 
 def twice(work: Work) -> None:

@@ -171,7 +171,7 @@ async def bare_hub(folder: Path, pool: ProcessPoolExecutor, rounds: int) -> floa
     return seconds
 
 
-def measure_round(base: Path, rounds: int = 256, turns: int = 5) -> None:
+def round_row(base: Path, turns: int, rounds: int = 256) -> list[str]:
     ours, bare = [], []
     for _ in range(turns):
         with hub_run(base, SMALL, 3, rounds, **TOP_5) as (_, timing):
@@ -179,8 +179,15 @@ def measure_round(base: Path, rounds: int = 256, turns: int = 5) -> None:
         with tempfile.TemporaryDirectory(dir=base) as name, ProcessPoolExecutor(3, PROCESSES) as pool:
             bare.append(asyncio.run(bare_hub(Path(name), pool, rounds)))
     times = [f"{1000 * statistics.median(seconds):.2f} ms" for seconds in (bare, ours)]
-    header = ["Bare exchange and its syncs", "The hub's round", "Ratio"]
-    print_table(f"A round of 3 sites, saving under {base}", header, [[*times, ratio(ours, bare)]])
+    return [*times, ratio(ours, bare)]
+
+
+def measure_round(base: Path, turns: int = 5) -> None:
+    """A folder in memory shows what is left where syncs cost nothing."""
+    folders = {"The disk": base, "Memory": Path("/dev/shm")}
+    rows = ([name, *round_row(folder, turns)] for name, folder in folders.items())
+    header = ["Saving to", "Bare exchange and its syncs", "The hub's round", "Ratio"]
+    print_table("A round of 3 sites", header, rows)
 
 
 def measure_sites(base: Path) -> None:
@@ -205,10 +212,8 @@ def measure_sites(base: Path) -> None:
 
 
 def speed(repeats: int) -> None:
-    """The part of `speed.py`. A folder in memory shows what is left where syncs cost nothing."""
     PROCESSES.set_forkserver_preload(["cfrl.network"])
-    for base in (Path(tempfile.gettempdir()), Path("/dev/shm")):
-        measure_round(base, turns=repeats)
+    measure_round(Path(tempfile.gettempdir()), repeats)
     measure_sites(Path(tempfile.gettempdir()))
 
 

@@ -28,9 +28,9 @@ def speed(repeats: int) -> None:
         "q_star": cfrl.solve(model),
     }
     contenders = {
-        "cfrl.Algorithm": lambda: cfrl.run(model, AlgorithmOne(), **keywords).rmse[-1],
+        "`cfrl.Algorithm`": lambda: cfrl.run(model, AlgorithmOne(), **keywords).rmse[-1],
         "NumPy": TOP_50.peer("numpy"),
-        "fused": TOP_50.ours(),
+        "The fused kernel": TOP_50.ours(),
     }
     seconds = in_turns(contenders, repeats)
     rows = (

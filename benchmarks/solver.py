@@ -143,11 +143,14 @@ def large_map(kind: str, slip: float, gamma: float, side: int = 1000) -> tuple[f
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
+def in_a_fresh_process(*case: Any) -> tuple[float, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(large_map, *case).result()
+
+
 def large_maps() -> Iterator[list[str]]:
-    """Yield a row for each map, solved in fresh processes."""
     for kind, slip in itertools.product(("open", "maze"), (0, 0.2)):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
-            times, peaks = zip(*pool.map(partial(large_map, kind, slip), GAMMAS), strict=True)
+        times, peaks = zip(*(in_a_fresh_process(kind, slip, gamma) for gamma in GAMMAS), strict=True)
         yield [
             f"{kind.capitalize()}, slip {slip}",
             *(f"{time:.1f} s" for time in times),

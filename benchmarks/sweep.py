@@ -24,8 +24,11 @@ def above_the_mean(v: Any) -> Any:
 
 # Each is a grid, and the rounds of a run.
 WORKLOADS: dict[str, tuple[dict[str, list[Any]], int]] = {
-    "built-in": ({"compressor": ["topk", "sparsified"], "k": [5, 50]}, 4000),
-    "function": ({"compressor": [cfrl.compressors.Function(above_the_mean, 8000)], "agents": [50]}, 500),
+    "16 runs with built-in compressors": ({"compressor": ["topk", "sparsified"], "k": [5, 50]}, 4000),
+    "4 with a Python function as compressor": (
+        {"compressor": [cfrl.compressors.Function(above_the_mean, 8000)], "agents": [50]},
+        500,
+    ),
 }
 
 
@@ -49,5 +52,5 @@ def measure(name: str, repeats: int) -> list[str]:
 
 
 def speed(repeats: int) -> None:
-    header = ["Workload", "Loop", "Sweep, one core", "Sweep, all cores", "Gain"]
+    header = ["On 11x11", "Loop", "Sweep, one core", "Sweep, all cores", "Gain"]
     print_table("Sweeps", header, (measure(name, repeats) for name in WORKLOADS))

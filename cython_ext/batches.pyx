@@ -86,7 +86,7 @@ cdef const Outcomes *outcomes_of(list models, int64_t row, int64_t rows, int64_t
 
 
 cdef inline int64_t room_of(const Outcomes *model) noexcept:
-    """Return how far apart tables lie that share one allocation, which costs as much as several short epochs."""
+    """Return how far apart tables lie in one allocation; each of those costs several short epochs."""
     return model.padded + SLACK
 
 

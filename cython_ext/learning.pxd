@@ -30,7 +30,7 @@ cdef inline int64_t abreast_room(const Outcomes *model, int64_t epochs) noexcept
 cdef inline const float *train_abreast(
     Trainer *trainer, const Epoch *first, const Stream *streams, int64_t count
 ) noexcept nogil:
-    """Return the tables of a block's agents after all epochs, end to end; or NULL, and leave them to train()."""
+    """Return a block's tables after all epochs, end to end; or NULL, and leave its agents to train()."""
     if not (trainer.abreast and trainer.kernels.epochs_abreast and count >= FEWEST_ABREAST):
         return NULL
     cdef float *tables = trainer.abreast + MOST_TOGETHER * first.model.padded

@@ -9,7 +9,17 @@ from libc.string cimport memcpy, memset
 
 from cython_ext.batches cimport AgentStreams
 from cython_ext.compression cimport Compression, no_hint
-from cython_ext.native cimport KEYS_AT_ONCE, LONGEST_SPAN, MOST_TOGETHER, STRIDE, TOP_K, Entry, Message, Rule, Span
+from cython_ext.native cimport (
+    KEYS_AT_ONCE,
+    LONGEST_SPAN,
+    MOST_TOGETHER,
+    STRIDE,
+    TOP_K,
+    Entry,
+    Message,
+    Rule,
+    Span,
+)
 from cython_ext.tables cimport Rows, address, blank_rows, new_table, rows_of
 from cython_ext.variants cimport kernels
 
@@ -44,8 +54,8 @@ cdef class Sent:
 cdef class Sending:
     """A compressor at the end of some agents. With feedback, `memory` is their error memory, (agents, d).
 
-    Update i is added to row `rows[i]` of it, or without `rows` to row i, which then keeps what was not sent.
-    `updates` is None if they have been added already. If an update is not finite, then neither is its message.
+    Update i is added to row `rows[i]` of it, or else to row i, which then keeps what was not sent.
+    `updates` is None if they have been added already. One that is not finite gives such a message.
     """
 
     cdef readonly object memory, padded_memory
@@ -61,9 +71,9 @@ cdef class Sending:
         if agents < 1:
             raise ValueError("agents must be positive")
         self.compression = compression
-        self.kept = [new_table(agents * compression.rule.padded if feedback else size), new_table(size, np.int32)]
+        table = new_table(agents * compression.rule.padded if feedback else size)
+        self.kept = [table, new_table(size, np.int32), np.empty(agents, np.int64)]
         self.table, self.message.work = <float *>address(self.kept[0]), <int32_t *>address(self.kept[1])
-        self.kept.append(np.empty(agents, np.int64))
         self.agents, self.rows = agents, <int64_t *>address(self.kept[2])
         self.message.feedback, self.message.hint = feedback, no_hint()
         if feedback:
@@ -169,7 +179,7 @@ cdef class Sending:
 
 @cython.final
 cdef class Total:
-    """A sum of agents' vectors in the fused loop's order: within blocks of agents, and then block by block."""
+    """A sum of agents' vectors in the fused loop's order: within blocks of agents, then block by block."""
 
     cdef float[::1] block, total
     cdef int64_t terms

@@ -396,7 +396,8 @@ cdef class Rounds:
                 return
             epoch = self.first_epoch(agents[i], sum if direct else NULL, space)
             if trained:
-                self.kernels.add_progress(trained + i * self.padded, epoch.q, epoch.base, self.padded, epoch.out)
+                self.kernels.add_progress(trained, epoch.q, epoch.base, self.padded, epoch.out)
+                trained += self.padded
             else:
                 train(&space.trainer, &epoch, &space.sampling[i])
             tables[i], message.v, message.stream = epoch.out, epoch.out, &space.coins[i]

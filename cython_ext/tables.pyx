@@ -21,7 +21,7 @@ cdef object new_table(int64_t size, dtype=np.float32):
 
 
 cdef object blank_rows(int64_t rows, int64_t size, dtype=np.float32):
-    """Return tables of a 4-byte type end to end, (rows, size), with nothing in them yet: not even in the padding."""
+    """Return tables of a 4-byte type end to end, (rows, size). Not even their padding is written yet."""
     cdef int64_t padded = padded_size(size)
     memory = np.empty(rows * padded + SLACK + 64, dtype)
     return np.ndarray((rows, size), dtype, memory, (0 - <size_t>address(memory)) % 64, (4 * padded, 4))

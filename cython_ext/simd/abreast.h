@@ -14,7 +14,7 @@ INLINE void transpose(const void *in, int64_t in_step, void *out, int64_t out_st
     Floats x[8], y[8];
     UNROLLED for (int i = 0; i < 8; i++) {
         const float *half = (const float *)in + i % 4 * in_step + i / 4 * 4;
-        x[i] = _mm256_loadu2_m128(half + 4 * in_step, half);
+        x[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(half)), _mm_loadu_ps(half + 4 * in_step), 1);
     }
     UNROLLED for (int i = 0; i < 8; i += 2) y[i] = evens(x[i], x[i + 1]), y[i + 1] = odds(x[i], x[i + 1]);
     UNROLLED for (int i = 0; i < 8; i++) {
@@ -28,7 +28,8 @@ INLINE void future_as(int64_t actions, const float *penalty, int64_t states, con
                       Floats *future) {
     for (int64_t s = 0; s < states; s++) {
         Floats best = penalty ? q[s * actions] + penalty[s * actions] : q[s * actions];
-        for (int64_t j = s * actions + 1; j < (s + 1) * actions; j++) best = larger(best, penalty ? q[j] + penalty[j] : q[j]);
+        for (int64_t j = s * actions + 1; j < (s + 1) * actions; j++)
+            best = larger(best, penalty ? q[j] + penalty[j] : q[j]);
         future[s] = gamma * best;
     }
     future[states] = floats(0);
@@ -67,13 +68,16 @@ INLINE void epoch_abreast(int slots, NoiseKind kind, const Epoch *e, const Float
             if (kind != SILENT) {
                 noise_from(picks + (each - 1) * LANES, BATCH, kind, &noise, drawn);
                 unsigned quiet = ~model.noisy[(uint64_t)first / LANES] >> lane;
-                if (__builtin_expect(quiet % (1 << BATCH), 0)) EACH_IN_BATCH(i) if (quiet >> i & 1) drawn[i] = floats(0);
+                if (__builtin_expect(quiet % (1 << BATCH), 0))
+                    EACH_IN_BATCH(i) if (quiet >> i & 1) drawn[i] = floats(0);
             }
             EACH_IN_BATCH(i) {
                 int64_t at = strip * slots + lane + i;
                 Floats chosen = target(&model, at, future);
-                for (int m = 1; m < slots; m++, at += LANES)
-                    chosen = pick(above(picks[i], ints(model.threshold[at])), target(&model, at + LANES, future), chosen);
+                for (int m = 1; m < slots; m++, at += LANES) {
+                    Mask later = above(picks[i], ints(model.threshold[at]));
+                    chosen = pick(later, target(&model, at + LANES, future), chosen);
+                }
                 Floats step = rate * (chosen - q[first + i]);
                 q[first + i] += kind == SILENT ? step : step + drawn[i];
             }

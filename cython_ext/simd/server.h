@@ -6,7 +6,8 @@
 KERNEL int all_finite(const float *v, int64_t count) {
     Ints largest = {0};
     int64_t j = 0;
-    _Pragma("GCC unroll 4") for (; j + WIDTH <= count; j += WIDTH) largest = larger_ints(largest, magnitude(FLOATS(v + j)));
+    _Pragma("GCC unroll 4") for (; j + WIDTH <= count; j += WIDTH)
+        largest = larger_ints(largest, magnitude(FLOATS(v + j)));
     int finite = !mask_bits(above(largest, ints(INFINITE_MAGNITUDE - 1)));
     for (; j < count; j++) finite &= isfinite(v[j]) != 0;
     return finite;
