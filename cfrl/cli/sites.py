@@ -52,7 +52,7 @@ def add_folder_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=float,
         default=20,
-        help="between pings, and for their answers; a message must cross in this time (default: 20)",
+        help="between pings; a peer that is silent for twice as long is dropped (default: 20)",
     )
 
 

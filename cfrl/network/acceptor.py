@@ -24,6 +24,7 @@ from cfrl.network.connections import (
     Allowance,
     Connection,
     End,
+    Heeding,
     log,
     quiet,
 )
@@ -40,7 +41,7 @@ _TICK_SECONDS = 0.2
 _REVOKED = "its invitation is not this hub's, or has been revoked or replaced"
 
 
-class _Guarded(ServerConnection):
+class _Guarded(Heeding, ServerConnection):
     """Drops a peer that floods it with frames which never become messages."""
 
     site = digest = ""
@@ -134,7 +135,7 @@ class Acceptor(End):
             open_timeout=HANDSHAKE_SECONDS,
             close_timeout=CLOSING_SECONDS,
             ping_interval=self._folder.keepalive,
-            ping_timeout=self._folder.keepalive,
+            ping_timeout=None,
             logger=quiet,
         )
         # Not through `backlog`, which asyncio also takes for its batch of accepts.

@@ -23,7 +23,7 @@ from cfrl.network.documents import LONGEST_REASON, printable
 PROTOCOL = 1  # docs/hub-formats.md describes it
 HANDSHAKE_SECONDS, CLOSING_SECONDS = 20, 2
 MOST_UNANSWERED = 4  # messages that a peer may send beyond one for each that it gets
-SILENT = "a ping got no answer in time; if the link is only slow, the run needs a longer keepalive"
+SILENT = "nothing came for twice the keepalive"
 
 log = logging.getLogger("cfrl.network")
 quiet = logging.Logger("websockets", logging.CRITICAL + 1)  # it would log a traceback for each stranger
@@ -44,6 +44,16 @@ class Allowance:
         return allowed
 
 
+class Heeding(WebSocket):
+    """Takes any bytes for a sign of life, since on a thin link a pong waits behind a long message."""
+
+    heard = 0.0
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = time.monotonic()
+        super().data_received(data)
+
+
 class Event(NamedTuple):
     """A connection is "opened", then brings each "message", and at last is "closed"."""
 
@@ -55,11 +65,11 @@ class Event(NamedTuple):
 class Connection:
     """Between the hub and `site`. Its methods return at once, and do nothing once it is closed."""
 
-    def __init__(self, site: str, websocket: WebSocket) -> None:
+    def __init__(self, site: str, websocket: Heeding) -> None:
         self.site, self.websocket = site, websocket
         self.refused: str | None = None  # why this end has closed it
         self.refusal: str | None = None  # why the peer has
-        self.silent = False  # this end has closed it for want of an answer to a ping
+        self.silent = False  # this end has closed it since nothing came
         self._credit, self._tasks = MOST_UNANSWERED, set[asyncio.Task[None]]()
 
     def send(self, data: bytes) -> None:
@@ -76,6 +86,7 @@ class Connection:
     async def listen(self, events: "queue.SimpleQueue[Event | Exception]") -> None:
         """Turn all that happens into events."""
         events.put(Event("opened", self))
+        watch = asyncio.create_task(self._drop_if_silent())
         try:
             while True:
                 message = await self.websocket.recv()
@@ -95,9 +106,8 @@ class Connection:
                 self.refused = f"its message was too long: {closed.sent.reason}"
             elif closed.rcvd and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
                 self.refusal = f"a message was too long: {printable(closed.rcvd.reason)}"
-            elif closed.sent and closed.sent.code == CloseCode.INTERNAL_ERROR and not closed.rcvd_then_sent:
-                self.silent = True
         finally:
+            watch.cancel()
             events.put(Event("closed", self))
 
     async def close(self) -> None:
@@ -105,6 +115,14 @@ class Connection:
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSING_SECONDS):
                 await self.websocket.close()
+        self.websocket.transport.abort()
+
+    async def _drop_if_silent(self) -> None:
+        keepalive = self.websocket.ping_interval
+        assert keepalive
+        while (left := self.websocket.heard + 2 * keepalive - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        self.silent = True
         self.websocket.transport.abort()
 
     def _start(self, work: Coroutine[None, None, None]) -> None:

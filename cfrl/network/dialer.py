@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator
 from urllib.parse import quote
 
-from websockets.asyncio.client import connect
+from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus
 
 from cfrl.network.certificates import site_context
@@ -19,6 +19,7 @@ from cfrl.network.connections import (
     SILENT,
     Connection,
     End,
+    Heeding,
     log,
     quiet,
 )
@@ -28,6 +29,10 @@ from cfrl.network.invitations import Invitation
 MOST_BYTES = 2**30  # of a message from the hub
 LONGEST_PAUSE = 5.0
 _REMINDER_SECONDS = 60
+
+
+class _Dialled(Heeding, ClientConnection):
+    pass
 
 
 class Dialer(End):
@@ -64,9 +69,11 @@ class Dialer(End):
             open_timeout=HANDSHAKE_SECONDS,
             close_timeout=CLOSING_SECONDS,
             ping_interval=invitation.keepalive,
-            ping_timeout=invitation.keepalive,
+            ping_timeout=None,
+            create_connection=_Dialled,
             logger=quiet,
         ):
+            assert isinstance(websocket, _Dialled)
             self._connection, self._said = (connection := Connection(invitation.site, websocket)), -math.inf
             log.info("connected to the hub at %s as %s", invitation.address, invitation.site)
             await connection.listen(self._events)

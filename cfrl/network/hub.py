@@ -31,6 +31,7 @@ from cfrl.runs.terms import digest_of_terms, terms_of
 from cfrl.screening import ABSURD
 
 LINGER = 30.0  # seconds for which a finished hub waits for sites to fetch the result
+_SLOWEST = 500  # bytes a second, at which a site may fetch it
 _SPARE_BYTES, _BYTES_AN_ENTRY, _BYTES_A_SITE = 2**16, 32, 64  # in a site's message
 
 
@@ -63,7 +64,7 @@ def init(
     max_update : float
         A site that sends a larger number is refused.
     keepalive : float
-        The seconds between pings, and for their answers.
+        The seconds between pings. A peer from which nothing comes for twice as long is dropped.
     certificate, key : paths, optional
         Your own, in PEM form.
     algorithm, **settings
@@ -156,7 +157,7 @@ def _hand_over(result: bytes, engine: HubEngine, sessions: Sessions, state: HubS
     for session in sessions.ready.values():
         sessions.hand_over(session, result)
     done: list[Session] = []
-    while awaited and (waited := time.monotonic() - began) < max(seconds, LINGER):
+    while awaited and (waited := time.monotonic() - began) < max(seconds, LINGER) + len(result) / _SLOWEST:
         if waited > seconds and not any(_is_fetching(sessions, site) for site in awaited):
             break
         if (news := sessions.receive(0 if done else TICK)) and news.kind == "ready":

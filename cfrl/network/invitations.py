@@ -72,7 +72,7 @@ def split_address(name: str, address: str) -> tuple[str, int]:
 
 
 def check_keepalive(seconds: object) -> float:
-    """Return the seconds between pings, which are also those that an answer may take."""
+    """Return the seconds between pings."""
     return check_number("keepalive", seconds, 0.1, 86_400, "[]")
 
 

@@ -15,7 +15,8 @@ def free_address():
 class Relay:
     """Stands at `address` for `target`. `chunks` counts what has passed, and `seen` holds it."""
 
-    def __init__(self, target, delay=0.0):
+    def __init__(self, target, delay=0.0, chunk=65536):
+        self._chunk = chunk
         self.delay, self.chunks, self.seen, self._port = delay, 0, bytearray(), int(target.split(":")[1])
         self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), set()
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -53,7 +54,7 @@ class Relay:
     def _carry(self, source, sink):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
+            while data := source.recv(self._chunk):
                 time.sleep(self.delay)
                 while self.chunks >= self.most:
                     time.sleep(0.005)

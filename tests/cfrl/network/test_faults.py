@@ -192,13 +192,32 @@ def test_a_site_may_compute_for_longer_than_the_keepalive(net):
     assert (net.folder / "south.in.1").read_text() == "x"
 
 
+def test_a_message_may_take_longer_to_cross_than_the_keepalive(net):
+    wide = cfrl.MDP.from_arrays(np.ones((1, 30_000, 1)), np.ones((1, 30_000)))
+    relay = net.enter_context(Relay(net.address, delay=0.05, chunk=4096))  # 1.5 s for a table
+    net.init(wide, "north", address=relay.address, keepalive=0.4, rounds=1)
+    np.testing.assert_array_equal(net.run(wide).q, cfrl.run(wide, agents=1, seed=3, rounds=1).q)
+
+
+def test_a_site_leaves_a_link_that_has_gone_dead(net):
+    relay = net.enter_context(Relay(net.address))
+    net.init(address=relay.address, keepalive=0.3, rounds=1)
+    hub, north = net.serve(), net.join("north")
+    north.says("in round 1")
+    relay.most = 0
+    north.says("has ended (nothing came")
+    relay.most = math.inf
+    for process in (net.join("south"), north, hub):
+        process.ends()
+
+
 def test_a_site_that_hangs_is_dropped_and_comes_back(net):
     gated(net, rounds=3, keepalive=0.3)
     net.hold("south", 1)
     hub, north, south = start(net)
     net.reaches("south", 1)
     south.signal(signal.SIGSTOP)
-    hub.says("south has disconnected: a ping got no answer")
+    hub.says("south has disconnected: nothing came")
     south.signal(signal.SIGCONT)
     net.release("south", 1)
     for process in (north, south, hub):
