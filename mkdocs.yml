@@ -59,6 +59,7 @@ nav:
   - Real hosts:
       - docs/checkpoints.md
       - docs/hosts.md
+      - docs/dask.md
       - docs/hub.md
   - One shared world:
       - docs/vertical.md
