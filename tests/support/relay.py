@@ -1,15 +1,24 @@
 """A TCP relay on 127.0.0.1 that delays what it carries, and cuts its connections when asked."""
 
 import math
+import os
+import random
 import socket
 import threading
 import time
 from contextlib import suppress
 
+# A hub's port is free while the hub is down. So it lies below those that the system gives out, and each of
+# pytest's workers has its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = list(range(20_000 + _WORKER % 16, 32_000, 16))
+random.SystemRandom().shuffle(_PORTS)
+
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := _PORTS.pop())):
+            return f"127.0.0.1:{port}"
 
 
 class Relay:
