@@ -26,7 +26,7 @@ class Copies(ABC):
     """`observations` and `masks` are as the environment gave them; `masks` is None while all is allowed.
 
     After an episode's last step comes an idle one, which only begins the next episode. Where `idles` is
-    False there is none, and the episode's last observation is never shown.
+    False there is none, and only `last` shows the episode's last observation.
     """
 
     observations: Any
@@ -43,6 +43,10 @@ class Copies(ABC):
     @abstractmethod
     def step(self, actions: NDArray[np.int64]) -> Outcome:
         """Take one action in each copy. The environment may write into `actions`."""
+
+    def last(self, index: int) -> tuple[Any, Any]:
+        """Return the observation and the mask with which this copy's episode has just ended."""
+        return self.observations[index], None if self.masks is None else self.masks[index]
 
     @abstractmethod
     def history(self) -> Arrays:
@@ -90,8 +94,8 @@ class VectorCopies(Copies):
         self._env = env
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.idles = self._mode == AutoresetMode.NEXT_STEP
-        self._resets_itself = self._mode is not AutoresetMode.DISABLED
         self._taken, self._once = array("H"), False
+        self._last: tuple[Any, Any] = None, None  # all the copies' observations and masks, before a reset
 
     def reset(self, seed: int, *, once: bool = False) -> None:
         self.observations, info = self._unpack("reset", self._env.reset(seed=seed), _BEGAN)
@@ -105,14 +109,28 @@ class VectorCopies(Copies):
             self._unpack("step", moved, _MOVED)
         self.observations, rewards, terminated, truncated, info = moved
         self.masks = self._masks(info) if info else None
-        if not self._resets_itself and (ended := np.logical_or(terminated, truncated)).any():
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._last = info.get("final_obs"), self._masks(info.get("final_info", {}))
+        elif self._mode is AutoresetMode.DISABLED and (ended := np.logical_or(terminated, truncated)).any():
             # A reset may write into the arrays that the step returned.
             rewards, terminated, truncated = np.array(rewards), np.array(terminated), np.array(truncated)
+            self._last = np.array(self.observations), self.masks
             self.observations, info = self._env.reset(options={"reset_mask": ended})
             before, after = (True if masks is None else masks for masks in (self.masks, self._masks(info)))
             if before is not True or after is not True:
                 self.masks = np.where(ended[:, None], after, before)
         return rewards, terminated, truncated
+
+    def last(self, index: int) -> tuple[Any, Any]:
+        if self.idles:
+            return super().last(index)
+        observations, masks = self._last
+        if observations is None:
+            raise ValueError(
+                f"{self.world.name} has the autoreset mode SAME_STEP, so a step that truncates must give the "
+                'last observations as info["final_obs"]'
+            )
+        return observations[index], None if masks is None else masks[index]
 
     def history(self) -> Arrays:
         return {"actions": np.array(self._taken, np.uint16)}

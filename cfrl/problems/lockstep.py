@@ -56,19 +56,29 @@ class Lockstep:
         self.over = (ends[0] | ends[1]) & self.idles
         return paid, ends[0], ends[1]
 
+    def last(self, agent: int, index: int) -> tuple[Floats, Flags]:
+        """Return the flat observation with which a copy's episode has just ended, and the actions allowed."""
+        copies, world = self.group[agent], self._world
+        seen, given = copies.last(index)
+        anything = self._anything[0, 0]
+        mask = anything if given is None else _checked(copies, "action_mask", given, (world.actions,)) != 0
+        return _checked(copies, "observation", seen, world.shape).ravel(), mask if mask.any() else anything
+
     def _stack(self, what: str, parts: Sequence[Any], shape: tuple[int, ...]) -> Floats:
         stacked = _finite(parts, (*self.shape, *shape))
         if stacked is not None:
             return stacked
-        for copies, part in zip(self.group, parts, strict=True):
-            for item in part:
-                if _finite(item, shape) is None:
-                    wanted = f"finite numbers of shape {shape}" if shape else "a finite number"
-                    raise ValueError(
-                        f"the {what} from {copies.world.name} must be {wanted}, got {reprlib.repr(item)}"
-                    )
-        # Each is right, but they are not written alike: some rewards are arrays of one number, say.
-        return np.array([[_finite(item, shape) for item in part] for part in parts])
+        # One is wrong, or they are not written alike: some rewards are arrays of one number, say.
+        pairs = zip(self.group, parts, strict=True)
+        return np.array([[_checked(copies, what, item, shape) for item in part] for copies, part in pairs])
+
+
+def _checked(copies: Copies, what: str, value: Any, shape: tuple[int, ...]) -> Floats:
+    array = _finite(value, shape)
+    if array is None:
+        wanted = f"finite numbers of shape {shape}" if shape else "a finite number"
+        raise ValueError(f"the {what} from {copies.world.name} must be {wanted}, got {reprlib.repr(value)}")
+    return array
 
 
 def _finite(value: Any, shape: tuple[int, ...]) -> Floats | None:

@@ -84,6 +84,7 @@ class DeepLearner(RolloutLearner[Network]):
         worth = np.stack([part.reshape(steps.masks[:, 0].shape) for part in seen], axis=1)
         scale = _REWARD_SIZE / self.reward_size
         with np.errstate(over="ignore", invalid="ignore"):
+            steps = steps.bootstrapped(held, self.gamma / scale)
             targets = lambda_returns(steps, worth, self.gamma, self.settings.trace_decay, scale)
 
         count = targets[0].size

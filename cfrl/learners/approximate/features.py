@@ -127,26 +127,33 @@ class OwnFeatures(Features):
 
     def __init__(self, function: Callable[[Floats], Any], size: int, actions: int) -> None:
         self._function = function
-        with np.errstate(all="ignore"):
-            count = len(self._call(np.zeros(size, np.float32), None))
+        try:
+            with np.errstate(all="ignore"):
+                given = function(zeros := np.zeros(size, np.float32))
+        except Exception as error:  # whatever the user's function raises
+            raise ValueError(
+                f"features is first called with zeros of shape ({size},), to count what it gives, "
+                f"and raised {error!r}"
+            ) from error
+        count = len(_checked(given, zeros, None))
         super().__init__(size, actions, count, count)
 
     def encode(self, observations: Floats) -> Encoded:
-        return np.array([self._call(observation, self.count) for observation in observations])
+        return np.array([_checked(self._function(seen.copy()), seen, self.count) for seen in observations])
 
-    def _call(self, observation: Floats, count: int | None) -> Floats:
-        given = self._function(observation.copy())
-        try:
-            row = np.array(given, np.float32)
-        except (TypeError, ValueError):
-            row = np.empty(0, np.float32)
-        # The first call only counts them, at a point that the environment may never give.
-        if row.ndim != 1 or not row.size or (count and (row.size != count or not math.isfinite(row.sum()))):
-            raise ValueError(
-                f"features must map an observation to a vector of {f'{count} ' if count else ''}finite "
-                f"numbers, but gave {reprlib.repr(given)} for {observation}"
-            )
-        return row
+
+def _checked(given: Any, observation: Floats, count: int | None) -> Floats:
+    try:
+        row = np.array(given, np.float32)
+    except (TypeError, ValueError):
+        row = np.empty(0, np.float32)
+    # The first call only counts them, at a point that the environment may never give.
+    if row.ndim != 1 or not row.size or (count and (row.size != count or not math.isfinite(row.sum()))):
+        raise ValueError(
+            f"features must map an observation to a vector of {f'{count} ' if count else ''}finite "
+            f"numbers, but gave {reprlib.repr(given)} for {observation}"
+        )
+    return row
 
 
 BUILT_IN: dict[str, Callable[[int, int], Features]] = {"tiles": Tiles, "fourier": Fourier}

@@ -31,12 +31,12 @@ class LinearLearner(RolloutLearner[Features]):
         shape = len(agents), -1, self.function.width
         features: Any = np.stack([rows.reshape(shape) for rows in encoded], axis=1)
         updates = np.empty((len(agents), q.size), np.float32)
-        arrays = features, steps.masks, steps.actions, steps.rewards, steps.terminated, steps.valid
         rule: Any = self.gamma, self.settings.trace_decay, self.rate(round), _SHARED
         with np.errstate(over="ignore", invalid="ignore"):
-            for own, played in zip(
-                updates, zip(*arrays, strict=True), strict=True
-            ):  # while it is in the cache
+            steps = steps.bootstrapped(self.function.bind(q), self.gamma)
+            arrays = features, steps.masks, steps.actions, steps.rewards, steps.terminated, steps.valid
+            # One agent at a time, while its weights are in the cache.
+            for own, played in zip(updates, zip(*arrays, strict=True), strict=True):
                 own[:] = q
                 kernel.learn(own.reshape(weights.shape), *played, *rule)
                 own -= q

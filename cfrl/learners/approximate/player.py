@@ -1,8 +1,9 @@
 """An agent's play: rollouts that go on from round to round, and episodes apart from those."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from cfrl.errors import warn_caller
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
+from cfrl.learners.approximate.q_function import Values
 from cfrl.problems.continuous import Continuous
 from cfrl.problems.copies import Copies, Flags, as_copies, make_copies
 from cfrl.problems.lockstep import Actions, Floats, Lockstep, greedy
@@ -22,7 +24,8 @@ _NO_ROUND = 2**64 - 1  # the streams of this round and the two before are free t
 class Rollout:
     """Arrays of (agents, steps, copies, ...), with one more step of `observations` and `masks`.
 
-    A step is not `valid` if it only began an episode, or if the observation after it was not shown.
+    A step is not `valid` if it only began an episode. `cuts` are the truncated steps that the next episode
+    followed at once: each one's place in the arrays, and the observation and the mask that it really led to.
     """
 
     observations: Floats
@@ -31,6 +34,17 @@ class Rollout:
     rewards: Floats
     terminated: Flags
     valid: Flags
+    cuts: Sequence[tuple[tuple[int, int, int], Floats, Flags]] = ()
+
+    def bootstrapped(self, values: Values, discount: float) -> Self:
+        """Return this with each of `cuts` as a step that terminates, and also pays for what would follow."""
+        if not self.cuts:
+            return self
+        places, seen, masks = map(np.array, zip(*self.cuts, strict=True))
+        rewards, terminated, where = self.rewards.copy(), self.terminated.copy(), tuple(places.T)
+        rewards[where] += discount * np.where(masks, values(seen), -np.inf).max(axis=1)
+        terminated[where] = True
+        return replace(self, rewards=rewards, terminated=terminated, cuts=())
 
 
 class EpisodePlayer:
@@ -131,7 +145,7 @@ class LivePlayer(EpisodePlayer):
 def roll_out(
     players: Sequence[EpisodePlayer],
     rngs: Sequence[np.random.Generator],
-    values: Callable[[Floats], Floats],
+    values: Values,
     steps: int,
     exploration: float,
 ) -> tuple[Rollout, NDArray[np.float64]]:
@@ -146,6 +160,7 @@ def roll_out(
     actions = np.empty((agents, steps, copies), np.int64)
     rewards = np.empty((agents, steps, copies), np.float32)
     terminated, truncated, idle = np.empty((3, agents, steps, copies), np.bool_)
+    cuts, all_idle = [], batch.idles.all()
     for t in range(steps + 1):
         observations[:, t], masks[:, t] = seen, allowed = batch.observe()
         worth = values(seen.reshape(-1, world.states)).reshape(allowed.shape)
@@ -153,7 +168,9 @@ def roll_out(
             actions[:, t] = chosen = greedy(np.where(explores[:, t], scores[:, t], worth), allowed)
             idle[:, t] = batch.over
             rewards[:, t], terminated[:, t], truncated[:, t] = batch.step(chosen)
-    valid = ~idle & (batch.idles[:, None] | terminated | ~truncated)
+            if not all_idle:
+                for agent, index in np.argwhere(truncated[:, t] & ~terminated[:, t] & ~batch.idles).tolist():
+                    cuts.append(((agent, t, index), *batch.last(agent, index)))
 
     ended = terminated | truncated
     earned = np.array([player.earned for player in players])
@@ -163,4 +180,4 @@ def roll_out(
     for player, over, left in zip(players, batch.over, sums[:, -1] - finished, strict=True):
         player.over, player.earned = over, left
     counts = np.column_stack([(~idle).sum(axis=(1, 2)), ended.sum(axis=(1, 2)), finished.sum(axis=1)])
-    return Rollout(observations, masks, actions, rewards, terminated, valid), counts
+    return Rollout(observations, masks, actions, rewards, terminated, ~idle, cuts), counts

@@ -60,9 +60,53 @@ def test_truncation_does_not_end_the_future(mode):
     env = (
         Treadmill() if mode is None else gymnasium.vector.SyncVectorEnv([Treadmill] * 3, autoreset_mode=mode)
     )
-    result = run(env, features=lambda _: [1], gamma=0.75, exploration=1)
+    result = run(env, features=lambda _: [1], gamma=0.75, exploration=1, rounds=24)
     np.testing.assert_allclose(result.q, 4, rtol=1e-3)
-    assert result.returns[1:].tolist() == [3] * 12
+    assert result.returns[1:].tolist() == [3] * 24
+
+
+class Payday(Treadmill):
+    """One truncated step from 0 to 1, which pays 1 more than the action. At 1 only action 0 is allowed."""
+
+    def step(self, action):
+        return np.ones(1, np.float32), 1.0 + action, False, True, {"action_mask": np.array([1, 0])}
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_truncated_step_is_learnt_from_with_its_last_observation_and_mask(mode, algorithm):
+    env = gymnasium.vector.SyncVectorEnv([Payday] * 3, autoreset_mode=mode)
+    keywords = {"rounds": 50, "local_steps": 8, "exploration": 1, "bounds": (-1, 1), "agents": 1}
+    if algorithm == "linear":
+        # The one feature is 1 at the start and 0.5 at the end, so Q(0, a) = a + 1 + γ Q(0, 0) / 2.
+        result = run(env, features=lambda seen: 1 - seen / 2, **keywords)
+        np.testing.assert_allclose(result.q, np.array([0, 1]) + 1 / (1 - 0.9 / 2), atol=0.01)
+    else:
+        assert cfrl.evaluate(Payday(), run(env, algorithm, **keywords), 1, episodes=2).value == 2
+
+
+@needs_torch
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_network_bootstraps_in_the_unit_of_its_scaled_rewards(mode):
+    from torch import nn
+
+    env = gymnasium.vector.SyncVectorEnv([Treadmill] * 3, autoreset_mode=mode)
+    result = run(env, "deep", network=lambda: nn.Linear(1, 2), gamma=0.5, learning_rate=0.1, rounds=40)
+    assert result.q[2:].max() == pytest.approx(0.1 / (1 - 0.5), abs=0.01)
+
+
+def test_a_vector_environment_that_hides_its_last_observations():
+    class Hiding(gymnasium.vector.SyncVectorEnv):
+        def step(self, actions):
+            return *super().step(actions)[:4], {}
+
+    with pytest.raises(ValueError, match=r'SAME_STEP.*info\["final_obs"\]'):
+        run(Hiding([Treadmill] * 3, autoreset_mode=AutoresetMode.SAME_STEP))
+
+
+def test_features_that_fail_where_they_are_counted():
+    with pytest.raises(ValueError, match=r"features is first called with zeros.*ZeroDivisionError"):
+        run(Corridor(), features=lambda seen: [1 / float(seen[0])])
 
 
 @pytest.mark.parametrize("algorithm", BOTH)

@@ -58,11 +58,15 @@ def test_valid_steps_are_the_environments_own_and_returns_add_up_across_rounds(m
     for round in range(20):
         steps, counts = roll_out([player], [player.generator(round)], lambda x: np.tile(x, 3), 4, 1.0)
         here, after = steps.observations[0, :-1, :, 0], steps.observations[0, 1:, :, 0]
+        after = after.copy()
+        for (_, step, copy), seen, _ in steps.cuts:
+            after[step, copy] = seen[0]
         arrives, going = np.maximum(0, here + 2 * steps.actions[0] - 1), steps.valid[0] & ~steps.terminated[0]
         assert (after == arrives)[going].all()
         assert ((arrives == 3) == steps.terminated[0])[steps.valid[0]].all()
         assert (steps.rewards[steps.valid] == -1).all()
         assert steps.valid[steps.terminated].all()
+        assert steps.valid.sum() == counts[0, 0]
         paid, ended = paid + counts[0, 0] + counts[0, 2], ended + counts[0, 1]
         assert paid == -player.earned.sum()  # the steps so far, less those of the episodes that are over
         assert player.earned.min() > -5
