@@ -1,6 +1,6 @@
 """What the defaults of "linear" and "deep" learn, in how many bits and seconds, and what the others add.
 
-    python benchmarks/continuous.py [returns | others] [--seeds 101 102 103 104 105]
+    python benchmarks/continuous.py [returns | others | held] [--seeds 101 102 103 104 105]
     python benchmarks/speed.py continuous
 
 The first trains 8 agents with gamma=0.99, and then one alone with the same steps. Each result plays 100 new
@@ -42,6 +42,11 @@ CASES = {
         ("LunarLander-v3", "linear"),  # needs Box2D
         ("LunarLander-v3", "deep"),
     ],
+    "held": [("MountainCar-v0", "held"), ("Acrobot-v1", "held")],
+}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "fourier": {"algorithm": "linear", "features": "fourier"},
+    "held": {"algorithm": "deep", "exploration_steps": 4},
 }
 
 
@@ -60,7 +65,7 @@ def worlds(name: str, seed: int) -> Any:
 
 
 def train(env: Any, method: str, seed: int, **keywords: Any) -> tuple[float, cfrl.Result]:
-    keywords |= {"algorithm": "linear", "features": method} if method == "fourier" else {"algorithm": method}
+    keywords |= VARIANTS.get(method, {"algorithm": method})
     began = time.process_time()
     result = cfrl.run(env, gamma=GAMMA, seed=seed, progress=False, **{"agents": AGENTS} | keywords)
     return time.process_time() - began, result

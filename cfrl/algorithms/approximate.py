@@ -47,6 +47,9 @@ class Approximate(RoundAlgorithm):
     learning_rate: float = setting(Number(0, 1, "(]"), 0.4, "ETA", "at first; it falls linearly to 0")
     trace_decay: float = setting(Number(0, 1, "[]"), 0.9, "LAMBDA", "of the λ-returns")
     exploration: float = setting(Number(0, 1, "[]"), 0.05, "EPSILON", "after the first fifth of the rounds")
+    exploration_steps: int = setting(
+        Count(1, 10**6), 1, "N", "for which a random action is held; try 4 if no goal is found", optional=True
+    )
     evaluate_every: int = setting(Count(), 20, "ROUNDS", "between evaluations of the greedy policy")
     evaluation_episodes: int = setting(Count(1, 2**16), 4, "N", "for each agent, in an evaluation")
 

@@ -70,5 +70,7 @@ def play_lines(result: Record) -> dict[str, str]:
     lines["policy"] = chosen + others * (tried.size > 1)
     assert result.returns is not None
     if last is not None and np.ptp([*result.returns[~np.isnan(result.returns)], *tried]) == 0:
-        lines["note"] = "no policy did better than random play, so the agents may never have found a goal"
+        lines["note"] = (
+            "no policy beat random play, so the agents may never have found a goal; raise exploration_steps"
+        )
     return lines

@@ -40,7 +40,7 @@ AVERAGING = (
     "downlink downlink_k downlink_probabilities downlink_levels downlink_norm downlink_coding " + ROBUST
 )
 APPROXIMATE = AVERAGING.replace(" server_rate", "").replace(" q0", "") + (
-    " bounds copies local_steps trace_decay exploration evaluate_every evaluation_episodes"
+    " bounds copies local_steps trace_decay exploration exploration_steps evaluate_every evaluation_episodes"
 )
 SETTINGS = {
     "linear": f"{APPROXIMATE} features",

@@ -43,6 +43,8 @@ class LearnerSettings(Protocol):
     @property
     def exploration(self) -> float: ...
     @property
+    def exploration_steps(self) -> int: ...
+    @property
     def evaluation_episodes(self) -> int: ...
     def evaluates(self, round: int) -> bool: ...
 
@@ -123,7 +125,9 @@ class RolloutLearner(Learner, Generic[Function]):
         rngs = [player.begin(round) for player in players]
         watch, self._unwatched = self._unwatched, False
         with watching_global_generators(players[0].world.name) if watch else nullcontext():
-            rollout, counts = roll_out(players, rngs, values, length * players[0].turns, epsilon)
+            rollout, counts = roll_out(
+                players, rngs, values, length * players[0].turns, epsilon, self.settings.exploration_steps
+            )
         for agent, (steps, episodes, total) in zip(agents, counts.tolist(), strict=True):
             self.reports[agent] = PlayReport(int(episodes), total)
             self._samples += int(steps)

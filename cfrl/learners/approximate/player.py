@@ -148,12 +148,17 @@ def roll_out(
     values: Values,
     steps: int,
     exploration: float,
+    hold: int = 1,
 ) -> tuple[Rollout, NDArray[np.float64]]:
-    """Play ε-greedily. Return the steps, and each agent's (steps, episodes ended, their total return)."""
+    """Play ε-greedily. Return the steps, and each agent's (steps, episodes ended, their total return).
+
+    Whether to explore, and by which action, is drawn anew after every `hold` steps.
+    """
     batch = Lockstep([player.copies for player in players], np.array([player.over for player in players]))
     (agents, copies), world = batch.shape, players[0].world
     # Where an agent explores, these random scores stand in for the values.
-    draws = np.array([rng.random((steps, copies, 1 + world.actions), np.float32) for rng in rngs])
+    shape = -(-steps // hold), copies, 1 + world.actions
+    draws = np.array([rng.random(shape, np.float32) for rng in rngs])[:, np.arange(steps) // hold]
     explores, scores = draws[..., :1] < exploration, draws[..., 1:]
     observations = np.empty((agents, steps + 1, copies, world.states), np.float32)
     masks = np.empty((agents, steps + 1, copies, world.actions), np.bool_)

@@ -104,6 +104,19 @@ def test_a_vector_environment_that_hides_its_last_observations():
         run(Hiding([Treadmill] * 3, autoreset_mode=AutoresetMode.SAME_STEP))
 
 
+def test_a_random_action_is_held_for_exploration_steps():
+    taken = []
+
+    class Noting(Treadmill):
+        def step(self, action):
+            taken.append(action)
+            return np.zeros(1, np.float32), 0.0, False, False, {}
+
+    run(Noting(), agents=1, copies=1, rounds=1, exploration_steps=3)
+    assert len(taken) == 128
+    assert np.gcd.reduce(np.flatnonzero(np.diff(taken)) + 1) == 3
+
+
 def test_features_that_fail_where_they_are_counted():
     with pytest.raises(ValueError, match=r"features is first called with zeros.*ZeroDivisionError"):
         run(Corridor(), features=lambda seen: [1 / float(seen[0])])
