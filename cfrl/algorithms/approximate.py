@@ -35,6 +35,7 @@ class Approximate(RoundAlgorithm):
     """Agents play episodes, and improve one Q-function of their observations by Q(λ)."""
 
     measured = True
+    extensible = False  # the learning rate and ε fall over the whole run
     mean_only = None
     compressor: Compressor = with_default(Links, "compressor", "rounding")
     downlink: Compressor = with_default(Links, "downlink", "rounding")

@@ -35,7 +35,7 @@ class FedAsynQ(QAveraging):
     """Federated asynchronous Q-learning."""
 
     name = "fedasynq"
-    local_steps: int = setting(Count(1, 10**9), 1000, "N", "an agent's steps in each round")
+    local_steps: int = setting(Count(1, 10**9), 1000, "N", "steps in each environment in each round")
     behaviour: Behaviour = setting(
         Array(or_number=True, or_words=("uniform",)),
         "uniform",

@@ -34,7 +34,7 @@ class QAveraging(Tabular):
     """Agents do Q-learning at the rate η, and the server moves by β times their mean progress."""
 
     learning_rate: float | NDArray[np.float64] = setting(
-        Array(or_number=True), 0.01, "ETA", "in (0, 1], or an .npy file with one for each round"
+        Array(or_number=True), 0.01, "ETA", "in (0, 1]; for a table also an .npy file with one a round"
     )
     server_rate: float = setting(Number(0, 1, "(]"), 0.8, "BETA", "the server's step")
 

@@ -228,6 +228,8 @@ def _line(outcomes: Sequence[Outcome]) -> str:
         name = next((name for name in shown if not np.isnan(columns[shown[name]]).any()), "last update")
         finals = columns[shown[name]]
         words.append(f"{name} {np.mean(finals):.3g} ({min(finals):.3g} to {max(finals):.3g})")
+        if not np.isnan(best := columns["best_return"].mean()):
+            words[0] += " while exploring" * (name == "return") + f", {best:.3g} at the best evaluation"
         if not np.isnan(value := columns["value"].mean()):
             words[0] += f", value {value:.4g} (optimal {columns['optimal_value'].mean():.4g})"
         up, down = (columns[name].mean() for name in ("uplink_bits", "downlink_bits"))

@@ -168,6 +168,13 @@ def test_a_checkpoint_knows_another_world_and_one_that_does_not_repeat(tmp_path)
         assert cfrl.run(noisy, "linear", **keywords).rounds == 8
 
 
+def test_a_checkpoint_refuses_more_rounds_since_the_schedules_stretch_over_them(tmp_path):
+    keywords = SHORT | {"checkpoint": tmp_path / "run.ckpt"}
+    cfrl.run(Corridor(), "linear", **keywords | {"rounds": 2})
+    with pytest.raises(ValueError, match="rounds was 2, not 3"):
+        cfrl.run(Corridor(), "linear", **keywords | {"rounds": 3})
+
+
 def small(inputs, actions):
     import torch
 
@@ -195,6 +202,7 @@ def test_a_sweep_runs_and_keeps_its_runs(tmp_path):
     assert len(files) == 2
     assert files == {path: path.stat().st_mtime_ns for path in files}
     assert (first.to_frame()["best_return"] > 8).all()
+    assert f"while exploring, {first.to_frame()['best_return'][0]:.3g} at the best evaluation" in repr(first)
 
 
 @pytest.mark.parametrize("algorithm", BOTH)
