@@ -113,9 +113,13 @@ def speedup(client: Any, repeats: int) -> Rows:
     layout = ["S" + "." * 255, *["." * 256] * 254, "." * 255 + "G"]
     mdp = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=layout))
     keywords = {"client": client, "local_epochs": 10, "q_star": cfrl.solve(mdp)}
-    for title, settings in {"Top-2600": {"compressor": "topk", "k": 2600}, "None": {}}.items():
+    for title, settings in {
+        "Top-2600": {"compressor": "topk", "k": 2600},
+        "None": {},
+        "None, with agents that alternate between the workers": {"workers": WORKERS * 25},
+    }.items():
         work = partial(round_seconds, mdp, 3, **keywords, **settings)
-        one, two = trials(partial(work, workers=["a"] * 50), partial(work, workers=WORKERS * 25), repeats)
+        one, two = trials(partial(work, workers=["a"] * 50), work, repeats)
         yield [title, median(one), median(two), ratio(one, two)]
 
 

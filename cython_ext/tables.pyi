@@ -1,1 +1,4 @@
-# The module offers functions to other Cython modules only.
+import numpy as np
+from numpy.typing import NDArray
+
+def padded_zeros(size: int) -> NDArray[np.float32]: ...

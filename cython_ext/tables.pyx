@@ -20,6 +20,13 @@ cdef object new_table(int64_t size, dtype=np.float32):
     return memory[start:start + size]
 
 
+def padded_zeros(int64_t size):
+    """Return a table of zeros that shows its padding, for a kernel to add to."""
+    if size < 1:
+        raise ValueError("size must be positive")
+    return new_table(padded_size(size))
+
+
 cdef object blank_rows(int64_t rows, int64_t size, dtype=np.float32):
     """Return tables of a 4-byte type end to end, (rows, size). Not even their padding is written yet."""
     cdef int64_t padded = padded_size(size)

@@ -45,7 +45,10 @@ class Mean(Aggregator):
 
     def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
         with np.errstate(over="ignore", invalid="ignore"):
-            return q + np.float32(self._server_rate / self._shares(updates)) * updates.total()
+            moved = updates.total()
+            moved *= np.float32(self._server_rate / self._shares(updates))
+            moved += q
+        return moved
 
     def _shares(self, updates: Updates) -> int:
         return len(updates.agents)

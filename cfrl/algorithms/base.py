@@ -150,6 +150,10 @@ class BaseAlgorithm(ABC):
         """Return the answers with which a round may close; None if it needs them all."""
         return None
 
+    def sums_blocks(self, setup: Setup) -> bool:
+        """Return whether agents in one process may answer with `BlockSums`."""
+        return False
+
     def check_world(self, world: World) -> None:
         """Refuse a kind of world that this algorithm cannot learn from: by default, one that only steps."""
         if isinstance(world, Episodic | Log):

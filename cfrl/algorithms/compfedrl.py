@@ -16,12 +16,15 @@ from dataclasses import dataclass
 
 from cfrl.aggregators.base import Mean
 from cfrl.algorithms.tabular import QAveraging
+from cfrl.compressors.dense import Identity
 from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.generative import LocalEpochs
 from cfrl.learners.momentum import Momentum
 from cfrl.learners.threads import Threads
 from cfrl.problems.setup import Setup
 from cfrl.settings import Count, setting
+
+_LONG_TABLE = 2**14  # entries. On a shorter one, a call for each block costs more than it saves
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +46,14 @@ class CompFedRL(QAveraging):
 
     def make_aggregator(self, setup: Setup) -> Mean:
         return Mean(self.server_rate)
+
+    def sums_blocks(self, setup: Setup) -> bool:
+        return (
+            setup.size >= _LONG_TABLE
+            and type(self) is CompFedRL  # a subclass may look at single updates
+            and type(self.compressor) is Identity
+            and not (self.error_feedback or self.lossy or self.secure or self.tracks or self.lie)
+        )
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return self.local_epochs * setup.pairs

@@ -17,6 +17,7 @@ from cfrl.aggregators.base import Aggregator
 from cfrl.algorithms.aggregation import Aggregation
 from cfrl.algorithms.base import AgentSide, ServerSide, check_senders
 from cfrl.compressors.base import Vector
+from cfrl.compressors.blocks import BlockSums, blocks_of
 from cfrl.compressors.downlink import Broadcaster, Downlink, Listener
 from cfrl.compressors.uplink import Payloads, Updates
 from cfrl.errors import NotFiniteError
@@ -26,6 +27,7 @@ from cfrl.learners.base import Learner, Worlds
 from cfrl.learners.threads import Threads
 from cfrl.problems.setup import Setup
 from cython_ext.batches import first_not_finite
+from cython_ext.tables import padded_zeros
 
 _BATCH_ENTRIES = 2**20  # agents learn so many entries at a time, which bounds the memory of a round
 
@@ -133,6 +135,8 @@ class RoundAgents(AgentSide):
         # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
         self._answered = dict.fromkeys(worlds, 0)
         self._tracks_answers = algorithm.lossy or bool(self._downlink.state())
+        self._sums_blocks = len(worlds) > 1 and algorithm.sums_blocks(setup)
+        self._totals: list[Vector] = []  # of blocks. Each round overwrites them, as fresh memory is slow
 
     def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
         agents = list(messages)
@@ -143,17 +147,36 @@ class RoundAgents(AgentSide):
         if exchange + 1 < self._algorithm.plain_exchanges:
             return self._learner.report(round, self._q, agents)
 
-        batch = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self._q.size)
-        if batch >= len(agents):
-            payloads = self._answer(round, agents)
-        else:
-            batches = (self._answer(round, agents[i : i + batch]) for i in range(0, len(agents), batch))
-            payloads = {agent: payload for answers in batches for agent, payload in answers.items()}
+        payloads = self._in_blocks(round, agents) if self._sums_blocks else self._in_batches(round, agents)
         if self._tracks_answers:
             self._answered |= dict.fromkeys(agents, round + 1)
-            for agent in self._algorithm.dropped(self._setup, round).intersection(agents):
-                self._uplink.take_back(agent)
+            if dropped := self._algorithm.dropped(self._setup, round).intersection(agents):
+                self._uplink.take_back(dropped)
         return payloads
+
+    def _in_blocks(self, round: int, agents: Sequence[int]) -> Payloads:
+        here, sums = set(agents), BlockSums()
+        blocks = blocks_of(self._algorithm.participants(self._setup, round))
+        blocks = [block for block in blocks if len(block) > 1 and here.issuperset(block)]
+        self._totals += [padded_zeros(self._q.size) for _ in blocks[len(self._totals) :]]
+        for block, total in zip(blocks, self._totals, strict=False):
+            total.fill(0)
+            added = self._learner.learn_onto(round, self._q, block, [total] * len(block))
+            # A sum that is not finite is worked out again below, agent by agent, to name the one at fault.
+            if added and first_not_finite(total[: self._q.size]) is None:
+                sums.put(block, total[: self._q.size])
+        if not sums:
+            return self._in_batches(round, agents)
+        if others := [agent for agent in agents if agent not in sums]:
+            sums.update(self._in_batches(round, others))
+        return BlockSums(sorted(sums.items()))
+
+    def _in_batches(self, round: int, agents: Sequence[int]) -> Payloads:
+        batch = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self._q.size)
+        if batch >= len(agents):
+            return self._answer(round, agents)
+        batches = (self._answer(round, agents[i : i + batch]) for i in range(0, len(agents), batch))
+        return {agent: payload for answers in batches for agent, payload in answers.items()}
 
     def _answer(self, round: int, agents: Sequence[int]) -> Payloads:
         memories = self._uplink.long_memories(agents)
@@ -164,7 +187,7 @@ class RoundAgents(AgentSide):
 
     def discard(self, round: int, agent: int) -> None:
         if self._answered[agent] == round + 1:
-            self._uplink.take_back(agent)
+            self._uplink.take_back([agent])
             self._answered[agent] = -1
 
     def measured(self) -> dict[str, float]:

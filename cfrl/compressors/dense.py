@@ -22,7 +22,7 @@ class Identity(BuiltIn):
 
     def encode(self, v: ArrayLike, rng: Rng = None) -> Payload:
         """Return `(data, bits)`. The kernel would only copy `v`, so it is passed over."""
-        return _as_floats(check_vector(v))
+        return as_floats(check_vector(v))
 
     def decode(self, data: bytes, size: int, rng: Rng = None) -> Vector:
         """Return the dense vector of `size` entries. Data that `encode` cannot have made is a ValueError."""
@@ -36,7 +36,7 @@ class Identity(BuiltIn):
         return Compression("dense", size, entry_bits=32)
 
     def _write(self, sent: Compressed) -> Payload:
-        return _as_floats(sent.dense)
+        return as_floats(sent.dense)
 
     def _read(self, reader: Reader, size: int, rng: Rng) -> Vector:
         return reader.read(size, 32).view(np.float32)
@@ -49,5 +49,6 @@ class Identity(BuiltIn):
         return True
 
 
-def _as_floats(dense: Vector) -> Payload:
+def as_floats(dense: Vector) -> Payload:
+    """Return the payload for a vector that is known to be finite."""
     return Payload(dense.astype("<f4", copy=False).tobytes(), 32 * dense.size)

@@ -143,6 +143,12 @@ class _Whole(Payloads):
         return dict.fromkeys(self.agents, Payload(data, 8 * len(data)))
 
 
+class _Changes(dict[int, Payload]):
+    """A compressed broadcast. Agents in the same process read `held`: the W that each message leads to."""
+
+    held: Vector
+
+
 class _Broadcast(NamedTuple):
     round: int
     payload: Payload
@@ -164,11 +170,14 @@ class Broadcaster:
         """Return each agent's message."""
         if self._downlink.is_whole:
             return _Whole(agents, self._downlink.whole(q))
-        current, missed = self._broadcast(round, q), (round - self._heard[agents]).tolist()
+        current, behind = self._broadcast(round, q), round - self._heard
+        missed = (behind if len(agents) == len(behind) else behind[agents]).tolist()
         messages = {
             count: self._catch_up(current, count) if count else current.payload for count in {*missed}
         }
-        return {agent: messages[count] for agent, count in zip(agents, missed, strict=True)}
+        changes = _Changes(zip(agents, map(messages.__getitem__, missed), strict=True))
+        changes.held = current.held
+        return changes
 
     def held(self, round: int, q: Vector) -> Vector:
         """Return W: the table that agents learn from in this round."""
@@ -245,7 +254,9 @@ class Listener:
         downlink, held, payload = self._downlink, self._held, messages[agent]
         if downlink.is_whole:
             return Identity().decode(payload.data, downlink.whole_size)
-        if not answered_last and payload.data[:1] == _WHOLE:
+        if type(messages) is _Changes:
+            held = messages.held.copy()
+        elif not answered_last and payload.data[:1] == _WHOLE:
             held = Identity().decode(payload.data[1:], held.size)
         elif answered_last or payload.data[:1] == _MISSED:
             parts, missed = (

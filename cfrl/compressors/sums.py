@@ -6,7 +6,7 @@ for their number of bits, and two lists in the code of `cython_ext.integers`: ev
 and its count over 2²⁰.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +54,9 @@ class SumsSender(Sender):
         data = header + row[: 2 * len(pairs)].astype("<f4", copy=False).data
         return Payload(data, 8 * len(data))
 
-    def take_back(self, agent: int) -> None:
-        """Hear that a site's last answer did not count. To do so twice changes nothing."""
-        if self._counts[agent] == _JUST_SENT:
-            self._counts[agent] = _UNSENT
+    def take_back(self, agents: Collection[int]) -> None:
+        """Hear that these sites' last answers did not count. To do so twice changes nothing."""
+        self._counts |= {agent: _UNSENT for agent in agents if self._counts[agent] == _JUST_SENT}
 
     def state(self, agent: int) -> Arrays:
         """Return whether the server has a site's counts."""

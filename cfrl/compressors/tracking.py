@@ -4,7 +4,7 @@ Both ends hold G for each agent. The agent sends C(claim − G), and both add th
 dense vector from every agent, however sparse the messages are, and also from one that is absent.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,5 +69,6 @@ class Tracker(Sender):
             self._tables["tracked_before"][rows] = before
         return payloads
 
-    def take_back(self, agent: int) -> None:
-        self._tables["tracked"][self._rows[agent]] = self._tables["tracked_before"][self._rows[agent]]
+    def take_back(self, agents: Collection[int]) -> None:
+        rows = self._rows_of(agents)
+        self._tables["tracked"][rows] = self._tables["tracked_before"][rows]

@@ -1,7 +1,7 @@
 """The two ends of the uplink: agents compress their updates, and the server reads them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from operator import itemgetter
@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.base import Compressed, Vector, check_vector
-from cfrl.compressors.dense import Identity
+from cfrl.compressors.blocks import BlockSums, blocks_of
+from cfrl.compressors.dense import Identity, as_floats
 from cfrl.compressors.entries import write_entries
 from cfrl.compressors.link import Link
 from cfrl.compressors.payload import Payload
@@ -89,15 +90,18 @@ class Sender:
         link, compressor, kernel = self._link, self._link.built_in, self._kernel
         rows = [self._rows[agent] for agent in agents] if len(agents) < len(self._rows) else None
         if "unsent" in self._tables:
-            own = slice(None) if rows is None else rows
+            memory, unsent = self._tables["memory"], self._tables["unsent"]
             with np.errstate(over="ignore", invalid="ignore"):
-                self._tables["unsent"][own] = self._tables["memory"][own] + updates
+                if rows is None:
+                    np.add(memory, updates, out=unsent)
+                else:
+                    unsent[rows] = memory[rows] + updates
         if not (compressor and kernel):
             check_finite(updates, agents)
             return {agent: self._send_one(round, agent, v) for agent, v in zip(agents, updates, strict=True)}
         if not self._tables and isinstance(compressor, Identity):
             check_finite(updates, agents)
-            return Unpacked(agents, updates, 32 * updates.size, lambda row: compressor.encode(updates[row]))
+            return Unpacked(agents, updates, 32 * updates.size, lambda row: as_floats(updates[row]))
         if kernel.is_listed:
             return self.send_lists(agents, updates)
         streams = link.streams.of_agents(link.purpose, agents, round) if compressor._random else None
@@ -133,10 +137,14 @@ class Sender:
                 memory[:] = v - sent
         return payload
 
-    def take_back(self, agent: int) -> None:
-        """Put an agent's last answer back into its memory. To do so twice changes nothing."""
+    def take_back(self, agents: Collection[int]) -> None:
+        """Put these agents' last answers back into their memories. To do so twice changes nothing."""
         if self._tables:
-            self._tables["memory"][self._rows[agent]] = self._tables["unsent"][self._rows[agent]]
+            rows = self._rows_of(agents)
+            self._tables["memory"][rows] = self._tables["unsent"][rows]
+
+    def _rows_of(self, agents: Collection[int]) -> NDArray[np.intp]:
+        return np.array([self._rows[agent] for agent in agents], np.intp)
 
     def state(self, agent: int) -> Arrays:
         """Return an agent's memory, not copied."""
@@ -171,7 +179,7 @@ class Updates:
         return dense[[bisect_left(senders, agent) for agent in self.agents]]
 
     def total(self) -> Vector:
-        """Return their sum. Float sums depend on their order; this one is the fused kernel's."""
+        """Return their sum, as a new array. Float sums depend on their order; this is the fused kernel's."""
         if isinstance(self._payloads, Summed):
             return self._payloads.total.astype(np.float32)
         if len(self.agents) > MANY_AGENTS:
@@ -180,6 +188,8 @@ class Updates:
                 group = self.agents[first : first + AGENT_GROUP]
                 carried += Updates(self._link, self._round, self._payloads, group).total()
             return carried.astype(np.float32)
+        if isinstance(self._payloads, BlockSums):
+            return self._total_of_blocks(self._payloads)
         link, total = self._link, Total(self._link.size)
         if isinstance(self._payloads, Unpacked):
             total.add_rows(self.rows())
@@ -194,6 +204,16 @@ class Updates:
                 if not (link.built_in and link.built_in._add(payload.data, link.size, total)):
                     total.add_rows(np.ascontiguousarray(link.decode(payload, agent, self._round))[None])
         return total.result()
+
+    def _total_of_blocks(self, payloads: BlockSums) -> Vector:
+        total = np.zeros(self._link.size, np.float32)
+        for block in blocks_of(self.agents):
+            if (part := payloads.sum_of(block, total.size)) is None:
+                singles = {agent: payloads[agent] for agent in block}
+                part = Updates(self._link, self._round, singles, block).total()
+            with np.errstate(over="ignore", invalid="ignore"):
+                total += part
+        return total
 
     def replaced(self, agents: Sequence[int], rows: Rows) -> "Updates":
         """Return other updates in place of these, which never travelled."""

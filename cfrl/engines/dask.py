@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.compressors.blocks import BlockSums
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.compressors.uplink import Payloads
 from cfrl.engines.base import PayloadEngine
@@ -21,8 +22,10 @@ from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem, is_builder
 from cython_ext.distances import Reference
+from cython_ext.rounds import AGENT_BLOCK
 
 _MEASURED = -1  # in place of an agent: what a worker's agents have measured
+_MOST_UNEVEN = 1.15  # by this factor the largest share may grow, to keep blocks whole
 
 
 class Placement:
@@ -87,7 +90,7 @@ class Placement:
         if not self.pinned:
             self._sources = [plan.world_of(agent) for agent in range(agents)]
         if not self._fresh:
-            self._build(agents)
+            self._build(agents, plan.algorithm.sums_blocks(plan.setup))
             self._agree()
         self._fresh = False
         limits = self.cluster.memory_limits
@@ -101,11 +104,11 @@ class Placement:
         if self._agreement:
             self.call_all("agree", json.dumps(self._agreement.to_json()))
 
-    def _build(self, agents: int) -> None:
+    def _build(self, agents: int, in_blocks: bool = False) -> None:
         live = self.cluster.start(self.names and list(dict.fromkeys(self.names)), agents)
         self.agents_on = defaultdict(list)
-        for agent in range(agents):
-            self.agents_on[self.names[agent] if self.names else live[agent % len(live)]].append(agent)
+        for agent, name in enumerate(self.names or deal(agents, live, in_blocks)):
+            self.agents_on[name].append(agent)
         for name, numbers in self.agents_on.items():
             sources = _pickled("env", {agent: self._sources[agent] for agent in numbers})
             self.cluster.call("build", {name: [sources]})
@@ -119,6 +122,7 @@ class DaskEngine(PayloadEngine):
     def __init__(self, plan: Plan, reference: Reference, placement: Placement) -> None:
         super().__init__(plan, reference)
         self._placement, self._call = placement, placement.cluster.call
+        self._sums_blocks = plan.algorithm.sums_blocks(plan.setup)
 
     def start(self) -> None:
         self._placement.populate(self.plan)
@@ -152,7 +156,8 @@ class DaskEngine(PayloadEngine):
                 answers[agent] = check_payload(
                     f"the update of agent {agent} on worker {self._worker_of[agent]!r}", answer
                 )
-        return answers
+        is_summed = self._sums_blocks and not all(data for data, _ in answers.values())
+        return BlockSums(answers) if is_summed else answers
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
         agents_on = self._placement.agents_on
@@ -187,6 +192,18 @@ class DaskEngine(PayloadEngine):
                 if size >= BATCH_BYTES or agent == agents[-1]:
                     self._call("restore", {name: [batch]})
                     batch, size = [], 0
+
+
+def deal(agents: int, workers: Sequence[str], in_blocks: bool) -> list[str]:
+    """Return each agent's worker: in turns, or so that blocks stay whole as far as the shares stay even."""
+    count = len(workers)
+    if not in_blocks:
+        return [workers[agent % count] for agent in range(agents)]
+    even = [agents * i // count for i in range(count + 1)]
+    whole = [min(agents, AGENT_BLOCK * round(cut / AGENT_BLOCK)) for cut in even[:-1]] + [agents]
+    if not (0 < (shares := np.diff(whole)).min() <= shares.max() <= _MOST_UNEVEN * np.diff(even).max()):
+        shares = np.diff(even)
+    return [worker for worker, share in zip(workers, shares, strict=True) for _ in range(share)]
 
 
 def _check_names(workers: object) -> list[str] | None:

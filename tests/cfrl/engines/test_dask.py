@@ -20,6 +20,7 @@ import pytest
 from clusters import PATIENCE, Cluster, wait_until
 from distributed.core import Status
 from run_cases import CASES, GRID, Corridor, Ring, Rounding, assert_same, saved_rounds, slippery, stop_at
+from runs import open_grid
 from site_logs import ward
 
 import cfrl
@@ -111,6 +112,12 @@ def test_agents_live_where_they_are_put_and_only_for_the_run(cluster, client):
     with pytest.raises(ZeroDivisionError):
         cfrl.run(GRID, callback=lambda *_: 1 / 0, **keywords)
     wait_until(lambda: actors(client) == 0, "the workers to forget the agents")
+
+
+@pytest.mark.parametrize("workers", [None, ["a"] * 11 + ["b"] * 8, ["a", "b"] * 9 + ["a"]])
+def test_sums_of_blocks_give_the_bits_of_one_process(workers, client):
+    case = {"env": open_grid(65), "seed": 3, "rounds": 3, "local_epochs": 2, "agents": 19}
+    assert_same(cfrl.run(**case, client=client, workers=workers), cfrl.run(**case))
 
 
 def test_updates_and_states_that_take_several_messages(client, tmp_path, monkeypatch):
