@@ -18,7 +18,10 @@ static inline void add_lists(Unread *lists, int64_t count, int64_t first, int64_
     const Entry *from[count];
     for (int64_t i = 0; i < count; i++) {
         const Entry *entry = from[i] = lists[i].next;
-        for (; entry < lists[i].end && entry->index < last; entry++) sum[entry->index - first] += entry->value;
+        for (; entry < lists[i].end && entry->index < last; entry++) {
+            __builtin_prefetch(total + entry->index, 1); /* a long table has left the cache since the last wave */
+            sum[entry->index - first] += entry->value;
+        }
         lists[i].next = entry;
     }
     for (int64_t i = 0; i < count; i++)

@@ -99,6 +99,9 @@ cdef extern from "simd/kernels.h" nogil:
         void (*slot_errors)(const Epoch *, int64_t, int64_t, float *) noexcept nogil
         void (*epoch)(const Epoch *, Span, Stream *) noexcept nogil
         void (*epochs_abreast)(const Epoch *, int64_t, const Stream *, float *, float *) noexcept nogil
+        bint (*thinned_epoch)(
+            const Epoch *, const Rule *, Stream *, Stream *, int, float *, int64_t *
+        ) noexcept nogil
         void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
         void (*top_k_together)(const Rule *, Message *, float **, int, bint) noexcept nogil

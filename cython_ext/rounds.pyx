@@ -390,6 +390,8 @@ cdef class Rounds:
 
         epoch, message.sum = self.first, sum
         epoch.model = self.models[0]
+        if self.run_thinned(&epoch, count, sum, space):
+            return
         cdef const float *trained = train_abreast(&space.trainer, &epoch, space.sampling, count)
         for i in range(count):
             if interrupted(self.watch, space.trainer.member, self.padded):
@@ -407,6 +409,26 @@ cdef class Rounds:
             self.kernels.top_k_together(rule, message, tables, count, False)
         if direct or together:
             space.bits += count * self.compression.bits(self.size if direct else rule.k)
+
+    cdef inline bint run_thinned(
+        self, const Epoch *epoch, int64_t count, float *sum, Workspace *space
+    ) noexcept nogil:
+        """Work out only the entries that a block sends, if that is possible and pays; return whether so."""
+        cdef int64_t[BLOCK] sent
+        cdef int64_t i
+        if self.remembered or not self.errors or space.trainer.epochs > 1:
+            return False
+        if not (self.kernels.thinned_epoch and self.compression.is_thin()):
+            return False
+        if interrupted(self.watch, space.trainer.member, count * self.padded):
+            return True
+        if not self.kernels.thinned_epoch(
+            epoch, &self.compression.rule, space.sampling, space.coins, count, sum, sent
+        ):
+            return False
+        for i in range(count):
+            space.bits += self.compression.bits(sent[i])
+        return True
 
     cdef void collect(self, int64_t share, int member) noexcept nogil:
         """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""

@@ -116,6 +116,10 @@ typedef struct {
     /* The tables of MOST_TOGETHER agents after some epochs from q, end to end, on a model in slots. `work` is as
      * large, and the streams are used up. NULL where it does not pay. */
     void (*epochs_abreast)(const Epoch *, int64_t epochs, const Stream *, float *work, float *tables);
+    /* sum += what at most MOST_TOGETHER agents send of one epoch with known errors, by uniform Sparsified-K with
+     * k < size; `sent` gets each one's count. Returns 0 if it did nothing. NULL where it does not pay. */
+    int (*thinned_epoch)(const Epoch *, const Rule *, Stream *sampling, Stream *coins, int count, float *sum,
+                         int64_t *sent);
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
     int64_t (*compress)(const Rule *, Message *); /* returns the entries sent, or the bits of their code */
     /* Top-K with feedback for at most MOST_TOGETHER tables of at most LONGEST_TOGETHER entries, in place of the

@@ -28,10 +28,12 @@ INLINE Floats in_order(Floats x, int halvings) {
 static const int32_t MASKS[256][WIDTH] __attribute__((aligned(32))) = FOR_MASKS(AS_VECTOR);
 INLINE Mask from_bits(const uint16_t *bits, int part) { return INTS(MASKS[((const uint8_t *)bits)[part]]); }
 
-/* The numbers of a mask's set lanes, a nibble each. Lane i, if set, goes after the set lanes below it. */
-#define PLACED(mask, i) (((mask) >> (i) & 1u) * (i) << 4 * __builtin_popcount((mask) & ((1u << (i)) - 1)))
-#define ORDER(m) \
-    (PLACED(m, 1) | PLACED(m, 2) | PLACED(m, 3) | PLACED(m, 4) | PLACED(m, 5) | PLACED(m, 6) | PLACED(m, 7))
+/* The numbers of a mask's set lanes, so many bits each. Lane i, if set, goes after the set lanes below it. */
+#define PLACED(type, bits, m, i) ((type)(((m) >> i & 1) * i) << bits * __builtin_popcount((m) & ((1 << i) - 1)))
+#define ORDER_AS(...)                                                                                    \
+    (PLACED(__VA_ARGS__, 1) | PLACED(__VA_ARGS__, 2) | PLACED(__VA_ARGS__, 3) | PLACED(__VA_ARGS__, 4) | \
+     PLACED(__VA_ARGS__, 5) | PLACED(__VA_ARGS__, 6) | PLACED(__VA_ARGS__, 7))
+#define ORDER(m) ORDER_AS(uint32_t, 4, m)
 static const uint32_t ORDERS[256] = FOR_MASKS(ORDER);
 
 INLINE int append(int32_t *out, Ints x, Mask lanes) {

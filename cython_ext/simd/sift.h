@@ -2,7 +2,7 @@
  *
  * On a short table, kth_largest() mostly waits for its own results. Here each magnitude becomes one byte: its
  * bucket among 256 around the last cuts. Bisection then counts 32 entries at a time, without a branch, and the
- * tables take turns. If no bucket's edge has exactly k entries above it, kth_largest() searches that one bucket.
+ * tables keep step. If no bucket's edge has exactly k entries above it, kth_largest() searches that one bucket.
  *
  * The code is for 256-bit vectors, also where there are wider ones.
  */
@@ -10,44 +10,55 @@
 #include "select.h"
 
 #if WIDTH >= 8
+_Static_assert(MOST_TOGETHER == 8, "a table for each lane");
 enum { BUCKET_VECTOR = 32, OUTERMOST = 127, MOST_MISSES = 12, REST = 50 };
 typedef int32_t Eight __attribute__((vector_size(32), aligned(4)));
 typedef int8_t Buckets __attribute__((vector_size(BUCKET_VECTOR)));
 
-/* Bucket b holds the magnitudes from centre + (b << shift) on. Their order does not matter. */
+/* Bucket b holds the magnitudes from centre + (b << shift) on. Their order does not matter.
+ * The tables' vectors of buckets lie in turn. */
 INLINE void fill_buckets(const float *v, int64_t padded, int32_t centre, int shift, Buckets *out) {
     Eight shifts = shift + (Eight){0};
-    for (int64_t j = 0; j < padded; j += BUCKET_VECTOR) {
+    for (int64_t j = 0; j < padded; j += BUCKET_VECTOR, out += MOST_TOGETHER) {
         __m256i x[4];
         UNROLLED for (int i = 0; i < 4; i++)
             x[i] = _mm256_srav_epi32((__m256i)((((const Eight *)(v + j))[i] & INT32_MAX) - centre), (__m256i)shifts);
-        *out++ = (Buckets)_mm256_packs_epi16(_mm256_packs_epi32(x[0], x[1]), _mm256_packs_epi32(x[2], x[3]));
+        *out = (Buckets)_mm256_packs_epi16(_mm256_packs_epi32(x[0], x[1]), _mm256_packs_epi32(x[2], x[3]));
     }
 }
 
-INLINE int count_above(const Buckets *buckets, int64_t padded, int8_t bar) {
-    Buckets counts[2] = {{0}};
-    _Pragma("GCC unroll 4") for (const Buckets *end = buckets + padded / BUCKET_VECTOR; buckets < end; buckets += 2)
-        counts[0] -= buckets[0] > bar, counts[1] -= buckets[1] > bar;
-    __m256i sums = _mm256_sad_epu8((__m256i)(counts[0] + counts[1]), (__m256i){0});
-    __m128i half = _mm256_castsi256_si128(sums) + _mm256_extracti128_si256(sums, 1);
-    return _mm_cvtsi128_si32(half + _mm_unpackhi_epi64(half, half));
+/* For each table, how many of its buckets are above its bar. The tables go in fours. */
+INLINE Eight count_above(Buckets buckets[][MOST_TOGETHER], int count, int64_t padded, Eight bars) {
+    __m256i sums[MOST_TOGETHER / 2];
+    UNROLLED for (int half = 0; half < 2; half++) {
+        Buckets counts[4] = {{0}}, bar[4];
+        __m256i four = half ? _mm256_permute4x64_epi64((__m256i)bars, 0xee)
+                            : _mm256_permute4x64_epi64((__m256i)bars, 0x44);
+        EACH_OF(i, 4) bar[i] = (Buckets)_mm256_shuffle_epi8(four, _mm256_set1_epi8(4 * i));
+        for (int64_t j = 0; 4 * half < count && j < padded / BUCKET_VECTOR; j += 2)
+            EACH_OF(next, 2) EACH_OF(i, 4) counts[i] -= buckets[j + next][4 * half + i] > bar[i];
+        EACH_OF(i, 4) counts[i] = (Buckets)_mm256_sad_epu8((__m256i)counts[i], (__m256i){0});
+        EACH_OF(i, 2) sums[2 * half + i] = (__m256i)counts[2 * i] | (__m256i)counts[2 * i + 1] << 32;
+    }
+    Eight low = (Eight)(_mm256_unpacklo_epi64(sums[0], sums[1]) + _mm256_unpackhi_epi64(sums[0], sums[1]));
+    Eight high = (Eight)(_mm256_unpacklo_epi64(sums[2], sums[3]) + _mm256_unpackhi_epi64(sums[2], sums[3]));
+    return (Eight)_mm256_blend_epi32((__m256i)low, (__m256i)high, 0xf0) +
+           (Eight)_mm256_permute2x128_si256((__m256i)low, (__m256i)high, 0x21);
 }
 
 INLINE void sift(float *const *tables, int count, int64_t padded, int64_t k, Message *message, Cut *cuts) {
-    Buckets buckets[MOST_TOGETHER][LONGEST_TOGETHER / BUCKET_VECTOR];
+    Buckets buckets[LONGEST_TOGETHER / BUCKET_VECTOR][MOST_TOGETHER];
     /* The buckets reach 4 to 8 times as far as the cuts tend to lie from their mean. */
     int32_t centre = message->hint.centre;
-    int shift = 63 - __builtin_clzll(message->hint.spread / 16 | 1), bucket[MOST_TOGETHER], reached[MOST_TOGETHER];
-    for (int i = 0; i < count; i++) {
-        fill_buckets(tables[i], padded, centre, shift, buckets[i]);
-        bucket[i] = -OUTERMOST - 1, reached[i] = -1;
+    int shift = 63 - __builtin_clzll(message->hint.spread / 16 | 1);
+    for (int i = 0; i < count; i++) fill_buckets(tables[i], padded, centre, shift, &buckets[0][i]);
+    for (int i = count; i % 4; i++)
+        for (int64_t j = 0; j < padded / BUCKET_VECTOR; j++) buckets[j][i] = (Buckets){0};
+    Eight bucket = -OUTERMOST - 1 + (Eight){0}, reached = -1 + (Eight){0};
+    for (int step = OUTERMOST + 1; step; step /= 2) {
+        Eight found = count_above(buckets, count, padded, bucket + (step - 1)), enough = found >= (int32_t)k;
+        bucket += step & enough, reached ^= (reached ^ found) & enough;
     }
-    for (int step = OUTERMOST + 1; step; step /= 2)
-        for (int i = 0; i < count; i++) {
-            int found = count_above(buckets[i], padded, bucket[i] + step - 1), enough = -(found >= k);
-            bucket[i] += step & enough, reached[i] ^= (reached[i] ^ found) & enough;
-        }
     int misses = 0;
     for (int i = 0; i < count; i++) {
         int64_t width = (int64_t)1 << shift, edge = centre + bucket[i] * width;

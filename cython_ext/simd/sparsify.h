@@ -3,16 +3,29 @@
 #include "message.h"
 #include "random.h"
 
-/* Toss coins for the entries first..last; none comes up from `size` on. A draw serves two strips, the second
- * with its halves swapped. Each coin is exact to 2^-32, and the two have a covariance below 2^-32. */
+/* A draw serves two strips, the second with its halves swapped. Each coin is exact to 2^-32, and the two have
+ * a covariance below 2^-32. */
+INLINE Ints second_coin(Ints x) {
+#if WIDTH == 8
+    return (Ints)_mm256_shuffle_epi8((__m256i)x, (__m256i)(0x01000302 + 0x04040404 * (INTS(LANE_NUMBERS) & 3)));
+#else
+    return (Ints)((Words)x << 16 | (Words)x >> 16);
+#endif
+}
+
+/* With p = k / d, a coin comes up below the bar, and what is sent is multiplied by the gain. */
+INLINE Ints uniform_bar(const Rule *rule) { return ints((int64_t)(0x1p32 * rule->k / rule->size + 0.5) + INT32_MIN); }
+INLINE Floats uniform_gain(const Rule *rule) { return floats((double)rule->size / rule->k); }
+
+/* Toss coins for the entries first..last; none comes up from `size` on. */
 INLINE Ints toss(const Message *message, int64_t first, int64_t last, int64_t size, int ragged, Ints bar,
                  Floats gain, Generators *all) {
     Ints count[2] = {{0}};
     for (int64_t pair = first; pair < last; pair += 2 * LANES) EACH_PART(part) {
-        Words x = (Words)draw(&all->parts[part]), coins[2] = {x, x << 16 | x >> 16};
+        Ints x = draw(&all->parts[part]), coins[2] = {x, second_coin(x)};
         UNROLLED for (int i = 0; i < 2; i++) {
             int64_t j = pair + i * LANES + part * WIDTH;
-            Mask sent = above(ragged ? pick_ints(before(j, size), bar, ints(INT32_MIN)) : bar, (Ints)coins[i]);
+            Mask sent = above(ragged ? pick_ints(before(j, size), bar, ints(INT32_MIN)) : bar, coins[i]);
             count[i] = tally(count[i], sent);
             send_scaled(message, j, sent, gain);
         }
@@ -20,13 +33,12 @@ INLINE Ints toss(const Message *message, int64_t first, int64_t last, int64_t si
     return count[0] + count[1];
 }
 
-/* p = k / d. */
 KERNEL int64_t sparsify_uniform(const Rule *rule, Message *given) {
     if (rule->k == rule->size) return send_all(rule, given);
     const Message message = *given;
     int64_t size = rule->size, whole = size / (2 * LANES) * (2 * LANES);
-    Floats gain = floats((double)size / rule->k);
-    Ints bar = ints((int64_t)(0x1p32 * rule->k / size + 0.5) + INT32_MIN);
+    Floats gain = uniform_gain(rule);
+    Ints bar = uniform_bar(rule);
     Generators all = resume(message.stream);
     const Message plain = {.v = message.v, .sum = message.sum}; /* the usual case gets a loop of its own */
     Ints count = message.feedback || message.codes ? toss(&message, 0, whole, size, 0, bar, gain, &all)

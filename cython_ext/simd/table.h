@@ -11,6 +11,7 @@
 #include "sort.h"
 #include "sparsify.h"
 #include "tally.h"
+#include "thinned.h"
 #include "topk.h"
 
 KERNEL int64_t compress(const Rule *rule, Message *message) {
@@ -39,6 +40,7 @@ static const Kernels table = {
     .epoch = epoch,
 #if WIDTH == 8
     .epochs_abreast = epochs_abreast,
+    .thinned_epoch = thinned_epoch,
 #endif
     .add_progress = add_progress,
     .compress = compress,

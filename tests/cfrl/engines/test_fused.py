@@ -12,6 +12,7 @@ from runs import COMPRESSORS, PROBLEMS, Simulated, assert_same_bits, grid, open_
 import cfrl
 from cfrl.compressors import TopK
 from cfrl.compressors.names import BUILT_IN
+from cfrl.problems.outcomes import assemble
 from cython_ext import variants
 
 # Strong compression in a few large steps overshoots, and the engines must agree then too.
@@ -71,6 +72,31 @@ def test_updates_that_are_all_zero(compression):
 @pytest.mark.parametrize("k", [1, 7, 100, 484])
 def test_topk_over_many_rounds_in_which_each_cut_guides_the_next_search(k):
     assert_engines_agree("NoisyGrid-11x11-v0", compressor="topk", k=k, rounds=40, agents=3, local_epochs=1)
+
+
+THIN = COMPRESSORS["uniform"] | {"local_epochs": 1}
+THINNED = PROBLEMS | {
+    "whole stretches": open_grid(16),
+    "a stretch and a bit": open_grid(12, slip=0.2, noise_clip=2),
+    "walls": grid(["S" + ".#.." * 9, *["..#." * 9 + "."] * 9, "." * 36 + "G"]),
+}
+
+
+@pytest.mark.parametrize("share", [5, 10**6])
+@pytest.mark.parametrize("problem", THINNED)
+def test_one_epoch_of_which_only_the_entries_sent_are_worked_out(problem, share):
+    mdp = THINNED[problem]
+    k = max(1, mdp.states * mdp.actions // share)
+    assert_engines_agree(mdp, **THIN | {"k": k, "agents": 19, "participation": 0.7}, threads=2)
+
+
+def test_an_entry_that_overflows_stops_the_run_even_if_it_is_not_sent():
+    rewards = np.where(np.arange(500) == 7, 3e38, 0)
+    outcomes = np.arange(501), np.ones(500), np.arange(500), rewards, np.zeros(500, bool)
+    noise = {"noisy": np.ones(500, bool), "noise_std": 0.5, "noise_clip": 0.5}
+    mdp = cfrl.MDP.from_env(assemble(1, *outcomes, start=np.full(500, 1 / 500), **noise))
+    with pytest.raises(cfrl.DivergenceError):
+        cfrl.run(mdp, **THIN | {"k": 1}, agents=2, rounds=1, seed=0, gamma=0, q0=-rewards[:, None])
 
 
 @pytest.mark.parametrize("name", ["none", "topk", "proportional", "sign"])
