@@ -24,7 +24,7 @@ plugins:
             # Left out: members that only the library's own modules call.
             filters:
               - "!^_"
-              - "!^(reason|check_twins|stored|link|replay|with_defaults|clock|filters|supply_costs?|battery_draw)$"
+              - "!^reason$"
             heading_level: 2
             members_order: source
             show_bases: false

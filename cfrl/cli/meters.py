@@ -63,7 +63,7 @@ def _meters(arguments: argparse.Namespace) -> "list[Meter]":
             shared |= dict(map(_option, [first, *rest]))
         else:
             raise ValueError(f"--meter must begin with a file of --households or --pv, got {first!r}")
-    return [Meter(path).with_defaults(shared | own[Path(path).resolve()]) for path in files(arguments)]
+    return [Meter(path)._with_defaults(shared | own[Path(path).resolve()]) for path in files(arguments)]
 
 
 def _option(text: str) -> tuple[str, Any]:

@@ -96,7 +96,7 @@ class Settings:
             "error_noise": check_number("error_noise", self.error_noise, 0, 10, "[]"),
         }
         for name in ("batch_size", "replay_size"):
-            self.check_twins(name, getattr(self, name))
+            self._check_twins(name, getattr(self, name))
         if self.bits not in (8, 16, 32):
             raise ValueError(f"bits must be 8, 16 or 32, got {self.bits}")
         for name, value in clean.items():
@@ -108,13 +108,13 @@ class Settings:
             self.exploration, 1 - (1 - self.exploration) * update / (self.exploration_span * self.updates)
         )
 
-    def check_twins(self, name: str, count: int) -> int:
+    def _check_twins(self, name: str, count: int) -> int:
         """Return a `count` of rows or copies, which must not part any twins."""
         if count % self.twins:
             raise ValueError(f"{name} must be a multiple of twins={self.twins}, got {count}")
         return count
 
-    def stored(self) -> dict[str, Any]:
+    def _stored(self) -> dict[str, Any]:
         """Return the fields, as a file holds them."""
         fields = dataclasses.asdict(self).items()
         return {name: x for name, x in fields if name not in _OPTIONAL or x != getattr(Settings, name)}
@@ -151,7 +151,7 @@ def choose_settings(preset: str | None, changes: Mapping[str, Any]) -> tuple[Set
     chosen = {**({} if preset is None else PRESETS[check_choice("preset", preset, PRESETS)]), **changes}
     copies = check_integer("copies", chosen.pop("copies", COPIES), 1, 4096)
     settings = Settings(**chosen)
-    return settings, settings.check_twins("copies", copies)
+    return settings, settings._check_twins("copies", copies)
 
 
 def check_settings(settings: object) -> Settings:

@@ -24,7 +24,7 @@ class TrainingTerms:
 
     def __post_init__(self) -> None:
         clean = {
-            "copies": self.settings.check_twins("copies", check_integer("copies", self.copies, 1, 4096)),
+            "copies": self.settings._check_twins("copies", check_integer("copies", self.copies, 1, 4096)),
             "seed": check_integer("seed", self.seed, 0),
             "checkpoint_every": check_integer("checkpoint_every", self.checkpoint_every),
             "timeout": check_number("timeout", self.timeout, 0, LONGEST_WAIT),

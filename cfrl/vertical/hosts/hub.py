@@ -139,7 +139,7 @@ def _attempt(board: Switchboard, agreement: TrainingTerms, checkpoints: Checkpoi
     board.connect(coordinator, frames, update=start)
     log.info("all parties are here; training from update %d", start)
     if reader is not None:
-        board.lead(coordinator.link.add_flows(reader))
+        board.lead(coordinator._connected_link.add_flows(reader))
     for update, learns in schedule(settings, agreement.copies, start):
         if learns:
             board.lead(coordinator.learn())
@@ -149,8 +149,8 @@ def _attempt(board: Switchboard, agreement: TrainingTerms, checkpoints: Checkpoi
         else:
             board.lead(coordinator.act())
             if reader is not None:  # after the step, and after the resets that it may have caused
-                board.lead(coordinator.link.add_flows(reader))
-                board.lead(coordinator.link.add_flows(reader))
+                board.lead(coordinator._connected_link.add_flows(reader))
+                board.lead(coordinator._connected_link.add_flows(reader))
         board.moved_on()
     board.gather(FrameKind.END)
     return coordinator

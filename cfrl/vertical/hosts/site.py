@@ -142,7 +142,7 @@ class _Training:
 
         def add_flows(flows: NDArray[np.float64]) -> Any:
             line.clock = sides.clock
-            return line.take_part(party.link.add_flows(flows, self._side["reads"]))
+            return line.take_part(party._connected_link.add_flows(flows, self._side["reads"]))
 
         moved_on()
         resume = line.exchange(

@@ -20,7 +20,7 @@ _TAG_BYTES = 32
 
 def vouch(party: Party, identity: bytes, keys: Mapping[str, bytes], peers: Peers | None) -> PartyStep[None]:
     """Check that all parties have the same list of fresh keys, given their lasting public `keys` by name."""
-    names, own = party.link.parties, X25519PrivateKey.from_private_bytes(identity)
+    names, own = party._connected_link.parties, X25519PrivateKey.from_private_bytes(identity)
     if list(keys) != names:
         raise ProtocolError("the hub's two lists of parties differ")
     if peers is not None:

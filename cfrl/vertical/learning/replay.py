@@ -79,7 +79,7 @@ class Replay:
 
     def add(self, experience: PartySteps) -> None:
         """Remember the rows of `experience`."""
-        self._settings.check_twins("the number of rows", len(experience.rewards))
+        self._settings._check_twins("the number of rows", len(experience.rewards))
         if not self._columns:
             row = sum(part[0].nbytes for part in experience)
             check_memory({"a party's replay buffer; lower replay_size": row * self._size})

@@ -29,7 +29,7 @@ _PLACEHOLDER = re.compile(r"-?9{3,}\.[09]+|-99\.[09]+|(-32768|32767|65535|-?2147
 def select_rows(layout: FileLayout, meter: Meter) -> Rows:
     """Return the rows that `where` keeps."""
     kept = np.ones(len(layout.table), np.bool_)
-    for name, wanted in meter.filters().items():
+    for name, wanted in meter._filters().items():
         codes, cells = layout.table.distinct(layout.find("where", name))
         if absent := wanted - {cell.casefold() for cell in cells}:
             raise ValueError(

@@ -77,17 +77,17 @@ class Meter:
             check_flag("totals", self.totals)
         if self.scale is not None:
             check_number("scale", self.scale, -1e9, 1e9, "[]")
-        self.clock()
-        self.filters()
+        self._clock()
+        self._filters()
 
-    def with_defaults(self, options: Mapping[str, Any]) -> "Meter":
+    def _with_defaults(self, options: Mapping[str, Any]) -> "Meter":
         """Return this file with those of the options that it does not set itself."""
         for name in options.keys() - OPTIONS:
             hint = suggestion(name, OPTIONS) or f"; there are {', '.join(OPTIONS)}"
             raise TypeError(f"a meter file has no option {name!r}{hint}")
         return dataclasses.replace(self, **{k: v for k, v in options.items() if getattr(self, k) is None})
 
-    def clock(self) -> tzinfo | None:
+    def _clock(self) -> tzinfo | None:
         """Return `zone` as an object."""
         if self.zone is None or self.zone.upper() in ("UTC", "Z"):
             return None if self.zone is None else UTC
@@ -100,7 +100,7 @@ class Meter:
                 f"zone must be a time zone such as 'Europe/Berlin' or '+01:00', got {self.zone!r:.60}"
             ) from None
 
-    def filters(self) -> dict[str | int, set[str]]:
+    def _filters(self) -> dict[str | int, set[str]]:
         """Return `where` as the cells to keep in each column, in lower case."""
         where: Any = {} if self.where is None else self.where
         if isinstance(where, str) and "=" in where:

@@ -38,7 +38,7 @@ def read_profiles(
         The options of `Meter`, for every file that does not set them itself.
     """
     named, options = _named(households), {"dates": dates, **options}
-    meters = [meter.with_defaults(options) for meter in (*named.values(), _meter("pv", pv))]
+    meters = [meter._with_defaults(options) for meter in (*named.values(), _meter("pv", pv))]
     files = [read_intervals(meter) for meter in meters]
     _check_pv(files[-1])
     days = list(map(whole_days, files, local_clocks(files)))
@@ -56,7 +56,7 @@ def read_profiles(
 
 def read_meter(source: Source, *, pv: bool = False, **options: Any) -> Days:
     """Return the whole days of one file, for a party that holds no other."""
-    file = read_intervals(_meter("meter", source).with_defaults(options))
+    file = read_intervals(_meter("meter", source)._with_defaults(options))
     if pv:
         _check_pv(file)
     return whole_days(file, *local_clocks([file]))
@@ -66,7 +66,7 @@ def read_days(
     source: Source, dates: NDArray[np.datetime64], options: Mapping[str, Any], *, pv: bool
 ) -> tuple[NDArray[np.float64], str]:
     """Return the hourly kW of one file on `dates`, and a line on what was read."""
-    days = read_meter(meter := _meter("meter", source).with_defaults(options), pv=pv)
+    days = read_meter(meter := _meter("meter", source)._with_defaults(options), pv=pv)
     if len(missing := np.setdiff1d(dates, days.dates)):
         raise ValueError(
             f"{meter.path} has {_span(days.dates)}, and lacks {_span(missing)}; all parties must give "

@@ -102,7 +102,7 @@ def read_times(layout: FileLayout, rows: Rows, meter: Meter) -> Times:
             "ends; give times='end', or else times='start'"
         )
     in_utc = re.search(r"\b(utc|gmt)\b(?! ?[-+])", _name(layout, first), re.IGNORECASE) is not None
-    seconds, offsets = _on_clock(_snapped(wall), times.offsets, meter.clock(), in_utc)
+    seconds, offsets = _on_clock(_snapped(wall), times.offsets, meter._clock(), in_utc)
     return Times(layout, times.rows, seconds, offsets, times.lengths, ends).part(
         seconds.argsort(kind="stable")
     )

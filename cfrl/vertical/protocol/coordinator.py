@@ -57,7 +57,7 @@ class Coordinator:
 
     def act(self) -> CoordinatorStep:
         """Return the federated model's output to the parties that act."""
-        link = self.link
+        link = self._connected_link
         messages = yield {}
         total = self._total(Topic.ACTING, link.codes.mid_products, messages)
         with torch.no_grad():
@@ -66,7 +66,7 @@ class Coordinator:
 
     def learn(self) -> CoordinatorStep:
         """Lead one update."""
-        link, rows = self.link, self.settings.batch_size
+        link, rows = self._connected_link, self.settings.batch_size
         self.trainer.clear()
 
         # Step 4: aggregate the mid-products, and train the federated model.
@@ -113,10 +113,10 @@ class Coordinator:
         self.trainer.restore(arrays)
 
     def _total(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Tensor:
-        return torch.from_numpy(self.link.total(topic, code, messages))
+        return torch.from_numpy(self._connected_link.total(topic, code, messages))
 
     @property
-    def link(self) -> CoordinatorLink:
+    def _connected_link(self) -> CoordinatorLink:
         """Its end of the secure sums."""
         if self._link is None:
             raise ProtocolError("the coordinator has no keys yet: connect first")

@@ -98,9 +98,9 @@ class Federation(Team):
     def learn(self) -> None:
         self._carry(self.coordinator.learn(), {name: party.learn() for name, party in self.parties.items()})
 
-    def replay(self, batches: Mapping[str, ReplayBatch]) -> list[Floats]:
+    def _replay_batches(self, batches: Mapping[str, ReplayBatch]) -> list[Floats]:
         """Learn from `batches`, and return the coordinator's three totals, each followed by its reply."""
-        with self.coordinator.link.recording() as heard:
+        with self.coordinator._connected_link.recording() as heard:
             self._carry(
                 self.coordinator.learn(), {n: party.learn(batches[n]) for n, party in self.parties.items()}
             )

@@ -108,7 +108,7 @@ class Party:
     @property
     def fingerprint(self) -> str:
         """A digest of all parties' public keys. If all parties have the same one, no key was swapped."""
-        return self.link.fingerprint
+        return self._connected_link.fingerprint
 
     def connect(self) -> PartyStep[None]:
         """Agree on fresh keys."""
@@ -123,7 +123,7 @@ class Party:
         self, observations: ArrayLike, masks: ArrayLike | None = None, *, explore: bool = False
     ) -> PartyStep[Actions]:
         """Choose an action for each row of `observations`, among those that `masks` allows (step 2)."""
-        link = self.link
+        link = self._connected_link
         seen = torch.from_numpy(self.role.check_observations(observations))
         allowed = self.role.check_masks(masks, len(seen))
         self._set_training(False)
@@ -170,7 +170,7 @@ class Party:
 
     def learn(self, batch: ReplayBatch | None = None) -> PartyStep[None]:
         """Take part in one update, on the rows of its replay buffer that all parties pick, or on `batch`."""
-        link, settings, online, target = self.link, self.settings, self.model, self.trainer.target
+        link, settings, online, target = self._connected_link, self.settings, self.model, self.trainer.target
         batch = self._replay.sample(self._batches) if batch is None else batch
         self._set_training(True)
         self.trainer.clear()
@@ -290,7 +290,7 @@ class Party:
             self.model.train(training)
 
     @property
-    def link(self) -> PartyLink:
+    def _connected_link(self) -> PartyLink:
         """Its end of the secure sums."""
         if self._link is None:
             raise ProtocolError(f"{self.name!r} has no keys yet: connect first")

@@ -25,7 +25,7 @@ def write_model(
 ) -> None:
     """Write the weights and buffers of `model`."""
     arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    described = {**header, "settings": settings.stored()}
+    described = {**header, "settings": settings._stored()}
     write_archive(check_destination("path", path), kind, VERSION, described, arrays)
 
 

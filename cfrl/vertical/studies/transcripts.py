@@ -57,7 +57,7 @@ def eavesdrop(
         trainers: list[Trainer[Any]] = [party.trainer for party in stand_in.parties.values()]
         for trainer in (stand_in.coordinator.trainer, *trainers):
             trainer.target.load_state_dict(trainer.online.state_dict())
-        heard = stand_in.replay(batches)
+        heard = stand_in._replay_batches(batches)
         mid_products, outputs, errors, slopes, gradients, at_sum = (
             torch.tensor(values).float().view(-1, settings.batch_size, size)
             for values, size in zip(
@@ -100,7 +100,7 @@ def _play(
         envs[-1].days = np.array([day])
     copies, greedy, steps, sums = WorldCopies(envs, rng), np.arange(len(envs)) % twins == 0, [], []
     for _ in range(STEPS):
-        with federation.coordinator.link.recording() as heard:
+        with federation.coordinator._connected_link.recording() as heard:
             best, explored = (federation.choose(copies.views, explore=explore) for explore in (False, True))
         steps.append(copies.step({name: np.where(greedy, best[name], explored[name]) for name in best})[0])
         sums.append(heard[0])

@@ -151,7 +151,7 @@ class PowerCompany(GridSide):
 
     def _act(self, action: int) -> float:
         step = check_integer("action", action, 0, self.plant.diesel_steps)
-        self._reward = -self.plant.supply_cost(self._demand, step) if self._turn else 0.0
+        self._reward = -self.plant._supply_cost(self._demand, step) if self._turn else 0.0
         return self._reward
 
     def _view(self) -> View:

@@ -130,7 +130,7 @@ class Microgrid(SharedWorld):
         load, pv = sum(load[hour] for load in self._loads.values()), self._pv[hour]
         self.hours.append(Hour(load, pv, self._batteries, step * plant.diesel_kw / plant.diesel_steps))
         demand, self._batteries = load + self._batteries - pv, 0.0
-        return {COMPANY: -plant.supply_cost(demand, step)}
+        return {COMPANY: -plant._supply_cost(demand, step)}
 
     def _observe(self) -> tuple[Observations, Infos]:
         rules, hour, turn = self._rules, len(self.hours), self._company_turn

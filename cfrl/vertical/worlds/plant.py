@@ -58,9 +58,9 @@ class Plant:
     def supply_costs(self, demand: ArrayLike) -> NDArray[np.float64]:
         """Return, along a new last axis, the cost of an hour's `demand` at each step of the generator."""
         demands = np.asarray(demand, dtype=np.float64)[..., None]
-        return np.asarray(self.supply_cost(demands, np.arange(self.diesel_steps + 1)))
+        return np.asarray(self._supply_cost(demands, np.arange(self.diesel_steps + 1)))
 
-    def supply_cost(self, demand: Any, step: Any) -> Any:
+    def _supply_cost(self, demand: Any, step: Any) -> Any:
         """Return the cost of an hour's `demand` at a `step` of the generator: two numbers, or two arrays."""
         diesel = step * (self.diesel_kw / self.diesel_steps)
         shortfall = (demand - diesel) * (demand > diesel)

@@ -176,7 +176,7 @@ def test_every_party_adds_the_same_noise_to_the_td_errors_of_twins():
         federation = make_federation(
             dataclasses.replace(SMALL, error_noise=deviation, twins=2, batch_size=2000)
         )
-        with federation.coordinator.link.recording() as heard:
+        with federation.coordinator._connected_link.recording() as heard:
             federation.learn()
         totals.append(heard[2])
     first, second = (totals[1] - totals[0]).reshape(-1, 2).T

@@ -271,5 +271,5 @@ def test_a_temperature_explores_by_the_softmax_of_the_allowed_actions():
 
 
 def test_files_name_only_the_settings_of_the_first_release_unless_others_are_set():
-    assert len(Settings().stored()) == 13
-    assert Settings(**Settings(twins=2, temperature=1).stored()) == Settings(twins=2, temperature=1)
+    assert len(Settings()._stored()) == 13
+    assert Settings(**Settings(twins=2, temperature=1)._stored()) == Settings(twins=2, temperature=1)

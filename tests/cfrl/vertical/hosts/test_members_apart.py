@@ -89,12 +89,13 @@ def test_days_that_a_file_lacks_can_be_left_out(files):
 
 def test_only_the_reader_learns_the_sum_of_the_flows(monkeypatch):
     federation, totals = make_federation(), []
-    link, add = federation.coordinator.link, federation.coordinator.link._add
+    link, add = federation.coordinator._connected_link, federation.coordinator._connected_link._add
     monkeypatch.setattr(link, "_add", lambda *arguments: totals.append(add(*arguments)) or totals[-1])
     flows = {name: np.full((50, 2), size / 7) for name, (size, _) in SHAPES.items()}
     for _ in range(2):
         steps = {
-            name: p.link.add_flows(flows[name], name == "plant") for name, p in federation.parties.items()
+            name: p._connected_link.add_flows(flows[name], name == "plant")
+            for name, p in federation.parties.items()
         }
         read = federation._carry(link.add_flows("plant"), steps)
         np.testing.assert_allclose(read.pop("plant"), np.full((50, 2), 6 / 7))
