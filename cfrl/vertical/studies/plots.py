@@ -59,7 +59,8 @@ def _draw_dispatch(axes: Axes, day: Microgrid) -> None:
     hours, top = np.arange(HOURS) + 0.5, np.zeros(HOURS)
     supplies = {"PV": (pv, 4), "diesel": (diesel, 7), "discharging": (np.maximum(-batteries, 0), 2)}
     for label, (kw, colour) in supplies.items():
-        axes.bar(hours, kw, 0.9, bottom=top, color=COLOURS[colour], label=label)
+        hatch = "//" if label == "PV" else None  # in grey, its colour is that of diesel
+        axes.bar(hours, kw, 0.9, bottom=top, color=COLOURS[colour], hatch=hatch, label=label)
         top = top + kw
     axes.bar(hours, -np.maximum(batteries, 0), 0.9, color=COLOURS[5], label="charging")
     axes.stairs(load, np.arange(HOURS + 1), baseline=None, color="black", linewidth=1.5, label="load")
