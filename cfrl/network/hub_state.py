@@ -21,7 +21,7 @@ PAGE = 256  # rows of the history in a file of their own, so that a save does no
 _SERVER = "server/"
 
 
-class Progress(NamedTuple):
+class SiteProgress(NamedTuple):
     """What a site says of its state.
 
     `confirmed` and `answered` are the rounds after the last answer that it knows to have counted, and after
@@ -60,7 +60,7 @@ class HubState:
         self._starts.append([secrets.randbits(52) + 1, history.rounds])
         self.save(server, history)
 
-    def why_afresh(self, site: int, progress: Progress) -> str | None:
+    def why_afresh(self, site: int, progress: SiteProgress) -> str | None:
         """Return why a site cannot go on from its state, if it cannot."""
         ends = [first for _, first in self._starts[1:]] + [self._rounds]
         last = {start: end for (start, _), end in zip(self._starts, ends, strict=True)}

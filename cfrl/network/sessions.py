@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from cfrl.arguments import check_integer
 from cfrl.network.acceptor import Acceptor
 from cfrl.network.connections import Connection
-from cfrl.network.hub_state import HubState, Progress
+from cfrl.network.hub_state import HubState, SiteProgress
 from cfrl.network.messages import Answer, Ask, Kind, kind_of, pack_json, unpack_json
 
 _MOST = 2**53
@@ -101,8 +101,8 @@ class Sessions:
 
     def _welcome(self, session: Session, data: bytes) -> None:
         with unpack_json(data) as content:
-            progress = Progress(
-                *(check_integer(f"its {name}", content[name], 0, _MOST) for name in Progress._fields)
+            progress = SiteProgress(
+                *(check_integer(f"its {name}", content[name], 0, _MOST) for name in SiteProgress._fields)
             )
             known = content["run"] == self._run["digest"]
         session.afresh, session.expected = self._state.why_afresh(session.site, progress), (Kind.READY,)

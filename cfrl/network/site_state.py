@@ -13,7 +13,7 @@ from cfrl.io.archive import Arrays, read_archive, under, write_archive
 from cfrl.io.files import remove_drafts
 
 VERSION = 1
-_NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `Progress`
+_NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `SiteProgress`
 _TEXTS = ("site", "run", "opening", "question", "revealed")
 _PARTS = ("agent", "before")
 
