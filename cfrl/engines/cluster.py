@@ -71,10 +71,14 @@ class Cluster:
 
     def close(self) -> None:
         """Let the workers forget the hosts."""
-        futures = [*self._futures.values(), *self._tasks]
+        futures, tasks = list(self._futures.values()), self._tasks
         self._futures, self._actors, self._addresses, self._tasks = {}, {}, {}, []
-        if futures and self._client.status == "running":
+        if (futures or tasks) and self._client.status == "running":
             self._client.cancel(futures)
+            deadline = time.monotonic() + 0.5  # a worker that is shut down during a task complains
+            while not all(task.done() for task in tasks) and time.monotonic() < deadline:
+                time.sleep(0.005)
+            self._client.cancel(tasks)
 
     def call(self, method: str, arguments: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
         """Call a method of several hosts at once, each with its own arguments, and return their values."""

@@ -41,7 +41,7 @@ def hold(key: bytes) -> None:
     actors = get_worker().state.actors
     secede()  # type: ignore[no-untyped-call]
     while key.decode() in actors:
-        time.sleep(0.1)
+        time.sleep(0.025)
 
 
 class Host:
