@@ -22,7 +22,7 @@ TENFOLD = [
 LARGE_RUNS = {
     "1000x1000, 50 agents, Top-40,000, T=20": Workload(k=40_000, side=1000, rounds=20),
     "256x256, 50 agents, Sparsified-2600, T=2": Workload("sparsified", 2600, side=256, rounds=2),
-    "the same with 5,000 agents": Workload("sparsified", 2600, side=256, rounds=2, agents=5000),
+    "The same with 5,000 agents": Workload("sparsified", 2600, side=256, rounds=2, agents=5000),
     "11x11, 10,000 agents, Top-50, T=1,000": Workload(agents=10_000, rounds=1000),
 }
 
@@ -36,7 +36,7 @@ def growth(repeats: int) -> Iterator[list[str]]:
                 large.take_turn()
         before, after = allocated(job), allocated(replace(job, **change))
         memory = f"{after / before:.1f} ({before / 1e6:,.1f} to {after / 1e6:,.1f} MB)"
-        yield [what, start, ratio(large.seconds, small.seconds), memory]
+        yield [what.capitalize(), start, ratio(large.seconds, small.seconds), memory]
 
 
 def allocated(job: Workload) -> int:

@@ -14,6 +14,7 @@ import multiprocessing
 import resource
 import statistics
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -138,7 +139,9 @@ def large_map(kind: str, slip: float, gamma: float, side: int = 1000) -> tuple[f
     """Return the seconds from an environment to its Q*, and the gigabytes that this process then reached."""
     open_map = ["S" + "." * (side - 1), *["." * side] * (side - 2), "." * (side - 1) + "G"]
     env = NoisyGridEnv(layout=generate_maze(side, side, seed=0) if kind == "maze" else open_map, slip=slip)
-    seconds = timed(lambda: solve(env, gamma))[0]
+    with warnings.catch_warnings():  # in a long maze, values far from the goal underflow
+        warnings.filterwarnings("ignore", ".*too small for float64", RuntimeWarning)
+        seconds = timed(lambda: solve(env, gamma))[0]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
