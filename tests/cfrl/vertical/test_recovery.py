@@ -21,7 +21,10 @@ def telling(party):
         nn.init.zeros_(encoder.weight)
         nn.init.zeros_(encoder.bias)
         encoder.weight.data[0, -1] = name == party
-    return new_federation(SPLITS[0], settings, encoders, None, np.random.default_rng(0))
+    federation = new_federation(SPLITS[0], settings, encoders, None, np.random.default_rng(0))
+    for weights in federation.coordinator.trainer.online.parameters():
+        weights.data.abs_()  # so that the output rises with the sum; a random model maps two sums to one
+    return federation
 
 
 @pytest.fixture(scope="module")
