@@ -20,9 +20,11 @@ VECTOR_HEADERS = [*HEADERS, *map(str, VECTOR.glob("*.h"))]
 # The compiler may not fuse a multiply with an add on its own: every processor must round alike.
 FLAGS = ["-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-pthread"]
 # CFLAGS replaces Python's own flags, so -O3 is given here. What runs only at import is not worth optimising.
-FAST = ["-O3", '-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("O0")))', "-Wno-unknown-attributes"]
+COLD = ['-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("O0")))', "-Wno-unknown-attributes"]
 # These modules have no loops of their own, and -Og builds them in a third of the time.
 GLUE = {"_views", "compression", "distances", "tables", "variants"}
+# These have plain loops that -O1 makes about as fast, in half of the time.
+PLAIN = {"bitstream", "broadcasts", "entropy", "model", "streams", "trajectories"}
 # Cython writes its code for memoryviews here once, and not into every module.
 VIEWS = KERNELS / "_views.c"
 DIRECTIVES = {
@@ -34,6 +36,12 @@ DIRECTIVES = {
 }
 
 
+def optimisation(name: str) -> list[str]:
+    if name in GLUE:
+        return ["-Og"]
+    return ["-O1", "-ftree-vectorize", *COLD] if name in PLAIN else ["-O3", *COLD]
+
+
 def extension(source: Path) -> Extension:
     """Describe one module. Only `variants` holds the vector code; the others call it through a table."""
     return Extension(
@@ -41,7 +49,8 @@ def extension(source: Path) -> Extension:
         [] if source == VIEWS else [str(source)],
         include_dirs=[str(KERNELS)],
         depends=VECTOR_HEADERS if source.stem == "variants" else HEADERS,
-        extra_compile_args=[*FLAGS, *(["-Og"] if source.stem in GLUE else FAST)],
+        # Checking the indentation of the C that Cython writes is slow, and of no use.
+        extra_compile_args=[*FLAGS, *optimisation(source.stem), "-Wno-misleading-indentation"],
         extra_link_args=["-pthread"],
     )
 

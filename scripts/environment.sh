@@ -16,7 +16,9 @@ pip_install() {
 install_dependencies() {
     python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
         > "$VENV/dependencies.txt"
-    pip_install --quiet --requirement "$VENV/dependencies.txt" && echo "Installed the dependencies"
+    pip_install --quiet --requirement "$VENV/dependencies.txt" || return
+    # A first import writes bytecode and the list of fonts. That is better done beside the build than after it.
+    python -c "import gymnasium, matplotlib.pyplot" && echo "Installed the dependencies"
 }
 
 build_kernels() {
