@@ -6,7 +6,7 @@ from cython_ext.native cimport DENSE, LONGEST_TOGETHER, ROUNDING, SIGN, TOP_K, U
 cdef enum:
     LISTED_SIZE = 1 << 14  # lists pay from this size of table,
     LISTED_SHARE = 24  # if at most one entry in so many is sent
-    THINNED_SHARE = 5  # likewise for thinned_epoch(),
+    THINNED_SHARE = 6  # likewise for thinned_epoch(),
     LONGEST_THINNED = 1 << 24  # for which Ctrl-C has to wait
 
 

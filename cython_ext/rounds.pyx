@@ -193,7 +193,8 @@ cdef class Rounds:
         """Decide how many blocks a wave has, and make room for their messages."""
         cdef int64_t k = self.compression.rule.k, threads = self.threads
         if self.compression.is_listed():
-            self.wave_blocks = min(max(WAVE_ENTRIES // k, 8 * threads), MOST_TASKS) // BLOCK
+            # Each wave makes a pass over the total, so a longer table gets more room for its lists.
+            self.wave_blocks = min(max(max(WAVE_ENTRIES, self.padded) // k, 8 * threads), MOST_TASKS) // BLOCK
             self.lists = <Entry *>self.allocate(self.wave_blocks * BLOCK * k, np.int64)
             self.sums = <float *>self.allocate(threads * CHUNK)
             return

@@ -60,8 +60,10 @@ INLINE void add_noise(const Outcomes *model, int64_t first, const Ints x[BATCH],
     if (kind == SILENT) return;
     Floats drawn[BATCH];
     noise_from(x, BATCH, kind, noise, drawn);
-    EACH_IN_BATCH(i)
-    sums[i] += pick(from_bits(model->noisy + (uint64_t)first / LANES + i / PARTS, i % PARTS), drawn[i], floats(0));
+    const uint16_t *noisy = model->noisy + (uint64_t)first / LANES;
+    if (WIDTH != 8 || __builtin_expect((noisy[0] & noisy[1]) != UINT16_MAX, 0)) /* there a mask costs a step */
+        EACH_IN_BATCH(i) drawn[i] = pick(from_bits(noisy + i / PARTS, i % PARTS), drawn[i], floats(0));
+    EACH_IN_BATCH(i) sums[i] += drawn[i];
 }
 
 /* The noise that given draws stand for, so that the fits can be checked point by point. */

@@ -1,12 +1,11 @@
-/* One epoch and uniform Sparsified-K in one, for agents who share a model in slots and keep no error memory.
+/* One epoch and uniform Sparsified-K in one, for agents who share a deterministic model and keep no memory.
  *
  * The coins do not depend on the table, so they are tossed first. Every entry still gets its draws, but only
- * those of the entries that are sent are turned into an outcome and noise. The bits are those of epoch() followed
- * by sparsify_uniform().
+ * those of the entries that are sent are turned into noise. The bits are those of epoch() followed by
+ * sparsify_uniform(). Where outcomes are drawn too, picking them one by one costs more than this saves.
  */
 #pragma once
 #include "noise.h"
-#include "outcomes.h"
 #include "sparsify.h"
 
 #if WIDTH == 8
@@ -50,25 +49,14 @@ OUTLINED int64_t toss_places(Stream *coins, uint64_t entries, Ints bar, uint16_t
     return next - places;
 }
 
-/* For the places from..to, fetch the error of the outcome drawn, and the draw of the noise. Both are copied as
- * volatile integers, or the compiler would gather them into vectors, which takes longer. */
-INLINE void pick_out_as(int slots, const Epoch *e, int64_t start, const int32_t *made, int64_t from, int64_t to,
-                        Picked *picked) {
-    const int32_t *errors = (const int32_t *)e->errors + start * slots;
-    const int32_t *threshold = slots == 1 ? NULL : e->model->threshold + start * slots;
+/* For the places from..to, fetch the error and the draw. Both are copied as volatile integers, or the compiler
+ * would gather them into vectors, which takes longer. */
+OUTLINED void pick_out(const float *errors, const int32_t *made, int64_t from, int64_t to, Picked *picked) {
     volatile int32_t *steps = (int32_t *)picked->steps + from, *draws = picked->draws + from;
     for (const uint16_t *at = picked->places + from; at < picked->places + to; at += WIDTH) EACH_OF(i, WIDTH) {
-        uint64_t place = at[i], strip = place / LANES * LANES;
-        uint64_t first = place + strip * (slots - 1), chosen = first, drawn = slots == 1 ? place : place + strip;
-        for (int m = 1; m < slots; m++)
-            chosen = made[drawn] > threshold[first + (m - 1) * LANES] ? first + m * LANES : chosen;
-        *steps++ = errors[chosen], *draws++ = made[drawn + (slots != 1) * LANES];
+        uint64_t place = at[i];
+        *steps++ = ((const int32_t *)errors)[place], *draws++ = made[place];
     }
-}
-
-OUTLINED void pick_out(const Epoch *e, int64_t start, const int32_t *made, int64_t from, int64_t to, Picked *picked) {
-    if (e->model->slots == 1) pick_out_as(1, e, start, made, from, to, picked);
-    else pick_out_as(e->model->slots, e, start, made, from, to, picked);
 }
 
 OUTLINED void send_picked(Picked *picked, int64_t count, NoiseKind kind, Noise noise, Floats gain, float *sum) {
@@ -84,8 +72,7 @@ OUTLINED void send_picked(Picked *picked, int64_t count, NoiseKind kind, Noise n
 /* Whether no error and its noise can add up to infinity, which would have to reach the sum even if not sent. */
 INLINE int stays_finite(const Epoch *e) {
     Ints largest = {0};
-    EACH_VECTOR(j, part, 0, e->model->padded * e->model->slots)
-        largest = larger_ints(largest, magnitude(FLOATS(e->errors + j)));
+    EACH_VECTOR(j, part, 0, e->model->padded) largest = larger_ints(largest, magnitude(FLOATS(e->errors + j)));
     return !mask_bits(above(largest, (Ints)floats(1e38f))) && fabsf(e->rate * e->model->noise_std) < 1e36f;
 }
 
@@ -93,9 +80,8 @@ KERNEL int thinned_epoch(const Epoch *e, const Rule *rule, Stream *sampling, Str
                          int64_t *sent) {
     const Outcomes *model = e->model;
     const NoiseKind kind = noise_kind(model->noise_std, model->noise_clip);
-    if (kind == SILENT || !stays_finite(e)) return 0;
+    if (model->slots != 1 || kind == SILENT || !stays_finite(e)) return 0;
     const Noise noise = noise_of(e->rate * model->noise_std, e->rate * model->noise_clip);
-    const int each = 1 + (model->slots != 1);
     const Ints bar = uniform_bar(rule);
     Picked picked;
     Draws draws;
@@ -109,12 +95,12 @@ KERNEL int thinned_epoch(const Epoch *e, const Rule *rule, Stream *sampling, Str
         for (int strip = 0; strip < entries / LANES; strip++) quiet |= (uint32_t)(noisy[strip] != UINT16_MAX) << strip;
         for (int agent = 0; agent < count; agent++) {
             int64_t found = toss_places(coins + agent, real, bar, picked.places + total);
-            begin_stretch(&draws, sampling + agent, entries, each);
+            begin_stretch(&draws, sampling + agent, entries, 1);
             for (uint32_t left = quiet; left; left &= left - 1) EACH_PART(part) { /* a draw of 0 is a noise of 0 */
                 int strip = __builtin_ctz(left);
-                INTS(draws.made + (strip * each + each - 1) * LANES + part * WIDTH) &= from_bits(noisy + strip, part);
+                INTS(draws.made + strip * LANES + part * WIDTH) &= from_bits(noisy + strip, part);
             }
-            pick_out(e, start, draws.made, total, total + found, &picked);
+            pick_out(e->errors + start, draws.made, total, total + found, &picked);
             total += found, sent[agent] += found;
         }
         send_picked(&picked, total, kind, noise, uniform_gain(rule), sum + start);
