@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from cfrl.arguments import check_integer
 from cfrl.io.archive import Arrays
@@ -22,6 +23,7 @@ _ADAM: dict[str, Any] = {
     "eps": 1e-8,
     "amsgrad": False,
     "maximize": False,
+    "fused": True,
 }
 
 
@@ -81,7 +83,8 @@ class Trainer(Generic[Network]):
             remaining = max(1 - self.updates / settings.updates, 0.01)
             with torch.no_grad():
                 self._adam(settings.learning_rate * remaining)
-                torch._foreach_lerp_(self._target_weights, self._weights, settings.target_rate)
+                for target, online in zip(self._target_weights, self._weights, strict=True):
+                    target.lerp_(online, settings.target_rate)
         for target, online in self._buffers:
             target.copy_(online)
         self.updates += 1
@@ -108,13 +111,12 @@ class Trainer(Generic[Network]):
         self.updates = int(arrays["updates"])
 
     def _adam(self, rate: float) -> None:
-        # This is the kernel of `torch.optim.Adam`, whose own overhead is a sixth of an update's time.
+        # This is the functional form of `torch.optim.Adam`, whose own overhead is a sixth of an update's time.
         due = {n: weight for n, weight in enumerate(self._weights) if weight.grad is not None}
         if due:
             steps, means, squares = map(list, zip(*(self._moments_of(n).values() for n in due), strict=True))
             gradients: list[Any] = [weight.grad for weight in due.values()]
-            torch._foreach_add_(steps, 1)
-            torch._fused_adam_(list(due.values()), gradients, means, squares, [], steps, lr=rate, **_ADAM)
+            adam(list(due.values()), gradients, means, squares, [], steps, lr=rate, **_ADAM)
 
     def _moments_of(self, number: int) -> dict[str, Tensor]:
         if number not in self._moments:
