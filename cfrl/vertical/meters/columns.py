@@ -18,6 +18,7 @@ Rows = NDArray[np.intp]
 GAPS = "give gaps='interpolate', 'zero' or 'drop'"
 
 _POWER = re.compile(r"load|power|demand|output", re.IGNORECASE)
+_ENERGY = re.compile(r"energ\w*|consum\w*|usage|verbrauch|volume", re.IGNORECASE)
 _READING = re.compile(rf"{_POWER.pattern}|pv|value|reading|usage|consum|energ|import|export", re.IGNORECASE)
 _BESIDE = re.compile(
     r"cost|price|tariff|capacity|contract|rating|limit|factor|reactive|apparent|voltage|co2|\bid\b|\btype",
@@ -121,13 +122,23 @@ def read_units(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDA
         )
     if stated:
         return np.full(len(rows), stated.pop())
-    if others := {unit for _, cells in layout.table.above for c in cells for unit in units_in(c)} - {"kW"}:
+    if doubt := _doubt(layout, name, meter):
         warnings.warn(
-            f"{layout.place}: the file mentions {min(others)}, but states no unit for {name!r:.60}, which is "
+            f"{layout.place}: the file mentions {doubt}, but states no unit for {name!r:.60}, which is "
             f"read as {'kWh' if meter.totals else 'kW'}; give unit= to be sure",
             stacklevel=2,
         )
     return None
+
+
+def _doubt(layout: FileLayout, name: str, meter: Meter) -> str | None:
+    """Return what in a title, a footer or the column's `name` suggests that the readings are not in kW."""
+    remarks = [cell for _, cells in layout.table.above for cell in cells]
+    remarks += [cell for cell in layout.table.distinct(layout.times[0][0])[1] if not cell[:1].isdigit()]
+    if others := {unit for cell in remarks for unit in units_in(cell)} - {"kW"}:
+        return min(others)
+    energy = None if meter.totals or _POWER.search(name) else _ENERGY.search(name)
+    return energy[0].lower() if energy else None
 
 
 def _in_cells(layout: FileLayout, column: int, readings: int, rows: Rows) -> NDArray[Any] | None:

@@ -6,18 +6,26 @@ from cfrl.io.table import NUMBER
 
 _UNIT = re.compile(
     r"(?<![a-z])(?P<prefix>k ?|kilo[ -]?|m|mega[ -]?)?(?P<watt>w(?:atts?)?)"
-    r"(?P<hour>[ ·⋅.*_-]?(?:h|hrs?|hours?|stunden?))?(?![a-z])(?P<rate> ?/ ?(?:h|hr|hour)(?![a-z]))?",
+    r"(?P<hour>[ ·⋅.*_-]?(?:hs?|hrs?|hours?|stunden?|heures?|horas?|uur|(?<=kw)u))?(?![a-z])(?P<rate> ?/ ?(?:h|hr|hour)(?![a-z]))?",
     re.IGNORECASE,
 )
 _PER = re.compile(r"(/|\bper|\bpro|\bpar) ?$", re.IGNORECASE)  # a price or an emission factor
 _DIVIDED = re.compile(r" ?(/|per) ?(m[2²^]|kwp|d\b|day|year|a\b)", re.IGNORECASE)  # irradiance, or a yield
-_FOREIGN = re.compile(r"(?<![A-Za-z])((?i:[km]?varh?|[km]?vah)|[kMG]J|m[wW]h?)(?![A-Za-z])")
+# People write "kW/h" both for kWh and for the mean kW of an hour.
+_HOURLY = r"(?:k|kilo|m|mega)?w(?:atts?)? ?/ ?(?:h|hr|hour)"
+_FOREIGN = re.compile(rf"(?<![A-Za-z])((?i:[km]?varh?|[km]?vah|{_HOURLY})|[kMG]J|m[wW]h?)(?![A-Za-z])")
+_CYRILLIC = {"кВт": "kW", "МВт": "MW", "Вт": "W"}
 _WITH_UNIT = re.compile(rf"(?P<number>{NUMBER.pattern}) ?(?P<unit>[kmw][a-z ·-]{{0,14}})", re.IGNORECASE)
-_SUMMARY = re.compile(r"total|sum\b|peak|max|install|capacity|size|rated|nominal|average|mean", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"total|sum\b|peak|max|install|capacity|size|rated|nominal|average|mean|contra[ct]|subscri|limit",
+    re.IGNORECASE,
+)
 
 
 def words(text: str) -> str:
     """Return "energyKwh" as "energy Kwh", and "interval_end" as "interval end"."""
+    text = re.sub(r"([кМ]?Вт)([ ·⋅.*-]?ч)?\b", lambda m: _CYRILLIC[m[1]] + "h" * bool(m[2]), text)
+    text = re.sub(r"(?i)(?<=[a-z])(?=kwh)", " ", text)
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])(?<![Kk]ilo)(?!(?<=k)W)|(?<=[a-z]{2})(?=kW)", " ", text)
     return " ".join(text.replace("_", " ").split())
 
@@ -35,6 +43,8 @@ def units_in(text: str, header: bool = False) -> set[str]:
         if match[0].lower() == "w" and (after[:1] in ("/", "-") or re.match(r"\d", after)):
             continue
         if match[0].lower() == "w" and not header and _is_no_watt(before, after):
+            continue
+        if header and match["rate"] and not match["hour"]:
             continue
         energy = match["hour"] and not match["rate"]
         found.add({"": "", "k": "k", "m": "M"}[prefix[:1]] + ("Wh" if energy else "W"))

@@ -48,6 +48,7 @@ STATED = {
     **{name: export(f"time,{name}") for name in KWH.split("|")},
     **{name: export(f"time,{name}", T + ",{w}") for name in ("PowerW", "power_w", "P [W]", "Watts", "L1 W")},
     **{name: export(f"time,{name}", T + ",{kw}") for name in ("kWh/h", "kW hourly", "loadkW", "value")},
+    **{name: export(f"time,{name}") for name in ("KWHs", "usagekwh", "ENERGYKWH", "кВт·ч", "Energie (kWu)")},
     "Wh": export("Date/Time,Energy Produced (Wh)", T + ",{wh}"),
     "a column of units": export("time,value,unit", T + ",{kwh},kWh"),
     "units without a header": export("", T + ",{wh},Wh"),
@@ -253,3 +254,25 @@ def test_the_command_takes_options_for_each_file_and_prints_what_it_read(save, c
         f"{home}: column 'kWh' in kWh, every 30 min; {days}",
         f"{pv}: column 'value' in W, every 15 min, 0.25 h filled in; {days}",
     ]
+
+
+def test_kw_per_hour_is_refused_as_unclear(save):
+    path = save(export("time,kW/h"))
+    with pytest.raises(ValueError, match=r"is in kW/h; .*unit="):
+        read_profiles([path], path)
+    assert "in kWh" in read_profiles([path], path, unit="kWh").sources[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        (export("time,Energy"), "energy"),
+        (export("Contracted power (kW),4.6\ntime,Consumption"), "consumption"),
+        (export("time,value") + "\nAll values in kWh", "kWh"),
+    ],
+    ids=["header", "contract", "footer"],
+)
+def test_what_may_be_energy_is_not_read_as_kw_in_silence(save, text, hint):
+    path = save(text)
+    with pytest.warns(UserWarning, match=f"mentions {hint}, but states no unit"):
+        assert "kW (assumed)" in read_profiles([path], path, gaps="drop").sources[0]
