@@ -111,7 +111,7 @@ class Trainer(Generic[Network]):
         self.updates = int(arrays["updates"])
 
     def _adam(self, rate: float) -> None:
-        # This is the functional form of `torch.optim.Adam`, whose own overhead is a sixth of an update's time.
+        # The functional form, as the overhead of `torch.optim.Adam` is a sixth of an update's time.
         due = {n: weight for n, weight in enumerate(self._weights) if weight.grad is not None}
         if due:
             steps, means, squares = map(list, zip(*(self._moments_of(n).values() for n in due), strict=True))

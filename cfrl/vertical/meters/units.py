@@ -6,7 +6,8 @@ from cfrl.io.table import NUMBER
 
 _UNIT = re.compile(
     r"(?<![a-z])(?P<prefix>k ?|kilo[ -]?|m|mega[ -]?)?(?P<watt>w(?:atts?)?)"
-    r"(?P<hour>[ ·⋅.*_-]?(?:hs?|hrs?|hours?|stunden?|heures?|horas?|uur|(?<=kw)u))?(?![a-z])(?P<rate> ?/ ?(?:h|hr|hour)(?![a-z]))?",
+    r"(?P<hour>[ ·⋅.*_-]?(?:hs?|hrs?|hours?|stunden?|heures?|horas?|uur|(?<=kw)u))?"
+    r"(?![a-z])(?P<rate> ?/ ?(?:h|hr|hour)(?![a-z]))?",
     re.IGNORECASE,
 )
 _PER = re.compile(r"(/|\bper|\bpro|\bpar) ?$", re.IGNORECASE)  # a price or an emission factor
