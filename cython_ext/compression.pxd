@@ -27,7 +27,8 @@ cdef class Compression:
 
     cdef inline bint is_thin(self) noexcept nogil:
         """Whether thinned_epoch() pays."""
-        return self.rule.family == UNIFORM and THINNED_SHARE * self.rule.k <= self.rule.size <= LONGEST_THINNED
+        cdef int64_t size = self.rule.size
+        return self.rule.family == UNIFORM and THINNED_SHARE * self.rule.k <= size <= LONGEST_THINNED
 
     cdef inline bint is_listed(self) noexcept nogil:
         """Whether a message is best kept as a list of entries, and not as a table."""
