@@ -60,9 +60,10 @@ def cost_alone(federation: Federation, env: Microgrid, missing: str) -> float:
 def measure_microgrid(study: MicrogridStudy, whole: bool) -> Figures:
     """Return one seed's figures."""
     figures = train(study, study.KINDS if whole else ["federated"])
+    # In the command's order, as both draw on the parties' noise.
+    figures["cost"] = {kind: mean_cost(trial.team, study.test) for kind, trial in study.trials.items()}
     federation, scores = study.trials["federated"].team, study.recovery(parties=whole)
     assert isinstance(federation, Federation)
-    figures["cost"] = {kind: mean_cost(trial.team, study.test) for kind, trial in study.trials.items()}
     figures["cost"] |= study.rules(study.test) | {
         "fallback": cost_alone(federation, study.test, "pv_company")
     }

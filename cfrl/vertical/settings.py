@@ -51,6 +51,7 @@ class Settings:
         Units in a hidden layer of the default networks.
     noise
         The deviation of the Gaussian noise that a party adds to its mid-product, which lies in [-1, 1].
+        In an update, twins get the same draw.
     bits
         32, 16 or 8, for each number of a mid-product. With 16, every other message is halved too.
     """
@@ -128,16 +129,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "width": 1,
         "outputs": 1,
         "bits": 16,
-        "penalty": 0.015,
+        "penalty": 0.02,
         "noise": 0.004,
-        "error_noise": 0.3,
+        "error_noise": 0.5,
         "batch_size": 512,
         "replay_size": 150_000,
         "learning_rate": 0.012,
         "gamma": 0.99,
         "target_rate": 0.15,
         "temperature": 0.3,
-        "exploration": 0.2,
+        "exploration": 0.15,
         "exploration_span": 0.75,
     },
     "wide": {"learning_rate": 0.006, "gamma": 0.95, "target_rate": 0.02, "exploration": 0.15},

@@ -177,8 +177,9 @@ class Party:
 
         # Step 3: the mid-products of s, and of s′ under the target weights.
         mid_product = torch.tanh(encoded := online.encode(batch.observations))
-        both = self._add_noise(torch.cat([mid_product.detach(), target.mid_product(batch.next_observations)]))
-        reply = yield link.send(Topic.MID_PRODUCTS, link.codes.mid_products, both, self._replay.recorded)
+        both = torch.cat([mid_product.detach(), target.mid_product(batch.next_observations)])
+        sent = self._add_noise(both, settings.twins)
+        reply = yield link.send(Topic.MID_PRODUCTS, link.codes.mid_products, sent, self._replay.recorded)
         outputs = torch.from_numpy(link.receive(Topic.MID_PRODUCTS, reply))
 
         # Step 4: this party's term of the TD error, and of the gradient at the federated model's output.
@@ -270,12 +271,12 @@ class Party:
         self._replay.restore(arrays, self.role)
         self.model.usual_output.copy_(torch.tensor(arrays["usual_output"]))
 
-    def _add_noise(self, mid_product: Tensor) -> Floats:
+    def _add_noise(self, mid_product: Tensor, twins: int = 1) -> Floats:
         values: Floats = mid_product.numpy()
         if not self.settings.noise:
             return values
         limit = mid_product_limit(self.settings)
-        noise = self.settings.noise * self._rng.standard_normal(values.shape, dtype=np.float32)
+        noise = self.settings.noise * self._draw_noise(values, twins)
         return np.clip(values + noise, -limit, limit)
 
     def _add_error_noise(self, term: Tensor) -> Floats:
@@ -283,7 +284,11 @@ class Party:
         deviation, twins = self.settings.error_noise, self.settings.twins
         if not deviation:
             return values
-        return values + deviation * self._rng.standard_normal(len(values) // twins, np.float32).repeat(twins)
+        return values + deviation * self._draw_noise(values, twins)
+
+    def _draw_noise(self, rows: Floats, twins: int) -> Floats:
+        # Twins share a draw: it then cancels in their differences, and their mean does not thin it out.
+        return self._rng.standard_normal((len(rows) // twins, *rows.shape[1:]), np.float32).repeat(twins, 0)
 
     def _set_training(self, training: bool) -> None:
         if self.model.custom and self.model.training != training:

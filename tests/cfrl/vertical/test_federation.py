@@ -170,16 +170,17 @@ def test_noise_is_added_by_every_party_when_acting_and_when_learning():
         assert (noisy - clean).std().item() == pytest.approx(0.2 * 3**0.5, rel=0.1)
 
 
-def test_every_party_adds_the_same_noise_to_the_td_errors_of_twins():
+@pytest.mark.parametrize(("setting", "message", "width"), [("noise", 0, SMALL.width), ("error_noise", 2, 1)])
+def test_every_party_adds_the_same_noise_to_the_rows_of_twins(setting, message, width):
     totals = []
     for deviation in (0, 0.2):
         federation = make_federation(
-            dataclasses.replace(SMALL, error_noise=deviation, twins=2, batch_size=2000)
+            dataclasses.replace(SMALL, **{setting: deviation}, twins=2, batch_size=2000)
         )
         with federation.coordinator._connected_link.recording() as heard:
             federation.learn()
-        totals.append(heard[2])
-    first, second = (totals[1] - totals[0]).reshape(-1, 2).T
+        totals.append(heard[message])
+    first, second = (totals[1] - totals[0]).reshape(-1, 2, width).swapaxes(0, 1)
     np.testing.assert_allclose(first, second, atol=1e-5)
     assert first.std() == pytest.approx(0.2 * 3**0.5, rel=0.1)
 

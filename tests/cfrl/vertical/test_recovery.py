@@ -12,7 +12,7 @@ SPLITS = [Microgrid(PROFILES, split) for split in ("train", "validation", "test"
 
 
 def telling(party):
-    """Return a federation whose sum is the load or output of one party, or nothing."""
+    """Return a federation whose sum and reply are the load or output of one party, or nothing."""
     settings = Settings(width=1, outputs=1, hidden=8, twins=2)
     encoders = {
         name: nn.Linear(SPLITS[0].observation_space(name).shape[0], 1) for name in SPLITS[0].possible_agents
