@@ -40,6 +40,8 @@ static const Kernels table = {
     .epoch = epoch,
 #if WIDTH == 8
     .epochs_abreast = epochs_abreast,
+#endif
+#if WIDTH >= 8
     .thinned_epoch = thinned_epoch,
 #endif
     .add_progress = add_progress,

@@ -8,7 +8,11 @@
 #include "noise.h"
 #include "sparsify.h"
 
+/* thin_stretch() adds what a block of agents sends of the THIN_STRETCH entries from `start` on. */
+enum { THIN_STRETCH = 512 };
+
 #if WIDTH == 8
+_Static_assert((int)THIN_STRETCH == STRETCH, "the draws are made a stretch at a time");
 typedef uint16_t Places __attribute__((vector_size(2 * WIDTH), aligned(2)));
 
 /* The numbers of a mask's set lanes, 16 bits each. */
@@ -69,6 +73,85 @@ OUTLINED void send_picked(Picked *picked, int64_t count, NoiseKind kind, Noise n
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) sum[picked->places[i]] += picked->steps[i];
 }
 
+INLINE void thin_stretch(const Epoch *e, const Rule *rule, int64_t start, NoiseKind kind, const Noise *noise,
+                         Stream *sampling, Stream *coins, int count, float *sum, int64_t *sent) {
+    const Outcomes *model = e->model;
+    const Ints bar = uniform_bar(rule);
+    Picked picked;
+    Draws draws;
+    int64_t entries = model->padded - start < THIN_STRETCH ? model->padded - start : THIN_STRETCH, total = 0;
+    int64_t real = rule->size - start < THIN_STRETCH ? rule->size - start : THIN_STRETCH; /* no padding */
+    const uint16_t *noisy = model->noisy + start / LANES;
+    uint32_t quiet = 0; /* the strips in which some pair gets no noise */
+    _Static_assert(STRETCH / LANES <= 32, "a bit for each strip");
+    for (int strip = 0; strip < entries / LANES; strip++) quiet |= (uint32_t)(noisy[strip] != UINT16_MAX) << strip;
+    for (int agent = 0; agent < count; agent++) {
+        int64_t found = toss_places(coins + agent, real, bar, picked.places + total);
+        begin_stretch(&draws, sampling + agent, entries, 1);
+        for (uint32_t left = quiet; left; left &= left - 1) EACH_PART(part) { /* a draw of 0 is a noise of 0 */
+            int strip = __builtin_ctz(left);
+            INTS(draws.made + strip * LANES + part * WIDTH) &= from_bits(noisy + strip, part);
+        }
+        pick_out(e->errors + start, draws.made, total, total + found, &picked);
+        total += found, sent[agent] += found;
+    }
+    send_picked(&picked, total, kind, *noise, uniform_gain(rule), sum + start);
+}
+
+#elif WIDTH == 16
+/* Toss the coins of two strips, and append the draws of the entries that are sent and have a bit in `valid`. */
+INLINE int32_t *toss_pair(Generator *coin, Generator *sample, Ints bar, uint32_t valid, Mask *sent, int32_t *next) {
+    Ints x = draw(coin);
+    EACH_OF(i, 2) {
+        Mask mask = above(bar, i ? second_coin(x) : x) & valid >> i * LANES;
+        sent[i] = mask, next += append(next, draw(sample), mask);
+    }
+    return next;
+}
+
+/* No places are needed here: the coins' masks pack the draws, and later spread their noise out again. */
+INLINE void thin_stretch(const Epoch *e, const Rule *rule, int64_t start, NoiseKind kind, const Noise *noise,
+                         Stream *sampling, Stream *coins, int count, float *sum, int64_t *sent) {
+    const uint64_t real = rule->size - start < THIN_STRETCH ? rule->size - start : THIN_STRETCH;
+    const Ints bar = uniform_bar(rule);
+    const Floats gain = uniform_gain(rule);
+    const float *errors = e->errors + start;
+    const uint16_t *noisy = e->model->noisy + start / LANES;
+    int32_t packed[MOST_TOGETHER * THIN_STRETCH + BATCH * WIDTH] __attribute__((aligned(64))), *next = packed;
+    const int32_t *unread[MOST_TOGETHER] = {0};
+    Mask masks[MOST_TOGETHER][THIN_STRETCH / LANES];
+    for (int agent = 0; agent < count; agent++) {
+        Generators coin = resume(coins + agent), sample = resume(sampling + agent);
+        Mask *mask = masks[agent];
+        unread[agent] = next;
+        for (uint64_t pairs = real / (2 * LANES); pairs; pairs--, mask += 2)
+            next = toss_pair(coin.parts, sample.parts, bar, UINT32_MAX, mask, next);
+        if (real % (2 * LANES))
+            next = toss_pair(coin.parts, sample.parts, bar, (1u << real % (2 * LANES)) - 1, mask, next);
+        sent[agent] += next - unread[agent];
+        suspend(coin, coins + agent), suspend(sample, sampling + agent);
+    }
+    EACH_IN_BATCH(i) INTS(next + i * WIDTH) = ints(0);
+    for (int32_t *at = packed; at < next; at += BATCH * WIDTH) {
+        Floats drawn[BATCH];
+        noise_from((const Ints *)at, BATCH, kind, noise, drawn);
+        EACH_IN_BATCH(i) INTS(at + i * WIDTH) = (Ints)drawn[i];
+    }
+    for (uint64_t strip = 0; strip * LANES < real; strip++) {
+        Floats error = FLOATS(errors + strip * LANES), total = FLOATS(sum + start + strip * LANES);
+        EACH_OF(agent, MOST_TOGETHER) if (agent < count) {
+            Mask mask = masks[agent][strip];
+            Floats drawn = (Floats)INTS(unread[agent]);
+            drawn = _mm512_mask_expand_ps(drawn, mask, drawn);
+            total = pick(mask, total + pick(noisy[strip], error + drawn, error) * gain, total);
+            unread[agent] += __builtin_popcount(mask);
+        }
+        FLOATS(sum + start + strip * LANES) = total;
+    }
+}
+#endif
+
+#if WIDTH >= 8
 /* Whether no error and its noise can add up to infinity, which would have to reach the sum even if not sent. */
 INLINE int stays_finite(const Epoch *e) {
     Ints largest = {0};
@@ -82,29 +165,9 @@ KERNEL int thinned_epoch(const Epoch *e, const Rule *rule, Stream *sampling, Str
     const NoiseKind kind = noise_kind(model->noise_std, model->noise_clip);
     if (model->slots != 1 || kind == SILENT || !stays_finite(e)) return 0;
     const Noise noise = noise_of(e->rate * model->noise_std, e->rate * model->noise_clip);
-    const Ints bar = uniform_bar(rule);
-    Picked picked;
-    Draws draws;
     memset(sent, 0, count * sizeof *sent);
-    for (int64_t start = 0; start < model->padded; start += STRETCH) {
-        int64_t entries = model->padded - start < STRETCH ? model->padded - start : STRETCH, total = 0;
-        int64_t real = rule->size - start < STRETCH ? rule->size - start : STRETCH; /* without the padding */
-        const uint16_t *noisy = model->noisy + start / LANES;
-        uint32_t quiet = 0; /* the strips in which some pair gets no noise */
-        _Static_assert(STRETCH / LANES <= 32, "a bit for each strip");
-        for (int strip = 0; strip < entries / LANES; strip++) quiet |= (uint32_t)(noisy[strip] != UINT16_MAX) << strip;
-        for (int agent = 0; agent < count; agent++) {
-            int64_t found = toss_places(coins + agent, real, bar, picked.places + total);
-            begin_stretch(&draws, sampling + agent, entries, 1);
-            for (uint32_t left = quiet; left; left &= left - 1) EACH_PART(part) { /* a draw of 0 is a noise of 0 */
-                int strip = __builtin_ctz(left);
-                INTS(draws.made + strip * LANES + part * WIDTH) &= from_bits(noisy + strip, part);
-            }
-            pick_out(e->errors + start, draws.made, total, total + found, &picked);
-            total += found, sent[agent] += found;
-        }
-        send_picked(&picked, total, kind, noise, uniform_gain(rule), sum + start);
-    }
+    for (int64_t start = 0; start < model->padded; start += THIN_STRETCH)
+        thin_stretch(e, rule, start, kind, &noise, sampling, coins, count, sum, sent);
     return 1;
 }
 #endif
