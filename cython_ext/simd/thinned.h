@@ -8,7 +8,7 @@
 #include "noise.h"
 #include "sparsify.h"
 
-/* thin_stretch() adds what a block of agents sends of the THIN_STRETCH entries from `start` on. */
+/* thin_stretch() adds what a block of agents sends of `real` entries from `start` on, at most THIN_STRETCH. */
 enum { THIN_STRETCH = 512 };
 
 #if WIDTH == 8
@@ -73,14 +73,13 @@ OUTLINED void send_picked(Picked *picked, int64_t count, NoiseKind kind, Noise n
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) sum[picked->places[i]] += picked->steps[i];
 }
 
-INLINE void thin_stretch(const Epoch *e, const Rule *rule, int64_t start, NoiseKind kind, const Noise *noise,
-                         Stream *sampling, Stream *coins, int count, float *sum, int64_t *sent) {
+INLINE void thin_stretch(const Epoch *e, const Rule *rule, int64_t start, uint64_t real, NoiseKind kind,
+                         const Noise *noise, Stream *sampling, Stream *coins, int count, float *sum, int64_t *sent) {
     const Outcomes *model = e->model;
     const Ints bar = uniform_bar(rule);
     Picked picked;
     Draws draws;
-    int64_t entries = model->padded - start < THIN_STRETCH ? model->padded - start : THIN_STRETCH, total = 0;
-    int64_t real = rule->size - start < THIN_STRETCH ? rule->size - start : THIN_STRETCH; /* no padding */
+    int64_t entries = (real + STRIDE - 1) / STRIDE * STRIDE, total = 0; /* with the padding */
     const uint16_t *noisy = model->noisy + start / LANES;
     uint32_t quiet = 0; /* the strips in which some pair gets no noise */
     _Static_assert(STRETCH / LANES <= 32, "a bit for each strip");
@@ -110,9 +109,8 @@ INLINE int32_t *toss_pair(Generator *coin, Generator *sample, Ints bar, uint32_t
 }
 
 /* No places are needed here: the coins' masks pack the draws, and later spread their noise out again. */
-INLINE void thin_stretch(const Epoch *e, const Rule *rule, int64_t start, NoiseKind kind, const Noise *noise,
-                         Stream *sampling, Stream *coins, int count, float *sum, int64_t *sent) {
-    const uint64_t real = rule->size - start < THIN_STRETCH ? rule->size - start : THIN_STRETCH;
+INLINE void thin_stretch(const Epoch *e, const Rule *rule, int64_t start, uint64_t real, NoiseKind kind,
+                         const Noise *noise, Stream *sampling, Stream *coins, int count, float *sum, int64_t *sent) {
     const Ints bar = uniform_bar(rule);
     const Floats gain = uniform_gain(rule);
     const float *errors = e->errors + start;
@@ -166,8 +164,10 @@ KERNEL int thinned_epoch(const Epoch *e, const Rule *rule, Stream *sampling, Str
     if (model->slots != 1 || kind == SILENT || !stays_finite(e)) return 0;
     const Noise noise = noise_of(e->rate * model->noise_std, e->rate * model->noise_clip);
     memset(sent, 0, count * sizeof *sent);
-    for (int64_t start = 0; start < model->padded; start += THIN_STRETCH)
-        thin_stretch(e, rule, start, kind, &noise, sampling, coins, count, sum, sent);
+    for (int64_t start = 0; start < rule->size; start += THIN_STRETCH) {
+        int64_t real = rule->size - start < THIN_STRETCH ? rule->size - start : THIN_STRETCH;
+        thin_stretch(e, rule, start, real, kind, &noise, sampling, coins, count, sum, sent);
+    }
     return 1;
 }
 #endif
