@@ -25,8 +25,8 @@ import numpy as np
 from measuring import print_table
 
 import cfrl
-from cfrl.network.folder import HubFolder
-from cfrl.network.status import read_status
+from cfrl.transport.folder import HubFolder
+from cfrl.transport.status import read_status
 
 DELAY, LOSS = 0.2, 0.05  # each way
 ENV, SITES = "NoisyGrid-11x11-v0", ["north", "south", "east"]

@@ -20,7 +20,7 @@ import numpy as np
 from measuring import print_machine, print_table, ratio
 
 import cfrl
-from cfrl.problems.continuous import Continuous
+from cfrl.problems.envs.continuous import Continuous
 
 AGENTS, GAMMA = 8, 0.99
 SEEDS = (101, 102, 103, 104, 105)  # none of which played a part in choosing the defaults

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 import cfrl
-from cfrl.aggregators.private_pessimism import PrivatePessimism
+from cfrl.algorithms.offline.private_pessimism import PrivatePessimism
 from cfrl.privacy.accounting import Privacy, epsilon_of
 from cfrl.privacy.ledger import Ledger
 from cfrl.privacy.noise import Noise

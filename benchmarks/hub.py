@@ -28,11 +28,11 @@ from websockets.asyncio.client import connect
 from websockets.asyncio.server import ServerConnection, serve
 
 import cfrl
-from cfrl.network.certificates import hub_context, make_certificate, site_context
-from cfrl.network.folder import HubFolder
 from cfrl.network.hub_state import HubState
-from cfrl.network.status import read_status
 from cfrl.problems import as_problem
+from cfrl.transport.certificates import hub_context, make_certificate, site_context
+from cfrl.transport.folder import HubFolder
+from cfrl.transport.status import read_status
 
 SMALL, LARGE = "NoisyGrid-5x5-v0", "NoisyGrid-11x11-v0"
 TOP_5 = {"compressor": "topk", "k": 5, "local_epochs": 1}

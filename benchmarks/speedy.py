@@ -17,8 +17,8 @@ import numpy as np
 from measuring import in_turns, milliseconds, print_machine, print_table, ratio
 
 import cfrl
-from cfrl.learners.generative import GenerativeModels
-from cfrl.learners.threads import Threads
+from cfrl.algorithms.generative import GenerativeModels
+from cfrl.federation.threads import Threads
 from cfrl.problems import optimal_q
 from cfrl.runs.planning import make_plan
 

@@ -14,7 +14,7 @@ import numpy as np
 from measuring import Work, print_table, timed
 
 import cfrl
-from cfrl.learners.behaviour import Policies
+from cfrl.algorithms.fedasynq.behaviour import Policies
 from cython_ext.trajectories import QLearning, Transitions
 
 ENVIRONMENTS = {

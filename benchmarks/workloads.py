@@ -60,7 +60,7 @@ class Workload:
     def noise_alone(self) -> Work:
         """Return the drawing of this job's reward noise and nothing else, on all cores, which never meet."""
         from cfrl.machine import usable_cores
-        from cfrl.problems.kernel_model import kernel_model
+        from cfrl.problems.mdp.kernel_model import kernel_model
         from cython_ext.learning import noise_alone
 
         model, cores = kernel_model(self.model()), usable_cores()

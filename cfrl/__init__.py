@@ -13,7 +13,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from cfrl import compressors
-from cfrl.algorithms.own import Algorithm
+from cfrl.algorithms.own.method import Algorithm
 from cfrl.problems import MDP, Evaluation, Log, benchmark, collect, evaluate, read_log, solve
 from cfrl.results.result import Result, load
 from cfrl.runs.divergence import DivergenceError

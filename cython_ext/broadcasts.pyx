@@ -1,4 +1,4 @@
-"""The fused loop's compressed downlink: the twin of `Broadcaster` in cfrl/compressors/downlink.py.
+"""The fused loop's compressed downlink: the twin of `Broadcaster` in cfrl/federation/downlink.py.
 
 It counts payloads without making them. But a checkpoint holds those that some agent has missed, so their
 codes are kept for as long as the server would keep their bytes.

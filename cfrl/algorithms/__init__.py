@@ -1,13 +1,13 @@
 """The algorithms, one to a file, by the name that `cfrl.run` knows them by."""
 
-from cfrl.algorithms.base import BaseAlgorithm
 from cfrl.algorithms.compfedrl import CompFedRL
-from cfrl.algorithms.deep import Deep
-from cfrl.algorithms.fedasynq import FedAsynQ
+from cfrl.algorithms.fedasynq.method import FedAsynQ
 from cfrl.algorithms.fewshot import FewShot
-from cfrl.algorithms.linear import Linear
-from cfrl.algorithms.offline import Offline
-from cfrl.algorithms.speedy import Speedy
+from cfrl.algorithms.offline.method import Offline
+from cfrl.algorithms.q_lambda.deep import Deep
+from cfrl.algorithms.q_lambda.linear import Linear
+from cfrl.algorithms.speedy.method import Speedy
+from cfrl.federation.method import BaseAlgorithm
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     algorithm.name: algorithm

@@ -14,14 +14,14 @@
 
 from dataclasses import dataclass
 
-from cfrl.aggregators.base import Mean
+from cfrl.algorithms.generative import LocalEpochs
 from cfrl.algorithms.tabular import QAveraging
 from cfrl.compressors.dense import Identity
-from cfrl.learners.base import Learner, Worlds
-from cfrl.learners.generative import LocalEpochs
-from cfrl.learners.momentum import Momentum
-from cfrl.learners.threads import Threads
-from cfrl.problems.setup import Setup
+from cfrl.federation.aggregator import Mean
+from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.robust.momentum import Momentum
+from cfrl.federation.setup import Setup
+from cfrl.federation.threads import Threads
 from cfrl.settings import Count, setting
 
 _LONG_TABLE = 2**14  # entries. On a shorter one, a call for each block costs more than it saves

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.round import RoundAlgorithm
 from cfrl.arguments import as_numbers, check_number
-from cfrl.problems.setup import Setup
+from cfrl.federation.round import RoundAlgorithm
+from cfrl.federation.setup import Setup
 from cfrl.problems.tables import Table, check_table
 from cfrl.settings import Array, Number, setting
 

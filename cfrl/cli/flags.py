@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
-from cfrl.algorithms.own import Algorithm
+from cfrl.algorithms.own.method import Algorithm
 from cfrl.arguments import suggestion
 from cfrl.cli.parsing import name_and_value, read_npy
 from cfrl.io.files import check_path

@@ -120,7 +120,7 @@ def _add_patience_flags(parser: argparse.ArgumentParser, deadline: str, max_upda
 
 def handle_init(arguments: argparse.Namespace) -> None:
     """Make the folder."""
-    from cfrl.network.documents import write_document
+    from cfrl.transport.documents import write_document
 
     names = ("address", "deadline", "max_update", "keepalive", "certificate", "key")
     keywords = _given(arguments, names) | label_keywords(arguments) | settings_from(arguments)
@@ -150,7 +150,7 @@ def _shape_from(arguments: argparse.Namespace) -> Any:
 
 def handle_serve(arguments: argparse.Namespace) -> None:
     """Run the hub."""
-    from cfrl.network.documents import read_document
+    from cfrl.transport.documents import read_document
 
     folder = open_folder(arguments)
     if folder.kind == vertical_hosts.KIND:
@@ -168,7 +168,7 @@ def handle_serve(arguments: argparse.Namespace) -> None:
 
 def handle_join(arguments: argparse.Namespace) -> None:
     """Be a site."""
-    from cfrl.network.invitations import Invitation
+    from cfrl.transport.invitations import Invitation
 
     if Invitation.read(arguments.invitation).kind == vertical_hosts.KIND:
         return vertical_hosts.handle_join(arguments)
@@ -189,7 +189,7 @@ def handle_join(arguments: argparse.Namespace) -> None:
 
 def handle_key(arguments: argparse.Namespace) -> None:
     """Print the key."""
-    from cfrl.network.site_folder import SiteFolder
+    from cfrl.transport.site_folder import SiteFolder
 
     print(SiteFolder(arguments.state).public_key().hex())
 

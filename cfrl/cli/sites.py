@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cfrl.cli.parsing import Commands, print_json
 
 if TYPE_CHECKING:
-    from cfrl.network.folder import HubFolder
+    from cfrl.transport.folder import HubFolder
 
 
 def add_parser(commands: Commands) -> None:
@@ -84,14 +84,14 @@ def logging_to_stderr() -> Iterator[None]:
 
 def open_folder(arguments: argparse.Namespace) -> "HubFolder":
     """Return the folder HUB."""
-    from cfrl.network.folder import HubFolder
+    from cfrl.transport.folder import HubFolder
 
     return HubFolder(arguments.folder)
 
 
 def handle_status(arguments: argparse.Namespace) -> None:
     """Print the status."""
-    from cfrl.network.status import read_status, status_text
+    from cfrl.transport.status import read_status, status_text
 
     status = read_status(open_folder(arguments))
     if arguments.json:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import ClassVar
 
-from cfrl.compressors.uplink import Payloads, bits_of
 from cfrl.engines.plan import Plan
+from cfrl.federation.uplink import Payloads, bits_of
 from cfrl.io.archive import Arrays
 from cfrl.problems.tables import Table
 from cfrl.results.history import History

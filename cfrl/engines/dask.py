@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.compressors.blocks import BlockSums
 from cfrl.compressors.payload import Payload, check_payload
-from cfrl.compressors.uplink import Payloads
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.cluster import Cluster
 from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
 from cfrl.engines.plan import Plan
+from cfrl.federation.blocks import BlockSums
+from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
 from cfrl.problems.cloning import pickled
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.problems.outcomes import check_size
+from cfrl.problems.mdp.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem, is_builder
 from cython_ext.distances import Reference
 from cython_ext.rounds import AGENT_BLOCK

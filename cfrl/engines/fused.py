@@ -16,7 +16,7 @@ from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.machine import usable_cores
 from cfrl.problems import FiniteMDP
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.problems.tables import Table
 from cfrl.results.history import SERIES, History
 from cython_ext.distances import Reference

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cfrl.compressors.base import Compressed
-from cfrl.compressors.downlink import Broadcaster, Downlink, framed
+from cfrl.federation.downlink import Broadcaster, Downlink, framed
 from cfrl.io.archive import Arrays
 from cython_ext.broadcasts import Broadcasts
 

@@ -17,12 +17,12 @@ import msgpack
 import numpy as np
 from distributed import get_worker, secede
 
-from cfrl.algorithms.base import AgentSide
 from cfrl.compressors.payload import Payload
 from cfrl.engines.pinned import AgentFiles
 from cfrl.errors import NotFiniteError, WorkerLostError, culprit
+from cfrl.federation.method import AgentSide
+from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
-from cfrl.learners.threads import Threads
 from cfrl.machine import check_memory
 from cfrl.problems import Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from cfrl.compressors.uplink import Payloads
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.plan import Plan
+from cfrl.federation.threads import Threads
+from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
-from cfrl.learners.threads import Threads
 from cfrl.machine import usable_cores
 from cfrl.problems import FiniteMDP
 from cython_ext.distances import Reference

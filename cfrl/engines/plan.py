@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from cfrl.algorithms.base import BaseAlgorithm
+from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.setup import Setup
 from cfrl.problems import Problem, World
-from cfrl.problems.setup import Setup
 from cfrl.results.config import Config
 
 

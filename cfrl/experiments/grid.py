@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.algorithms.own import Own, own_settings, recorded
+from cfrl.algorithms.own.method import Own, own_settings, recorded
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor
 from cfrl.compressors.names import built_in

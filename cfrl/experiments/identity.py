@@ -14,7 +14,7 @@ from cfrl.experiments.digest import digest
 from cfrl.experiments.grid import Combination
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator
 from cfrl.problems.cloning import deep_copy
-from cfrl.problems.continuous import Continuous
+from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.fingerprints import trial_draws, trial_steps
 from cfrl.runs.comparison import trial_message
 

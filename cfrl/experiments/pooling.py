@@ -6,7 +6,7 @@ import numpy as np
 
 from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally
 from cfrl.problems import Episodic, FiniteMDP, Log, solve
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.runs.planning import make_plan
 
 

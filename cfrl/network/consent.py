@@ -7,13 +7,13 @@ from typing import Any
 from cfrl.engines.plan import Plan
 from cfrl.machine import check_memory
 from cfrl.network.keywords import unpack_keywords
-from cfrl.network.peers import Peers
 from cfrl.network.run_settings import check_labels
 from cfrl.privacy.ledger import Ledger
 from cfrl.problems import Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.runs.planning import make_plan
 from cfrl.runs.terms import check_problem, check_terms
+from cfrl.transport.peers import Peers
 
 _HUB = "the hub"
 

@@ -4,20 +4,20 @@ import base64
 import time
 from collections.abc import Callable, Iterator
 
-from cfrl.aggregators.suspects import suspects
-from cfrl.compressors.uplink import Payloads, bits_of
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.plan import Plan
 from cfrl.errors import culprit
+from cfrl.federation.robust.suspects import suspects
+from cfrl.federation.uplink import Payloads, bits_of
 from cfrl.io.archive import Arrays
-from cfrl.network.connections import log
 from cfrl.network.exchange import Exchange
 from cfrl.network.hub_state import HubState
 from cfrl.network.messages import Ask, Kind, pack_json
-from cfrl.network.reminder import TICK, Reminder
 from cfrl.network.sessions import News, Session, Sessions
-from cfrl.network.status import listed, status_text
 from cfrl.results.history import History
+from cfrl.transport.connections import log
+from cfrl.transport.reminder import TICK, Reminder
+from cfrl.transport.status import listed, status_text
 from cython_ext.distances import Reference
 
 _TABLE_SECONDS = 60  # between two tables of the sites in the log

@@ -7,28 +7,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cfrl.algorithms.own import Algorithm
+from cfrl.algorithms.own.method import Algorithm
 from cfrl.engines.plan import Plan
 from cfrl.io.files import PathLike
-from cfrl.network.acceptor import Acceptor
-from cfrl.network.connections import log
-from cfrl.network.documents import read_document
 from cfrl.network.engine import HubEngine
-from cfrl.network.folder import KEEPALIVE, ROUNDS, HubFolder, check_sites
 from cfrl.network.hub_state import HubState
 from cfrl.network.keywords import check_own, pack_value
 from cfrl.network.messages import Kind
 from cfrl.network.proposals import settle
-from cfrl.network.reminder import TICK, Reminder
 from cfrl.network.run_settings import RunSettings
 from cfrl.network.sessions import Session, Sessions
-from cfrl.network.status import listed
 from cfrl.results.result import Result
 from cfrl.runs.divergence import DivergenceError
 from cfrl.runs.driver import Callbacks, drive
 from cfrl.runs.running import make_reference
 from cfrl.runs.terms import digest_of_terms, terms_of
 from cfrl.screening import ABSURD
+from cfrl.transport.acceptor import Acceptor
+from cfrl.transport.connections import log
+from cfrl.transport.documents import read_document
+from cfrl.transport.folder import KEEPALIVE, ROUNDS, HubFolder, check_sites
+from cfrl.transport.reminder import TICK, Reminder
+from cfrl.transport.status import listed
 
 LINGER = 30.0  # seconds for which a finished hub waits for sites to fetch the result
 _SLOWEST = 500  # bytes a second, at which a site may fetch it

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfrl.algorithms.base import ServerSide
 from cfrl.arguments import check_integer
 from cfrl.errors import fault_in
+from cfrl.federation.method import ServerSide
 from cfrl.io.archive import read_archive, under, write_archive
 from cfrl.io.files import make_folder, remove_drafts
 from cfrl.io.state import saved_array

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.algorithms.own import Algorithm, own_settings
+from cfrl.algorithms.own.method import Algorithm, own_settings
 from cfrl.arguments import as_numbers
 from cfrl.compressors import Compressor, names
 from cfrl.runs.terms import LOCAL

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from cfrl.network.acceptor import Acceptor
-from cfrl.network.connections import log
-from cfrl.network.documents import read_document, write_document
-from cfrl.network.folder import HubFolder
 from cfrl.network.messages import Kind, kind_of, pack_json, unpack_json
-from cfrl.network.reminder import TICK, Reminder
 from cfrl.network.run_settings import RunSettings, check_labels
-from cfrl.network.status import listed
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.problems.outcomes import check_size
+from cfrl.problems.mdp.outcomes import check_size
 from cfrl.runs.terms import LABELLED
 from cfrl.screening import refuse_above
+from cfrl.transport.acceptor import Acceptor
+from cfrl.transport.connections import log
+from cfrl.transport.documents import read_document, write_document
+from cfrl.transport.folder import HubFolder
+from cfrl.transport.reminder import TICK, Reminder
+from cfrl.transport.status import listed
 
 MOST_BYTES = 2**24  # of a proposal
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cfrl.algorithms.base import AgentSide
 from cfrl.compressors.payload import Payload
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in
+from cfrl.federation.method import AgentSide
 from cfrl.io.archive import Arrays
-from cfrl.network.connections import log
 from cfrl.network.messages import Answer, Ask, Kind
 from cfrl.network.site_state import SiteState
+from cfrl.transport.connections import log
 
 
 class Responder:

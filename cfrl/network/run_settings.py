@@ -15,7 +15,7 @@ from cfrl.network.keywords import pack_keywords, pack_value, unpack_keywords, un
 from cfrl.problems import as_problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.labels import Labels, as_label
-from cfrl.problems.outcomes import check_size
+from cfrl.problems.mdp.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem
 from cfrl.runs.options import DEFAULT_GAMMA
 from cfrl.runs.planning import make_plan

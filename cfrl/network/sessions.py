@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from cfrl.arguments import check_integer
-from cfrl.network.acceptor import Acceptor
-from cfrl.network.connections import Connection
 from cfrl.network.hub_state import HubState, SiteProgress
 from cfrl.network.messages import Answer, Ask, Kind, kind_of, pack_json, unpack_json
+from cfrl.transport.acceptor import Acceptor
+from cfrl.transport.connections import Connection
 
 _MOST = 2**53
 _MOST_BITS_A_BYTE, _SPARE_BITS = 32, 2**16  # a compressor of the user's may count more than it sends

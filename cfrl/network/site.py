@@ -8,29 +8,29 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from cfrl.algorithms.base import AgentSide
 from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.payload import Payload
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
+from cfrl.federation.method import AgentSide
+from cfrl.federation.threads import Threads
 from cfrl.io.files import PathLike, atomic_write
-from cfrl.learners.threads import Threads
-from cfrl.network.connections import Connection, Event, log
 from cfrl.network.consent import RevealingError, check_privacy, plan_for, propose
-from cfrl.network.dialer import MOST_BYTES, Dialer
-from cfrl.network.documents import printable
-from cfrl.network.folder import ROUNDS
-from cfrl.network.invitations import Invitation
 from cfrl.network.keywords import check_own
 from cfrl.network.messages import Ask, Kind, kind_of, pack_json, unpack_json
-from cfrl.network.peers import Peers
 from cfrl.network.responder import Responder
-from cfrl.network.site_folder import SiteFolder
 from cfrl.network.site_state import SiteState
 from cfrl.problems import FiniteMDP, Log, Problem, as_problem
 from cfrl.results.result import Result, load
 from cfrl.results.worth import Appraisal
 from cfrl.runs.terms import digest_of_terms, terms_of
+from cfrl.transport.connections import Connection, Event, log
+from cfrl.transport.dialer import MOST_BYTES, Dialer
+from cfrl.transport.documents import printable
+from cfrl.transport.folder import ROUNDS
+from cfrl.transport.invitations import Invitation
+from cfrl.transport.peers import Peers
+from cfrl.transport.site_folder import SiteFolder
 
 FAREWELL = 5.0  # seconds for which a site that has the result tries to say so
 _PROGRESS_SECONDS = 60
@@ -197,7 +197,7 @@ class _Site:
         plan, index = self._plan, self._index
         agent = plan.algorithm.agents(plan.setup, {index: plan.world_of(index)}, Threads())
         if plan.config.get("secure"):
-            from cfrl.algorithms.secure import SecureAgents
+            from cfrl.federation.secure import SecureAgents
 
             check = self._peers.check if self._peers else None
             cast(SecureAgents, agent).identify(index, self._folder.identity, check, self._digest)

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
 from cfrl.machine import check_memory
+from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.log import Log
-from cfrl.problems.mdp import FiniteMDP
-from cfrl.problems.model_free import Episodic, Simulator
+from cfrl.problems.mdp.model import FiniteMDP
+from cfrl.problems.mdp.published import start_distribution
 from cfrl.problems.policies import action_probabilities
 from cfrl.problems.problem import as_problem
-from cfrl.problems.published import start_distribution
 from cython_ext.logs import Player
 
 MAX_STEPS = 1000  # of an episode, where the problem has no time limit

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from cfrl.problems.benchmarks import benchmark_worlds
-from cfrl.problems.mdp import FiniteMDP
+from cfrl.problems.mdp.benchmarks import benchmark_worlds
+from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.problem import as_problem
 
 
@@ -59,7 +59,7 @@ class MDP(FiniteMDP):
         start : int or (S,) array, optional
             The first state, or its distribution. By default, any that is not terminal.
         """
-        from cfrl.problems.arrays import from_arrays
+        from cfrl.problems.mdp.arrays import from_arrays
 
         return _public(from_arrays(P, R, action_first, terminal, start))
 
@@ -82,7 +82,7 @@ class MDP(FiniteMDP):
         R : (L,) array, or (L, S) array or sparse matrix
         terminal, start : as in `from_arrays`
         """
-        from cfrl.problems.arrays import from_pairs
+        from cfrl.problems.mdp.arrays import from_pairs
 
         return _public(from_pairs(states, actions, P, R, terminal, start))
 

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers, check_integer
 from cfrl.confidence import mean_and_margin
-from cfrl.problems.log_evaluation import evaluate_on_logs
-from cfrl.problems.mdp import FiniteMDP
-from cfrl.problems.model_free import Episodic, Simulator
-from cfrl.problems.outcomes import as_indices, offsets_of, positions
+from cfrl.problems.envs.model_free import Episodic, Simulator
+from cfrl.problems.logs.evaluation import evaluate_on_logs
+from cfrl.problems.mdp.model import FiniteMDP
+from cfrl.problems.mdp.outcomes import as_indices, offsets_of, positions
+from cfrl.problems.mdp.published import start_distribution
+from cfrl.problems.mdp.solver import check_gamma, optimal_q
+from cfrl.problems.mdp.undiscounted import EndlessError, total_values
 from cfrl.problems.problem import Problem, World, as_problem
-from cfrl.problems.published import start_distribution
 from cfrl.problems.returns import check_fits, sampled_returns
-from cfrl.problems.solver import check_gamma, optimal_q
-from cfrl.problems.undiscounted import EndlessError, total_values
 
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
 NOTICEABLE = 1e-3  # `max_steps` cutting a rollout before the discount has fallen to this is warned of

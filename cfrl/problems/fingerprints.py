@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from cfrl import streams
-from cfrl.problems.continuous import Continuous
-from cfrl.problems.copies import make_copies
-from cfrl.problems.lockstep import Lockstep, greedy
+from cfrl.policies.base import greedy
+from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.copies import make_copies
+from cfrl.problems.envs.lockstep import Lockstep
+from cfrl.problems.envs.model_free import Simulator
 from cfrl.problems.logs.log import Log
-from cfrl.problems.mdp import FiniteMDP
-from cfrl.problems.model_free import Simulator
+from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.problem import Problem, World
 
 _TRIAL_STEPS = 200

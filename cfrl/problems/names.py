@@ -14,11 +14,11 @@ import gymnasium
 
 from cfrl.arguments import suggestion
 from cfrl.io.files import PathLike, check_path
-from cfrl.problems.benchmarks import BENCHMARKS
-from cfrl.problems.continuous import Continuous
-from cfrl.problems.environments import from_environment
-from cfrl.problems.mdp import FiniteMDP
-from cfrl.problems.model_free import Episodic, Simulator
+from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.environments import from_environment
+from cfrl.problems.envs.model_free import Episodic, Simulator
+from cfrl.problems.mdp.benchmarks import BENCHMARKS
+from cfrl.problems.mdp.model import FiniteMDP
 
 _ARRAYS = "save its transitions and rewards with numpy.savez(file, P=P, R=R), or give them to MDP.from_arrays"
 # What to do with a file that turns out to be no map, by its suffix.
@@ -56,7 +56,7 @@ def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> FiniteMDP | Simu
     if not os.path.isfile(path):
         raise ValueError(f"env: there is no file {str(path)!r}")
     if path.suffix.lower() == ".npz":
-        from cfrl.problems.npz import from_npz
+        from cfrl.problems.mdp.npz import from_npz
 
         return from_npz(path, env_kwargs)
     try:

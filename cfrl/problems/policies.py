@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers
-from cfrl.problems.outcomes import SUM_TOLERANCE, as_indices
+from cfrl.problems.mdp.outcomes import SUM_TOLERANCE, as_indices
 
 
 def action_probabilities(policy: Any, feasible: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -10,15 +10,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.average import average, shared_layout
-from cfrl.problems.benchmarks import benchmark_worlds
-from cfrl.problems.continuous import Continuous
-from cfrl.problems.environments import from_environment
+from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.environments import from_environment
+from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.reading import is_log, open_logs
-from cfrl.problems.mdp import FiniteMDP
-from cfrl.problems.model_free import Episodic, Simulator
+from cfrl.problems.mdp.average import average, shared_layout
+from cfrl.problems.mdp.benchmarks import benchmark_worlds
+from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.names import from_name, is_benchmark
 
 World = FiniteMDP | Simulator | Episodic | Log

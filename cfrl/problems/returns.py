@@ -5,9 +5,10 @@ from typing import Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.continuous import Continuous
-from cfrl.problems.copies import Flags, make_copies
-from cfrl.problems.lockstep import Actions, Floats, play_episodes
+from cfrl.policies.base import Actions, Flags, Floats
+from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.copies import make_copies
+from cfrl.problems.envs.lockstep import play_episodes
 from cfrl.problems.problem import Problem
 
 _MOST_COPIES = 64

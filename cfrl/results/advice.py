@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.aggregators.rules import RULES, cut_of
+from cfrl.federation.robust.rules import RULES, cut_of
 from cfrl.results.config import Config
 from cfrl.results.record import Record, library_settings
 from cfrl.results.worth import Worth

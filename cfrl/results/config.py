@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.algorithms.aggregation import Aggregation
 from cfrl.arguments import suggestion
+from cfrl.federation.rule import Aggregation
 
 
 class Config(Mapping[str, Any]):

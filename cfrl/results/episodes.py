@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.reports import best_round
+from cfrl.algorithms.q_lambda.aggregator import best_round
 from cfrl.arguments import check_choice, check_integer
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.learners.approximate.approximation import FAMILIES, Approximation
-from cfrl.learners.approximate.features import BUILT_IN
-from cfrl.learners.approximate.q_function import check_bounds
-from cfrl.problems.continuous import MAX_ACTIONS, MAX_SIZE
+from cfrl.policies.approximation import FAMILIES, Approximation
+from cfrl.policies.features import BUILT_IN
+from cfrl.policies.q_function import check_bounds
+from cfrl.problems.envs.continuous import MAX_ACTIONS, MAX_SIZE
 from cfrl.results.record import Record
 
 PLAY_SERIES = ("returns", "evaluations")  # NaN in the rounds that have none

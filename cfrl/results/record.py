@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.links import active_agents
-from cfrl.compressors.baseline import BaselineBits
-from cfrl.learners.approximate.approximation import Approximation
+from cfrl.federation.baseline import BaselineBits
+from cfrl.federation.links import active_agents
+from cfrl.policies.approximation import Approximation
 from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.agreement import Coverage
 from cfrl.problems.tables import Table

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from cfrl.arguments import check_integer
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
-from cfrl.learners.approximate.approximation import check_mask
+from cfrl.policies.approximation import check_mask
 from cfrl.problems.tables import Table
 from cfrl.results.coverage import counts_behind, policy_frame, state_number
 from cfrl.results.episodes import PLAY_SERIES

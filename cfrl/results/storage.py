@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.links import active_agents
 from cfrl.algorithms.tabular import Tabular
 from cfrl.arguments import check_flag, check_integer, check_number
-from cfrl.compressors.baseline import BaselineBits
+from cfrl.federation.baseline import BaselineBits
+from cfrl.federation.links import active_agents
 from cfrl.io.archive import Arrays, read_archive, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path
 from cfrl.privacy.accounting import Privacy

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cfrl.arguments import check_number
 from cfrl.problems import FiniteMDP, Problem, optimal_q
 from cfrl.problems.evaluation import chain_of
-from cfrl.problems.solver import FAINT
+from cfrl.problems.mdp.solver import FAINT
 from cfrl.problems.tables import Table
 from cython_ext.solver import Bellman
 

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from cfrl.algorithms import ALGORITHMS
-from cfrl.algorithms.base import BaseAlgorithm
 from cfrl.compressors import Compressor
 from cfrl.compressors.link import decode, encode
 from cfrl.compressors.names import built_in
 from cfrl.engines.plan import Plan
+from cfrl.federation.method import BaseAlgorithm
 from cfrl.problems.fingerprints import fixed_stream, hash_if_repeatable
 from cfrl.results.config import Config, brief
 

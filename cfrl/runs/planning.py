@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
-from cfrl.algorithms.base import BaseAlgorithm
-from cfrl.algorithms.combinations import why_no_setting
-from cfrl.algorithms.own import Algorithm, Own, own_settings
+from cfrl.algorithms.own.method import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
 from cfrl.engines.plan import Plan
+from cfrl.federation.combinations import why_no_setting
+from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.setup import Setup
 from cfrl.problems import as_problem
-from cfrl.problems.setup import Setup
 from cfrl.results.config import Config
 from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
 from cfrl.settings import Declaration, check_settings, declared

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfrl.algorithms.own import Algorithm
+from cfrl.algorithms.own.method import Algorithm
 from cfrl.arguments import check_integer
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.algorithms.own import Algorithm
+from cfrl.algorithms.own.method import Algorithm
 from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.payload import Payload, check_payload
-from cfrl.compressors.uplink import Payloads
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in
+from cfrl.federation.threads import Threads
+from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
-from cfrl.learners.threads import Threads
-from cfrl.problems.outcomes import check_size
+from cfrl.problems.mdp.outcomes import check_size
 from cfrl.problems.problem import UnseenProblem
 from cfrl.problems.tables import Table
 from cfrl.results.config import Config

@@ -12,7 +12,7 @@ from torch import nn
 
 from cfrl.arguments import check_choice, check_flag, check_integer
 from cfrl.io.progress import Progress
-from cfrl.learners.approximate.networks import seeded, torch_threads
+from cfrl.policies.networks import seeded, torch_threads
 from cfrl.vertical.learning.networks import stream
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.protocol.coordinator import Coordinator

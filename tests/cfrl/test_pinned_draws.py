@@ -18,7 +18,7 @@ from run_cases import CASES, GRID, Corridor, Ring
 
 import cfrl
 from cfrl import streams
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext.learning import sample
 
 PINS = Path(__file__).parents[1] / "samples" / f"draws-{streams.VERSION}.json"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from random_mdps import mdps
 
 import cfrl
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext import variants
 from cython_ext.experience import Experience, tally
 

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import cfrl
 from cfrl.compressors import Sparsified
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.streams import COMPRESSION, SAMPLING, Streams
 from cython_ext.learning import sample
 

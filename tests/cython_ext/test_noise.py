@@ -6,7 +6,7 @@ from runs import PROBLEMS, grid
 from scipy import special, stats
 
 import cfrl
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext.learning import sample
 from cython_ext.streams import normal_quantiles
 

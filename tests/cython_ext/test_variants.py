@@ -9,7 +9,7 @@ import pytest
 from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid
 
 import cfrl
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext import variants
 from cython_ext.batches import first_not_finite
 from cython_ext.compression import Compression

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from random_mdps import bellman, mdps
 
 import cfrl
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.theory import certificate
 from cython_ext.batches import AgentStreams, Start, local_progress
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from cfrl.compressors.names import as_compressor
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.streams import COMPRESSION, SAMPLING, Streams
 from cython_ext.learning import sample
 

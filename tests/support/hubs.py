@@ -19,19 +19,19 @@ from websockets.sync.client import connect
 import cfrl
 import cfrl.cli
 from cfrl.cli.sites import logging_to_stderr
-from cfrl.network.certificates import site_context
-from cfrl.network.dialer import Dialer
-from cfrl.network.folder import HubFolder
-from cfrl.network.invitations import Invitation
 from cfrl.network.messages import Ask, Kind, pack_json
-from cfrl.network.status import read_status
+from cfrl.transport.certificates import site_context
+from cfrl.transport.dialer import Dialer
+from cfrl.transport.folder import HubFolder
+from cfrl.transport.invitations import Invitation
+from cfrl.transport.status import read_status
 
 GRID = "NoisyGrid-5x5-v0"
 PATIENCE = 90  # seconds, after which a wait fails and a process ends by itself
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["pytest", "cloudpickle", "pandas", "scipy.special", "cfrl.cli", "cfrl.network", "cfrl.algorithms.secure"]
+    ["pytest", "cloudpickle", "pandas", "scipy.special", "cfrl.cli", "cfrl.network", "cfrl.federation.secure"]
 )
 
 

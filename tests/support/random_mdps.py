@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from cfrl import MDP
-from cfrl.problems.outcomes import assemble, offsets_of
+from cfrl.problems.mdp.outcomes import assemble, offsets_of
 
 
 def random_mdp(

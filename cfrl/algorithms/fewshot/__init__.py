@@ -14,6 +14,6 @@ exchanges from V̄ = max Q, and sends only what has changed. In a run with sever
 correction come from one agent in turn, not from the owners. docs/fewshot.md has the formats and the figures.
 """
 
-from cfrl.algorithms.fewshot.settings import FewShot
+from cfrl.algorithms.fewshot.method import FewShot
 
 __all__ = ["FewShot"]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cfrl.algorithms.base import AgentSide
 from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally, restored_model
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
@@ -24,13 +23,14 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.compressors.payload import Payload
-from cfrl.compressors.uplink import Payloads
+from cfrl.federation.method import AgentSide
+from cfrl.federation.setup import Setup
+from cfrl.federation.threads import Threads
+from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.learners.threads import Threads
 from cfrl.problems import FiniteMDP, Simulator
-from cfrl.problems.kernel_model import kernel_model
-from cfrl.problems.setup import Setup
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext.integers import nearest
 
 _NOTHING = Payload(b"", 0)

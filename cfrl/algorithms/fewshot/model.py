@@ -7,11 +7,11 @@ import numpy as np
 
 from cfrl.algorithms.fewshot.protocol import Vector, pairs_of
 from cfrl.algorithms.fewshot.simulated import tally_simulator
+from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems import FiniteMDP, Simulator, optimal_q
-from cfrl.problems.outcomes import assemble, offsets_of
-from cfrl.problems.setup import Setup
+from cfrl.problems.mdp.outcomes import assemble, offsets_of
 from cfrl.streams import SAMPLING
 from cython_ext import experience
 from cython_ext.model import Model

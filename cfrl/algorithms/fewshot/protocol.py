@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
+from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.problems.setup import Setup
 from cfrl.streams import COMPRESSION
 from cython_ext import integers
 

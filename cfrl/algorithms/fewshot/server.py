@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from cfrl.algorithms.base import ServerSide, check_senders
 from cfrl.algorithms.fewshot.judge import Judge
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
@@ -26,11 +25,12 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.compressors.payload import Payload
-from cfrl.compressors.uplink import Payloads
 from cfrl.errors import blame, warn_caller
+from cfrl.federation.method import ServerSide, check_senders
+from cfrl.federation.setup import Setup
+from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.problems.setup import Setup
 from cython_ext.integers import nearest
 
 Content = TypeVar("Content")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cfrl.io.table import Table
 from cfrl.problems.logs.columns import Found
 from cfrl.problems.logs.labels import Label, as_label
-from cfrl.problems.outcomes import MAX_REWARD
+from cfrl.problems.mdp.outcomes import MAX_REWARD
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "verdadero"), 1),

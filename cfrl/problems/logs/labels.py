@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
 from cfrl.errors import warn_caller
-from cfrl.problems.outcomes import MAX_STATES
+from cfrl.problems.mdp.outcomes import MAX_STATES
 
 Part = int | float | str
 Label = Part | tuple[Part, ...]  # a tuple where several columns make up a state or an action

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cfrl.machine import check_memory
 from cfrl.problems.frozen import FrozenArrays
 from cfrl.problems.logs.labels import Labels, agree
-from cfrl.problems.outcomes import check_size
+from cfrl.problems.mdp.outcomes import check_size
 from cython_ext.logs import Tally, reward_ranges
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from torch import nn
 
 from cfrl.arguments import check_integer, check_number
 from cfrl.io.files import PathLike, check_path
-from cfrl.network.connections import log
-from cfrl.network.dialer import Dialer
-from cfrl.network.site_folder import SiteFolder
 from cfrl.privacy.errors import ProtocolError
+from cfrl.transport.connections import log
+from cfrl.transport.dialer import Dialer
+from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical.hosts.agreement import LONGEST_WAIT
 from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.line import MODEL_FILE, Line, read_invitation

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from cfrl.arguments import check_integer, check_number
 from cfrl.io.files import PathLike
-from cfrl.learners.approximate.networks import torch_threads
-from cfrl.network.acceptor import Acceptor
-from cfrl.network.connections import log
-from cfrl.network.folder import KEEPALIVE, HubFolder
+from cfrl.policies.networks import torch_threads
 from cfrl.privacy.errors import ProtocolError
+from cfrl.transport.acceptor import Acceptor
+from cfrl.transport.connections import log
+from cfrl.transport.folder import KEEPALIVE, HubFolder
 from cfrl.vertical.hosts.agreement import KIND, LONGEST_WAIT, TrainingTerms
 from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json

@@ -4,12 +4,12 @@ import time
 from typing import TypeVar
 
 from cfrl.io.files import PathLike
-from cfrl.network.connections import Connection
-from cfrl.network.dialer import Dialer
-from cfrl.network.invitations import Invitation
-from cfrl.network.peers import Peers
-from cfrl.network.site_folder import SiteFolder
 from cfrl.privacy.errors import ProtocolError
+from cfrl.transport.connections import Connection
+from cfrl.transport.dialer import Dialer
+from cfrl.transport.invitations import Invitation
+from cfrl.transport.peers import Peers
+from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical.hosts.agreement import KIND
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError
 from cfrl.vertical.hosts.vouching import vouch

@@ -13,11 +13,11 @@ from torch import nn
 
 from cfrl.arguments import check_number
 from cfrl.io.files import PathLike
-from cfrl.learners.approximate.networks import torch_threads
-from cfrl.network.connections import log
-from cfrl.network.documents import read_document, write_document
-from cfrl.network.invitations import Invitation
-from cfrl.network.site_folder import SiteFolder
+from cfrl.policies.networks import torch_threads
+from cfrl.transport.connections import log
+from cfrl.transport.documents import read_document, write_document
+from cfrl.transport.invitations import Invitation
+from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical.hosts.agreement import LONGEST_WAIT, TrainingTerms
 from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json

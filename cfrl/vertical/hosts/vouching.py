@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from cfrl.network.peers import Peers
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.secure_sum import agree
+from cfrl.transport.peers import Peers
 from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
 from cfrl.vertical.protocol.party import Party
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfrl.learners.approximate.networks import seeded
+from cfrl.policies.networks import seeded
 from cfrl.vertical.learning.networks import Perceptron, Trainer, federated_model, q_head
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
 from cfrl.vertical.learning.replay import PartySteps, Replay

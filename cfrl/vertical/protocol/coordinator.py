@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cfrl.io.archive import Arrays
 from cfrl.io.files import PathLike
-from cfrl.learners.approximate.networks import seeded
+from cfrl.policies.networks import seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint
 from cfrl.vertical.learning.networks import Trainer, federated_model, stream

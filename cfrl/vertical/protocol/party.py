@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from cfrl.arguments import check_flag, check_integer
 from cfrl.io.archive import Arrays
 from cfrl.io.files import PathLike
-from cfrl.learners.approximate.networks import check_network, seeded
+from cfrl.policies.networks import check_network, seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.learning.networks import Perceptron, Trainer, q_head, stream
 from cfrl.vertical.learning.q_learning import choose, errors, loss_slope, penalty_slope

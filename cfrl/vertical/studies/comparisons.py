@@ -11,7 +11,7 @@ import numpy as np
 from pettingzoo import ParallelEnv
 from torch import Tensor
 
-from cfrl.learners.approximate.networks import torch_threads
+from cfrl.policies.networks import torch_threads
 from cfrl.vertical.learning.baselines import Baseline
 from cfrl.vertical.learning.team import Team
 from cfrl.vertical.meters.profiles import Profiles

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfrl.learners.approximate.networks import seeded, torch_threads
+from cfrl.policies.networks import seeded, torch_threads
 from cfrl.vertical.protocol.federation import Federation
 from cfrl.vertical.studies.transcripts import Transcript, eavesdrop
 from cfrl.vertical.worlds.microgrid import Microgrid

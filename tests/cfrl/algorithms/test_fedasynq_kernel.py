@@ -7,7 +7,7 @@ from random_mdps import mdps, random_mdp
 from scipy import stats
 
 import cfrl
-from cfrl.learners.behaviour import Policies
+from cfrl.algorithms.fedasynq.behaviour import Policies
 from cython_ext.trajectories import QLearning, Transitions
 from gym_noisygrid import NoisyGridEnv
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import cfrl
 from cfrl.algorithms.fewshot.protocol import PastBroadcasts, Solvers
-from cfrl.problems.setup import Setup
+from cfrl.federation.setup import Setup
 from cython_ext.integers import encode, nearest
 
 WORLD = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], slip=0.2))

@@ -248,6 +248,6 @@ def test_a_policy_may_be_a_dict_of_labels():
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr("cfrl.learners.logs._WORTH_A_THREAD", 0)
+    monkeypatch.setattr("cfrl.algorithms.offline.learners._WORTH_A_THREAD", 0)
     logs = lakes(3, 50)
     np.testing.assert_array_equal(*(cfrl.run(logs, "offline", threads=count).q for count in (1, 2)))

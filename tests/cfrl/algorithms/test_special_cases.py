@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from random_mdps import bellman, random_mdp
 
 import cfrl
-from cfrl.problems.kernel_model import kernel_model
+from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.streams import SAMPLING, Streams
 from cython_ext.learning import sample
 from gym_noisygrid import NoisyGridEnv

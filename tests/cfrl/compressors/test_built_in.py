@@ -6,7 +6,7 @@ import pytest
 import cfrl
 from cfrl.compressors import QSGD, Identity, Lq, RandK, Rounding, Sign, Sparsified, TernGrad, TopK
 from cfrl.compressors.link import Link
-from cfrl.compressors.uplink import Sender
+from cfrl.federation.uplink import Sender
 from cfrl.streams import Streams
 
 ALL = [

@@ -7,11 +7,11 @@ import pytest
 from runs import assert_same_bits, grid, open_grid, trace
 
 import cfrl
-from cfrl.compressors.blocks import BlockSums
 from cfrl.compressors.payload import Payload
 from cfrl.engines.dask import deal
 from cfrl.errors import NotFiniteError, culprit
-from cfrl.learners.threads import Threads
+from cfrl.federation.blocks import BlockSums
+from cfrl.federation.threads import Threads
 from cfrl.runs.planning import make_plan
 from cython_ext.rounds import MANY_AGENTS
 

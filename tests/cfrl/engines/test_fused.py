@@ -12,7 +12,7 @@ from runs import COMPRESSORS, PROBLEMS, Simulated, assert_same_bits, grid, open_
 import cfrl
 from cfrl.compressors import TopK
 from cfrl.compressors.names import BUILT_IN
-from cfrl.problems.outcomes import assemble
+from cfrl.problems.mdp.outcomes import assemble
 from cython_ext import variants
 
 # Strong compression in a few large steps overshoots, and the engines must agree then too.

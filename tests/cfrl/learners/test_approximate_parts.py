@@ -7,10 +7,10 @@ import pytest
 from boxes import Corridor, vector
 from gymnasium.vector import AutoresetMode
 
-from cfrl.learners.approximate.features import Fourier, Tiles, _shortest_first
-from cfrl.learners.approximate.player import EpisodePlayer, Rollout, roll_out
-from cfrl.learners.approximate.scale import agreed_scale, own_scale
-from cfrl.problems.continuous import from_box
+from cfrl.algorithms.q_lambda.scale import agreed_scale, own_scale
+from cfrl.policies.features import Fourier, Tiles, _shortest_first
+from cfrl.problems.envs.continuous import from_box
+from cfrl.problems.envs.rollout import EpisodePlayer, Rollout, roll_out
 from cfrl.streams import Streams
 from cython_ext import features as kernel
 
@@ -74,7 +74,7 @@ def test_valid_steps_are_the_environments_own_and_returns_add_up_across_rounds(m
 
 
 def test_the_deep_learners_returns_are_those_of_the_kernel():
-    lambda_returns = pytest.importorskip("cfrl.learners.approximate.deep").lambda_returns
+    lambda_returns = pytest.importorskip("cfrl.algorithms.q_lambda.deep_learner").lambda_returns
     rng, shape = np.random.default_rng(0), (1, 30, 4)
     masks = (rng.random((1, 31, 4, 3)) < 0.5) | [False, True, False]
     # Every step takes action 0, so the kernel's own progress changes no value that it looks ahead to.
@@ -90,7 +90,7 @@ def test_the_deep_learners_returns_are_those_of_the_kernel():
 
 def test_each_agent_has_pytorchs_adam_with_its_own_count():
     torch = pytest.importorskip("torch")
-    from cfrl.learners.approximate.deep import adam_step
+    from cfrl.algorithms.q_lambda.deep_learner import adam_step
 
     gradients = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
     vectors, moments = torch.zeros(2, 3), torch.zeros(2, 2, 3)

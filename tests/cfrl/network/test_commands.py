@@ -11,7 +11,7 @@ from own_algorithms import AlgorithmOne
 from site_logs import ward
 
 import cfrl
-from cfrl.network.invitations import Invitation
+from cfrl.transport.invitations import Invitation
 
 OWN = """
 from dataclasses import dataclass

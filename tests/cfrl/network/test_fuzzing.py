@@ -17,10 +17,10 @@ from websockets.exceptions import ConnectionClosed
 
 import cfrl
 from cfrl.compressors.payload import Payload
-from cfrl.network.acceptor import Acceptor
-from cfrl.network.folder import HubFolder
 from cfrl.network.messages import Answer, Ask, Kind, kind_of, pack_json, unpack_json
 from cfrl.problems.logs.agreement import Agreement
+from cfrl.transport.acceptor import Acceptor
+from cfrl.transport.folder import HubFolder
 
 NUMBERS = st.integers(0, 2**49 - 1)
 PAYLOADS = st.builds(Payload, st.binary(max_size=20), NUMBERS)
@@ -137,7 +137,7 @@ def test_a_hub_outlives_spoilt_proposals(net):
 
 
 def test_a_site_stops_with_a_reason_whatever_its_hub_sends(net, monkeypatch):
-    monkeypatch.setattr("cfrl.network.acceptor.CONNECTIONS", (1000, 1))
+    monkeypatch.setattr("cfrl.transport.acceptor.CONNECTIONS", (1000, 1))
     net.init(sites="north", q0=np.ones((25, 4)), downlink="topk", downlink_k=5)
     hub = net.serve()
     hub.says("listening")

@@ -17,15 +17,15 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import cfrl
 from cfrl.compressors import Identity
 from cfrl.compressors.payload import Payload
-from cfrl.network.certificates import make_certificate, site_context
 from cfrl.network.consent import plan_for
-from cfrl.network.folder import HubFolder
-from cfrl.network.invitations import Invitation, split_address
 from cfrl.network.messages import Answer, Kind, pack_json
-from cfrl.network.sockets import SPARE_HANDSHAKES
 from cfrl.problems import as_problem
 from cfrl.runs.planning import make_plan
 from cfrl.runs.terms import terms_of
+from cfrl.transport.certificates import make_certificate, site_context
+from cfrl.transport.folder import HubFolder
+from cfrl.transport.invitations import Invitation, split_address
+from cfrl.transport.sockets import SPARE_HANDSHAKES
 
 
 def changed(net, site, /, **changes):

@@ -10,8 +10,8 @@ from hubs import GRID, Gated, GatedHub, until
 from site_logs import lakes, log_of
 
 import cfrl
-from cfrl.network.peers import Peers
-from cfrl.network.site_folder import SiteFolder
+from cfrl.transport.peers import Peers
+from cfrl.transport.site_folder import SiteFolder
 
 THREE = "north south east"
 PRIVATE = {"algorithm": "offline", "value_range": (0, 1), "rounds": 3}

@@ -14,8 +14,8 @@ from own_algorithms import AlgorithmOne
 from site_logs import log_of
 
 import cfrl
-from cfrl.network.certificates import make_certificate
-from cfrl.network.site_folder import SiteFolder
+from cfrl.transport.certificates import make_certificate
+from cfrl.transport.site_folder import SiteFolder
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 

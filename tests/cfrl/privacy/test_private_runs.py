@@ -7,7 +7,7 @@ from site_logs import lakes, log_of
 
 import cfrl
 from cfrl.compressors import Identity
-from cfrl.learners.threads import Threads
+from cfrl.federation.threads import Threads
 from cfrl.network.consent import plan_for
 from cfrl.network.keywords import pack_keywords
 from cfrl.privacy import noise

@@ -12,9 +12,9 @@ from boxes import Corridor, Spoilt, vector
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from cfrl.problems.continuous import from_box
-from cfrl.problems.copies import SingleCopies, VectorCopies, make_copies
-from cfrl.problems.lockstep import Lockstep, play_episodes
+from cfrl.problems.envs.continuous import from_box
+from cfrl.problems.envs.copies import SingleCopies, VectorCopies, make_copies
+from cfrl.problems.envs.lockstep import Lockstep, play_episodes
 
 
 def copies_of(env, count=3, **changes):

@@ -11,8 +11,8 @@ from random_mdps import bellman, mdps, random_mdp
 from scipy import sparse
 
 import cfrl
-from cfrl.problems import discounted
-from cfrl.problems.linear import Evaluator
+from cfrl.problems.mdp import discounted
+from cfrl.problems.mdp.linear import Evaluator
 from cython_ext.solver import Bellman, Chain
 from gym_noisygrid import NoisyGridEnv, generate_maze
 

@@ -6,7 +6,7 @@ import cfrl
 from cfrl import theory
 from cfrl.compressors import TopK
 from cfrl.compressors.link import Link
-from cfrl.compressors.uplink import Sender
+from cfrl.federation.uplink import Sender
 from cfrl.streams import Streams
 
 LOOP = cfrl.MDP.from_arrays([[[1]]], [1])

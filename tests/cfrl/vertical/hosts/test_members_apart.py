@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from vertical_teams import SHAPES, SMALL, experience, make_federation, make_party, weights
 
-from cfrl.network.peers import Peers
-from cfrl.network.site_folder import SiteFolder
+from cfrl.transport.peers import Peers
+from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical import Coordinator, Federation, Microgrid, Plant, ProtocolError, read_profiles
 from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.sides import Sides, role_of

@@ -13,7 +13,7 @@ from relay import free_address
 from torch import nn
 from vertical_sides import Guesser, Seer
 
-from cfrl.network.site_folder import SiteFolder
+from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, hosts
 from cfrl.vertical.hosts.frames import Frame, FrameKind
 from cfrl.vertical.hosts.switchboard import Switchboard

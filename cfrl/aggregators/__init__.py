@@ -1,1 +1,0 @@
-"""How the agents' messages become the server's next table."""

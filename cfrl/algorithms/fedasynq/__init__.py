@@ -1,0 +1,1 @@
+"""Federated Q-learning along trajectories."""

@@ -1,0 +1,151 @@
+"""An agent's one long trajectory, which goes on from round to round: in a model, or in a live environment."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import gymnasium
+import numpy as np
+
+from cfrl.federation.setup import Setup
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
+from cfrl.problems.cloning import reseeded_copy
+from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.model_free import watching_global_generators
+from cfrl.streams import SAMPLING
+from cython_ext.trajectories import QLearning, Transitions
+
+_OVER = -1  # in place of a state: the next step begins an episode
+_NO_ROUND = 2**64 - 1  # its stream is free to seed an environment
+
+_TRANSITIONS: WeakKeyDictionary[FiniteMDP, Transitions] = WeakKeyDictionary()
+# For each run, the agent that plays each environment that could not be copied, by its id.
+_PLAYERS: WeakKeyDictionary[Setup, dict[int, int]] = WeakKeyDictionary()
+
+
+class TrajectorySampler(ABC):
+    """Where an agent is in its world."""
+
+    @abstractmethod
+    def play(self, learning: QLearning, steps: int) -> None:
+        """Act and learn for some steps, through as many episodes as that takes."""
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """Return the place in the episode; or raise a ValueError that says why it cannot be saved."""
+
+    @abstractmethod
+    def restore(self, state: Arrays) -> None:
+        """Undo `state`."""
+
+
+def make_sampler(world: World, setup: Setup, agent: int) -> TrajectorySampler:
+    """Return an agent's sampler, before its first episode."""
+    assert not isinstance(world, Log)
+    return ModelSampler(world) if isinstance(world, FiniteMDP) else LiveSampler(world, setup, agent)
+
+
+def check_playable(world: World) -> None:
+    """Refuse a world that has no episodes."""
+    if isinstance(world, FiniteMDP):
+        return
+    if isinstance(world, Log | Continuous):
+        raise ValueError(world.reason)
+    for method in ("step", "reset"):
+        found = getattr(type(getattr(world.env, "unwrapped", world.env)), method, None)
+        if not callable(getattr(world.env, method, None)) or found is getattr(gymnasium.Env, method):
+            raise ValueError(
+                f'{world.name} has no {method} of its own, and algorithm="fedasynq" learns from episodes; '
+                'add one, or learn from a sample_all with algorithm="compfedrl"'
+            )
+
+
+class ModelSampler(TrajectorySampler):
+    """Plays a known MDP, in the kernel."""
+
+    def __init__(self, mdp: FiniteMDP) -> None:
+        if mdp not in _TRANSITIONS:
+            _TRANSITIONS[mdp] = Transitions(mdp)
+        self._transitions, self._states = _TRANSITIONS[mdp], mdp.states
+        self._state, self._age = _OVER, 0
+
+    def play(self, learning: QLearning, steps: int) -> None:
+        self._state, self._age = learning.walk(self._transitions, self._state, self._age, steps)
+
+    def state(self) -> Arrays:
+        return {"position": np.array([self._state, self._age], np.int64)}
+
+    def restore(self, state: Arrays) -> None:
+        where, age = saved_array(state, "position", self.state()["position"]).tolist()
+        if not (_OVER <= where < self._states and 0 <= age < 2**62):
+            raise ValueError(f"position must be a state and a number of steps, got {where} and {age}")
+        self._state, self._age = where, age
+
+
+class LiveSampler(TrajectorySampler):
+    """Plays the agent's own copy of an environment or, if the setup is `live`, the environment itself."""
+
+    def __init__(self, world: Episodic | Simulator, setup: Setup, agent: int) -> None:
+        rng = setup.streams.generator(SAMPLING, agent, _NO_ROUND)
+        self._first_seed = int(rng.integers(2**32))
+        self._seed: int | None = self._first_seed
+        env = world.env if setup.live else _own_environment(world, setup, agent, rng)
+        self._live, self._episodes = setup.live, 0
+        self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
+        self._state = _OVER
+
+    def play(self, learning: QLearning, steps: int) -> None:
+        if self._seed is None or self._live:
+            return self._play(learning, steps)
+        # Apart, since a reset that seeds the generator may leave it just where an earlier run did.
+        with watching_global_generators(self._world.name):
+            self._begin()
+        with watching_global_generators(self._world.name):
+            self._play(learning, steps)
+
+    def _begin(self) -> int:
+        self._state, self._seed = self._world.reset(self._seed), None
+        self._episodes += 1
+        return self._state
+
+    def _play(self, learning: QLearning, steps: int) -> None:
+        state = self._state
+        for _ in range(steps):
+            if state == _OVER:
+                state = self._begin()
+            action = learning.act(state)
+            next_state, reward, terminated, truncated = self._world.step(action)
+            learning.learn(state, action, reward, next_state, terminated)
+            state = _OVER if terminated or truncated else next_state
+        self._state = state
+
+    def state(self) -> Arrays:
+        if not self._live:
+            raise self._unsavable()
+        return {"episodes": np.array(self._episodes, np.int64)}
+
+    def restore(self, state: Arrays) -> None:
+        """Begin a new episode, with a seed that no earlier one had."""
+        self._episodes = int(saved_array(state, "episodes", self.state()["episodes"]))
+        self._state, self._seed = _OVER, (self._first_seed + self._episodes) % 2**32
+
+    def _unsavable(self) -> ValueError:
+        return ValueError(
+            f"the state of {self._world.name} cannot be saved, since it is a live environment with no known "
+            "model; run it without a checkpoint, or build its model with MDP.from_arrays"
+        )
+
+
+def _own_environment(world: Episodic | Simulator, setup: Setup, agent: int, rng: np.random.Generator) -> Any:
+    """Return a copy, which leaves the user's undisturbed; or the original, if it allows none and is free."""
+    try:
+        return reseeded_copy(world.env, rng)
+    except Exception as error:  # whatever a lock, a socket or a window raises
+        if _PLAYERS.setdefault(setup, {}).setdefault(id(world.env), agent) != agent:
+            raise ValueError(
+                f"each agent needs an environment of its own, and {world.name} cannot be copied ({error}); "
+                "give env as a list with a separate one for each agent"
+            ) from error
+        return world.env

@@ -1,0 +1,108 @@
+"""The few-shot algorithm's settings, and what they cost."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cfrl.algorithms.fewshot.agent import FewShotAgent, FewShotAgents
+from cfrl.algorithms.fewshot.model import model_bytes
+from cfrl.algorithms.fewshot.protocol import Solvers
+from cfrl.algorithms.fewshot.server import FewShotServer
+from cfrl.federation.baseline import BaselineBits
+from cfrl.federation.learner import Worlds
+from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.setup import Setup
+from cfrl.federation.threads import Threads
+from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
+from cfrl.settings import Count, setting
+
+MOST_SAMPLES = 10**12
+MOST_CORRECTIONS = 10**6
+
+_MOST_USUAL_CORRECTIONS = 30
+_SERVER_BYTES_A_PAIR = 160  # its tables, and the working copies of one exchange
+_AGENT_BYTES_A_PAIR = 20  # the past broadcasts, and what it has sent
+_AGENT_BYTES = 5_000  # of Python objects
+_SAMPLES_WORTH_THREADS = 4_000_000
+_PAIRS_WORTH_THREADS = 5_000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FewShot(BaseAlgorithm):
+    """Model-based learning in 1 + 3·corrections exchanges. Each agent draws `samples` of each pair."""
+
+    name = "fewshot"
+    samples: int = setting(Count(1, MOST_SAMPLES), 10_000, "N", "each agent's draws of each pair")
+    corrections: int = setting(
+        Count(1, MOST_CORRECTIONS),
+        None,
+        "N",
+        "three exchanges each; 3 or more if agents differ",
+        usual="by samples, agents and gamma",
+    )
+
+    @classmethod
+    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
+        usual = usual_corrections(values["samples"], setup.agents, setup.gamma)
+        return values | {"corrections": values["corrections"] or usual}
+
+    def participants(self, setup: Setup, round: int) -> Sequence[int]:
+        return self._solvers(setup).asked(setup.pairs, round)
+
+    def length(self) -> int:
+        return 1 + 3 * self.corrections
+
+    def samples_drawn(self, setup: Setup, round: int) -> int:
+        return 0 if round else self.samples * setup.pairs
+
+    def memory_needs(self, setup: Setup) -> dict[str, int]:
+        each_pair = _SERVER_BYTES_A_PAIR + _AGENT_BYTES_A_PAIR * setup.agents
+        tables = each_pair * setup.pairs + (8 * len(setup.feasible) + _AGENT_BYTES) * setup.agents
+        return {f"the tables of agents={setup.agents}; use fewer": tables}
+
+    def model_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
+        each = sum(
+            model_bytes(world, self.samples) for world in worlds if not isinstance(world, Episodic | Log)
+        )
+        what = f"the models of agents={setup.agents}; use fewer, or algorithm='compfedrl'"
+        return {what: each * setup.agents // len(worlds)}
+
+    def remedy(self) -> str:
+        return "raise samples or corrections; or, if the values do not fit a float32, scale the rewards down"
+
+    def server(self, setup: Setup) -> FewShotServer:
+        return FewShotServer(setup, self._solvers(setup), self.samples, self.length())
+
+    def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> FewShotAgents:
+        def in_kernels(round: int) -> bool:
+            drawn = self.samples_drawn(setup, round) * setup.agents
+            return drawn >= _SAMPLES_WORTH_THREADS or setup.pairs >= _PAIRS_WORTH_THREADS
+
+        agents = {
+            agent: FewShotAgent(setup, agent, world, self.samples, self._solvers(setup), threads)
+            for agent, world in worlds.items()
+            if isinstance(world, FiniteMDP | Simulator)
+        }
+        return FewShotAgents(agents, threads, in_kernels)
+
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        """There is no uncompressed twin. The least that a plain method sends is one table each way."""
+        table = 32.0 * setup.size
+        return {"_baseline": BaselineBits(table, table, "one float32 table"), "_round_name": "exchange"}
+
+    def _solvers(self, setup: Setup) -> Solvers:
+        return Solvers(setup.agents, take_turns=self.corrections > 1)
+
+
+def usual_corrections(samples: int, agents: int, gamma: float) -> int:
+    """Return the corrections that agents in one world need. The constants are measured.
+
+    Against the floor, what a lone correction leaves is about horizon·√(agents / samples). Each of several
+    divides the square of the error by about samples / 8.
+    """
+    horizon = 1 / (1 - gamma)
+    if agents == 1 or horizon * math.sqrt(agents / samples) <= 2:
+        return 1
+    needed = math.ceil(math.log(agents * horizon) / math.log1p(samples / 8))
+    return min(max(needed, 2), _MOST_USUAL_CORRECTIONS)

@@ -1,0 +1,1 @@
+"""An algorithm on tables that the user writes."""

@@ -1,0 +1,189 @@
+"""An algorithm of the user's own: two hooks on arrays, as the learner and the aggregator of the one round."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cfrl.algorithms.generative import GenerativeModels
+from cfrl.algorithms.own.hooks import Agents, ServerView, call_hook, restore_memory, saved_memory
+from cfrl.algorithms.tabular import Tabular
+from cfrl.compressors.base import Vector
+from cfrl.federation.aggregator import Aggregator, Mean
+from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.setup import Setup
+from cfrl.federation.threads import Threads
+from cfrl.federation.uplink import Rows, Updates
+from cfrl.io.archive import Arrays
+
+_NOT_TEXT = {"bool": "True or False", "int": "an integer", "float": "a number"}
+
+
+class Algorithm(ABC):
+    """The base of an algorithm of your own: a frozen dataclass, whose fields are its settings.
+
+    Tables are float32, and 0 at infeasible pairs. Both hooks return new arrays, and leave `q` as it is.
+    Compressors, absent agents, checkpoints, sweeps and other hosts then work as for a built-in algorithm.
+    """
+
+    @abstractmethod
+    def local(self, q: NDArray[np.float32], agents: Agents) -> ArrayLike:
+        """Return the updates, (n, S, A), of the n agents that take part in this process.
+
+        `q` is the (S, A) table that they hold. Row i must depend only on what belongs to agent i.
+        """
+
+    def combine(self, q: NDArray[np.float32], updates: NDArray[np.float32], server: ServerView) -> ArrayLike:
+        """Return the server's next table, from the decoded updates, (n, S, A). By default, add their mean."""
+        table: NDArray[np.float32] = q + updates.mean(axis=0)
+        return table
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Own(Tabular):
+    """A user's algorithm, with the settings of the round."""
+
+    hooks: Algorithm
+    measured = True
+    mean_only = None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """The class's name."""
+        return type(self.hooks).__name__
+
+    @classmethod
+    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
+        changes = {name: values.pop(name) for name in own_settings(values["hooks"]) if name in values}
+        if changes:
+            values["hooks"] = dataclasses.replace(values["hooks"], **changes)
+        _refuse_text(values["hooks"])
+        return super().complete(setup, values)
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | {name: recorded(value) for name, value in own_settings(self.hooks).items()}
+
+    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
+        return _Local(self.hooks, setup, worlds)
+
+    def make_aggregator(self, setup: Setup) -> Aggregator:
+        unchanged = getattr(self.hooks.combine, "__func__", None) is Algorithm.combine
+        return Mean() if unchanged else _Combine(self.hooks, setup)
+
+    def samples_drawn(self, setup: Setup, round: int) -> int:
+        return setup.pairs  # a guess, for sharing out work; the agents count what they really draw
+
+    def memory_needs(self, setup: Setup) -> dict[str, int]:
+        return super().memory_needs(setup) | {
+            f"the updates of agents={setup.agents}": 20 * setup.size * setup.agents
+        }
+
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        return super().facts(setup, rounds, server) | {"_own_settings": tuple(own_settings(self.hooks))}
+
+    def remedy(self) -> str:
+        return f"let {self.name}.local and {self.name}.combine take smaller steps, or compress less"
+
+
+def own_settings(hooks: Algorithm) -> dict[str, Any]:
+    """Return the settings of a user's algorithm, by name."""
+    parameters = getattr(hooks, "__dataclass_params__", None)
+    if not (dataclasses.is_dataclass(hooks) and parameters and parameters.frozen):
+        raise TypeError(
+            f"algorithm must be a frozen dataclass: put @dataclass(frozen=True) above "
+            f"{type(hooks).__name__}. "
+            "What changes during a run belongs in agents.memory or server.memory"
+        )
+    fields = {field.name: getattr(hooks, field.name) for field in dataclasses.fields(hooks) if field.init}
+    for kind in type(hooks).__mro__:
+        for name in set(vars(kind).get("__annotations__", ())) - set(hooks.__dataclass_fields__):
+            if "__dataclass_fields__" not in vars(kind):
+                raise TypeError(
+                    f"{name} is no setting until @dataclass(frozen=True) stands above {kind.__name__}"
+                )
+    return fields
+
+
+def _refuse_text(hooks: Any) -> None:
+    """Flags and study files give text for what they cannot parse, and "no" would count as true."""
+    for field in dataclasses.fields(hooks):
+        wanted = _NOT_TEXT.get(str(getattr(field.type, "__name__", field.type)))
+        if wanted and isinstance(value := getattr(hooks, field.name, None), str):
+            raise TypeError(f"{field.name} of {type(hooks).__name__} must be {wanted}, got {value!r:.60}")
+
+
+def recorded(value: object) -> object:
+    """Return a setting as a file can hold it: a plain value, an array of numbers, or else a description."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, set | frozenset):  # whose order differs from process to process
+        return f"{{{', '.join(sorted(map(repr, value)))}}}"
+    numbers = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
+    if (numbers or isinstance(value, np.ndarray)) and (array := np.asarray(value)).dtype.kind in "biuf":
+        return array
+    return getattr(value, "__qualname__", None) or repr(value)
+
+
+class _Local(Learner):
+    together = True
+
+    def __init__(self, hooks: Algorithm, setup: Setup, worlds: Worlds) -> None:
+        self._hooks, self._setup, self._models = hooks, setup, GenerativeModels(setup, worlds)
+        self._rows = {agent: row for row, agent in enumerate(worlds)}
+        self._memory: dict[str, NDArray[np.float32]] = {}
+        self._samples = 0
+
+    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
+        setup, everyone = self._setup, len(agents) == len(self._rows)
+        rows = slice(None) if everyone else [self._rows[agent] for agent in agents]
+        view = Agents(setup, round, agents, self._models, lambda name: self._table(name)[rows])
+        updates = call_hook(self._hooks, "local", setup, q, (view,), len(agents))
+        for name, table in view._memory.items():
+            self._memory[name][rows] = table
+        self._samples += view._draws * setup.pairs * len(agents)
+        return updates
+
+    def _table(self, name: str) -> NDArray[np.float32]:
+        if name not in self._memory:
+            self._memory[name] = np.zeros((len(self._rows), *self._setup.feasible.shape), np.float32)
+        return self._memory[name]
+
+    def measured(self) -> dict[str, float]:
+        samples, self._samples = self._samples, 0
+        return {"samples": samples}
+
+    def state(self, agent: int) -> Arrays:
+        return saved_memory({name: table[self._rows[agent]] for name, table in self._memory.items()})
+
+    def restore(self, agent: int, state: Arrays) -> None:
+        saved = restore_memory(state, self._setup)
+        for name in {*self._memory, *saved}:
+            self._table(name)[self._rows[agent]] = saved.get(name, 0)
+
+
+class _Combine(Aggregator):
+    def __init__(self, hooks: Algorithm, setup: Setup) -> None:
+        self._hooks, self._setup = hooks, setup
+        self._memory: dict[str, NDArray[np.float32]] = {}
+
+    def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
+        setup = self._setup
+        view, rows = ServerView(setup, round, self._copy), updates.rows().reshape(-1, *setup.feasible.shape)
+        table: Vector = call_hook(self._hooks, "combine", setup, q, (rows, view))[0]
+        self._memory |= view._memory
+        return table
+
+    def _copy(self, name: str) -> NDArray[np.float32]:
+        return np.array(self._memory.get(name, np.zeros(self._setup.feasible.shape)), np.float32)
+
+    def state(self) -> Arrays:
+        return saved_memory(self._memory)
+
+    def restore(self, state: Arrays) -> None:
+        self._memory = restore_memory(state, self._setup)

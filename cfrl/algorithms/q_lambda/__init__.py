@@ -1,0 +1,1 @@
+"""Federated Q(λ) on vector observations, with linear features or a network."""

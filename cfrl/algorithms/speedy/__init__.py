@@ -1,0 +1,1 @@
+"""Federated Speedy Q-learning."""

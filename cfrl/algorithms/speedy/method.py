@@ -1,0 +1,135 @@
+"""Federated Speedy Q-learning, after Azar, Munos, Ghavamzadeh and Kappen (2011).
+
+    in each round, each agent:
+        holds W, and held W′ in its round before                                  the downlink
+        draws one batch of every pair, whose Bellman operator is T̂
+        M ← (1 − a)(M + T̂W − T̂W′) + a T̂W                                          SpeedyEstimates
+        sends C(M − G), which both ends add to G                                  Tracking
+    Q ← the aggregate of all agents' G, old ones included                         Claims, Adopt
+
+Here a is the batch's share of all that the agent has drawn: 1/(t + 1) in round t, if batches are equal.
+M is the mean of all the agent's targets so far, each moved along with the table. So the run is value
+iteration on the pooled samples, with no learning rate and no model.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from cfrl.algorithms.speedy.learner import SpeedyEstimates
+from cfrl.algorithms.tabular import Tabular
+from cfrl.arguments import check_integer
+from cfrl.compressors import Compressor, Rounding
+from cfrl.errors import warn_caller
+from cfrl.federation.downlink import DampedDownlink, Downlink
+from cfrl.federation.learner import Worlds
+from cfrl.federation.links import Links, presence_of
+from cfrl.federation.robust.claims import Adopt, rms, standard_error
+from cfrl.federation.setup import Setup
+from cfrl.federation.threads import Threads
+from cfrl.settings import Count, setting, with_default
+
+_FEWEST_FOLDS = 6  # what is left of the first table's error is about e^−folds
+# A settled table may still move by so many deviations in its last round. Robust rules are less steady.
+_SIGMAS, _ROBUST_SIGMAS = 3, 8
+_NEGLIGIBLE, _FLOAT32 = 1e-4, 1e-6  # of the table's size: an error, and a step that rounding can make
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Speedy(Tabular):
+    """Reaches the error of pooling every sample, in few bits both ways."""
+
+    name = "speedy"
+    claims_tables = True
+    mean_only = None
+    extensible = False  # the samples are shared out over the rounds
+
+    compressor: Compressor = with_default(Links, "compressor", "rounding")
+    downlink: Compressor = with_default(Links, "downlink", "rounding")
+    rounds: int = with_default(Links, "rounds", None, usual="chosen from gamma")
+    samples: int = setting(Count(1, 10**12), 10_000, "N", "each agent's draws of each pair, in all")
+
+    @classmethod
+    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
+        values = super().complete(setup, values)
+        samples, presence = values["samples"], presence_of(values, setup.agents)
+        rounds = values["rounds"] = values["rounds"] or min(_rounds_needed(setup, samples, presence), samples)
+        check_integer("rounds", rounds, 1, samples, note="each takes one of the samples at least")
+        return values
+
+    @classmethod
+    def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
+        speedy = super().from_keywords(setup, **keywords)
+        if too_few := speedy._too_few(setup):
+            warn_caller(too_few)
+        return speedy
+
+    def batch(self, round: int) -> int:
+        """Return a round's draws of each pair. They add up to `samples`, and are most in the middle rounds.
+
+        Early draws meet a table that is still far off, and late ones have no time to spread through it.
+        """
+        rounds, spare = self.rounds, self.samples - self.rounds
+        before, after = (spare * t * t * (3 * rounds - 2 * t) // rounds**3 for t in (round, round + 1))
+        return 1 + after - before
+
+    def make_downlink(self, setup: Setup) -> Downlink:
+        link = self.link_down(setup)
+        if not isinstance(link.built_in, Rounding):
+            return super().make_downlink(setup)
+        return DampedDownlink(link, self.start(setup), setup.infeasible, 1 - 0.5 / link.built_in.levels)
+
+    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> SpeedyEstimates:
+        return SpeedyEstimates(setup, worlds, threads, self.batch)
+
+    def make_aggregator(self, setup: Setup) -> Adopt:
+        return Adopt(self.start(setup))
+
+    def samples_drawn(self, setup: Setup, round: int) -> int:
+        return self.batch(round) * setup.pairs
+
+    def memory_needs(self, setup: Setup) -> dict[str, int]:
+        estimates = 4 * (2 * setup.size + len(setup.feasible)) * setup.agents
+        return super().memory_needs(setup) | {f"the estimates of agents={setup.agents}": estimates}
+
+    def remedy(self) -> str:
+        return "compress less, as with more levels and downlink_levels, or raise samples"
+
+    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+        doubt = rounds == self.rounds and (self._too_few(setup) or self._unsettled(setup.gamma, server))
+        return super().facts(setup, rounds, server) | ({"warnings": (doubt,)} if doubt else {})
+
+    def _too_few(self, setup: Setup) -> str | None:
+        if setup.gamma ** (self.rounds * self.presence(setup)) <= math.exp(-_FEWEST_FOLDS):
+            return None
+        enough = _rounds_needed(setup, self.samples, self.presence(setup))
+        return (
+            f"rounds={self.rounds} is too few for gamma={setup.gamma:g}: the table may end far from Q*; take "
+            f"about {enough}" + (", and at least as many samples" if self.samples < enough else "")
+        )
+
+    def _unsettled(self, gamma: float, server: Mapping[str, Any]) -> str | None:
+        """Each batch moves the table by its share of the noise, and that step fades by γ in every round."""
+        ages = range(min(self.rounds, math.ceil(5 / (1 - gamma))))
+        recent = sum(gamma ** (2 * age) * self.batch(self.rounds - 1 - age) for age in ages)
+        # Without claims that agree, the noise is still bounded: the first table held that of one batch.
+        error = min(standard_error(server), server["largest"] * math.sqrt(self.batch(0) / self.samples))
+        noise = error * math.sqrt(recent / self.samples)
+        sigmas, q = _SIGMAS if self.aggregator == "mean" else _ROBUST_SIGMAS, server["q"].astype(float)
+        residual = rms(q - server.get("held", server["replaced"]))
+        if residual <= sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * rms(q):
+            return None
+        return (
+            f"the table has not settled after rounds={self.rounds}: it still moves by {residual:.2g} a "
+            "round, more than its samples explain. A compressor is too coarse for so few rounds: send more, "
+            "as with a larger k or levels on both links, or raise rounds"
+        )
+
+
+def _rounds_needed(setup: Setup, samples: int, presence: float) -> int:
+    """Return the rounds that bring the first table's error below the noise of all agents' samples."""
+    gamma = max(setup.gamma, 0.75)  # a round shrinks the error by γ, but no faster than compressors follow
+    # Values grow with the horizon, and past about 11 steps the noise does too. The constants are measured.
+    folds = min(7.7 - 2 * math.log(1 - gamma), 12.5) + max(0, math.log(samples * setup.agents / 5e5) / 2)
+    return math.ceil(folds / -math.log(gamma) / presence)

@@ -1,0 +1,1 @@
+"""The one round: its two sides, both links, the robust rules and the secure wrapper."""

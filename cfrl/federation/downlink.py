@@ -1,0 +1,304 @@
+"""The two ends of a compressed downlink: EF21-P (Gruntkowska, Tyurin and Richtárik, 2023).
+
+Everybody holds W. The server keeps its own Q and broadcasts C(Q − W), which all add to W, and learn from.
+
+An agent that answered the last round gets the compressor's payload as it is. Any other gets a message that
+brings it up to date, in the shorter of two forms: the byte 0 and W as float32; or the byte 1 and the payloads
+since its last answer, each behind its number of bytes in LEB128.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.compressors.base import Compressor, Vector, check_vector
+from cfrl.compressors.dense import Identity
+from cfrl.compressors.link import Link
+from cfrl.compressors.names import built_in
+from cfrl.compressors.payload import Payload
+from cfrl.compressors.quantised import QSGD, Lq, TernGrad
+from cfrl.compressors.randk import RandK
+from cfrl.compressors.rounding import blend_in
+from cfrl.compressors.sparsified import Sparsified
+from cfrl.federation.uplink import Payloads
+from cfrl.io.archive import Arrays
+from cfrl.io.leb128 import pack_leb128, read_leb128
+from cfrl.io.state import saved_array
+
+_WHOLE, _MISSED = b"\0", b"\1"
+
+
+def shrinkage(compressor: Compressor, size: int, link: str = "downlink") -> float:
+    """Return the factor that makes a compressor contract: 1/(1 + ω) for one that is unbiased, else 1.
+
+    Here E‖C(v)‖² ≤ (1 + ω)‖v‖² for every v. Without the factor, W would not follow Q but fly off.
+    """
+    match built_in(compressor):
+        case Identity():
+            return 1.0
+        case RandK(k=k) | Sparsified(k=k):
+            return k / size
+        case QSGD(levels=levels):
+            return 1 / (1 + min(size / levels**2, math.sqrt(size) / levels))
+        case TernGrad():
+            return 2 / (1 + math.sqrt(size))
+        case Lq(norm=norm):
+            return float(size ** -max(0.5, 1 / norm))
+    if compressor.unbiased:
+        raise ValueError(
+            f"{link} must bring a vector nearer to 0, which an unbiased compressor need not do; divide its "
+            "result by 1 + its relative variance, and set unbiased = False"
+        )
+    return 1.0
+
+
+class Downlink:
+    """The arithmetic that both ends share."""
+
+    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp]) -> None:
+        self.link, self.start, self._infeasible = link, start, infeasible
+        self.is_whole = isinstance(link.built_in, Identity)
+        self.factor = np.float32(shrinkage(link.compressor, link.size))
+        self.whole_size = start.size
+
+    def whole(self, q: Vector) -> Vector:
+        """Return what is broadcast where nothing is compressed: `whole_size` numbers of their own."""
+        return q.copy()
+
+    def change(self, held: Vector, q: Vector) -> Vector:
+        """Return what the server compresses."""
+        return q - held
+
+    def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
+        """Return W after a round's broadcast."""
+        return self.moved_by(held, self.link.decode(payload, 0, round))
+
+    def moved_by(self, held: Vector, sent: Vector) -> Vector:
+        """The same, for a broadcast that is decoded."""
+        with np.errstate(over="ignore"):
+            moved: Vector = held + self.factor * sent
+        moved[self._infeasible] = 0
+        return moved
+
+
+class DampedDownlink(Downlink):
+    """Sends only a `share` of each entry's distance from the median of Q − W, and that median in full.
+
+    Rounding to the nearest level overshoots. Under whole steps of value iteration the overshoots run round
+    the policy's cycles, and with γ near 1 they grow. The slowest part of the error is common to all entries,
+    and is not held back.
+    """
+
+    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp], share: float) -> None:
+        super().__init__(link, start, infeasible)
+        self._share = np.float32(share)
+
+    def change(self, held: Vector, q: Vector) -> Vector:
+        change, middle = q - held, len(q) // 2
+        blend_in(change, self._infeasible)
+        median = np.partition(change, middle)[middle]
+        damped: Vector = self._share * change + (1 - self._share) * median
+        return damped
+
+
+class ValuesDownlink(Downlink):
+    """For learners that need only each state's value: S numbers in place of the table, and those whole."""
+
+    def __init__(self, link: Link, start: Vector, feasible: NDArray[np.bool_]) -> None:
+        super().__init__(link, start, np.flatnonzero(~feasible))
+        self._feasible, self.whole_size = feasible, len(feasible)
+
+    def whole(self, q: Vector) -> Vector:
+        return check_vector(state_values(q, self._feasible))
+
+
+def state_values(q: Vector, feasible: NDArray[np.bool_]) -> Vector:
+    """Return the best feasible entry of each state in a flat table."""
+    values: Vector = np.where(feasible, q.reshape(feasible.shape), -np.inf).max(axis=1)
+    return values
+
+
+class _Whole(Payloads):
+    """A broadcast that is packed only when it is asked for. Agents in the same process read `vector`."""
+
+    def __init__(self, agents: Sequence[int], vector: Vector) -> None:
+        self.agents, self.vector, self.bits = agents, vector, 32 * vector.size * len(agents)
+
+    def __getitem__(self, agent: int) -> Payload:
+        return self._packed[agent]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.agents)
+
+    def __len__(self) -> int:
+        return len(self.agents)
+
+    @cached_property
+    def _packed(self) -> dict[int, Payload]:
+        data = self.vector.astype("<f4", copy=False).tobytes()
+        return dict.fromkeys(self.agents, Payload(data, 8 * len(data)))
+
+
+class _Changes(dict[int, Payload]):
+    """A compressed broadcast. Agents in the same process read `held`: the W that each message leads to."""
+
+    held: Vector
+
+
+class _Broadcast(NamedTuple):
+    round: int
+    payload: Payload
+    held: Vector  # W, once it has arrived
+
+
+class Broadcaster:
+    """The server's end."""
+
+    def __init__(self, downlink: Downlink, agents: int) -> None:
+        self._downlink, self._held = downlink, downlink.start
+        self._heard = np.zeros(
+            0 if downlink.is_whole else agents, np.int64
+        )  # broadcasts that each surely has
+        self._backlog: list[Payload] = []  # the latest of them, each behind its length
+        self._current: _Broadcast | None = None
+
+    def send(self, round: int, q: Vector, agents: Sequence[int]) -> Payloads:
+        """Return each agent's message."""
+        if self._downlink.is_whole:
+            return _Whole(agents, self._downlink.whole(q))
+        current, behind = self._broadcast(round, q), round - self._heard
+        missed = (behind if len(agents) == len(behind) else behind[agents]).tolist()
+        messages = {
+            count: self._catch_up(current, count) if count else current.payload for count in {*missed}
+        }
+        changes = _Changes(zip(agents, map(messages.__getitem__, missed), strict=True))
+        changes.held = current.held
+        return changes
+
+    def held(self, round: int, q: Vector) -> Vector:
+        """Return W: the table that agents learn from in this round."""
+        return q if self._downlink.is_whole else self._broadcast(round, q).held
+
+    def close_round(self, round: int, q: Vector, answered: Sequence[int]) -> None:
+        """Move on. Only an answer shows that an agent has heard the broadcast."""
+        if self._downlink.is_whole:
+            return
+        current, self._current = self._broadcast(round, q), None
+        self._held, self._heard[answered] = current.held, round + 1
+        self._backlog.append(framed(current.payload))
+        del self._backlog[: max(0, len(self._backlog) - (round + 1 - int(self._heard.min())))]
+        excess = sum(bits for _, bits in self._backlog) - 32 * q.size
+        while excess > 0:
+            excess -= self._backlog.pop(0).bits
+
+    def forget(self, agent: int) -> None:
+        """Assume that an agent has heard nothing so far."""
+        self._heard[agent : agent + 1] = 0
+
+    def _broadcast(self, round: int, q: Vector) -> _Broadcast:
+        if self._current is None or self._current.round != round:
+            with np.errstate(over="ignore"):
+                change = self._downlink.change(self._held, q)
+                payload, sent = self._downlink.link.encode_and_decode(change, 0, round)
+            self._current = _Broadcast(round, payload, self._downlink.moved_by(self._held, sent))
+        return self._current
+
+    def _catch_up(self, current: _Broadcast, missed: int) -> Payload:
+        parts = [*self._backlog[-missed:], framed(current.payload)]
+        if (
+            missed > len(self._backlog)
+            or (bits := sum(part.bits for part in parts)) >= 32 * current.held.size
+        ):
+            return Payload(_WHOLE + Identity().encode(current.held).data, 8 + 32 * current.held.size)
+        return Payload(b"".join([_MISSED, *(part.data for part in parts)]), 8 + bits)
+
+    def state(self) -> Arrays:
+        """Return what lasts between rounds."""
+        if self._downlink.is_whole:
+            return {}
+        return {
+            "held": self._held,
+            "heard": self._heard,
+            "backlog": np.frombuffer(b"".join(part.data for part in self._backlog), np.uint8),
+            "backlog_bits": np.array([part.bits for part in self._backlog], np.int64),
+        }
+
+    def restore(self, state: Arrays) -> None:
+        """Undo `state`."""
+        if self._downlink.is_whole:
+            return
+        self._held, self._heard = (
+            saved_array(state, "held", self._held),
+            saved_array(state, "heard", self._heard),
+        )
+        parts = zip(_unframed(state["backlog"].tobytes()), state["backlog_bits"].tolist(), strict=True)
+        self._backlog = [Payload(framed(part).data, int(bits)) for part, bits in parts]
+        self._current = None
+
+
+class Listener:
+    """The end of the agents in one process. They share W, so one agent's message serves them all."""
+
+    def __init__(self, downlink: Downlink, alone: bool) -> None:
+        self._downlink, self._alone = downlink, alone
+        self._held, self._heard = downlink.start, 0
+
+    def receive(self, round: int, messages: Payloads, agent: int, answered_last: bool) -> Vector:
+        """Return W, from the message to an agent that answered the round before, or that did not."""
+        if type(messages) is _Whole:
+            return messages.vector
+        downlink, held, payload = self._downlink, self._held, messages[agent]
+        if downlink.is_whole:
+            return Identity().decode(payload.data, downlink.whole_size)
+        if type(messages) is _Changes:
+            held = messages.held.copy()
+        elif not answered_last and payload.data[:1] == _WHOLE:
+            held = Identity().decode(payload.data[1:], held.size)
+        elif answered_last or payload.data[:1] == _MISSED:
+            parts, missed = (
+                [payload] if answered_last else _unframed(payload.data[1:]),
+                round + 1 - self._heard,
+            )
+            if len(parts) < missed:
+                raise ValueError(f"it holds {len(parts)} of the {missed} broadcasts that are due")
+            for number, part in enumerate(parts[len(parts) - missed :], self._heard):
+                held = downlink.moved(held, part, number)
+        else:
+            raise ValueError("its data is not the message for an agent that has missed a round")
+        self._held, self._heard = held, round + 1
+        return held
+
+    def state(self) -> Arrays:
+        """Return what lasts between rounds."""
+        return (
+            {} if self._downlink.is_whole else {"held": self._held, "heard": np.array(self._heard, np.int64)}
+        )
+
+    def restore(self, state: Arrays) -> None:
+        """Take one agent's state, unless another of these agents had heard more."""
+        if self._downlink.is_whole:
+            return
+        held, heard = (saved_array(state, name, like) for name, like in self.state().items())
+        if self._alone or heard > self._heard:
+            self._held, self._heard = held, int(heard)
+
+
+def framed(payload: Payload) -> Payload:
+    """Return a payload behind its length, in whole bytes."""
+    header = pack_leb128(len(payload.data))
+    return Payload(header + payload.data, 8 * (len(header) + -(-payload.bits // 8)))
+
+
+def _unframed(data: bytes) -> list[Payload]:
+    parts, at = [], 0
+    while at < len(data):
+        length, start = read_leb128(data, at)
+        at = start + length
+        parts.append(Payload(data[start:at], 8 * length))
+    if at != len(data):
+        raise ValueError("its data ends in the middle of a broadcast")
+    return parts

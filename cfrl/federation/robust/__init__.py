@@ -1,0 +1,1 @@
+"""Rules that withstand agents that lie, and the lies of a study."""

@@ -1,1 +1,0 @@
-"""What agents compute from their own data."""

@@ -1,0 +1,1 @@
+"""What was learnt: it chooses actions, and has a stored form."""

@@ -1,0 +1,1 @@
+"""Environments without a model: copying them, sampling them and playing them."""

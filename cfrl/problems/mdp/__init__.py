@@ -1,0 +1,1 @@
+"""Finite models: building them, and solving them exactly."""

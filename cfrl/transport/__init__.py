@@ -1,0 +1,1 @@
+"""TLS, invitations, folders and connections, for the hub of rounds and the vertical one."""

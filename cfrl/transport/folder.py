@@ -1,0 +1,152 @@
+"""A hub's folder: its certificate, its sites, and the digests of their secrets."""
+
+import secrets
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from cfrl.arguments import check_integer, suggestion
+from cfrl.io.files import PathLike, atomic_write, check_path, exclusive, make_folder
+from cfrl.transport.certificates import make_certificate, read_certificate
+from cfrl.transport.documents import read_document, write_document
+from cfrl.transport.invitations import Invitation, check_keepalive, check_name, digest_of, split_address
+
+MOST_SITES = 10_000
+KEEPALIVE = 20.0
+ROUNDS = "rounds"  # the kind of hub that runs an algorithm of `cfrl.run`
+
+
+class HubFolder:
+    """An existing folder. `kind` says what its hub runs, and `settings` belong to that."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = check_path("folder", path)
+        self.certificate, self.key = self.path / "certificate.pem", self.path / "key.pem"
+        if not (self.path / "hub.json").is_file():
+            raise ValueError(f"{self.path} is not a hub's folder: it has no hub.json; `cfrl init` makes one")
+        with read_document(self.path / "hub.json", "hub") as content:
+            self.id, self.kind, self.address = str(content["hub"]), str(content["kind"]), content["address"]
+            split_address("its address", self.address)
+            self.keepalive = check_keepalive(content["keepalive"])
+            self.settings: dict[str, Any] = dict(content["settings"])
+        self.sites = list(self.digests())
+
+    @classmethod
+    def create(
+        cls,
+        path: PathLike,
+        address: str,
+        sites: Sequence[str],
+        kind: str,
+        settings: Mapping[str, Any],
+        *,
+        keepalive: float = KEEPALIVE,
+        certificate: PathLike | None = None,
+        key: PathLike | None = None,
+    ) -> Self:
+        """Make a folder with an invitation for each site. `settings` must be fit for JSON."""
+        folder, keepalive = check_path("folder", path), check_keepalive(keepalive)
+        if split_address("address", address)[0] in ("0.0.0.0", "::"):
+            raise ValueError(f"address is what the sites dial; give {address} to `cfrl serve --listen`")
+        check_sites(sites)
+        if (certificate is None) != (key is None):
+            raise ValueError("certificate and key must be given together")
+        own = certificate is not None
+        public, private = (
+            read_certificate(check_path("certificate", certificate), check_path("key", key))
+            if own
+            else make_certificate()
+        )
+        make_folder(folder, private=True)
+        with exclusive("the folder of", folder / "sites.json"):
+            if (folder / "hub.json").exists():
+                raise ValueError(f"{folder} holds a hub already; serve it, or give another folder")
+            # sites.json comes first, so that an `init` that was cut short can be told from a user's files.
+            visible = [file.name for file in folder.iterdir() if not file.name.startswith(".")]
+            if "sites.json" in visible:
+                _read_digests(folder)
+            elif visible:
+                raise ValueError(f"{folder} is not empty; give a new folder")
+            keys = {site: secrets.token_urlsafe(32) for site in sites}
+            _write_digests(folder, {site: digest_of(secret) for site, secret in keys.items()})
+            for name, data in (("certificate.pem", public), ("key.pem", private)):
+                with atomic_write(folder / name, private=True) as file:
+                    file.write(data)
+            hub = secrets.token_hex(16)
+            for site, secret in keys.items():
+                _deliver(folder, Invitation(hub, kind, address, keepalive, public.decode(), site, secret))
+            content = {"hub": hub, "kind": kind, "address": address, "keepalive": keepalive}
+            write_document(folder / "hub.json", "hub", content | {"settings": settings})
+        return cls(folder)
+
+    def invitation(self, site: str) -> Path:
+        """Return where a site's invitation is written."""
+        return _invitation_path(self.path, site)
+
+    def digests(self) -> dict[str, str | None]:
+        """Return the sites in their order, each with its secret's digest, or None if it is revoked."""
+        return _read_digests(self.path)
+
+    def stamp(self) -> tuple[int, int, int]:
+        """Return something that changes when `digests` do."""
+        facts = (self.path / "sites.json").stat()
+        return facts.st_ino, facts.st_mtime_ns, facts.st_size
+
+    def invite(self, site: str) -> Path:
+        """Write an invitation, which voids the site's earlier one. Before any `serve`, it may be new."""
+        with exclusive("the list of sites", self.path / "sites.json"):
+            digests, secret = self.digests(), secrets.token_urlsafe(32)
+            if site not in digests:
+                check_sites([*digests, site])
+                if self.kind != ROUNDS or (self.path / "status.json").exists():
+                    self._check_known(site, ". Its sites are fixed by now; a newcomer can take over a name")
+            public = self.certificate.read_text()
+            path = _deliver(
+                self.path, Invitation(self.id, self.kind, self.address, self.keepalive, public, site, secret)
+            )
+            _write_digests(self.path, digests | {site: digest_of(secret)})
+        return path
+
+    def revoke(self, site: str) -> None:
+        """Void a site's invitation. A hub that is running drops the site."""
+        self._check_known(site)
+        with exclusive("the list of sites", self.path / "sites.json"):
+            _write_digests(self.path, self.digests() | {site: None})
+            self.invitation(site).unlink(missing_ok=True)
+
+    def _check_known(self, site: str, advice: str = "") -> None:
+        if site not in self.sites:
+            raise ValueError(f"{self.path} has no site {site!r:.80}{advice or suggestion(site, self.sites)}")
+
+
+def check_sites(sites: Sequence[str]) -> None:
+    """Refuse names that some file system would take for the same."""
+    check_integer("the number of sites", len(sites), 1, MOST_SITES)
+    seen: set[str] = set()
+    for site in sites:
+        if (folded := unicodedata.normalize("NFC", check_name(site)).casefold()) in seen:
+            raise ValueError(f"sites must differ by more than letter case, but {site!r} is there twice")
+        seen.add(folded)
+
+
+def _invitation_path(folder: Path, site: str) -> Path:
+    return folder / "invitations" / f"{site}.json"
+
+
+def _deliver(folder: Path, invitation: Invitation) -> Path:
+    path = _invitation_path(folder, invitation.site)
+    make_folder(path.parent, private=True)
+    invitation.write(path)
+    return path
+
+
+def _read_digests(folder: Path) -> dict[str, str | None]:
+    with read_document(folder / "sites.json", "sites") as content:
+        check_sites([site["name"] for site in content["sites"]])
+        return {site["name"]: site["digest"] and str(site["digest"]) for site in content["sites"]}
+
+
+def _write_digests(folder: Path, digests: Mapping[str, str | None]) -> None:
+    sites = [{"name": name, "digest": digest} for name, digest in digests.items()]
+    write_document(folder / "sites.json", "sites", {"sites": sites})
