@@ -171,7 +171,7 @@ class Member:
         known = roster_digest(roster)
         if self._threshold:
             self._seals = {
-                i: AESGCM(agree(self._identity, key, b"shares" + known + self._terms))
+                i: AESGCM(agree(self._index, self._identity, i, key, b"shares" + known + self._terms))
                 for i, key in identities.items()
             }
         else:

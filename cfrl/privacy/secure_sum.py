@@ -5,6 +5,7 @@ sorts first adds the stream to its integers, and the other subtracts it. Modulo 
 uniform, and the masks cancel in the total. The stream only moves forward, so no mask is used twice.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
@@ -20,18 +21,28 @@ from cfrl.privacy.fixed_point import Integers
 Name = TypeVar("Name", str, int)
 
 
-def agree(own: X25519PrivateKey, other: bytes, purpose: bytes) -> bytes:
-    """Return a 256-bit key for `purpose` that only the holders of `own` and of `other` can compute."""
-    try:
-        secret = own.exchange(X25519PublicKey.from_public_bytes(other))
-    except ValueError:
-        raise ProtocolError("a public key was altered: it is not a usable X25519 key") from None
-    return HKDF(SHA256(), length=32, salt=None, info=b"cfrl.vertical " + purpose).derive(secret)
+def agree(name: Name, key: X25519PrivateKey, other: Name, public: bytes, purpose: bytes) -> bytes:
+    """Return a 256-bit key for `purpose` that only the party `name` and the party `other` can compute.
+
+    It depends on both names and both public keys. The shared secret alone is not enough: whoever publishes a
+    copy of a third party's key would give `name` the same key twice, and two masks that cancel each other.
+    Nor can such a copy be found by comparing bytes, since X25519 has many spellings of one key.
+    """
+    parties = sorted([(name, key.public_key().public_bytes_raw().hex()), (other, public.hex())])
+    info = b"cfrl pairwise key " + json.dumps(parties).encode() + purpose
+    return HKDF(SHA256(), length=32, salt=None, info=info).derive(_shared_secret(key, public))
 
 
 def check_key(public: bytes) -> None:
     """Refuse a public key with which nobody can agree on a secret."""
-    agree(X25519PrivateKey.generate(), public, b"")
+    _shared_secret(X25519PrivateKey.generate(), public)
+
+
+def _shared_secret(key: X25519PrivateKey, public: bytes) -> bytes:
+    try:
+        return key.exchange(X25519PublicKey.from_public_bytes(public))
+    except ValueError:
+        raise ProtocolError("a public key was altered: it is not a usable X25519 key") from None
 
 
 def key_from(seed: bytes) -> X25519PrivateKey:
@@ -45,11 +56,11 @@ class PairwiseMasks(Generic[Name]):
     def __init__(
         self, name: Name, key: X25519PrivateKey, public_keys: Mapping[Name, bytes], context: bytes = b""
     ) -> None:
-        self._streams: dict[Name, tuple[np.ufunc, CipherContext]] = {
-            other: (np.add if name < other else np.subtract, _stream(agree(key, public, b"masks" + context)))
-            for other, public in public_keys.items()
-            if other != name
-        }
+        self._streams: dict[Name, tuple[np.ufunc, CipherContext]] = {}
+        for other, public in public_keys.items():
+            if other != name:
+                stream = _stream(agree(name, key, other, public, b"masks" + context))
+                self._streams[other] = (np.add if name < other else np.subtract, stream)
         self._in_use = list(self._streams.values())
 
     def restart(self, counter: int, round: int, others: Iterable[Name]) -> None:

@@ -33,7 +33,7 @@ def vouch(party: Party, identity: bytes, keys: Mapping[str, bytes], peers: Peers
             )
 
     def tag(other: str, sender: str) -> bytes:
-        return agree(own, keys[other], f"vouch {party.fingerprint} {sender}".encode())
+        return agree(party.name, own, other, keys[other], f"vouch {party.fingerprint} {sender}".encode())
 
     reply = (yield b"".join(tag(name, party.name) for name in names)) or b""
     for number, name in enumerate(names):

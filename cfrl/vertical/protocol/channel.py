@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from cfrl.privacy.errors import ProtocolError
 
-VERSION = 1
+VERSION = 2
 _HEADER = struct.Struct("<BBQ")
 
 

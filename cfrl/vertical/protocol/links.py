@@ -27,6 +27,7 @@ PartyStep = Generator[bytes, bytes | None, T]
 CoordinatorStep = Generator[Mapping[str, bytes], Mapping[str, bytes], Mapping[str, bytes]]
 
 MAX_PARTIES = 100
+_COORDINATOR = "the coordinator"
 _KEY_BYTES = 32
 _STAMP_BYTES = 8
 
@@ -95,8 +96,8 @@ def join(name: str, acts: bool, settings: Settings) -> PartyStep[PartyLink]:
     reply = yield hello
     if reply is None:
         raise ProtocolError("the message from the coordinator is missing")
-    up, down = _channel_keys(key, reply[:_KEY_BYTES], hello, name)
-    channel = Channel("the coordinator", up, down)
+    up, down = _channel_keys(name, key, _COORDINATOR, reply[:_KEY_BYTES], hello)
+    channel = Channel(_COORDINATOR, up, down)
     return PartyLink(name, channel, key, channel.open(Topic.KEYS, reply[_KEY_BYTES:]), settings)
 
 
@@ -118,7 +119,7 @@ class CoordinatorLink:
                 raise ProtocolError(f"the message from {name!r} is missing")
             if len(hellos[name]) != 2 + _KEY_BYTES or hellos[name][0] != VERSION:
                 raise ProtocolError(f"the message from {name!r} does not open protocol version {VERSION}")
-            up, down = _channel_keys(key, hellos[name][2:], hellos[name], name)
+            up, down = _channel_keys(_COORDINATOR, key, name, hellos[name][2:], hellos[name])
             self._channels[name] = Channel(repr(name), down, up)
         self._actors = {name for name in names if hellos[name][1]}
         keys = {name: hellos[name][2:].hex() for name in names}
@@ -189,7 +190,8 @@ class CoordinatorLink:
         }
 
 
-def _channel_keys(own: X25519PrivateKey, other: bytes, hello: bytes, name: str) -> tuple[bytes, bytes]:
-    # The keys depend on the whole first message and on the name, so a change to either fails the reply.
-    context = hello + name.encode()
-    return agree(own, other, b"up" + context), agree(own, other, b"down" + context)
+def _channel_keys(
+    name: str, key: X25519PrivateKey, other: str, public: bytes, hello: bytes
+) -> tuple[bytes, bytes]:
+    # The keys depend on the whole first message, so a change to it fails the reply.
+    return agree(name, key, other, public, b"up" + hello), agree(name, key, other, public, b"down" + hello)

@@ -1,0 +1,73 @@
+"""An agent that publishes another's public key as its own must not cancel a third agent's masks."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from vertical_teams import SMALL
+
+from cfrl.privacy.collector import Collector
+from cfrl.privacy.member import Member
+from cfrl.privacy.secure_sum import PairwiseMasks, agree
+from cfrl.vertical.protocol.links import PartyLink
+
+ZEROS = np.zeros(16, np.int64)
+
+
+def public_of(key):
+    return key.public_key().public_bytes_raw()
+
+
+def respelt(public):
+    """X25519 ignores the top bit of a key's last byte."""
+    return public[:-1] + bytes([public[-1] ^ 0x80])
+
+
+SPELLINGS = pytest.mark.parametrize("copy", [bytes, respelt])
+
+
+def test_the_respelt_key_is_the_same_key_to_x25519():
+    own, other = X25519PrivateKey.generate(), X25519PrivateKey.generate()
+    copy = X25519PublicKey.from_public_bytes(respelt(public_of(other)))
+    assert own.exchange(copy) == own.exchange(other.public_key())
+
+
+def test_a_derived_key_depends_on_both_names_and_both_keys():
+    own, other = X25519PrivateKey.generate(), X25519PrivateKey.generate()
+    key = agree(1, own, 2, public_of(other), b"masks")
+    assert key == agree(2, other, 1, public_of(own), b"masks")
+    assert key != agree(1, own, 0, public_of(other), b"masks")
+    assert key != agree(0, own, 2, public_of(other), b"masks")
+    assert key != agree(2, own, 1, public_of(other), b"masks")
+    assert key != agree(1, own, 2, respelt(public_of(other)), b"masks")
+    assert key != agree(1, own, 2, public_of(other), b"shares")
+
+
+@SPELLINGS
+def test_an_update_stays_hidden_between_a_key_and_its_copy(copy):
+    members = [Member(i, 3, None) for i in range(3)]
+    hellos = {i: member.hello(range(3)) for i, member in enumerate(members)}
+    hellos[0] = copy(hellos[2][:32]) + hellos[0][32:]
+    members[1].prepare(Collector(3, None).open(hellos)[1])
+    assert np.frombuffer(members[1].mask(ZEROS), np.int64).all()
+
+
+@SPELLINGS
+@pytest.mark.parametrize("honest", [1, 4])
+def test_copies_of_every_honest_key_for_one_sum_cancel_nothing(copy, honest):
+    """With a quorum, colluders numbered below the victim copy the keys of the honest agents above it."""
+    keys = [X25519PrivateKey.generate() for _ in range(honest + 1)]
+    above = [public_of(key) for key in keys[1:]]
+    published = [*map(copy, above), public_of(keys[0]), *above]
+    assert PairwiseMasks(honest, keys[0], dict(enumerate(published))).hide(ZEROS).all()
+
+
+@SPELLINGS
+def test_a_vertical_party_stays_hidden_between_a_key_and_its_copy(copy):
+    own, other = X25519PrivateKey.generate(), public_of(X25519PrivateKey.generate())
+    keys = {"a": copy(other).hex(), "b": public_of(own).hex(), "c": other.hex()}
+    roster = {"federation": "f", "keys": keys, "settings": dataclasses.asdict(SMALL), "batch_seed": 0}
+    link = PartyLink("b", None, own, json.dumps(roster).encode(), SMALL)
+    assert link._masks.hide(ZEROS).all()
