@@ -44,6 +44,7 @@ nav:
       - docs/fedasynq.md
       - docs/fewshot.md
       - docs/logs.md
+      - docs/reading-logs.md
       - docs/continuous.md
       - docs/own-algorithm.md
   - Links and trust:
