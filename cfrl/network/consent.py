@@ -57,13 +57,17 @@ def plan_for(problem: Problem, run: Mapping[str, Any], own: Mapping[str, Any], s
     return replace(plan, setup=replace(plan.setup, live=True))
 
 
-def check_privacy(plan: Plan, ledger: Ledger, token: int, peers: Peers | None) -> None:
+def check_privacy(plan: Plan, index: int, ledger: Ledger, token: int, peers: Peers | None) -> None:
     """Refuse a run that gives less privacy than the site asks for, and else enter it in the ledger."""
     secure, others = plan.config.get("secure"), plan.setup.agents - 1
     if peers and not secure:
         raise ValueError("this site has the keys of its peers, and the run has no secure sum")
-    if peers and len(peers.keys) != others:
-        raise ValueError(f"the run has {others} other sites, and this site has the keys of {len(peers.keys)}")
+    if peers and len(peers.others) != others:
+        raise ValueError(
+            f"the run has {others} other sites, and this site has the keys of {len(peers.others)}"
+        )
+    if peers:
+        peers.check_own_number(index)
     if secure and not peers and ledger.max_epsilon is not None and plan.config.get("epsilon"):
         raise ValueError(
             "this site limits epsilon, and in a secure sum it adds only a share of the noise; give it the "

@@ -133,7 +133,7 @@ class _Site:
             with unpack_json(data) as content:
                 reply = handle(content)
             if kind is Kind.WELCOME and self._responder is None:
-                check_privacy(self._plan, self._folder.ledger, self._state.token, self._peers)
+                check_privacy(self._plan, self._index, self._folder.ledger, self._state.token, self._peers)
                 self._unsaved_spending = bool(self._plan.config.get("epsilon"))
                 self._responder = Responder(
                     self._plan, self._index, self._new_agent(), self._state, self._path

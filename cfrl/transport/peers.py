@@ -1,7 +1,8 @@
-"""The public keys that a site expects of the others in a secure sum, so that the hub cannot swap them."""
+"""The public keys that a site expects in a secure sum, so that the hub can neither swap nor renumber them."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -11,20 +12,25 @@ from cfrl.privacy.errors import ProtocolError
 _KEY = re.compile(r"(?<![0-9a-z])[0-9a-f]{64}(?![0-9a-z])", re.IGNORECASE)
 _PART_OF_A_KEY = re.compile(r"[0-9a-f]{20}", re.IGNORECASE)
 _MOST_BYTES = 2**20
+_ORDER = "the file must list every site's key, this site's too, in the order of the hub's --sites"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Peers:
-    """The other sites' keys, from a text file with one on each line. Names may stand beside them."""
+    """The sites' keys, from a text file with one on each line. Names may stand beside them.
+
+    A key's place among `keys` is its site's number. If the hub could choose the numbers, it could give one to
+    many sites, and unmask a round once with each of them. `own` is this site's key.
+    """
 
     path: Path
-    keys: frozenset[bytes]
-    _owners: dict[bytes, int] = field(default_factory=dict)
+    keys: tuple[bytes, ...]
+    own: bytes
 
     @classmethod
     def read(cls, path: PathLike, own: bytes) -> Self:
-        """Read the file. The site's `own` key may be in it too."""
-        path, keys = check_path("peers", path), set()
+        """Read the file. A key that is repeated keeps its first place."""
+        path, keys = check_path("peers", path), []
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
@@ -36,16 +42,49 @@ class Peers:
                 raise ValueError(
                     f"{path}, line {number}: a key has 64 hexadecimal digits, as `cfrl key` prints"
                 )
-            keys |= {bytes.fromhex(key) for key in _KEY.findall(text)}
-        if not keys - {own}:
+            keys += [bytes.fromhex(key) for key in _KEY.findall(text)]
+        peers = cls(path, tuple(dict.fromkeys(keys)), own)
+        if not peers.others:
             raise ValueError(f"{path} holds no other site's key; each site prints its own with `cfrl key`")
-        return cls(path, frozenset(keys - {own}))
+        return peers
+
+    @property
+    def others(self) -> frozenset[bytes]:
+        """The other sites' keys."""
+        return frozenset(self.keys) - {self.own}
 
     def check(self, agent: int, key: bytes) -> None:
-        """Refuse a key that is not listed, or that another agent has."""
+        """Refuse a key that is not the one listed for this agent."""
         if key not in self.keys:
             raise ProtocolError(
                 f"the hub gives agent {agent} the key {key.hex()}, which is not in {self.path}"
             )
-        if self._owners.setdefault(key, agent) != agent:
-            raise ProtocolError(f"the hub gives the agents {self._owners[key]} and {agent} the same key")
+        if (listed := self.keys.index(key)) != agent:
+            raise ProtocolError(
+                f"the hub gives agent {agent} the key that {self.path} lists for agent {listed}; {_ORDER}"
+            )
+
+    def check_own_number(self, agent: int) -> None:
+        """Refuse a number for this site that is not the place of its key."""
+        if self.own not in self.keys:
+            raise ProtocolError(f"{self.path} lacks this site's own key, {self.own.hex()}; {_ORDER}")
+        if (listed := self.keys.index(self.own)) != agent:
+            raise ProtocolError(
+                f"the hub makes this site agent {agent}, and {self.path} lists it as agent {listed}; {_ORDER}"
+            )
+
+    def check_others(self, keys: Collection[bytes]) -> None:
+        """Refuse any keys but exactly the other sites', in whatever order.
+
+        That is enough where every member is in every sum, as in a vertical federation.
+        """
+        if unknown := set(keys) - self.others:
+            raise ProtocolError(
+                f"the hub gives a party the key {min(unknown).hex()}, which is not in {self.path}"
+            )
+        if len(set(keys)) < len(keys):
+            raise ProtocolError("the hub gives two parties the same key")
+        if len(keys) != len(self.others):
+            raise ProtocolError(
+                f"the hub names {len(keys)} other parties; {self.path} has {len(self.others)}"
+            )

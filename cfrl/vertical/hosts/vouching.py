@@ -24,13 +24,7 @@ def vouch(party: Party, identity: bytes, keys: Mapping[str, bytes], peers: Peers
     if list(keys) != names:
         raise ProtocolError("the hub's two lists of parties differ")
     if peers is not None:
-        for number, name in enumerate(names):
-            if name != party.name:
-                peers.check(number, keys[name])
-        if len(peers.keys) != len(names) - 1:
-            raise ProtocolError(
-                f"the hub names {len(names) - 1} other parties; {peers.path} has {len(peers.keys)}"
-            )
+        peers.check_others([keys[name] for name in names if name != party.name])
 
     def tag(other: str, sender: str) -> bytes:
         return agree(party.name, own, other, keys[other], f"vouch {party.fingerprint} {sender}".encode())

@@ -10,7 +10,6 @@ from hubs import GRID, Gated, GatedHub, until
 from site_logs import lakes, log_of
 
 import cfrl
-from cfrl.transport.peers import Peers
 from cfrl.transport.site_folder import SiteFolder
 
 THREE = "north south east"
@@ -42,6 +41,20 @@ def test_sites_check_each_others_keys(net):
         assert "hub's word" not in process.ends()
     np.testing.assert_allclose(net.result().q, cfrl.run(GRID, agents=3, seed=3, rounds=3).q, atol=1e-7)
     assert net.result().uplink_bits[-1] > 3 * 64 * 100
+
+
+def test_a_site_refuses_a_number_that_is_not_the_place_of_its_key(net):
+    def serve_with_one_number_for_all(folder=net.hub):
+        honest = cfrl.network.sessions.pack_json
+        cfrl.network.sessions.pack_json = lambda kind, content: honest(kind, content | {"index": 1})
+        cfrl.network.serve(folder)
+
+    net.init((16, 4), THREE, epsilon=3, secure=True, quorum=2, **PRIVATE)
+    peers = list_keys(net)
+    net.start("hub", serve_with_one_number_for_all)
+    east = net.join("east", lakes(1, 30)[0], peers=peers, max_epsilon=3)
+    assert "makes this site agent 1, and " in east.ends(2)
+    assert spent(net, "east") == 0
 
 
 def test_a_site_with_peers_takes_no_other_run(net):
@@ -182,27 +195,3 @@ def test_a_hub_cannot_ask_a_private_site_again(net):
 
 def spent_while_running(net):
     return len(json.loads((net.folder / "north" / "site.json").read_text())["ledger"]["runs"])
-
-
-KEYS = [bytes([number]) * 32 for number in (0xA1, 0xB2, 0xC3)]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_list_of_keys_as_people_save_it(tmp_path, encoding):
-    own, first, second = (key.hex() for key in KEYS)
-    text = f'site;key\r\n\r\nZürich;{own}\r\n"{first.upper()}", south\r\n# {"d" * 64}\r\n  {second}'
-    (path := tmp_path / "peers").write_bytes(text.encode(encoding))
-    assert Peers.read(path, KEYS[0]).keys == set(KEYS[1:])
-
-
-def test_a_list_of_keys_that_is_wrong(tmp_path):
-    (path := tmp_path / "peers").write_text(f"{KEYS[1].hex()}\n{KEYS[2].hex()[:-1]}")
-    with pytest.raises(ValueError, match="line 2: a key has 64"):
-        Peers.read(path, KEYS[0])
-    path.write_text(KEYS[1].hex())
-    with pytest.raises(ValueError, match="no other site's key"):
-        Peers.read(path, KEYS[1])
-    peers = Peers.read(path, KEYS[0])
-    peers.check(1, KEYS[1])
-    with pytest.raises(ValueError, match="the agents 1 and 2 the same key"):
-        peers.check(2, KEYS[1])

@@ -122,9 +122,7 @@ def test_a_hub_cannot_swap_a_key_or_leave_a_party_out(tmp_path, fault, message):
         parties["sun"] = make_federation().parties["sun"]
     told = {name: keys["hub" if (name, fault) == ("sun", "lasting") else name] for name in SHAPES}
     steps = {
-        name: vouch(
-            party, folders[name].identity, told, Peers(Path("peers"), frozenset(listed - {keys[name]}))
-        )
+        name: vouch(party, folders[name].identity, told, Peers(Path("peers"), tuple(listed), keys[name]))
         for name, party in parties.items()
     }
     if fault is None:
