@@ -26,7 +26,9 @@ _ANSWERS = {"share": Member.share, "confirm": Member.confirm, "reveal": Member.r
 
 def _code(algorithm: Links, setup: Setup) -> FixedPoint:
     remedy = "raise secure_limit, unless the run is diverging"
-    return FixedPoint("updates", 64, algorithm.secure_limit, algorithm.active(setup), remedy, digits=62)
+    return FixedPoint(
+        "updates", 64, algorithm.secure_limit, algorithm.active(setup), remedy, digits=62, binary=True
+    )
 
 
 class SecureServer(ServerSide):
