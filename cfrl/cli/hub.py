@@ -18,7 +18,14 @@ from cfrl.cli.parsing import (
     read_npy,
 )
 from cfrl.cli.run import print_result
-from cfrl.cli.sites import add_folder_flags, logging_to_stderr, names_in, open_folder, say_made
+from cfrl.cli.sites import (
+    add_folder_flags,
+    logging_to_stderr,
+    names_in,
+    open_folder,
+    say_made,
+    stopping_on_sigterm,
+)
 from cfrl.io.files import check_destination
 from cfrl.problems import as_problem
 from cfrl.screening import ABSURD
@@ -148,6 +155,7 @@ def _shape_from(arguments: argparse.Namespace) -> Any:
     return tuple(map(int, parts))
 
 
+@stopping_on_sigterm()
 def handle_serve(arguments: argparse.Namespace) -> None:
     """Run the hub."""
     from cfrl.transport.documents import read_document
@@ -166,6 +174,7 @@ def handle_serve(arguments: argparse.Namespace) -> None:
     print_result(result, arguments.json)
 
 
+@stopping_on_sigterm()
 def handle_join(arguments: argparse.Namespace) -> None:
     """Be a site."""
     from cfrl.transport.invitations import Invitation

@@ -2,14 +2,22 @@
 
 import argparse
 import logging
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from cfrl.arguments import check_number
 from cfrl.cli.parsing import Commands, print_json
 
 if TYPE_CHECKING:
     from cfrl.transport.folder import HubFolder
+
+LONGEST_ROUND = 600  # seconds
+STALLED = 1
+TERMINATED = 128 + signal.SIGTERM
 
 
 def add_parser(commands: Commands) -> None:
@@ -35,6 +43,15 @@ def add_parser(commands: Commands) -> None:
         parser.add_argument("folder", metavar="HUB", help="the folder that cfrl init made")
         parser.set_defaults(handle=handle)
     status.add_argument("--json", action="store_true", help="print one JSON object")
+    status.add_argument(
+        "--check",
+        metavar="SECONDS",
+        type=float,
+        nargs="?",
+        const=LONGEST_ROUND,
+        help="exit with status 1 if a run is unfinished and is not advancing: it is not served, waits for "
+        f"a site that is away, or has ended no round for so long (default: {LONGEST_ROUND})",
+    )
     for parser in (invite, revoke):
         parser.add_argument("site", metavar="NAME", help="the site")
 
@@ -82,6 +99,28 @@ def logging_to_stderr() -> Iterator[None]:
         log.setLevel(level)
 
 
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM close the connections and files as Ctrl-C does, and then exit with its usual status."""
+    if threading.current_thread() is not threading.main_thread():  # which alone can handle signals
+        yield
+        return
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a second one ends the process at once
+        raise SystemExit(TERMINATED)
+
+    usual = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    except SystemExit as ended:
+        if ended.code == TERMINATED:
+            print("cfrl: stopped by SIGTERM; the same command carries on", file=sys.stderr)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
 def open_folder(arguments: argparse.Namespace) -> "HubFolder":
     """Return the folder HUB."""
     from cfrl.transport.folder import HubFolder
@@ -89,15 +128,21 @@ def open_folder(arguments: argparse.Namespace) -> "HubFolder":
     return HubFolder(arguments.folder)
 
 
-def handle_status(arguments: argparse.Namespace) -> None:
-    """Print the status."""
-    from cfrl.transport.status import read_status, status_text
+def handle_status(arguments: argparse.Namespace) -> int:
+    """Print the status, and return the exit status."""
+    from cfrl.transport.status import read_status, status_text, why_stalled
 
+    if arguments.check is not None:
+        check_number("--check", arguments.check, 0)
     status = read_status(open_folder(arguments))
     if arguments.json:
         print_json(status)
     else:
         print(status_text(status))
+    if arguments.check is not None and (reason := why_stalled(status, arguments.check)):
+        print(f"cfrl: the run is not advancing: {reason}", file=sys.stderr)
+        return STALLED
+    return 0
 
 
 def handle_invite(arguments: argparse.Namespace) -> None:

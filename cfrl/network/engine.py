@@ -16,8 +16,8 @@ from cfrl.network.messages import Ask, Kind, pack_json
 from cfrl.network.sessions import News, Session, Sessions
 from cfrl.results.history import History
 from cfrl.transport.connections import log
-from cfrl.transport.reminder import TICK, Reminder
 from cfrl.transport.status import listed, status_text
+from cfrl.transport.wait_log import TICK, WaitLog
 from cython_ext.distances import Reference
 
 _TABLE_SECONDS = 60  # between two tables of the sites in the log
@@ -92,7 +92,7 @@ class HubEngine(PayloadEngine):
         return bits_of(answers) + late, sum(self._exchange.bits_down.values()), len(answers)
 
     def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
-        current, reminder = self._exchange, Reminder(self._sessions.acceptor, self._deadline)
+        current, reminder = self._exchange, WaitLog(self._sessions.acceptor, self._deadline)
         while (seconds := current.seconds_left()) > 0:
             if news := self._sessions.receive(min(seconds, TICK)):
                 self._hear(news)

@@ -27,8 +27,8 @@ from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.connections import log
 from cfrl.transport.documents import read_document
 from cfrl.transport.folder import KEEPALIVE, ROUNDS, HubFolder, check_sites
-from cfrl.transport.reminder import TICK, Reminder
 from cfrl.transport.status import listed
+from cfrl.transport.wait_log import TICK, WaitLog
 
 LINGER = 30.0  # seconds for which a finished hub waits for sites to fetch the result
 _SLOWEST = 500  # bytes a second, at which a site may fetch it
@@ -153,7 +153,7 @@ def _hand_over(result: bytes, engine: HubEngine, sessions: Sessions, state: HubS
     """Give every site the result. One that is away is waited for, unless the last rounds did without it."""
     invited, names = sessions.acceptor.invited(), sessions.names
     owed = {site for site, name in enumerate(names) if invited[name] and not state.delivered[site]}
-    awaited, reminder, began = owed - engine.absent, Reminder(sessions.acceptor), time.monotonic()
+    awaited, reminder, began = owed - engine.absent, WaitLog(sessions.acceptor), time.monotonic()
     for session in sessions.ready.values():
         sessions.hand_over(session, result)
     done: list[Session] = []

@@ -17,8 +17,8 @@ from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.connections import log
 from cfrl.transport.documents import read_document, write_document
 from cfrl.transport.folder import HubFolder
-from cfrl.transport.reminder import TICK, Reminder
 from cfrl.transport.status import listed
+from cfrl.transport.wait_log import TICK, WaitLog
 
 MOST_BYTES = 2**24  # of a proposal
 
@@ -36,7 +36,7 @@ def settle(folder: HubFolder, settings: RunSettings, listen: str | None) -> Agre
 def _gather(acceptor: Acceptor, folder: HubFolder, settings: RunSettings) -> Agreement:
     quorum = settings.keywords["plain"].get("quorum")
     proposals: dict[str, Agreement] = {}
-    reminder, closes, joint = Reminder(acceptor), np.inf, None
+    reminder, closes, joint = WaitLog(acceptor), np.inf, None
     while True:
         invited = acceptor.invited()
         missing = [site for site in folder.sites if site not in proposals and (invited[site] or not quorum)]

@@ -2,8 +2,9 @@
 
 import asyncio
 import hmac
+import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from typing import Any, Self
@@ -14,17 +15,17 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request, Response
 
-from cfrl.io.files import exclusive, remove_drafts
+from cfrl.io.files import remove_drafts
 from cfrl.transport.certificates import hub_context
 from cfrl.transport.connections import (
     CLOSING_SECONDS,
     HANDSHAKE_SECONDS,
     PROTOCOL,
     SILENT,
-    Allowance,
     Connection,
-    End,
-    Heeding,
+    Endpoint,
+    TokenBucket,
+    WithLiveness,
     log,
     quiet,
 )
@@ -35,34 +36,56 @@ from cfrl.transport.sockets import ListeningSocket
 from cfrl.transport.status import Status, serving
 
 CONNECTIONS = 20, 2  # that a site may open at once, and in each further second
-SPARE_FRAMES = 100, 50  # pings, pongs and fragments, likewise
+SPARE_FRAMES = 100, 50  # fragments, and pings and pongs beyond those of the keepalive, likewise
 _PROBE_SECONDS = 3  # for a site's earlier connection to show that it is alive
 _TICK_SECONDS = 0.2
 _REVOKED = "its invitation is not this hub's, or has been revoked or replaced"
 
 
-class _Guarded(Heeding, ServerConnection):
+class _Guarded(WithLiveness, ServerConnection):
     """Drops a peer that floods it with frames which never become messages."""
 
     site = digest = ""
     flooded = False
-    _frames: Allowance | None = None
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._spare_frames = TokenBucket(*SPARE_FRAMES)
+        # On a thin link the site's pings and pongs queue behind a long message, and then all come at once.
+        self._began = time.monotonic()
+        self._pings_received = self._pongs_due = 0
+
+    async def ping(self, data: Any = None) -> Awaitable[float]:
+        self._pongs_due += 1
+        return await super().ping(data)
 
     def data_received(self, data: bytes) -> None:
         if not self.flooded:
             super().data_received(data)
 
     def process_event(self, event: Any) -> None:
-        if isinstance(event, Frame) and not (event.opcode is Opcode.BINARY and event.fin):
-            self._frames = self._frames or Allowance(*SPARE_FRAMES)
-            if not self.flooded and not self._frames.take():
-                self.flooded = True
-                self.transport.abort()
-        if not self.flooded:
+        if self.flooded:
+            return
+        if isinstance(event, Frame) and not self._is_expected(event) and not self._spare_frames.take():
+            self.flooded = True
+            self.transport.abort()
+        else:
             super().process_event(event)
 
+    def _is_expected(self, frame: Frame) -> bool:
+        """Return whether it ends a message, answers a ping of ours, or is a ping that keepalive explains."""
+        assert self.ping_interval
+        if frame.opcode is Opcode.PONG and self._pongs_due:
+            self._pongs_due -= 1
+            return True
+        pings_due = (time.monotonic() - self._began) / self.ping_interval
+        if frame.opcode is Opcode.PING and self._pings_received < pings_due:
+            self._pings_received += 1
+            return True
+        return frame.opcode is Opcode.BINARY and frame.fin
 
-class Acceptor(End):
+
+class Acceptor(Endpoint):
     """Serves a folder, which no other process may do meanwhile. A message may have `most_bytes`.
 
     A site has one connection at a time: the last one is "closed" before the next is "opened".
@@ -75,24 +98,19 @@ class Acceptor(End):
         self._stamp, self._digests = folder.stamp(), folder.digests()
         self._connections: dict[str, Connection] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._attempts = {site: Allowance(*CONNECTIONS) for site in folder.sites}
-        self._complaints = Allowance(10, 0.1)  # about strangers, in the log
+        self._attempts = {site: TokenBucket(*CONNECTIONS) for site in folder.sites}
+        self._complaints = TokenBucket(10, 0.1)  # about strangers, in the log
         self.status = Status(folder)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            try:
-                stack.enter_context(exclusive("the hub", self._folder.path / "hub.json"))
-            except ValueError:
-                raise ValueError(
-                    f"{self._folder.path} is in use: another process serves it, as `cfrl status` shows"
-                ) from None
+            stack.enter_context(self._folder.locked())
             remove_drafts(self._folder.path / "status.json")
             self._socket = stack.enter_context(ListeningSocket(self._address, len(self._folder.sites)))
             self.status.write()
             stack.enter_context(serving(self._folder))
             self._stack = stack.pop_all()
-        log.info("listening on %s", self._address)
+        log.info("listening on %s", self._socket.describe())
         return super().__enter__()
 
     def __exit__(self, *_: object) -> None:
@@ -160,8 +178,10 @@ class Acceptor(End):
         if version != str(PROTOCOL):
             status = HTTPStatus.BAD_REQUEST
             reason = f"its protocol version is {printable(version[:20])}, and the hub's is {PROTOCOL}"
-        elif not hmac.compare_digest(digest, self.invited().get(site) or "") or site not in self._attempts:
+        elif not hmac.compare_digest(digest, self.invited().get(site) or ""):
             status, reason = HTTPStatus.FORBIDDEN, _REVOKED
+        elif site not in self._attempts:
+            status, reason = HTTPStatus.SERVICE_UNAVAILABLE, "it takes part from the next run on"
         elif not self._attempts[site].take():
             status, reason = HTTPStatus.SERVICE_UNAVAILABLE, "it connects too often"
         else:

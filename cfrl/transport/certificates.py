@@ -1,8 +1,13 @@
-"""The hub's certificate, and the TLS settings of both ends. A site trusts that one certificate alone."""
+"""The hub's certificate, and the TLS settings of both ends.
+
+A site trusts the very bytes in its invitation, at any date, and nothing that they have signed.
+"""
 
 import datetime
 import ssl
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -39,8 +44,12 @@ def read_certificate(certificate: Path, key: Path) -> tuple[bytes, bytes]:
         raise ValueError(f"key {key} is not a private key in PEM form without a password") from None
     if private.public_key() != leaf.public_key():
         raise ValueError(f"key {key} does not belong to certificate {certificate}")
-    if leaf.not_valid_after_utc < datetime.datetime.now(datetime.UTC):
-        raise ValueError(f"certificate {certificate} expired on {leaf.not_valid_after_utc:%Y-%m-%d}")
+    try:
+        _try_handshake(hub_context(certificate, key), site_context(leaf.public_bytes(_PEM).decode()))
+    except ssl.SSLError as error:
+        raise ValueError(
+            f"TLS 1.3 cannot use certificate {certificate} ({error.reason}); give another, or leave it out"
+        ) from None
     secret = private.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return leaf.public_bytes(_PEM), secret
 
@@ -57,12 +66,49 @@ def hub_context(certificate: Path, key: Path) -> ssl.SSLContext:
 
 
 def site_context(certificate: str) -> ssl.SSLContext:
-    """Return a site's end. The hub is known by its certificate, so its host's name does not matter."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version, context.check_hostname = ssl.TLSVersion.TLSv1_3, False
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    """Return a site's end, whose handshake fails unless the peer has exactly this certificate."""
     try:
-        context.load_verify_locations(cadata=certificate)
-    except (ssl.SSLError, TypeError, ValueError):
+        pinned = x509.load_pem_x509_certificate(certificate.encode())
+    except (AttributeError, ValueError):
         raise ValueError("its certificate is not one in PEM form") from None
+    context = _PinningContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.pinned = pinned.public_bytes(serialization.Encoding.DER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    # OpenSSL still checks that the peer holds the key of the certificate that it shows.
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     return context
+
+
+class _PinnedObject(ssl.SSLObject):
+    def do_handshake(self) -> None:
+        super().do_handshake()
+        _check_pin(self)
+
+
+class _PinnedSocket(ssl.SSLSocket):
+    def do_handshake(self, *arguments: Any) -> None:
+        super().do_handshake(*arguments)
+        _check_pin(self)
+
+
+class _PinningContext(ssl.SSLContext):
+    sslobject_class = _PinnedObject
+    sslsocket_class = _PinnedSocket
+    pinned: bytes  # in DER form
+
+
+def _check_pin(end: ssl.SSLObject | ssl.SSLSocket) -> None:
+    assert isinstance(end.context, _PinningContext)
+    if end.getpeercert(binary_form=True) != end.context.pinned:
+        raise ssl.SSLCertVerificationError("it is not the certificate in the invitation")
+
+
+def _try_handshake(hub: ssl.SSLContext, site: ssl.SSLContext) -> None:
+    """Connect the two ends in memory, or raise an SSLError."""
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    site_end = site.wrap_bio(down, up)
+    hub_end = hub.wrap_bio(up, down, server_side=True)
+    for end in (site_end, hub_end) * 3:  # enough even if the hub asks for a second hello
+        with suppress(ssl.SSLWantReadError):
+            end.do_handshake()

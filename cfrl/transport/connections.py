@@ -29,28 +29,31 @@ log = logging.getLogger("cfrl.network")
 quiet = logging.Logger("websockets", logging.CRITICAL + 1)  # it would log a traceback for each stranger
 
 
-class Allowance:
-    """A token bucket: `burst` at once, and `rate` a second after that."""
+class TokenBucket:
+    """Allows `burst` at once, and `rate` a second after that."""
 
     def __init__(self, burst: float, rate: float) -> None:
-        self._burst, self._rate, self._left, self._time = burst, rate, burst, time.monotonic()
+        self._burst, self._rate = burst, rate
+        self._tokens, self._filled_at = burst, time.monotonic()
 
     def take(self) -> bool:
         """Use one, and return whether there was one."""
         now = time.monotonic()
-        self._left, self._time = min(self._burst, self._left + self._rate * (now - self._time)), now
-        allowed = self._left >= 1
-        self._left -= allowed
-        return allowed
+        self._tokens = min(self._burst, self._tokens + self._rate * (now - self._filled_at))
+        self._filled_at = now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
 
 
-class Heeding(WebSocket):
+class WithLiveness(WebSocket):
     """Takes any bytes for a sign of life, since on a thin link a pong waits behind a long message."""
 
-    heard = 0.0
+    last_heard = 0.0
 
     def data_received(self, data: bytes) -> None:
-        self.heard = time.monotonic()
+        self.last_heard = time.monotonic()
         super().data_received(data)
 
 
@@ -65,7 +68,7 @@ class Event(NamedTuple):
 class Connection:
     """Between the hub and `site`. Its methods return at once, and do nothing once it is closed."""
 
-    def __init__(self, site: str, websocket: Heeding) -> None:
+    def __init__(self, site: str, websocket: WithLiveness) -> None:
         self.site, self.websocket = site, websocket
         self.refused: str | None = None  # why this end has closed it
         self.refusal: str | None = None  # why the peer has
@@ -120,7 +123,7 @@ class Connection:
     async def _drop_if_silent(self) -> None:
         keepalive = self.websocket.ping_interval
         assert keepalive
-        while (left := self.websocket.heard + 2 * keepalive - time.monotonic()) > 0:
+        while (left := self.websocket.last_heard + 2 * keepalive - time.monotonic()) > 0:
             await asyncio.sleep(left)
         self.silent = True
         self.websocket.transport.abort()
@@ -147,7 +150,7 @@ class Connection:
         await self.close()
 
 
-class End(ABC):
+class Endpoint(ABC):
     """The hub's end of all connections, or a site's. It works within a `with`."""
 
     def __init__(self) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Generator
 from urllib.parse import quote
 
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import InvalidProxy, InvalidProxyStatus, InvalidStatus
+from websockets.proxy import parse_proxy
 
 from cfrl.transport.certificates import site_context
 from cfrl.transport.connections import (
@@ -18,8 +19,8 @@ from cfrl.transport.connections import (
     PROTOCOL,
     SILENT,
     Connection,
-    End,
-    Heeding,
+    Endpoint,
+    WithLiveness,
     log,
     quiet,
 )
@@ -28,19 +29,23 @@ from cfrl.transport.invitations import Invitation
 
 MOST_BYTES = 2**30  # of a message from the hub
 LONGEST_PAUSE = 5.0
-_REMINDER_SECONDS = 60
+_SECONDS_TO_REPEAT = 60  # before the log says again that the hub is away
+_SECONDS_TO_NEXT_ADDRESS = 0.25  # where a name has several, as RFC 8305 advises
 
 
-class _Dialled(Heeding, ClientConnection):
+class _Dialled(WithLiveness, ClientConnection):
     pass
 
 
-class Dialer(End):
-    """`receive` raises a ValueError if the hub refuses this site, or is not the invitation's hub."""
+class Dialer(Endpoint):
+    """`receive` raises a ValueError if the hub refuses this site, or is not the invitation's hub.
 
-    def __init__(self, invitation: Invitation) -> None:
+    `proxy` is the URL of an HTTP proxy. TLS runs through it, from the site to the hub.
+    """
+
+    def __init__(self, invitation: Invitation, proxy: str | None = None) -> None:
         super().__init__()
-        self._invitation = invitation
+        self._invitation, self._proxy = invitation, check_proxy(proxy)
         self._connection: Connection | None = None
         self._said = -math.inf  # when the log last said that the hub is away
 
@@ -61,9 +66,10 @@ class Dialer(End):
             ssl=site_context(invitation.certificate),
             additional_headers={"Authorization": f"Bearer {invitation.secret}"},
             user_agent_header=None,
-            proxy=None,
+            proxy=self._proxy,
+            happy_eyeballs_delay=_SECONDS_TO_NEXT_ADDRESS,
             compression=None,
-            process_exception=self._judge,
+            process_exception=self._fatal_error,
             reconnect_delays=_pauses,
             max_size=MOST_BYTES,
             open_timeout=HANDSHAKE_SECONDS,
@@ -74,7 +80,8 @@ class Dialer(End):
             logger=quiet,
         ):
             assert isinstance(websocket, _Dialled)
-            self._connection, self._said = (connection := Connection(invitation.site, websocket)), -math.inf
+            self._connection = connection = Connection(invitation.site, websocket)
+            self._said = -math.inf
             log.info("connected to the hub at %s as %s", invitation.address, invitation.site)
             await connection.listen(self._events)
             await connection.close()
@@ -88,24 +95,56 @@ class Dialer(End):
             why = f" ({SILENT})" if connection.silent else ""
             log.info("the connection to the hub has ended%s; dialling again", why)
 
-    def _judge(self, error: Exception) -> Exception | None:
+    def _fatal_error(self, error: Exception) -> Exception | None:
         """Return the error to stop with, or None to try again."""
         address = self._invitation.address
-        if isinstance(error, ssl.SSLCertVerificationError):
+        cause = printable(str(error) or type(error).__name__)
+        trouble = f"the hub at {address} is away ({cause})"
+        if isinstance(error, InvalidStatus):
+            reason = printable(error.response.body.decode(errors="replace"))
+            if error.response.status_code < 500:
+                return self._refused(reason)
+            trouble = f"the hub at {address} does not let this site in yet ({reason})"
+        elif isinstance(error, InvalidProxyStatus) and error.response.status_code < 500:
             return ValueError(
-                f"what answers at {address} does not have the certificate in the invitation "
-                f"({error.verify_message}); it was told nothing. Is the invitation for another hub?"
+                f"the proxy refuses to connect to {address} (HTTP {error.response.status_code}); it must "
+                "allow that port, and may want a user and a password: http://USER:PASSWORD@HOST:PORT"
             )
-        if isinstance(error, InvalidStatus) and error.response.status_code < 500:
-            return self._refused(printable(error.response.body.decode(errors="replace")))
-        if time.monotonic() - self._said > _REMINDER_SECONDS:
+        elif isinstance(error, ssl.SSLCertVerificationError):
+            if hasattr(error, "verify_message"):  # from OpenSSL, which verifies only an https:// proxy
+                return ValueError(f"the proxy's certificate is not trusted: {error.verify_message}")
+            return ValueError(
+                f"what answers at {address} does not have the certificate in the invitation; it was told "
+                "nothing. Is the invitation for another hub, or does a proxy open the connection?"
+            )
+        elif type(error) is ssl.SSLError:  # its subclasses tell of a connection that was cut
+            trouble = f"what answers at {address} is no hub: it does not speak TLS 1.3 ({error.reason})"
+            if self._connection is None:  # once the address has proved right, the hub may be back
+                return ValueError(f"{trouble}. Does another program hold that port?")
+        elif self._proxy is not None and isinstance(error, OSError):
+            trouble = f"the proxy, or the hub at {address} behind it, is away ({cause})"
+        if time.monotonic() - self._said > _SECONDS_TO_REPEAT:
             self._said = time.monotonic()
-            cause = printable(str(error) or type(error).__name__)
-            log.warning("the hub at %s is away (%s); retrying until it is back", address, cause)
+            log.warning("%s; retrying", trouble)
         return None
 
     def _refused(self, reason: str) -> ValueError:
         return ValueError(f"the hub has refused {self._invitation.site}: {reason}")
+
+
+def check_proxy(proxy: str | None) -> str | None:
+    """Return the URL of an HTTP proxy. An error does not repeat it, since it may hold a password."""
+    if proxy is None:
+        return None
+    try:
+        scheme = parse_proxy(str(proxy)).scheme
+    except (InvalidProxy, ValueError):
+        scheme = None
+    if scheme not in ("http", "https"):
+        raise ValueError(
+            "proxy must be a URL such as http://proxy.example:3128 or http://USER:PASSWORD@HOST:PORT"
+        )
+    return proxy
 
 
 def _pauses() -> Generator[float]:

@@ -10,14 +10,15 @@ from cfrl.errors import fault_in
 from cfrl.io.archive import check_version
 from cfrl.io.files import atomic_write
 
-VERSION = 1  # of every JSON file here; docs/hub-formats.md describes them
+_VERSIONS = {"hub": 2}  # the other kinds are in version 1; docs/hub-formats.md describes them all
 LONGEST_REASON = 1000
 
 
 def write_document(path: Path, kind: str, content: Mapping[str, Any]) -> None:
     """Write an object that only its owner can read, with the format's name and version added."""
+    document = {"format": f"cfrl {kind}", "version": _VERSIONS.get(kind, 1), **content}
     with atomic_write(path, private=True) as file:
-        file.write(json.dumps({"format": f"cfrl {kind}", "version": VERSION, **content}).encode() + b"\n")
+        file.write(json.dumps(document).encode() + b"\n")
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def read_document(path: Path, kind: str, most_bytes: int = -1) -> Iterator[dict[
         raise ValueError(f"{path} is not a cfrl {kind} file, or is damaged: it is not such JSON") from None
     if found != f"cfrl {kind}":
         raise ValueError(f"{path} is not a cfrl {kind} file: it says {found!r:.40}")
-    check_version(path, kind, version, VERSION)
+    check_version(path, kind, version, _VERSIONS.get(kind, 1))
     try:
         yield content
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -1,8 +1,9 @@
-"""A hub's folder: its certificate, its sites, and the digests of their secrets."""
+"""A hub's folder: its certificate, its sites, the digests of their secrets, and the number of its run."""
 
 import secrets
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +19,10 @@ ROUNDS = "rounds"  # the kind of hub that runs an algorithm of `cfrl.run`
 
 
 class HubFolder:
-    """An existing folder. `kind` says what its hub runs, and `settings` belong to that."""
+    """An existing folder. `kind` says what its hub runs.
+
+    `settings` are those of the run with the number `run`, and `preview` is what invitations say of it.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = check_path("folder", path)
@@ -30,6 +34,8 @@ class HubFolder:
             split_address("its address", self.address)
             self.keepalive = check_keepalive(content["keepalive"])
             self.settings: dict[str, Any] = dict(content["settings"])
+            self.run = check_integer("its run", content.get("run", 1), 1)
+            self.preview: dict[str, Any] = dict(content.get("preview", {}))
         self.sites = list(self.digests())
 
     @classmethod
@@ -41,6 +47,7 @@ class HubFolder:
         kind: str,
         settings: Mapping[str, Any],
         *,
+        preview: Mapping[str, Any] | None = None,
         keepalive: float = KEEPALIVE,
         certificate: PathLike | None = None,
         key: PathLike | None = None,
@@ -74,11 +81,50 @@ class HubFolder:
                 with atomic_write(folder / name, private=True) as file:
                     file.write(data)
             hub = secrets.token_hex(16)
+            preview = dict(preview or {})
             for site, secret in keys.items():
-                _deliver(folder, Invitation(hub, kind, address, keepalive, public.decode(), site, secret))
-            content = {"hub": hub, "kind": kind, "address": address, "keepalive": keepalive}
-            write_document(folder / "hub.json", "hub", content | {"settings": settings})
+                invitation = Invitation(hub, kind, address, keepalive, public.decode(), site, secret, preview)
+                _deliver(folder, invitation)
+            content: dict[str, Any] = {"hub": hub, "kind": kind, "address": address, "keepalive": keepalive}
+            content |= {"run": 1, "settings": settings, "preview": preview}
+            write_document(folder / "hub.json", "hub", content)
         return cls(folder)
+
+    def set_run(self, run: int, settings: Mapping[str, Any], preview: Mapping[str, Any]) -> None:
+        """Make this the hub's run, in one step."""
+        content = {"hub": self.id, "kind": self.kind, "address": self.address, "keepalive": self.keepalive}
+        write_document(
+            self.path / "hub.json", "hub", content | {"run": run, "settings": settings, "preview": preview}
+        )
+        self.run, self.settings, self.preview = run, dict(settings), dict(preview)
+
+    def folder_of(self, run: int) -> Path:
+        """Return the folder that keeps a run once it has ended."""
+        return self.path / "runs" / str(run)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the run has been served."""
+        return (self.path / "status.json").exists()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the run has its result. Version 1 had a single run, and no folder for it."""
+        if self.run == 1 and (self.path / "result.npz").exists():
+            return True
+        return (self.folder_of(self.run) / "result.npz").exists()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep every other process from serving the folder, and from changing its run."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(exclusive("the hub", self.path / "hub.json"))
+            except ValueError:
+                raise ValueError(
+                    f"{self.path} is in use: another process serves it, as `cfrl status` shows"
+                ) from None
+            yield
 
     def invitation(self, site: str) -> Path:
         """Return where a site's invitation is written."""
@@ -102,9 +148,10 @@ class HubFolder:
                 if self.kind != ROUNDS or (self.path / "status.json").exists():
                     self._check_known(site, ". Its sites are fixed by now; a newcomer can take over a name")
             public = self.certificate.read_text()
-            path = _deliver(
-                self.path, Invitation(self.id, self.kind, self.address, self.keepalive, public, site, secret)
+            invitation = Invitation(
+                self.id, self.kind, self.address, self.keepalive, public, site, secret, self.preview
             )
+            path = _deliver(self.path, invitation)
             _write_digests(self.path, digests | {site: digest_of(secret)})
         return path
 

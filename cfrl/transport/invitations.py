@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from cfrl.arguments import check_number
 from cfrl.io.files import PathLike, check_path
@@ -19,7 +19,10 @@ _LONGEST_NAME = 200  # bytes, as part of a file's name
 
 @dataclass(frozen=True)
 class Invitation:
-    """One site's invitation. `hub` identifies the hub's folder, and `kind` says what that hub runs."""
+    """One site's invitation. `hub` identifies the hub's folder, and `kind` says what that hub runs.
+
+    `preview` describes the run that the hub had when it wrote the invitation.
+    """
 
     hub: str
     kind: str
@@ -28,6 +31,7 @@ class Invitation:
     certificate: str
     site: str
     secret: str = field(repr=False)
+    preview: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
@@ -49,6 +53,7 @@ class Invitation:
                 content["certificate"],
                 check_name(content["site"]),
                 content["secret"],
+                dict(content.get("preview", {})),
             )
 
     def write(self, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The hub's sockets: they count the bytes under TLS, and strangers cannot hold too many of them."""
 
 import errno
+import ipaddress
 import resource
 import socket
 import time
@@ -43,8 +44,7 @@ class ListeningSocket(socket.socket):
         _allow_files(sites + self._most + _SPARE_FILES)
         host, port = split_address("the address to listen on", address)
         try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            bound = socket.create_server((host, port), family=family, backlog=self._most)
+            bound = _bind(host, port, backlog=self._most)
         except OSError as error:
             why = {
                 errno.EADDRINUSE: "another program, such as another hub, has that port; stop it first",
@@ -56,6 +56,17 @@ class ListeningSocket(socket.socket):
             )
             raise ValueError(f"the hub cannot listen on {address}: {why}") from None
         super().__init__(fileno=bound.detach())
+
+    def describe(self) -> str:
+        """Return the address that is bound, for the log, and say so if no other host can reach it."""
+        host, port = self.getsockname()[:2]
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        if not ipaddress.ip_address(host).is_loopback:
+            return address
+        return (
+            f"{address}, a loopback address: nobody outside this host can reach it. For sites on other "
+            f"hosts, give --listen 0.0.0.0:{port}"
+        )
 
     def accept(self) -> tuple[socket.socket, Any]:
         plain, address = super().accept()
@@ -78,10 +89,20 @@ class ListeningSocket(socket.socket):
         return self._unfinished.pop(number, None)
 
     def drop_unfinished(self) -> None:
-        """End every handshake."""
+        """Endpoint every handshake."""
         for one in self._unfinished.values():
             with suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)
+
+
+def _bind(host: str, port: int, backlog: int) -> socket.socket:
+    """Listen at a host's address. Of several, take one that others can reach, and IPv4 before IPv6."""
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    family, *_, address = min(
+        found, key=lambda one: (ipaddress.ip_address(one[4][0]).is_loopback, one[0] != socket.AF_INET)
+    )
+    both_families = address[0] == "::" and socket.has_dualstack_ipv6()
+    return socket.create_server(address, family=family, backlog=backlog, dualstack_ipv6=both_families)
 
 
 def _allow_files(count: int) -> None:

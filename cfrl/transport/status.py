@@ -4,6 +4,7 @@ import datetime
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -12,7 +13,14 @@ from cfrl.transport.documents import printable, read_document, write_document
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.sockets import MeteredSocket
 
-_BEFORE_THE_RUN: dict[str, Any] = {"round": 0, "rounds": None, "finished": False, "waiting_for": []}
+_BEFORE_THE_RUN: dict[str, Any] = {
+    "round": 0,
+    "rounds": None,
+    "finished": False,
+    "waiting_for": [],
+    "advanced": None,
+    "deadline": None,
+}
 _UNSEEN = {
     "connected": False,
     "last_seen": None,
@@ -35,15 +43,21 @@ class Status:
             self._run = read_status(folder)
         except ValueError:  # nothing depends on it
             self._run = _BEFORE_THE_RUN | {"sites": {site: dict(_UNSEEN) for site in folder.sites}}
-        self._run |= {"serving": True, "waiting_for": []}
+        self._run |= {"serving": True, "waiting_for": [], "advanced": _timestamp(time.time())}
         self._sites = {site: facts | {"connected": False} for site, facts in self._run.pop("sites").items()}
         self._reported: Mapping[str, Mapping[str, Any]] = {}
         self._sockets: dict[str, MeteredSocket] = {}
         self._written: dict[str, Any] = {}
+        self._writing = threading.Lock()
 
     def report(self, run: Mapping[str, Any], sites: Mapping[str, Mapping[str, Any]] | None) -> None:
         """Take what only the run knows."""
-        self._run, self._reported = {**self._run, **run}, self._reported if sites is None else sites
+        changed = {**self._run, **run}
+        if changed["round"] != self._run["round"]:
+            changed["advanced"] = _timestamp(time.time())
+        self._run = changed
+        if sites is not None:
+            self._reported = sites
 
     def opened(self, site: str, socket: MeteredSocket) -> None:
         """Hear that a site has connected."""
@@ -64,18 +78,18 @@ class Status:
 
     def write(self) -> None:
         """Write the file, if anything has changed."""
-        if (content := self.now()) != self._written:
-            write_document(self._path, "status", content)
-            self._written = content
+        with self._writing:
+            if (content := self.now()) != self._written:
+                write_document(self._path, "status", content)
+                self._written = content
 
     def _facts(self, site: str) -> dict[str, Any]:
         facts: dict[str, Any] = self._sites[site]
         if (socket := self._sockets.get(site)) is None:
             return facts
-        seen = datetime.datetime.fromtimestamp(socket.last_seen, datetime.UTC)
         return facts | {
             "connected": True,
-            "last_seen": seen.isoformat(timespec="seconds"),
+            "last_seen": _timestamp(socket.last_seen),
             "bytes_up": facts["bytes_up"] + socket.received,
             "bytes_down": facts["bytes_down"] + socket.sent,
         }
@@ -112,12 +126,32 @@ def read_status(folder: HubFolder) -> dict[str, Any]:
             status_text(status | {"sites": sites})
     for site, facts in sites.items():
         facts.update(connected=running and facts["connected"], revoked=digests[site] is None)
-    return status | {"serving": running, "sites": sites} | ({} if running else {"waiting_for": []})
+    if not running:
+        status["waiting_for"] = []
+    return status | {"run": folder.run, "serving": running, "sites": sites}
+
+
+def why_stalled(status: Mapping[str, Any], patience: float) -> str | None:
+    """Return why an unfinished run is not advancing, if it is not. A round may take `patience` seconds."""
+    if status["finished"]:
+        return None
+    if not status["serving"]:
+        return "the hub is not being served"
+    advanced = datetime.datetime.fromisoformat(status["advanced"])
+    idle = time.time() - advanced.timestamp()
+    away = [site for site in status["waiting_for"] if not status["sites"][site]["connected"]]
+    if away and idle > (status["deadline"] or 0):
+        return f"the hub waits for {listed(away)}, not connected"
+    if idle > patience:
+        return f"no round has ended for {idle:,.0f} s"
+    return None
 
 
 def status_text(status: Mapping[str, Any]) -> str:
     """Return a line about the run, and a table of the sites."""
     head = f"Round {status['round']:,}" + (f" of {status['rounds']:,}" if status["rounds"] else "")
+    if status.get("run", 1) > 1:
+        head += f" in run {status['run']}"
     if status["finished"]:
         head += ", finished"
     elif not status.get("serving", True):
@@ -139,6 +173,10 @@ def status_text(status: Mapping[str, Any]) -> str:
         for row in rows
     )
     return "\n".join(printable(line.rstrip()) for line in (head, *lines))
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
 
 
 def listed(sites: list[str]) -> str:

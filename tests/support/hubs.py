@@ -13,21 +13,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
+from endpoints import PATIENCE, dial, error_of, next_event
 from relay import free_address
-from websockets.sync.client import connect
 
 import cfrl
 import cfrl.cli
 from cfrl.cli.sites import logging_to_stderr
 from cfrl.network.messages import Ask, Kind, pack_json
-from cfrl.transport.certificates import site_context
 from cfrl.transport.dialer import Dialer
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.invitations import Invitation
 from cfrl.transport.status import read_status
 
 GRID = "NoisyGrid-5x5-v0"
-PATIENCE = 90  # seconds, after which a wait fails and a process ends by itself
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -167,15 +165,8 @@ class Network(ExitStack):
     def release(self, site, round):
         (self.folder / f"{site}.holds.{round}").unlink()
 
-    def dial(self, site, version=1):
-        invitation = Invitation.read(self.invitation(site))
-        return connect(
-            f"wss://{self.address}/cfrl/{version}/{site}",
-            ssl=site_context(invitation.certificate),
-            additional_headers={"Authorization": f"Bearer {invitation.secret}"},
-            proxy=None,
-            close_timeout=0.1,
-        )
+    def dial(self, site):
+        return dial(Invitation.read(self.invitation(site)), self.address)
 
     def puppet(self, site):
         return Puppet(self.enter_context(Dialer(Invitation.read(self.invitation(site)))))
@@ -213,16 +204,10 @@ class Puppet:
 
     def __init__(self, dialer):
         self._dialer = dialer
-        self.connection = self._next("opened").connection
-
-    def _next(self, kind):
-        while (event := self._dialer.receive(PATIENCE)) and event.kind != kind:
-            pass
-        assert event, f"no event was {kind}"
-        return event
+        self.connection = next_event(dialer, "opened").connection
 
     def hear(self):
-        return self._next("message").data
+        return next_event(self._dialer, "message").data
 
     def send(self, data):
         self.connection.send(data)
@@ -238,7 +223,4 @@ class Puppet:
         return Ask.unpack(self.hear())
 
     def refusal(self):
-        try:
-            self._next("nothing")
-        except ValueError as error:
-            return str(error)
+        return error_of(self._dialer)

@@ -1,5 +1,6 @@
-"""A TCP relay on 127.0.0.1 that delays what it carries, and cuts its connections when asked."""
+"""A TCP relay on 127.0.0.1 that delays what it carries and cuts its connections, and an HTTP proxy."""
 
+import base64
 import math
 import os
 import random
@@ -73,3 +74,23 @@ class Relay:
         for one in (source, sink):
             with suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)
+
+
+class Proxy(Relay):
+    """An HTTP proxy that leads to `target`, whatever it is asked for. `password` is "USER:PASSWORD"."""
+
+    def __init__(self, target, password=None):
+        super().__init__(target)
+        self._token, self.requests = base64.b64encode((password or "").encode()), []
+
+    def _join(self, client):
+        with suppress(OSError), client:
+            request = b""
+            while not request.endswith(b"\r\n\r\n") and (data := client.recv(1)):
+                request += data
+            self.requests.append(request)
+            if self._token in request:
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                super()._join(client)
+            else:
+                client.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n")

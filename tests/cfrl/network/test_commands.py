@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
 from commands import mistake, output
-from hubs import GRID, until
+from hubs import GRID, Gated, until
 from own_algorithms import AlgorithmOne
 from site_logs import ward
 
@@ -134,7 +135,7 @@ def test_damaged_and_changed_files_are_named(net, init):
     for name, old, new, words in (
         ("hub.json", b'"rounds": 2', b'"rounds": 3', "is from a run with other settings"),
         ("hub.json", b'"keywords"', b'"words"', "hub.json is damaged: it has no 'keywords'"),
-        ("hub.json", b'"version": 1', b'"version": 2', "upgrade CompFedRL"),
+        ("hub.json", b'"version": 2', b'"version": 3', "upgrade CompFedRL"),
         ("state.npz", b'"rounds": 2', b'"rounds": 1', "state.npz is damaged"),
     ):
         (net.hub / name).write_bytes((net.folder / "whole" / name).read_bytes().replace(old, new))
@@ -143,3 +144,24 @@ def test_damaged_and_changed_files_are_named(net, init):
     (state,) = net.folder.glob("north/state-*.npz")
     state.write_bytes(state.read_bytes()[:-30])
     assert f"{state.name} is damaged" in mistake(f"join hub/invitations/north.json {GRID} --state north")
+
+
+def test_sigterm_stops_either_side_cleanly(net, init):
+    net.init(algorithm=Gated(), rounds=4)
+    net.hold("south", 2)
+    own = "--algorithm hubs:Gated"
+    join = "join hub/invitations/{0}.json NoisyGrid-5x5-v0 --state {0} " + own
+    hub = net.start("hub", f"serve hub {own}")
+    north, south = (net.start(site, join.format(site)) for site in net.sites)
+    net.reaches("south", 2)
+    for process in (south, north, hub):  # at work, idle and waiting
+        process.signal(signal.SIGTERM)
+        assert "stopped by SIGTERM" in process.ends(143)
+    assert not [*net.folder.rglob("*.part"), *net.folder.rglob("*.lock")]
+    assert net.status()["round"] == 2
+    net.release("south", 2)
+    for process in (hub, north, south):
+        process.start()
+    for process in (hub, north, south):
+        assert "afresh" not in process.ends()
+    assert net.result().rounds == 4

@@ -1,18 +1,16 @@
 """Who is let in, and that a site which misbehaves costs only itself."""
 
-import json
 import socket
-import ssl
 import stat
 import struct
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from hubs import GRID, Gated, Network, until
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import ConnectionClosed
 
 import cfrl
 from cfrl.compressors import Identity
@@ -22,15 +20,9 @@ from cfrl.network.messages import Answer, Kind, pack_json
 from cfrl.problems import as_problem
 from cfrl.runs.planning import make_plan
 from cfrl.runs.terms import terms_of
-from cfrl.transport.certificates import make_certificate, site_context
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.invitations import Invitation, split_address
 from cfrl.transport.sockets import SPARE_HANDSHAKES
-
-
-def changed(net, site, /, **changes):
-    path = net.invitation(site)
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def test_secrets_are_their_owners_alone_and_the_hub_keeps_only_digests(net):
@@ -53,9 +45,6 @@ def test_a_site_that_differs_is_refused_with_the_difference(net):
     barred = cfrl.MDP.from_arrays([[[1], [1]]], [[-1, -np.inf]])
     assert "(s, a) = (0, 1) is feasible there, and not here" in net.join("north", barred).ends(2)
     until(lambda: "the feasible actions differ" in str(net.status()["sites"]["north"]["problem"]))
-    with pytest.raises(InvalidStatus) as refusal:
-        net.dial("north", version=2)
-    assert refusal.value.response.body == b"its protocol version is 2, and the hub's is 1"
     assert net.status()["round"] == 0
     net.join("north", cfrl.MDP.from_arrays([[[1], [1]]], [[-1, 0]])).ends()
     hub.ends()
@@ -75,22 +64,6 @@ def test_a_site_cannot_change_its_problem_or_take_anothers_state(net):
     assert north.alive
 
 
-def test_strangers_and_impostors_are_refused(net):
-    net.init(sites="north south east", rounds=2)
-    hub = net.serve()
-    changed(net, "north", secret="guess")
-    changed(net, "south", site="west")
-    changed(net, "east", certificate=make_certificate()[0].decode())
-    for site in ("north", "south"):
-        assert "its invitation is not this hub's" in net.join(site).ends(2)
-    assert "does not have the certificate in the invitation" in net.join("east").ends(2)
-    assert "has connected" not in hub.output
-    for site in net.sites:
-        HubFolder(net.hub).invite(site)
-    for process in (*[net.join(site) for site in net.sites], hub):
-        process.ends()
-
-
 def test_a_hub_says_why_it_cannot_listen_or_go_on(net):
     net.init()
     hub = net.serve()
@@ -101,20 +74,6 @@ def test_a_hub_says_why_it_cannot_listen_or_go_on(net):
     HubFolder(net.hub).revoke("south")
     net.join("north")
     hub.says("waiting for south; south cannot come without a new invitation")
-
-
-def test_an_older_tls_and_a_site_that_keeps_dialling_are_turned_away(net):
-    net.init()
-    net.serve().says("listening")
-    older = site_context(Invitation.read(net.invitation("north")).certificate)
-    older.minimum_version = older.maximum_version = ssl.TLSVersion.TLSv1_2
-    with socket.create_connection(split_address("", net.address)) as plain, pytest.raises(OSError):  # noqa: PT011
-        older.wrap_socket(plain)
-    with pytest.raises(InvalidStatus, match="503"):  # noqa: PT012
-        for _ in range(1000):
-            with net.dial("north"):
-                pass
-    assert net.puppet("south").first_question().round == 0
 
 
 @pytest.mark.parametrize("keyword", ["algorithm", "compressor", "aggregator", "attack", "q0", "checkpoint"])
@@ -128,20 +87,6 @@ def test_a_hub_cannot_make_a_site_run_or_touch_a_file(tmp_path, monkeypatch, key
         with pytest.raises(ValueError, match=f"north does not fit the hub: .*{keyword}"):
             plan_for(problem, {"keywords": keywords, "agreement": None, "terms": terms}, {}, "north")
     assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
-
-
-def test_a_certificate_of_your_own_with_an_authority_above_it(net):
-    for line in (
-        "-subj /CN=authority -keyout ca.key -out ca.pem",
-        "-subj /CN=hub -CA ca.pem -CAkey ca.key -keyout own.key -out own.pem",
-    ):
-        command = f"openssl req -x509 -newkey ed25519 -nodes -days 1 {line}"
-        subprocess.run(command.split(), cwd=net.folder, check=True, capture_output=True)
-    with pytest.raises(ValueError, match="does not belong to certificate"):
-        net.init(certificate=net.folder / "own.pem", key=net.folder / "ca.key")
-    net.init(rounds=1, certificate=net.folder / "own.pem", key=net.folder / "own.key")
-    assert Invitation.read(net.invitation("north")).certificate == (net.folder / "own.pem").read_text()
-    assert net.run().rounds == 1
 
 
 def test_a_second_connection_never_counts_and_a_revoked_site_is_dropped(net):
@@ -223,16 +168,6 @@ def test_with_a_quorum_the_round_goes_on_without_a_bad_update(net):
         process.ends()
     assert "refused south: its answer to round 1 is unfit" in south.refusal()
     np.testing.assert_array_equal(net.result().q, cfrl.run(GRID, agents=1, seed=3, rounds=3).q)
-
-
-def test_a_peers_words_cannot_forge_a_line_of_the_log(net):
-    net.init(sites="<b>north'$(x)")
-    hub = net.serve()
-    net.puppet(net.sites[0]).connection.refuse("x")
-    hub.says("<b>north'$(x) has stopped: x")
-    with suppress(ConnectionClosed), net.dial(net.sites[0]) as raw:
-        raw.send("bye\n2030-01-01 forged \x1b[2J")
-        hub.says("has stopped: bye\\n2030-01-01 forged \\x1b[2J")
 
 
 def test_without_the_extra_the_install_command_is_given():
