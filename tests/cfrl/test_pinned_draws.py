@@ -4,6 +4,7 @@ To change the draws on purpose, raise that version and record anew: `python test
 The same command adds a new case, and never replaces the hash of an old one.
 """
 
+import functools
 import hashlib
 import json
 import sys
@@ -56,13 +57,50 @@ RUNS = {
 }
 
 
+# Every setting is spelt out, so that a change of a default moves no pin.
+LINKS = {
+    "compressor": "none",
+    "downlink": "none",
+    "participation": 1.0,
+    "dropout": 0.0,
+    "quorum": None,
+    "secure": False,
+    "aggregator": "mean",
+    "trim": 0.2,
+    "attack": None,
+    "attackers": None,
+    "q0": None,
+}
+SETTINGS = {
+    "compfedrl": {**LINKS, "local_epochs": 10, "server_rate": 0.8},
+    "fedasynq": {**LINKS, "server_rate": 0.8, "behaviour": "uniform", "averaging": "importance"},
+    "speedy": {**LINKS, "compressor": "rounding", "levels": 3, "downlink": "rounding", "downlink_levels": 3},
+    "fewshot": {"samples": 10_000, "corrections": 3},
+}
+BIASED = ("topk", "sign", "rounding")
+
+
+def explicit(name):
+    case = {"algorithm": "compfedrl", "gamma": 0.8, **RUNS[name]}
+    keywords = SETTINGS.get(case["algorithm"], LINKS) | case
+    if keywords.get("compressor") == "sparsified":
+        keywords.setdefault("probabilities", "proportional")
+    if isinstance(keywords.get("compressor"), str):
+        keywords["error_feedback"] = keywords["compressor"] in BIASED
+    return keywords
+
+
 def hash_of(*arrays):
     return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()[:16]
 
 
-def hash_of_run(name):
-    result = cfrl.run(**RUNS[name])
-    return hash_of(result.q, result.update_size, result.uplink_bits, result.downlink_bits, result.samples)
+@functools.cache
+def hashes_of_run(name):
+    result = cfrl.run(**explicit(name))
+    return {
+        "table": hash_of(result.q, result.update_size),
+        "costs": hash_of(result.uplink_bits, result.downlink_bits, result.samples),
+    }
 
 
 def hash_of_draws():
@@ -79,12 +117,17 @@ def test_the_draws_are_those_of_this_version():
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_ends_with_the_table_and_the_costs_of_this_version(name):
-    assert hash_of_run(name) == json.loads(PINS.read_text())[name]
+def test_a_run_ends_with_the_table_of_this_version(name):
+    assert hashes_of_run(name)["table"] == json.loads(PINS.read_text())[name]["table"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_has_the_bits_and_the_samples_of_this_version(name):
+    assert hashes_of_run(name)["costs"] == json.loads(PINS.read_text())[name]["costs"]
 
 
 if __name__ == "__main__":
-    found = {"draws": hash_of_draws(), **{name: hash_of_run(name) for name in RUNS}}
+    found = {"draws": hash_of_draws(), **{name: hashes_of_run(name) for name in RUNS}}
     PINS.write_text(
         json.dumps(found | (json.loads(PINS.read_text()) if PINS.exists() else {}), indent=1) + "\n"
     )
