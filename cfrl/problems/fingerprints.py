@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from cfrl import streams
-from cfrl.policies.base import greedy
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.copies import make_copies
 from cfrl.problems.envs.lockstep import Lockstep
@@ -55,7 +54,7 @@ def trial_steps(world: Continuous) -> bytes:
     batch, seen = Lockstep([copies]), []
     for _ in range(_TRIAL_STEPS):
         observations, masks = batch.observe()
-        seen += [observations, *batch.step(greedy(rng.random(masks.shape, np.float32), masks))]
+        seen += [observations, *batch.step(batch.random_actions(masks, rng))]
     return b"".join(part.tobytes() for part in seen)
 
 

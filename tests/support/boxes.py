@@ -64,3 +64,48 @@ class Spoilt(gymnasium.Wrapper):
 def vector(mode, count=3, **keywords):
     """Corridors as a user's own vector environment."""
     return gymnasium.vector.SyncVectorEnv([lambda: Corridor(**keywords)] * count, autoreset_mode=mode)
+
+
+class Slider(gymnasium.Env):
+    """Shows a number between 12 and 28, and charges the action's distance from it. Episodes last 4 steps."""
+
+    observation_space, action_space = spaces.Box(10, 30, (1,)), spaces.Box(10, 30, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self._show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward, self.age = -abs(float(action[0] - self.target[0])), self.age + 1
+        return self._show(), reward, False, self.age == 4, {}
+
+    def _show(self):
+        self.target = self.np_random.uniform(12, 28, 1).astype(np.float32)
+        return self.target.copy()
+
+
+class Keyed(gymnasium.Env):
+    """An action is (side, grade) with grades from −1 to 1, and pays its grade. The mask allows one side."""
+
+    action_space = spaces.MultiDiscrete([2, 3], start=[0, -1])
+    observation_space = spaces.Dict(
+        observation=spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 2, (1,))]),
+        action_mask=spaces.MultiBinary(5),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self._show(), {}
+
+    def step(self, action):
+        assert action[0] == self.side, "an action that is not allowed"
+        self.age += 1
+        return self._show(), float(action[1]), False, self.age == 2, {}
+
+    def _show(self):
+        self.side = int(self.np_random.integers(2))
+        mask = np.array([self.side == 0, self.side == 1, 1, 1, 1], np.int8)
+        return {"observation": (self.side, np.float32([self.age])), "action_mask": mask}

@@ -105,6 +105,8 @@ class Approximate(RoundAlgorithm):
                 'discrete; learn a table with algorithm="fedasynq", or one-hot encode them with '
                 "gymnasium.wrappers.FlattenObservation"
             )
+        if world.spaces.continuous:
+            raise ValueError(world.reason)
         return world
 
     def evaluates(self, round: int) -> bool:

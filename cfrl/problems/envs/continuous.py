@@ -1,35 +1,47 @@
 """An environment whose observations are vectors: what it looks like, and how to get more of it."""
 
 import copy
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
-from numpy.typing import NDArray
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from cfrl.policies.base import Floats
+from cfrl.policies.vector_spaces import MAX_ACTIONS as MAX_ACTIONS
+from cfrl.policies.vector_spaces import MAX_INPUTS, VectorSpaces
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.model_free import Episodic
 
-MAX_SIZE = 1024  # numbers in an observation
-MAX_ACTIONS = 2**16
-UNBOUNDED = 1e9  # many environments write the largest float32 for a side that has no bound
+MAX_SIZE = MAX_INPUTS
 
 
 @dataclass(frozen=True, eq=False)
 class Continuous(Episodic):
-    """An environment with Box observations and Discrete actions. It is played through `Copies`.
+    """An environment whose observations are flattened to vectors. It is played through `Copies`.
 
-    `states` counts the numbers in an observation. `bounds` is (2, states): the flattened Box's lows and
-    highs, infinite where it has none. `registered` says that `env` is just what its id makes.
+    `states` and `actions` are the `inputs` and `outputs` of its `spaces`. `registered` says that `env` is
+    just what its id makes.
     """
 
-    shape: tuple[int, ...]
-    bounds: NDArray[np.float32]
-    registered: bool = False
+    spaces: VectorSpaces = field(kw_only=True)
+    registered: bool = field(default=False, kw_only=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of an observation: its Box's, or else that of the flat vector."""
+        space = self.spaces.observation_space
+        return space.shape if isinstance(space, spaces.Box) else (self.states,)
+
+    @property
+    def bounds(self) -> Floats:
+        """The lows and highs of a flat observation, (2, states), infinite where it has none."""
+        return self.spaces.bounds
 
     @property
     def copies(self) -> int | None:
@@ -48,9 +60,12 @@ class Continuous(Episodic):
         if not self.registered or self.env.spec.vector_entry_point is None:
             return None
         try:
-            return gymnasium.make_vec(self.env.spec, count, "vector_entry_point")
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*AutoresetMode")
+                vector = gymnasium.make_vec(self.env.spec, count, "vector_entry_point")
         except (TypeError, gymnasium.error.Error):  # it lacks one of the single one's arguments or wrappers
             return None
+        return None if _declared_mode(vector) is None else vector
 
     def single(self, rng: np.random.Generator) -> Any:
         """Return one more of `env`, which leaves the user's own undisturbed."""
@@ -83,41 +98,66 @@ def observes_box(env: Any) -> bool:
 
 
 def from_box(env: Any, name: str) -> Continuous:
-    """Describe an environment that observes a Box, or say why it cannot be learnt."""
-    box, choices = _space(env, "observation_space"), _space(env, "action_space")
-    if not isinstance(choices, spaces.Discrete):
-        found = "continuous" if isinstance(choices, spaces.Box) else f"a {type(choices).__name__}"
-        raise ValueError(
-            f"the action_space of {name} is {found}, but Q-learning needs Discrete(n) actions; "
-            "offer a few of them with gymnasium.wrappers.TransformAction"
-        )
-    if choices.start:
-        raise ValueError(
-            f"the action_space of {name} starts at {choices.start}, but actions must be numbered from 0; "
-            "map them with gymnasium.wrappers.TransformAction"
-        )
-    if choices.n > MAX_ACTIONS:
-        raise ValueError(f"{name} may have at most {MAX_ACTIONS:,} actions, got {choices.n:,}")
-    if len(box.shape) > 2 or (len(box.shape) == 2 and box.dtype == np.uint8 and box.high.max() == 255):
-        raise ValueError(
-            f"the observations of {name} are images, of shape {box.shape}, and only vectors can be learnt "
-            "from; turn them into a few numbers with gymnasium.wrappers.TransformObservation, "
-            "or with FlattenObservation if they are small"
-        )
-    if not 1 <= box.low.size <= MAX_SIZE:
-        raise ValueError(
-            f"an observation of {name} must hold between 1 and {MAX_SIZE:,} numbers, got {box.low.size:,}; "
-            "reduce an image or a long vector with gymnasium.wrappers.TransformObservation"
-        )
+    """Describe an environment whose observations are to be learnt as vectors, or say why they cannot be."""
+    vectors = VectorSpaces(_space(env, "observation_space"), _space(env, "action_space"), name)
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
         raise TypeError(f"{name} must have reset and step")
-    ends = np.array([box.low.ravel(), box.high.ravel()], np.float64)
-    bounds = np.where(np.abs(ends) < UNBOUNDED, ends, [[-np.inf], [np.inf]]).astype(np.float32)
-    reason = (
-        f"the observation_space of {name} is continuous, but a Q-table needs Discrete(n); learn it with "
-        'algorithm="linear" or algorithm="deep", or map it to states with the wrapper TransformObservation'
-    )
-    return Continuous(env, name, box.low.size, int(choices.n), reason, box.shape, bounds)
+    refuse_running_statistics(env, name)
+    if isinstance(env, VectorEnv):
+        autoreset_mode(env, name)
+    if vectors.continuous:
+        reason = f'the action_space of {name} is continuous, so it has no Q-table; use algorithm="ppo"'
+    else:
+        reason = (
+            f"the observation_space of {name} is continuous, or too large for a Q-table; learn it with "
+            'algorithm="linear", "deep" or "ppo", or map it to states with the wrapper TransformObservation'
+        )
+    return Continuous(env, name, vectors.inputs, vectors.outputs, reason, spaces=vectors)
+
+
+def autoreset_mode(env: Any, name: str) -> AutoresetMode:
+    """Return when a vector environment begins a new episode. A wrong guess would spoil all learning."""
+    mode = _declared_mode(env)
+    if mode is None:
+        raise ValueError(
+            f"the vector environment {name} does not say when it begins a new episode; set its "
+            'metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED'
+        )
+    return AutoresetMode(mode)
+
+
+def _declared_mode(env: Any) -> Any:
+    # The instance comes first: Gymnasium 1.1 to 1.3 share one `metadata` among vector environments.
+    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        return env.unwrapped.autoreset_mode
+    return env.metadata.get("autoreset_mode")
+
+
+def refuse_running_statistics(env: Any, name: str) -> None:
+    """Refuse a wrapper that rescales by what it has seen so far, unless it is frozen.
+
+    Each copy would keep statistics of its own, and the result none, so the policy would not earn what the
+    run reports.
+    """
+    for layer in _layers(env):
+        if getattr(type(layer), "update_running_mean", None) is not None and layer.update_running_mean:
+            raise ValueError(
+                f"{name} is wrapped in {type(layer).__name__}, whose running statistics would differ among "
+                "the agents and be missing from the result; remove it (the built-in algorithms scale "
+                "observations and rewards themselves), or set its update_running_mean to False"
+            )
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """Yield an environment's wrappers and its core, and then those of the environments in a vector."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        yield from _layers(env.env)
+    elif isinstance(env, SyncVectorEnv):
+        for single in env.envs:
+            yield from _layers(single)
+    elif isinstance(env, AsyncVectorEnv):
+        yield from _layers(env.env_fns[0]())
 
 
 def _space(env: Any, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Several agents' copies as one batch, so that one pass of a Q-function serves them all.
+"""Several agents' copies as one batch, so that one pass of a policy serves them all.
 
 Everything that an environment returns is checked here, on the whole batch at once.
 """
@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Actions, Chooser, Flags, Floats
+from cfrl.policies.base import Chooser, Flags, Floats, greedy
 from cfrl.problems.envs.copies import Copies
 
 
@@ -23,28 +24,32 @@ class Lockstep:
         self.over = np.zeros(self.shape, np.bool_) if over is None else over
         self.idles = np.array([[copies.idles] for copies in group])
         self._anything = np.ones((*self.shape, self._world.actions), np.bool_)
+        self._all_boxes = all(_observes_box(copies) for copies in group)
 
     def observe(self) -> tuple[Floats, Flags]:
         """Return the flat observations and the actions that are allowed."""
-        seen = self._stack("observation", [copies.observations for copies in self.group], self._world.shape)
-        seen = seen.reshape(*self.shape, -1)
+        if self._all_boxes:
+            given = [copies.observations for copies in self.group]
+            observations = self._stack("observation", given, self._world.shape).reshape(*self.shape, -1)
+        else:
+            observations = np.array([copies.flat_observations() for copies in self.group])
         if all(copies.masks is None for copies in self.group):
-            return seen, self._anything
-        given = [self._anything[0] if copies.masks is None else copies.masks for copies in self.group]
-        masks = self._stack("action_mask", given, (self._world.actions,)) != 0
+            return observations, self._anything
+
+        masks = np.array([_allowed_in_each(copies) for copies in self.group])
         stuck = ~masks.any(axis=2)
         if (stuck & ~self.over).any():
             agent, index = np.argwhere(stuck & ~self.over)[0]
             raise ValueError(
                 f"the action_mask from {self.group[agent].world.name} allows no action at the observation "
-                f"{seen[agent, index]}, although the episode goes on"
+                f"{observations[agent, index]}, although the episode goes on"
             )
         masks[stuck] = True
-        return seen, masks
+        return observations, masks
 
-    def step(self, actions: Actions) -> tuple[Floats, Flags, Flags]:
+    def step(self, actions: NDArray[Any]) -> tuple[Floats, Flags, Flags]:
         """Return the rewards, and which episodes were terminated and truncated. An idle step has none."""
-        outcomes = [copies.step(taken) for copies, taken in zip(self.group, actions.copy(), strict=True)]
+        outcomes = [copies.step(taken) for copies, taken in zip(self.group, actions, strict=True)]
         rewards, terminated, truncated = zip(*outcomes, strict=True)
         paid = self._stack("reward", rewards, ())
         paid[self.over] = 0
@@ -54,11 +59,19 @@ class Lockstep:
 
     def last(self, agent: int, index: int) -> tuple[Floats, Flags]:
         """Return the flat observation with which a copy's episode has just ended, and the actions allowed."""
-        copies, world = self.group[agent], self._world
-        seen, given = copies.last(index)
-        anything = self._anything[0, 0]
-        mask = anything if given is None else _checked(copies, "action_mask", given, (world.actions,)) != 0
-        return _checked(copies, "observation", seen, world.shape).ravel(), mask if mask.any() else anything
+        copies = self.group[agent]
+        observation, mask = copies.last(index)
+        if _observes_box(copies):
+            vector = _checked(copies, "observation", observation, copies.world.shape).ravel()
+        else:
+            vector = copies.world.spaces.observations.flatten(observation)
+        allowed = _allowed(copies, mask)
+        return vector, allowed if allowed.any() else self._anything[0, 0]
+
+    def random_actions(self, masks: Flags, rng: np.random.Generator) -> NDArray[Any]:
+        """Return an allowed action for each copy, drawn uniformly."""
+        draws = rng.random(masks.shape, np.float32)
+        return 2 * draws - 1 if self._world.spaces.continuous else greedy(draws, masks)
 
     def _stack(self, what: str, parts: Sequence[Any], shape: tuple[int, ...]) -> Floats:
         stacked = _finite(parts, (*self.shape, *shape))
@@ -67,6 +80,27 @@ class Lockstep:
         # One is wrong, or they are not written alike: some rewards are arrays of one number, say.
         pairs = zip(self.group, parts, strict=True)
         return np.array([[_checked(copies, what, item, shape) for item in part] for copies, part in pairs])
+
+
+def _observes_box(copies: Copies) -> bool:
+    return isinstance(copies.world.spaces.observation_space, spaces.Box)
+
+
+def _allowed_in_each(copies: Copies) -> Flags:
+    """Return the actions that each copy's mask allows, (copies, actions)."""
+    masks = copies.masks or [None] * copies.count
+    if isinstance(copies.world.spaces.action_space, spaces.Discrete):  # the usual case, all at once
+        flags = _finite(masks, (copies.count, copies.world.actions))
+        if flags is not None:
+            return flags.astype(np.bool_)
+    return np.array([_allowed(copies, mask) for mask in masks])
+
+
+def _allowed(copies: Copies, mask: Any) -> Flags:
+    try:
+        return copies.world.spaces.allowed(mask)
+    except ValueError as error:
+        raise ValueError(f"the action_mask from {copies.world.name} does not fit: {error}") from None
 
 
 def _checked(copies: Copies, what: str, value: Any, shape: tuple[int, ...]) -> Floats:

@@ -241,7 +241,7 @@ def test_the_units_of_the_rewards_do_not_matter():
     ("env", "keywords", "message"),
     [
         *(
-            ("CartPole-v1", {"algorithm": name}, 'is continuous.*algorithm="linear" or algorithm="deep"')
+            ("CartPole-v1", {"algorithm": name}, 'is continuous.*algorithm="linear", "deep"')
             for name in ("compfedrl", "fedasynq", "fewshot")
         ),
         ("FrozenLake-v1", {}, "FrozenLake-v1 are discrete.*fedasynq"),

@@ -8,9 +8,9 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
-from boxes import Corridor, Spoilt, vector
-from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
+from boxes import Corridor, Keyed, Slider, Spoilt, vector
+from gymnasium import spaces, wrappers
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from cfrl.problems.envs.continuous import from_box
 from cfrl.problems.envs.copies import SingleCopies, VectorCopies, make_copies
@@ -28,12 +28,10 @@ def rightwards(observations, masks):
 @pytest.mark.parametrize(
     ("space", "value", "message"),
     [
-        ("action_space", spaces.Box(-1, 1, (1,)), "action_space of World is continuous"),
-        ("action_space", spaces.MultiDiscrete([2, 2]), "is a MultiDiscrete"),
-        ("action_space", spaces.Discrete(2, start=1), "starts at 1"),
+        ("action_space", spaces.Tuple([spaces.Box(-1, 1), spaces.Discrete(2)]), "must be one Box"),
         ("action_space", spaces.Discrete(10**6), "at most 65,536 actions"),
-        ("observation_space", spaces.Box(0, 255, (8, 8, 3), np.uint8), "are images"),
-        ("observation_space", spaces.Box(0, 255, (8, 8), np.uint8), "are images"),
+        ("action_space", spaces.Box(-1, 1, (2000,)), "an action of World must hold between 1 and 1,024"),
+        ("observation_space", spaces.Sequence(spaces.Discrete(2)), "has a Sequence space"),
         ("observation_space", spaces.Box(0, 1, (84, 84)), "between 1 and 1,024 numbers, got 7,056"),
     ],
 )
@@ -104,7 +102,7 @@ def test_a_replay_ends_where_the_copies_were(kind):
         (lambda o, r, *rest: (o, None, *rest), "reward from World must be a finite number"),
         (lambda *moved: moved[:4], r"World.step must return \(observation, reward, terminated"),
         (lambda *moved: (*moved[:4], {"action_mask": [0, 0]}), "allows no action"),
-        (lambda *moved: (*moved[:4], {"action_mask": [1, 1, 1]}), r"action_mask from World.*\(2,\)"),
+        (lambda *moved: (*moved[:4], {"action_mask": [1, 1, 1]}), r"action_mask from World.*Discrete\(2\)"),
     ],
 )
 def test_bad_steps_are_named(change, message):
@@ -133,3 +131,112 @@ def test_an_asynchronous_vector_is_copied_with_its_wrappers_and_stays_usable():
         del copies
         gc.collect()
         assert env.reset(seed=0)[0].tolist() == [[0], [0]]
+
+
+def in_kind(kind, make):
+    return make() if kind == "single" else SyncVectorEnv([make] * 3, autoreset_mode=AutoresetMode[kind])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_actions_of_a_box_are_scaled_clipped_and_replayed(kind):
+    played, again = (copies_of(in_kind(kind, Slider)) for _ in range(2))
+    played.reset(7)
+    batch = Lockstep([played])
+    before = batch.observe()[0][0, :, 0]
+    rewards = batch.step(np.float32([[[-1], [0.5], [9]]]))[0]
+    np.testing.assert_allclose(rewards[0], -abs(before - [10, 25, 30]), rtol=1e-6)
+
+    actions = np.random.default_rng(0).normal(size=(20, 3, 1)).astype(np.float32)
+    for row in actions[:10]:
+        played.step(row)
+    again.replay(7, played.history())
+    for row in actions[10:]:
+        np.testing.assert_equal(played.step(row), again.step(row))
+
+
+@pytest.mark.parametrize(
+    ("box", "expected"),
+    [
+        (spaces.Box(-np.inf, np.inf, (1,)), [-3, 0, 3]),
+        (spaces.Box(5, np.inf, (1,)), [5, 6, 9]),
+        (spaces.Box(-np.inf, 5, (1,)), [1, 4, 5]),
+        (spaces.Box(0, 10**6, (1,), np.int64), [0, 500_000, 10**6]),
+    ],
+)
+def test_every_action_lies_in_its_box(box, expected):
+    env = Slider()
+    env.action_space = box
+    actions = from_box(env, "World").spaces.list_of_actions(np.float32([[-3], [0], [3]]))
+    assert np.ravel(actions).tolist() == expected
+    assert all(box.contains(action) for action in actions)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dict_is_flattened_and_its_mask_limits_actions_of_several_parts(kind):
+    copies = copies_of(in_kind(kind, Keyed))
+    copies.reset(0)
+    batch, rng = Lockstep([copies]), np.random.default_rng(0)
+    for _ in range(12):
+        observations, masks = batch.observe()
+        assert observations.shape == (1, 3, 3)
+        side = observations[0, :, :2].argmax(axis=1)
+        assert masks[0].tolist() == [[own == 0] * 3 + [own == 1] * 3 for own in side]
+        truncated = batch.step(batch.random_actions(masks, rng))[2]
+        if truncated.any() and not copies.idles:
+            last, allowed = batch.last(0, 0)
+            assert last[2] == 2
+            assert allowed.tolist() == [last[0]] * 3 + [last[1]] * 3
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_masks_and_last_observations_are_found_in_a_list_of_infos(mode):
+    copies = copies_of(wrappers.vector.DictInfoToList(vector(mode, masked=True, spread=1, limit=2)))
+    copies.reset(0)
+    batch = Lockstep([copies])
+    for _ in range(2):
+        assert batch.observe()[1].tolist() == [[[True, True, False]] * 3]
+        batch.step(np.ones((1, 3), np.int64))
+    if not copies.idles:
+        assert batch.observe()[1].tolist() == [[[True, True, False]] * 3]
+        assert batch.last(0, 1)[0].tolist() == [2]
+
+
+class Undeclared(gymnasium.vector.VectorEnv):
+    single_observation_space, single_action_space = spaces.Box(0, 1), spaces.Discrete(2)
+
+    def __init__(self, num_envs=2, **_):
+        self.num_envs, self.metadata = num_envs, {}
+
+
+def test_a_vector_environment_must_declare_when_it_resets(monkeypatch):
+    with pytest.raises(ValueError, match="autoreset_mode"):
+        from_box(Undeclared(), "World")
+    spec = gymnasium.envs.registration.EnvSpec("Twin-v0", Corridor, vector_entry_point=Undeclared)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert isinstance(copies_of(gymnasium.make(spec.id), registered=True), SingleCopies)
+
+
+def test_the_mode_is_the_instances_whatever_a_shared_metadata_says():
+    env = vector(AutoresetMode.SAME_STEP)
+    env.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    assert not copies_of(env).idles
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: wrappers.TimeLimit(wrappers.NormalizeObservation(Corridor()), 5),
+        lambda: wrappers.NormalizeReward(Corridor()),
+        lambda: wrappers.vector.NormalizeObservation(vector(AutoresetMode.NEXT_STEP)),
+        lambda: SyncVectorEnv([lambda: wrappers.NormalizeObservation(Corridor())]),
+    ],
+)
+def test_running_statistics_are_refused(make):
+    with pytest.raises(ValueError, match=r"wrapped in Normalize.*update_running_mean"):
+        from_box(make(), "World")
+
+
+def test_frozen_statistics_are_no_obstacle():
+    env = wrappers.NormalizeObservation(Corridor())
+    env.update_running_mean = False
+    assert from_box(env, "World").states == 1
