@@ -1,0 +1,1 @@
+"""Federated PPO in NumPy, for finite and continuous actions."""
