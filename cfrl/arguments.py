@@ -75,8 +75,8 @@ def as_numbers(name: str, value: object) -> NDArray[Any]:
     return array
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggestion(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     """Return "; did you mean 'x'?" for the choice nearest to a misspelt `word`, or "" if none is near."""
     folded = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower(), folded, n=1)
+    nearest = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=likeness)
     return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""

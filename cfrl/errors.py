@@ -51,6 +51,11 @@ def fault_in(error: BaseException) -> str:
     return f"it has no {error}" if isinstance(error, KeyError) else str(error)
 
 
+def printable(text: str) -> str:
+    """Return text with an escape for each character that could steer a terminal or break a picture's file."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Give a warning that points at the user's line, however deep in `cfrl` it arises."""
     frame, level = inspect.currentframe(), 1

@@ -1,4 +1,4 @@
-"""One pass over a table's bytes, for what must be known before pandas reads them."""
+"""Passes over a table's bytes, for what must be known before pandas reads them."""
 
 from libc.stdint cimport int64_t, uint8_t
 
@@ -11,13 +11,28 @@ def survey(const uint8_t[::1] text not None, uint8_t separator, uint8_t newline)
     cdef int64_t lines = 0, start = 2, stop, i
     cdef uint8_t padded = 0, spaced = 0, begins, count
     cdef const uint8_t *at = &text[0] if text.shape[0] else NULL
-    while start < text.shape[0]:
-        # A count that fits a byte lets the compiler keep all of the loop in vectors of bytes.
-        stop, count = min(start + 240, text.shape[0]), 0
-        for i in range(start, stop):
-            count += at[i] == newline
-            begins = (at[i - 2] <= c'"') | (at[i - 2] == separator)
-            padded |= begins & (at[i - 1] == c"0") & (<uint8_t>(at[i] - c"0") < 10)
-            spaced |= begins & (at[i - 1] == c" ")
-        lines, start = lines + count, stop
+    with nogil:
+        while start < text.shape[0]:
+            # A count that fits a byte lets the compiler keep all of the loop in vectors of bytes.
+            stop, count = min(start + 240, text.shape[0]), 0
+            for i in range(start, stop):
+                count += at[i] == newline
+                begins = (at[i - 2] <= c'"') | (at[i - 2] == separator)
+                padded |= begins & (at[i - 1] == c"0") & (<uint8_t>(at[i] - c"0") < 10)
+                spaced |= begins & (at[i - 1] == c" ")
+            lines, start = lines + count, stop
     return lines, padded != 0, spaced != 0
+
+
+def follow_quotes(const uint8_t[::1] text not None, uint8_t newline, bint quoted):
+    """Tell whether a line ends between quotation marks, and whether the text does.
+
+    `quoted` says whether the block before did.
+    """
+    cdef int64_t i
+    cdef uint8_t inside = quoted, spanning = 0
+    with nogil:
+        for i in range(text.shape[0]):
+            inside ^= text[i] == c'"'
+            spanning |= inside & (text[i] == newline)
+    return spanning != 0, inside != 0

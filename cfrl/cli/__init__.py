@@ -10,7 +10,9 @@ from collections.abc import Sequence
 
 import cfrl
 from cfrl.cli import hub, plot, reproduce, run, sites, solve, sweep, vertical
+from cfrl.cli.advice import Flags, in_flags
 from cfrl.cli.parsing import Parser
+from cfrl.errors import printable
 
 COMMANDS = (run, solve, plot, sweep, reproduce, vertical, hub, sites)
 
@@ -37,17 +39,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_parser(commands)
     # Pictures go to files, so no window toolkit is needed.
     os.environ["MPLBACKEND"] = "agg"
+    flags: Flags = {}
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            return _dispatch(parser.parse_args(argv))
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message, flags)
+            arguments = parser.parse_args(argv)
+            flags = vars(arguments).pop("_flags")
+            return _dispatch(arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except (*_MISTAKES, *_FAILURES) as error:
         if _is_from_a_hook(error):
             raise
-        return _report(error)
+        return _report(error, flags)
     except KeyboardInterrupt:
         print("cfrl: interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -74,14 +79,15 @@ def _is_from_a_hook(error: BaseException | None) -> bool:
     return False
 
 
-def _report(error: Exception) -> int:
+def _report(error: Exception, flags: Flags) -> int:
     """Say what went wrong in one line, and return the exit status."""
     if isinstance(error, OSError):
-        _say("error", error.strerror if error.strerror and error.filename is None else error)
+        _say("error", error.strerror if error.strerror and error.filename is None else error, flags)
         return MISTAKE if error.errno in _WRONG_PATH else FAILED
-    _say("error", str(error) or type(error).__name__)
+    _say("error", str(error) or type(error).__name__, flags)
     return MISTAKE if isinstance(error, _MISTAKES) else FAILED
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"cfrl: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+def _say(kind: str, message: object, flags: Flags) -> None:
+    line = in_flags(" ".join(str(message).split()), flags)
+    print(f"cfrl: {kind}: {printable(line)}", file=sys.stderr)

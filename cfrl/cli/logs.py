@@ -5,6 +5,8 @@ import csv
 import itertools
 from typing import Any
 
+from cfrl.problems.logs.options import ENDS
+
 MOST_LABELS = 2**20
 
 
@@ -18,6 +20,18 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the log's own names, as in state=ward,severity; ROLE= if it has none; may be repeated",
     )
+    group.add_argument(
+        "--measurements",
+        metavar="NAME,...",
+        action="append",
+        help="the columns of the state that are quantities; one with fractions always is; '' for no others",
+    )
+    group.add_argument(
+        "--ends",
+        choices=ENDS,
+        help="which rows terminate, if no column says so: the last of each episode, or every row",
+    )
+    group.add_argument("--encoding", metavar="CODEC", help="of a text file, such as cp1252 (default: utf-8)")
     add_label_flags(group)
 
 
@@ -40,6 +54,11 @@ def log_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         if not equals:
             raise ValueError(f"--column must be ROLE=NAME, such as state=ward, got {text!r}")
         keywords.setdefault("columns", {})[role.strip().replace("-", "_")] = _split(names)
+    if arguments.measurements is not None:
+        keywords["measurements"] = [name for text in arguments.measurements for name in _split(text)]
+    for name in ("ends", "encoding"):
+        if getattr(arguments, name) is not None:
+            keywords[name] = getattr(arguments, name)
     return keywords | label_keywords(arguments)
 
 

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -26,6 +27,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        # As from Python 3.14: whatever begins as a negative number is a value, such as -1,1 or -1e-3.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         """Let each command refuse its own unknown flags, so that it suggests only flags that it has."""
@@ -33,8 +36,10 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             # The dashes are left out of the comparison: they would make any two short flags look alike.
             names = [flag[2:] for action in self._actions for flag in action.option_strings if flag[1] == "-"]
-            hint = suggestion(unknown[0].lstrip("-").partition("=")[0], names).replace("'", "'--", 1)
+            hint = suggestion(unknown[0].lstrip("-").partition("=")[0], names, 0.65).replace("'", "'--", 1)
             self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        # The innermost command finishes first, and advice is spelt in its flags.
+        vars(arguments).setdefault("_flags", self._option_string_actions)
         return arguments, unknown
 
     def error(self, message: str) -> NoReturn:

@@ -16,7 +16,10 @@ from cfrl.settings import Array, Choice, Count
 
 VERSION = 1
 MOST_BYTES = 2**24
+MOST_KEY_PARTS = 32
 
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MOST_KEY_PARTS}}}", re.MULTILINE)
 _FLAGS = ("out", "executor", "threads", "progress")
 _KINDS = {name: setting.kind for name, setting in every_setting().items()} | {"seeds": Count()}
 _HINTS = {
@@ -68,6 +71,9 @@ def _parse(file: Path) -> dict[str, Any]:
         text = file.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    if deep := _DEEP_KEY.search(text):  # the parser's memory grows with the square of a key's parts
+        line_number = text.count("\n", 0, deep.end()) + 1
+        raise ValueError(f"{file}, line {line_number}: a key may have at most {MOST_KEY_PARTS} parts")
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -8,30 +8,30 @@ import csv
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.io.files import atomic_write
+from cfrl.io.text import MAX_HEAD_LINES as MAX_HEAD_LINES
+from cfrl.io.text import TextFile
 from cfrl.machine import check_memory
-from cython_ext.text import survey
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SEPARATORS = ";\t|,"
-MAX_HEAD_LINES = 200
-MAX_LINE_LENGTH = 2**16
+MAX_COLUMNS = 2000
 NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _BYTES_PER_CELL = 16
+_SPARE_COLUMNS = 8  # empty ones at the ends of the rows that pandas is left to read
 _MOST_COUNTED = 2**15  # whole numbers below this are their own indices, which spares hashing them
 
 Row = tuple[int, list[str]]  # a line's number, from 1, and its stripped cells
@@ -62,7 +62,10 @@ class Table:
             numbers = cells.to_numpy()
             if (top := int(numbers.view(np.uint64).max())) < min(len(cells), _MOST_COUNTED):
                 return numbers, list(range(top + 1))
-        codes, values = cells.factorize()
+        try:
+            codes, values = cells.factorize()
+        except (NotImplementedError, TypeError):  # cells such as lists cannot be hashed
+            codes, values = cells.astype(object).map(str, na_action="ignore").factorize()
         listed = [value.strip() if isinstance(value, str) else value for value in values.tolist()]
         if codes.min(initial=0) < 0:
             return np.where(codes < 0, np.int32(len(listed)), codes), [*listed, ""]
@@ -73,10 +76,13 @@ class Table:
         codes, values = self.distinct(column)
         return [str(values[code]) for code in codes.tolist()]
 
-    def numbers(self, column: int, what: str, name: str = "", *, blanks: bool = False) -> NDArray[np.float64]:
+    def numbers(
+        self, column: int, what: str, name: str = "", *, blanks: bool = False, missing: Collection[str] = ()
+    ) -> NDArray[np.float64]:
         """Return a column of finite numbers, with decimal points or commas; with `blanks`, NaN for a blank.
 
-        A message calls the column `name`, and says that a cell is not `what`.
+        A message calls the column `name`, and says that a cell is not `what`. The words in `missing`, which
+        are in lower case, count as blanks.
         """
         cells = self.frame.iloc[:, column]
         if cells.dtype.kind in "iuf":
@@ -85,6 +91,8 @@ class Table:
                 return numbers
         codes, values = self.distinct(column)
         texts = [str(value).replace("\N{MINUS SIGN}", "-") for value in values]
+        if missing:
+            texts = ["" if text.lower() in missing else text for text in texts]
 
         def refuse(wrong: Any, problem: str) -> None:
             if (rows := np.asarray(wrong, np.bool_)[codes]).any():
@@ -114,15 +122,15 @@ class Table:
 class FileTable(Table):
     """A table from a text file. `above` holds the lines before its data: titles, headers and units."""
 
-    path: Path
+    file: TextFile
     above: list[Row]
     first_line: int
 
     @cached_property
     def lines(self) -> NDArray[np.int64]:
         """The line on which each row begins. Finding them takes another pass over the file."""
-        records = _records(self.path, self.separator, self.first_line)
-        return np.fromiter((line for line, _ in records), np.int64)
+        records = _records(self.file, self.separator, self.first_line)
+        return np.fromiter((line for line, _, _ in records), np.int64)
 
     def place(self, row: int) -> str:
         return f"{self.name}, line {self.lines[min(row, len(self.lines) - 1)]}"
@@ -134,14 +142,18 @@ class FileTable(Table):
             raise _too_wide(self.place(int(beyond.argmax())), width)
 
 
-def split_head(path: Path) -> dict[str, list[Row]]:
+def split_head(path: Path, encoding: str = "utf-8") -> dict[str, list[Row]]:
     """Return those of a file's first lines that are not empty, as each of the separators would split them."""
-    head = _head(path)
+    head = TextFile(path, encoding).head()
     return {separator: _split(head, separator) for separator in SEPARATORS}
 
 
 def read_table(
-    path: Path, separator: str, first_line: int, labels: Collection[int] | None = None
+    path: Path,
+    separator: str,
+    first_line: int,
+    labels: Collection[int] | None = None,
+    encoding: str = "utf-8",
 ) -> FileTable:
     """Read from `first_line` on. By default every cell stays text, as it is written.
 
@@ -150,53 +162,48 @@ def read_table(
     """
     import pandas as pd
 
-    head = _head(path)
+    file = TextFile(path, encoding)
+    head = file.head()
     rows = _split(head, separator)
     above = [row for row in rows if row[0] < first_line]
-    width = max((len(cells) for _, cells in rows), default=1)
-    lines, padded, spaced = _survey(path, separator)
-    check_memory({f"the {width:,} columns of {path}": lines * width * _BYTES_PER_CELL})
-    skipped = "".join(head[: first_line - 1])
-    # pandas reads a path on several threads, but in the lines that it skips it would follow quotation marks.
-    unpaired = '"' in re.sub(f'"[^"\\n{separator}]*"', "", skipped)
-    by_path = not unpaired and skipped.count("\n") == first_line - 1
+    data = [cells for _, cells in rows[len(above) :]]
+    width = _width(path, [cells for _, cells in above], data)
+    survey = file.survey(separator)
+    check_memory({f"the {width:,} columns of {path}": survey.lines * width * _BYTES_PER_CELL + survey.size})
 
-    def read(kinds: dict[Any, Any]) -> "pd.DataFrame":
-        with path.open("rb") as file, _as_text(path), warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            file.seek(len(skipped.encode()))
-            return pd.read_csv(
-                path.absolute() if by_path else file,
-                skiprows=first_line - 1 if by_path else 0,
-                compression=None,
-                sep=separator,
-                decimal="," if separator == ";" else ".",
-                header=None,
-                names=range(width),
-                dtype=kinds,
-                keep_default_na=False,
-                na_values=[""],
-                skipinitialspace=spaced,  # it slows pandas down
-            )
+    def read(cut: bool) -> "pd.DataFrame":
+        """Read the rows; with `cut`, leave out whatever stands beyond their width."""
+        options: dict[str, Any] = {
+            "names": range(width),
+            "usecols": range(width) if cut else None,
+            "skipinitialspace": survey.spaced,  # it slows pandas down
+        }
+        if labels is None:
+            return _read_csv(file, separator, head[: first_line - 1], dtype=object, **options)
+        texts = dict.fromkeys(labels if survey.padded else (), object)
+        frame = _read_csv(file, separator, head[: first_line - 1], dtype=texts, **options)
+        garbled = [c for c in range(width) if c not in texts and _is_garbled(frame[c], c in labels)]
+        if garbled:
+            texts |= dict.fromkeys(garbled, object)
+            frame = _read_csv(file, separator, head[: first_line - 1], dtype=texts, **options)
+        return frame
 
-    kinds: dict[Any, Any] = dict.fromkeys(
-        range(width) if labels is None else labels if padded else (), object
-    )
+    ragged = any(len(cells) > width for cells in data)
+    if ragged or survey.spanning:
+        _check_records(file, separator, first_line, width)
     try:
-        frame = read(kinds)
-        if unsure := [
-            c for c in range(width) if c not in kinds and _is_garbled(frame[c], c in (labels or ()))
-        ]:
-            frame = read(kinds | dict.fromkeys(unsure, object))
+        frame = read(cut=ragged)
     except pd.errors.ParserError:
-        line = first_line
-        for line, cells in _records(path, separator, first_line):
-            if len(cells) > width:
-                raise _too_wide(f"{path}, line {line}", width) from None
-        raise ValueError(f"{path}, line {line}: a quotation mark opens a cell, and none closes it") from None
+        last_line = _check_records(file, separator, first_line, width)
+        try:
+            frame = read(cut=True)
+        except pd.errors.ParserError:
+            raise ValueError(
+                f"{path}, line {last_line}: a quotation mark opens a cell, and none closes it"
+            ) from None
     if frame[0].hasnans:
         frame = frame.dropna(how="all")
-    return FileTable(str(path), frame, separator, path=path, above=above, first_line=first_line)
+    return FileTable(str(path), frame, separator, file=file, above=above, first_line=first_line)
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:
@@ -214,34 +221,51 @@ def _no_formula(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
-@contextmanager
-def _as_text(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise _not_text(path) from None
-
-
-def _not_text(path: Path) -> ValueError:
-    return ValueError(f"{path} is not UTF-8 text: save it as UTF-8 CSV")
-
-
 def _too_wide(place: str, width: int) -> ValueError:
     return ValueError(f"{place} has more than {width} cells; a decimal comma needs semicolons between cells")
 
 
-def _head(path: Path) -> list[str]:
-    if not path.is_file():
-        raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    head: list[str] = []
-    with path.open(encoding="utf-8", newline="") as file, _as_text(path):
-        while len(head) < MAX_HEAD_LINES and (text := file.readline(MAX_LINE_LENGTH + 1)):
-            head.append(text)
-            if chr(0) in text:
-                raise _not_text(path)
-            if len(text) > MAX_LINE_LENGTH:
-                raise ValueError(f"{path}, line {len(head)} is longer than {MAX_LINE_LENGTH:,} characters")
-    return head
+def _width(path: Path, above: list[list[str]], data: list[list[str]]) -> int:
+    """Return how many columns to read. A spreadsheet may fill any line up with thousands of empty cells."""
+    filled = max((_filled(cells) for cells in above + data), default=1)
+    if filled > MAX_COLUMNS:
+        raise ValueError(f"{path} has {filled:,} columns; the limit is {MAX_COLUMNS:,}")
+    longest = max(map(len, above + data), default=1)
+    return min(longest, filled + _SPARE_COLUMNS)
+
+
+def _filled(cells: list[str]) -> int:
+    """Count the cells up to the last that is not empty."""
+    count = len(cells)
+    while count and not cells[count - 1].strip():
+        count -= 1
+    return count
+
+
+def _read_csv(file: TextFile, separator: str, skipped: list[str], **options: Any) -> "pd.DataFrame":
+    """Have pandas read what follows the `skipped` lines."""
+    import pandas as pd
+
+    options |= {
+        "sep": separator,
+        "decimal": "," if separator == ";" else ".",
+        "header": None,
+        "keep_default_na": False,
+        "na_values": [""],
+        "compression": None,
+    }
+    # pandas reads a path on several threads, but in the lines that it skips it would follow quotation marks.
+    top = "".join(skipped)
+    unpaired = '"' in re.sub(f'"[^"\\n{separator}]*"', "", top)
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        if file.is_plain and not unpaired and top.count("\n") == len(skipped):
+            with file.decoding():
+                frame = pd.read_csv(file.path.absolute(), skiprows=len(skipped), **options)
+        else:
+            with file.open() as text:
+                text.read(len(top))
+                frame = pd.read_csv(text, **options)
+    return cast("pd.DataFrame", frame)
 
 
 def _split(head: list[str], separator: str) -> list[Row]:
@@ -254,24 +278,6 @@ def _split(head: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def _survey(path: Path, separator: str) -> tuple[int, bool, bool]:
-    """Count the lines, and tell whether some cell may begin as 007 does, and whether with a space."""
-    lines, padded, spaced, before = 1, False, False, b"-\n"
-    with path.open("rb") as file:
-        while block := file.read(2**17):
-            if 0 in block:  # pandas would end a cell there, without a word
-                raise _not_text(path)
-            text = before + block
-            found = survey(text, ord(separator), ord("\n" if b"\n" in block else "\r"))
-            lines, padded, spaced, before = (
-                lines + found[0],
-                padded or found[1],
-                spaced or found[2],
-                text[-2:],
-            )
-    return lines, padded, spaced
-
-
 def _is_garbled(cells: "pd.Series[Any]", labels: bool) -> bool:
     """pandas takes a type for each block of rows, and so may have made numbers of only some of a column."""
     if cells.dtype == object:
@@ -280,15 +286,49 @@ def _is_garbled(cells: "pd.Series[Any]", labels: bool) -> bool:
     return labels and cells.dtype.kind == "f" and bool(cells.abs().max() >= 2**53 or (cells % 1 > 0).any())
 
 
-def _records(path: Path, separator: str, first_line: int) -> Iterator[Row]:
-    """Yield the rows that pandas finds, with their lines: a quoted cell may span several."""
-    with path.open(encoding="utf-8-sig", newline="") as file, _as_text(path):
-        reader = csv.reader(islice(file, first_line - 1, None), delimiter=separator, skipinitialspace=True)
+def _records(file: TextFile, separator: str, first_line: int) -> Iterator[tuple[int, int, list[str]]]:
+    """Yield the rows that pandas finds, with their first and last lines: a quoted cell may span several."""
+    with file.open() as text:
+        reader = csv.reader(islice(text, first_line - 1, None), delimiter=separator, skipinitialspace=True)
         line = first_line
         try:
             for cells in reader:
+                following = first_line + reader.line_num
                 if any(cells) and (len(cells) > 1 or cells[0].strip(" \t")):
-                    yield line, cells
-                line = first_line + reader.line_num
+                    yield line, following - 1, cells
+                line = following
         except csv.Error:
-            raise ValueError(f"{path}, line {line}: a cell is too long; is a quotation mark open?") from None
+            raise ValueError(
+                f"{file.path}, line {line}: a cell is too long; is a quotation mark open?"
+            ) from None
+
+
+def _check_records(file: TextFile, separator: str, first_line: int, width: int) -> int:
+    """Refuse a row that is too wide, or that has swallowed others. Return the line of the last row."""
+    line = first_line
+    usual: list[str] = []  # the latest row that stands on one line
+    for line, last_line, cells in _records(file, separator, first_line):
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise _too_wide(f"{file.path}, line {line}", width)
+        if last_line == line:
+            usual = cells
+        elif _holds_rows(separator.join(cells), separator, usual):
+            raise ValueError(
+                f"{file.path}, line {line}: a quotation mark opens a cell that takes in the rows down to "
+                f'line {last_line}; remove it, or write it as "" within a quoted cell'
+            )
+    return line
+
+
+def _holds_rows(record: str, separator: str, usual: list[str]) -> bool:
+    """Tell whether two lines of one record would each pass for a row, which the lines of a note do not."""
+    lines = [line.split(separator) for line in record.splitlines()]
+    model = usual or lines[0]
+    numeric = [column for column, cell in enumerate(model) if NUMBER.fullmatch(cell.strip())]
+
+    def is_row(cells: list[str]) -> bool:
+        if len(cells) < max(_filled(model) - 1, 2):
+            return False
+        return any(column < len(cells) and NUMBER.fullmatch(cells[column].strip()) for column in numeric)
+
+    return sum(map(is_row, lines)) > 1

@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 
 from cfrl.arguments import suggestion
+from cfrl.errors import printable
 from cfrl.io.files import PathLike, check_path
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.environments import from_environment
@@ -65,7 +66,7 @@ def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> FiniteMDP | Simu
         if not str(error).startswith("map_file"):
             raise
         raise ValueError(_not_a_map(path, str(error))) from None
-    return replace(from_environment(grid), name=path.name)
+    return replace(from_environment(grid), name=printable(path.name))
 
 
 def _not_a_map(path: Path, why: str) -> str:

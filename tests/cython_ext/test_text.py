@@ -2,7 +2,7 @@
 
 import pytest
 
-from cython_ext.text import survey
+from cython_ext.text import follow_quotes, survey
 
 
 @pytest.mark.parametrize(
@@ -16,3 +16,8 @@ def test_a_cell_is_found_at_every_offset(cell, padded, spaced):
 
 def test_lines_are_counted_beyond_the_first_two_bytes():
     assert [survey(b"\n" * size, ord(","), ord("\n"))[0] for size in (0, 2, 3, 1002)] == [0, 0, 1, 1000]
+
+
+def test_quotation_marks_are_followed_from_block_to_block():
+    assert follow_quotes(b'"a ""b"""\n"c', ord("\n"), False) == (False, True)
+    assert follow_quotes(b'\nd"\n', ord("\n"), True) == (True, False)

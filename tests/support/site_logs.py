@@ -28,3 +28,9 @@ def ward(name):
         ],
     }
     return log_of(rows[name] * 20)
+
+
+def steps(log):
+    """Return a log's transitions as tuples, in its own labels."""
+    frame = log.to_frame().drop(columns=["episode", "step", "truncated"]).astype(object)
+    return list(map(tuple, frame.where(frame.notna(), None).to_numpy()))

@@ -1,177 +1,218 @@
-"""From a table's rows to transitions: putting episodes in order, and finding each step's next state."""
+"""Putting a table's rows in order, and finding where its episodes begin and end.
 
-import re
+What the table leaves open is refused, with the option that settles it. Nothing rests on a column's name.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.errors import warn_caller
-from cfrl.problems.logs.cells import Cells, Coded, is_number
-from cfrl.problems.logs.labels import Label, Labels, is_id
-from cfrl.problems.logs.log import Log
+from cfrl.problems.logs.cells import FLAG_WORDS, Cells, Flags
+from cfrl.problems.logs.columns import unused_columns
 
-Flags = NDArray[np.bool_]
-
-# Among numbers: a missing one, a spreadsheet's error, or one with thousands marks.
-_NO_NUMBER = re.compile(r"n/?a|none|[-–?.]+|#[a-z/0]+[!?]|-?inf|\d{1,3}([\s.,'’]\d{3})+", re.IGNORECASE)
+_MOST_NAMED = 5  # columns in a message
 
 
-def build_log(name: str, cells: Cells, states: object, actions: object) -> Log:
-    """Return the transitions in a table. `states` and `actions` are the user's, or None."""
-    if not len(cells.table):
-        raise ValueError(f"{cells.table.name} has no rows below its header")
-    cells = cells.with_blanks()
-    given_states, given_actions = (
-        None if labels is None else Labels.given(f"{role}s", labels, cells.names(role))
-        for role, labels in (("state", states), ("action", actions))
-    )
-    chosen = cells.labels("action", _parts(given_actions))
-    closing = chosen.where(lambda label: label is None)  # such a row holds an episode's last state
-    reward = cells.rewards(closing)
-    terminated, truncated = cells.flags("terminated", closing), cells.flags("truncated", closing)
-    action_labels, (action,) = _number(cells, "actions", given_actions, [(chosen, ~closing)])
-    visited = [(cells.labels("state", _parts(given_states)), ~closing)]
-    if "next_state" in cells.found:
-        visited.append((cells.labels("next_state", _parts(given_states)), ~(closing | terminated)))
-    order, episode, first = _arrange(cells, terminated | truncated, closing)
-    if closing.any():
-        _close_episodes(cells, order, first, closing, reward, terminated)
-        if len(visited) == 1:
-            reached = closing.copy()
-            reached[order] &= ~first & ~np.roll(terminated[order], 1)
-            visited = [(visited[0][0], ~closing | reached)]
-    state_labels, numbered = _number(cells, "states", given_states, visited)
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """The rows' order, which is a slice if it is the table's own. The other arrays are in that order."""
 
-    state, action, reward, terminated = (a[order] for a in (numbered[0], action, reward, terminated))
-    kept = ~closing[order]
-    if len(numbered) == 2:
-        next_state, dropped = numbered[1][order], 0
-        if episode is None and "step" not in cells.found:
-            first[1:] |= state[1:] != next_state[:-1]
-    else:
-        next_state = np.where(np.roll(first, -1), np.int32(-1), np.roll(state, -1))
-        _warn_of_crossings(cells, first)
-        broken = (next_state < 0) & ~terminated & kept
-        kept, dropped = kept & ~broken, int(np.count_nonzero(broken))
-    if not kept.any():
-        raise ValueError(f"{cells.table.name} has no transition: no step terminates or has a next state")
-    if dropped:
-        warn_caller(
-            f"{cells.table.name}: dropped the last step of {dropped:,} of its episodes, which neither "
-            "terminates nor has a next state; to keep it, add a row with only the last state"
-        )
-    rows: Any = slice(None) if kept.all() else kept
-    return Log(
-        name=name,
-        _state_labels=state_labels,
-        _action_labels=action_labels,
-        state=state[rows],
-        action=action[rows],
-        reward=np.array(reward[rows]),  # never a view of the user's frame
-        next_state=next_state[rows],
-        terminated=terminated[rows],
-        _first=first[rows],
-        _episode=None if episode is None else episode[rows],
-        dropped=dropped,
-    )
+    order: Any
+    episode: NDArray[np.int32] | None  # rising; None if the table names no episodes
+    restart: Flags  # the row's episode is another than that of the row above, or its step is no later
+    first: Flags  # the row does not continue the one above: there is a restart, or that one has ended
+
+    @property
+    def last(self) -> Flags:
+        """The rows that no other continues."""
+        return np.roll(self.first, -1)
+
+    def row(self, index: int | np.intp) -> int:
+        """Return the table's row that stands at an index of this order."""
+        return int(index if isinstance(self.order, slice) else self.order[index])
 
 
-def _parts(given: Labels | None) -> set[object]:
-    labels = () if given is None or isinstance(given.values, range) else given.values
-    return {part for label in labels for part in (label if isinstance(label, tuple) else [label])}
-
-
-def _warn_of_crossings(cells: Cells, first: Flags) -> None:
-    for column in cells.possible_episodes:
-        codes = cells.table.distinct(column)[0]
-        crossing = (codes[1:] != codes[:-1]) & ~first[1:]
-        if crossing.any() and np.bincount(codes).max() > 1:  # else it only numbers the rows
-            name = str(cells.header[column])
-            return warn_caller(
-                f"{cells.table.place(int(crossing.argmax()) + 1)} is taken for the next state of the row "
-                f"above, but has another {name!r:.60}; pass columns={{'episode': {name!r:.60}}} if that "
-                "says whose row it is, or else {'episode': None}"
-            )
-
-
-def _arrange(cells: Cells, ends: Flags, closing: Flags) -> tuple[Any, NDArray[np.int32] | None, Flags]:
-    """Return the rows' order; and in that order, each one's episode and whether it begins a trajectory."""
+def arrange(cells: Cells, ends: Flags, closing: Flags) -> Arrangement:
+    """Sort the rows by episode and step. A `closing` row holds only the last state of its episode."""
     episode, step = cells.episodes(), cells.steps()
     order: Any = slice(None)
-    first = np.zeros(len(ends), np.bool_)
+    restart = np.zeros(len(ends), np.bool_)
     if episode is not None:
-        first[1:] = episode[1:] != episode[:-1]
-        late = episode[1:] < episode[:-1]
-        if late.any() or (step is not None and ((step[1:] <= step[:-1]) & ~first[1:]).any()):
+        np.not_equal(episode[1:], episode[:-1], out=restart[1:])
+        unsorted = (episode[1:] < episode[:-1]).any()
+        if unsorted or (step is not None and ((step[1:] <= step[:-1]) & ~restart[1:]).any()):
             order = np.lexsort([episode] if step is None else [step, episode])
-            first[1:] = np.diff(episode[order]) != 0
-            if step is not None and (twice := (np.diff(step[order]) == 0) & ~first[1:]).any():
+            restart[1:] = np.diff(episode[order]) != 0
+            if step is not None and (twice := (np.diff(step[order]) == 0) & ~restart[1:]).any():
                 cells.refuse(order[twice.argmax() + 1], "step", "its episode already has this step")
-        episode = first.cumsum(dtype=np.int32)
+        episode = restart.cumsum(dtype=np.int32)
     elif step is not None:
-        first[1:] = step[1:] <= step[:-1]
-    first[0] = True
-    closing = closing[order]
-    first[1:] |= ends[order][:-1] & ~closing[1:]
+        restart[1:] = step[1:] <= step[:-1]
+    restart[0] = True
+
+    ends, closing = ends[order], closing[order]
+    first = restart.copy()
+    first[1:] |= ends[:-1] & ~closing[1:]
     if episode is None:
         first[1:] |= closing[:-1]
-    else:
-        first[1:] |= (closing & ~first & np.roll(ends[order], 1))[:-1]
-    return order, episode, first
+    elif closing.any():
+        first[1:] |= (closing & ~first & np.roll(ends, 1))[:-1]
+    return Arrangement(order, episode, restart, first)
 
 
-def _close_episodes(
-    cells: Cells, order: Any, first: Flags, closing: Flags, reward: NDArray[np.float64], terminated: Flags
-) -> None:
+def close_episodes(cells: Cells, rows: Arrangement, closing: Flags, terminated: Flags) -> None:
     """Check the rows without an action. One that is marked as terminated marks the step that led to it."""
-    rows = np.arange(len(closing))[order]
-    wrong = closing[order] & (~np.roll(first, -1) | (np.abs(reward[order]) > 0))
-    if wrong.any():
-        rule = "only an episode's last row may lack an action, and then it has no reward"
-        cells.refuse(rows[wrong.argmax()], "action", f"the action is blank, but {rule}")
-    terminated[rows[np.flatnonzero((closing & terminated)[order] & ~first) - 1]] = True
+    if (wrong := closing[rows.order] & ~rows.last).any():
+        problem = "the action is blank, but only an episode's last row may lack one"
+        cells.refuse(rows.row(wrong.argmax()), "action", problem)
+    marked = np.flatnonzero((closing & terminated)[rows.order] & ~rows.first)
+    terminated[np.arange(len(closing))[rows.order][marked - 1]] = True
 
 
-def _number(
-    cells: Cells, name: str, given: Labels | None, columns: list[tuple[Coded, Flags]]
-) -> tuple[Labels, list[NDArray[np.int32]]]:
-    """Number some columns' labels. Outside the rows that come with a column, an unknown label becomes -1."""
-    names = cells.names(columns[0][0].role)
-    if given is None:
-        seen = set().union(*(coded.used(needed) for coded, needed in columns))
-        _refuse_measurements(cells, name, seen, columns)
-        if all(map(is_id, seen)):  # the states in which episodes end keep their ids too
-            seen |= set(filter(is_id, columns[-1][0].used(~columns[-1][1])))
-        labels = Labels.inferred(seen, names)
-    else:
-        labels = given
-    numbered = []
-    for coded, needed in columns:
-        numbers = labels.numbers("" if label is None else label for label in coded.labels)
-        own = np.array_equal(numbers, np.arange(len(numbers)))
-        numbered.append(coded.codes.astype(np.int32) if own else numbers.take(coded.codes))
-        if numbers.min() < 0 and (wrong := (numbered[-1] < 0) & needed).any():
-            label = coded.labels[coded.codes[wrong.argmax()]]
-            problem = f"{label!r:.60} is not among the {name}, which are {labels.describe()}"
-            blank = "it is blank" + (", but the step is not terminal" if coded.role == "next_state" else "")
-            cells.refuse(wrong.argmax(), coded.role, blank if label is None else problem)
-    return labels, numbered
+def lone_rows(cells: Cells, rows: Arrangement, ends: Flags) -> Flags:
+    """Return the rows that seem to be whole episodes only since the next row's step is no later."""
+    if "episode" in cells.found or "step" not in cells.found:
+        return np.zeros(len(ends), np.bool_)
+    lone: Flags = rows.first & rows.last & ~ends[rows.order]
+    lone[-1] = False
+    return lone
 
 
-def _refuse_measurements(
-    cells: Cells, name: str, seen: set[Label], columns: list[tuple[Coded, Flags]]
+def refuse_unsorted_steps(cells: Cells, rows: Arrangement, ends: Flags) -> None:
+    """Without a column of episodes, the rows of each must stand together, with the earliest first."""
+    if (lone := lone_rows(cells, rows, ends)).any():
+        cells.refuse(
+            rows.row(lone.argmax() + 1),
+            "step",
+            "the step is no later than that of the row above; name the column that says whose row it is "
+            "with columns={'episode': ...}, or sort each episode's rows with the earliest first",
+        )
+
+
+def refuse_unused_columns(cells: Cells, rows: Arrangement) -> None:
+    """Where only their order links the rows, refuse a column that changes from one linked row to the next.
+
+    It might say whose row it is, when it was taken, or that a record stops.
+    """
+    needs_episode = cells.is_open("episode")
+    needs_step = cells.is_open("step")
+    linked = ~rows.first[1:]
+    if not (needs_episode or needs_step) or not linked.any():
+        return
+    suspects = []
+    for position in unused_columns(len(cells.header), cells.found):
+        codes = cells.table.distinct(position)[0][rows.order]
+        changes = int(np.count_nonzero((codes[1:] != codes[:-1]) & linked))
+        if "episode" not in cells.found and not needs_episode:
+            # The user has said that the rows run on, so only a time could still contradict that.
+            changes = changes if 2 * changes > np.count_nonzero(linked) else 0
+        if changes and not _numbers_the_rows(cells, position):
+            suspects.append(position)
+    if not suspects:
+        return
+
+    flags = [position for position in suspects if _is_flag(cells, position)]
+    others = [position for position in suspects if position not in flags]
+    time = _likeliest_time(cells, rows, others) if needs_step else None
+    advice = []
+    if needs_episode:
+        owner = next((position for position in others if position != time), None)
+        advice.append(f"whose row it is, {_naming(cells, 'episode', owner)}")
+    if needs_step:
+        advice.append(f"when it was taken, {_naming(cells, 'step', time)}")
+    if flags and cells.is_open("truncated"):
+        advice.append(f"that a record stops, {_naming(cells, 'truncated', flags[0])}")
+    names = ", ".join(f"{cells.header[position]!r:.40}" for position in suspects[:_MOST_NAMED])
+    nothing = {role: None for role in ("episode", "step") if cells.is_open(role)}
+    raise ValueError(
+        f"{cells.table.name}: only their order links the rows, and it has columns that are not used: "
+        f"{names}{', ...' * (len(suspects) > _MOST_NAMED)}. If one says {'; if '.join(advice)}. If none "
+        f"does, and each row leads to the next, pass columns={nothing}"
+    )
+
+
+def _naming(cells: Cells, role: str, position: int | None) -> str:
+    name = "..." if position is None else repr(cells.header[position][:60])
+    return f"pass columns={{{role!r}: {name}}}"
+
+
+def _numbers_the_rows(cells: Cells, position: int) -> bool:
+    """Tell the index that pandas and R write before the first column, with no name."""
+    if cells.header[position] not in ("", "Unnamed: 0"):
+        return False
+    labels = cells.coded(position)
+    if not all(isinstance(label, int) for label in labels.labels):
+        return False
+    return bool((np.diff(np.array(labels.labels)[labels.codes]) > 0).all())
+
+
+def _is_flag(cells: Cells, position: int) -> bool:
+    """Tell a column of yes and no in which yes is rare, as the ends of episodes are."""
+    coded = cells.coded(position).as_numbers()
+    if not all(label is None or str(label).lower() in FLAG_WORDS for label in coded.labels):
+        return False
+    yes = coded.where(lambda label: FLAG_WORDS.get(str(label).lower(), False))
+    return bool(yes.mean() <= 0.5)
+
+
+def _likeliest_time(cells: Cells, rows: Arrangement, positions: list[int]) -> int | None:
+    """Return the column that runs most steadily one way from row to row, for the advice to name."""
+    steadiness = {}
+    for position in positions:
+        with suppress(ValueError):
+            signs = np.sign(np.diff(cells.times(position)[rows.order]))[~rows.first[1:]]
+            steadiness[position] = abs(signs.mean())
+    best = max(steadiness, key=steadiness.__getitem__, default=None)
+    return best if best is not None and (steadiness[best] > 0.3 or "episode" in cells.found) else None
+
+
+def refuse_padding(
+    cells: Cells, rows: Arrangement, terminated: Flags, closing: Flags, reward: NDArray[np.float64]
 ) -> None:
-    """Among numbers, a fraction, a negative one or an n/a is more likely a mistake than a label."""
-    if any(map(is_number, seen)) and all(is_number(x) or _NO_NUMBER.fullmatch(str(x)) for x in seen):
-        odd = {label for label in seen if not is_id(label)}
-    else:
-        odd = {label for label in seen if isinstance(label, tuple) and float in map(type, label)}
-    for coded, needed in columns if odd else []:
-        if (wrong := coded.where(odd.__contains__) & needed).any():
-            cells.refuse(
-                wrong.argmax(),
-                coded.role,
-                f"{coded.labels[coded.codes[wrong.argmax()]]!r:.60} is not a whole number from 0; bin "
-                f"measurements first, or if it is a label, list them all in {name}=",
-            )
+    """Refuse rows that go on after their episode has terminated, unless they are plainly further episodes.
+
+    One patient may have several stays. But some of those would take several steps, some would end, and their
+    rewards would vary. All arrays are in the order of `rows`.
+    """
+    if not (terminated[:-1] & ~rows.restart[1:] & ~closing[1:]).any() or (terminated | closing).all():
+        return
+    named = "episode" in cells.found or np.count_nonzero(rows.restart) > 1
+    restart = rows.restart if named else _regular_starts(terminated)
+    if restart is None:
+        return
+    ended_before = terminated.cumsum() - terminated
+    late = (ended_before > ended_before[restart][restart.cumsum() - 1]) & ~closing
+    if not late.any():
+        return
+    repeated = (reward[late] == np.roll(reward, 1)[late]).all()
+    filler = (repeated or not reward[late].any()) and np.ptp(reward[~closing]) > 0
+    uniform = terminated[late].all() or not terminated[late].any()
+    if filler or (named and uniform):
+        raise ValueError(
+            f"{cells.table.place(rows.row(late.argmax()))}: this row comes after its episode has terminated. "
+            "If such rows are padding, delete them; if they are out of order, name the column of times with "
+            "columns={'step': ...}; and if they are episodes of their own, give each its own name in the "
+            "column of episodes"
+        )
+
+
+def _regular_starts(terminated: Flags) -> Flags | None:
+    """Return where the episodes begin, if all fill the same number of rows, as padded ones do."""
+    starts = np.flatnonzero(terminated[:-1] & ~terminated[1:]) + 1
+    length = int(np.gcd.reduce(np.append(starts, len(terminated))))
+    if length < 3 or not len(starts):
+        return None
+    restart = np.arange(len(terminated)) % length == 0
+    # Without names, a row that terminates an episode of one step looks the same; only padding never ends.
+    return restart if terminated.reshape(-1, length)[:, -1].all() else None
+
+
+def cut_at_time_limit(first: Flags, breaks: Flags) -> bool:
+    """Tell whether all `breaks`, at which a row does not go on from the one above, come of one time limit."""
+    starts = np.flatnonzero(first | breaks)
+    lengths = np.diff(starts, append=len(first))
+    cut = lengths[:-1][breaks[starts[1:]]]
+    return bool(cut.min() == lengths.max() > 1)

@@ -5,14 +5,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.machine import check_memory
 from cfrl.problems.frozen import FrozenArrays
-from cfrl.problems.logs.labels import Labels, agree
+from cfrl.problems.logs.columns import name_key
+from cfrl.problems.logs.labels import Label, Labels, agree, as_number, match_columns, parts_of
 from cfrl.problems.mdp.outcomes import check_size
 from cython_ext.logs import Tally, reward_ranges
 
@@ -33,6 +34,12 @@ class Log(FrozenArrays):
     state, action, reward, next_state, terminated : read-only arrays
         An entry for each transition, with numbers in place of labels. `next_state` is -1 where a terminal
         step has none.
+    measurements, next_measurements : read-only (transitions, columns) arrays, or None
+        The quantities in the states, with NaN for a blank. `state` then numbers only their labels.
+    propensity : read-only array, or None
+        The chance with which each action was taken, if the log records it.
+    starts_known : bool
+        Whether the rows show how they follow each other, which those of a shuffled replay buffer do not.
     dropped : int
         The steps that were left out, since their episodes broke off before the next state was recorded.
     """
@@ -48,6 +55,10 @@ class Log(FrozenArrays):
     terminated: NDArray[np.bool_]
     _first: NDArray[np.bool_]  # whether the step does not continue the one before it
     _episode: NDArray[np.int32] | None  # rising; None if the source names no episodes
+    measurements: NDArray[np.float64] | None = None
+    next_measurements: NDArray[np.float64] | None = None
+    propensity: NDArray[np.float64] | None = None
+    starts_known: bool = True
     dropped: int = 0
     feasible: NDArray[np.bool_] | None = None  # where the log was collected from a model
 
@@ -60,9 +71,14 @@ class Log(FrozenArrays):
 
     def __repr__(self) -> str:
         dropped = f" ({self.dropped:,} more dropped)" if self.dropped else ""
+        episodes = f"{np.count_nonzero(self._first):,} episodes" if self.starts_known else "no known order"
+        labels = self._state_labels
+        states = [f"{self.states:,} states"] if labels.columns else []
+        if labels.measurements:
+            states.append(f"{len(labels.measurements):,} measurements")
         return (
-            f"<Log {self.name!r}: {len(self):,} transitions{dropped} in {np.count_nonzero(self._first):,} "
-            f"episodes, {self.states:,} states, {self.actions:,} actions>"
+            f"<Log {self.name!r}: {len(self):,} transitions{dropped} in {episodes}, "
+            f"{' with '.join(states)}, {self.actions:,} actions>"
         )
 
     @property
@@ -83,10 +99,14 @@ class Log(FrozenArrays):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that affects learning."""
-        labels = [self._state_labels.to_json()["labels"], self._action_labels.to_json()["labels"]]
+        labels = [_hashed(self._state_labels), _hashed(self._action_labels)]
         digest = hashlib.sha256(json.dumps(labels).encode())
-        for array in (self.state, self.action, self.reward, self.next_state, self.terminated, self._episode):
-            digest.update(b"" if array is None else array.data)
+        arrays = [self.state, self.action, self.reward, self.next_state, self.terminated, self._episode]
+        if self.measurements is not None:
+            digest.update(json.dumps(self._state_labels.measurements).encode())
+            arrays += [self.measurements, self.next_measurements, self.propensity, self._first]
+        for array in arrays:
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     @cached_property
@@ -111,17 +131,25 @@ class Log(FrozenArrays):
         rows = np.arange(len(self))
         episode = self._first.cumsum() - 1 if self._episode is None else self._episode.astype(np.int64)
         states, actions = (
-            labels if len(labels.columns) > 1 else replace(labels, columns=(name,))
+            replace(labels, columns=(name,))
+            if len(labels.columns) == 1 and not labels.measurements
+            else labels
             for labels, name in ((self._state_labels, "state"), (self._action_labels, "action"))
         )
+
+        def state_columns(numbers: NDArray[np.int32], measured: Any, prefix: str) -> dict[str, Any]:
+            quantities = {prefix + name: measured[:, c] for c, name in enumerate(states.measurements)}
+            return states.columns_of(numbers, prefix) | quantities
+
         return pd.DataFrame(
             {
                 "episode": episode,
                 "step": rows - episode.searchsorted(episode),
-                **states.columns_of(self.state),
+                **state_columns(self.state, self.measurements, ""),
                 **actions.columns_of(self.action),
+                **({} if self.propensity is None else {"propensity": self.propensity}),
                 "reward": self.reward,
-                **states.columns_of(self.next_state, "next_"),
+                **state_columns(self.next_state, self.next_measurements, "next_"),
                 "terminated": self.terminated,
                 "truncated": np.roll(self._first, -1) & ~self.terminated,
             }
@@ -131,28 +159,72 @@ class Log(FrozenArrays):
         """Return the log under another numbering, which must have all the labels that it uses."""
         if (states, actions) == (self._state_labels, self._action_labels):
             return self
-        state, next_state = _renumber(self._state_labels, states, self.state, self.next_state)
-        (action,) = _renumber(self._action_labels, actions, self.action)
+        log = self._with_measurements(states.measurements)
+        own_states = log._state_labels.arranged_like(states)
+        own_actions = log._action_labels.arranged_like(actions)
+        state, next_state = _renumber(own_states, states, log.state, log.next_state)
+        (action,) = _renumber(own_actions, actions, log.action)
         for name, old, new, before, lost in (
-            ("states", self._state_labels, states, self.state, state < 0),
-            ("states", self._state_labels, states, self.next_state, (next_state < 0) & ~self.terminated),
-            ("actions", self._action_labels, actions, self.action, action < 0),
+            ("states", own_states, states, log.state, state < 0),
+            ("states", own_states, states, log.next_state, (next_state < 0) & ~log.terminated),
+            ("actions", own_actions, actions, log.action, action < 0),
         ):
             if lost.any():
                 label = old.values[before[lost.argmax()]]
                 raise ValueError(
                     f"{self.name} has {label!r:.60}, which is not among the {name}: {new.describe()}"
                 )
-        same = (states.values, actions.values) == (self._state_labels.values, self._action_labels.values)
+        same = (states.values, actions.values) == (own_states.values, own_actions.values)
         return replace(
-            self,
+            log,
             _state_labels=states,
             _action_labels=actions,
             state=state,
             action=action,
             next_state=next_state,
-            feasible=self.feasible if same else None,
+            feasible=log.feasible if same else None,
         )
+
+    def _with_measurements(self, names: tuple[str, ...]) -> Self:
+        """Return the log with these measurements, in this order. Whole numbers may have been labels here."""
+        own = self._state_labels
+        if own.measurements == names:
+            return self
+        labels = own.measured(names)
+        if sorted(map(name_key, labels.measurements)) != sorted(map(name_key, names)):
+            raise ValueError(
+                f"the run's states have the measurements {list(names)}, but those of {self.name} have "
+                f"{list(labels.measurements)}; name the same at every site, with measurements="
+            )
+        moved = [own.columns.index(name) for name in labels.measurements[len(own.measurements) :]]
+        # The last row stands for a missing next state.
+        quantities = np.full((len(own) + 1, len(moved)), np.nan)
+        quantities[:-1] = [[parts_of(label)[column] for column in moved] for label in own.values]
+        numbers = np.append(labels.numbers(own.without_measurements(names)), np.int32(-1))
+        order = match_columns(labels.measurements, names)
+
+        def measured(had: NDArray[np.float64] | None, state: NDArray[np.int32]) -> NDArray[np.float64]:
+            return (quantities[state] if had is None else np.hstack([had, quantities[state]]))[:, order]
+
+        return replace(
+            self,
+            _state_labels=replace(labels, measurements=names),
+            state=numbers[self.state],
+            next_state=numbers[self.next_state],
+            measurements=measured(self.measurements, self.state),
+            next_measurements=measured(self.next_measurements, self.next_state),
+            feasible=None,
+        )
+
+
+def _hashed(labels: Labels) -> int | list[Label]:
+    """Return a numbering as a fingerprint takes it, in which the spelling of a number does not count."""
+    if isinstance(labels.values, range):
+        return len(labels)
+    return [
+        tuple(map(as_number, label)) if isinstance(label, tuple) else as_number(label)
+        for label in labels.values
+    ]
 
 
 def _renumber(old: Labels, new: Labels, *columns: NDArray[np.int32]) -> list[NDArray[np.int32]]:

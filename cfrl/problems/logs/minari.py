@@ -1,4 +1,4 @@
-"""A local Minari dataset with discrete spaces, as a table."""
+"""A local Minari dataset with discrete actions, as a table."""
 
 import itertools
 import math
@@ -11,13 +11,20 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from cfrl.errors import require_extra
-from cfrl.problems.logs.columns import Names
+from cfrl.errors import require_extra, warn_caller
+from cfrl.io.text import MAX_ROWS
+from cfrl.machine import check_memory
+from cfrl.problems.logs.labels import MAX_MEASUREMENTS
+from cfrl.problems.logs.options import ReadingOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_COMBINATIONS = 2**16  # of the parts of a space; beyond it, only those that occur are numbered
+_BYTES_PER_CELL = 32
+_DAMAGE = (AssertionError, IndexError, KeyError, OSError, RuntimeError, TypeError, ValueError)
+
+Values = range | None  # of one part of a space; None for a measurement
 
 
 def is_minari(source: object) -> bool:
@@ -27,35 +34,56 @@ def is_minari(source: object) -> bool:
     return "minari" in sys.modules and isinstance(source, sys.modules["minari"].MinariDataset)
 
 
-def from_minari(source: Any) -> tuple[str, "pd.DataFrame", Names, Any, Any]:
-    """Return a dataset's name, its steps, their columns, and its states and actions for `read_log`."""
+def from_minari(source: Any) -> tuple[str, "pd.DataFrame", ReadingOptions]:
+    """Return a dataset's name, its steps, and the options with which to read them."""
     import pandas as pd
 
     dataset = _open(source) if isinstance(source, Path) else source
     name = str(dataset.id)
-    states = _ranges(name, "observation", dataset.observation_space)
-    actions = _ranges(name, "action", dataset.action_space)
+    states = _parts(name, "observation", dataset.observation_space)
+    actions = _parts(name, "action", dataset.action_space)
     names = {
         role: [role] if len(parts) == 1 else [f"{role}_{part}" for part in range(len(parts))]
         for role, parts in (("state", states), ("action", actions), ("next_state", states))
     }
     header = [*itertools.chain(*names.values()), "reward", "terminated", "truncated", "episode"]
-    episodes = []
-    for number, episode in enumerate(dataset.iterate_episodes()):
-        seen = _columns(dataset.observation_space, episode.observations)
-        episodes.append(
-            [
-                *(part[:-1] for part in seen),
-                *_columns(dataset.action_space, episode.actions),
-                *(part[1:] for part in seen),
-                *map(np.ravel, (episode.rewards, episode.terminations, episode.truncations)),
-                np.full(len(episode), number),
-            ]
-        )
-    if not episodes:
-        raise ValueError(f"{name} has no episodes")
-    frame = pd.DataFrame(dict(zip(header, map(np.concatenate, zip(*episodes, strict=True)), strict=True)))
-    return name, frame, names, _labels(states), _labels(actions)
+    try:
+        steps = int(dataset.total_steps)
+        if steps > MAX_ROWS:
+            raise ValueError(f"it has {steps:,} steps, and the limit is {MAX_ROWS:,}")
+        check_memory({f"its {steps:,} steps": steps * len(header) * _BYTES_PER_CELL})
+        episodes, dropped = [], 0
+        for number, episode in enumerate(dataset.iterate_episodes()):
+            columns = _episode_columns(dataset, episode)
+            episodes.append([*columns, np.full(len(columns[0]), number)])
+            dropped += len(episode.rewards) - len(columns[0])
+        if not episodes:
+            raise ValueError("it has no episodes")
+        frame = pd.DataFrame(dict(zip(header, map(np.concatenate, zip(*episodes, strict=True)), strict=True)))
+    except _DAMAGE as error:
+        raise ValueError(f"{name} cannot be read as a Minari dataset: {error}") from None
+    if dropped:
+        warn_caller(f"{name}: dropped the last step of {dropped:,} of its episodes, which has no next state")
+    frame["step"] = np.arange(len(frame))
+    measurements = [column for column, values in zip(names["state"], states, strict=True) if values is None]
+    return name, frame, ReadingOptions(names, _labels(states), _labels(actions), measurements=measurements)
+
+
+def _episode_columns(dataset: Any, episode: Any) -> list[NDArray[Any]]:
+    """Return an episode's states, actions, next states, rewards, terminations and truncations."""
+    seen = _columns(dataset.observation_space, episode.observations)
+    actions = _columns(dataset.action_space, episode.actions)
+    outcomes = list(map(np.ravel, (episode.rewards, episode.terminations, episode.truncations)))
+    steps = len(outcomes[0])
+    if any(len(column) != steps for column in actions + outcomes) or len(seen[0]) not in (steps, steps + 1):
+        raise ValueError(f"episode {episode.id} has {len(seen[0])} observations for {steps} rewards")
+    if len(seen[0]) == steps:
+        if outcomes[1][-1]:  # a terminal step needs no next state, so any will do
+            seen = [np.append(part, part[-1]) for part in seen]
+        else:
+            steps -= 1
+    states, next_states = [part[:steps] for part in seen], [part[1:] for part in seen]
+    return [column[:steps] for column in (*states, *actions, *next_states, *outcomes)]
 
 
 def _open(folder: Path) -> Any:
@@ -69,11 +97,11 @@ def _open(folder: Path) -> Any:
         if not {"observation_space", "action_space"} <= set(metadata):
             raise ValueError("its metadata does not state its spaces")
         return minari.MinariDataset(data)
-    except (AssertionError, KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{folder} cannot be read as a Minari dataset: {error!r}") from None
 
 
-def _ranges(name: str, kind: str, space: Any) -> list[range]:
+def _parts(name: str, kind: str, space: Any) -> list[Values]:
     """Return the values of each part of a space."""
     if isinstance(space, spaces.Discrete):
         return [range(int(space.start), int(space.start + space.n))]
@@ -81,10 +109,14 @@ def _ranges(name: str, kind: str, space: Any) -> list[range]:
         return [range(start, start + n) for start, n in zip(space.start.flat, space.nvec.flat, strict=True)]
     if isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.values() if isinstance(space, spaces.Dict) else space
-        return [values for part in parts for values in _ranges(name, kind, part)]
-    raise ValueError(
-        f"the {kind} space of {name} has a {type(space).__name__}, but a table needs a discrete one"
-    )
+        return [values for part in parts for values in _parts(name, kind, part)]
+    if isinstance(space, spaces.MultiBinary):
+        return [range(2)] * math.prod(space.shape)
+    if isinstance(space, spaces.Box) and kind == "observation":
+        if (size := math.prod(space.shape)) > MAX_MEASUREMENTS:
+            raise ValueError(f"{name} has observations of {size:,} numbers; the limit is {MAX_MEASUREMENTS}")
+        return [None] * size
+    raise ValueError(f"the {kind} space of {name} has a {type(space).__name__}, but must be discrete")
 
 
 def _columns(space: Any, values: Any) -> list[NDArray[Any]]:
@@ -94,7 +126,11 @@ def _columns(space: Any, values: Any) -> list[NDArray[Any]]:
     return list(np.reshape(values, (len(values), -1)).T)
 
 
-def _labels(parts: list[range]) -> Any:
+def _labels(space: list[Values]) -> Any:
+    """Return the count or the labels of a space's discrete parts; None if it has none, or too many."""
+    parts = [values for values in space if values is not None]
     if len(parts) == 1 and parts[0].start == 0:
         return len(parts[0])
-    return list(itertools.product(*parts)) if math.prod(map(len, parts)) <= MAX_COMBINATIONS else None
+    if not parts or math.prod(map(len, parts)) > MAX_COMBINATIONS:
+        return None
+    return list(itertools.product(*parts))

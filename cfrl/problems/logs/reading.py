@@ -1,33 +1,24 @@
-"""Reading a log from a CSV or Parquet file, a DataFrame or a Minari dataset."""
+"""Reading a log from a file, a DataFrame or a Minari dataset."""
 
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cfrl.arguments import check_choice
-from cfrl.errors import require_extra
+from cfrl.errors import printable, warn_caller
 from cfrl.io.files import check_path
-from cfrl.io.table import Row, Table, read_table, split_head
-from cfrl.problems.logs.cells import Cells
-from cfrl.problems.logs.columns import (
-    LABELLED,
-    Names,
-    check_columns,
-    find_columns,
-    possible_episodes,
-    resemblance,
-)
-from cfrl.problems.logs.episodes import build_log
+from cfrl.io.table import Row, split_head
+from cfrl.io.text import EncodingError, format_suffix
+from cfrl.problems.logs.building import build_log
+from cfrl.problems.logs.columns import check_columns, resemblance
+from cfrl.problems.logs.formats import READERS, file_cells, frame_cells
 from cfrl.problems.logs.log import Log, in_one_numbering
 from cfrl.problems.logs.minari import from_minari, is_minari
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-KEYWORDS = ("columns", "states", "actions")
+from cfrl.problems.logs.options import ReadingOptions
+from cfrl.problems.logs.spaces import quantity_advice, quantity_columns
 
 
 def read_log(
@@ -35,51 +26,55 @@ def read_log(
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     states: int | Sequence[Any] | None = None,
     actions: int | Sequence[Any] | None = None,
+    *,
+    ends: str | None = None,
+    encoding: str | None = None,
+    measurements: Sequence[str] | None = None,
 ) -> Log:
     """Read one site's transitions.
 
     Parameters
     ----------
     source : path, DataFrame or Minari dataset
-        A CSV or Parquet file, or the folder of a Minari dataset with discrete spaces. A table has the columns
-        `state`, `action`, `reward` and `terminated`, and may have `next_state`, `truncated`, `episode` and
-        `step`. Without `next_state`, a step leads to the next row of its episode.
+        A CSV, JSON Lines, Excel or Parquet file, or the folder of a Minari dataset. A table has the columns
+        `state`, `action`, `reward` and `terminated`, and may have `next_state`, `truncated`, `episode`,
+        `step` and `propensity`. Without `next_state`, a step leads to the next row of its episode.
     columns : dict, optional
         The table's own names, as in `{"state": ["ward", "severity"], "action": "dose"}`. Several columns may
         make up a state, an action or an episode. None says that the log has no such column.
     states, actions : int or list of labels, optional
         How many there are, or their labels in order. By default whole numbers are their own ids, and other
         labels are sorted.
+    ends : "last" or "every", optional
+        Which rows terminate, in a table with no such column: the last of each episode, or all.
+    encoding : str, optional
+        The codec of a text file. By default UTF-8.
+    measurements : list of str, optional
+        The columns of the state that are quantities, and not labels. One with fractions always is.
     """
-    names = check_columns(columns)
+    keywords = {"columns": columns, "states": states, "actions": actions}
+    options = ReadingOptions.of(keywords | {"ends": ends, "encoding": encoding, "measurements": measurements})
     if isinstance(source, str | os.PathLike):
         source = check_path("source", source)
     if is_minari(source):
-        if names:
+        if options.columns:
             raise ValueError("columns does not apply to a Minari dataset")
-        name, frame, names, own_states, own_actions = from_minari(source)
-        states, actions = (
-            own_states if states is None else states,
-            own_actions if actions is None else actions,
-        )
-        cells = _frame_cells(name, frame, names)
-    elif _is_frame(source):
-        name, cells = "DataFrame", _frame_cells("the DataFrame", source, names)
-    elif not isinstance(source, Path):
+        name, frame, own = from_minari(source)
+        name, options = printable(name), own.overridden_by(options)
+        options = replace(options, measurements=(own.measurements or []) + (options.measurements or []))
+        return build_log(name, frame_cells(name, frame, options.columns), options)
+    if _is_frame(source):
+        return build_log("DataFrame", frame_cells("the DataFrame", source, options.columns), options)
+    if not isinstance(source, Path):
         raise TypeError(
             f"source must be a path, a DataFrame or a Minari dataset, got {type(source).__name__}"
         )
-    elif _is_parquet(source):
-        name, cells = source.name, _frame_cells(str(source), _read_parquet(source), names)
-    else:
-        name, cells = source.name, _csv_cells(source, names)
-    return build_log(name, cells, states, actions)
+    return build_log(printable(source.name), file_cells(source, options), options)
 
 
 def open_logs(sources: Sequence[Any], keywords: Mapping[str, Any]) -> list[Log]:
     """Return a log for each site, in one numbering. `keywords` go to `read_log`."""
-    for keyword in keywords:
-        check_choice("each of env_kwargs for a log", keyword, KEYWORDS)
+    options = ReadingOptions.of(keywords)
     if keywords and any(isinstance(source, Log) for source in sources):
         raise ValueError("env_kwargs apply only to a log that is still to be read")
     sites: dict[object, int] = {}
@@ -90,7 +85,15 @@ def open_logs(sources: Sequence[Any], keywords: Mapping[str, Any]) -> list[Log]:
         key = os.path.realpath(check_path("env", source)) if is_path else id(source)
         if (earlier := sites.setdefault(key, site)) != site:
             raise ValueError(f"env[{earlier}] and env[{site}] are the same log, whose rows would count twice")
-    return in_one_numbering([s if isinstance(s, Log) else read_log(s, **keywords) for s in sources])
+    logs = in_one_numbering([s if isinstance(s, Log) else read_log(s, **options.to_json()) for s in sources])
+    if names := logs[0]._state_labels.measurements:
+        raise ValueError(f"the states have the measurements {list(names)}; bin them first")
+    if options.measurements is None and not isinstance(sources[0], Log):
+        # Each log alone may have too few states for the reader to tell.
+        labels, rows = logs[0]._state_labels, sum(map(len, logs))
+        if quantities := quantity_columns(labels, rows):
+            warn_caller(quantity_advice(quantities, len(labels), rows))
+    return logs
 
 
 def is_log(source: object, columns: object = None) -> bool:
@@ -98,16 +101,30 @@ def is_log(source: object, columns: object = None) -> bool:
     if not isinstance(source, str | os.PathLike):
         return isinstance(source, Log) or _is_frame(source) or is_minari(source)
     path = check_path("env", source)
-    if is_minari(path) or _is_parquet(path):
+    suffix = format_suffix(path)
+    is_packed = suffix != path.suffix.lower()
+    if is_minari(path) or ((suffix in READERS or is_packed) and os.path.exists(path)):
         return True
     names = check_columns(columns)
     try:
         head = split_head(path)
-    except (OSError, ValueError):
-        return bool(names) and os.path.isfile(path)
+    except (OSError, ValueError) as error:
+        # The reader says why, and which option would help.
+        is_foreign = isinstance(error, EncodingError) and suffix in (".csv", ".tsv")
+        return os.path.isfile(path) and (bool(names) or is_foreign or _has_header(path))
     return bool(names) or any(
         _is_table(rows) or any(resemblance(cells, names) > 1 for _, cells in rows) for rows in head.values()
     )
+
+
+def _has_header(path: Path) -> bool:
+    """Tell whether a file that cannot be split into lines names a log's columns."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**12).replace(b"\0", b"").lower()
+    except OSError:
+        return False
+    return path.suffix.lower() != ".npz" and b"action" in start and b"reward" in start
 
 
 def _is_table(rows: list[Row]) -> bool:
@@ -122,47 +139,3 @@ def _is_table(rows: list[Row]) -> bool:
 
 def _is_frame(source: object) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
-
-
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq") and os.path.exists(path)
-
-
-def _read_parquet(path: Path) -> "pd.DataFrame":
-    require_extra("logs", "pyarrow")
-    import pandas as pd
-
-    try:
-        return pd.read_parquet(path, engine="pyarrow")
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
-
-
-def _frame_cells(name: str, frame: "pd.DataFrame", names: Names) -> Cells:
-    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    if levels:
-        frame = frame.reset_index(levels)
-    header = list(frame.columns)
-    found = find_columns(name, header, names)
-    if frame.iloc[:, found["state"][0]].hasnans:
-        frame = frame.dropna(how="all")
-    for role, positions in found.items():
-        for column in positions if len(frame) else []:
-            if hasattr(cell := frame.iloc[0, column], "__len__") and not isinstance(cell, str | tuple):
-                raise ValueError(
-                    f"{name}, column {header[column]!r}: a cell holds a {type(cell).__name__}; give each "
-                    f"part a column, and list them in columns={{{role!r}: [...]}}"
-                )
-    return Cells(Table(name, frame), header, found, possible_episodes(header, found, names))
-
-
-def _csv_cells(path: Path, names: Names) -> Cells:
-    lines = [(separator, *row) for separator, rows in split_head(path).items() for row in rows]
-    if not lines:
-        raise ValueError(f"{path} is empty")
-    separator, line, header = max(lines, key=lambda row: (resemblance(row[2], names), -row[1], len(row[2])))
-    found = find_columns(f"{path}, line {line}", header, names)
-    text = [column for role in (*LABELLED, "episode") for column in found.get(role, [])]
-    table = read_table(path, separator, line + 1, text)
-    table.check_width(max(column for column, name in enumerate(header) if name) + 1)
-    return Cells(table, header, found, possible_episodes(header, found, names))

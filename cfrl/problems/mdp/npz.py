@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cfrl.arguments import check_choice, suggestion
-from cfrl.errors import warn_caller
+from cfrl.errors import printable, warn_caller
 from cfrl.io.archive import ArrayFile
 from cfrl.problems.mdp.arrays import from_arrays, from_pairs
 from cfrl.problems.mdp.model import FiniteMDP
@@ -33,7 +33,7 @@ def from_npz(path: Path, options: Mapping[str, Any]) -> FiniteMDP:
             hint = f"; save a sparse P as {', '.join(SPARSE_PARTS)}" if "pickle" in str(error) else ""
             raise ValueError(f"{error}{hint}") from None
     try:
-        model = replace(_build(arrays | dict(options)), name=path.name)
+        model = replace(_build(arrays | dict(options)), name=printable(path.name))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
     _mention_ignored(path, names, _is_by_pairs(arrays))

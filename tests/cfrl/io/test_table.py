@@ -92,3 +92,42 @@ def test_a_column_that_changes_after_many_rows_is_read_in_one_way(save):
 @pytest.mark.parametrize("title", ['"name","x"', '"a, b"', '5" pipes,"north', '"a""b",c"d', '"open'])
 def test_quotation_marks_above_the_data_swallow_no_row(save, title):
     assert read_table(save(title + '\na,1\n"b",2\n'), ",", 2).texts(0) == ["a", "b"]
+
+
+@pytest.mark.parametrize("labels", [None, [0]])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n" + "x,1\n" * 300 + "y,2,,\n",
+        "title" + "," * 16_383 + "\n" + "x,1\n" * 300 + "y,2\n",
+        "a,b\n" + ("x,1" + "," * 500 + "\n") * 300 + "y,2\n",
+    ],
+    ids=["one row", "the title", "all rows"],
+)
+def test_empty_cells_at_the_end_of_a_line(save, content, labels):
+    table = read_table(save(content), ",", 2, labels)
+    assert table.texts(0) == ["x"] * 300 + ["y"]
+    assert table.frame.shape[1] <= 10
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ['a,1,ok\nb,2,"5 inch\nc,3,ok\nd,4,pipe"\n', 'a,ok,1\nb,"big,2\nc,leak",3\n', 'a,1,\nb,2,"x\nc,3,y"\n'],
+)
+def test_a_quotation_mark_swallows_no_row(save, rows):
+    with pytest.raises(ValueError, match="line 3: a quotation mark opens a cell that takes in the rows"):
+        read_table(save("x,y,z\n" + rows), ",", 2)
+
+
+def test_a_note_may_span_lines(save):
+    assert read_table(save('a,1,ok\nb,2,"first\nthen this, that, and more"\n'), ",", 1).texts(0) == ["a", "b"]
+
+
+def test_limits(save, monkeypatch):
+    with pytest.raises(ValueError, match="line 301 is longer than 65,536"):
+        read_table(save("a,1\n" * 300 + "," * 200_000), ",", 1)
+    with pytest.raises(ValueError, match="has 2,001 columns"):
+        read_table(save("a," * 2001), ",", 1)
+    monkeypatch.setattr("cfrl.io.text.MAX_ROWS", 100)
+    with pytest.raises(ValueError, match="too large"):
+        read_table(save("a,1\n" * 400), ",", 1)

@@ -6,26 +6,13 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from site_logs import steps
 
 import cfrl
 from cfrl.problems import as_problem
 
 HEADER = "state,action,reward,next_state,terminated\n"
 CLEAN = HEADER + "0,1,0.5,1,0\n1,0,-1.25,2,1\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def save_and_read(text, **keywords):
-        (tmp_path / "log.csv").write_bytes(text.encode())
-        return cfrl.read_log(tmp_path / "log.csv", **keywords)
-
-    return save_and_read
-
-
-def steps(log):
-    frame = log.to_frame().drop(columns=["episode", "step", "truncated"]).astype(object)
-    return list(map(tuple, frame.where(frame.notna(), None).to_numpy()))
 
 
 @pytest.mark.parametrize(
@@ -54,14 +41,14 @@ def test_a_file_as_people_save_it(read, text):
         (CLEAN + "0,0,inf,1,0\n", {}, "line 4, column 'reward': 'inf' is not a finite"),
         (CLEAN + "0,0,NaN,1,0\n", {}, "line 4, column 'reward': 'NaN' is not a finite"),
         (CLEAN + "0,0,1e39,1,0\n", {}, "line 4, column 'reward': .* float32"),
-        (CLEAN + "3.5,0,0,1,0\n", {}, "line 4, column 'state': 3.5 is not a whole number"),
+        (CLEAN + "3.5,0,0,1,0\n", {"states": 4}, "line 4, column 'state': '3.5' is not among the states"),
         (CLEAN + "-1,0,0,1,0\n", {}, "line 4, column 'state': -1 is not a whole number from 0"),
         *(
             (CLEAN + f"0,{cell},0,1,0\n", {}, "line 4, column 'action': '.*' is not a whole number")
             for cell in ("n/a", "NA", "?", "#DIV/0!", "1 200", "inf")
         ),
         ("step," + HEADER + "2024-01-31,0,0,0,0,0\n2024-02-30,0,0,0,0,0\n", {}, "line 3, .* not a time"),
-        ("step," + HEADER + "01/02/2024,0,0,0,0,0\n", {}, "line 2, .* not a time written as 2024-01-31"),
+        ("step," + HEADER + "soon,0,0,0,0,0\n", {}, "line 2, .* not a time such as 2024-01-31"),
         (CLEAN + "0,0,0,3,0\n", {"states": 3}, "line 4, column 'next_state': 3 is not among .* 0 to 2"),
         (CLEAN, {"actions": ["stop", "go"]}, "line 2, column 'action': 1 is not among the actions"),
         (CLEAN + ",0,0,1,0\n", {}, "line 4, column 'state': it is blank"),
@@ -90,6 +77,15 @@ def test_a_file_as_people_save_it(read, text):
         ("state," + CLEAN, {}, "two columns are called 'state'"),
         (CLEAN, {"columns": {"stat": "x"}}, "did you mean 'state'"),
         (CLEAN, {"actions": ["a", "a"]}, "actions must list .* each once"),
+        (CLEAN, {"ends": "first"}, "ends must be one of"),
+        (CLEAN, {"encoding": "base64"}, "encoding must name"),
+        (CLEAN, {"measurements": ["reward"]}, "measurements lists 'reward'"),
+        ("propensity," + HEADER + "1,0,0,0,0,0\n0,0,0,0,0,0\n", {}, "line 3, column 'propensity'"),
+        (
+            "episode,step,state,action,reward,terminated\n1,2024-01-31,a,x,812.5,1\nTotal,,,,812.5,\n",
+            {},
+            "line 3, .* a total",
+        ),
         (HEADER, {}, "no rows"),
         ("", {}, "is empty"),
     ],
@@ -97,12 +93,6 @@ def test_a_file_as_people_save_it(read, text):
 def test_refusals_name_the_place(read, text, keywords, message):
     with pytest.raises(ValueError, match=message):
         read(text, **keywords)
-
-
-def test_a_log_without_terminated_is_read_with_a_warning(read):
-    text = "state,action,reward,next_state\n0,1,0.5,1\n"
-    with pytest.warns(RuntimeWarning, match="no column 'terminated'"):
-        assert steps(read(text)) == steps(read(text, columns={"terminated": None})) == [(0, 1, 0.5, 1, False)]
 
 
 @pytest.mark.parametrize("nothing", ["", "-1", "end"])
@@ -156,20 +146,6 @@ def test_a_word_for_nothing_is_a_label_if_it_is_listed(read):
 def test_episodes_whose_names_are_equal_as_numbers_stay_apart(read):
     text = "episode,state,action,reward,terminated\n1.1,0,0,0,0\n1.10,2,0,0,0\n1.1,1,0,0,1\n1.10,3,0,0,1\n"
     assert read(text).next_state.tolist() == [1, -1, 3, -1]
-
-
-@pytest.mark.parametrize("name", ["patient_id", "PumpID", "icustayid", "Customer", "id"])
-def test_a_step_from_one_patient_to_another_is_warned_of(read, name):
-    def rows(*owners):
-        cells = (f"{owner},{row},0,0,{row % 4 == 3}\n" for row, owner in enumerate(owners))
-        return f"{name},state,action,reward,terminated\n" + "".join(cells)
-
-    with pytest.warns(RuntimeWarning, match=f"line 4 is taken for the next state .* another '{name}'"):
-        read(rows(*"aabb"))
-    read(rows(*"aabb"), columns={"episode": None})
-    read(rows(*"aabb").replace(name, "fluid"))
-    read(rows(*"aaaabbbb"))
-    read(rows(*"abcd"))
 
 
 def test_times_put_an_episode_in_order(read):
@@ -285,14 +261,21 @@ def test_a_dataset_written_by_minari(tmp_path, monkeypatch, name):
         )
         buffers.append(minari.data_collector.EpisodeBuffer(observations=observations, **columns))
     dataset = minari.create_dataset_from_buffers("site-v0", buffers, env=env)
-    if name == "CartPole-v1":
-        with pytest.raises(ValueError, match="has a Box"):
-            cfrl.read_log(dataset)
-        return
     for source in (dataset, tmp_path / "site-v0"):
         log = cfrl.read_log(source)
         assert steps(log) == played
-        assert (log.states, log._first.sum()) == (16 if name == "FrozenLake-v1" else 32 * 11 * 2, 6)
+        assert (log.states, log._first.sum()) == ({"F": 16, "B": 32 * 11 * 2, "C": 1}[name[0]], 6)
+
+    file = tmp_path / "site-v0" / "data" / "main_data.hdf5"
+    if name == "FrozenLake-v1":
+        with pytest.importorskip("h5py").File(file, "r+") as episodes:
+            cut = next(group for group in episodes.values() if not group["terminations"][-1])
+            cut["observations"] = cut.pop("observations")[:-1]
+        with pytest.warns(RuntimeWarning, match="dropped the last step of 1 of"):
+            assert len(cfrl.read_log(tmp_path / "site-v0")) == len(played) - 1
+    file.write_bytes(file.read_bytes()[:3000])
+    with pytest.raises(ValueError, match="site-v0 cannot be read"):
+        cfrl.read_log(tmp_path / "site-v0")
 
     metadata = json.loads((path := tmp_path / "site-v0" / "data" / "metadata.json").read_text())
     del metadata["action_space"]

@@ -1,0 +1,141 @@
+"""A text file that may be compressed: its first lines, its size, and the limits on both."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from cython_ext.text import follow_quotes, survey
+
+MAX_HEAD_LINES = 200
+MAX_LINE_LENGTH = 2**16
+MAX_ROWS = 100_000_000
+MAX_BYTES = 2**34  # once unpacked
+
+_PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+class EncodingError(ValueError):
+    """A file's bytes are not text in the encoding that was assumed."""
+
+
+class Survey(NamedTuple):
+    """What one pass over a file finds."""
+
+    lines: int
+    size: int  # in bytes, once unpacked
+    padded: bool  # some cell may begin as 007 does
+    spaced: bool  # some cell may begin with a space
+    spanning: bool  # some line ends between quotation marks
+
+
+def format_suffix(path: Path) -> str:
+    """Return the suffix that names a file's format, in lower case: .csv for LOG.CSV.GZ."""
+    unpacked = path.with_suffix("") if path.suffix.lower() in _PACKED else path
+    return unpacked.suffix.lower()
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A path, and the codec of its text."""
+
+    path: Path
+    encoding: str = "utf-8"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the bytes on the disk are UTF-8."""
+        return self._is_utf8 and self.path.suffix.lower() not in _PACKED
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        """Open the text, without a byte order mark and with its line ends as they are."""
+        opener = _PACKED.get(self.path.suffix.lower(), open)
+        encoding = "utf-8-sig" if self._is_utf8 else self.encoding
+        with self.decoding(), opener(self.path, "rt", encoding=encoding, newline="") as file:
+            yield file
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Within this context, an error in unpacking or decoding names the file."""
+        try:
+            yield
+        except UnicodeError:
+            raise self._not_text() from None
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            if getattr(error, "errno", None) is not None:  # the system's refusal says enough
+                raise
+            raise ValueError(f"{self.path} cannot be unpacked: {error}") from None
+
+    def head(self) -> list[str]:
+        """Return the first lines."""
+        if not self.path.is_file():
+            raise ValueError(f"{self.path} {'is not a file' if self.path.exists() else 'does not exist'}")
+        lines: list[str] = []
+        with self.open() as file:
+            while len(lines) < MAX_HEAD_LINES and (line := file.readline(MAX_LINE_LENGTH + 1)):
+                lines.append(line)
+                if "\0" in line:
+                    raise self._not_text()
+                if len(line) > MAX_LINE_LENGTH:
+                    raise self._too_long(len(lines))
+        return lines
+
+    def survey(self, separator: str) -> Survey:
+        """Go over the whole file, and refuse it as soon as it passes a limit."""
+        lines, size, line_length = 1, 0, 0
+        padded = spaced = spanning = quoted = False
+        before = b"-\n"
+        for block in self._blocks():
+            if 0 in block:  # pandas would end a cell there, without a word
+                raise self._not_text()
+            newline = ord("\n" if b"\n" in block else "\r")
+            first_end = block.find(newline)
+            line_length += len(block) if first_end < 0 else first_end
+            if line_length > MAX_LINE_LENGTH:
+                raise self._too_long(lines)
+            if first_end >= 0:
+                line_length = len(block) - 1 - block.rfind(newline)
+
+            text = before + block
+            newlines, has_padded, has_spaced = survey(text, ord(separator), newline)
+            before = text[-2:]
+            lines += newlines
+            size += len(block)
+            padded |= has_padded
+            spaced |= has_spaced
+            if not spanning and (quoted or b'"' in block):
+                spanning, quoted = follow_quotes(block, newline, quoted)
+            if lines > MAX_ROWS + MAX_HEAD_LINES or size > MAX_BYTES:
+                raise ValueError(
+                    f"{self.path} is too large: the limits are {MAX_ROWS:,} rows and {MAX_BYTES >> 30} GiB"
+                )
+        return Survey(lines, size, padded, spaced, spanning)
+
+    @property
+    def _is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    def _blocks(self) -> Iterator[bytes]:
+        """Yield the text as UTF-8. No line that is too long fits within a block."""
+        if self.is_plain:
+            with self.path.open("rb") as raw:
+                while block := raw.read(MAX_LINE_LENGTH):
+                    yield block
+        else:
+            with self.open() as file:
+                while text := file.read(MAX_LINE_LENGTH):
+                    yield text.encode()
+
+    def _not_text(self) -> EncodingError:
+        name = "UTF-8" if self._is_utf8 else self.encoding
+        return EncodingError(f"{self.path} is not {name} text: save it as UTF-8 CSV")
+
+    def _too_long(self, line: int) -> ValueError:
+        return ValueError(f"{self.path}, line {line} is longer than {MAX_LINE_LENGTH:,} characters")
