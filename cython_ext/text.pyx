@@ -1,4 +1,4 @@
-"""Passes over a table's bytes, for what must be known before pandas reads them."""
+"""Passes over the bytes of a table, before pandas reads them, and over its codes."""
 
 from libc.stdint cimport int64_t, uint8_t
 
@@ -36,3 +36,16 @@ def follow_quotes(const uint8_t[::1] text not None, uint8_t newline, bint quoted
             inside ^= text[i] == c'"'
             spanning |= inside & (text[i] == newline)
     return spanning != 0, inside != 0
+
+
+def mark_codes(
+    const int64_t[::1] codes not None, const uint8_t[:] rows not None, uint8_t[::1] occurs not None
+):
+    """Set `occurs[code]` (out) for the code of each row that is chosen in `rows`."""
+    cdef int64_t i
+    if rows.shape[0] != codes.shape[0]:
+        raise ValueError("there must be a code for each row")
+    with nogil:
+        for i in range(codes.shape[0]):
+            if 0 <= codes[i] < occurs.shape[0] and not occurs[codes[i]]:
+                occurs[codes[i]] = rows[i]

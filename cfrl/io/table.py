@@ -8,6 +8,7 @@ import csv
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 from cfrl.io.files import atomic_write
 from cfrl.io.text import MAX_HEAD_LINES as MAX_HEAD_LINES
 from cfrl.io.text import TextFile
-from cfrl.machine import check_memory
+from cfrl.machine import check_memory, usable_cores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,7 @@ NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?", re.
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _BYTES_PER_CELL = 16
+_WORTH_A_THREAD = 2**18  # rows
 _SPARE_COLUMNS = 8  # empty ones at the ends of the rows that pandas is left to read
 _MOST_COUNTED = 2**15  # whole numbers below this are their own indices, which spares hashing them
 
@@ -57,6 +59,8 @@ class Table:
 
         Text is stripped, and a blank is "".
         """
+        if column in self._prepared:
+            return self._prepared.pop(column)
         cells = self.frame.iloc[:, column]
         if cells.dtype == np.int64 and len(cells):
             numbers = cells.to_numpy()
@@ -70,6 +74,17 @@ class Table:
         if codes.min(initial=0) < 0:
             return np.where(codes < 0, np.int32(len(listed)), codes), [*listed, ""]
         return codes, listed
+
+    def prepare(self, columns: Collection[int]) -> None:
+        """Work out the next `distinct` of some columns now, on several threads if the table is long."""
+        if len(self) >= _WORTH_A_THREAD and len(columns) > 1:
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                found = list(pool.map(self.distinct, columns))
+            self._prepared.update(zip(columns, found, strict=True))
+
+    @cached_property
+    def _prepared(self) -> dict[int, tuple[NDArray[Any], list[Any]]]:
+        return {}
 
     def texts(self, column: int) -> list[str]:
         """Return a column's cells as stripped text."""
@@ -168,6 +183,7 @@ def read_table(
     above = [row for row in rows if row[0] < first_line]
     data = [cells for _, cells in rows[len(above) :]]
     width = _width(path, [cells for _, cells in above], data)
+    skipped = head[: first_line - 1]
     survey = file.survey(separator)
     check_memory({f"the {width:,} columns of {path}": survey.lines * width * _BYTES_PER_CELL + survey.size})
 
@@ -179,13 +195,17 @@ def read_table(
             "skipinitialspace": survey.spaced,  # it slows pandas down
         }
         if labels is None:
-            return _read_csv(file, separator, head[: first_line - 1], dtype=object, **options)
+            return _read_csv(file, separator, skipped, dtype=object, **options)
         texts = dict.fromkeys(labels if survey.padded else (), object)
-        frame = _read_csv(file, separator, head[: first_line - 1], dtype=texts, **options)
+        # Looking out for blanks takes pandas a sixth of its time, so it is spared that until one turns up.
+        full = all(len(cells) == width and all(cells) for cells in data)
+        frame = _read_csv(file, separator, skipped, dtype=texts, na_filter=not full, **options)
+        if full and any(frame[c].dtype.kind == "O" and (frame[c] == "").any() for c in range(width)):
+            frame = _read_csv(file, separator, skipped, dtype=texts, **options)
         garbled = [c for c in range(width) if c not in texts and _is_garbled(frame[c], c in labels)]
         if garbled:
             texts |= dict.fromkeys(garbled, object)
-            frame = _read_csv(file, separator, head[: first_line - 1], dtype=texts, **options)
+            frame = _read_csv(file, separator, skipped, dtype=texts, **options)
         return frame
 
     ragged = any(len(cells) > width for cells in data)

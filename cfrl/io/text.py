@@ -6,11 +6,15 @@ import gzip
 import lzma
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from cfrl.machine import usable_cores
 from cython_ext.text import follow_quotes, survey
 
 MAX_HEAD_LINES = 200
@@ -18,6 +22,7 @@ MAX_LINE_LENGTH = 2**16
 MAX_ROWS = 100_000_000
 MAX_BYTES = 2**34  # once unpacked
 
+_WORTH_A_THREAD = 2**24  # bytes
 _PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -89,10 +94,26 @@ class TextFile:
 
     def survey(self, separator: str) -> Survey:
         """Go over the whole file, and refuse it as soon as it passes a limit."""
+        cuts = self._cuts() if self.is_plain else []
+        if len(cuts) > 2:
+            # A fault is left to the single pass, which knows its line.
+            with suppress(ValueError), ThreadPoolExecutor(len(cuts) - 1) as pool:
+                stretches = (self._raw_blocks(start, stop) for start, stop in pairwise(cuts))
+                lines, sizes, *found = zip(
+                    *pool.map(partial(self._survey, separator), stretches), strict=True
+                )
+                self._check_size(sum(lines), sum(sizes))
+                return Survey(sum(lines), sum(sizes), *map(any, found))
+        return self._survey(
+            separator, self._raw_blocks(0, cuts[-1]) if self.is_plain else self._decoded_blocks()
+        )
+
+    def _survey(self, separator: str, blocks: Iterator[bytes]) -> Survey:
+        """Go over blocks of UTF-8 that begin with a line. No line that is too long fits within a block."""
         lines, size, line_length = 1, 0, 0
         padded = spaced = spanning = quoted = False
         before = b"-\n"
-        for block in self._blocks():
+        for block in blocks:
             if 0 in block:  # pandas would end a cell there, without a word
                 raise self._not_text()
             newline = ord("\n" if b"\n" in block else "\r")
@@ -112,26 +133,43 @@ class TextFile:
             spaced |= has_spaced
             if not spanning and (quoted or b'"' in block):
                 spanning, quoted = follow_quotes(block, newline, quoted)
-            if lines > MAX_ROWS + MAX_HEAD_LINES or size > MAX_BYTES:
-                raise ValueError(
-                    f"{self.path} is too large: the limits are {MAX_ROWS:,} rows and {MAX_BYTES >> 30} GiB"
-                )
+            self._check_size(lines, size)
         return Survey(lines, size, padded, spaced, spanning)
 
     @property
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
-    def _blocks(self) -> Iterator[bytes]:
-        """Yield the text as UTF-8. No line that is too long fits within a block."""
-        if self.is_plain:
-            with self.path.open("rb") as raw:
-                while block := raw.read(MAX_LINE_LENGTH):
-                    yield block
-        else:
-            with self.open() as file:
-                while text := file.read(MAX_LINE_LENGTH):
-                    yield text.encode()
+    def _cuts(self) -> list[int]:
+        """Return offsets from the file's start to its end that cut it, between lines, for several threads."""
+        size = self.path.stat().st_size
+        self._check_size(0, size)
+        parts = min(usable_cores(), size // _WORTH_A_THREAD) if size >= 2 * _WORTH_A_THREAD else 1
+        cuts = [0]
+        with self.path.open("rb") as raw:
+            for part in range(1, parts):
+                raw.seek(part * size // parts)
+                if raw.readline(MAX_LINE_LENGTH).endswith(b"\n"):
+                    cuts.append(raw.tell())
+        return [*cuts, size]
+
+    def _raw_blocks(self, start: int, stop: int) -> Iterator[bytes]:
+        with self.path.open("rb", buffering=0) as raw:
+            raw.seek(start)
+            while block := raw.read(min(MAX_LINE_LENGTH, stop - start)):
+                start += len(block)
+                yield block
+
+    def _decoded_blocks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while text := file.read(MAX_LINE_LENGTH):
+                yield text.encode()
+
+    def _check_size(self, lines: int, size: int) -> None:
+        if lines > MAX_ROWS + MAX_HEAD_LINES or size > MAX_BYTES:
+            raise ValueError(
+                f"{self.path} is too large: the limits are {MAX_ROWS:,} rows and {MAX_BYTES >> 30} GiB"
+            )
 
     def _not_text(self) -> EncodingError:
         name = "UTF-8" if self._is_utf8 else self.encoding

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from cfrl.errors import warn_caller
 from cfrl.problems.logs import episodes
 from cfrl.problems.logs.cells import Cells, Flags
+from cfrl.problems.logs.columns import LABELLED
 from cfrl.problems.logs.episodes import Arrangement
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.options import ReadingOptions
@@ -19,11 +20,14 @@ def build_log(name: str, cells: Cells, options: ReadingOptions) -> Log:
     if not len(cells.table):
         raise ValueError(f"{cells.table.name} has no rows below its header")
     cells = cells.with_blanks()
+    labelled = {position for role in LABELLED for position in cells.found.get(role, [])}
+    cells.table.prepare([position for position in labelled if cells.column(position).dtype.kind == "O"])
     actions, closing = read_actions(cells, options)  # a closing row holds only an episode's last state
     reward = cells.rewards(closing)
     if closing.any() and (wrong := closing & (np.abs(reward) > 0)).any():
         problem = "the action is blank, but the row has a reward; if it is a total or a remark, delete it"
         cells.refuse(wrong.argmax(), "action", problem)
+    propensity = cells.propensities(closing)
     rows, terminated, truncated = _find_ends(cells, options.ends, closing)
     has_next = "next_state" in cells.found
     if not has_next:
@@ -54,11 +58,11 @@ def build_log(name: str, cells: Cells, options: ReadingOptions) -> Log:
     if starts_known or terminated[rows.last].all():
         episodes.refuse_padding(cells, rows, terminated, closing, reward)
     dropped = _count_dropped(cells, kept, closing)
+    all_kept = kept.all()
 
     def of_kept(column: NDArray[Any] | None) -> Any:
-        return column if column is None or not (dropped or closing.any()) else column[kept]
+        return column if column is None or all_kept else column[kept]
 
-    propensity = cells.propensities(_in_table_order(rows, closing))
     return Log(
         name=name,
         _state_labels=states.labels,
@@ -148,7 +152,7 @@ def _follow_chain(cells: Cells, rows: Arrangement, states: Numbered, stopped: Fl
 def _following(values: NDArray[Any], last: Flags, missing: float) -> NDArray[Any]:
     """Return what the next row holds, or `missing` where none follows."""
     following = np.roll(values, -1, axis=0)
-    following[last] = missing
+    np.copyto(following.T, missing, where=last, casting="unsafe")
     return following
 
 

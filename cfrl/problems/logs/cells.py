@@ -12,6 +12,7 @@ from cfrl.problems.logs.columns import Found, Names
 from cfrl.problems.logs.labels import Label, Part, as_number, as_part
 from cfrl.problems.logs.times import MONTH_AND_YEAR, Reading, readings
 from cfrl.problems.mdp.outcomes import MAX_REWARD
+from cython_ext.text import mark_codes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +46,7 @@ class Coded:
     def used(self, rows: Flags) -> set[Label]:
         """Return the labels in some rows."""
         occurs = np.zeros(len(self.labels), np.bool_)
-        occurs[self.codes if rows.all() else self.codes[rows]] = True
+        mark_codes(np.ascontiguousarray(self.codes, np.int64), rows.view(np.uint8), occurs.view(np.uint8))
         return {label for code in np.flatnonzero(occurs).tolist() if (label := self.labels[code]) is not None}
 
     def at(self, row: int | np.intp) -> Label | None:

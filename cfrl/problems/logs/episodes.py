@@ -14,6 +14,7 @@ from cfrl.problems.logs.cells import FLAG_WORDS, Cells, Flags
 from cfrl.problems.logs.columns import unused_columns
 
 _MOST_NAMED = 5  # columns in a message
+_NAMELESS = ("", "Unnamed: 0")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,9 @@ def refuse_unused_columns(cells: Cells, rows: Arrangement) -> None:
     time = _likeliest_time(cells, rows, others) if needs_step else None
     advice = []
     if needs_episode:
-        owner = next((position for position in others if position != time), None)
+        steady = [c for c in unused_columns(len(cells.header), cells.found) if c not in suspects]
+        owners = [c for c in others + steady if c != time and cells.header[c] not in _NAMELESS]
+        owner = next((c for c in owners if cells.column(c).astype(str).nunique() > 1), None)
         advice.append(f"whose row it is, {_naming(cells, 'episode', owner)}")
     if needs_step:
         advice.append(f"when it was taken, {_naming(cells, 'step', time)}")
@@ -141,7 +144,7 @@ def _naming(cells: Cells, role: str, position: int | None) -> str:
 
 def _numbers_the_rows(cells: Cells, position: int) -> bool:
     """Tell the index that pandas and R write before the first column, with no name."""
-    if cells.header[position] not in ("", "Unnamed: 0"):
+    if cells.header[position] not in _NAMELESS:
         return False
     labels = cells.coded(position)
     if not all(isinstance(label, int) for label in labels.labels):

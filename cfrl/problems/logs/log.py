@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,7 +76,7 @@ class Log(FrozenArrays):
         labels = self._state_labels
         states = [f"{self.states:,} states"] if labels.columns else []
         if labels.measurements:
-            states.append(f"{len(labels.measurements):,} measurements")
+            states.append(f"the measurements {reprlib.repr(list(labels.measurements))}")
         return (
             f"<Log {self.name!r}: {len(self):,} transitions{dropped} in {episodes}, "
             f"{' with '.join(states)}, {self.actions:,} actions>"

@@ -20,6 +20,7 @@ SELDOM = 4  # fewer rows than this for each state are too few for a table
 MOST_FRACTIONAL_ACTIONS = 100
 
 _RARE = 0.02  # text in no more of a column's rows, among numbers, is more likely a mistake than a label
+_CODE = re.compile(r"([A-Za-z]{1,3}|0)[0-9][A-Za-z0-9.]*|[0-9]+\.[0-9]+(\.[0-9]+)+")
 # Among numbers: a missing one, a spreadsheet's error, one with thousands marks, or a printed Python object.
 _NO_LABEL = re.compile(
     r"n/?a|none|[-–?.]+|#[a-z/0]+[!?]|-?inf|\d{1,3}([\s.,'’]\d{3})+|[\w.]*[(\[{].*[)\]}]", re.IGNORECASE
@@ -219,10 +220,16 @@ def _settle_spelling(cells: Cells, name: str, part: list[_Column]) -> list[_Colu
         return part
     used = set().union(*(column.coded.used(column.rows) for column in numeric))
     texts = {label for label in used if isinstance(label, str)}
+    fractional = any(isinstance(label, float) for label in used)
     if not texts:
+        for column in part if fractional and name == "actions" else ():
+            cells.measurements(column.position)  # it refuses 1,500, where the comma may mark thousands
         return numeric
     if len(texts) < len(used):
-        _refuse_strays(cells, name, numeric, {text for text in texts if not text.isdecimal()})
+        words = {text for text in texts if not (text.isascii() and text.isdecimal())}
+        # Fractions beside text are labels only if that text is codes, such as V70.
+        strays = {text for text in words if fractional and name == "states" and not _CODE.fullmatch(text)}
+        _refuse_strays(cells, name, numeric, strays or _strays(numeric, words))
     return part
 
 
@@ -234,14 +241,16 @@ def _refuse_rounded(cells: Cells, column: _Column) -> None:
         cells.refuse(wrong.argmax(), [column.position], problem)
 
 
-def _refuse_strays(cells: Cells, name: str, part: list[_Column], texts: set[str]) -> None:
-    """Refuse text among numbers that is more likely a mistake than a label."""
+def _strays(part: list[_Column], texts: set[str]) -> set[str]:
+    """Return the texts among numbers that are more likely mistakes than labels."""
     strays = set(filter(_NO_LABEL.fullmatch, texts))
     if len(strays) < len(texts) and not all(re.search(r"\d", text) for text in strays):
         strays = {text for text in strays if re.search(r"\d", text)}  # beside other words, "none" is one too
     written = sum(np.count_nonzero(column.coded.where(texts.__contains__) & column.rows) for column in part)
-    if written <= _RARE * sum(np.count_nonzero(column.rows) for column in part):
-        strays = texts
+    return texts if written <= _RARE * sum(np.count_nonzero(column.rows) for column in part) else strays
+
+
+def _refuse_strays(cells: Cells, name: str, part: list[_Column], strays: set[str]) -> None:
     for column in part:
         if (wrong := column.coded.where(strays.__contains__) & column.rows).any():
             advice = f"if it is a label, list them all in {name}="

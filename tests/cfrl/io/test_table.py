@@ -131,3 +131,12 @@ def test_limits(save, monkeypatch):
     monkeypatch.setattr("cfrl.io.text.MAX_ROWS", 100)
     with pytest.raises(ValueError, match="too large"):
         read_table(save("a,1\n" * 400), ",", 1)
+
+
+def test_a_long_file_is_surveyed_on_several_threads(save, monkeypatch):
+    monkeypatch.setattr("cfrl.io.text._WORTH_A_THREAD", 1000)
+    monkeypatch.setattr("cfrl.io.text.usable_cores", lambda: 3)
+    table = read_table(save("7,1\n" * 900 + ",\n007,\n"), ",", 1, [0])
+    assert (table.texts(0)[-2:], table.texts(1)[-1]) == (["7", "007"], "")
+    with pytest.raises(ValueError, match="line 40001 is longer"):
+        read_table(save("7,1\n" * 40_000 + "," * 70_000), ",", 1)

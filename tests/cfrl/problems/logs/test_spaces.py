@@ -133,3 +133,14 @@ def test_a_stored_numbering_keeps_its_ids():
     assert Labels.from_json("actions", {"seen": [250, 500], "columns": ["dose"]}).values == range(501)
     labels = Labels.inferred([250, 500], ("dose",), "actions")
     assert Labels.from_json("actions", labels.to_json(seen=True)).values == (250, 500)
+
+
+@pytest.mark.parametrize("cell", ["about 70.5", "<0.5", "pending", "７０．５"])
+def test_text_among_fractions_does_not_make_them_labels(read, cell):
+    with pytest.raises(ValueError, match="line 3, column 'state'"):
+        read(with_states(1.5, cell, 2.5))
+
+
+def test_an_action_whose_comma_may_mark_thousands(read):
+    with pytest.raises(ValueError, match="line 3, column 'action': '1,500' is ambiguous"):
+        read('state,action,reward,terminated / 0,500,0,1 / 0,"1,500",0,1')
