@@ -13,7 +13,7 @@ from measuring import print_table
 
 import cfrl
 from cfrl.experiments.paper.figures import FIGURES
-from cfrl.runs.health import doubts
+from cfrl.runs.health import final_warnings
 from cfrl.runs.planning import make_plan
 
 KINDS = ("RMSE below a quarter of Q*'s", "Up to that of Q*, where a run starts", "Above it", "Not finite")
@@ -34,7 +34,7 @@ def count(seeds: int) -> Counter[tuple[str, str]]:
             blind = replace(result, q_star=None, rmse=None, max_error=None)
             counts[kind, "runs"] += 1
             counts[kind, "with"] += bool(result.warnings)
-            counts[kind, "without"] += bool(doubts(make_plan(env, seed=seed, **keywords), blind))
+            counts[kind, "without"] += bool(final_warnings(make_plan(env, seed=seed, **keywords), blind))
     return counts
 
 

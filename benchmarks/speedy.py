@@ -90,7 +90,7 @@ def floor_of(env: Any, result: cfrl.Result) -> float:
     T̂Q* − Q* added to its rewards. What that leaves out is smaller again by the root of the samples.
     """
     plan = make_plan(env, **result.config)
-    setup, speedy, model = plan.setup, plan.algorithm, plan.problem.require_model()
+    setup, speedy, model = plan.setup, plan.method, plan.problem.require_model()
     models = GenerativeModels(setup, {agent: plan.world_of(agent) for agent in range(setup.agents)})
     values, total, drawn = result.q_star.max(axis=1).astype(np.float32), np.zeros(setup.size), 0
     for round in range(result.rounds):

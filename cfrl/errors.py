@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from importlib.util import find_spec
+from typing import Self
 
 
 class NotFiniteError(ValueError):
@@ -19,6 +20,17 @@ class WorkerLostError(RuntimeError):
 
 class RunWarning(RuntimeWarning):
     """A run's table may be far from Q*. `result.warnings` keeps the text."""
+
+
+class Notice(str):
+    """The text of a run's warning. Code goes by its `code`, and never by its words."""
+
+    code: str
+
+    def __new__(cls, text: str, code: str = "") -> Self:
+        notice = super().__new__(cls, text)
+        notice.code = code
+        return notice
 
 
 class blame:

@@ -103,44 +103,28 @@ class Array(ValueKind):
 
 @dataclass(frozen=True)
 class Declaration:
-    """One keyword. A default of None may be given as such, and `usual` then says what it comes to.
-
-    An `optional` setting is recorded only where it is not at its default. So a run that leaves it alone has
-    the config, and with it the checkpoint and the place in a sweep, that it has in a release without it.
-    """
+    """One keyword. A default of None may be given as such, and `usual` then says what it comes to."""
 
     kind: ValueKind
     default: Any
     placeholder: str
     help: str
     usual: str | None = None
-    optional: bool = False
 
     def check(self, name: str, value: object) -> Any:
         """Return the clean value."""
         return None if value is None and self.default is None else self.kind.check(name, value)
 
-    def is_implied(self, value: object) -> bool:
-        """Return whether a run with this value leaves it out of its config."""
-        return self.optional and type(value) is type(self.default) and value == self.default
+
+def shared_setting(declaration: Declaration, **changes: Any) -> Any:
+    """Declare a field that several dataclasses have, perhaps with another default."""
+    declaration = dataclasses.replace(declaration, **changes)
+    return dataclasses.field(default=declaration.default, metadata={"setting": declaration})
 
 
-def setting(
-    kind: ValueKind,
-    default: Any,
-    placeholder: str,
-    help: str,
-    *,
-    usual: str | None = None,
-    optional: bool = False,
-) -> Any:
+def setting(kind: ValueKind, default: Any, placeholder: str, help: str, *, usual: str | None = None) -> Any:
     """Declare a field."""
-    return _field(Declaration(kind, default, placeholder, help, usual, optional))
-
-
-def with_default(owner: type, name: str, default: Any, *, usual: str | None = None) -> Any:
-    """Declare an inherited setting again, with another default."""
-    return _field(dataclasses.replace(declared(owner)[name], default=default, usual=usual, optional=False))
+    return shared_setting(Declaration(kind, default, placeholder, help, usual))
 
 
 def declared(owner: type) -> dict[str, Declaration]:
@@ -153,5 +137,6 @@ def check_settings(settings: Mapping[str, Declaration], given: Mapping[str, Any]
     return {name: one.check(name, given.get(name, one.default)) for name, one in settings.items()}
 
 
-def _field(declaration: Declaration) -> Any:
-    return dataclasses.field(default=declaration.default, metadata={"setting": declaration})
+def values_of(settings: object) -> dict[str, Any]:
+    """Return the values of a dataclass's settings, by name."""
+    return {name: getattr(settings, name) for name in declared(type(settings))}

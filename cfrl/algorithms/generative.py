@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from cfrl.compressors.base import Vector
 from cfrl.errors import blame
-from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.batches import Rows
+from cfrl.federation.learner import Worlds
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Rows
 from cfrl.machine import check_memory
 from cfrl.problems import FiniteMDP, Simulator
 from cfrl.problems.mdp.kernel_model import kernel_model
@@ -168,16 +168,3 @@ class GenerativeModels:
             with blame(agent):
                 row[:] = of_simulator(agent) if agent in self._simulators else of_models([agent])[0]
         return rows
-
-
-class LocalEpochs(Learner):
-    """Lines 9 to 12 of Algorithm 1. `rate` gives η for a round."""
-
-    def __init__(self, setup: Setup, worlds: Worlds, epochs: int, rate: Callable[[int], float]) -> None:
-        self._models, self._epochs, self._rate = GenerativeModels(setup, worlds), epochs, rate
-
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        return self._models.progress(round, q, agents, self._rate(round), self._epochs)
-
-    def learn_onto(self, round: int, q: Vector, agents: Sequence[int], tables: list[Vector]) -> bool:
-        return self._models.add_progress(round, q, agents, self._rate(round), self._epochs, tables)

@@ -112,17 +112,10 @@ class BuiltIn(Compressor):
 
 
 def settings_of(compressor: Compressor) -> dict[str, Any]:
-    """Return a compressor's own arguments, if it is a dataclass, by name.
-
-    One that is marked optional is left out at its default, as in the records from before it existed.
-    """
+    """Return a compressor's own arguments, if it is a dataclass, by name."""
     if not dataclasses.is_dataclass(compressor):
         return {}
-    return {
-        field.name: getattr(compressor, field.name)
-        for field in dataclasses.fields(compressor)
-        if not (field.metadata.get("optional") and getattr(compressor, field.name) == field.default)
-    }
+    return {field.name: getattr(compressor, field.name) for field in dataclasses.fields(compressor)}
 
 
 def check_vector(v: ArrayLike, name: str = "v") -> Vector:

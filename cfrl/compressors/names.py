@@ -29,6 +29,22 @@ KEYWORDS = {
 }
 
 
+LINKS = ("compressor", "downlink")  # the keywords that name a compressor
+
+
+def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return keywords, and defaults for the others. A compressor's arguments go with that compressor only."""
+    keywords = dict(defaults)
+    for link in LINKS:
+        if link in given and not (isinstance(given[link], str) and given[link] == defaults.get(link)):
+            for argument in arguments(link):
+                keywords.pop(argument, None)
+    for name, value in given.items():
+        if value is not None or name not in keywords:
+            keywords[name] = value
+    return keywords
+
+
 def arguments(link: str) -> dict[str, Declaration]:
     """Return the keywords that go with a run's "compressor" or its "downlink"."""
     if link == "compressor":

@@ -7,7 +7,7 @@ with its paper's Elias code instead.
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -113,7 +113,7 @@ class QSGD(_Quantised):
     """
 
     levels: int = 1
-    coding: str = field(default="fixed", metadata={"optional": True})
+    coding: str = "fixed"
     name = "qsgd"
 
     def __post_init__(self) -> None:

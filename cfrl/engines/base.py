@@ -1,12 +1,12 @@
 """What an engine is: it carries a run's payloads, and records each round."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from cfrl.engines.plan import Plan
-from cfrl.federation.uplink import Payloads, bits_of
+from cfrl.federation.batches import Payloads, bits_of
+from cfrl.federation.sides import ExchangeName
 from cfrl.io.archive import Arrays
 from cfrl.problems.tables import Table
 from cfrl.results.history import History
@@ -21,8 +21,8 @@ class Engine(ABC):
 
     @property
     @abstractmethod
-    def q(self) -> Table:
-        """The server's flat table after the last finished round. The next round may overwrite it."""
+    def params(self) -> Table:
+        """The server's flat parameters after the last finished round. The next round may overwrite them."""
 
     @property
     def finished(self) -> bool:
@@ -59,13 +59,12 @@ class PayloadEngine(Engine):
     """The agent-and-server loop, for any algorithm. A subclass says how payloads reach the agents."""
 
     def __init__(self, plan: Plan, reference: Reference) -> None:
-        self.plan, self.server = plan, plan.algorithm.server(plan.setup)
+        self.plan, self.server = plan, plan.server()
         self._reference = reference
-        self.measured: Counter[str] = Counter()  # by the agents, in this round
 
     @property
-    def q(self) -> Table:
-        return self.server.q
+    def params(self) -> Table:
+        return self.server.params
 
     @property
     def finished(self) -> bool:
@@ -75,10 +74,10 @@ class PayloadEngine(Engine):
         return self.server.state()
 
     @abstractmethod
-    def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
-        """Hand each agent its message, add to `measured`, and return their answers."""
+    def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
+        """Hand each agent its message, and return their answers."""
 
-    def play(self, round: int, exchange: int) -> tuple[int, int, int]:
+    def play(self, round: int, exchange: ExchangeName) -> tuple[int, int, int]:
         """Go through one exchange. Return its bits up, its bits down, and the number of answers."""
         messages = self.server.broadcast(round, exchange)
         answers = self.deliver(round, exchange, messages)
@@ -86,20 +85,20 @@ class PayloadEngine(Engine):
         return bits_of(answers), bits_of(messages), len(answers)
 
     def advance(self, history: History, stop: int) -> None:
-        algorithm, server, rows = self.plan.algorithm, self.server, []
-        exchanges = range(algorithm.exchanges)
-        self.measured.clear()  # of a round that failed
+        plan, server, rows = self.plan, self.server, []
         try:
             for round in range(history.rounds, stop):
                 if server.finished:
                     break
-                before, up, down, learners = server.q, 0, 0, 0
-                for exchange in exchanges:
-                    bits_up, bits_down, answers = self.play(round, exchange)
-                    up, down, learners = up + bits_up, down + bits_down, learners or answers
-                if (samples := self.measured.pop("samples", None)) is None:
-                    samples = learners * algorithm.samples_drawn(self.plan.setup, round)
-                rows.append((*self._reference.measure(server.q, before), up, down, samples))
+                before = server.params
+                bits_up, bits_down, answers = zip(
+                    *[self.play(round, exchange) for exchange in plan.exchanges], strict=True
+                )
+                samples = server.samples
+                if samples is None:
+                    samples = answers[0] * plan.method.samples_drawn(plan.setup, round)
+                distances = self._reference.measure(server.params, before)
+                rows.append((*distances, sum(bits_up), sum(bits_down), samples))
         finally:
             if rows:
                 history.extend(rows)

@@ -6,26 +6,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.cluster import Cluster
 from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
 from cfrl.engines.plan import Plan
-from cfrl.federation.blocks import BlockSums
-from cfrl.federation.uplink import Payloads
+from cfrl.federation.batches import Payloads
+from cfrl.federation.sides import ExchangeName
 from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
 from cfrl.problems.cloning import pickled
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.problems.mdp.outcomes import check_size
-from cfrl.problems.problem import UnseenProblem, is_builder
+from cfrl.problems.problem import Problem, is_builder
+from cfrl.problems.spec import Spec
 from cython_ext.distances import Reference
-from cython_ext.rounds import AGENT_BLOCK
-
-_MEASURED = -1  # in place of an agent: what a worker's agents have measured
-_MOST_UNEVEN = 1.15  # by this factor the largest share may grow, to keep blocks whole
 
 
 class Placement:
@@ -70,27 +64,25 @@ class Placement:
                 raise TypeError("env must give every agent a log, or none")
             self._agreement = Agreement.joint([Agreement.from_json(json.loads(text)) for text in proposals])
             self._agree()
-        (first, *shape), *others = sorted(row for rows in self.call_all("shapes").values() for row in rows)
-        for agent, *other in others:
-            if other != shape:
+        (first, plain), *others = sorted(row for rows in self.call_all("specs").values() for row in rows)
+        for agent, other in others:
+            if other != plain:
                 raise ValueError(
                     f"every agent must have the same states and feasible actions, but env[{first}] and "
-                    f"env[{agent}] differ, with (states, actions) {tuple(shape[:2])} and {tuple(other[:2])}"
+                    f"env[{agent}] differ, with (states, actions) {tuple(plain['shape'])} and "
+                    f"{tuple(other['shape'])}"
                 )
-        states, actions, bits = shape
-        check_size(states, actions)
-        feasible = np.unpackbits(np.frombuffer(bits, np.uint8), count=states * actions).astype(np.bool_)
         name = "pinned logs" if self._agreement else "pinned environments"
-        return UnseenProblem.of(name, feasible.reshape(states, actions), len(envs)).agreed(self._agreement)
+        return Problem.unseen(name, Spec.from_json(plain).with_labels(self._agreement), len(envs))
 
     def populate(self, plan: Plan) -> None:
         """Put fresh agents on the workers, in place of any that were there."""
         agents = plan.setup.agents
-        settings = _pickled("the settings", (plan.algorithm, plan.setup))
+        settings = _pickled("the settings", (plan.method, plan.setup))
         if not self.pinned:
             self._sources = [plan.world_of(agent) for agent in range(agents)]
         if not self._fresh:
-            self._build(agents, plan.algorithm.sums_blocks(plan.setup))
+            self._build(agents)
             self._agree()
         self._fresh = False
         limits = self.cluster.memory_limits
@@ -104,10 +96,10 @@ class Placement:
         if self._agreement:
             self.call_all("agree", json.dumps(self._agreement.to_json()))
 
-    def _build(self, agents: int, in_blocks: bool = False) -> None:
+    def _build(self, agents: int) -> None:
         live = self.cluster.start(self.names and list(dict.fromkeys(self.names)), agents)
         self.agents_on = defaultdict(list)
-        for agent, name in enumerate(self.names or deal(agents, live, in_blocks)):
+        for agent, name in enumerate(self.names or [live[agent % len(live)] for agent in range(agents)]):
             self.agents_on[name].append(agent)
         for name, numbers in self.agents_on.items():
             sources = _pickled("env", {agent: self._sources[agent] for agent in numbers})
@@ -122,16 +114,15 @@ class DaskEngine(PayloadEngine):
     def __init__(self, plan: Plan, reference: Reference, placement: Placement) -> None:
         super().__init__(plan, reference)
         self._placement, self._call = placement, placement.cluster.call
-        self._sums_blocks = plan.algorithm.sums_blocks(plan.setup)
 
     def start(self) -> None:
         self._placement.populate(self.plan)
         self._worker_of = {
             agent: name for name, agents in self._placement.agents_on.items() for agent in agents
         }
-        self.server = self.plan.algorithm.server(self.plan.setup)
+        self.server = self.plan.server()
 
-    def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+    def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
         asked: dict[str, list[int]] = defaultdict(list)
         hearers: dict[str, dict[Payload, list[int]]] = defaultdict(lambda: defaultdict(list))
         for agent, message in messages.items():
@@ -141,23 +132,15 @@ class DaskEngine(PayloadEngine):
         requests = {
             name: (
                 round,
-                exchange,
+                exchange.value,
                 [(*message, None if agents == everyone[name] else agents) for message, agents in own.items()],
             )
             for name, own in hearers.items()
         }
-        if self.plan.algorithm.measured:
-            asked = {name: [*agents, _MEASURED] for name, agents in asked.items()}
-        answers = {}
-        for agent, answer in self._gather("respond", requests, asked):
-            if agent == _MEASURED:
-                self.measured.update(answer)
-            else:
-                answers[agent] = check_payload(
-                    f"the update of agent {agent} on worker {self._worker_of[agent]!r}", answer
-                )
-        is_summed = self._sums_blocks and not all(data for data, _ in answers.values())
-        return BlockSums(answers) if is_summed else answers
+        return {
+            agent: check_payload(f"the update of agent {agent} on worker {self._worker_of[agent]!r}", answer)
+            for agent, answer in self._gather("respond", requests, asked)
+        }
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
         agents_on = self._placement.agents_on
@@ -192,18 +175,6 @@ class DaskEngine(PayloadEngine):
                 if size >= BATCH_BYTES or agent == agents[-1]:
                     self._call("restore", {name: [batch]})
                     batch, size = [], 0
-
-
-def deal(agents: int, workers: Sequence[str], in_blocks: bool) -> list[str]:
-    """Return each agent's worker: in turns, or so that blocks stay whole as far as the shares stay even."""
-    count = len(workers)
-    if not in_blocks:
-        return [workers[agent % count] for agent in range(agents)]
-    even = [agents * i // count for i in range(count + 1)]
-    whole = [min(agents, AGENT_BLOCK * round(cut / AGENT_BLOCK)) for cut in even[:-1]] + [agents]
-    if not (0 < (shares := np.diff(whole)).min() <= shares.max() <= _MOST_UNEVEN * np.diff(even).max()):
-        shares = np.diff(even)
-    return [worker for worker, share in zip(workers, shares, strict=True) for _ in range(share)]
 
 
 def _check_names(workers: object) -> list[str] | None:

@@ -37,25 +37,25 @@ class FusedEngine(Engine):
     @staticmethod
     def applies_to(plan: Plan) -> bool:
         """Return whether the plan has exactly the kernel's parts. A subclass may have changed anything."""
+        links, rule = plan.links, plan.setup.rule
         return (
-            type(plan.algorithm) is CompFedRL
-            and built_in(plan.algorithm.compressor) is not None
-            and built_in(plan.algorithm.downlink) is not None
-            and not (plan.algorithm.lossy or plan.algorithm.secure)
-            and not (plan.algorithm.tracks or plan.algorithm.lie)
+            type(plan.method) is CompFedRL
+            and built_in(links.compressor) is not None
+            and built_in(links.downlink) is not None
+            and not (links.lossy or links.secure or rule.is_robust or rule.simulated_attack)
             and all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         )
 
     def __init__(self, plan: Plan, reference: Reference, threads: int | None) -> None:
-        settings, setup = plan.algorithm, plan.setup
-        assert isinstance(settings, CompFedRL)
-        compressor = built_in(settings.compressor)
+        method, setup = plan.method, plan.setup
+        assert isinstance(method, CompFedRL)
+        compressor = built_in(plan.links.compressor)
         assert compressor is not None
-        active = settings.active(setup)
-        self._settings, self._automatic = settings, threads is None
-        downlink = settings.make_downlink(setup)
+        active = plan.links.asked
+        self._method, self._automatic = method, threads is None
+        downlink = method.downlink(setup)
         self._downlink = None if downlink.is_whole else FusedDownlink(downlink, setup.agents)
-        self._samples = settings.samples_drawn(setup, 0) * active
+        self._samples = method.samples_drawn(setup, 0) * active
         self._threads = _team_size(plan, threads)
         self.pace = max(1, _FIRST_CALL_SAMPLES // (self._samples + 1000 * active))
         self._kernel = Rounds(
@@ -65,23 +65,22 @@ class FusedEngine(Engine):
             seed=setup.streams.root,
             agents=setup.agents,
             active=active,
-            epochs=settings.local_epochs,
+            epochs=method.local_epochs,
             gamma=setup.gamma,
-            server_rate=settings.server_rate,
-            feedback=settings.error_feedback,
+            server_rate=method.server_rate,
+            feedback=plan.links.error_feedback,
             threads=self._threads,
             downlink=self._downlink.kernel if self._downlink else None,
         )
-        if settings.q0 is not None:
-            self._kernel.q[:] = settings.q0.ravel()
+        if method.q0 is not None:
+            self._kernel.q[:] = method.q0.ravel()
 
     @staticmethod
     def memory_needs(plan: Plan, threads: int | None) -> dict[str, int]:
         """Return the bytes of the threads' own tables, and of the list of a round's agents."""
-        assert isinstance(plan.algorithm, CompFedRL)
         team, agents = _team_size(plan, threads), plan.setup.agents
-        active = plan.algorithm.active(plan.setup)
-        whole = isinstance(plan.algorithm.downlink, Identity)
+        active = plan.links.asked
+        whole = isinstance(plan.links.downlink, Identity)
         return {
             "the downlink's tables": 0 if whole else 6 * 4 * plan.setup.size + 16 * agents,
             f"the tables of threads={team}": team * 4 * 4 * plan.setup.size,
@@ -89,7 +88,7 @@ class FusedEngine(Engine):
         }
 
     @property
-    def q(self) -> Table:
+    def params(self) -> Table:
         return self._kernel.q
 
     def advance(self, history: History, stop: int) -> None:
@@ -97,7 +96,7 @@ class FusedEngine(Engine):
         if self._automatic:
             threads = max(1, min(threads, (stop - start) * self._samples // _CALL_SAMPLES_A_THREAD))
         measured = np.empty((stop - start, 5))
-        done = self._kernel.advance(start, self._settings.rates(start, stop), measured, threads)
+        done = self._kernel.advance(start, self._method.rates(start, stop), measured, threads)
         rows = np.empty((done, len(SERIES)))
         rows[:, :5], rows[:, 5] = measured[:done], float(self._samples)
         history.extend(rows)
@@ -105,7 +104,7 @@ class FusedEngine(Engine):
             raise NotFiniteError("the server's table is not finite")
 
     def server_state(self) -> Arrays:
-        return {"q": self.q} | (self._downlink.server_state() if self._downlink else {})
+        return {"q": self.params} | (self._downlink.server_state() if self._downlink else {})
 
     def agent_states(self) -> Iterator[tuple[int, Arrays]]:
         listeners = self._downlink.agent_states() if self._downlink else []
@@ -114,7 +113,7 @@ class FusedEngine(Engine):
         return enumerate(one | other for one, other in zip_longest(listeners, memories, fillvalue=nothing))
 
     def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
-        self.q[:] = saved_array(server, "q", self.q)
+        self.params[:] = saved_array(server, "q", self.params)
         if self._downlink:
             self._downlink.restore(server)
         for agent, row in enumerate(self._memory()):
@@ -128,9 +127,8 @@ class FusedEngine(Engine):
 
 def _team_size(plan: Plan, threads: int | None) -> int:
     """Return the threads to use: never more than there are blocks of agents to share out."""
-    assert isinstance(plan.algorithm, CompFedRL)
-    active = plan.algorithm.active(plan.setup)
+    active = plan.links.asked
     if threads is None:
-        samples = active * plan.algorithm.samples_drawn(plan.setup, 0)
+        samples = active * plan.method.samples_drawn(plan.setup, 0)
         threads = min(usable_cores(), samples // _ROUND_SAMPLES_A_THREAD)
     return max(1, min(threads, -(-active // AGENT_BLOCK), MOST_THREADS))

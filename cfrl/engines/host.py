@@ -10,7 +10,6 @@ import pickle
 import time
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import msgpack
@@ -20,7 +19,8 @@ from distributed import get_worker, secede
 from cfrl.compressors.payload import Payload
 from cfrl.engines.pinned import AgentFiles
 from cfrl.errors import NotFiniteError, WorkerLostError, culprit
-from cfrl.federation.method import AgentSide
+from cfrl.federation.combinations import check_needs
+from cfrl.federation.sides import AgentSide, ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.machine import check_memory
@@ -104,45 +104,39 @@ class Host:
             for agent, problem in self._each(self._problems.items())
         }
 
-    def shapes(self) -> list[tuple[int, int, int, bytes]]:
-        """Return all that the server has to know of the environments: which pairs there are."""
+    def specs(self) -> list[tuple[int, dict[str, Any]]]:
+        """Return all that the server has to know of the environments, with the first agent of each."""
         firsts = {problem: agent for agent, problem in reversed(self._problems.items())}
-        return [
-            (agent, problem.states, problem.actions, np.packbits(problem.feasible).tobytes())
-            for problem, agent in firsts.items()
-        ]
+        return [(agent, problem.spec.to_json()) for problem, agent in firsts.items()]
 
     def begin(self, pickled: bytes, pinned: bool, memory_limit: int | None = None) -> None:
         """Make the agents, before round 0."""
-        algorithm, setup = pickle.loads(pickled)
+        method, setup = pickle.loads(pickled)
         worlds = [problem.worlds[0] for problem in self._problems.values()]
-        needs = algorithm.memory_needs(setup) | algorithm.model_needs(setup, worlds)
+        needs = method.memory_needs(setup, worlds)
         own = {what: size * len(worlds) // setup.agents for what, size in needs.items()}
         check_memory(own, memory_limit)
         for agent, problem in self._each(self._problems.items()):
-            if not np.array_equal(problem.feasible, setup.feasible):
+            check_needs(method.needs, method.name, problem)
+            if problem.spec.to_json() != setup.spec.to_json():
                 raise ValueError("its environment no longer has the states and actions that it had")
-            algorithm.check_world(problem.worlds[0])
+            method.check_world(problem.worlds[0])
             if pinned:
                 self._files[agent] = AgentFiles(agent, problem)
-        self._busy_with, self._measured = None, algorithm.measured
-        self._agents = algorithm.agents(setup, dict(zip(self._problems, worlds, strict=True)), Threads())
+        self._busy_with = None
+        self._agents = method.agents(setup, dict(zip(self._problems, worlds, strict=True)), Threads())
 
     def respond(
-        self, round: int, exchange: int, messages: Sequence[tuple[bytes, int, list[int] | None]]
+        self, round: int, exchange: str, messages: Sequence[tuple[bytes, int, list[int] | None]]
     ) -> list[Any]:
-        """Return the first batch of the answers, and after the last of them what the agents have measured.
-
-        Each message is for some agents, or for all.
-        """
+        """Return the first batch of the answers. Each message is for some agents, or for all."""
         heard = {
             agent: Payload(data, bits)
             for data, bits, agents in messages
             for agent in agents or self._problems
         }
-        answers = self._agents.respond(round, exchange, dict(sorted(heard.items())))
-        sizes = ((answer, len(answer.data)) for answer in answers.values())
-        self._waiting = chain(sizes, [(self._agents.measured(), 0)] if self._measured else [])
+        answers = self._agents.respond(round, ExchangeName(exchange), dict(sorted(heard.items())))
+        self._waiting = ((answer, len(answer.data)) for answer in answers.values())
         return self.more()
 
     def states(self) -> list[dict[str, bytes]]:

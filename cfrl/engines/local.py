@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.plan import Plan
+from cfrl.federation.batches import Payloads
+from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.machine import usable_cores
 from cfrl.problems import FiniteMDP
@@ -23,8 +24,7 @@ class LocalEngine(PayloadEngine):
         # A user's simulator may be shared by the agents, and is not known to be safe on threads.
         known = all(isinstance(world, FiniteMDP) for world in plan.problem.worlds)
         most = min(threads or usable_cores(), MOST_THREADS) if known else 1
-        worlds = {agent: plan.world_of(agent) for agent in range(plan.setup.agents)}
-        self.agents = plan.algorithm.agents(plan.setup, worlds, Threads(most))
+        self.agents = plan.agents(range(plan.setup.agents), Threads(most))
 
     @staticmethod
     def memory_needs(plan: Plan) -> dict[str, int]:
@@ -40,8 +40,5 @@ class LocalEngine(PayloadEngine):
         for agent in range(self.plan.setup.agents):
             self.agents.restore(agent, agent_state(agent))
 
-    def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
-        answers = self.agents.respond(round, exchange, messages)
-        for name, amount in self.agents.measured().items():
-            self.measured[name] = self.measured.get(name, 0) + int(amount)
-        return answers
+    def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
+        return self.agents.respond(round, exchange, messages)

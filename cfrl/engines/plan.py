@@ -1,26 +1,65 @@
 """What an engine is given: a run's problem and settings, all checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.learner import Worlds
+from cfrl.federation.links import Links
+from cfrl.federation.method import Method
 from cfrl.federation.setup import Setup
+from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
+from cfrl.federation.threads import Threads
 from cfrl.problems import Problem, World
 from cfrl.results.config import Config
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Everything that determines a run's tables."""
+    """Everything that determines a run's tables: a problem, a method, and the setup's links and rule."""
 
     problem: Problem
-    algorithm: BaseAlgorithm
+    method: Method
     setup: Setup
 
     @property
+    def links(self) -> Links:
+        """What is compressed how, and whose answers arrive."""
+        return self.setup.links
+
+    @property
+    def rounds(self) -> int:
+        """The number of rounds in a whole run."""
+        return self.method.length()
+
+    @cached_property
+    def exchanges(self) -> tuple[ExchangeName, ...]:
+        """The exchanges of a round, in their order."""
+        return self.method.exchanges(self.setup)
+
+    @property
     def config(self) -> Config:
-        """The keywords that give this plan."""
-        shared = {name: getattr(self.setup, name) for name in ("agents", "gamma", "seed")}
-        return Config({"algorithm": self.algorithm.name, **shared, **self.algorithm.config()})
+        """The keywords that give this plan, with every default filled in."""
+        setup, taken = self.setup, self.method.settings()
+        config: dict[str, Any] = {"algorithm": self.method.name}
+        config |= {"agents": setup.agents, "gamma": setup.gamma, "seed": setup.seed}
+        shared = setup.links.config() | setup.rule.config()
+        config |= {name: value for name, value in shared.items() if name in taken}
+        return Config(config | self.method.config())
+
+    def participants(self, round: int) -> Sequence[int]:
+        """Return the agents that take part in a round, in rising order."""
+        return self.method.participants(self.setup, round)
+
+    def server(self) -> ServerSide:
+        """Return the server before round 0."""
+        return self.method.server(self.setup)
+
+    def agents(self, numbers: Sequence[int], threads: Threads) -> AgentSide:
+        """Return these agents before round 0."""
+        worlds: Worlds = {agent: self.world_of(agent) for agent in numbers}
+        return self.method.agents(self.setup, worlds, threads)
 
     def check_sites(self) -> None:
         """Refuse to let several agents of one run learn from the same log."""

@@ -47,7 +47,7 @@ class Combination:
     @cached_property
     def users_settings(self) -> dict[str, Any]:
         """The keywords that are the user's own Python: functions, compressors and the algorithm."""
-        algorithm = self.plan.algorithm
+        algorithm = self.plan.method
         own = {
             name: value
             for name, value in sorted(self.keywords.items())

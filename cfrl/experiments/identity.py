@@ -28,7 +28,7 @@ def identities(combinations: Iterable[Combination]) -> Iterator[str]:
             examined[id(part), size] = examined.get((id(part), size)) or _examine(part, size)
         settings = {**plan.config, **dict.fromkeys(combination.users_settings)}  # a repr may hold an address
         described = {
-            "release": [version.SAME_TABLES_SINCE, streams.VERSION],
+            "release": [version.RELEASE, streams.VERSION],
             "name": plan.problem.name,
             "layout": plan.problem.layout,
             "worlds": [

@@ -77,18 +77,17 @@ def stoppable(plan: Plan, keywords: dict[str, Any], stop: threading.Event) -> di
         return {**keywords, "callback": lambda round, q: stop.is_set() or callback(round, q)}
     every = 1
     if FusedEngine.applies_to(plan):
-        every = max(1, _SAMPLES_BETWEEN_CHECKS * plan.algorithm.length() // work(plan))
+        every = max(1, _SAMPLES_BETWEEN_CHECKS * plan.rounds // work(plan))
     return {**keywords, "callback": lambda round, q: stop.is_set(), "callback_every": every}
 
 
 def work(plan: Plan) -> int:
     """Return a rough measure of a run's time, in samples. Compressing costs about as much as an epoch."""
-    algorithm, setup = plan.algorithm, plan.setup
-    return algorithm.length() * setup.agents * (algorithm.samples_drawn(setup, 0) + setup.size)
+    setup = plan.setup
+    return plan.rounds * setup.agents * (plan.method.samples_drawn(setup, 0) + setup.size)
 
 
 def memory(plan: Plan) -> int:
     """Return roughly the bytes that a run holds while it lasts."""
-    algorithm, setup = plan.algorithm, plan.setup
-    needs = algorithm.memory_needs(setup) | algorithm.model_needs(setup, plan.problem.worlds)
-    return _BYTES_A_PAIR * setup.size + sum(needs.values())
+    needs = plan.method.memory_needs(plan.setup, plan.problem.worlds)
+    return _BYTES_A_PAIR * plan.setup.size + sum(needs.values())

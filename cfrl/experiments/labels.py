@@ -59,12 +59,6 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
             row[name] = names.cell(name, given[name])
         del row["seed"]
         rows.append(row)
-    # A config leaves out some settings at their defaults. In a table that has their column, that is no gap.
-    columns = {name for row in rows for name in row}.union(*(one.named for one in combinations))
-    for row, combination in zip(rows, combinations, strict=True):
-        for name, setting in combination.plan.algorithm.settings().items():
-            if setting.optional and name in columns:
-                row.setdefault(name, setting.default)
     return rows
 
 

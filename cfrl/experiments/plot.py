@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
+from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.confidence import CONFIDENCE, mean_and_margin
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
-from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.plots.curves import figure_of, series
 from cfrl.results.plots.style import (

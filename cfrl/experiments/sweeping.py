@@ -92,4 +92,4 @@ def sweep(
 
 def _result_bytes(job: Job) -> int:
     plan = job.combination.plan
-    return 8 * len(SERIES) * (plan.algorithm.length() + 1) + _BYTES_A_PAIR * plan.setup.size
+    return 8 * len(SERIES) * (plan.rounds + 1) + _BYTES_A_PAIR * plan.setup.size

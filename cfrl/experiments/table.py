@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice, check_number
 from cfrl.experiments import latex
 from cfrl.experiments.grid import Combination
@@ -15,7 +16,6 @@ from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Job, Outcome
 from cfrl.experiments.labels import Cells, curve_labels, settings_cells
 from cfrl.io.files import PathLike, atomic_write, check_destination
 from cfrl.io.table import write_table
-from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.result import Result
 from cfrl.results.summary import summary

@@ -1,27 +1,68 @@
-"""The parts that cannot work together, each with its reason."""
+"""The one check that a run's problem, method, links and rule can work together. Each refusal says why."""
 
-from typing import Any
+from gymnasium.spaces import Box
 
 from cfrl.compressors import Identity
 from cfrl.errors import require_extra
 from cfrl.federation.downlink import shrinkage
+from cfrl.federation.links import Links, chance_of_answers
+from cfrl.federation.method import Method, Needs
 from cfrl.federation.robust.rules import TRIM, cut_of
+from cfrl.federation.setup import Setup
+from cfrl.problems import FiniteMDP, Problem
+from cfrl.problems.problem import spec_of
+from cfrl.problems.spec import Access, Spec
 
 MOST_SECURE_AGENTS = 1000
 _FEWEST_QUORATE = 0.01  # of the rounds
 
 
-def chance_of_answers(least: int, dropout: float, asked: int) -> float:
-    """Return the chance that at least so many of a round's answers arrive."""
-    if not (least and dropout):
-        return 1.0
-    from scipy.special import bdtr
+def check_needs(needs: Needs, name: str, problem: Problem) -> None:
+    """Refuse a kind of problem that the method of this name cannot learn from."""
+    if not problem.worlds and not _spaces_fit(needs, problem.spec):
+        raise ValueError(
+            f'algorithm="{name}" cannot learn with the observations {problem.spec.observations} and the '
+            f"actions {problem.spec.actions}"
+        )
+    for world in dict.fromkeys(problem.worlds):
+        spec = spec_of(world)
+        if _spaces_fit(needs, spec) and spec.access in needs.access:
+            continue
+        if needs.access == (Access.LOG,):
+            raise ValueError(
+                f"algorithm {name!r} learns from logs, and {world.name} is none; cfrl.collect makes one"
+            )
+        if needs.observations == (Box,) and spec.is_finite:
+            raise ValueError(
+                f'algorithm="{name}" learns from Box observations, and those of {world.name} are discrete; '
+                'learn a table with algorithm="fedasynq", or one-hot encode them with '
+                "gymnasium.wrappers.FlattenObservation"
+            )
+        if isinstance(world, FiniteMDP):
+            raise ValueError(f'algorithm="{name}" needs an environment, and {world.name} is only a model')
+        raise ValueError(world.reason)
 
-    return float(bdtr(asked - least, asked, dropout))
+
+def _spaces_fit(needs: Needs, spec: Spec) -> bool:
+    return isinstance(spec.observations, needs.observations) and isinstance(spec.actions, needs.actions)
 
 
-def check_quorum(quorum: int, dropout: float, asked: int) -> None:
+def check_combination(method: Method, setup: Setup) -> None:
+    """Refuse links and rules that the method, or the one the other, cannot work with."""
+    links = setup.links
+    shrinkage(links.downlink, setup.size)
+    if links.secure:
+        _check_secure(method, setup)
+    _check_quorum(links)
+    _check_attack(method, setup)
+    _check_rule(method, setup)
+    if method.needs.estimates or setup.rule.is_robust:
+        _check_tracking(links, setup.size, method.name if method.needs.estimates else "a robust aggregator")
+
+
+def _check_quorum(links: Links) -> None:
     """Refuse a quorum that the answers would hardly ever reach."""
+    quorum, dropout, asked = links.quorum or 1, links.dropout, links.asked
     if quorum > 1 and chance_of_answers(quorum, dropout, asked) < _FEWEST_QUORATE:
         raise ValueError(
             f"quorum={quorum} is out of reach: with dropout={dropout:g}, {asked * (1 - dropout):.3g} of a "
@@ -30,85 +71,91 @@ def check_quorum(quorum: int, dropout: float, asked: int) -> None:
         )
 
 
-def check_secure(values: dict[str, Any], agents: int, active: int) -> None:
+def _check_secure(method: Method, setup: Setup) -> None:
     """Refuse settings under which a secure sum would hide nothing, or could not be formed."""
-    if type(values["compressor"]) is not Identity:
+    links = setup.links
+    if needs_more := method.why_sums_fall_short():
+        raise _more_than_sums(needs_more)
+    if type(links.compressor) is not Identity:
         raise ValueError(
             "secure=True takes no compressor: masks make every message dense, and the server can add only "
             "fixed-point numbers. Leave compressor out; downlink may still be compressed"
         )
-    if active < 2 or agents > MOST_SECURE_AGENTS:
+    if links.asked < 2 or setup.agents > MOST_SECURE_AGENTS:
         raise ValueError(
             f"secure=True needs at least 2 agents in each round, as the sum of one hides nothing, and at "
-            f"most {MOST_SECURE_AGENTS} agents in all; got {active} of {agents}"
+            f"most {MOST_SECURE_AGENTS} agents in all; got {links.asked} of {setup.agents}"
         )
-    if values["quorum"] is not None and values["quorum"] <= active // 2:
+    if links.quorum is not None and links.quorum <= links.asked // 2:
         raise ValueError(
-            f"with secure=True, quorum must be at least {active // 2 + 1}, more than half of a round's "
+            f"with secure=True, quorum must be at least {links.asked // 2 + 1}, more than half of a round's "
             "agents: or else two halves could each reveal one of an agent's two masks"
         )
     require_extra("secure", "cryptography", "Crypto")
 
 
-def refuse_secure(algorithm: str, needs: str, remedy: str) -> None:
-    """Refuse a secure sum for an algorithm whose server `needs` more than sums."""
-    raise ValueError(f"secure=True lets the server see only sums, but {algorithm} needs {needs}; {remedy}")
+def _more_than_sums(reason: str) -> ValueError:
+    return ValueError(f"secure=True lets the server see only sums, but {reason}")
 
 
-def check_rule(values: dict[str, Any], agents: int, mean_only: str | None) -> None:
+def _mean_only(method: Method) -> str:
+    return f"algorithm {method.name!r} can only take the mean: {method.needs.mean_only}"
+
+
+def _check_rule(method: Method, setup: Setup) -> None:
     """Refuse a robust aggregator that would have nothing to compare, or would withstand nobody."""
-    rule, trim, quorum = values["aggregator"], values["trim"], values["quorum"]
-    if rule != "mean" and mean_only:
-        raise ValueError(f"aggregator must be 'mean', because {mean_only}")
-    if rule != "mean" and values["secure"]:
-        refuse_secure("a robust aggregator", "each agent's own claim", "choose one of the two")
-    if rule == "median" and agents < 3:
+    rule, agents, quorum = setup.rule, setup.agents, setup.links.quorum
+    if rule.is_robust and method.needs.mean_only:
+        raise ValueError(f"aggregator must be 'mean', because {_mean_only(method)}")
+    if rule.is_robust and setup.links.secure:
+        raise _more_than_sums("a robust aggregator needs each agent's own estimate; choose one of the two")
+    if rule.aggregator == "median" and agents < 3:
         raise ValueError(
             f"aggregator='median' is the mean of agents={agents}, and so would withstand no liar; that takes "
             "3 agents at least"
         )
-    if rule != "trimmed":
-        if trim != TRIM:
+    if rule.aggregator != "trimmed":
+        if rule.trim != TRIM:
             raise ValueError("trim goes with aggregator='trimmed'; leave it out, or choose that")
         return
-    cut = cut_of(rule, trim, agents)
-    if trim and not cut:
+    cut = cut_of("trimmed", rule.trim, agents)
+    if rule.trim > 0 and cut == 0:
+        hint = "raise it, or take aggregator='median'" if agents > 2 else "that takes 3 agents at least"
         raise ValueError(
-            f"trim={trim:g} cuts none of agents={agents}, and so would withstand no liar; "
-            + ("raise it, or take aggregator='median'" if agents > 2 else "that takes 3 agents at least")
+            f"trim={rule.trim:g} cuts none of agents={agents}, and so would withstand no liar; {hint}"
         )
     if quorum is not None and quorum <= 2 * cut:
         raise ValueError(
-            f"quorum={quorum} is too small: trim={trim:g} cuts {cut} of {agents} agents from each end, which "
-            f"would leave nothing of so few answers; raise quorum to {2 * cut + 1}, or lower trim"
+            f"quorum={quorum} is too small: trim={rule.trim:g} cuts {cut} of {agents} agents from each end, "
+            f"which would leave nothing of so few answers; raise quorum to {2 * cut + 1}, or lower trim"
         )
 
 
-def check_attack(values: dict[str, Any], mean_only: str | None) -> None:
+def _check_attack(method: Method, setup: Setup) -> None:
     """Refuse half an attack, and one that cannot be simulated."""
-    lies, attackers = values["attack"] not in (None, "none"), values["attackers"]
-    if attackers and values["attack"] is None:
+    rule = setup.rule
+    if rule.attackers and rule.attack is None:
         raise ValueError("attackers needs attack, the lie that they tell; attack='none' lets them be honest")
-    if lies and attackers is None:
+    if rule.attack not in (None, "none") and rule.attackers is None:
         raise ValueError("attack needs attackers, the number of agents that lie")
-    if lies and attackers and mean_only:
-        raise ValueError(f"attack is for studying defences, but {mean_only}")
-    if lies and attackers and values["secure"]:
-        refuse_secure("a simulated attack", "the honest agents' messages", "study it without secure")
+    if rule.simulated_attack and method.needs.mean_only:
+        raise ValueError(f"attack is for studying defences, but {_mean_only(method)}")
+    if rule.simulated_attack and setup.links.secure:
+        raise _more_than_sums("a simulated attack needs the honest agents' messages; study it without secure")
 
 
-def check_tracking(values: dict[str, Any], size: int, tracker: str) -> None:
-    """Refuse an uplink over which the server could not follow each agent's claim."""
-    if not values["error_feedback"] and not isinstance(values["compressor"], Identity):
+def _check_tracking(links: Links, size: int, tracker: str) -> None:
+    """Refuse an uplink over which the server could not follow each agent's estimate."""
+    if not links.error_feedback and not isinstance(links.compressor, Identity):
         raise ValueError(
-            f"error_feedback cannot be False: {tracker} needs each agent's whole claim, which compressed "
+            f"error_feedback cannot be False: {tracker} needs each agent's whole estimate, which compressed "
             "messages give only if they make up for what was left out before"
         )
-    shrinkage(values["compressor"], size, "compressor")
+    shrinkage(links.compressor, size, "compressor")
 
 
 def why_no_setting(algorithm: str, keyword: str) -> str | None:
     """Return why an algorithm that is not built on the round lacks one of the round's settings."""
     if algorithm == "fewshot" and keyword in ("aggregator", "trim", "attack", "attackers"):
-        return "its server adds up the agents' corrections to one model, and has no claims to compare"
+        return "its server adds up the agents' corrections to one model, and has no estimates to compare"
     return None

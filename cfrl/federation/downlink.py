@@ -8,15 +8,16 @@ since its last answer, each behind its number of bytes in LEB128.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.base import Compressor, Vector, check_vector
-from cfrl.compressors.dense import Identity
+from cfrl.compressors.dense import Identity, as_floats
 from cfrl.compressors.link import Link
 from cfrl.compressors.names import built_in
 from cfrl.compressors.payload import Payload
@@ -24,10 +25,10 @@ from cfrl.compressors.quantised import QSGD, Lq, TernGrad
 from cfrl.compressors.randk import RandK
 from cfrl.compressors.rounding import blend_in
 from cfrl.compressors.sparsified import Sparsified
-from cfrl.federation.uplink import Payloads
+from cfrl.federation.batches import DenseBatch, Payloads
 from cfrl.io.archive import Arrays
 from cfrl.io.leb128 import pack_leb128, read_leb128
-from cfrl.io.state import saved_array
+from cfrl.io.state import saved_array, saved_arrays
 
 _WHOLE, _MISSED = b"\0", b"\1"
 
@@ -65,13 +66,13 @@ class Downlink:
         self.factor = np.float32(shrinkage(link.compressor, link.size))
         self.whole_size = start.size
 
-    def whole(self, q: Vector) -> Vector:
+    def whole(self, params: Vector) -> Vector:
         """Return what is broadcast where nothing is compressed: `whole_size` numbers of their own."""
-        return q.copy()
+        return params.copy()
 
-    def change(self, held: Vector, q: Vector) -> Vector:
+    def change(self, held: Vector, params: Vector) -> Vector:
         """Return what the server compresses."""
-        return q - held
+        return params - held
 
     def moved(self, held: Vector, payload: Payload, round: int) -> Vector:
         """Return W after a round's broadcast."""
@@ -97,8 +98,8 @@ class DampedDownlink(Downlink):
         super().__init__(link, start, infeasible)
         self._share = np.float32(share)
 
-    def change(self, held: Vector, q: Vector) -> Vector:
-        change, middle = q - held, len(q) // 2
+    def change(self, held: Vector, params: Vector) -> Vector:
+        change, middle = params - held, len(params) // 2
         blend_in(change, self._infeasible)
         median = np.partition(change, middle)[middle]
         damped: Vector = self._share * change + (1 - self._share) * median
@@ -112,41 +113,14 @@ class ValuesDownlink(Downlink):
         super().__init__(link, start, np.flatnonzero(~feasible))
         self._feasible, self.whole_size = feasible, len(feasible)
 
-    def whole(self, q: Vector) -> Vector:
-        return check_vector(state_values(q, self._feasible))
+    def whole(self, params: Vector) -> Vector:
+        return check_vector(state_values(params, self._feasible))
 
 
 def state_values(q: Vector, feasible: NDArray[np.bool_]) -> Vector:
     """Return the best feasible entry of each state in a flat table."""
     values: Vector = np.where(feasible, q.reshape(feasible.shape), -np.inf).max(axis=1)
     return values
-
-
-class _Whole(Payloads):
-    """A broadcast that is packed only when it is asked for. Agents in the same process read `vector`."""
-
-    def __init__(self, agents: Sequence[int], vector: Vector) -> None:
-        self.agents, self.vector, self.bits = agents, vector, 32 * vector.size * len(agents)
-
-    def __getitem__(self, agent: int) -> Payload:
-        return self._packed[agent]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.agents)
-
-    def __len__(self) -> int:
-        return len(self.agents)
-
-    @cached_property
-    def _packed(self) -> dict[int, Payload]:
-        data = self.vector.astype("<f4", copy=False).tobytes()
-        return dict.fromkeys(self.agents, Payload(data, 8 * len(data)))
-
-
-class _Changes(dict[int, Payload]):
-    """A compressed broadcast. Agents in the same process read `held`: the W that each message leads to."""
-
-    held: Vector
 
 
 class _Broadcast(NamedTuple):
@@ -160,38 +134,38 @@ class Broadcaster:
 
     def __init__(self, downlink: Downlink, agents: int) -> None:
         self._downlink, self._held = downlink, downlink.start
-        self._heard = np.zeros(
-            0 if downlink.is_whole else agents, np.int64
-        )  # broadcasts that each surely has
+        # How many of the broadcasts each agent surely has.
+        self._heard = np.zeros(0 if downlink.is_whole else agents, np.int64)
         self._backlog: list[Payload] = []  # the latest of them, each behind its length
         self._current: _Broadcast | None = None
 
-    def send(self, round: int, q: Vector, agents: Sequence[int]) -> Payloads:
+    def send(self, round: int, params: Vector, agents: Sequence[int]) -> Payloads:
         """Return each agent's message."""
         if self._downlink.is_whole:
-            return _Whole(agents, self._downlink.whole(q))
-        current, behind = self._broadcast(round, q), round - self._heard
+            whole = self._downlink.whole(params)
+            packed = cache(lambda: as_floats(whole))
+            return DenseBatch(agents, whole[None], 32 * whole.size * len(agents), lambda _: packed())
+        current, behind = self._broadcast(round, params), round - self._heard
         missed = (behind if len(agents) == len(behind) else behind[agents]).tolist()
         messages = {
             count: self._catch_up(current, count) if count else current.payload for count in {*missed}
         }
-        changes = _Changes(zip(agents, map(messages.__getitem__, missed), strict=True))
-        changes.held = current.held
-        return changes
+        bits = sum(messages[count].bits * among for count, among in Counter(missed).items())
+        return DenseBatch(agents, current.held[None], bits, lambda place: messages[missed[place]])
 
-    def held(self, round: int, q: Vector) -> Vector:
+    def held(self, round: int, params: Vector) -> Vector:
         """Return W: the table that agents learn from in this round."""
-        return q if self._downlink.is_whole else self._broadcast(round, q).held
+        return params if self._downlink.is_whole else self._broadcast(round, params).held
 
-    def close_round(self, round: int, q: Vector, answered: Sequence[int]) -> None:
+    def close_round(self, round: int, params: Vector, answered: Sequence[int]) -> None:
         """Move on. Only an answer shows that an agent has heard the broadcast."""
         if self._downlink.is_whole:
             return
-        current, self._current = self._broadcast(round, q), None
+        current, self._current = self._broadcast(round, params), None
         self._held, self._heard[answered] = current.held, round + 1
         self._backlog.append(framed(current.payload))
         del self._backlog[: max(0, len(self._backlog) - (round + 1 - int(self._heard.min())))]
-        excess = sum(bits for _, bits in self._backlog) - 32 * q.size
+        excess = sum(bits for _, bits in self._backlog) - 32 * params.size
         while excess > 0:
             excess -= self._backlog.pop(0).bits
 
@@ -199,10 +173,10 @@ class Broadcaster:
         """Assume that an agent has heard nothing so far."""
         self._heard[agent : agent + 1] = 0
 
-    def _broadcast(self, round: int, q: Vector) -> _Broadcast:
+    def _broadcast(self, round: int, params: Vector) -> _Broadcast:
         if self._current is None or self._current.round != round:
             with np.errstate(over="ignore"):
-                change = self._downlink.change(self._held, q)
+                change = self._downlink.change(self._held, params)
                 payload, sent = self._downlink.link.encode_and_decode(change, 0, round)
             self._current = _Broadcast(round, payload, self._downlink.moved_by(self._held, sent))
         return self._current
@@ -249,27 +223,34 @@ class Listener:
 
     def receive(self, round: int, messages: Payloads, agent: int, answered_last: bool) -> Vector:
         """Return W, from the message to an agent that answered the round before, or that did not."""
-        if type(messages) is _Whole:
-            return messages.vector
-        downlink, held, payload = self._downlink, self._held, messages[agent]
-        if downlink.is_whole:
-            return Identity().decode(payload.data, downlink.whole_size)
-        if type(messages) is _Changes:
-            held = messages.held.copy()
-        elif not answered_last and payload.data[:1] == _WHOLE:
-            held = Identity().decode(payload.data[1:], held.size)
-        elif answered_last or payload.data[:1] == _MISSED:
-            parts, missed = (
-                [payload] if answered_last else _unframed(payload.data[1:]),
-                round + 1 - self._heard,
-            )
-            if len(parts) < missed:
-                raise ValueError(f"it holds {len(parts)} of the {missed} broadcasts that are due")
-            for number, part in enumerate(parts[len(parts) - missed :], self._heard):
-                held = downlink.moved(held, part, number)
+        if self._downlink.is_whole and isinstance(messages, DenseBatch):
+            whole: Vector = messages.rows[0]
+            return whole
+        if self._downlink.is_whole:
+            return Identity().decode(messages[agent].data, self._downlink.whole_size)
+        if isinstance(messages, DenseBatch):
+            held: Vector = messages.rows[0].copy()
+        elif answered_last:
+            held = self._moved(round, [messages[agent]])
         else:
-            raise ValueError("its data is not the message for an agent that has missed a round")
+            held = self._caught_up(round, messages[agent].data)
         self._held, self._heard = held, round + 1
+        return self._held
+
+    def _caught_up(self, round: int, data: bytes) -> Vector:
+        if data[:1] == _WHOLE:
+            return Identity().decode(data[1:], self._held.size)
+        if data[:1] == _MISSED:
+            return self._moved(round, _unframed(data[1:]))
+        raise ValueError("its data is not the message for an agent that has missed a round")
+
+    def _moved(self, round: int, latest: Sequence[Payload]) -> Vector:
+        """Return W after those of the latest broadcasts that these agents have not heard."""
+        held, due = self._held, round + 1 - self._heard
+        if len(latest) < due:
+            raise ValueError(f"it holds {len(latest)} of the {due} broadcasts that are due")
+        for number, payload in enumerate(latest[len(latest) - due :], self._heard):
+            held = self._downlink.moved(held, payload, number)
         return held
 
     def state(self) -> Arrays:
@@ -282,7 +263,7 @@ class Listener:
         """Take one agent's state, unless another of these agents had heard more."""
         if self._downlink.is_whole:
             return
-        held, heard = (saved_array(state, name, like) for name, like in self.state().items())
+        held, heard = saved_arrays(state, self.state()).values()
         if self._alone or heard > self._heard:
             self._held, self._heard = held, int(heard)
 

@@ -1,45 +1,52 @@
-"""What a learner is: it turns the table that some agents hold into their updates."""
+"""The agents' part of a method: it turns the parameters that they hold into their updates."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
 
 from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
-from cfrl.federation.uplink import Payloads, Rows
-from cfrl.io.archive import Arrays
+from cfrl.federation.batches import Payloads, Rows
+from cfrl.federation.query import Request
+from cfrl.io.state import StatefulAgents
 from cfrl.problems import World
 
 Worlds = Mapping[int, World]  # of the agents in one process, by their numbers in rising order
 
 
-class Learner(ABC):
-    """The learning of all the agents in one process. An agent's update must not depend on the others."""
+class Learnt(NamedTuple):
+    """Some agents' work in one round.
+
+    Attributes
+    ----------
+    updates : (n, d) float32, a new array; None for a query with no update.
+    statistics : for each field of the query's statistics, a row for each agent, or one value for all.
+    """
+
+    updates: Rows | None
+    statistics: Mapping[str, ArrayLike] = MappingProxyType({})
+
+
+class BatchLearner(StatefulAgents, ABC):
+    """The learning of all the agents in one process. An agent's answer must not depend on the others."""
 
     together = False  # whether `learn` needs all of a round's agents at once, however much memory that takes
 
     @abstractmethod
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        """Return these agents' updates, (n, d) float32, as a new array. `q` is flat, and must not change."""
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        """Answer a request for these agents. `params` is flat, and must not change."""
 
-    def learn_onto(self, round: int, q: Vector, agents: Sequence[int], tables: list[Vector]) -> bool:
+    def learn_onto(self, round: int, params: Vector, agents: Sequence[int], tables: list[Vector]) -> bool:
         """Add the updates to these padded tables in the same pass; or do nothing, and return False."""
         return False
 
-    def report(self, round: int, q: Vector, agents: Sequence[int]) -> Payloads:
-        """Return the answers to the first exchange, in an algorithm whose rounds have two."""
+    def report_visits(self, round: int, params: Vector, agents: Sequence[int]) -> Payloads:
+        """Return the answers to the exchange VISITS, in a method that has it."""
         raise NotImplementedError
 
-    def hear(self, reply: Payload) -> None:
-        """Take the server's reply to those reports, before `learn`."""
+    def hear_weights(self, reply: Payload) -> None:
+        """Take the server's reply to those, before `learn`."""
         raise NotImplementedError
-
-    def measured(self) -> dict[str, float]:
-        """Return the agents' sums since the last call, for an algorithm that is `measured`."""
-        return {}
-
-    def state(self, agent: int) -> Arrays:
-        """Return what lasts between an agent's rounds, not copied; or say why not, in a ValueError."""
-        return {}
-
-    def restore(self, agent: int, state: Arrays) -> None:  # noqa: B027
-        """Undo `state`."""

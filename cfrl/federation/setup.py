@@ -1,35 +1,47 @@
 """What the server and every agent know before the first round."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.logs.agreement import Agreement
+from cfrl.compressors.link import Link
+from cfrl.federation.links import Links
+from cfrl.federation.rule import Rule
+from cfrl.problems.spec import Spec
 from cfrl.problems.tables import Table, for_user
 from cfrl.screening import Screen, accept
-from cfrl.streams import Streams
+from cfrl.streams import COMPRESSION, DOWNLINK, DROPOUT, Streams
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Setup:
-    """The shape of what is learnt, the number of agents, the discount and the seed.
+    """A run apart from its method's own settings.
 
-    `parameters` is the length of the vector that is learnt in place of a table. `feasible` then only has the
-    problem's shape: the numbers in an observation, and the actions.
+    Attributes
+    ----------
+    parameters : the length of the vector that is learnt; None if a table is.
+    live : whether an agent steps the very environment that it was given. Its state then has no episode.
+    screen : sees the numbers that each agent has sent to a server, and may refuse them with a ValueError.
     """
 
-    feasible: NDArray[np.bool_]
+    spec: Spec
     agents: int
     gamma: float
     seed: int
-    agreement: Agreement | None = field(default=None, kw_only=True)  # among sites that have logs
+    links: Links
+    rule: Rule
     parameters: int | None = None
-    # An agent steps the very environment that it was given, and its state leaves out the episode.
-    live: bool = field(default=False, kw_only=True)
-    # A server shows it the numbers that each agent has sent. It may refuse them with a ValueError.
-    screen: Screen = field(default=accept, kw_only=True)
+    live: bool = False
+    screen: Screen = accept
+
+    @property
+    def feasible(self) -> NDArray[np.bool_]:
+        """Which actions each state allows, (S, A), for a method that needs finite spaces."""
+        assert self.spec.feasible is not None
+        return self.spec.feasible
 
     @property
     def size(self) -> int:
@@ -38,19 +50,47 @@ class Setup:
 
     @cached_property
     def pairs(self) -> int:
-        """The number of feasible pairs."""
-        return self.parameters or int(np.count_nonzero(self.feasible))
+        """The entries that are learnt: of a table, the feasible pairs."""
+        return self.size - len(self.infeasible)
 
     @cached_property
     def infeasible(self) -> NDArray[np.intp]:
-        """The entries of a flat table that stay 0."""
-        return np.flatnonzero(~self.feasible)
+        """The entries that stay 0."""
+        return np.zeros(0, np.intp) if self.parameters else np.flatnonzero(~self.feasible)
 
     @cached_property
     def streams(self) -> Streams:
         """The run's random streams."""
         return Streams(self.seed)
 
-    def for_user(self, q: Table) -> Table:
+    def for_user(self, params: Table) -> Table:
         """Return a copy of what is learnt: a table as (S, A) with -inf where infeasible, or the vector."""
-        return q.copy() if self.parameters else for_user(q, self.feasible)
+        return params.copy() if self.parameters else for_user(params, self.feasible)
+
+    def link_up(self, size: int | None = None) -> Link:
+        """Return the agents' link to the server, for updates of d entries unless `size` says otherwise."""
+        return Link(self.links.compressor, size or self.size, self.streams, COMPRESSION, self.screen)
+
+    def link_down(self) -> Link:
+        """Return the server's link to the agents."""
+        return Link(self.links.downlink, self.size, self.streams, DOWNLINK)
+
+    def participants(self, round: int) -> Sequence[int]:
+        """Return the agents that are asked in a round, in rising order."""
+        if self.links.asked == self.agents:
+            return range(self.agents)
+        chosen: list[int] = self.streams.participants(round, self.agents, self.links.asked).tolist()
+        return chosen
+
+    def dropped(self, round: int) -> set[int]:
+        """Return the agents whose answers `dropout` takes: all of them, if too few would be left.
+
+        The losses follow from the seed, so both sides know them without a message.
+        """
+        links = self.links
+        if not links.dropout:
+            return set()
+        asked = self.participants(round)
+        chances = self.streams.of_agents(DROPOUT, asked, round).uniform().tolist()
+        lost = {agent for agent, chance in zip(asked, chances, strict=True) if chance < links.dropout}
+        return lost if len(asked) - len(lost) >= (links.quorum or 1) else set(asked)

@@ -1,10 +1,10 @@
-"""An uplink that tracks each agent's claim: EF21 (Richtárik, Sokolov and Fatkhullin, 2021).
+"""An uplink that tracks each agent's estimate: EF21 (Richtárik, Sokolov and Fatkhullin, 2021).
 
-Both ends hold G for each agent. The agent sends C(claim − G), and both add that to G. So the server has a
+Both ends hold G for each agent. The agent sends C(estimate − G), and both add that to G. So the server has a
 dense vector from every agent, however sparse the messages are, and also from one that is absent.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,23 +12,25 @@ from numpy.typing import NDArray
 from cfrl.compressors.base import Vector
 from cfrl.compressors.link import Link
 from cfrl.compressors.rounding import Rounding, blend_in
+from cfrl.federation.batches import Payloads, Rows
 from cfrl.federation.downlink import shrinkage
-from cfrl.federation.uplink import Payloads, Rows, Sender, Updates
+from cfrl.federation.updates import read_updates
+from cfrl.federation.uplink import Sender
 
 _LARGEST = np.finfo(np.float32).max  # G stays finite, whatever a liar sends
 
 
 class Tracking:
-    """The arithmetic that both ends share. If claims travel `whole`, a message replaces G."""
+    """The arithmetic that both ends share. If estimates travel `whole`, a message replaces G."""
 
     def __init__(self, link: Link, start: Vector, whole: bool, infeasible: NDArray[np.intp]) -> None:
         self.link, self.start, self.whole, self._infeasible = link, start, whole, infeasible
         self.factor = np.float32(shrinkage(link.compressor, link.size, "compressor"))
 
-    def change(self, tracked: Rows, claims: Rows) -> Rows:
+    def change(self, tracked: Rows, estimates: Rows) -> Rows:
         """Return what some agents compress."""
         with np.errstate(over="ignore"):
-            change = claims - tracked
+            change = estimates - tracked
         if isinstance(self.link.built_in, Rounding):
             blend_in(change, self._infeasible)
         return change
@@ -53,22 +55,20 @@ class Tracker(Sender):
     To subtract a lost message would not do: in floats, G + m − m need not be the server's G.
     """
 
+    _changed, _if_lost = "tracked", "tracked_before"
+
     def __init__(self, tracking: Tracking, agents: Sequence[int], lossy: bool) -> None:
         super().__init__(tracking.link, agents, feedback=False)
         self._tracking, self._plain = tracking, Sender(tracking.link, agents, feedback=False)
         names = ("tracked", "tracked_before") if lossy else ("tracked",)
-        self._tables = {name: np.tile(tracking.start, (len(agents), 1)) for name in names}
+        self.arrays = {name: np.tile(tracking.start, (len(agents), 1)) for name in names}
 
     def send(self, round: int, agents: Sequence[int], updates: Rows) -> Payloads:
-        rows = [self._rows[agent] for agent in agents]
-        before = self._tables["tracked"][rows]
+        rows = [self.row_of[agent] for agent in agents]
+        before = self.arrays["tracked"][rows]
         payloads = self._plain.send(round, agents, self._tracking.change(before, updates))
-        sent = Updates(self._link, round, payloads, agents).rows()
-        self._tables["tracked"][rows] = self._tracking.moved(before, sent)
-        if "tracked_before" in self._tables:
-            self._tables["tracked_before"][rows] = before
+        sent = read_updates(self._link, round, payloads, agents).rows()
+        self.arrays["tracked"][rows] = self._tracking.moved(before, sent)
+        if "tracked_before" in self.arrays:
+            self.arrays["tracked_before"][rows] = before
         return payloads
-
-    def take_back(self, agents: Collection[int]) -> None:
-        rows = self._rows_of(agents)
-        self._tables["tracked"][rows] = self._tables["tracked_before"][rows]

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.errors import fault_in
 from cfrl.io.files import atomic_write
 from cfrl.machine import check_memory
 
@@ -59,6 +60,15 @@ def read_archive(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], Ar
     """Return the header and the arrays of a file of this kind, in a version up to `newest`."""
     with ArrayFile(path) as file:
         return file.header(kind, newest), file.read(name for name in file.names if name != "header")
+
+
+@contextmanager
+def reading(source: Path | str) -> Iterator[None]:
+    """Within this context, whatever is missing or wrong in a file's content is a ValueError that names it."""
+    try:
+        yield
+    except (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{source} is damaged: {fault_in(error)}") from None
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from cfrl.algorithms.offline.method import Offline
 from cfrl.engines.plan import Plan
 from cfrl.machine import check_memory
 from cfrl.network.keywords import unpack_keywords
@@ -53,13 +54,13 @@ def plan_for(problem: Problem, run: Mapping[str, Any], own: Mapping[str, Any], s
         raise ValueError(f"{site} does not fit {_HUB}: {error}") from None
     check_terms(run["terms"], plan, site, _HUB)
     alone = replace(plan.setup, agents=1)
-    check_memory(plan.algorithm.memory_needs(alone) | plan.algorithm.model_needs(alone, problem.worlds))
+    check_memory(plan.method.memory_needs(alone, problem.worlds))
     return replace(plan, setup=replace(plan.setup, live=True))
 
 
 def check_privacy(plan: Plan, index: int, ledger: Ledger, token: int, peers: Peers | None) -> None:
     """Refuse a run that gives less privacy than the site asks for, and else enter it in the ledger."""
-    secure, others = plan.config.get("secure"), plan.setup.agents - 1
+    secure, others = plan.links.secure, plan.setup.agents - 1
     if peers and not secure:
         raise ValueError("this site has the keys of its peers, and the run has no secure sum")
     if peers and len(peers.others) != others:
@@ -73,4 +74,4 @@ def check_privacy(plan: Plan, index: int, ledger: Ledger, token: int, peers: Pee
             "this site limits epsilon, and in a secure sum it adds only a share of the noise; give it the "
             "keys of its peers, or else the hub could stand in for them all"
         )
-    ledger.charge(str(token), getattr(plan.algorithm, "privacy", None))
+    ledger.charge(str(token), plan.method.privacy(plan.setup) if isinstance(plan.method, Offline) else None)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from cfrl.engines.base import PayloadEngine
 from cfrl.engines.plan import Plan
 from cfrl.errors import culprit
+from cfrl.federation.batches import Payloads, bits_of
 from cfrl.federation.robust.suspects import suspects
-from cfrl.federation.uplink import Payloads, bits_of
+from cfrl.federation.sides import ExchangeName
 from cfrl.io.archive import Arrays
 from cfrl.network.exchange import Exchange
 from cfrl.network.hub_state import HubState
@@ -37,7 +38,7 @@ class HubEngine(PayloadEngine):
     ) -> None:
         super().__init__(plan, reference)
         self._sessions, self._state, self._deadline = sessions, state, deadline
-        self._quorum, self._names = plan.algorithm.fewest_answers(), sessions.names
+        self._quorum, self._names = plan.links.quorum, sessions.names
         self.absent: set[int] = set()  # sites that have been waited for once, or were refused
         self._fresh: dict[int, Session] = {}  # those whose new states the server has yet to hear of
         self._used: dict[int, float] = {}
@@ -65,9 +66,9 @@ class HubEngine(PayloadEngine):
             else:
                 self._close_round(round)
 
-    def play(self, round: int, exchange: int) -> tuple[int, int, int]:
+    def play(self, round: int, exchange: ExchangeName) -> tuple[int, int, int]:
         messages = self._broadcast(round, exchange)
-        if self.plan.algorithm.update_exchange < exchange == self.plan.algorithm.exchanges - 1:
+        if exchange is ExchangeName.REVEAL:
             self._state.summed = list(self._exchange.messages)  # those who were asked to confirm the sum
             self.save()
         self._open(round, exchange, messages)
@@ -81,8 +82,6 @@ class HubEngine(PayloadEngine):
                     raise
                 del self._exchange.answers[site]
                 self._refuse(site, f"its answer to round {round + 1} is unfit: {error.__cause__ or error}")
-        if self.plan.algorithm.measured:
-            self.measured["samples"] += sum(answer.samples for answer in self._exchange.answers.values())
         if not self.server.forgets:
             data, bits = next(iter(messages.values()))
             self._state.past.append([base64.b64encode(data).decode(), bits])
@@ -91,7 +90,7 @@ class HubEngine(PayloadEngine):
             self.absent |= self._exchange.awaited - self._sessions.ready.keys()
         return bits_of(answers) + late, sum(self._exchange.bits_down.values()), len(answers)
 
-    def deliver(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+    def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
         current, reminder = self._exchange, WaitLog(self._sessions.acceptor, self._deadline)
         while (seconds := current.seconds_left()) > 0:
             if news := self._sessions.receive(min(seconds, TICK)):
@@ -99,7 +98,7 @@ class HubEngine(PayloadEngine):
             else:
                 self._pass_over_revoked()
                 self._report_if_due()
-            if exchange and current.is_stuck(self._others, self._tries):
+            if current.number and current.is_stuck(self._others, self._tries):
                 raise _Stuck
             reminder.tick(f"round {round + 1}", (self._names[site] for site in current.missing()))
         return {site: current.answers[site].payload for site in sorted(current.answers)}
@@ -115,7 +114,7 @@ class HubEngine(PayloadEngine):
             name: {"missed": missed, "suspect": site in suspected, "note": _note(suspected.get(site))}
             for site, (name, missed) in enumerate(zip(self._names, self._state.missed.tolist(), strict=True))
         }
-        last = rounds if finished else self.plan.algorithm.length()
+        last = rounds if finished else self.plan.rounds
         self._sessions.acceptor.report({"round": rounds, "rounds": last, "finished": finished}, sites)
         self._reported = time.monotonic()
 
@@ -132,15 +131,17 @@ class HubEngine(PayloadEngine):
             if now >= self._logged + _TABLE_SECONDS:
                 self.log_status()
 
-    def _broadcast(self, round: int, exchange: int) -> Payloads:
+    def _broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         """A round whose secure sum may have been unmasked is played again only with the same sites."""
         messages, summed = self.server.broadcast(round, exchange), self._state.summed
         return {site: messages[site] for site in summed if site in messages} if summed else messages
 
-    def _open(self, round: int, exchange: int, messages: Payloads) -> None:
-        everybody = self._state.summed and exchange <= self.plan.algorithm.update_exchange
+    def _open(self, round: int, exchange: ExchangeName, messages: Payloads) -> None:
+        everybody = self._state.summed and exchange not in (ExchangeName.CONFIRM, ExchangeName.REVEAL)
         fewest = len(messages) if everybody else self._quorum or len(messages)
-        self._exchange = Exchange(round, exchange, messages, fewest, self._deadline, self._used)
+        self._exchange = Exchange(
+            round, self.plan.exchanges.index(exchange), messages, fewest, self._deadline, self._used
+        )
         if self._deadline is not None:
             self._exchange.awaited -= self.absent
         self._pass_over_revoked()
@@ -157,7 +158,7 @@ class HubEngine(PayloadEngine):
     def _others(self) -> set[int]:
         """Return the sites that are free, and could take part if the round began again."""
         current = self._exchange
-        asked = set(self._state.summed or self.plan.algorithm.participants(self.plan.setup, current.round))
+        asked = set(self._state.summed or self.plan.participants(current.round))
         free = {site for site, session in self._sessions.ready.items() if session.question is None}
         return (free & asked) - current.answers.keys()
 
@@ -201,7 +202,7 @@ class HubEngine(PayloadEngine):
             except ValueError as error:
                 return self._refuse(site, f"{session.afresh}, and {error}")
             state.counted[site] = 0
-            current.messages = self._broadcast(current.round, 0)
+            current.messages = self._broadcast(current.round, self.plan.exchanges[0])
         elif counted:
             session.connection.send(pack_json(Kind.PAST, {"broadcasts": state.past[:counted]}))
         state.tokens[site] = session.token
@@ -220,7 +221,7 @@ class HubEngine(PayloadEngine):
             self._exchange.awaited.discard(site)
 
     def _close_round(self, round: int) -> None:
-        asked, state = self.plan.algorithm.participants(self.plan.setup, round), self._state
+        asked, state = self.plan.participants(round), self._state
         counted = self.server.counted if self._quorum else asked
         state.counted[list(counted)] = round + 1
         if missed := sorted({*asked} - {*counted}):

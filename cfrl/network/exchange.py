@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator
 
-from cfrl.federation.uplink import Payloads
+from cfrl.federation.batches import Payloads
 from cfrl.network.messages import Answer
 
 

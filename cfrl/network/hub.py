@@ -21,7 +21,7 @@ from cfrl.results.result import Result
 from cfrl.runs.divergence import DivergenceError
 from cfrl.runs.driver import Callbacks, drive
 from cfrl.runs.running import make_reference
-from cfrl.runs.terms import digest_of_terms, terms_of
+from cfrl.runs.terms import digest_of_terms, digests_of_run, terms_of
 from cfrl.screening import ABSURD
 from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.connections import log
@@ -104,7 +104,7 @@ def serve(
     if hub.kind != ROUNDS:
         raise ValueError(f"{hub.path} is a hub of the kind {hub.kind!r:.40}; start it with `cfrl serve`")
     with read_document(hub.path / "hub.json", "hub") as content:
-        settings = RunSettings.from_json(content["settings"])
+        settings = RunSettings.from_json(content["settings"], len(hub.sites))
     changes = {"deadline": deadline, "max_update": max_update}
     settings = replace(settings, **{name: x for name, x in changes.items() if x is not None})  # type: ignore[arg-type]
     agreement = settle(hub, settings, listen) if settings.needs_proposals else None
@@ -113,7 +113,7 @@ def serve(
     run = _run_for_sites(plan, settings)
     most_bytes = _SPARE_BYTES + _BYTES_AN_ENTRY * plan.setup.size + _BYTES_A_SITE * len(hub.sites)
     with Acceptor(hub, most_bytes, listen) as acceptor:
-        state = HubState(hub.path, len(hub.sites), run["digest"])
+        state = HubState(hub.path, len(hub.sites), digests_of_run(plan))
         sessions = Sessions(acceptor, hub.sites, state, run)
         engine = HubEngine(plan, reference, sessions, state, settings.deadline)
         try:
@@ -132,7 +132,7 @@ def serve(
 
 def _run_for_sites(plan: Plan, settings: RunSettings) -> dict[str, Any]:
     """Return all that a site needs to make the same plan, and to check that it has."""
-    terms, agreement = terms_of(plan), plan.setup.agreement
+    terms, agreement = terms_of(plan), plan.setup.spec.labels
     plain = settings.keywords["plain"] | {"agents": plan.setup.agents}
     if agreement:
         plain["value_range"] = pack_value(tuple(plan.config["value_range"]))

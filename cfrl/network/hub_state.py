@@ -1,17 +1,15 @@
 """What a hub saves after every round. docs/hub-formats.md describes the files."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cfrl.arguments import check_integer
-from cfrl.errors import fault_in
-from cfrl.federation.method import ServerSide
-from cfrl.io.archive import read_archive, under, write_archive
+from cfrl.federation.sides import ServerSide
+from cfrl.io.archive import read_archive, reading, under, write_archive
 from cfrl.io.files import make_folder, remove_drafts
 from cfrl.io.state import saved_array
 from cfrl.results.history import SERIES, History
@@ -37,8 +35,9 @@ class SiteProgress(NamedTuple):
 class HubState:
     """The server's state and the history, and for each site what the hub knows of it."""
 
-    def __init__(self, folder: Path, sites: int, terms: str) -> None:
-        self.path, self._pages, self._terms = folder / "state.npz", folder / "history", terms
+    def __init__(self, folder: Path, sites: int, digests: Sequence[str]) -> None:
+        """`digests` are those by which the folder may know its run, with today's first."""
+        self.path, self._pages, self._digests = folder / "state.npz", folder / "history", digests
         self._sites = np.zeros((4, sites), np.int64)
         # Its state's token; `Ask.counted`; the rounds that went on without it; whether it has the result.
         self.tokens, self.counted, self.missed, self.delivered = self._sites
@@ -83,7 +82,7 @@ class HubState:
             rows = {"history": history.rows[self._paged : self._paged + PAGE]}
             write_archive(self._page(self._paged), "hub history", VERSION, {}, rows, private=True)
             self._paged += PAGE
-        header = {"terms": self._terms, "rounds": history.rounds, "starts": self._starts}
+        header = {"terms": self._digests[0], "rounds": history.rounds, "starts": self._starts}
         header |= {"past": self.past, "summed": self.summed}
         arrays = {"sites": self._sites, "history": history.rows[self._paged :]}
         arrays |= {_SERVER + name: array for name, array in server.state().items()}
@@ -96,17 +95,17 @@ class HubState:
 
     def _load(self, server: ServerSide, history: History) -> None:
         header, arrays = read_archive(self.path, "hub state", VERSION)
-        if header.get("terms") != self._terms:
+        if header.get("terms") not in self._digests:
             raise ValueError(
                 f"{self.path} is from a run with other settings or sites; undo the change, or make a new hub"
             )
-        with self._reading():
+        with reading(self.path):
             rounds = check_integer("its rounds", header["rounds"], 0, 10**12)
         self._paged = rounds - rounds % PAGE
         pages = [
             read_archive(self._page(row), "hub history", VERSION)[1] for row in range(0, self._paged, PAGE)
         ]
-        with self._reading():
+        with reading(self.path):
             rows = np.concatenate([part["history"] for part in (*pages, arrays)])
             history.replace(saved_array({"history": rows}, "history", np.empty((rounds + 1, len(SERIES)))))
             self._sites[:] = saved_array(arrays, "sites", self._sites)
@@ -119,10 +118,3 @@ class HubState:
 
     def _page(self, first: int) -> Path:
         return self._pages / f"{first}.npz"
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{self.path} is damaged: {fault_in(error)}") from None

@@ -53,19 +53,18 @@ class Ask(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A site's answer, with the samples that it drew if only it can count them."""
+    """A site's answer."""
 
     round: int
-    samples: int
     payload: Payload
 
     def pack(self) -> bytes:
-        return _pack(Kind.ANSWER, (self.round, self.samples, self.payload.bits), self.payload.data)
+        return _pack(Kind.ANSWER, (self.round, self.payload.bits), self.payload.data)
 
     @staticmethod
     def unpack(data: bytes) -> "Answer":
-        (round, samples, bits), rest = _unpack(data, 3)
-        return Answer(round, samples, Payload(rest, bits))
+        (round, bits), rest = _unpack(data, 2)
+        return Answer(round, Payload(rest, bits))
 
 
 def kind_of(data: bytes, *expected: Kind) -> Kind:

@@ -9,7 +9,8 @@ import numpy as np
 from cfrl.compressors.payload import Payload
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in
-from cfrl.federation.method import AgentSide
+from cfrl.federation.sides import AgentSide, ExchangeName
+from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
 from cfrl.network.messages import Answer, Ask, Kind
 from cfrl.network.site_state import SiteState
@@ -35,22 +36,27 @@ class Responder:
 
     def respond(self, ask: Ask, start: int) -> bytes:
         """Return the message that answers a broadcast from this start of the hub."""
-        algorithm, state = self._plan.algorithm, self._state
-        if ask.round >= algorithm.length() or ask.exchange >= algorithm.exchanges:
+        plan, state = self._plan, self._state
+        if ask.round >= plan.rounds or ask.exchange >= len(plan.exchanges):
             raise ValueError("the run has no such round")
+        exchange = plan.exchanges[ask.exchange]
         question = hashlib.sha256(b"%d %d " % ask[:2] + ask.payload.data).hexdigest()[:32]
         if question == self._last[0]:
             return self._last[1]
+        if (ask.round, self._opening) == (self._round, upgrade.ANY_QUESTION):
+            if len(plan.exchanges) == 1:
+                return self._last[1]
+            self._opening = question
         if not ask.exchange:
             self._begin(ask, question)
         elif (ask.round, ask.exchange) != (self._round, self._due):
             return bytes([Kind.LOST])
-        elif algorithm.update_exchange < ask.exchange == algorithm.exchanges - 1:
+        elif exchange is ExchangeName.REVEAL:
             self._commit_to_sum(self._last[0])  # the question before told whose updates have arrived
-        payload = self._agent.respond(ask.round, ask.exchange, {self._index: ask.payload})[self._index]
-        answer = Answer(ask.round, int(self._agent.measured().get("samples", 0)), payload).pack()
+        payload = self._agent.respond(ask.round, exchange, {self._index: ask.payload})[self._index]
+        answer = Answer(ask.round, payload).pack()
         self._last, self._due = (question, answer), ask.exchange + 1
-        if ask.exchange == algorithm.update_exchange:
+        if exchange.carries_update:
             state.revealed = state.revealed if state.answered == ask.round + 1 else ""
             state.answered, state.start, state.opening = ask.round + 1, start, self._opening
             state.question, state.answer = self._last
@@ -63,8 +69,8 @@ class Responder:
         if self._state.answered or self._plan.config.get("epsilon"):
             raise ValueError("it sends past rounds to a site that needs none")
         for round, payload in enumerate(broadcasts):
-            if self._index in self._plan.algorithm.participants(self._plan.setup, round):
-                self._agent.respond(round, 0, {self._index: payload})
+            if self._index in self._plan.participants(round):
+                self._agent.respond(round, ExchangeName.UPDATE, {self._index: payload})
         self._state.confirmed = len(broadcasts)
 
     def _begin(self, ask: Ask, opening: str) -> None:
@@ -82,7 +88,7 @@ class Responder:
                     "round %d has closed without this site's answer, which came too late", state.answered
                 )
         state.confirmed, self._round, self._opening = ask.counted, ask.round, opening
-        if self._plan.algorithm.exchanges > 1:
+        if len(self._plan.exchanges) > 1:
             self._before = self._snapshot()
 
     def _commit_to_sum(self, question: str) -> None:

@@ -6,33 +6,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from cfrl.arguments import check_number
+from cfrl.arguments import check_integer, check_number
 from cfrl.engines.plan import Plan
+from cfrl.io import upgrade
 from cfrl.network.keywords import pack_keywords, pack_value, unpack_keywords, unpack_value
-from cfrl.problems import as_problem
+from cfrl.problems import Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.labels import Labels, as_label
 from cfrl.problems.mdp.outcomes import check_size
-from cfrl.problems.problem import UnseenProblem
-from cfrl.runs.options import DEFAULT_GAMMA
-from cfrl.runs.planning import make_plan
+from cfrl.problems.spec import Spec
+from cfrl.runs.planning import make_plan, resumed_keywords
 from cfrl.runs.running import check_fits, make_reference
 from cfrl.runs.sides import as_shape
-from cfrl.runs.terms import LABELLED, pack_feasible, unpack_feasible
+from cfrl.runs.terms import LABELLED
 from cfrl.screening import refuse_above
 
+VERSION = 2  # 1 had only the keywords that were given
 _NAME = "the sites' problems"
 
 
 @dataclass(frozen=True, eq=False)
 class RunSettings:
-    """`feasible` is None where the sites' logs settle the shape. `labels` has those that were given."""
+    """`spec` is None where the sites' logs settle the shape. `labels` has those that were given."""
 
-    keywords: dict[str, Any]  # packed
-    feasible: NDArray[np.bool_] | None
+    keywords: dict[str, Any]  # packed, with every default filled in
+    spec: Spec | None
     labels: dict[str, Labels]
     q_star: Any
     deadline: float | None
@@ -63,32 +61,34 @@ class RunSettings:
             raise ValueError(
                 "the hub needs the shape of the sites' problem: give --shape, --feasible or --env"
             )
-        feasible = None if env is None else _feasible_of(env)
-        if feasible is None and len(labels) == len(LABELLED):
-            feasible = _all_pairs(*(len(labels[name]) for name in LABELLED))
-        if offline and feasible is not None:
-            for name, count in zip(LABELLED, feasible.shape, strict=True):
+        spec = None if env is None else _spec_of(env)
+        if spec is None and len(labels) == len(LABELLED):
+            spec = _all_pairs(*(len(labels[name]) for name in LABELLED))
+        if offline and spec is not None:
+            for name, count in zip(LABELLED, spec.shape, strict=True):
                 if len(labels.setdefault(name, _labels(name, count))) != count:
                     raise ValueError(
                         f"{name} must have {count} labels, as the shape says, got {len(labels[name])}"
                     )
-        settings = cls({}, feasible, labels, q_star, deadline, max_update)
-        trial = Agreement.by_number(*((1, 1) if feasible is None else feasible.shape)) if offline else None
+        settings = cls({}, spec, labels, q_star, deadline, max_update)
+        trial = Agreement.by_number(*((1, 1) if spec is None else spec.shape)) if offline else None
         plan = settings._plan(keywords, sites, trial and replace(trial, value_range=(0.0, 1.0)))
         make_reference(plan, q_star)
-        return replace(settings, keywords=pack_keywords(keywords))
+        # The sites' logs settle the range of values later, unless it is given.
+        chosen = {name: value for name, value in plan.config.items() if name not in ("agents", "value_range")}
+        return replace(settings, keywords=pack_keywords(resumed_keywords(keywords, chosen)))
 
     @property
     def needs_proposals(self) -> bool:
         """Whether the sites must first tell the labels or the range of values of their logs."""
         plain = self.keywords["plain"]
-        return plain.get("algorithm") == "offline" and (self.feasible is None or not plain.get("value_range"))
+        return plain.get("algorithm") == "offline" and (self.spec is None or not plain.get("value_range"))
 
     @property
     def question(self) -> dict[str, Any]:
         """The arguments of `Agreement.of` for those proposals."""
         plain = self.keywords["plain"]
-        gamma = None if plain.get("value_range") else plain.get("gamma", DEFAULT_GAMMA)
+        gamma = None if plain.get("value_range") else plain["gamma"]
         return {"gamma": gamma, "private": plain.get("epsilon") is not None}
 
     def plan(self, sites: int, own: Mapping[str, Any], agreement: Agreement | None = None) -> Plan:
@@ -98,19 +98,19 @@ class RunSettings:
         return self._plan(unpack_keywords(self.keywords, own, "the hub"), sites, agreement)
 
     def _plan(self, keywords: dict[str, Any], sites: int, agreement: Agreement | None) -> Plan:
-        feasible = self.feasible
-        if feasible is None:
+        spec = self.spec
+        if spec is None:
             assert agreement
-            feasible = _all_pairs(len(agreement.states), len(agreement.actions))
-        plan = make_plan(UnseenProblem.of(_NAME, feasible).agreed(agreement), agents=sites, **keywords)
+            spec = _all_pairs(len(agreement.states), len(agreement.actions))
+        plan = make_plan(Problem.unseen(_NAME, spec.with_labels(agreement)), agents=sites, **keywords)
         check_fits(plan, {f"the answers of {sites} sites": 8 * sites * plan.setup.size}, agents_here=False)
-        if self.deadline is not None and plan.algorithm.fewest_answers() is None:
+        if self.deadline is not None and plan.links.quorum is None:
             raise ValueError(
                 "deadline needs quorum, the fewest answers with which a round may close"
-                if "quorum" in plan.algorithm.settings()
-                else f"deadline cannot be used: the algorithm {plan.algorithm.name} needs every answer"
+                if "quorum" in plan.method.settings()
+                else f"deadline cannot be used: the algorithm {plan.method.name} needs every answer"
             )
-        if self.deadline is not None and plan.config.get("secure") and plan.config.get("dropout"):
+        if self.deadline is not None and plan.links.secure and plan.config.get("dropout"):
             raise ValueError(
                 "with secure and a deadline, leave dropout out: real losses would come on top of it"
             )
@@ -119,9 +119,9 @@ class RunSettings:
     def to_json(self) -> dict[str, Any]:
         """Return plain values."""
         return {
+            "version": VERSION,
             "keywords": self.keywords,
-            "shape": None if self.feasible is None else list(self.feasible.shape),
-            "feasible": None if self.feasible is None else pack_feasible(self.feasible),
+            **({"shape": None} if self.spec is None else self.spec.to_json()),
             "labels": {name: labels.to_json() for name, labels in self.labels.items()},
             "q_star": pack_value(self.q_star),
             "deadline": self.deadline and float(self.deadline),
@@ -129,17 +129,20 @@ class RunSettings:
         }
 
     @classmethod
-    def from_json(cls, plain: Mapping[str, Any]) -> Self:
+    def from_json(cls, plain: Mapping[str, Any], sites: int) -> Self:
         """Undo `to_json`."""
+        version = check_integer("the version of its settings", plain.get("version", 1), 1, VERSION)
         keywords = {part: dict(plain["keywords"][part]) for part in ("plain", "own", "fields")}
         for value in (*keywords["plain"].values(), *keywords["fields"].values()):
             unpack_value(value)
+        if version == 1:
+            keywords["plain"] = upgrade.hub_keywords_of_0_2(keywords["plain"], keywords["own"], sites)
         labels = {name: Labels.from_json(name, one) for name, one in plain["labels"].items()}
-        feasible = None
+        spec = None
         if plain["shape"] is not None or keywords["plain"]["algorithm"] != "offline":
-            feasible = unpack_feasible(plain["feasible"], as_shape(plain["shape"]).feasible)
+            spec = Spec.from_json(plain)
         return cls(
-            keywords, feasible, labels, unpack_value(plain["q_star"]), plain["deadline"], plain["max_update"]
+            keywords, spec, labels, unpack_value(plain["q_star"]), plain["deadline"], plain["max_update"]
         )
 
 
@@ -153,18 +156,18 @@ def check_labels(name: str, site: Labels, hub: Labels) -> None:
         )
 
 
-def _feasible_of(env: Any) -> NDArray[np.bool_]:
+def _spec_of(env: Any) -> Spec:
     problem = as_problem(as_shape(env))
     if problem.logs:
         raise ValueError(
             "logs stay at their sites; leave env out, and give states and actions if you know them"
         )
-    return problem.feasible
+    return problem.spec
 
 
-def _all_pairs(states: int, actions: int) -> NDArray[np.bool_]:
+def _all_pairs(states: int, actions: int) -> Spec:
     check_size(states, actions)
-    return np.ones((states, actions), np.bool_)
+    return Spec.of_shape(states, actions)
 
 
 def _labels(name: str, values: Any) -> Labels:

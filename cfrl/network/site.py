@@ -12,7 +12,7 @@ from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.payload import Payload
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
-from cfrl.federation.method import AgentSide
+from cfrl.federation.sides import AgentSide
 from cfrl.federation.threads import Threads
 from cfrl.io.files import PathLike, atomic_write
 from cfrl.network.consent import RevealingError, check_privacy, plan_for, propose
@@ -21,9 +21,9 @@ from cfrl.network.messages import Ask, Kind, kind_of, pack_json, unpack_json
 from cfrl.network.responder import Responder
 from cfrl.network.site_state import SiteState
 from cfrl.problems import FiniteMDP, Log, Problem, as_problem
+from cfrl.results.policy_value import Valuation
 from cfrl.results.result import Result, load
-from cfrl.results.worth import Appraisal
-from cfrl.runs.terms import digest_of_terms, terms_of
+from cfrl.runs.terms import digest_of_terms, digests_of_run, terms_of
 from cfrl.transport.connections import Connection, Event, log
 from cfrl.transport.dialer import MOST_BYTES, Dialer
 from cfrl.transport.documents import printable
@@ -154,7 +154,7 @@ class _Site:
 
     def _catch_up(self, content: Mapping[str, Any]) -> bytes:
         assert self._responder
-        past = content["broadcasts"][: self._plan.algorithm.length()]
+        past = content["broadcasts"][: self._plan.rounds]
         self._responder.catch_up([Payload(base64.b64decode(data), int(bits)) for data, bits in past])
         return b""
 
@@ -168,6 +168,9 @@ class _Site:
         run = (
             f"{self._digest} {self._index} {world.fingerprint if isinstance(world, FiniteMDP | Log) else ''}"
         )
+        digest, _, rest = self._state.run.partition(" ")
+        if digest in digests_of_run(self._plan):
+            self._state.run = f"{self._digest} {rest}"
         if self._state.answered and self._state.run != run:
             what = "problem" if self._state.run.split()[:2] == run.split()[:2] else "run"
             raise ValueError(
@@ -195,8 +198,8 @@ class _Site:
 
     def _new_agent(self) -> AgentSide:
         plan, index = self._plan, self._index
-        agent = plan.algorithm.agents(plan.setup, {index: plan.world_of(index)}, Threads())
-        if plan.config.get("secure"):
+        agent = plan.agents([index], Threads())
+        if plan.links.secure:
             from cfrl.federation.secure import SecureAgents
 
             check = self._peers.check if self._peers else None
@@ -221,7 +224,7 @@ class _Site:
         connection.send(answer)
         if time.monotonic() >= self._logged + _PROGRESS_SECONDS:
             self._logged = time.monotonic()
-            log.info("in round %d of %d", ask.round + 1, self._plan.algorithm.length())
+            log.info("in round %d of %d", ask.round + 1, self._plan.rounds)
 
     def _keep_result(self, connection: Connection, packed: bytes) -> None:
         try:
@@ -241,8 +244,8 @@ class _Site:
         except ValueError:
             self._result.unlink()  # so that the next call asks for it again
             raise
-        if problem.model is not None and result.q.shape == problem.feasible.shape:
-            appraisal = Appraisal((problem, result.q, None, result.config.gamma))
-            result = replace(result, layout=problem.layout, _appraisal=appraisal)
+        if problem.model is not None and result.q.shape == problem.spec.shape:
+            appraisal = Valuation((problem, result.q, None, result.config.gamma))
+            result = replace(result, layout=problem.layout, _valuation=appraisal)
         result.save(self._folder.path / "result.npz")
         return result

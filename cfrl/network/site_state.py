@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from cfrl.arguments import check_flag, check_integer
-from cfrl.errors import fault_in
-from cfrl.io.archive import Arrays, read_archive, under, write_archive
+from cfrl.io import upgrade
+from cfrl.io.archive import Arrays, read_archive, reading, under, write_archive
 from cfrl.io.files import remove_drafts
 
-VERSION = 1
+VERSION = 2
 _NUMBERS = ("token", "confirmed", "answered", "start")  # as in a `SiteProgress`
 _TEXTS = ("site", "run", "opening", "question", "revealed")
 _PARTS = ("agent", "before")
@@ -43,7 +43,8 @@ class SiteState:
         if not path.exists():
             return cls(site)
         header, arrays = read_archive(path, "site state", VERSION)
-        try:
+        with reading(path):
+            upgrade.site_state(header, arrays)
             fields = {name: check_integer(name, header[name], 0, 2**53) for name in _NUMBERS}
             state = cls(
                 **fields,  # type: ignore[arg-type]
@@ -52,8 +53,6 @@ class SiteState:
                 answer=arrays["answer"].tobytes(),
                 finished=check_flag("finished", header["finished"]),
             )
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged: {fault_in(error)}") from None
         if state.site != site:
             raise ValueError(f"{path} is the state of {state.site!r:.80}; give {site} a folder of its own")
         return state

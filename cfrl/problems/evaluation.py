@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers, check_integer
 from cfrl.confidence import mean_and_margin
+from cfrl.policies.base import Actions
+from cfrl.policies.table import TablePolicy
 from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.logs.evaluation import evaluate_on_logs
 from cfrl.problems.mdp.model import FiniteMDP
@@ -24,8 +26,6 @@ from cfrl.problems.returns import check_fits, sampled_returns
 
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
 NOTICEABLE = 1e-3  # `max_steps` cutting a rollout before the discount has fallen to this is warned of
-
-Policy = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +95,13 @@ def evaluate(
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
     given = policy
-    function = getattr(policy, "_approximation", None)
-    if function or hasattr(policy, "policy"):
-        gamma, policy = policy.config.gamma if gamma is None else gamma, function or policy.policy
+    function = None  # the policy, unless it is an action for each state
+    if (learnt := getattr(policy, "_policy", None)) is not None:  # of a result
+        gamma = policy.config.gamma if gamma is None else gamma
+        if isinstance(learnt, TablePolicy):
+            policy = learnt.actions
+        else:
+            function = learnt
     gamma = 0.8 if gamma is None else check_gamma(gamma)
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
@@ -140,7 +144,7 @@ def _steps_until(discount: float, gamma: float) -> int:
     return 1 + int(math.log(discount) / math.log(min(max(gamma, 1e-300), 1 - 1e-15)))
 
 
-def _check_policy(policy: object, problem: Problem) -> Policy:
+def _check_policy(policy: object, problem: Problem) -> Actions:
     shape = as_numbers("policy", policy).shape
     if shape != (problem.states,):
         hint = "; for a Q-table, pass q.argmax(axis=1)" if shape == (problem.states, problem.actions) else ""
@@ -155,7 +159,7 @@ def _check_policy(policy: object, problem: Problem) -> Policy:
     return actions
 
 
-def _exact(model: FiniteMDP, actions: Policy, gamma: float) -> Evaluation:
+def _exact(model: FiniteMDP, actions: Actions, gamma: float) -> Evaluation:
     """A policy's value is the optimal value of the MDP that allows nothing else."""
     chain = chain_of(model, actions)
     values = total_values(chain) if gamma == 1 else optimal_q(chain, gamma, settle=True)[:, 0]
@@ -163,7 +167,7 @@ def _exact(model: FiniteMDP, actions: Policy, gamma: float) -> Evaluation:
     return Evaluation(value, (value, value), values, 0)
 
 
-def _by_agent(problem: Problem, shared: float, actions: Policy, gamma: float) -> NDArray[np.float64]:
+def _by_agent(problem: Problem, shared: float, actions: Actions, gamma: float) -> NDArray[np.float64]:
     if len(problem.worlds) == 1:
         return np.full(problem.agents or 1, shared)
 
@@ -194,7 +198,7 @@ def chain_of(model: FiniteMDP, actions: NDArray[Any]) -> FiniteMDP:
 
 
 def _player(
-    world: World, actions: Policy, gamma: float, rng: np.random.Generator
+    world: World, actions: Actions, gamma: float, rng: np.random.Generator
 ) -> Callable[[], Iterator[float]]:
     """Return a function that plays one episode, and yields its rewards."""
     if isinstance(world, FiniteMDP):
@@ -206,7 +210,7 @@ def _player(
 
 
 def _simulate(
-    world: Simulator, start: NDArray[np.float64], actions: Policy, rng: np.random.Generator
+    world: Simulator, start: NDArray[np.float64], actions: Actions, rng: np.random.Generator
 ) -> Iterator[float]:
     # One call for each step: the draws within a call need not be independent of each other.
     state, terminated = rng.choice(world.states, p=start), False
@@ -215,7 +219,7 @@ def _simulate(
         yield float(reward)
 
 
-def _play(world: Episodic, actions: Policy, rng: np.random.Generator) -> Iterator[float]:
+def _play(world: Episodic, actions: Actions, rng: np.random.Generator) -> Iterator[float]:
     state, over = world.reset(int(rng.integers(2**32))), False
     while not over:
         state, reward, terminated, truncated = world.step(int(actions[state]))

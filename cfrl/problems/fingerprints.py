@@ -28,7 +28,7 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
     draws = {world: _hash_of_draws(world) for world in set(worlds)}
     return {
         "name": problem.name,
-        "shape": [problem.states, problem.actions],
+        "shape": list(problem.spec.shape),
         "model": _joint_hash(models),
         "draws": _joint_hash([draws[world] for world in worlds]),
     }

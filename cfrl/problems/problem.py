@@ -20,8 +20,11 @@ from cfrl.problems.mdp.average import average, shared_layout
 from cfrl.problems.mdp.benchmarks import benchmark_worlds
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.names import from_name, is_benchmark
+from cfrl.problems.spec import Access, Spec
 
 World = FiniteMDP | Simulator | Episodic | Log
+
+_ACCESS = ((FiniteMDP, Access.MODEL), (Simulator, Access.SAMPLE), (Episodic, Access.STEP), (Log, Access.LOG))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +32,36 @@ class Problem:
     """What the agents face.
 
     `worlds` holds one world that all agents share, or one for each. `agents` is the length of the
-    user's list, or None if there was no list. For Box observations, `states` counts the numbers in one.
+    user's list, or None if there was no list. A server whose agents keep their worlds has none.
     """
 
     name: str
-    states: int
-    actions: int
+    spec: Spec
     layout: tuple[str, ...] | None
     worlds: tuple[World, ...]
     agents: int | None = None
 
-    @cached_property
+    @classmethod
+    def unseen(cls, name: str, spec: Spec, agents: int | None = None) -> Self:
+        """Return the problem of which only the spaces are known, and any labels."""
+        return cls(name, replace(spec, access=None), None, (), agents)
+
+    @property
     def feasible(self) -> NDArray[np.bool_]:
         """Which actions each state allows, (S, A); the same in every world."""
-        return _feasible(self.worlds[0])
+        if self.spec.feasible is None:
+            raise ValueError(f"the observation_space of {self.name} is continuous, so it has no table")
+        return self.spec.feasible
+
+    @property
+    def states(self) -> int:
+        """S, for a finite problem."""
+        return len(self.feasible)
+
+    @property
+    def actions(self) -> int:
+        """A, for a finite problem."""
+        return int(self.feasible.shape[1])
 
     @cached_property
     def model(self) -> FiniteMDP | None:
@@ -69,7 +88,7 @@ class Problem:
 
     def agreement(self, sites: int, gamma: float) -> Agreement | None:
         """Return the labels and the range of values that sites with logs share."""
-        return Agreement.among(self.logs, sites, gamma) if self.logs else None
+        return Agreement.among(self.logs, sites, gamma) if self.logs else self.spec.labels
 
     def require_model(self) -> FiniteMDP:
         """Return `model`, or raise a ValueError that says why there is none."""
@@ -84,25 +103,14 @@ class Problem:
         return models if len(models) == len(self.worlds) else []
 
 
-class UnseenProblem(Problem):
-    """A problem as a server sees it whose agents keep their worlds to themselves."""
-
-    _agreed: Agreement | None = None
-
-    def agreement(self, sites: int, gamma: float) -> Agreement | None:
-        return self._agreed
-
-    def agreed(self, agreement: Agreement | None) -> Self:
-        """Note what the sites have told of their logs, and return the problem."""
-        vars(self)["_agreed"] = agreement
-        return self
-
-    @classmethod
-    def of(cls, name: str, feasible: NDArray[np.bool_], agents: int | None = None) -> Self:
-        """Return the problem of which only the feasible pairs are known."""
-        problem = cls(name, feasible.shape[0], feasible.shape[1], None, (), agents)
-        vars(problem)["feasible"] = feasible
-        return problem
+def spec_of(world: World) -> Spec:
+    """Return what a server may know of one world."""
+    if isinstance(world, Continuous):
+        return Spec.of_vectors(world.states, world.actions, Access.STEP, continuous=world.spaces.continuous)
+    access = next(access for kind, access in _ACCESS if isinstance(world, kind))
+    if isinstance(world, FiniteMDP | Log) and world.feasible is not None:
+        return Spec.of_table(world.feasible, access)
+    return Spec.of_shape(world.states, world.actions, access)
 
 
 def is_builder(env: object) -> bool:
@@ -131,7 +139,7 @@ def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None, agents: An
     if isinstance(env, list | tuple):
         return _from_list(env, env_kwargs)
     world = _as_world(env, env_kwargs)
-    return Problem(world.name, world.states, world.actions, shared_layout([world]), (world,))
+    return Problem(world.name, spec_of(world), shared_layout([world]), (world,))
 
 
 def _as_world(env: Any, env_kwargs: Mapping[str, Any]) -> World:
@@ -166,9 +174,10 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
     names = list(dict.fromkeys(world.name for world in distinct.values()))
     name = first.name if len(names) == 1 else f"{first.name} and {len(names) - 1} more"
     worlds = (first,) if len(distinct) == 1 else tuple(distinct[key] for key in keys)
-    return Problem(
-        name, first.states, first.actions, shared_layout(list(distinct.values())), worlds, len(envs)
-    )
+    # Agents that differ have the access that all of them have, which is the last in `Access`.
+    specs = [spec_of(world) for world in distinct.values()]
+    spec = max(specs, key=lambda spec: list(Access).index(spec.access or Access.MODEL))
+    return Problem(name, spec, shared_layout(list(distinct.values())), worlds, len(envs))
 
 
 def _check_alike(first: World, other: World, agent: int) -> None:
@@ -200,17 +209,9 @@ def _check_alike(first: World, other: World, agent: int) -> None:
             f"every agent's map must have the same (rows, columns), but env[0] has {maps[0]} "
             f"and env[{agent}] has {maps[1]}"
         )
-    differs = _feasible(first) != _feasible(other)
+    differs = np.asarray(spec_of(first).feasible != spec_of(other).feasible)
     if differs.any():
         raise ValueError(
             f"every agent must have the same feasible actions, but env[0] and env[{agent}] differ at "
             f"(s, a) = {divmod(int(differs.argmax()), first.actions)}"
         )
-
-
-def _feasible(world: World) -> NDArray[np.bool_]:
-    if isinstance(world, FiniteMDP | Log) and world.feasible is not None:
-        return world.feasible
-    everything = np.ones((world.states, world.actions), np.bool_)
-    everything.flags.writeable = False
-    return everything

@@ -1,11 +1,12 @@
 """The returns of a policy in worlds with Box observations, from many episodes at once."""
 
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Actions, Flags, Floats
+from cfrl.policies.base import Policy
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.copies import make_copies
 from cfrl.problems.envs.lockstep import play_episodes
@@ -14,32 +15,27 @@ from cfrl.problems.problem import Problem
 _MOST_COPIES = 64
 
 
-class ObservationPolicy(Protocol):
-    """A policy for (numbers in an observation, actions)."""
-
-    @property
-    def shape(self) -> tuple[int, int]: ...
-    def choose(self, observations: Floats, masks: Flags) -> Actions: ...
-
-
-def check_fits(policy: ObservationPolicy | None, problem: Problem) -> None:
-    """Refuse a table's policy for Box observations, and the other way round."""
-    if isinstance(problem.worlds[0], Continuous) and policy is None:
-        raise ValueError(
-            f'the observation_space of {problem.name} is continuous, so policy must be a result of "linear" '
-            'or "deep"'
-        )
-    if policy is not None and not isinstance(problem.worlds[0], Continuous):
+def check_fits(policy: Policy | None, problem: Problem) -> None:
+    """Refuse a policy for vectors that are not the problem's. None stands for a table's policy."""
+    spec = problem.spec
+    if policy is None:
+        if not spec.is_finite:
+            raise ValueError(
+                f"the observation_space of {problem.name} is continuous, so policy must be a result of "
+                '"linear" or "deep"'
+            )
+    elif spec.is_finite:
         raise ValueError(f"policy was learnt on Box observations, but those of {problem.name} are discrete")
-    if policy is not None and policy.shape != (shape := (problem.states, problem.actions)):
+    elif policy.spaces != (spec.observations, spec.actions):
+        shape = tuple(map(flatdim, policy.spaces))
         raise ValueError(
-            f"policy is for (observation size, actions) = {policy.shape}, but {problem.name} has {shape}"
+            f"policy is for (observation size, actions) = {shape}, but {problem.name} has {spec.shape}"
         )
 
 
 def sampled_returns(
     problem: Problem,
-    policy: ObservationPolicy,
+    policy: Policy,
     agents: NDArray[np.int64],
     gamma: float,
     max_steps: int,

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.federation.findings import UNSETTLED
 from cfrl.federation.robust.rules import RULES, cut_of
 from cfrl.results.config import Config
+from cfrl.results.policy_value import PolicyValue
 from cfrl.results.record import Record, library_settings
-from cfrl.results.worth import Worth
 
-DIVERGING, STALLED = "the run is diverging", "the table has stalled"  # how such warnings begin
-_UNSETTLED = ("rounds=", "the table has not settled")
+DIVERGING, STALLED = "diverging", "stalled"  # the codes of such warnings
 MUCH = 0.2  # of the best value, or of the episodes
 _ROUNDING = 1e-9  # of the largest |Q*|
 _CALM_RATE, _BOLD_RATE = 0.01, 0.1
@@ -19,40 +19,40 @@ _WOBBLE = 1.02
 _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 
 
-def worth_lines(result: Record) -> dict[str, str]:
+def value_lines(result: Record) -> dict[str, str]:
     """Return the summary's line on the policy's value and, if that is poor, those on what to do."""
-    if result._appraisal is None or (worth := result._appraisal.worth) is None:
+    if (found := result._policy_value) is None:
         return {}
-    line = f"{worth.value:.4g} from the start, where the best policy has {worth.optimal_value:.4g}"
-    if not (faults := _faults(result, worth)):
+    line = f"{found.value:.4g} from the start, where the best policy has {found.optimal_value:.4g}"
+    if not (faults := _faults(result, found)):
         return {"value": line}
-    cause, cure = _diagnose(result, worth)
+    cause, cure = _diagnose(result, found)
     return {"value": f"{line}: the policy {' and '.join(faults)}", "cause": cause, "try": cure}
 
 
-def _faults(result: Record, worth: Worth) -> list[str]:
-    faults, loss, best = [], worth.optimal_value - worth.value, worth.optimal_value
+def _faults(result: Record, found: PolicyValue) -> list[str]:
+    faults, loss, best = [], found.optimal_value - found.value, found.optimal_value
     # Where the best value is 0, a loss of the size of rounding would be infinitely many times that.
     least = 0 if best else _ROUNDING * np.abs(result.q.max(axis=1)).max()
     if loss > max(MUCH * abs(best), least):
         faults.append(f"loses {loss / best:.0%} of the value" if 0 < loss <= best else f"loses {loss:.3g}")
-    if worth.ends < worth.optimal_ends - MUCH:
+    if found.ends < found.optimal_ends - MUCH:
         faults.append(
-            "never reaches an end" if worth.ends < 0.005 else f"ends only {worth.ends:.0%} of its episodes"
+            "never reaches an end" if found.ends < 0.005 else f"ends only {found.ends:.0%} of its episodes"
         )
     return faults
 
 
-def _diagnose(result: Record, worth: Worth) -> tuple[str, str]:
-    config, steps = library_settings(result), worth.optimal_steps
+def _diagnose(result: Record, found: PolicyValue) -> tuple[str, str]:
+    config, steps = library_settings(result), found.optimal_steps
     gamma, takes_steps = config.gamma, "samples" not in config
     if diagnosis := diagnose_liars(config):
         return diagnosis
     if takes_steps and (diagnosis := _diagnose_steps(result, config)):
         return diagnosis
-    if any(warning.startswith(_UNSETTLED) for warning in result.warnings):
+    if any(warning.code == UNSETTLED for warning in result.warnings):
         return "the table had not settled when the run ended", "what the warning says"
-    if worth.optimal_ends > 1 - MUCH and steps * (1 - gamma) > _FAR:
+    if found.optimal_ends > 1 - MUCH and steps * (1 - gamma) > _FAR:
         # γ^L·(1 − γ), by which the first right step beats a wasted one, is largest near γ = 1 − 1/L.
         better = round(1 - 1 / steps, math.ceil(math.log10(steps)))
         return (
@@ -80,12 +80,12 @@ def diagnose_liars(config: Config) -> tuple[str, str] | None:
 
 def _diagnose_steps(result: Record, config: Config) -> tuple[str, str] | None:
     """Return what is wrong with the size or the number of the steps, if anything."""
-    warned = "".join(result.warnings)
-    if warned.startswith(DIVERGING):
+    codes = {warning.code for warning in result.warnings}
+    if DIVERGING in codes:
         if "learning_rate" in config and config.compressor == config.downlink == "none":
             return "the noise of the samples is larger than the values", _less_noise(config)
         return "the table is diverging, since updates overshoot", _smaller_steps(config)
-    if warned.startswith(STALLED):
+    if STALLED in codes:
         larger = "a learning_rate that is 10 times higher" if "learning_rate" in config else "larger steps"
         return "the steps are too small for float32", larger
     if "behaviour" in config and (errors := result.max_error) is not None and errors[-1] > errors[0] / 2:

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from cfrl.arguments import suggestion
-from cfrl.federation.rule import Aggregation
+from cfrl.arguments import check_flag, check_integer, check_number, check_text, suggestion
+from cfrl.io import upgrade
+from cfrl.io.archive import Arrays
+
+_SETTING = "config."  # in front of the name of a setting that a file holds as an array
 
 
 class Config(Mapping[str, Any]):
     """Every keyword that determined a run, read-only, as attributes or as a mapping.
 
-    `cfrl.run(env, **result.config)` repeats a run that used a built-in compressor. The mapping leaves
-    out such settings as `downlink` and `dropout` where they are not in use; the attributes have them.
+    `cfrl.run(env, **result.config)` repeats a run that used a built-in compressor.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         vars(self).update(settings)
 
     def __getattr__(self, name: str) -> Any:
-        if (setting := Aggregation.settings().get(name)) and setting.optional and "compressor" in vars(self):
-            return setting.default
         raise AttributeError(f"this run has no setting {name!r}{suggestion(name, vars(self))}")
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -56,3 +56,33 @@ def _same(first: Any, second: Any) -> bool:
 def brief(value: object) -> str:
     """Return a setting's value in a few characters."""
     return f"<array {value.shape}>" if isinstance(value, np.ndarray) else repr(value)
+
+
+def split_config(config: Config) -> tuple[dict[str, Any], Arrays]:
+    """Return the settings for a JSON header, and those that JSON cannot hold as a file's arrays."""
+    arrays = {
+        _SETTING + name: np.asarray(value)
+        for name, value in config.items()
+        if isinstance(value, np.ndarray) or value == np.inf
+    }
+    return {name: None if _SETTING + name in arrays else value for name, value in config.items()}, arrays
+
+
+def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
+    """Undo `split_config`, for a file of any release, with checks."""
+    if not isinstance(settings, dict) or any(hasattr(Config, name) for name in settings):
+        raise ValueError("its config is not a table of settings")
+    config = upgrade.complete_config(settings)
+    for name in settings:
+        if (array := arrays.get(_SETTING + name)) is not None:
+            config[name] = array if array.ndim else array.item()
+    check_text("algorithm", config["algorithm"])
+    check_integer("agents", config["agents"])
+    check_integer("seed", config["seed"], 0)
+    check_number("gamma", config["gamma"], 0, 1, "[)")
+    check_number("participation", config.get("participation", 1), 0, 1, "(]")
+    if "compressor" in config:
+        check_text("compressor", config["compressor"])
+        check_text("probabilities", config.get("probabilities", ""))
+        check_flag("error_feedback", config["error_feedback"])
+    return Config(config)

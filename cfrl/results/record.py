@@ -1,27 +1,32 @@
 """The facts of a finished run, from which its text, its file and its picture are made."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.federation.baseline import BaselineBits
-from cfrl.federation.links import active_agents
-from cfrl.policies.approximation import Approximation
+from cfrl.algorithms.offline.coverage import Coverage, Guarantee
+from cfrl.algorithms.returns import Returns
+from cfrl.errors import Notice
+from cfrl.federation.findings import BaselineBits, Section
+from cfrl.federation.links import asked_agents
+from cfrl.federation.robust.suspects import Suspects
+from cfrl.policies.base import Floats, Policy
+from cfrl.policies.table import TablePolicy
 from cfrl.privacy.accounting import Privacy
-from cfrl.problems.logs.agreement import Coverage
-from cfrl.problems.tables import Table
 from cfrl.results.config import Config
-from cfrl.results.worth import Appraisal
+from cfrl.results.policy_value import PolicyValue, Valuation
 
 Series = NDArray[np.float64]
+SomeSection = TypeVar("SomeSection", bound=Section)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Record:
-    """The data of a `Result`, which describes each field."""
+    """The data of a `Result`, which describes each field: a policy, series, and the method's sections."""
 
-    q: Table
+    _policy: Policy
     q_star: NDArray[np.float64] | None
     config: Config
     rmse: Series | None
@@ -33,27 +38,45 @@ class Record:
     name: str
     layout: tuple[str, ...] | None
     engine: str
+    warnings: tuple[Notice, ...] = ()
+    _sections: tuple[Section, ...] = ()
+    _valuation: Valuation | None = None  # if there is a model
     _baseline: BaselineBits | None = None  # if not a whole table each way, for each participant in each round
     _round_name: str = "round"
     _own_settings: tuple[str, ...] = ()  # the fields of a user's algorithm, among `config`
-    coverage: Coverage | None = None
-    privacy: Privacy | None = None
-    suspects: dict[int, float] = field(default_factory=dict)
-    _approximation: Approximation | None = None  # what `q` means, if it is not a table
-    returns: Series | None = None
-    evaluations: Series | None = None
-    _appraisal: Appraisal | None = None  # if there is a model
-    warnings: tuple[str, ...] = ()
+
+    def _section(self, kind: type[SomeSection]) -> SomeSection | None:
+        """Return the section of this class, if the run has one."""
+        return next((section for section in self._sections if isinstance(section, kind)), None)
+
+    @property
+    def _policy_value(self) -> PolicyValue | None:
+        return self._valuation.policy_value if self._valuation else None
+
+    @property
+    def q(self) -> Floats:
+        """The last table; or, where there is none, the flat vector of the weights that did best."""
+        return self._policy.params
+
+    @property
+    def policy(self) -> NDArray[np.intp]:
+        """The greedy action in each state; of equal ones, the lowest."""
+        if not isinstance(self._policy, TablePolicy):
+            raise AttributeError(
+                "policy lists an action for each state of a table, and this result has no table, since its "
+                "observations are continuous; use result.act(observation)"
+            )
+        return self._policy.actions
 
     @property
     def value(self) -> float | None:
         """The greedy policy's exact value from the start; None without a model."""
-        return worth.value if self._appraisal and (worth := self._appraisal.worth) else None
+        return self._policy_value.value if self._policy_value else None
 
     @property
     def optimal_value(self) -> float | None:
         """The best policy's value from the start; None without a model."""
-        return worth.optimal_value if self._appraisal and (worth := self._appraisal.worth) else None
+        return self._policy_value.optimal_value if self._policy_value else None
 
     @property
     def rounds(self) -> int:
@@ -72,15 +95,33 @@ class Record:
         return (plain.uplink_bits + plain.downlink_bits) / bits if bits else None
 
     @property
-    def policy(self) -> NDArray[np.intp]:
-        """The greedy action in each state; of equal ones, the lowest."""
-        if self._approximation:
-            raise AttributeError(
-                "policy lists an action for each state of a table, and this result has no table, since its "
-                "observations are continuous; use result.act(observation)"
-            )
-        actions: NDArray[np.intp] = self.q.argmax(axis=1)
-        return actions
+    def returns(self) -> Series | None:
+        """The mean return of the episodes that ended in each round; None for a table."""
+        section = self._section(Returns)
+        return section.returns if section else None
+
+    @property
+    def evaluations(self) -> Series | None:
+        """The greedy policy's mean return after each round in which it was evaluated; None for a table."""
+        section = self._section(Returns)
+        return section.evaluations if section else None
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """From logs: the labels of the states and actions, and each pair's count."""
+        return self._section(Coverage)
+
+    @property
+    def privacy(self) -> Privacy | None:
+        """The guarantee of a run with `epsilon`."""
+        section = self._section(Guarantee)
+        return section.privacy if section else None
+
+    @property
+    def suspects(self) -> dict[int, float]:
+        """The agents that a robust aggregator cut far more often than chance, each with the share cut."""
+        section = self._section(Suspects)
+        return section.shares if section else {}
 
 
 def library_settings(result: Record) -> Config:
@@ -91,6 +132,6 @@ def library_settings(result: Record) -> Config:
 def baseline_of(result: Record) -> BaselineBits:
     """Return what the run's savings are measured against."""
     agents = result.config.agents
-    share = active_agents(result.config.get("participation", 1.0), agents) / agents
+    share = asked_agents(result.config.get("participation", 1.0), agents) / agents
     tables = 32 * result.q.size * result.rounds * share
     return result._baseline or BaselineBits(tables, tables)

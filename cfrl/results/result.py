@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.arguments import check_integer
+from cfrl.algorithms.offline.coverage import counts_behind, policy_frame
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
-from cfrl.policies.approximation import check_mask
-from cfrl.problems.tables import Table
-from cfrl.results.coverage import counts_behind, policy_frame, state_number
-from cfrl.results.episodes import PLAY_SERIES
+from cfrl.policies.table import TablePolicy
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 from cfrl.results.storage import read_record, write_record
@@ -71,20 +68,15 @@ class Result(Record):
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the greedy action, among those that `action_mask` allows. From logs, both are labels."""
-        if self._approximation:
-            return self._approximation.act(observation, action_mask)
-        if isinstance(observation, np.ndarray) and observation.size == 1:
-            observation = observation.item()
-        state = state_number(self.coverage, observation) if self.coverage else observation
-        action = greedy_action(self.q, state, action_mask, observation)
-        return self.coverage.actions.values[action] if self.coverage else action
+        return self._policy.act(observation, action_mask)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each round, from round 0. Unknown errors are NaN."""
         import pandas as pd
 
         columns = {name: np.nan if (values := getattr(self, name)) is None else values for name in SERIES}
-        columns |= {name: values for name in PLAY_SERIES if (values := getattr(self, name)) is not None}
+        for section in self._sections:
+            columns |= section.series()
         return pd.DataFrame({"round": np.arange(self.rounds + 1), **columns})
 
     @property
@@ -95,7 +87,7 @@ class Result(Record):
     def policy_table(self) -> "pd.DataFrame":
         """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""
         if self.coverage is None:
-            instead = "result.act gives" if self._approximation else "result.policy has"
+            instead = "result.policy has" if isinstance(self._policy, TablePolicy) else "result.act gives"
             raise ValueError(f"only a run on logs has a policy table; {instead} the actions")
         return policy_frame(self.coverage, self.q)
 
@@ -138,18 +130,7 @@ def load(path: PathLike, *, features: Any = None, network: Any = None) -> Result
     that was learnt with your own `features` or `network` function needs that again before it can act.
     """
     fields = vars(read_record(path))
-    for keyword, own in {"features": features, "network": network}.items():
-        if own is not None:
-            if getattr(fields["_approximation"], "family", None) != keyword:
-                raise ValueError(f"{keyword} must be left out: {path} was not learnt with such a function")
-            fields["_approximation"] = fields["_approximation"].given(own)
+    for keyword, code in {"features": features, "network": network}.items():
+        if code is not None:
+            fields["_policy"] = fields["_policy"].with_code(keyword, code)
     return Result(**fields)
-
-
-def greedy_action(q: Table, state: Any, action_mask: object, label: object) -> int:
-    """Return a table's best action, of those that the mask allows. The user knows `state` as `label`."""
-    values = q[check_integer("observation", state, 0, len(q) - 1)]
-    allowed = np.where(check_mask(action_mask, len(values)), values, -np.inf)
-    if allowed.max() == -np.inf:
-        raise ValueError(f"action_mask allows no action that is feasible in state {label}")
-    return int(allowed.argmax())

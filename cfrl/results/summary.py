@@ -1,27 +1,25 @@
 """A result in a few figures, and in a few lines."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.names import KEYWORDS
-from cfrl.results.advice import worth_lines
+from cfrl.federation.robust.rules import TRIM
+from cfrl.policies.table import TablePolicy
+from cfrl.results.advice import value_lines
 from cfrl.results.config import Config
-from cfrl.results.coverage import coverage_figures, coverage_lines
-from cfrl.results.episodes import play_figures, play_lines
 from cfrl.results.record import Record, baseline_of, library_settings
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
-_MOST_NAMED = 20
 
 
 def summary(result: Record) -> dict[str, Any]:
     """Return the final figures as plain values; None where Q* is unknown."""
     uplink_bits = float(result.uplink_bits[-1])
     optimal, deciding = optimal_states(result)
-    return {
+    figures: dict[str, Any] = {
         "rounds": result.rounds,
         "rmse": None if result.rmse is None else float(result.rmse[-1]),
         "max_error": None if result.max_error is None else float(result.max_error[-1]),
@@ -35,12 +33,12 @@ def summary(result: Record) -> dict[str, Any]:
         "value": result.value,
         "optimal_value": result.optimal_value,
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
-        **(coverage_figures(result.coverage, result.q) if result.coverage else {}),
-        **({"privacy": asdict(result.privacy)} if result.privacy else {}),
-        **({"suspects": list(result.suspects)} if "aggregator" in result.config else {}),
-        **({"warnings": list(result.warnings)} if result.warnings else {}),
-        **(play_figures(result) if result._approximation else {}),
     }
+    for section in result._sections:
+        figures |= section.figures(result._policy)
+    if result.warnings:
+        figures["warnings"] = [str(warning) for warning in result.warnings]
+    return figures
 
 
 def optimal_states(result: Record) -> tuple[int, int]:
@@ -76,21 +74,22 @@ def method(result: Record) -> str:
         parts.append(
             _link(config, "compressor", "") + (" with error feedback" if config.error_feedback else "")
         )
-    if "downlink" in config:
+    if config.get("downlink", "none") != "none":
         parts.append(f"{_link(config, 'downlink', 'downlink_')} down")
     if config.get("secure"):
         parts.append("secure sum")
-    if "aggregator" in config:
-        parts.append(f"aggregator {config.aggregator}" + (f" by {config.trim}" if "trim" in config else ""))
+    if config.get("aggregator", "mean") != "mean":
+        share = f" by {config.trim}" if config.trim != TRIM else ""
+        parts.append(f"aggregator {config.aggregator}{share}")
     if config.get("attackers") and config.get("attack") != "none":
         parts.append(f"{counted(config.attackers, 'attacker')} ({config.attack})")
-    if "dropout" in config:
-        parts += [f"{name}={config[name]}" for name in ("dropout", "quorum") if name in config]
+    if config.get("dropout"):
+        parts += [f"{name}={config[name]}" for name in ("dropout", "quorum") if config[name]]
     return ", ".join(parts)
 
 
 def _link(config: Config, link: str, prefix: str) -> str:
-    given = {name: value for name in KEYWORDS if (value := config.get(prefix + name)) is not None}
+    given = {name: value for name in KEYWORDS if (value := config.get(prefix + name)) not in (None, "fixed")}
     options = [value if isinstance(value, str) else f"{name}={value}" for name, value in given.items()]
     return " ".join(["no compression" if config[link] == "none" else str(config[link]), *options])
 
@@ -105,29 +104,23 @@ def summary_text(result: Record) -> str:
     figures, config = summary(result), result.config
     size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, result._round_name)}"
     lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
-    if result._approximation:
-        lines |= play_lines(result)
-    elif result.q_star is None:
-        lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
-    else:
+    if result.q_star is not None:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"
+    elif isinstance(result._policy, TablePolicy):
+        lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
     total, up, down = (figures[f"{way}_bits"] for way in ("total", "uplink", "downlink"))
     lines["bits"] = f"{total:,.0f} for each agent: {up:,.0f} up and {down:,.0f} down"
     if (saving := figures["saving"]) and (in_all := figures["total_saving"]):
         words = f"{_ratio(in_all)} bits in all than {baseline_of(result).name}; {_ratio(saving)} up"
         same = max(abs(saving - 1), abs(in_all - 1)) < 1e-9
         lines["saving"] = "none: nothing is compressed" if same else words
-    advice = worth_lines(result)
+    advice = value_lines(result)
     if "value" in advice:
         lines["value"] = advice.pop("value")
     if result.q_star is not None:
         lines["policy"] = _share_of_states(*optimal_states(result))
-    if result.coverage:
-        lines |= coverage_lines(result.coverage, result.q, noisy=result.privacy is not None)
-    if result.suspects:
-        lines["suspect"] = _suspects(result.suspects)
-    if result.privacy:
-        lines["privacy"] = str(result.privacy)
+    for section in result._sections:
+        lines |= section.lines(result._policy)
     rows = [*lines.items(), *(("warning", text) for text in result.warnings), *advice.items()]
     return "\n".join([f"{result.name}: {method(result)}", *(f"  {key:<8}{text}" for key, text in rows)])
 
@@ -137,15 +130,6 @@ def _share_of_states(optimal: int, deciding: int) -> str:
         return "any is optimal: in no state is one action better than another"
     share = min(optimal / deciding, 0.999) if optimal < deciding else 1  # never rounded up to all
     return f"optimal in {share:.1%} of the states with a choice ({optimal:,} of {deciding:,})"
-
-
-def _suspects(shares: dict[int, float]) -> str:
-    named = ", ".join(map(str, list(shares)[:_MOST_NAMED]))
-    more = f" and {len(shares) - _MOST_NAMED:,} more" if len(shares) > _MOST_NAMED else ""
-    who = f"agent {named} is" if len(shares) == 1 else f"agents {named}{more} are"
-    least, most = (f"{share:.0%}" for share in (min(shares.values()), max(shares.values())))
-    span = least if least == most else f"{least} to {most}"
-    return f"{who} trimmed far more often than chance, at {span} of the entries"
 
 
 def _ratio(saving: float) -> str:

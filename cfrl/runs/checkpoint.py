@@ -2,8 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,13 @@ from cfrl.arguments import check_integer
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in, warn_caller
-from cfrl.io.archive import ArrayFile, Arrays, write_archive
+from cfrl.io.archive import ArrayFile, Arrays, reading, write_archive
 from cfrl.io.files import remove_drafts
 from cfrl.problems.fingerprints import describe_problem, same_dynamics
+from cfrl.results.config import join_config, split_config
 from cfrl.results.history import SERIES, History
-from cfrl.results.storage import join_config, split_config
 from cfrl.runs.comparison import changed_settings, hash_of_compressor
+from cfrl.runs.planning import resumed_keywords
 
 VERSION = 1
 _SAME_Q_STAR = 1e-9  # of the largest |Q*|: two machines' solutions may differ in their last bits
@@ -34,18 +34,21 @@ class Checkpoint:
     def __init__(self, path: Path, every: float) -> None:
         self.path, self.every = path, every
         self.rounds: int | None = None  # in the file, if there is one
-        self.seed: int | None = None
         self._tried, self._cost = time.monotonic(), 0.0
         # An empty file, as `mkstemp` leaves it, holds nothing to lose.
         if path.exists() and path.stat().st_size:
             with ArrayFile(path) as file:
                 header = file.header("checkpoint", VERSION)
                 settings = file.read(name for name in file.names if name.startswith("config."))
-            with self._reading():
+            with reading(self.path):
                 self._config, self._streams = join_config(header["config"], settings), header["streams"]
                 self._problem = {key: header["problem"][key] for key in ("name", "shape", "model", "draws")}
                 self._compressor = header["compressor"]
-                self.rounds, self.seed = check_integer("rounds", header["rounds"], 0), self._config.seed
+                self.rounds = check_integer("rounds", header["rounds"], 0)
+
+    def keywords_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a call's keywords, and the file's settings for those that the call omits."""
+        return dict(given) if self.rounds is None else resumed_keywords(given, self._config)
 
     def prepare(self, plan: Plan) -> None:
         """Refuse a file from another run, and a problem that a second call could not repeat."""
@@ -124,7 +127,7 @@ class Checkpoint:
                 return {member.rpartition("/")[2]: array for member, array in file.read(sides[side]).items()}
 
             run = state("")
-            with self._reading():
+            with reading(self.path):
                 rows = run["history"].astype(np.float64, casting="equiv")
                 if rows.shape != (rounds + 1, len(SERIES)) or not np.isfinite(rows).all():
                     raise ValueError(f"its history is not that of {rounds} rounds")
@@ -153,7 +156,7 @@ class Checkpoint:
             found.append(
                 f"compressor was {self._config.get('compressor')}, but one that compressed otherwise"
             )
-        if not found and self.rounds > self._plan.algorithm.length():
+        if not found and self.rounds > self._plan.rounds:
             found.append(f"it has finished {self.rounds} rounds, so rounds must be at least that")
         return found
 
@@ -163,15 +166,6 @@ class Checkpoint:
                 f"checkpoint {self.path} is from another run: {'; '.join(differences)}. "
                 "Repeat that run's arguments, or give another path"
             )
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except KeyError as error:
-            raise ValueError(f"{self.path} is damaged: it has no {error}") from None
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{self.path} is damaged: {error}") from None
 
 
 def _states(engine: Engine) -> Iterator[tuple[str, Arrays]]:

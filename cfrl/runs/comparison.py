@@ -8,31 +8,23 @@ import numpy as np
 from cfrl.algorithms import ALGORITHMS
 from cfrl.compressors import Compressor
 from cfrl.compressors.link import decode, encode
-from cfrl.compressors.names import built_in
+from cfrl.compressors.names import LINKS, built_in
 from cfrl.engines.plan import Plan
-from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.method import Method
 from cfrl.problems.fingerprints import fixed_stream, hash_if_repeatable
 from cfrl.results.config import Config, brief
 
-_LINKS = ("compressor", "downlink")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in every process
 
 
 def hash_of_compressor(plan: Plan) -> str | None:
     """Hash what a user's own compressor makes of a fixed vector, since its name may not tell all."""
-    own = [
-        link
-        for link in _LINKS
-        if isinstance(c := getattr(plan.algorithm, link, None), Compressor) and not built_in(c)
-    ]
-    hashes = [
-        hash_if_repeatable(
-            partial(trial_message, getattr(plan.algorithm, link), plan.setup.size),
-            f"the {link} {plan.config[link]}",
-            "encode",
-        )
-        for link in own
-    ]
+    hashes = []
+    for link in LINKS:
+        compressor = getattr(plan.links, link)
+        if not built_in(compressor):
+            trial = partial(trial_message, compressor, plan.setup.size)
+            hashes.append(hash_if_repeatable(trial, f"the {link} {plan.config[link]}", "encode"))
     return " ".join(hashes) or None
 
 
@@ -47,7 +39,7 @@ def trial_message(compressor: Compressor, size: int) -> bytes:
 def changed_settings(before: Config, now: Config) -> list[str]:
     """Say how the settings differ. Most runs may change their length, and their schedule with it."""
     names = set(before.differences(now))
-    if ALGORITHMS.get(now["algorithm"], BaseAlgorithm).extensible:
+    if ALGORITHMS.get(now["algorithm"], Method).extensible:
         names.discard("rounds")
     if "algorithm" in names:
         names = {"algorithm"}

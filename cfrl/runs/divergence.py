@@ -50,7 +50,7 @@ def why_not_finite(plan: Plan) -> str:
     size = (plan.problem.reward_bound or 0) / (1 - plan.setup.gamma)
     if size * plan.setup.agents > float(np.finfo(np.float32).max):
         return f"values up to {size:.3g} overflow a float32 sum over the agents, so scale the rewards down"
-    return plan.algorithm.remedy()
+    return plan.method.divergence_hint()
 
 
 def value_bound(problem: Problem, result: Result) -> float:

@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError, RunWarning, WorkerLostError, warn_caller
+from cfrl.federation.robust.suspects import Suspects, suspects
 from cfrl.io.progress import Progress
+from cfrl.policies.table import TablePolicy
 from cfrl.problems.tables import Table
 from cfrl.results.history import History
+from cfrl.results.policy_value import Valuation
 from cfrl.results.result import Result
-from cfrl.results.worth import Appraisal
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.divergence import DivergenceError, why_not_finite
-from cfrl.runs.health import doubts
+from cfrl.runs.health import final_warnings
 from cfrl.runs.interrupts import GRACE, HeldInterrupt
 from cython_ext.distances import Reference
 
@@ -41,25 +43,32 @@ def drive(
     plan: Plan, engine: Engine, reference: Reference, q_star: NDArray[np.float64] | None, callbacks: Callbacks
 ) -> Result:
     """Run to the end, or until the callback says stop. `q_star` is in the user's form."""
-    history = History(plan.algorithm.length())
-    history.extend([[*reference.measure(engine.q, engine.q), 0, 0, 0]])
+    history = History(plan.rounds)
+    history.extend([[*reference.measure(engine.params, engine.params), 0, 0, 0]])
     engine.recall(history)
 
     def result() -> Result:
         series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.setup.agents)}
         if q_star is None:
             series.update(rmse=None, max_error=None)
-        facts = plan.algorithm.facts(plan.setup, history.rounds, engine.server_state())
-        facts.setdefault("q", plan.setup.for_user(engine.q))
-        if plan.problem.model is not None:
-            facts["_appraisal"] = Appraisal((plan.problem, facts["q"], q_star, plan.setup.gamma))
+        method, setup, state = plan.method, plan.setup, engine.server_state()
+        policy = method.policy(setup, engine.params, state)
+        findings = method.findings(setup, history.rounds, state)
+        suspected = (Suspects(suspects(state)),) if setup.rule.is_robust else ()
+        has_model = plan.problem.model is not None and isinstance(policy, TablePolicy)
         return Result(
+            _policy=policy,
             q_star=q_star,
             config=plan.config,
             name=plan.problem.name,
             layout=plan.problem.layout,
             engine=engine.name,
-            **facts,
+            warnings=findings.warnings,
+            _sections=findings.sections + suspected,
+            _valuation=Valuation((plan.problem, policy.params, q_star, setup.gamma)) if has_model else None,
+            _baseline=findings.baseline,
+            _round_name=method.round_name,
+            _own_settings=method.users_settings(),
             **series,  # type: ignore[arg-type]
         )
 
@@ -70,8 +79,9 @@ def drive(
         message = f"the run became non-finite in {where}; {why_not_finite(plan)}"
         raise DivergenceError(message, result()) from None
     finished = result()
-    for doubt in (warnings := doubts(plan, finished) or finished.warnings):
-        warn_caller(doubt, RunWarning)
+    warnings = final_warnings(plan, finished) or finished.warnings
+    for warning in warnings:
+        warn_caller(str(warning), RunWarning)
     return replace(finished, warnings=warnings)
 
 
@@ -89,7 +99,7 @@ class _RunState:
         self._plan, self._engine, self._history, self._q_star = plan, engine, history, q_star
         self._callbacks, self._checkpoint = callbacks, callbacks.checkpoint
         self._called_back = 0  # rounds that are repeated after a loss are not shown to the callback again
-        self._last = plan.algorithm.length()
+        self._last = plan.rounds
 
     def finish(self) -> None:
         """Run to the end, from the checkpoint if there is one."""
@@ -156,7 +166,7 @@ class _RunState:
     def _call_back(self, round: int) -> None:
         if self._callbacks.callback and round > self._called_back:
             self._called_back = round
-            if self._callbacks.callback(round, self._plan.setup.for_user(self._engine.q)):
+            if self._callbacks.callback(round, self._plan.setup.for_user(self._engine.params)):
                 self._last = round
 
     def _save(self, interrupt: HeldInterrupt) -> None:

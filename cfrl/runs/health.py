@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.engines.plan import Plan
+from cfrl.errors import Notice
 from cfrl.results.advice import DIVERGING, STALLED, diagnose_liars
 from cfrl.results.record import library_settings
 from cfrl.results.result import Result
@@ -20,19 +21,22 @@ _ROUNDING = 2.0**-24  # of a float32
 _STALLED_ERROR, _SMALL_ERROR = 1e-3, 1e-2  # of the size of the values
 
 
-def doubts(plan: Plan, result: Result) -> tuple[str, ...]:
-    """Return what to warn of. Parameters and pessimistic tables do not aim at Q*, and have other checks."""
-    if result._approximation or not result.rounds:
+def final_warnings(plan: Plan, result: Result) -> tuple[Notice, ...]:
+    """Return what to warn of. Weights and pessimistic tables do not aim at Q*, and have other checks."""
+    if plan.setup.parameters or not result.rounds:
         return ()
     if result.coverage:
-        return (cut,) if (cut := _cut_off(result)) else ()
-    sign = _far_outside(plan, result)
-    if not sign and (few := _few_samples(plan, result)):
-        return (few,)
-    if sign := sign or _worse(plan, result) or _growing(result):
+        cut_off = _cut_off(result)
+        return (Notice(cut_off, "cut off"),) if cut_off else ()
+    far_outside = _far_outside(plan, result)
+    if not far_outside and (few := _few_samples(plan, result)):
+        return (Notice(few, "few samples"),)
+    if sign := far_outside or _worse(plan, result) or _growing(result):
         liars = diagnose_liars(library_settings(result))
-        return (f"{DIVERGING}{sign}; {liars[0] if liars else plan.algorithm.remedy()}",)
-    return (stalled,) if (stalled := _stalled(plan, result)) else ()
+        hint = liars[0] if liars else plan.method.divergence_hint()
+        return (Notice(f"the run is diverging{sign}; {hint}", DIVERGING),)
+    stalled = _stalled(plan, result)
+    return (Notice(stalled, STALLED),) if stalled else ()
 
 
 def _cut_off(result: Result) -> str | None:
@@ -59,7 +63,7 @@ def _far_outside(plan: Plan, result: Result) -> str | None:
 
 def _worse(plan: Plan, result: Result) -> str | None:
     """In its first few steps any run may be all noise. One that has drawn all its `samples` is over."""
-    over = _has_budget(result) and result.rounds == plan.algorithm.length()
+    over = _has_budget(result) and result.rounds == plan.rounds
     if result.rmse is None or result.q_star is None or (result.rounds < _PARTS and not over):
         return None
     first, best, last = result.rmse[0], result.rmse.min(), result.rmse[-1]
@@ -92,7 +96,7 @@ def _growing(result: Result) -> str | None:
 
 def _stalled(plan: Plan, result: Result) -> str | None:
     """A step below half a unit in the last place is lost, and the step is η(1 − γ) times the error."""
-    share = _ROUNDING / (plan.algorithm.last_step() * (1 - plan.setup.gamma))
+    share = _ROUNDING / (plan.method.last_step() * (1 - plan.setup.gamma))
     if share < _STALLED_ERROR:
         return None
     size, last = (
@@ -108,14 +112,17 @@ def _stalled(plan: Plan, result: Result) -> str | None:
         if "learning_rate" in library_settings(result)
         else "lower gamma"
     )
-    return f"{STALLED} {away} from Q*, since its steps are below float32's resolution at {size:.4g}; {cure}"
+    return (
+        f"the table has stalled {away} from Q*, since its steps are below float32's resolution at "
+        f"{size:.4g}; {cure}"
+    )
 
 
 def _few_samples(plan: Plan, result: Result) -> str | None:
-    """A run that its callback ended early is short on purpose."""
+    """Return a warning if a whole run drew too little. One that its callback ended early gets none."""
     horizon, drawn = 1 / (1 - plan.setup.gamma), result.samples[-1] / plan.setup.pairs
     least = horizon * (1 - 1e-9) if _has_budget(result) else int(horizon) // _FAR_TOO_FEW
-    if not 0 < drawn < least or result.rounds < plan.algorithm.length():
+    if not 0 < drawn < least or result.rounds < plan.rounds:
         return None
     error, q_star = result.rmse, result.q_star
     if error is not None and q_star is not None and error[-1] <= _SMALL_ERROR * _size(q_star):

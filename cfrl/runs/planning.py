@@ -1,21 +1,27 @@
 """From the arguments of `cfrl.run` to a plan, before any work is done."""
 
+import dataclasses
 import secrets
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from typing import Any
+
+from gymnasium.spaces import Box
 
 from cfrl.algorithms import ALGORITHMS
 from cfrl.algorithms.own.method import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
+from cfrl.compressors.names import with_defaults
 from cfrl.engines.plan import Plan
-from cfrl.federation.combinations import why_no_setting
-from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.combinations import check_combination, check_needs, why_no_setting
+from cfrl.federation.links import Links
+from cfrl.federation.method import Method
+from cfrl.federation.rule import Rule
 from cfrl.federation.setup import Setup
-from cfrl.problems import as_problem
+from cfrl.problems import Problem, as_problem
+from cfrl.problems.spec import Spec
 from cfrl.results.config import Config
 from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
-from cfrl.settings import Declaration, check_settings, declared
+from cfrl.settings import Choice, Declaration, check_settings, declared
 
 # Words that people bring from the paper and from other libraries, which no spelling check would find.
 _SYNONYMS = {
@@ -33,37 +39,94 @@ _RUN_KEYWORDS = (*declared(Shared), *declared(Options), "callback", "callback_ev
 
 def every_setting() -> dict[str, Declaration]:
     """Return each keyword that flags and study files can give; of several declarations, the first."""
-    groups = [declared(Shared), declared(Options), *(kind.settings() for kind in ALGORITHMS.values())]
-    return {name: one for group in groups for name, one in group.items()} | {
-        name: one for group in reversed(groups) for name, one in group.items()
-    }
+    settings: dict[str, Declaration] = {}
+    for group in (declared(Shared), declared(Options), *(kind.settings() for kind in ALGORITHMS.values())):
+        for name, declaration in group.items():
+            settings.setdefault(name, declaration)
+    return settings
 
 
-def make_plan(env: Any, /, algorithm: object = "compfedrl", **keywords: Any) -> Plan:
+def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     """Check the arguments of `cfrl.run` that determine its tables, and fill in the defaults."""
-    shared = Shared(**check_settings(declared(Shared), keywords | {"algorithm": algorithm}))
-    settings = {name: value for name, value in keywords.items() if name not in declared(Shared)}
-    kind, own = _choose(shared.algorithm, settings)
-    # 53 bits survive any JSON reader and any table of floats.
-    seed = secrets.randbits(53) if shared.seed is None else shared.seed
-    problem = as_problem(env, agents=shared.agents)
+    keywords["algorithm"] = algorithm
+    given = {name: value for name in declared(Shared) if (value := keywords.pop(name, None)) is not None}
+    shared = Shared(**check_settings(declared(Shared), given))
+    kind, name, own = _choose_method(shared.algorithm, keywords)
+
+    problem = _as_learnt_by(kind, as_problem(env, agents=shared.agents))
     agents = shared.agents or problem.agents or len(problem.logs) or DEFAULT_AGENTS
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
-    agreement = problem.agreement(agents, shared.gamma)
-    setup = Setup(problem.feasible, agents, shared.gamma, seed, agreement=agreement)
-    setup = replace(setup, parameters=kind.parameters(problem, setup, settings))
-    chosen = kind.from_keywords(setup, **settings, **own)
+    check_needs(kind.needs, name, problem)
+    # 53 bits survive any JSON reader and any table of floats.
+    seed = secrets.randbits(53) if shared.seed is None else shared.seed
+
+    values = check_settings(declared(kind), keywords)
+    parameters = kind.parameters(problem, seed, {name: values[name] for name in values if name in keywords})
+    size = parameters or problem.feasible.size
+    rule = Rule.from_keywords(keywords, agents)
+    setup = Setup(
+        spec=problem.spec.with_labels(problem.agreement(agents, shared.gamma)),
+        agents=agents,
+        gamma=shared.gamma,
+        seed=seed,
+        links=_make_links(kind, keywords, agents, size, rule),
+        rule=rule,
+        parameters=parameters,
+    )
+    values = with_defaults(values, kind.defaults(setup, values))
+    method = kind(**values, **own).checked(setup)
+    check_combination(method, setup)
     for world in problem.worlds:
-        chosen.check_world(world)
-    return Plan(problem, chosen, setup)
+        method.check_world(world)
+    return Plan(problem, method, setup)
 
 
-def _choose(algorithm: object, given: Collection[str]) -> tuple[type[BaseAlgorithm], dict[str, Algorithm]]:
-    """Return the class of the settings, and the user's hooks if there are any. Refuse unknown keywords."""
+def resumed_keywords(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keywords of a call that goes on with a stored run, whose config supplies what it omits.
+
+    A config only describes a user's own objects, so it cannot supply those. If the call names another
+    algorithm, it supplies none of the old one's settings.
+    """
+    algorithm = given.get("algorithm") or stored["algorithm"]
+    settings = declared(Shared)
+    if isinstance(algorithm, Algorithm) and type(algorithm).__name__ == stored["algorithm"]:
+        settings |= Own.settings()
+    elif algorithm == stored["algorithm"] and algorithm in ALGORITHMS:
+        settings |= ALGORITHMS[algorithm].settings()
+
+    def can_supply(name: str) -> bool:
+        kind = settings[name].kind
+        return stored[name] is not None and (not isinstance(kind, Choice) or stored[name] in kind.words)
+
+    return with_defaults(
+        given, {name: stored[name] for name in settings if name in stored and can_supply(name)}
+    )
+
+
+def _as_learnt_by(kind: type[Method], problem: Problem) -> Problem:
+    """To a method for vectors, a bare shape means (numbers in an observation, actions)."""
+    spec = problem.spec
+    if spec.access is None and spec.is_finite and kind.needs.observations == (Box,):
+        return dataclasses.replace(problem, spec=Spec.of_vectors(*spec.shape))
+    return problem
+
+
+def _make_links(kind: type[Method], keywords: Mapping[str, Any], agents: int, size: int, rule: Rule) -> Links:
+    given = {name: keywords[name] for name in Links.settings() if name in keywords}
+    if check_settings(declared(Links), given)["secure"]:
+        given.setdefault("compressor", "none")
+    tracked = kind.needs.estimates or rule.is_robust
+    return Links.from_keywords(with_defaults(given, kind.link_defaults), agents, size, tracked)
+
+
+def _choose_method(
+    algorithm: object, keywords: Mapping[str, Any]
+) -> tuple[type[Method], str, dict[str, Any]]:
+    """Return the method's class, its name, and its fields that are no settings. Refuse unknown keywords."""
     if isinstance(algorithm, str):
-        _check_keywords(given, algorithm, ALGORITHMS[algorithm].settings())
-        return ALGORITHMS[algorithm], {}
+        _check_keywords(keywords, algorithm, ALGORITHMS[algorithm].settings())
+        return ALGORITHMS[algorithm], algorithm, {}
     if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
         raise TypeError(f"algorithm must be an instance, not the class {algorithm.__name__}; call it first")
     if not isinstance(algorithm, Algorithm):
@@ -75,12 +138,16 @@ def _choose(algorithm: object, given: Collection[str]) -> tuple[type[BaseAlgorit
     for field in fields:
         if field in (*Own.settings(), *_RUN_KEYWORDS, "env", "hooks") or hasattr(Config, field):
             raise TypeError(f"the field {field!r} of {name} has a name that a run uses itself; rename it")
-    _check_keywords(given, name, [*fields, *Own.settings()])
-    return Own, {"hooks": algorithm}
+    _check_keywords(keywords, name, [*fields, *Own.settings()])
+    if changes := {field: keywords[field] for field in fields if field in keywords}:
+        algorithm = dataclasses.replace(algorithm, **changes)  # type: ignore[type-var]
+    return Own, name, {"hooks": algorithm}
 
 
 def _check_keywords(given: Collection[str], algorithm: str, known: Collection[str]) -> None:
-    for keyword in (keyword for keyword in given if keyword not in known):
+    for keyword in given:
+        if keyword in known:
+            continue
         if reason := why_no_setting(algorithm, keyword):
             hint = f": {reason}"
         elif owners := [name for name, other in ALGORITHMS.items() if keyword in other.settings()]:

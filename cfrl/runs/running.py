@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,10 +36,10 @@ _BYTES_A_PAIR = 80  # the server's tables, Q*, and the kernels' copy of the mode
 
 def run(
     env: Any,
-    algorithm: str | Algorithm = "compfedrl",
+    algorithm: str | Algorithm | None = None,
     *,
     agents: int | None = None,
-    gamma: float = DEFAULT_GAMMA,
+    gamma: float | None = None,
     seed: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -80,7 +79,7 @@ def run(
         Called as `callback(round, q)` after every `callback_every` rounds. A true result ends the run.
     checkpoint : path, optional
         A file to save to every `checkpoint_every` seconds, on Ctrl-C and at the end. If it exists, the run
-        goes on from it, and takes its seed unless one is given.
+        goes on from it, and takes from it every setting that is not given.
     client : distributed.Client, optional
         Puts the agents on the workers of this Dask cluster. The result is the same.
     workers : list of str, optional
@@ -167,12 +166,12 @@ def run(
             path = check_destination("checkpoint", checkpoint)
             stack.enter_context(exclusive("checkpoint", path))
             saves = Checkpoint(path, options.checkpoint_every)
-        if saves and seed is None:
-            seed = saves.seed
+        keywords = {"algorithm": algorithm, "agents": agents, "gamma": gamma, "seed": seed, **settings}
+        if saves:
+            keywords = saves.keywords_for(keywords)
         callbacks = Callbacks(
             options.progress, callback, check_integer("callback_every", callback_every), saves
         )
-        plan_for = partial(make_plan, algorithm=algorithm, gamma=gamma, seed=seed, **settings)
 
         if client is None:
             if workers is not None:
@@ -181,19 +180,21 @@ def run(
                 raise TypeError(
                     "env is a function: call it first, or give client= and workers= to build it there"
                 )
-            return _run_here(plan_for(env, agents=agents), q_star, options.threads, callbacks)
+            return _run_here(make_plan(env, **keywords), q_star, options.threads, callbacks)
 
         require_extra("dask", "distributed")
         from cfrl.engines.dask import DaskEngine, Placement
 
         placement = stack.enter_context(closing(Placement(client, workers)))
-        told = (
-            None
-            if settings.get("value_range") is not None
-            else declared(Shared)["gamma"].check("gamma", gamma)
-        )
-        problem = placement.problem(env, told, private=settings.get("epsilon") is not None)
-        plan = plan_for(problem, agents=placement.count(agents))
+        # Logs tell their range of values, which depends on γ, only if it is not given.
+        range_gamma = None
+        if keywords.get("value_range") is None:
+            stated = keywords["gamma"]
+            range_gamma = (
+                DEFAULT_GAMMA if stated is None else declared(Shared)["gamma"].check("gamma", stated)
+            )
+        problem = placement.problem(env, range_gamma, private=keywords.get("epsilon") is not None)
+        plan = make_plan(problem, **keywords | {"agents": placement.count(keywords["agents"])})
         check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
         reference, q_star = _prepare(plan, q_star, saves)
         return drive(plan, DaskEngine(plan, reference, placement), reference, q_star, callbacks)
@@ -230,13 +231,12 @@ def _prepare(
 
 def check_fits(plan: Plan, engine_needs: dict[str, int], agents_here: bool = True) -> None:
     """Refuse a run that is too large for this machine's memory."""
-    rounds, size = plan.algorithm.length(), plan.setup.size
+    rounds, size = plan.rounds, plan.setup.size
     check_memory(
         {
             f"the history of rounds={rounds}": rounds * BYTES_A_ROUND,
             f"the tables of env, with {size:,} pairs": size * _BYTES_A_PAIR,
-            **(plan.algorithm.memory_needs(plan.setup) if agents_here else {}),
-            **(plan.algorithm.model_needs(plan.setup, plan.problem.worlds) if agents_here else {}),
+            **(plan.method.memory_needs(plan.setup, plan.problem.worlds) if agents_here else {}),
             **engine_needs,
         }
     )
@@ -246,9 +246,7 @@ def make_reference(plan: Plan, q_star: ArrayLike | None) -> tuple[Reference, NDA
     """Return the measure of a run's errors, and Q* in the user's form: theirs, or solved, or None."""
     setup = plan.setup
     if q_star is not None and setup.parameters:
-        raise ValueError(
-            f'q_star is a table, and algorithm="{plan.algorithm.name}" learns none; leave it out'
-        )
+        raise ValueError(f'q_star is a table, and algorithm="{plan.method.name}" learns none; leave it out')
     if q_star is None and plan.problem.model is None:
         return Reference(setup.size, setup.pairs, None), None
     if q_star is None:

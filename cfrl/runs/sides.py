@@ -16,74 +16,101 @@ from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.compressors.payload import Payload, check_payload
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in
+from cfrl.federation.batches import Payloads
+from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Payloads
+from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
+from cfrl.policies.base import Policy
+from cfrl.problems import Problem
 from cfrl.problems.mdp.outcomes import check_size
-from cfrl.problems.problem import UnseenProblem
+from cfrl.problems.spec import Spec
 from cfrl.problems.tables import Table
-from cfrl.results.config import Config
-from cfrl.results.result import greedy_action
-from cfrl.results.storage import split_config
+from cfrl.results.config import Config, split_config
 from cfrl.runs.comparison import changed_settings
-from cfrl.runs.options import DEFAULT_GAMMA
-from cfrl.runs.planning import make_plan
+from cfrl.runs.planning import make_plan, resumed_keywords
 from cfrl.runs.running import check_fits
 from cfrl.runs.terms import check_terms, terms_of
 from cfrl.screening import refuse_above, warn_if_absurd
 
-VERSION = 1  # of a side's state; docs/hosts.md describes it
+VERSION = 2  # of a side's state; docs/hosts.md describes it
 
 
 class _Side(ABC):
     """What both sides do: count the broadcasts, which are their rounds, and give and take their state."""
 
-    def __init__(self, plan: Plan, name: str) -> None:
-        self._plan, self._name, self._exchanges = plan, name, plan.algorithm.exchanges
-        self._settings = split_config(plan.config)[0]
-        self._rounds = plan.algorithm.length() * plan.algorithm.exchanges
+    _name: str
+
+    def __init__(self, env: Any, keywords: Mapping[str, Any], **setup: Any) -> None:
+        """`setup` has the fields of `Setup` that are this side's own."""
+        # Without a seed each side would draw its own, and their shared streams would differ in silence.
+        check_integer("seed", keywords["seed"], 0)
+        self._given, self._own_setup = keywords, setup
+        self._plan = self._make_plan(env, keywords)
         self._next = 0
+
+    def _make_plan(self, env: Any, keywords: Mapping[str, Any]) -> Plan:
+        plan = make_plan(env, **keywords)
+        return replace(plan, setup=replace(plan.setup, **self._own_setup))
+
+    @property
+    def _exchanges(self) -> int:
+        return len(self._plan.exchanges)
+
+    @property
+    def _rounds(self) -> int:
+        return self._plan.rounds * self._exchanges
+
+    def _exchange(self, round: int) -> tuple[int, ExchangeName]:
+        """Return the algorithm's round and exchange for one of this side's rounds."""
+        whole, place = divmod(round, self._exchanges)
+        return whole, self._plan.exchanges[place]
 
     def state(self) -> Arrays:
         """Return a copy of all that lasts between rounds, as plain arrays by name, fit for `numpy.savez`."""
         if self._next % self._exchanges:
             raise ValueError(f"this algorithm has a state only after every {self._exchanges} rounds")
-        header = {"version": VERSION, "side": self._name, "round": self._next, "config": self._settings}
+        settings = split_config(self._plan.config)[0]
+        header = {"version": VERSION, "side": self._name, "round": self._next, "config": settings}
         arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **self._state()}
         return {name: np.array(array) for name, array in arrays.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Go on from the `state()` of a side that was made with the same arguments, or with fewer rounds.
 
-        A state that is refused changes nothing.
+        The state supplies the settings that this side was not given. One that is refused changes nothing.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be the dict that state() gave, got {type(state).__name__}")
         try:
             arrays = {name: np.asarray(array) for name, array in state.items()}
-            round = self._check_header(json.loads(arrays.pop("header").tobytes()))
-            self._restore(arrays)
+            header = json.loads(arrays.pop("header").tobytes())
+            check_integer("its version", header["version"], 1, VERSION)
+            upgrade.side_state(header, arrays)
+            plan = self._plan_of(header)
+            round = check_integer("its round", header["round"], 0, plan.rounds * len(plan.exchanges))
+            self._restore(plan, arrays)
         except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise ValueError(f"state does not fit {self._name}: {fault_in(error)}") from None
-        self._next = round
+        self._plan, self._next = plan, round
 
     @abstractmethod
     def _state(self) -> Arrays: ...
 
     @abstractmethod
-    def _restore(self, state: Arrays) -> None: ...
+    def _restore(self, plan: Plan, state: Arrays) -> None: ...
 
     def _participants(self, round: int) -> Sequence[int]:
-        return self._plan.algorithm.participants(self._plan.setup, round // self._exchanges)
+        return self._plan.participants(round // self._exchanges)
 
-    def _check_header(self, header: dict[str, Any]) -> int:
-        """Return the round that comes next."""
-        check_integer("its version", header["version"], 1, VERSION)
+    def _plan_of(self, header: dict[str, Any]) -> Plan:
+        """Return the plan that a state goes on with."""
         if header["side"] != self._name:
             raise ValueError(f"it is that of {header['side']}")
-        if changes := changed_settings(Config(header["config"]), Config(self._settings)):
+        plan = self._make_plan(self._plan.problem, resumed_keywords(self._given, header["config"]))
+        if changes := changed_settings(Config(header["config"]), Config(split_config(plan.config)[0])):
             raise ValueError("; ".join(changes))
-        return check_integer("its round", header["round"], 0, self._rounds)
+        return plan
 
     def _check_round(self, round: object) -> int:
         return check_integer("round", round, 0, self._rounds - 1)
@@ -105,24 +132,23 @@ class Server(_Side):
     def __init__(
         self,
         env: Any,
-        algorithm: str | Algorithm = "compfedrl",
+        algorithm: str | Algorithm | None = None,
         *,
         seed: int,
         agents: int | None = None,
-        gamma: float = DEFAULT_GAMMA,
+        gamma: float | None = None,
         max_update: float | None = None,
         **settings: Any,
     ) -> None:
-        plan = _plan(as_shape(env), algorithm, seed, agents=agents, gamma=gamma, **settings)
         if max_update is not None:
             max_update = check_number("max_update", max_update, 0, math.inf, "(]")
         screen = warn_if_absurd if max_update is None else refuse_above(max_update)
-        plan = replace(plan, setup=replace(plan.setup, screen=screen))
-        check_fits(plan, {}, agents_here=False)
-        self._server = plan.algorithm.server(plan.setup)
+        keywords = {"algorithm": algorithm, "seed": seed, "agents": agents, "gamma": gamma, **settings}
+        super().__init__(as_shape(env), keywords, screen=screen)
+        check_fits(self._plan, {}, agents_here=False)
+        self._name, self._server = "the server", self._plan.server()
         self._messages: Payloads | None = None  # of the current round
-        self._facts: dict[str, Any] | None = None  # likewise
-        super().__init__(plan, "the server")
+        self._policy: Policy | None = None  # likewise
 
     @property
     def rounds(self) -> int:
@@ -132,16 +158,15 @@ class Server(_Side):
     @property
     def q(self) -> Table:
         """A copy of the table so far: (S, A), with -inf for infeasible actions."""
-        return self._plan.setup.for_user(self._server.q)
+        return self._plan.setup.for_user(self._server.params)
 
-    def act(self, observation: Any, action_mask: Any = None) -> int:
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the greedy action so far, as `Result.act` would: for a Box, by the weights that did best."""
-        if self._facts is None:
-            rounds, state = self._next // self._exchanges, self._server.state()
-            self._facts = self._plan.algorithm.facts(self._plan.setup, rounds, state)
-        if approximation := self._facts.get("_approximation"):
-            return int(approximation.act(observation, action_mask))
-        return greedy_action(self.q, observation, action_mask, observation)
+        if self._policy is None:
+            self._policy = self._plan.method.policy(
+                self._plan.setup, self._server.params, self._server.state()
+            )
+        return self._policy.act(observation, action_mask)
 
     def terms(self) -> bytes:
         """Return the shape, the feasible pairs and the settings, for each agent's `check`."""
@@ -158,7 +183,7 @@ class Server(_Side):
         """
         round = self._check_current(round)
         if self._messages is None:
-            self._messages = self._server.broadcast(*divmod(round, self._exchanges))
+            self._messages = self._server.broadcast(*self._exchange(round))
         if agent is None and len(alike := set(self._messages.values())) == 1:
             return alike.pop()
         if agent is None:
@@ -183,16 +208,16 @@ class Server(_Side):
             )
             for agent, payload in payloads.items()
         }
-        self._server.collect(*divmod(round, self._exchanges), checked)
-        self._next, self._messages, self._facts = round + 1, None, None
+        self._server.collect(*self._exchange(round), checked)
+        self._next, self._messages, self._policy = round + 1, None, None
 
     def _state(self) -> Arrays:
         return self._server.state()
 
-    def _restore(self, state: Arrays) -> None:
-        server = self._plan.algorithm.server(self._plan.setup)
+    def _restore(self, plan: Plan, state: Arrays) -> None:
+        server = plan.server()
         server.restore(state)
-        self._server, self._messages, self._facts = server, None, None
+        self._server, self._messages, self._policy = server, None, None
 
     def _check_current(self, round: object) -> int:
         if self._check_round(round) != self._next:
@@ -220,21 +245,19 @@ class Agent(_Side):
         self,
         env: Any,
         index: int,
-        algorithm: str | Algorithm = "compfedrl",
+        algorithm: str | Algorithm | None = None,
         *,
         seed: int,
         agents: int | None = None,
-        gamma: float = DEFAULT_GAMMA,
+        gamma: float | None = None,
         copy: bool = True,
         **settings: Any,
     ) -> None:
-        plan = _plan(env, algorithm, seed, agents=agents, gamma=gamma, **settings)
-        plan = replace(plan, setup=replace(plan.setup, live=not check_flag("copy", copy)))
-        self._index = check_integer("index", index, 0, plan.setup.agents - 1, note="agents - 1")
-        self._worlds = {self._index: plan.world_of(self._index)}
-        self._agent = plan.algorithm.agents(plan.setup, self._worlds, Threads())
+        keywords = {"algorithm": algorithm, "seed": seed, "agents": agents, "gamma": gamma, **settings}
+        super().__init__(env, keywords, live=not check_flag("copy", copy))
+        self._index = check_integer("index", index, 0, self._plan.setup.agents - 1, note="agents - 1")
+        self._name, self._agent = f"agent {self._index}", self._plan.agents([self._index], Threads())
         self._heard, self._answer = -1, Payload(b"", 0)  # the last broadcast's checksum, and the answer to it
-        super().__init__(plan, f"agent {self._index}")
 
     def check(self, terms: bytes) -> None:
         """Raise a ValueError that names each difference between the server's `terms()` and this agent."""
@@ -254,16 +277,15 @@ class Agent(_Side):
         """
         round, payload = self._check_round(round), check_payload("payload", payload)
         checksum = zlib.crc32(payload.data)
-        if (round + 1, checksum) != (self._next, self._heard):
+        is_repeat = round + 1 == self._next and self._heard in (checksum, upgrade.ANY_CHECKSUM)
+        if not is_repeat:
             self._check_turn(round)
             try:
-                self._answer = self._agent.respond(*divmod(round, self._exchanges), {self._index: payload})[
-                    self._index
-                ]
+                answers = self._agent.respond(*self._exchange(round), {self._index: payload})
             except ValueError as error:
                 what = f"the broadcast of round {round}"
                 raise ValueError(f"{self._name} cannot answer {what}: {error}") from error
-            self._next, self._heard = round + 1, checksum
+            self._answer, self._next, self._heard = answers[self._index], round + 1, checksum
         return self._answer
 
     def discard(self, round: int) -> None:
@@ -272,7 +294,7 @@ class Agent(_Side):
         What the answer said goes back into the error memory. Call this before the next `respond`.
         """
         round = self._check_round(round)
-        if self._plan.algorithm.fewest_answers() is None:
+        if self._plan.links.quorum is None:
             raise ValueError("without a quorum the server waits for every answer, so none is discarded")
         whole = round // self._exchanges
         if (self._next - 1) // self._exchanges > whole:
@@ -289,9 +311,9 @@ class Agent(_Side):
         )
         return self._agent.state(self._index) | {"last_answer": answer, "last_exchange": exchange}
 
-    def _restore(self, state: Arrays) -> None:
+    def _restore(self, plan: Plan, state: Arrays) -> None:
         (heard, bits), data = state.pop("last_exchange").tolist(), state.pop("last_answer").tobytes()
-        agent = self._plan.algorithm.agents(self._plan.setup, self._worlds, Threads())
+        agent = plan.agents([self._index], Threads())
         agent.restore(self._index, state)
         self._agent, self._heard, self._answer = agent, heard, Payload(data, bits)
 
@@ -302,9 +324,7 @@ class Agent(_Side):
                 f"{agent} has answered round {self._next - 1}, and cannot go back to round {round}"
             )
         # With a quorum it may miss whole rounds, but not the first exchange of one that it answers.
-        first = (
-            self._next if self._plan.algorithm.fewest_answers() is None else round - round % self._exchanges
-        )
+        first = self._next if self._plan.links.quorum is None else round - round % self._exchanges
         for skipped in range(max(first, self._next), round):
             if self._index in self._participants(skipped):
                 raise ValueError(
@@ -314,21 +334,16 @@ class Agent(_Side):
             raise ValueError(f"{agent} takes no part in round {round}")
 
 
-def _plan(env: Any, algorithm: object, seed: object, **keywords: Any) -> Plan:
-    # Without a seed each side would draw its own, and their shared streams would differ in silence.
-    return make_plan(env, algorithm, seed=check_integer("seed", seed, 0), **keywords)
-
-
 def as_shape(env: Any) -> Any:
     """Return the problem that a shape or a mask stands for, and anything else as it is."""
     if isinstance(env, list | tuple) and len(env) == 2 and all(isinstance(n, numbers.Real) for n in env):
         shape = check_integer("the states in env", env[0]), check_integer("the actions in env", env[1])
         check_size(*shape)
-        return UnseenProblem.of("unseen environments", np.ones(shape, np.bool_))
+        return Problem.unseen("unseen environments", Spec.of_shape(*shape))
     if not isinstance(env, np.ndarray):
         return env
     if env.dtype != np.bool_ or env.ndim != 2 or not env.size or not env.any(axis=1).all():
         raise ValueError(
             "env, as an array, must be (states, actions) of bool, with a feasible action in each state"
         )
-    return UnseenProblem.of("unseen environments", np.array(env, order="C"))
+    return Problem.unseen("unseen environments", Spec.of_table(np.array(env, order="C")))

@@ -1,16 +1,16 @@
 """What a server and an agent on different hosts must have in common, as plain values, and how they differ."""
 
-import base64
 import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cfrl.engines.plan import Plan
+from cfrl.io import upgrade
 from cfrl.problems import Problem
+from cfrl.problems.spec import Spec
 from cfrl.runs.comparison import without_addresses
 from cfrl.version import RELEASE
 
@@ -20,19 +20,24 @@ LABELLED = ("states", "actions")
 
 def terms_of(plan: Plan) -> dict[str, Any]:
     """Return the release, the shape, the feasible pairs, any labels and the settings."""
-    feasible, labels = plan.setup.feasible, plan.setup.agreement
+    labels = plan.setup.spec.labels
     return {
         "release": RELEASE,
-        "shape": list(feasible.shape),
-        "feasible": pack_feasible(feasible),
+        **plan.setup.spec.to_json(),
         "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in LABELLED},
         "settings": {name: _plain(value) for name, value in plan.config.items() if name not in LOCAL},
     }
 
 
 def digest_of_terms(terms: Mapping[str, Any]) -> str:
-    """Return what stands for a run's terms, in any release."""
+    """Return what stands for a run's terms, apart from the release."""
     return hashlib.sha256(json.dumps({**terms, "release": None}, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def digests_of_run(plan: Plan) -> tuple[str, ...]:
+    """Return the digests by which a hub's or a site's folder may know this run: today's, and older ones."""
+    terms = terms_of(plan)
+    return digest_of_terms(terms), digest_of_terms(upgrade.terms_of_0_2(terms))
 
 
 def check_terms(terms: Any, plan: Plan, agent: str, server: str) -> None:
@@ -59,35 +64,24 @@ def check_terms(terms: Any, plan: Plan, agent: str, server: str) -> None:
 def check_problem(terms: Any, problem: Problem, agent: str, server: str) -> None:
     """Do the part of that check which needs no settings."""
     try:
-        release, shape, own = terms["release"], tuple(terms["shape"]), problem.feasible
-        feasible = unpack_feasible(terms["feasible"], own) if shape == own.shape else own
+        release, theirs, own = terms["release"], Spec.from_json(terms), problem.spec
     except (KeyError, TypeError, ValueError):
         raise _unreadable(server) from None
     if release != RELEASE:
         difference = f"the release of CompFedRL is {RELEASE!r} here, and {release!r:.40} there"
-    elif shape != own.shape:
-        difference = f"the shape (states, actions) is {own.shape} here, and {shape!r:.40} there"
-    elif (differs := feasible != own).any():
-        pair = divmod(int(differs.argmax()), shape[1])
-        where = "here, and not there" if own[pair] else "there, and not here"
-        advice = f"; give {server} the mask of feasible pairs" if feasible.all() else ""
+    elif theirs.shape != own.shape:
+        difference = f"the shape (states, actions) is {own.shape} here, and {theirs.shape} there"
+    elif (theirs.observations, theirs.actions) != (own.observations, own.actions):
+        here, there = (f"{spec.observations} and {spec.actions}" for spec in (own, theirs))
+        difference = f"the observations and actions are {here} here, and {there:.200} there"
+    elif own.feasible is not None and (differs := own.feasible != theirs.feasible).any():
+        pair = divmod(int(differs.argmax()), own.shape[1])
+        where = "here, and not there" if own.feasible[pair] else "there, and not here"
+        advice = f"; give {server} the mask of feasible pairs" if terms["feasible"] is None else ""
         difference = f"the feasible actions differ: (s, a) = {pair} is feasible {where}{advice}"
     else:
         return
     raise ValueError(f"{agent} does not fit {server}: {difference}")
-
-
-def pack_feasible(feasible: NDArray[np.bool_]) -> str | None:
-    """Return the feasible pairs as text; None if all are."""
-    return None if feasible.all() else base64.b64encode(np.packbits(feasible).tobytes()).decode()
-
-
-def unpack_feasible(text: str | None, like: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Undo `pack_feasible`."""
-    if text is None:
-        return np.ones_like(like)
-    bits = np.unpackbits(np.frombuffer(base64.b64decode(text), np.uint8))
-    return bits[: like.size].reshape(like.shape).astype(np.bool_)
 
 
 def _plain(value: object) -> Any:

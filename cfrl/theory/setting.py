@@ -9,8 +9,8 @@ from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.names import BUILT_IN
 from cfrl.problems import FiniteMDP, as_problem
 from cfrl.results.config import Config
+from cfrl.results.policy_value import hash_of_world
 from cfrl.results.result import Result
-from cfrl.results.worth import hash_of_world
 from cfrl.theory.guarantees import MOST, certificate, value_bound
 
 _BEYOND_THE_PAPER = ("aggregator", "attack", "downlink", "dropout")  # in a config only if they are used
@@ -95,7 +95,7 @@ class Setting:
                 raise ValueError(
                     f"the theorems assume {assumption}, and result is from a run that breaks this"
                 )
-        worth = result._appraisal.worth if result._appraisal else None
+        worth = result._policy_value
         if worth and worth.world != hash_of_world(model):
             raise ValueError(f"result must come from a run on env, but its world differs from {problem.name}")
         if certificate(problem, result.q_star, config.gamma).lower > _ROUNDING * largest:

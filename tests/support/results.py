@@ -3,6 +3,8 @@
 import numpy as np
 
 from cfrl import Result
+from cfrl.io.upgrade import complete_config
+from cfrl.policies.table import TablePolicy
 from cfrl.results.config import Config
 
 # The map "S.G" at γ = 0.5; the actions are up, down, left and right.
@@ -29,7 +31,7 @@ def small_result(settings=None, **changes):
     fields = {
         "q": np.array([[-1, -1, -1, 0.5], [-0.5, -0.5, 0.75, 0.25], [0, 0, 0, 0]], np.float32),
         "q_star": Q_STAR,
-        "config": Config(SETTINGS | (settings or {})),
+        "config": Config(complete_config(SETTINGS | (settings or {}))),
         "rmse": np.array([0.5, 0.375, 0.25]),
         "max_error": np.array([1, 0.875, 0.75]),
         "update_size": np.array([0, 0.25, 0.125]),
@@ -40,7 +42,8 @@ def small_result(settings=None, **changes):
         "layout": ("S.G",),
         "engine": "fused",
     }
-    return Result(**fields | changes)
+    fields |= changes
+    return Result(_policy=TablePolicy(fields.pop("q")), **fields)
 
 
 def result_without_q_star():

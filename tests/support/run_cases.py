@@ -12,6 +12,7 @@ from random_mdps import random_mdp
 import cfrl
 from cfrl.io.archive import ArrayFile
 from cfrl.results.history import SERIES
+from cfrl.runs.checkpoint import VERSION
 
 GRID = "NoisyGrid-5x5w-v0"
 
@@ -134,7 +135,7 @@ def saved_rounds(path):
     if not path.exists():
         return -1
     with ArrayFile(path) as file:
-        return file.header("checkpoint", 1)["rounds"]
+        return file.header("checkpoint", VERSION)["rounds"]
 
 
 def start_python(script, *arguments, **options):

@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame
 from cfrl.federation.aggregator import Mean
-from cfrl.federation.uplink import Payloads, Updates, bits_of
-from cfrl.io.archive import Arrays
-from cfrl.io.state import saved_array
+from cfrl.federation.batches import Payloads, bits_of
+from cfrl.federation.updates import Updates
 from cython_ext import integers
 
 Numbers = NDArray[np.float64]
@@ -75,12 +74,13 @@ class ImportanceMean(Mean):
     ) -> None:
         super().__init__(server_rate)
         self._size, self._local_steps, self._rate, self._active = size, local_steps, rate, active
-        self._bits = np.zeros(2)  # of the counts and of the normalisers, for all agents so far
+        # Of the counts and of the normalisers, for all agents so far.
+        self.arrays = {"weighing_bits": np.zeros(2)}
 
-    def _shares(self, updates: Updates) -> int:
+    def _total_weight(self, updates: Updates) -> int:
         return self._active  # the agents' weights add up to this, however many of them have reported
 
-    def reply(self, round: int, reports: Payloads) -> Payload:
+    def weigh_visits(self, round: int, reports: Payloads) -> Payload:
         agents = sorted(reports)
         visits = [self._visits(round, agent, reports[agent]) for agent in agents]
         pairs, counts = (np.concatenate(column) for column in zip(*visits, strict=True))
@@ -94,7 +94,8 @@ class ImportanceMean(Mean):
         # Where nobody went every update is 0, and needs no normaliser.
         excess = np.where(most > 0, (total - 1) / _UNIT, 0)
         normalisers = Payload(*integers.encode(most, integers.nearest(excess)))
-        self._bits = self._bits + np.array([bits_of(reports), normalisers.bits * len(agents)])
+        bits = np.array([bits_of(reports), normalisers.bits * len(agents)])
+        self.arrays = {"weighing_bits": self.arrays["weighing_bits"] + bits}
         return normalisers
 
     def _visits(self, round: int, agent: int, payload: Payload) -> Visits:
@@ -105,12 +106,6 @@ class ImportanceMean(Mean):
             if miscounted or visits.counts.min() < 0:
                 raise ValueError(f"they do not count the {self._local_steps} steps of a round")
         return visits
-
-    def state(self) -> Arrays:
-        return {"weighing_bits": self._bits}
-
-    def restore(self, state: Arrays) -> None:
-        self._bits = saved_array({"weighing_bits": np.zeros(2)} | state, "weighing_bits", self._bits)
 
 
 def _sparse(counts: Numbers) -> Visits:

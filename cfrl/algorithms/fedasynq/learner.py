@@ -11,10 +11,11 @@ from cfrl.algorithms.fedasynq.samplers import make_sampler
 from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame
-from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.batches import Payloads
+from cfrl.federation.learner import BatchLearner, Learnt, Worlds
+from cfrl.federation.query import Request
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Payloads, Rows
 from cfrl.io.archive import Arrays
 from cfrl.problems.tables import Table, for_user
 from cfrl.streams import SAMPLING
@@ -24,7 +25,7 @@ _STRETCH = 2**16  # steps between two looks at whether the answer is still wante
 _STEPS_FOR_THREADS = 20_000  # in shorter rounds the messages, which hold the GIL, take most of the time
 
 
-class LocalSteps(Learner):
+class LocalSteps(BatchLearner):
     """An agent's update is how far `steps` steps move its table. `rate` gives η for a round."""
 
     def __init__(
@@ -37,6 +38,7 @@ class LocalSteps(Learner):
         behaviour: Behaviour,
         active: int,
     ) -> None:
+        super().__init__(worlds)
         self._setup, self._threads, self._steps, self._rate = setup, threads, steps, rate
         self._active = active
         policies = Policies(behaviour, setup.feasible)
@@ -46,15 +48,16 @@ class LocalSteps(Learner):
             with blame(agent):
                 self._samplers[agent] = make_sampler(world, setup, agent)
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        first = for_user(q, self._setup.feasible)
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        first = for_user(params, self._setup.feasible)
 
         def progress(agent: int) -> Vector:
             learnt, visits = self._play(round, first, agent)
             with np.errstate(over="ignore", invalid="ignore"):
-                return np.where(visits, learnt - q, 0)
+                return np.where(visits, learnt - params, 0)
 
-        return np.array([*self._threads.map(progress, agents, self._steps >= _STEPS_FOR_THREADS).values()])
+        updates = self._threads.map(progress, agents, self._steps >= _STEPS_FOR_THREADS)
+        return Learnt(np.array(list(updates.values())))
 
     def _play(self, round: int, first: Table, agent: int) -> tuple[Vector, NDArray[np.uint32]]:
         """Return the flat table after the local steps, and the visits to each pair."""
@@ -77,8 +80,8 @@ class WeightedLocalSteps(LocalSteps):
 
     _visits: dict[int, tuple[importance.Visits, Vector, Payload]]  # with Q at those pairs, and the report
 
-    def report(self, round: int, q: Vector, agents: Sequence[int]) -> Payloads:
-        first = for_user(q, self._setup.feasible)
+    def report_visits(self, round: int, params: Vector, agents: Sequence[int]) -> Payloads:
+        first = for_user(params, self._setup.feasible)
 
         def visit(agent: int) -> tuple[importance.Visits, Vector, Payload]:
             learnt, counts = self._play(round, first, agent)
@@ -88,14 +91,14 @@ class WeightedLocalSteps(LocalSteps):
         self._visits = self._threads.map(visit, agents, self._steps >= _STEPS_FOR_THREADS)
         return {agent: payload for agent, (_, _, payload) in self._visits.items()}
 
-    def hear(self, reply: Payload) -> None:
+    def hear_weights(self, reply: Payload) -> None:
         self._normalisers = importance.read_normalisers(reply, self._setup.size)
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        updates, rate = np.zeros((len(agents), q.size), np.float32), self._rate(round)
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        updates, rate = np.zeros((len(agents), params.size), np.float32), self._rate(round)
         for update, agent in zip(updates, agents, strict=True):
             visits, learnt, _ = self._visits[agent]
             with blame(agent), np.errstate(all="ignore"):
                 weights = importance.weights(visits, self._normalisers, rate)
-                update[visits.pairs] = self._active * weights * (learnt - q[visits.pairs])
-        return updates
+                update[visits.pairs] = self._active * weights * (learnt - params[visits.pairs])
+        return Learnt(updates)

@@ -9,9 +9,9 @@ An agent compresses n α_i (Q_i − Q̄), of which the server takes the plain me
 holds back already has its weight, and nothing is lost when the weights change.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -19,22 +19,47 @@ from cfrl.algorithms.fedasynq.behaviour import Behaviour, check_behaviour
 from cfrl.algorithms.fedasynq.importance import ImportanceMean
 from cfrl.algorithms.fedasynq.learner import LocalSteps, WeightedLocalSteps
 from cfrl.algorithms.fedasynq.samplers import check_playable
-from cfrl.algorithms.tabular import QAveraging
+from cfrl.algorithms.tabular import (
+    LEARNING_RATE,
+    Q0,
+    SERVER_RATE,
+    LearningRate,
+    check_learning_rate,
+    check_q0,
+    first_table,
+    rates_of,
+)
+from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Mean
-from cfrl.federation.baseline import BaselineBits
-from cfrl.federation.combinations import refuse_secure
+from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
+from cfrl.federation.method import GENERATIVE, Needs
+from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
+from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
+from cfrl.io.archive import Arrays
 from cfrl.problems import World
-from cfrl.settings import Array, Choice, Count, setting
+from cfrl.problems.spec import Access
+from cfrl.problems.tables import Table
+from cfrl.settings import Array, Choice, Count, setting, shared_setting
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FedAsynQ(QAveraging):
+class FedAsynQ(RoundMethod):
     """Federated asynchronous Q-learning."""
 
     name = "fedasynq"
+    needs = Needs(
+        (*GENERATIVE, Access.STEP),
+        mean_only="its agents learn from different states, so honest updates differ as much as lies do, "
+        "and are 0 at most entries",
+    )
+
+    rounds: int = shared_setting(ROUNDS)
+    learning_rate: LearningRate = shared_setting(LEARNING_RATE)
+    server_rate: float = shared_setting(SERVER_RATE)
+    q0: Table | None = shared_setting(Q0)
     local_steps: int = setting(Count(1, 10**9), 1000, "N", "steps in each environment in each round")
     behaviour: Behaviour = setting(
         Array(or_number=True, or_words=("uniform",)),
@@ -44,26 +69,42 @@ class FedAsynQ(QAveraging):
     )
     averaging: str = setting(Choice(("importance", "equal")), "importance", "NAME", "how agents are weighed")
 
-    @classmethod
-    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        if values["secure"] and values["averaging"] == "importance":
-            refuse_secure(
-                "importance averaging", "the largest of the agents' visit counts", "set averaging='equal'"
-            )
-        return super().complete(setup, values | {"behaviour": check_behaviour(values["behaviour"], setup)})
+    def checked(self, setup: Setup) -> Self:
+        return replace(
+            self,
+            behaviour=check_behaviour(self.behaviour, setup),
+            learning_rate=check_learning_rate(self.learning_rate, self.rounds),
+            q0=check_q0(self.q0, setup),
+        )
 
-    @property
-    def plain_exchanges(self) -> int:
-        return 2 if self.averaging == "importance" else 1
+    def why_sums_fall_short(self) -> str | None:
+        if self.averaging == "equal":
+            return None
+        return "importance averaging needs the largest of the agents' visit counts; set averaging='equal'"
 
-    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> LocalSteps:
+    def exchanges(self, setup: Setup) -> tuple[ExchangeName, ...]:
+        if self.averaging == "equal":
+            return super().exchanges(setup)
+        return ExchangeName.VISITS, ExchangeName.UPDATE
+
+    def start(self, setup: Setup) -> Vector:
+        return first_table(self.q0, setup)
+
+    def rate(self, round: int) -> float:
+        """Return η for one round."""
+        return float(rates_of(self.learning_rate, round, round + 1)[0])
+
+    def last_step(self) -> float:
+        return self.rate(self.rounds - 1) * self.server_rate
+
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> LocalSteps:
         kind = LocalSteps if self.averaging == "equal" else WeightedLocalSteps
-        return kind(setup, worlds, threads, self.local_steps, self.rate, self.behaviour, self.active(setup))
+        return kind(setup, worlds, threads, self.local_steps, self.rate, self.behaviour, setup.links.asked)
 
-    def make_aggregator(self, setup: Setup) -> Mean:
+    def aggregator(self, setup: Setup) -> Mean:
         if self.averaging == "equal":
             return Mean(self.server_rate)
-        return ImportanceMean(self.server_rate, setup.size, self.local_steps, self.rate, self.active(setup))
+        return ImportanceMean(self.server_rate, setup.size, self.local_steps, self.rate, setup.links.asked)
 
     def check_world(self, world: World) -> None:
         check_playable(world)
@@ -71,8 +112,8 @@ class FedAsynQ(QAveraging):
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return self.local_steps
 
-    def memory_needs(self, setup: Setup) -> dict[str, int]:
-        needs = super().memory_needs(setup)
+    def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
+        needs = super().memory_needs(setup, worlds)
         if isinstance(self.behaviour, np.ndarray):
             needs["the policies in behaviour"] = self.behaviour.nbytes
         if self.averaging == "importance":
@@ -80,11 +121,11 @@ class FedAsynQ(QAveraging):
             needs[what] = 80 * setup.agents * min(self.local_steps, setup.size)
         return needs
 
-    def remedy(self) -> str:
+    def divergence_hint(self) -> str:
         return "lower learning_rate, server_rate or local_steps, or compress less"
 
-    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+    def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         """Without compression, the visit counts and their normalisers would travel all the same."""
-        tables = 32 * setup.size * rounds * self.active(setup)
-        up, down = (tables + server.get("weighing_bits", np.zeros(2))) / setup.agents
-        return {"_baseline": BaselineBits(float(up), float(down))}
+        tables = 32 * setup.size * rounds * setup.links.asked
+        up, down = (tables + state.get("weighing_bits", np.zeros(2))) / setup.agents
+        return Findings(baseline=BaselineBits(float(up), float(down)))

@@ -13,7 +13,3 @@ The error left is of second order, (P̂_i − mean P̂)(max Q − V̄). A furthe
 exchanges from V̄ = max Q, and sends only what has changed. In a run with several, the values and each
 correction come from one agent in turn, not from the owners. docs/fewshot.md has the formats and the figures.
 """
-
-from cfrl.algorithms.fewshot.method import FewShot
-
-__all__ = ["FewShot"]

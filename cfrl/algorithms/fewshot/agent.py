@@ -23,10 +23,10 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.compressors.payload import Payload
-from cfrl.federation.method import AgentSide
+from cfrl.federation.batches import Payloads
 from cfrl.federation.setup import Setup
+from cfrl.federation.sides import AgentSide, ExchangeName
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Payloads
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems import FiniteMDP, Simulator
@@ -44,7 +44,7 @@ class FewShotAgents(AgentSide):
     ) -> None:
         self._agents, self._threads, self._in_kernels = agents, threads, in_kernels
 
-    def respond(self, round: int, exchange: int, messages: Payloads) -> Payloads:
+    def respond(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
         return self._threads.map(
             lambda agent: self._agents[agent].respond(round, messages[agent]),
             list(messages),

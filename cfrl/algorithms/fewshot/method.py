@@ -9,11 +9,12 @@ from cfrl.algorithms.fewshot.agent import FewShotAgent, FewShotAgents
 from cfrl.algorithms.fewshot.model import model_bytes
 from cfrl.algorithms.fewshot.protocol import Solvers
 from cfrl.algorithms.fewshot.server import FewShotServer
-from cfrl.federation.baseline import BaselineBits
+from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
-from cfrl.federation.method import BaseAlgorithm
+from cfrl.federation.method import GENERATIVE, Method, Needs
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
+from cfrl.io.archive import Arrays
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
 from cfrl.settings import Count, setting
 
@@ -29,10 +30,13 @@ _PAIRS_WORTH_THREADS = 5_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FewShot(BaseAlgorithm):
+class FewShot(Method):
     """Model-based learning in 1 + 3·corrections exchanges. Each agent draws `samples` of each pair."""
 
     name = "fewshot"
+    needs = Needs(GENERATIVE)
+    round_name = "exchange"
+
     samples: int = setting(Count(1, MOST_SAMPLES), 10_000, "N", "each agent's draws of each pair")
     corrections: int = setting(
         Count(1, MOST_CORRECTIONS),
@@ -43,9 +47,8 @@ class FewShot(BaseAlgorithm):
     )
 
     @classmethod
-    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        usual = usual_corrections(values["samples"], setup.agents, setup.gamma)
-        return values | {"corrections": values["corrections"] or usual}
+    def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"corrections": usual_corrections(values["samples"], setup.agents, setup.gamma)}
 
     def participants(self, setup: Setup, round: int) -> Sequence[int]:
         return self._solvers(setup).asked(setup.pairs, round)
@@ -56,19 +59,19 @@ class FewShot(BaseAlgorithm):
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return 0 if round else self.samples * setup.pairs
 
-    def memory_needs(self, setup: Setup) -> dict[str, int]:
+    def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         each_pair = _SERVER_BYTES_A_PAIR + _AGENT_BYTES_A_PAIR * setup.agents
         tables = each_pair * setup.pairs + (8 * len(setup.feasible) + _AGENT_BYTES) * setup.agents
-        return {f"the tables of agents={setup.agents}; use fewer": tables}
-
-    def model_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         each = sum(
             model_bytes(world, self.samples) for world in worlds if not isinstance(world, Episodic | Log)
         )
         what = f"the models of agents={setup.agents}; use fewer, or algorithm='compfedrl'"
-        return {what: each * setup.agents // len(worlds)}
+        return {
+            f"the tables of agents={setup.agents}; use fewer": tables,
+            what: each * setup.agents // max(len(worlds), 1),
+        }
 
-    def remedy(self) -> str:
+    def divergence_hint(self) -> str:
         return "raise samples or corrections; or, if the values do not fit a float32, scale the rewards down"
 
     def server(self, setup: Setup) -> FewShotServer:
@@ -86,10 +89,10 @@ class FewShot(BaseAlgorithm):
         }
         return FewShotAgents(agents, threads, in_kernels)
 
-    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
+    def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         """There is no uncompressed twin. The least that a plain method sends is one table each way."""
         table = 32.0 * setup.size
-        return {"_baseline": BaselineBits(table, table, "one float32 table"), "_round_name": "exchange"}
+        return Findings(baseline=BaselineBits(table, table, "one float32 table"))
 
     def _solvers(self, setup: Setup) -> Solvers:
         return Solvers(setup.agents, take_turns=self.corrections > 1)

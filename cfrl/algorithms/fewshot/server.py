@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from cfrl.algorithms.fewshot.judge import Judge
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
     UNIT_GRADE,
@@ -24,11 +23,12 @@ from cfrl.algorithms.fewshot.protocol import (
     share,
     write_graded,
 )
+from cfrl.algorithms.fewshot.safeguard import Safeguard
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame, warn_caller
-from cfrl.federation.method import ServerSide, check_senders
+from cfrl.federation.batches import Payloads
 from cfrl.federation.setup import Setup
-from cfrl.federation.uplink import Payloads
+from cfrl.federation.sides import ExchangeName, ServerSide, check_senders
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cython_ext.integers import nearest
@@ -44,16 +44,16 @@ class FewShotServer(ServerSide):
     def __init__(self, setup: Setup, solvers: Solvers, samples: int, rounds: int) -> None:
         self._setup, self._past, self._solvers = setup, PastBroadcasts(setup), solvers
         self._pairs, self._samples, self._rounds = self._past.pairs, samples, rounds
-        self.q = np.zeros(setup.size, np.float32)
+        self.params = np.zeros(setup.size, np.float32)
         self._mean = np.zeros(setup.pairs)  # ȳ
         self._next = Payload(b"", 0)
         # The best ȳ so far, and the V̄ that it came from.
-        self._best_mean, self._best_values, self._judge = self._mean, self._past.values, Judge()
+        self._best_mean, self._best_values, self._safeguard = self._mean, self._past.values, Safeguard()
 
-    def broadcast(self, round: int, exchange: int) -> Payloads:
+    def broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         return dict.fromkeys(self._solvers.asked(self._pairs.count, round), self._next)
 
-    def collect(self, round: int, exchange: int, payloads: Payloads) -> None:
+    def collect(self, round: int, exchange: ExchangeName, payloads: Payloads) -> None:
         check_senders(round, self._solvers.asked(self._pairs.count, round), payloads)
         {
             Stage.VALUES: self._collect_values,
@@ -61,8 +61,8 @@ class FewShotServer(ServerSide):
             Stage.OFFSETS: self._collect_offsets,
             Stage.CORRECTIONS: self._collect_corrections,
         }[Stage.of(round)](round, payloads)
-        if round + 1 == self._rounds and (doubt := self._judge.doubt()):
-            warn_caller(f"the few-shot table may be far from what its samples allow: {doubt}")
+        if round + 1 == self._rounds and (warning := self._safeguard.warning()):
+            warn_caller(f"the few-shot table may be far from what its samples allow: {warning}")
 
     def _collect_values(self, round: int, payloads: Payloads) -> None:
         before = np.full(self._pairs.states, UNIT_GRADE, np.int16)
@@ -97,13 +97,15 @@ class FewShotServer(ServerSide):
         change = total / len(payloads)
         self._mean = check_finite(self._mean + change)
         if in_first_correction(round):
-            self._judge.compare_agents((squares / len(payloads) - change**2).clip(0), steps, self._samples)
+            self._safeguard.compare_agents(
+                (squares / len(payloads) - change**2).clip(0), steps, self._samples
+            )
 
         residuals, errors = self._residuals(self._mean, past.values)
-        if self._judge.improved(float((np.abs(residuals) - 2 * errors).max(initial=0))):
+        if self._safeguard.improved(float((np.abs(residuals) - 2 * errors).max(initial=0))):
             self._best_mean, self._best_values = self._mean, past.values
         mean, values = self._start()
-        self._judge.foresee(*self._residuals(mean, values), values[:-1], self._setup.gamma)
+        self._safeguard.foresee(*self._residuals(mean, values), values[:-1], self._setup.gamma)
         self._next = past.write_gains(self._show(mean) - values[self._pairs.state])
 
     def _residuals(self, mean: Vector, values: Vector) -> tuple[Vector, Vector]:
@@ -113,7 +115,7 @@ class FewShotServer(ServerSide):
 
     def _start(self) -> tuple[Vector, Vector]:
         """Return the ȳ and the V̄ that the next correction starts from."""
-        if self._judge.on_trial:
+        if self._safeguard.on_trial:
             return self._mean, self._past.values
         return self._best_mean, self._best_values
 
@@ -125,7 +127,7 @@ class FewShotServer(ServerSide):
             return self._screened(agent, read(payload, len(steps)) * steps)
 
         correction = np.concatenate(list(self._read_each(round, payloads, corrections)))
-        q = self._show(self._start()[0] + self._judge.trust * correction)
+        q = self._show(self._start()[0] + self._safeguard.trust * correction)
         values, greedy = self._pairs.best(q, slice(0, self._pairs.states))
         # Each factor of 2 in the agents makes ȳ finer by one grade.
         grades = np.maximum(past.grades[greedy] - self._setup.agents.bit_length(), 0)
@@ -161,27 +163,27 @@ class FewShotServer(ServerSide):
 
     def _show(self, estimate: Vector) -> Vector:
         """Make an estimate the server's table, and return it."""
-        table = np.zeros_like(self.q)
+        table = np.zeros_like(self.params)
         table[self._setup.feasible.ravel()] = check_finite(estimate)
-        self.q = table + np.float32(0)  # no -0, where an exact 0 was dithered
+        self.params = table + np.float32(0)  # no -0, where an exact 0 was dithered
         return estimate
 
     def state(self) -> Arrays:
         return {
             **self._past.state(),
-            "q": self.q,
+            "q": self.params,
             "mean": self._mean,
             "best_mean": self._best_mean,
             "best_values": self._best_values,
             "broadcast": np.frombuffer(self._next.data, np.uint8),
             "broadcast_bits": np.array(self._next.bits, np.int64),
-            "judge": self._judge.state(),
+            "judge": self._safeguard.state(),
         }
 
     def restore(self, state: Arrays) -> None:
         self._past.restore(state)
-        self.q, self._mean = saved_array(state, "q", self.q), saved_array(state, "mean", self._mean)
+        self.params, self._mean = saved_array(state, "q", self.params), saved_array(state, "mean", self._mean)
         self._best_mean = saved_array(state, "best_mean", self._best_mean)
         self._best_values = saved_array(state, "best_values", self._best_values)
         self._next = Payload(state["broadcast"].tobytes(), int(state["broadcast_bits"].item()))
-        self._judge = Judge.restored(saved_array(state, "judge", self._judge.state()))
+        self._safeguard = Safeguard.restored(saved_array(state, "judge", self._safeguard.state()))

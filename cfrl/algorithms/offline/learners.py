@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.base import Vector
-from cfrl.federation.learner import Learner
+from cfrl.federation.learner import BatchLearner, Learnt
+from cfrl.federation.query import Request
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.privacy.noise import Noise
 from cfrl.problems.logs.agreement import Range, unit_of
@@ -20,7 +20,7 @@ from cfrl.problems.logs.log import Log
 _WORTH_A_THREAD = 2**16  # distinct transitions at a site
 
 
-class LogSums(Learner):
+class LogSums(BatchLearner):
     """Σe and Σe², with e = (y − V(s)) / unit. Taking V(s) off keeps float32 from swallowing the variance.
 
     A row has the sums for the site's own pairs, and then zeros. If `dense`, it has the counts and the two
@@ -30,13 +30,14 @@ class LogSums(Learner):
     def __init__(
         self, logs: Mapping[int, Log], gamma: float, value_range: Range, dense: bool, threads: Threads
     ) -> None:
+        super().__init__(logs)
         self._tallies = {agent: log._tally for agent, log in logs.items()}
         self._gamma, self._dense, self._threads = gamma, dense, threads
         self._scale = unit_of(value_range) ** np.array([[-1.0], [-2.0]])
         self._large = sum(len(tally.visits) for tally in self._tallies.values()) > _WORTH_A_THREAD * len(logs)
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        values, tallies = q.astype(np.float64), [self._tallies[agent] for agent in agents]
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        values, tallies = params.astype(np.float64), [self._tallies[agent] for agent in agents]
         size = tallies[0].states * tallies[0].actions
         rows = np.zeros(
             (len(agents), 3 * size if self._dense else 2 * max(len(t.pairs) for t in tallies)), np.float32
@@ -51,10 +52,10 @@ class LogSums(Learner):
                     row.reshape(3, size)[:, tally.pairs] = tally.counts, *own
                 else:
                     row[: own.size] = own.ravel()
-        return rows
+        return Learnt(rows)
 
 
-class PrivateSums(Learner):
+class PrivateSums(BatchLearner):
     """Noisy counts in round 0, and then noisy sums of y; with `recount`, both in every round.
 
     Each episode's visit counts are scaled to an ℓ₂ norm of 1, and y is clipped to the range of values and
@@ -69,21 +70,22 @@ class PrivateSums(Learner):
         noises: Mapping[int, Noise],
         recount: bool,
     ) -> None:
+        super().__init__(logs)
         self._logs, self._gamma, self._range = logs, gamma, value_range
         self._noises, self._recount = noises, recount
         self._rows = {agent: _pairs_and_weights(log) for agent, log in logs.items()}
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
         releases = (2 * round, 2 * round + 1) if self._recount else (round,)
-        question = q.astype("<f4").tobytes()
+        question = params.astype("<f4").tobytes()
         rows = [
             [
-                self._noises[agent].add(release, question, self._exact(agent, release, q))
+                self._noises[agent].add(release, question, self._exact(agent, release, params))
                 for release in releases
             ]
             for agent in agents
         ]
-        return np.array(rows, np.float32).reshape(len(agents), -1)
+        return Learnt(np.array(rows, np.float32).reshape(len(agents), -1))
 
     def _exact(self, agent: int, release: int, values: Vector) -> NDArray[np.float64]:
         log, (pairs, weights), (low, high) = self._logs[agent], self._rows[agent], self._range

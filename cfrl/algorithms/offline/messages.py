@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from cfrl.compressors.link import Link
 from cfrl.compressors.payload import Payload
-from cfrl.federation.uplink import Payloads, Rows, Sender, check_finite
+from cfrl.federation.batches import Payloads, Rows
+from cfrl.federation.uplink import Sender, check_finite
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cython_ext import integers

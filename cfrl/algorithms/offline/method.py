@@ -4,37 +4,39 @@ The server sends the state values V. Each site answers with sums, for each pair,
 Sums add up, so the federation learns what the pooled logs would teach, and no row leaves its site.
 """
 
-import dataclasses
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.offline.learners import LogSums, PrivateSums
 from cfrl.algorithms.offline.messages import Seen, SumsSender
 from cfrl.algorithms.offline.pessimism import Pessimism, SparsePessimism
+from cfrl.algorithms.offline.policy import LabelledPolicy
 from cfrl.algorithms.offline.private_pessimism import PrivatePessimism
 from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.base import Vector
-from cfrl.compressors.link import Link
 from cfrl.federation.aggregator import Aggregator
-from cfrl.federation.baseline import BaselineBits
 from cfrl.federation.downlink import Downlink, ValuesDownlink
-from cfrl.federation.learner import Learner, Worlds
-from cfrl.federation.links import Links, presence_of
-from cfrl.federation.round import RoundAlgorithm
+from cfrl.federation.findings import BaselineBits, Findings
+from cfrl.federation.learner import BatchLearner, Worlds
+from cfrl.federation.method import Needs
+from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.federation.uplink import Sender
+from cfrl.io.archive import Arrays
+from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import DEFAULT_DELTA, MAX_EPSILON, MIN_DELTA, MIN_EPSILON, Privacy
 from cfrl.privacy.noise import Noise
 from cfrl.problems import Log, World
-from cfrl.problems.logs.agreement import Agreement, Coverage, Range, check_private
+from cfrl.problems.logs.agreement import Agreement, Range, check_private
 from cfrl.problems.mdp.outcomes import MAX_REWARD
-from cfrl.settings import Declaration, Interval, Number, check_settings, declared, setting, with_default
+from cfrl.problems.spec import Access
+from cfrl.settings import Interval, Number, setting, shared_setting, values_of
 
 PRIVATE_ROUNDS = 12
 MOST_PRIVATE_ROUNDS = 10_000
@@ -43,19 +45,21 @@ MOST_USUAL_ROUNDS = 10**6
 RESTLESS_ROUNDS = 200
 HORIZONS = 40  # of 1 / (1 − γ) rounds each, after which less than 1e-17 of any error is left
 
-# Sums must arrive whole: the table is a ratio of them, and a lossy code would void the noise's calibration.
-_NO_CHOICE = ("compressor", "downlink", "error_feedback")
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Offline(RoundAlgorithm):
+class Offline(RoundMethod):
     """The settings of `algorithm="offline"`. docs/logs.md describes them."""
 
     name = "offline"
-    mean_only = "its sites send sums over the pairs that each has seen, which add up but cannot be compared"
+    needs = Needs(
+        (Access.LOG,),
+        # The table is a ratio of sums, and a lossy code would void the noise's calibration.
+        exact_updates=True,
+        mean_only="its sites send sums over the pairs that each has seen, which cannot be compared",
+    )
 
-    rounds: int = with_default(
-        Links, "rounds", None, usual=f"until it converges, or {PRIVATE_ROUNDS} with epsilon"
+    rounds: int = shared_setting(
+        ROUNDS, default=None, usual=f"until it converges, or {PRIVATE_ROUNDS} with epsilon"
     )
     pessimism: float = setting(Number(0, 1e6, "[]"), 0.25, "C", "how far to distrust what was seldom seen")
     value_range: Range = setting(
@@ -70,7 +74,6 @@ class Offline(RoundAlgorithm):
         None,
         "EPSILON",
         "differential privacy for each episode",
-        optional=True,
     )
     delta: float | None = setting(
         Number(MIN_DELTA, 1, "[)"),
@@ -78,116 +81,115 @@ class Offline(RoundAlgorithm):
         "DELTA",
         "the chance that goes with epsilon",
         usual=str(DEFAULT_DELTA),
-        optional=True,
     )
 
-    @classmethod
-    def settings(cls) -> dict[str, Declaration]:
-        return {name: one for name, one in declared(cls).items() if name not in _NO_CHOICE}
-
-    @classmethod
-    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        values = super().complete(setup, check_settings(Links.settings(), {}) | values)
-        (_complete_plain if values["epsilon"] is None else _complete_private)(setup, values)
-        return values
+    def checked(self, setup: Setup) -> Self:
+        values = values_of(self)
+        if self.epsilon is None:
+            _complete_plain(setup, values)
+        else:
+            _complete_private(setup, values)
+        return replace(self, **values)
 
     def config(self) -> dict[str, Any]:
-        config = {name: value for name, value in super().config().items() if name not in _NO_CHOICE}
-        return config | {"value_range": list(self.value_range)}
+        return super().config() | {"value_range": list(self.value_range)}
 
     def check_world(self, world: World) -> None:
-        if not isinstance(world, Log):
-            raise ValueError(
-                f"algorithm 'offline' learns from logs, and {world.name} is none; cfrl.collect makes one"
-            )
-        if self.epsilon is not None:
+        if self.epsilon is not None and isinstance(world, Log):
             check_private(world)
 
-    @cached_property
-    def privacy(self) -> Privacy | None:
-        """The guarantee of the whole run."""
+    def privacy(self, setup: Setup) -> Privacy | None:
+        """Return the guarantee of the whole run."""
         if self.epsilon is None or self.delta is None:
             return None
-        return Privacy.calibrated(self.epsilon, self.delta, self.rounds * (1 + self._recount))
+        return Privacy.calibrated(self.epsilon, self.delta, self.rounds * (2 if _recounts(setup) else 1))
 
-    @property
-    def _recount(self) -> bool:
-        """Whether sites may be absent. Counts must cover the same sites as sums, so they are sent afresh."""
-        return self.lossy or self.participation < 1
-
-    @property
-    def _vectors(self) -> int:
-        return 3 if self.privacy is None else 1 + self._recount
+    def _vectors(self, setup: Setup) -> int:
+        """Return how many numbers a site sends for each pair."""
+        if self.epsilon is None:
+            return 3
+        return 2 if _recounts(setup) else 1
 
     def _deviation(self, setup: Setup) -> float:
         """Alone, a site adds all the noise. Under masks the fewest sites in a sum add it between them."""
-        assert self.privacy
-        return self.privacy.noise_multiplier / math.sqrt(
-            (self.quorum or self.active(setup)) if self.secure else 1
-        )
+        privacy, links = self.privacy(setup), setup.links
+        assert privacy
+        sharers = (links.quorum or links.asked) if links.secure else 1
+        return privacy.noise_multiplier / math.sqrt(sharers)
 
     def start(self, setup: Setup) -> Vector:
         low, high = self.value_range
-        return np.where(setup.feasible.ravel(), (low + high) / 2 if self.privacy else low, 0).astype(
+        return np.where(setup.feasible.ravel(), (low + high) / 2 if self.epsilon else low, 0).astype(
             np.float32
         )
 
-    def make_downlink(self, setup: Setup) -> Downlink:
-        return ValuesDownlink(self.link_down(setup), self.start(setup), setup.feasible)
+    def downlink(self, setup: Setup) -> Downlink:
+        return ValuesDownlink(setup.link_down(), self.start(setup), setup.feasible)
 
-    def link_up(self, setup: Setup) -> Link:
-        return dataclasses.replace(super().link_up(setup), size=self.summand_size(setup, 0))
+    def update_size(self, setup: Setup) -> int:
+        return self._vectors(setup) * setup.size
 
-    def summand_size(self, setup: Setup, round: int) -> int:
-        return self._vectors * setup.size
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
+        if self.epsilon is None:
+            return LogSums(_logs(worlds), setup.gamma, self.value_range, setup.links.secure, threads)
+        privacy = self.privacy(setup)
+        assert privacy
+        noises = {agent: Noise(self._deviation(setup), privacy.releases) for agent in worlds}
+        return PrivateSums(_logs(worlds), setup.gamma, self.value_range, noises, _recounts(setup))
 
-    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
-        if self.privacy is None:
-            return LogSums(_logs(worlds), setup.gamma, self.value_range, self.secure, threads)
-        noises = {agent: Noise(self._deviation(setup), self.privacy.releases) for agent in worlds}
-        return PrivateSums(_logs(worlds), setup.gamma, self.value_range, noises, self._recount)
-
-    def make_sender(self, setup: Setup, worlds: Worlds) -> Sender:
-        if self.privacy or self.secure:
-            return super().make_sender(setup, worlds)
+    def sender(self, setup: Setup, worlds: Worlds) -> Sender:
+        if self.epsilon or setup.links.secure:
+            return super().sender(setup, worlds)
         seen = {site: Seen(log._tally.pairs, log._tally.counts) for site, log in _logs(worlds).items()}
-        return SumsSender(self.link_up(setup), setup.size, seen)
+        return SumsSender(setup.link_up(self.update_size(setup)), setup.size, seen)
 
-    def make_aggregator(self, setup: Setup) -> Aggregator:
-        if self.privacy:
+    def aggregator(self, setup: Setup) -> Aggregator:
+        if self.epsilon:
             return PrivatePessimism(
-                setup, self.pessimism, self.value_range, self.rounds, self._deviation(setup), self._recount
+                setup, self.pessimism, self.value_range, self.rounds, self._deviation(setup), _recounts(setup)
             )
-        return (Pessimism if self.secure else SparsePessimism)(setup, self.pessimism, self.value_range)
+        return (Pessimism if setup.links.secure else SparsePessimism)(setup, self.pessimism, self.value_range)
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return 0
 
-    def memory_needs(self, setup: Setup) -> dict[str, int]:
+    def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         states, actions = setup.feasible.shape
-        sites = 16 * self._vectors * setup.agents if self.privacy or self.secure else 0
+        sites = 16 * self._vectors(setup) * setup.agents if self.epsilon or setup.links.secure else 0
         what = f"the sums of {states:,} states and {actions:,} actions"
         return {
             f"{what}; if the logs' numbers are codes, list them in states= and actions=": (160 + sites)
             * setup.size
         }
 
-    def remedy(self) -> str:
+    def divergence_hint(self) -> str:
         return "the rewards lie far outside value_range; widen it"
 
-    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
-        labels = setup.agreement or Agreement.by_number(*setup.feasible.shape)
+    def policy(self, setup: Setup, params: Vector, state: Arrays) -> Policy:
+        labels = _labels(setup)
+        return LabelledPolicy(setup.for_user(params), labels.states, labels.actions)
+
+    def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
+        labels, privacy = _labels(setup), self.privacy(setup)
         low, high = self.value_range
         floor = float(np.float32(low)) if self.pessimism and low < high else None
-        coverage = Coverage(
-            labels.states, labels.actions, np.array(server["counts"]), bool(server["converged"]), floor
-        )
-        vectors = self._vectors * rounds if self.privacy else 2 * rounds + 1
-        asked = 32 * self.active(setup) / setup.agents
+        counts, converged = np.array(state["counts"]), bool(state["converged"])
+        coverage = Coverage(labels.states, labels.actions, counts, converged, floor, privacy is not None)
+        vectors = self._vectors(setup) * rounds if privacy else 2 * rounds + 1
+        asked = 32 * setup.links.asked / setup.agents
         baseline = BaselineBits(
             asked * setup.size * vectors, asked * len(setup.feasible) * rounds, "with dense sums"
         )
-        return {"coverage": coverage, "privacy": self.privacy, "_baseline": baseline}
+        return Findings((coverage, Guarantee(privacy)) if privacy else (coverage,), baseline=baseline)
+
+
+def _labels(setup: Setup) -> Agreement:
+    return setup.spec.labels or Agreement.by_number(*setup.spec.shape)
+
+
+def _recounts(setup: Setup) -> bool:
+    """Return whether sites may be absent. Counts must cover the same sites as sums, and are then resent."""
+    return setup.links.lossy or setup.links.participation < 1
 
 
 def _logs(worlds: Worlds) -> dict[int, Log]:
@@ -198,18 +200,18 @@ def _complete_plain(setup: Setup, values: dict[str, Any]) -> None:
     if values["delta"] is not None:
         raise ValueError("delta gives no privacy without epsilon")
     if values["value_range"] is None:
-        if setup.agreement is None or setup.agreement.value_range is None:
+        if setup.spec.labels is None or setup.spec.labels.value_range is None:
             raise ValueError(
                 "value_range must be given, as (low, high), unless env is a log for each site; "
                 "cfrl.read_log reads one, and cfrl.collect makes one"
             )
         values["value_range"] = Offline.settings()["value_range"].check(
-            "the logs' range of values", setup.agreement.value_range
+            "the logs' range of values", setup.spec.labels.value_range
         )
-    share = presence_of(values, setup.agents)
+    share = setup.links.presence
     usual = min(math.ceil(HORIZONS / (1 - setup.gamma) / share**2) + 100, MOST_USUAL_ROUNDS)
     # Under masks an absent site's last sums cannot stand in, so the values never come to rest.
-    values["rounds"] = values["rounds"] or (RESTLESS_ROUNDS if values["secure"] and share < 1 else usual)
+    values["rounds"] = values["rounds"] or (RESTLESS_ROUNDS if setup.links.secure and share < 1 else usual)
 
 
 def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
@@ -221,5 +223,5 @@ def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
         "rounds", values["rounds"] or PRIVATE_ROUNDS, 2, MOST_PRIVATE_ROUNDS, note="with epsilon"
     )
     # A site refuses and rounds its own sums, which have only a share of the noise: neither may tell of them.
-    check_number("with epsilon, secure_limit", values["secure_limit"], *PRIVATE_LIMITS, "[]")
+    check_number("with epsilon, secure_limit", setup.links.secure_limit, *PRIVATE_LIMITS, "[]")
     values["delta"] = values["delta"] or DEFAULT_DELTA

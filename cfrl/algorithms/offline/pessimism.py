@@ -20,8 +20,9 @@ from cfrl.compressors.base import Vector
 from cfrl.errors import blame
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import state_values
+from cfrl.federation.query import Statistics
 from cfrl.federation.setup import Setup
-from cfrl.federation.uplink import Updates
+from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.agreement import Range, unit_of
@@ -73,9 +74,9 @@ class Pessimism(Aggregator):
     def finished(self) -> bool:
         return bool(self._heard.all()) or self._still >= PATIENCE
 
-    def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
+    def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         (low, high), unit, c = self._range, unit_of(self._range), self._pessimism
-        values = state_values(q, self._feasible).astype(np.float64)
+        values = state_values(params, self._feasible).astype(np.float64)
         counts, total, squares = self._sums(values / unit, updates).reshape(3, *self._feasible.shape)
         n = np.maximum(counts, 1)
         mean, square = total / n, np.maximum(squares / n, 0)

@@ -12,8 +12,9 @@ from cfrl.algorithms.offline.pessimism import best_actions, table_of
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import state_values
+from cfrl.federation.query import Statistics
 from cfrl.federation.setup import Setup
-from cfrl.federation.uplink import Updates
+from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.agreement import Range
@@ -34,18 +35,18 @@ class PrivatePessimism(Aggregator):
         # Over the rounds, with weights w: Σw, Σw·advantage, and Σw²·(its variance from the sums' noise).
         self._history = np.zeros((3, *setup.feasible.shape))
 
-    def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
+    def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         received = updates.total().astype(np.float64).reshape(-1, *self._feasible.shape)
         deviation = self._deviation * math.sqrt(len(updates.agents))
         if self._recount or round == 0:
             self._noisy = received[0]
             self._counts = np.where(self._noisy > CREDIBLE * deviation, self._noisy, 0)
             if not self._recount:
-                return q.copy()
+                return params.copy()
 
         low, high = self._range
         middle, half, n = (low + high) / 2, (high - low) / 2, np.maximum(self._counts, 1e-9)
-        values = state_values(q, self._feasible).astype(np.float64)
+        values = state_values(params, self._feasible).astype(np.float64)
         here = (values[:, None] - middle) / half
         advantage, noise = received[-1] / n - here, (deviation / n) ** 2
         weight = (round + 1.0) * (self._counts > 0)

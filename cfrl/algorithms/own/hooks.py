@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from cfrl.algorithms.generative import Bellman, GenerativeModels
 from cfrl.arguments import as_numbers, check_integer
 from cfrl.errors import NotFiniteError
+from cfrl.federation.batches import Rows
 from cfrl.federation.setup import Setup
-from cfrl.federation.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.tables import Table

@@ -2,24 +2,35 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cfrl.algorithms.generative import GenerativeModels
 from cfrl.algorithms.own.hooks import Agents, ServerView, call_hook, restore_memory, saved_memory
-from cfrl.algorithms.tabular import Tabular
+from cfrl.algorithms.tabular import (
+    Q0,
+    check_q0,
+    first_table,
+)
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator, Mean
-from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.learner import BatchLearner, Learnt, Worlds
+from cfrl.federation.method import GENERATIVE, Needs
+from cfrl.federation.query import SAMPLES, Query, Request, Statistics
+from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Rows, Updates
+from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
+from cfrl.problems import World
+from cfrl.problems.tables import Table
+from cfrl.settings import shared_setting
 
+_LEARN = Query("learn", np.dtype([SAMPLES]))
 _NOT_TEXT = {"bool": "True or False", "int": "an integer", "float": "a number"}
 
 
@@ -44,48 +55,52 @@ class Algorithm(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Own(Tabular):
+class Own(RoundMethod):
     """A user's algorithm, with the settings of the round."""
 
+    needs = Needs(GENERATIVE)
+
     hooks: Algorithm
-    measured = True
-    mean_only = None
+    rounds: int = shared_setting(ROUNDS)
+    q0: Table | None = shared_setting(Q0)
 
     @property
     def name(self) -> str:  # type: ignore[override]
         """The class's name."""
         return type(self.hooks).__name__
 
-    @classmethod
-    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        changes = {name: values.pop(name) for name in own_settings(values["hooks"]) if name in values}
-        if changes:
-            values["hooks"] = dataclasses.replace(values["hooks"], **changes)
-        _refuse_text(values["hooks"])
-        return super().complete(setup, values)
+    def checked(self, setup: Setup) -> Self:
+        _refuse_text(self.hooks)
+        return replace(self, q0=check_q0(self.q0, setup))
+
+    def users_settings(self) -> tuple[str, ...]:
+        return tuple(own_settings(self.hooks))
+
+    def queries(self, setup: Setup) -> tuple[Query, ...]:
+        return (_LEARN,)
+
+    def start(self, setup: Setup) -> Vector:
+        return first_table(self.q0, setup)
 
     def config(self) -> dict[str, Any]:
         return super().config() | {name: recorded(value) for name, value in own_settings(self.hooks).items()}
 
-    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
         return _Local(self.hooks, setup, worlds)
 
-    def make_aggregator(self, setup: Setup) -> Aggregator:
+    def aggregator(self, setup: Setup) -> Aggregator:
         unchanged = getattr(self.hooks.combine, "__func__", None) is Algorithm.combine
-        return Mean() if unchanged else _Combine(self.hooks, setup)
+        return Mean(query=_LEARN) if unchanged else _Combine(self.hooks, setup)
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return setup.pairs  # a guess, for sharing out work; the agents count what they really draw
 
-    def memory_needs(self, setup: Setup) -> dict[str, int]:
-        return super().memory_needs(setup) | {
+    def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
+        return super().memory_needs(setup, worlds) | {
             f"the updates of agents={setup.agents}": 20 * setup.size * setup.agents
         }
 
-    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
-        return super().facts(setup, rounds, server) | {"_own_settings": tuple(own_settings(self.hooks))}
-
-    def remedy(self) -> str:
+    def divergence_hint(self) -> str:
         return f"let {self.name}.local and {self.name}.combine take smaller steps, or compress less"
 
 
@@ -130,52 +145,47 @@ def recorded(value: object) -> object:
     return getattr(value, "__qualname__", None) or repr(value)
 
 
-class _Local(Learner):
+class _Local(BatchLearner):
     together = True
 
     def __init__(self, hooks: Algorithm, setup: Setup, worlds: Worlds) -> None:
+        super().__init__(worlds)
         self._hooks, self._setup, self._models = hooks, setup, GenerativeModels(setup, worlds)
-        self._rows = {agent: row for row, agent in enumerate(worlds)}
         self._memory: dict[str, NDArray[np.float32]] = {}
-        self._samples = 0
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        setup, everyone = self._setup, len(agents) == len(self._rows)
-        rows = slice(None) if everyone else [self._rows[agent] for agent in agents]
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        setup, rows = self._setup, self.rows_of(agents)
         view = Agents(setup, round, agents, self._models, lambda name: self._table(name)[rows])
-        updates = call_hook(self._hooks, "local", setup, q, (view,), len(agents))
+        updates = call_hook(self._hooks, "local", setup, params, (view,), len(agents))
         for name, table in view._memory.items():
             self._memory[name][rows] = table
-        self._samples += view._draws * setup.pairs * len(agents)
-        return updates
+        return Learnt(updates, {"samples": view._draws * setup.pairs})
 
     def _table(self, name: str) -> NDArray[np.float32]:
         if name not in self._memory:
-            self._memory[name] = np.zeros((len(self._rows), *self._setup.feasible.shape), np.float32)
+            self._memory[name] = np.zeros((len(self.row_of), *self._setup.feasible.shape), np.float32)
         return self._memory[name]
 
-    def measured(self) -> dict[str, float]:
-        samples, self._samples = self._samples, 0
-        return {"samples": samples}
-
     def state(self, agent: int) -> Arrays:
-        return saved_memory({name: table[self._rows[agent]] for name, table in self._memory.items()})
+        return saved_memory({name: table[self.row_of[agent]] for name, table in self._memory.items()})
 
     def restore(self, agent: int, state: Arrays) -> None:
         saved = restore_memory(state, self._setup)
         for name in {*self._memory, *saved}:
-            self._table(name)[self._rows[agent]] = saved.get(name, 0)
+            self._table(name)[self.row_of[agent]] = saved.get(name, 0)
 
 
 class _Combine(Aggregator):
+    query = _LEARN
+
     def __init__(self, hooks: Algorithm, setup: Setup) -> None:
         self._hooks, self._setup = hooks, setup
         self._memory: dict[str, NDArray[np.float32]] = {}
 
-    def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
+    def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         setup = self._setup
         view, rows = ServerView(setup, round, self._copy), updates.rows().reshape(-1, *setup.feasible.shape)
-        table: Vector = call_hook(self._hooks, "combine", setup, q, (rows, view))[0]
+        table: Vector = call_hook(self._hooks, "combine", setup, params, (rows, view))[0]
         self._memory |= view._memory
         return table
 

@@ -1,16 +1,18 @@
 """Federated PQN: Q(λ) with a neural network. PyTorch is imported only when a run asks for this."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Self, cast
 
-from cfrl.algorithms.q_lambda.method import Approximate
+from cfrl.algorithms.q_lambda.method import COPIES, EVALUATE_EVERY, LEARNING_RATE, QLambda
 from cfrl.arguments import check_integer
 from cfrl.errors import require_extra
-from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.learner import BatchLearner, Worlds
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.settings import Choice, Count, ValueKind, setting, with_default
+from cfrl.policies.greedy import NetworkPolicy
+from cfrl.problems import World
+from cfrl.settings import Choice, Count, ValueKind, setting, shared_setting
 
 
 class _Device(ValueKind):
@@ -22,36 +24,32 @@ class _Device(ValueKind):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Deep(Approximate):
+class Deep(QLambda):
     """A small perceptron, or the user's module."""
 
     name = "deep"
+    policy_class = NetworkPolicy
     scales_rewards = True
-    copies: int = with_default(Approximate, "copies", 16)
-    learning_rate: float = with_default(Approximate, "learning_rate", 0.01)
-    evaluate_every: int = with_default(Approximate, "evaluate_every", 10)
+
+    copies: int = shared_setting(COPIES, default=16)
+    learning_rate: float = shared_setting(LEARNING_RATE, default=0.01)
+    evaluate_every: int = shared_setting(EVALUATE_EVERY, default=10)
     network: Any = setting(Choice(("perceptron",), objects=True), "perceptron", "NAME", "the Q-network")
     minibatches: int = setting(Count(), 4, "N", "an agent's gradient steps in each round")
     device: str = setting(_Device(), "cpu", "NAME", "PyTorch's, such as cuda")
 
-    @classmethod
-    def family(cls, values: Mapping[str, Any]) -> tuple[str, Any]:
-        network = values["network"]
-        return (network, None) if isinstance(network, str) else ("network", network)
+    def checked(self, setup: Setup) -> Self:
+        steps = self.copies * self.local_steps
+        check_integer("minibatches", self.minibatches, 1, steps, note="copies x local_steps")
+        return super().checked(setup)
 
-    @classmethod
-    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        steps = values["copies"] * values["local_steps"]
-        check_integer("minibatches", values["minibatches"], 1, steps, note="copies x local_steps")
-        return super().complete(setup, values)
-
-    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> Learner:
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
         from cfrl.algorithms.q_lambda.deep_learner import DeepLearner
         from cfrl.policies.networks import Network
 
-        network = cast(Network, self.make_function(setup, vars(self)))
+        network = cast(Network, self.q_function(setup, self.device))
         return DeepLearner(setup, worlds, threads, self, network, self.minibatches)
 
-    def memory_needs(self, setup: Setup) -> dict[str, int]:
+    def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         what = f"the networks and optimisers of agents={setup.agents}"
-        return super().memory_needs(setup) | {what: 8 * setup.size * setup.agents}
+        return super().memory_needs(setup, worlds) | {what: 8 * setup.size * setup.agents}

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from cfrl.algorithms.q_lambda.learner import LearnerSettings, RolloutLearner
 from cfrl.compressors.base import Vector
-from cfrl.federation.learner import Worlds
+from cfrl.federation.batches import Rows
+from cfrl.federation.learner import Learnt, Worlds
+from cfrl.federation.query import Request
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Floats
@@ -65,27 +66,26 @@ class DeepLearner(RolloutLearner[Network]):
     ) -> None:
         super().__init__(setup, worlds, threads, settings, function)
         self._minibatches = minibatches
-        self._rows = {agent: row for row, agent in enumerate(worlds)}
         self._moments = torch.zeros(2, len(worlds), function.size, device=function.device)
         self._updates = np.zeros(len(worlds), np.int64)
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
         with torch_threads(1 if self.function.size < _SMALL else self.threads.most):
-            return super().learn(round, q, agents)
+            return super().learn(round, params, agents, request)
 
-    def improve(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        network, held, seen = self.function, self.function.bind(q), []
+    def improve(self, round: int, params: Vector, agents: Sequence[int]) -> Rows:
+        network, held, recorded = self.function, self.function.bind(params), []
 
         def values(observations: Floats) -> Floats:
-            seen.append(held(observations))
-            return seen[-1]
+            recorded.append(held(observations))
+            return recorded[-1]
 
         steps, rngs = self.play(round, agents, values)
-        worth = np.stack([part.reshape(steps.masks[:, 0].shape) for part in seen], axis=1)
+        q_values = np.stack([part.reshape(steps.masks[:, 0].shape) for part in recorded], axis=1)
         scale = _REWARD_SIZE / self.reward_size
         with np.errstate(over="ignore", invalid="ignore"):
             steps = steps.bootstrapped(held, self.gamma / scale)
-            targets = lambda_returns(steps, worth, self.gamma, self.settings.trace_decay, scale)
+            targets = lambda_returns(steps, q_values, self.gamma, self.settings.trace_decay, scale)
 
         count = targets[0].size
         order = np.arange(len(agents))[:, None], np.array([rng.permutation(count) for rng in rngs])
@@ -94,12 +94,12 @@ class DeepLearner(RolloutLearner[Network]):
             torch.from_numpy(array.reshape(len(agents), count, 1)[order]).to(network.device)
             for array in (steps.actions, targets, steps.valid)
         )
-        start, rows = torch.tensor(q, device=network.device), [self._rows[agent] for agent in agents]
+        start, rows = torch.tensor(params, device=network.device), [self.row_of[agent] for agent in agents]
         learnt, moments = start.repeat(len(agents), 1).requires_grad_(), self._moments[:, rows]
         parts = (tensor.tensor_split(min(self._minibatches, count), dim=1) for tensor in (inputs, *others))
-        for observed, taken, wanted, valid in zip(*parts, strict=True):
+        for observed, taken, target, valid in zip(*parts, strict=True):
             with torch.enable_grad():
-                errors = (network.each(learnt, observed).gather(2, taken) - wanted) * valid
+                errors = (network.each(learnt, observed).gather(2, taken) - target) * valid
                 # No agent's loss has another's parameters in it, so the sum's gradient is each one's own.
                 (gradient,) = torch.autograd.grad(errors.square().sum() / (2 * errors.shape[1]), learnt)
             self._updates[rows] += 1
@@ -109,12 +109,12 @@ class DeepLearner(RolloutLearner[Network]):
         return updates
 
     def state(self, agent: int) -> Arrays:
-        row = self._rows[agent]
+        row = self.row_of[agent]
         own = {"moments": self._moments[:, row].cpu().numpy(), "updates": np.array(self._updates[row])}
         return super().state(agent) | own
 
     def restore(self, agent: int, state: Arrays) -> None:
-        row = self._rows[agent]
+        row = self.row_of[agent]
         moments = saved_array(state, "moments", np.zeros((2, self.function.size), np.float32))
         updates = saved_array(state, "updates", np.array(0, np.int64))
         if updates < 0 or moments[1].min() < 0:

@@ -1,19 +1,20 @@
 """What the linear and the deep learner share: playing, the schedules, and the agents' reports."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cfrl.algorithms.q_lambda.scale import SURVEY_STEPS, own_scale
+from cfrl.algorithms.q_lambda.scale import SURVEY_STEPS, check_scale, own_scale, saved_scale
 from cfrl.compressors.base import Vector
-from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.batches import Rows
+from cfrl.federation.learner import BatchLearner, Learnt, Worlds
+from cfrl.federation.query import Request
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Rows
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Floats
 from cfrl.policies.q_function import QFunction, Values
@@ -29,7 +30,7 @@ _LONGEST_EPISODE = 1000  # of an evaluation, in a world whose spec has no time l
 
 
 class LearnerSettings(Protocol):
-    """As `cfrl.algorithms.q_lambda.method.Approximate` declares them."""
+    """As `QLambda` declares them."""
 
     @property
     def rounds(self) -> int: ...
@@ -47,19 +48,10 @@ class LearnerSettings(Protocol):
     def exploration_steps(self) -> int: ...
     @property
     def evaluation_episodes(self) -> int: ...
-    def evaluates(self, round: int) -> bool: ...
+    def given_scale(self, setup: Setup) -> Floats: ...
 
 
-class PlayReport(NamedTuple):
-    """An agent's play in one round."""
-
-    episodes: int  # that ended while it explored
-    earned: float  # in those
-    score: float = math.nan  # the greedy policy's mean return, in a round that evaluates
-    scale: Floats | None = None  # see `scale.py`, in a round that surveys
-
-
-class RolloutLearner(Learner, Generic[Function]):
+class RolloutLearner(BatchLearner, Generic[Function]):
     """In a round every agent plays `local_steps` steps in each of its copies, by the parameters it holds."""
 
     def __init__(
@@ -70,6 +62,7 @@ class RolloutLearner(Learner, Generic[Function]):
         settings: LearnerSettings,
         function: Function,
     ) -> None:
+        super().__init__(worlds)
         self.gamma, self.threads, self.settings, self.function = setup.gamma, threads, settings, function
         self._players = {
             agent: (LivePlayer if setup.live and not world.registered else EpisodePlayer)(
@@ -77,24 +70,37 @@ class RolloutLearner(Learner, Generic[Function]):
             )
             for agent, world in cast(dict[int, Continuous], worlds).items()
         }
-        self.reports: dict[int, PlayReport] = {}  # of each agent's last round
-        self.surveying = False  # while there is no agreed scale, a round only looks around
         self.reward_size = 1.0
-        self._samples, self._unwatched = 0, not setup.live
+        self._unwatched = not setup.live
+        self._statistics: dict[str, NDArray[Any]] = {}  # of the round in progress
+        self._given = self._scale = settings.given_scale(setup)
+        self._adopt(self._given)
 
     @abstractmethod
-    def improve(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
+    def improve(self, round: int, params: Vector, agents: Sequence[int]) -> Rows:
         """Play, and return the agents' updates."""
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        if self.surveying:
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        if request.arguments is not None:
+            scale = self._given.copy()
+            scale[np.isnan(self._given)] = request.arguments["scale"]
+            self._adopt(check_scale(scale))
+        if np.isnan(self._scale).any() != (request.query.name == "survey"):
+            raise ValueError("it does not fit what this agent knows of the observations' range")
+        if request.query.name == "survey":
             self._survey(round, agents)
-            return np.zeros((len(agents), q.size), np.float32)
-        updates = self.improve(round, q, agents)
-        if self.settings.evaluates(round):
-            for agent, score in zip(agents, self._evaluate(round, q, agents), strict=True):
-                self.reports[agent] = self.reports[agent]._replace(score=score)
-        return updates
+            return Learnt(None, self._statistics)
+        updates = self.improve(round, params, agents)
+        if request.query.name == "evaluate":
+            self._evaluate(params, agents)
+        return Learnt(updates, self._statistics)
+
+    def _adopt(self, scale: Floats) -> None:
+        """Take a scale, unless it is still open: another agent of this process may have heard it."""
+        if not np.isnan(scale).any():
+            self.function.bounds = scale[:-1].reshape(2, -1)
+            self.reward_size = float(scale[-1])
+            self._scale = scale
 
     def rate(self, round: int) -> float:
         """Return the learning rate, which falls linearly towards 0."""
@@ -114,9 +120,9 @@ class RolloutLearner(Learner, Generic[Function]):
         steps, _ = self._play(
             round, agents, lambda seen: np.zeros((len(seen), actions), np.float32), SURVEY_STEPS, 1.0
         )
-        for agent, *own in zip(agents, steps.observations, steps.rewards, steps.valid, strict=True):
-            scale = own_scale(self._players[agent].world.bounds, *own)
-            self.reports[agent] = self.reports[agent]._replace(scale=scale)
+        seen = zip(agents, steps.observations, steps.rewards, steps.valid, strict=True)
+        scales = np.array([own_scale(self._players[agent].world.bounds, *own) for agent, *own in seen])
+        self._statistics["scale"] = scales[:, np.isnan(self._given)]
 
     def _play(
         self, round: int, agents: Sequence[int], values: Values, length: int, epsilon: float
@@ -129,28 +135,23 @@ class RolloutLearner(Learner, Generic[Function]):
             rollout, counts = roll_out(
                 players, rngs, values, length * players[0].turns, epsilon, self.settings.exploration_steps
             )
-        for agent, (steps, episodes, total) in zip(agents, counts.tolist(), strict=True):
-            self.reports[agent] = PlayReport(int(episodes), total)
-            self._samples += int(steps)
+        self._statistics = dict(zip(("samples", "episodes", "return"), counts.T, strict=True))
         return rollout, rngs
 
-    def _evaluate(self, round: int, q: Vector, agents: Sequence[int]) -> list[float]:
-        choose, players = self.function.greedy(q), [self._players[agent] for agent in agents]
+    def _evaluate(self, params: Vector, agents: Sequence[int]) -> None:
+        choose, players = self.function.greedy(params), [self._players[agent] for agent in agents]
         limits, turns = [player.world.time_limit or _LONGEST_EPISODE for player in players], []
         for trials in zip(*(player.trials() for player in players), strict=True):
             group, seeds = zip(*trials, strict=True)
             returns, lengths, _ = play_episodes(group, seeds, choose, 1.0, limits)
-            self._samples += int(lengths.sum())
+            self._statistics["samples"] += lengths.sum(axis=1)
             turns.append(returns)
-        scores: list[float] = np.hstack(turns).mean(axis=1).tolist()
-        return scores
-
-    def measured(self) -> dict[str, float]:
-        samples, self._samples = self._samples, 0
-        return {"samples": samples}
+        self._statistics["evaluation"] = np.hstack(turns).mean(axis=1)
 
     def state(self, agent: int) -> Arrays:
-        return self._players[agent].state()
+        return self._players[agent].state() | {"scale": self._scale}
 
     def restore(self, agent: int, state: Arrays) -> None:
+        scale = saved_scale(state, self._given)
         self._players[agent].restore(state)
+        self._adopt(scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cfrl.algorithms.q_lambda.learner import RolloutLearner
 from cfrl.compressors.base import Vector
-from cfrl.federation.uplink import Rows
+from cfrl.federation.batches import Rows
 from cfrl.policies.base import Floats
 from cfrl.policies.features import Features
 from cython_ext import features as kernel
@@ -20,8 +20,8 @@ _SHARED = 0.5
 class LinearLearner(RolloutLearner[Features]):
     """Each agent plays by the weights that it holds, and then learns from its steps, the last one first."""
 
-    def improve(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        weights, encoded = q.reshape(-1, self.function.count), []
+    def improve(self, round: int, params: Vector, agents: Sequence[int]) -> Rows:
+        weights, encoded = params.reshape(-1, self.function.count), []
 
         def values(observations: Floats) -> Floats:
             encoded.append(self.function.encode(observations))
@@ -30,14 +30,14 @@ class LinearLearner(RolloutLearner[Features]):
         steps, _ = self.play(round, agents, values)
         shape = len(agents), -1, self.function.width
         features: Any = np.stack([rows.reshape(shape) for rows in encoded], axis=1)
-        updates = np.empty((len(agents), q.size), np.float32)
+        updates = np.empty((len(agents), params.size), np.float32)
         rule: Any = self.gamma, self.settings.trace_decay, self.rate(round), _SHARED
         with np.errstate(over="ignore", invalid="ignore"):
-            steps = steps.bootstrapped(self.function.bind(q), self.gamma)
+            steps = steps.bootstrapped(self.function.bind(params), self.gamma)
             arrays = features, steps.masks, steps.actions, steps.rewards, steps.terminated, steps.valid
             # One agent at a time, while its weights are in the cache.
             for own, played in zip(updates, zip(*arrays, strict=True), strict=True):
-                own[:] = q
+                own[:] = params
                 kernel.learn(own.reshape(weights.shape), *played, *rule)
-                own -= q
+                own -= params
         return updates

@@ -16,42 +16,35 @@ import numpy as np
 from cfrl.algorithms.generative import GenerativeModels
 from cfrl.compressors.base import Vector
 from cfrl.federation.downlink import state_values
-from cfrl.federation.learner import Learner, Worlds
+from cfrl.federation.learner import BatchLearner, Learnt, Worlds
+from cfrl.federation.query import Request
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.federation.uplink import Rows
-from cfrl.io.archive import Arrays
-from cfrl.io.state import saved_array
 
 
-class SpeedyEstimates(Learner):
+class SpeedyEstimates(BatchLearner):
     """`batch` gives a round's draws of each pair; a is their share of all that an agent has drawn."""
 
     def __init__(self, setup: Setup, worlds: Worlds, threads: Threads, batch: Callable[[int], int]) -> None:
+        super().__init__(
+            worlds,
+            estimate=np.zeros((len(worlds), setup.size)),  # M
+            values=np.zeros((len(worlds), len(setup.feasible)), np.float32),  # V′
+            drawn=np.zeros((len(worlds), 1), np.int64),
+        )
         self._setup, self._threads, self._batch = setup, threads, batch
         self._models = GenerativeModels(setup, worlds)
-        self._rows = {agent: row for row, agent in enumerate(worlds)}
-        self._estimates = np.zeros((len(worlds), setup.size))  # M
-        self._values = np.zeros((len(worlds), len(setup.feasible)), np.float32)  # V′
-        self._drawn = np.zeros((len(worlds), 1), np.int64)
 
-    def learn(self, round: int, q: Vector, agents: Sequence[int]) -> Rows:
-        feasible, draws = self._setup.feasible, self._batch(round)
-        rows = slice(None) if len(agents) == len(self._rows) else [self._rows[agent] for agent in agents]
-        values, earlier = state_values(q, feasible), self._drawn[rows] / draws  # V, and 1/a − 1
+    def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
+        estimates, last_values, drawn = (self.arrays[name] for name in ("estimate", "values", "drawn"))
+        rows, draws = self.rows_of(agents), self._batch(round)
+        values = state_values(params, self._setup.feasible)  # V
+        earlier = drawn[rows] / draws  # 1/a − 1
         with np.errstate(over="ignore", invalid="ignore"):
-            ahead = (values + earlier * (values - self._values[rows])).astype(np.float32)
+            ahead = (values + earlier * (values - last_values[rows])).astype(np.float32)  # U
             targets = self._models.mean_targets(round, agents, ahead, draws, self._threads)
             targets[:, self._setup.infeasible] = 0
-            self._estimates[rows] += (targets - self._estimates[rows]) / (1 + earlier)
-            self._values[rows] = values
-            self._drawn[rows] += draws
-            return self._estimates[rows].astype(np.float32)
-
-    def state(self, agent: int) -> Arrays:
-        row = self._rows[agent]
-        return {"estimate": self._estimates[row], "values": self._values[row], "drawn": self._drawn[row]}
-
-    def restore(self, agent: int, state: Arrays) -> None:
-        for name, row in self.state(agent).items():
-            row[:] = saved_array(state, name, row)
+            estimates[rows] += (targets - estimates[rows]) / (1 + earlier)
+            last_values[rows] = values
+            drawn[rows] += draws
+            return Learnt(estimates[rows].astype(np.float32))

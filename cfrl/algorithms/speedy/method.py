@@ -5,7 +5,7 @@
         draws one batch of every pair, whose Bellman operator is T̂
         M ← (1 − a)(M + T̂W − T̂W′) + a T̂W                                          SpeedyEstimates
         sends C(M − G), which both ends add to G                                  Tracking
-    Q ← the aggregate of all agents' G, old ones included                         Claims, Adopt
+    Q ← the aggregate of all agents' G, old ones included                         Estimates, IdentityStep
 
 Here a is the batch's share of all that the agent has drawn: 1/(t + 1) in round t, if batches are equal.
 M is the mean of all the agent's targets so far, each moved along with the table. So the run is value
@@ -13,22 +13,34 @@ iteration on the pooled samples, with no learning rate and no model.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, Self
 
+from cfrl.algorithms.speedy.aggregator import IdentityStep, rms
 from cfrl.algorithms.speedy.learner import SpeedyEstimates
-from cfrl.algorithms.tabular import Tabular
+from cfrl.algorithms.tabular import (
+    Q0,
+    check_q0,
+    first_table,
+)
 from cfrl.arguments import check_integer
-from cfrl.compressors import Compressor, Rounding
-from cfrl.errors import warn_caller
+from cfrl.compressors import Rounding
+from cfrl.compressors.base import Vector
+from cfrl.errors import Notice, warn_caller
 from cfrl.federation.downlink import DampedDownlink, Downlink
+from cfrl.federation.findings import UNSETTLED, Findings
 from cfrl.federation.learner import Worlds
-from cfrl.federation.links import Links, presence_of
-from cfrl.federation.robust.claims import Adopt, rms, standard_error
+from cfrl.federation.method import GENERATIVE, Needs
+from cfrl.federation.robust.estimates import standard_error
+from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.settings import Count, setting, with_default
+from cfrl.io.archive import Arrays
+from cfrl.problems import World
+from cfrl.problems.tables import Table
+from cfrl.settings import Count, setting, shared_setting
 
 _FEWEST_FOLDS = 6  # what is left of the first table's error is about e^−folds
 # A settled table may still move by so many deviations in its last round. Robust rules are less steady.
@@ -37,33 +49,30 @@ _NEGLIGIBLE, _FLOAT32 = 1e-4, 1e-6  # of the table's size: an error, and a step 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Speedy(Tabular):
+class Speedy(RoundMethod):
     """Reaches the error of pooling every sample, in few bits both ways."""
 
     name = "speedy"
-    claims_tables = True
-    mean_only = None
+    needs = Needs(GENERATIVE, estimates=True)
+    link_defaults = MappingProxyType({"compressor": "rounding", "downlink": "rounding"})
     extensible = False  # the samples are shared out over the rounds
 
-    compressor: Compressor = with_default(Links, "compressor", "rounding")
-    downlink: Compressor = with_default(Links, "downlink", "rounding")
-    rounds: int = with_default(Links, "rounds", None, usual="chosen from gamma")
+    rounds: int = shared_setting(ROUNDS, default=None, usual="chosen from gamma")
     samples: int = setting(Count(1, 10**12), 10_000, "N", "each agent's draws of each pair, in all")
+    q0: Table | None = shared_setting(Q0)
 
     @classmethod
-    def complete(cls, setup: Setup, values: dict[str, Any]) -> dict[str, Any]:
-        values = super().complete(setup, values)
-        samples, presence = values["samples"], presence_of(values, setup.agents)
-        rounds = values["rounds"] = values["rounds"] or min(_rounds_needed(setup, samples, presence), samples)
-        check_integer("rounds", rounds, 1, samples, note="each takes one of the samples at least")
-        return values
+    def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"rounds": min(_rounds_needed(setup, values["samples"]), values["samples"])}
 
-    @classmethod
-    def from_keywords(cls, setup: Setup, **keywords: Any) -> Self:
-        speedy = super().from_keywords(setup, **keywords)
-        if too_few := speedy._too_few(setup):
+    def checked(self, setup: Setup) -> Self:
+        check_integer("rounds", self.rounds, 1, self.samples, note="each takes one of the samples at least")
+        if too_few := self._too_few(setup):
             warn_caller(too_few)
-        return speedy
+        return replace(self, q0=check_q0(self.q0, setup))
+
+    def start(self, setup: Setup) -> Vector:
+        return first_table(self.q0, setup)
 
     def batch(self, round: int) -> int:
         """Return a round's draws of each pair. They add up to `samples`, and are most in the middle rounds.
@@ -74,49 +83,53 @@ class Speedy(Tabular):
         before, after = (spare * t * t * (3 * rounds - 2 * t) // rounds**3 for t in (round, round + 1))
         return 1 + after - before
 
-    def make_downlink(self, setup: Setup) -> Downlink:
-        link = self.link_down(setup)
+    def downlink(self, setup: Setup) -> Downlink:
+        link = setup.link_down()
         if not isinstance(link.built_in, Rounding):
-            return super().make_downlink(setup)
+            return super().downlink(setup)
         return DampedDownlink(link, self.start(setup), setup.infeasible, 1 - 0.5 / link.built_in.levels)
 
-    def make_learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> SpeedyEstimates:
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> SpeedyEstimates:
         return SpeedyEstimates(setup, worlds, threads, self.batch)
 
-    def make_aggregator(self, setup: Setup) -> Adopt:
-        return Adopt(self.start(setup))
+    def aggregator(self, setup: Setup) -> IdentityStep:
+        return IdentityStep(self.start(setup))
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return self.batch(round) * setup.pairs
 
-    def memory_needs(self, setup: Setup) -> dict[str, int]:
+    def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         estimates = 4 * (2 * setup.size + len(setup.feasible)) * setup.agents
-        return super().memory_needs(setup) | {f"the estimates of agents={setup.agents}": estimates}
+        return super().memory_needs(setup, worlds) | {f"the targets of agents={setup.agents}": estimates}
 
-    def remedy(self) -> str:
+    def divergence_hint(self) -> str:
         return "compress less, as with more levels and downlink_levels, or raise samples"
 
-    def facts(self, setup: Setup, rounds: int, server: Mapping[str, Any]) -> dict[str, Any]:
-        doubt = rounds == self.rounds and (self._too_few(setup) or self._unsettled(setup.gamma, server))
-        return super().facts(setup, rounds, server) | ({"warnings": (doubt,)} if doubt else {})
+    def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
+        warning = (self._too_few(setup) or self._unsettled(setup, state)) if rounds == self.rounds else None
+        return Findings(warnings=(Notice(warning, UNSETTLED),) if warning else ())
 
     def _too_few(self, setup: Setup) -> str | None:
-        if setup.gamma ** (self.rounds * self.presence(setup)) <= math.exp(-_FEWEST_FOLDS):
+        if setup.gamma ** (self.rounds * setup.links.presence) <= math.exp(-_FEWEST_FOLDS):
             return None
-        enough = _rounds_needed(setup, self.samples, self.presence(setup))
+        enough = _rounds_needed(setup, self.samples)
         return (
             f"rounds={self.rounds} is too few for gamma={setup.gamma:g}: the table may end far from Q*; take "
             f"about {enough}" + (", and at least as many samples" if self.samples < enough else "")
         )
 
-    def _unsettled(self, gamma: float, server: Mapping[str, Any]) -> str | None:
+    def _unsettled(self, setup: Setup, server: Arrays) -> str | None:
         """Each batch moves the table by its share of the noise, and that step fades by γ in every round."""
+        gamma = setup.gamma
         ages = range(min(self.rounds, math.ceil(5 / (1 - gamma))))
         recent = sum(gamma ** (2 * age) * self.batch(self.rounds - 1 - age) for age in ages)
-        # Without claims that agree, the noise is still bounded: the first table held that of one batch.
-        error = min(standard_error(server), server["largest"] * math.sqrt(self.batch(0) / self.samples))
+        # Without estimates that agree, the noise is still bounded: the first table held that of one batch.
+        error = min(
+            standard_error(server), float(server["largest"]) * math.sqrt(self.batch(0) / self.samples)
+        )
         noise = error * math.sqrt(recent / self.samples)
-        sigmas, q = _SIGMAS if self.aggregator == "mean" else _ROBUST_SIGMAS, server["q"].astype(float)
+        sigmas = _ROBUST_SIGMAS if setup.rule.is_robust else _SIGMAS
+        q = server["q"].astype(float)
         residual = rms(q - server.get("held", server["replaced"]))
         if residual <= sigmas * noise + (_NEGLIGIBLE * (1 - gamma) + _FLOAT32) * rms(q):
             return None
@@ -127,9 +140,9 @@ class Speedy(Tabular):
         )
 
 
-def _rounds_needed(setup: Setup, samples: int, presence: float) -> int:
+def _rounds_needed(setup: Setup, samples: int) -> int:
     """Return the rounds that bring the first table's error below the noise of all agents' samples."""
     gamma = max(setup.gamma, 0.75)  # a round shrinks the error by γ, but no faster than compressors follow
     # Values grow with the horizon, and past about 11 steps the noise does too. The constants are measured.
     folds = min(7.7 - 2 * math.log(1 - gamma), 12.5) + max(0, math.log(samples * setup.agents / 5e5) / 2)
-    return math.ceil(folds / -math.log(gamma) / presence)
+    return math.ceil(folds / -math.log(gamma) / setup.links.presence)

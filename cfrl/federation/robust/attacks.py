@@ -1,7 +1,7 @@
 """Agents that lie, for studies.
 
-The server simulates them: it puts the lie in place of what they sent. So they know the honest claims of the
-same round, no compressor blurs their lie, and every engine gives the same result.
+The server simulates them: it puts the lie in place of what they sent. So they know the honest estimates of
+the same round, no compressor blurs their lie, and every engine gives the same result.
 """
 
 from collections.abc import Callable
@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from cfrl.compressors.base import Vector
 from cfrl.errors import NotFiniteError
-from cfrl.federation.aggregator import Aggregator
-from cfrl.federation.robust.rules import OfClaims, call_with_claims
-from cfrl.federation.uplink import Rows, Updates
-from cfrl.io.archive import Arrays
+from cfrl.federation.aggregator import Aggregator, AggregatorWrapper
+from cfrl.federation.batches import Rows
+from cfrl.federation.query import Statistics
+from cfrl.federation.robust.rules import OfEstimates, call_with_estimates
+from cfrl.federation.updates import DenseUpdates, Updates
 
 ATTACKS: dict[str, Callable[[NDArray[np.float64]], ArrayLike]] = {
     "flip": lambda honest: -honest.mean(axis=0),
@@ -31,18 +32,18 @@ ATTACKS: dict[str, Callable[[NDArray[np.float64]], ArrayLike]] = {
 class Attack:
     """The agents 0 to `attackers` − 1 tell this lie."""
 
-    lie: str | OfClaims
+    lie: str | OfEstimates
     attackers: int
 
-    def corrupt(self, claims: Rows, agents: ArrayLike) -> Rows:
-        """Return the claims of these agents, in rising order, with the attackers' replaced."""
-        liars, size = int(np.searchsorted(agents, self.attackers)), claims.shape[1]
+    def corrupt(self, estimates: Rows, agents: ArrayLike) -> Rows:
+        """Return the estimates of these agents, in rising order, with the attackers' replaced."""
+        liars, size = int(np.searchsorted(agents, self.attackers)), estimates.shape[1]
         if not liars:
-            return claims
-        honest = claims[liars:] if liars < len(claims) else np.zeros((1, size), np.float32)
-        corrupted = claims.copy()
+            return estimates
+        honest = estimates[liars:] if liars < len(estimates) else np.zeros((1, size), np.float32)
+        corrupted = estimates.copy()
         if callable(self.lie):
-            lies = call_with_claims("attack", self.lie, honest, (), (size,), (self.attackers, size))
+            lies = call_with_estimates("attack", self.lie, honest, (), (size,), (self.attackers, size))
             corrupted[:liars] = lies[np.asarray(agents)[:liars]] if lies.ndim == 2 else lies
             return corrupted
         with np.errstate(over="ignore"):
@@ -52,18 +53,13 @@ class Attack:
         return corrupted
 
 
-class Attacked(Aggregator):
+class Attacked(AggregatorWrapper):
     """An aggregator that has no defence, and gets the attackers' lies among a round's updates."""
 
-    def __init__(self, attack: Attack, aggregator: Aggregator) -> None:
-        self._attack, self._aggregator = attack, aggregator
+    def __init__(self, attack: Attack, inner: Aggregator) -> None:
+        super().__init__(inner)
+        self._attack = attack
 
-    def combine(self, round: int, q: Vector, updates: Updates) -> Vector:
+    def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         corrupted = self._attack.corrupt(updates.rows(), updates.agents)
-        return self._aggregator.combine(round, q, updates.replaced(updates.agents, corrupted))
-
-    def state(self) -> Arrays:
-        return self._aggregator.state()
-
-    def restore(self, state: Arrays) -> None:
-        self._aggregator.restore(state)
+        return self.inner.combine(round, params, DenseUpdates(updates.agents, corrupted), statistics)

@@ -1,4 +1,4 @@
-"""Rules that make one vector of the agents' claims, entry by entry (Yin, Chen, Ramchandran, Bartlett, 2018).
+"""Rules that make one vector of the agents' estimates, entry by entry (Yin et al., 2018).
 
 The mean and the median are the two extremes of the trimmed mean: it cuts nothing, or all but the middle.
 """
@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from cfrl.arguments import as_numbers
 from cfrl.compressors.base import Vector
 from cfrl.errors import NotFiniteError
-from cfrl.federation.uplink import Rows
+from cfrl.federation.batches import Rows
 
 RULES = ("mean", "median", "trimmed")
 TRIM = 0.2
 
-OfClaims = Callable[[Rows], ArrayLike]  # a user's rule or attack
+OfEstimates = Callable[[Rows], ArrayLike]  # a user's rule or attack
 
 
 def cut_of(rule: str, trim: float, agents: int) -> int:
@@ -34,14 +34,14 @@ def trimmed_mean(ordered: Rows, cut: int) -> Vector:
     return mean.astype(np.float32)
 
 
-def call_with_claims(name: str, function: OfClaims, claims: Rows, *shapes: tuple[int, ...]) -> Rows:
-    """Return what a user's function makes of a copy of the claims, which must have one of these shapes."""
-    returned = function(claims.copy())
+def call_with_estimates(name: str, function: OfEstimates, estimates: Rows, *shapes: tuple[int, ...]) -> Rows:
+    """Return what a user's function makes of a copy of the estimates, which must have one of these shapes."""
+    returned = function(estimates.copy())
     if returned is None or (array := as_numbers(f"what {name} returns", returned)).shape not in shapes:
         got = None if returned is None else f"shape {array.shape}"
         raise ValueError(
-            f"{name} gets an array of shape {claims.shape}, with a row for each agent, and must return one "
-            f"of shape {' or '.join(map(str, shapes))}, got {got}"
+            f"{name} gets an array of shape {estimates.shape}, with a row for each agent, and must return "
+            f"one of shape {' or '.join(map(str, shapes))}, got {got}"
         )
     with np.errstate(over="ignore"):
         rows = array.astype(np.float32)

@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.federation.uplink import Rows
+from cfrl.arguments import check_integer, check_number
+from cfrl.federation.batches import Rows
+from cfrl.federation.findings import Section
+from cfrl.io.archive import Arrays
+from cfrl.policies.base import Policy
 
 TALLY = "trimmed"  # its name in the server's state
 
 _SIGMAS = 4
+_MOST_NAMED = 20
 _LEAST_EXCESS, _MOST_EXCESS = 1 / 3, 0.9  # of the way from chance to always
 
 
@@ -20,26 +26,26 @@ def new_tally(agents: int) -> NDArray[np.float64]:
     return np.zeros((agents, 3))
 
 
-def tally_round(claims: Rows, ordered: Rows, cut: int) -> NDArray[np.float64]:
-    """Return one round's tally of these claims. Entries on which all agree say nothing, and do not count."""
+def tally_round(estimates: Rows, ordered: Rows, cut: int) -> NDArray[np.float64]:
+    """Return one round's tally of these estimates. Entries on which all agree do not count."""
     disputed = ordered[0] != ordered[-1]
-    tally, entries = new_tally(len(claims)), np.count_nonzero(disputed)
+    tally, entries = new_tally(len(estimates)), np.count_nonzero(disputed)
     for outer, inner, beyond in ((cut - 1, cut, np.less), (-cut, -1 - cut, np.greater)):
         edge = ordered[inner]
-        outside = beyond(claims, edge)
+        outside = beyond(estimates, edge)
         tally[:, 0] += np.bitwise_count(np.packbits(outside, axis=1)).sum(axis=1)
         # Equal values on the edge share what is cut of them, so that an agent's number plays no part.
         if (split := np.flatnonzero(disputed & (ordered[outer] == edge))).size:
-            tied = claims[:, split] == edge[split]
+            tied = estimates[:, split] == edge[split]
             tally[:, 0] += (tied * ((cut - outside[:, split].sum(axis=0)) / tied.sum(axis=0))).sum(axis=1)
-    tally[:, 1:] = entries * 2 * cut / len(claims), entries
+    tally[:, 1:] = entries * 2 * cut / len(estimates), entries
     return tally
 
 
 def suspects(server: Mapping[str, Any]) -> dict[int, float]:
     """Return those agents, each with the share of its entries that was cut, from the server's state.
 
-    An agent's claims may be much the same in every round, so only a table's entries count as trials.
+    An agent's estimates may be much the same in every round, so only a table's entries count as trials.
     """
     found = {}
     for agent, (cut, expected, entries) in enumerate(server[TALLY].tolist() if TALLY in server else ()):
@@ -49,3 +55,37 @@ def suspects(server: Mapping[str, Any]) -> dict[int, float]:
             if cut - expected > (entries - expected) * min(max(_LEAST_EXCESS, _SIGMAS * sigma), _MOST_EXCESS):
                 found[agent] = min(cut / entries, 1.0)
     return found
+
+
+@dataclass(frozen=True)
+class Suspects(Section):
+    """The part of a result with a robust rule: `suspects`, which may be none."""
+
+    kind = "suspects"
+    shares: dict[int, float]
+
+    def lines(self, policy: Policy) -> dict[str, str]:
+        shares = self.shares
+        if not shares:
+            return {}
+        named = ", ".join(map(str, list(shares)[:_MOST_NAMED]))
+        more = f" and {len(shares) - _MOST_NAMED:,} more" if len(shares) > _MOST_NAMED else ""
+        who = f"agent {named} is" if len(shares) == 1 else f"agents {named}{more} are"
+        least, most = f"{min(shares.values()):.0%}", f"{max(shares.values()):.0%}"
+        span = least if least == most else f"{least} to {most}"
+        return {"suspect": f"{who} trimmed far more often than chance, at {span} of the entries"}
+
+    def figures(self, policy: Policy) -> dict[str, Any]:
+        return {"suspects": list(self.shares)}
+
+    def stored(self) -> tuple[Any, Arrays]:
+        return list(self.shares.items()), {}
+
+    @classmethod
+    def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
+        return cls(
+            {
+                check_integer("a suspect", agent, 0): check_number("a suspect's share", share, 0, 1, "[]")
+                for agent, share in entry
+            }
+        )

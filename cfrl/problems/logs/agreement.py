@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cfrl.arguments import check_number
 from cfrl.problems.logs.labels import Labels, agree
 from cfrl.problems.logs.log import Log, joint_range
@@ -123,27 +120,3 @@ def check_private(log: Log) -> None:
         raise ValueError(
             f"with epsilon, {log.name} needs the column 'episode', which says whose rows to protect"
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Coverage:
-    """What the logs of a run held.
-
-    Attributes
-    ----------
-    states, actions
-        Their `.values` are the labels of the table's rows and columns.
-    counts : (S, A) array
-        How often each pair occurs in all the logs. With privacy these are noisy and weighted, and 0 where
-        they could be noise alone.
-    converged : bool
-        Whether the values had stopped changing.
-    floor : float or None
-        The value to which pessimism lowers a state about which the logs can vouch for nothing.
-    """
-
-    states: Labels
-    actions: Labels
-    counts: NDArray[np.float64]
-    converged: bool
-    floor: float | None

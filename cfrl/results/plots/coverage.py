@@ -5,10 +5,9 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 
-from cfrl.problems.logs.agreement import Coverage
+from cfrl.algorithms.offline.coverage import Coverage, counts_behind, guesses, named
 from cfrl.problems.logs.estimate import FEW
 from cfrl.problems.tables import Table
-from cfrl.results.coverage import counts_behind, guesses, named
 from cfrl.results.plots.style import COLOURS, plain, tidy
 
 _BINS = {"0": 0, f"1 to\n{FEW - 1}": 1e-9, f"{FEW} to\n99": FEW, "100 to\n999": 100, "1,000\nor more": 1000}

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice
-from cfrl.results.episodes import PLAY_SERIES
 from cfrl.results.history import DISTANCES
 from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values

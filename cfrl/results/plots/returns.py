@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from cfrl.algorithms.q_lambda.aggregator import best_round
+from cfrl.algorithms.returns import best_round
 from cfrl.results.plots.style import COLOURS
 from cfrl.results.record import Record, Series
 

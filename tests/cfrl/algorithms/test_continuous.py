@@ -134,14 +134,14 @@ def test_masked_actions_are_never_taken(algorithm):
 def test_worlds_that_differ_agree_on_a_range_and_have_their_own_values():
     worlds = [Corridor(length, bounded=False, spread=1) for length in (2, 4)]
     result = run(worlds)
-    assert result._approximation.bounds.tolist() == [[0], [4]]
+    assert result._policy.bounds.tolist() == [[0], [4]]
     assert cfrl.evaluate(worlds, result, 1, episodes=6, seed=0).by_agent.tolist() == [-2, -4]
     assert result.evaluations[11] == -3
 
 
 def test_given_bounds_are_kept_and_the_first_round_learns():
     given, agreed = (run(Corridor(bounded=False), bounds=bounds, rounds=2) for bounds in ((-1, 7), None))
-    assert given._approximation.bounds.tolist() == [[-1], [7]]
+    assert given._policy.bounds.tolist() == [[-1], [7]]
     assert given.update_size[1] > 0 == agreed.update_size[1]
 
 
@@ -197,7 +197,7 @@ def test_the_other_parts_of_a_round_combine(keywords):
         pytest.importorskip("Crypto")
     result = run(Corridor(bounded=False, spread=1), agents=4, evaluate_every=2, **keywords)
     assert np.nanmax(result.evaluations) == pytest.approx(-4)
-    assert result._approximation.bounds.tolist() == [[0], [4]]
+    assert result._policy.bounds.tolist() == [[0], [4]]
 
 
 def test_a_secure_sum_gives_the_plain_returns():
@@ -339,5 +339,5 @@ def test_the_median_withstands_a_liar_that_ruins_the_mean(algorithm):
 def test_under_a_robust_rule_no_one_report_sets_the_range_or_the_score():
     odd = gymnasium.wrappers.TransformReward(Corridor(1000, bounded=False, spread=999), lambda _: 50)
     result = run([odd, *[Corridor(bounded=False, spread=1)] * 2], agents=3, aggregator="median", rounds=20)
-    assert result._approximation.bounds.tolist() == [[0], [4]]
+    assert result._policy.bounds.tolist() == [[0], [4]]
     assert result.evaluations[19] == -4

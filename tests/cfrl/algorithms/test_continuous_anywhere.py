@@ -34,7 +34,7 @@ SAMPLES = Path(__file__).parents[2] / "samples"
 def assert_same(first, second):
     for name in ("q", "returns", "evaluations", "total_bits", "samples", "update_size"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
-    np.testing.assert_array_equal(first._approximation.bounds, second._approximation.bounds)
+    np.testing.assert_array_equal(first._policy.bounds, second._policy.bounds)
 
 
 @pytest.mark.parametrize(

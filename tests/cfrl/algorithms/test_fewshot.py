@@ -13,7 +13,7 @@ from random_mdps import mdps, random_mdp
 
 import cfrl
 from cfrl.algorithms.fewshot import simulated
-from cfrl.algorithms.fewshot.judge import Judge
+from cfrl.algorithms.fewshot.safeguard import Safeguard
 from cfrl.experiments.pooling import pooled_rmse
 from cfrl.problems import as_problem
 from cython_ext import variants
@@ -142,12 +142,12 @@ def test_a_correction_that_removes_most_of_the_error_is_kept_though_the_residual
 
 
 def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
-    judge = Judge()
+    judge = Safeguard()
     verdicts = [(judge.improved(r), judge.on_trial, judge.trust) for r in (5, 6, 4, 6, 5, 5, 3, 2, 1, 0, 1)]
     assert verdicts[:3] == [(True, False, 1), (False, True, 1), (True, False, 1)]
     assert verdicts[3:6] == [(False, True, 1), (False, False, 1 / 4), (False, False, 1 / 16)]
     assert [trust for *_, trust in verdicts[6:]] == [1 / 8, 1 / 4, 1 / 2, 1, 1]
-    assert Judge.restored(judge.state()) == judge
+    assert Safeguard.restored(judge.state()) == judge
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_the_study_has_every_algorithm_and_compressor_on_equal_samples():
         plan = make_plan(keywords.pop("env"), **keywords)
         algorithms.add(plan.config.algorithm)
         compressors.add(plan.config.compressor)
-        drawn = plan.algorithm.samples_drawn(plan.setup, 0) * plan.config.rounds
+        drawn = plan.method.samples_drawn(plan.setup, 0) * plan.config.rounds
         assert (drawn, plan.config.agents) == (10_000 * plan.setup.pairs, 50)
     of_models = set(ALGORITHMS) - {"offline", "linear", "deep"}
     assert (algorithms, compressors) == (of_models, set(BUILT_IN))

@@ -29,11 +29,11 @@ def repeatable_keys(monkeypatch):
 def releases(log, copies, **settings):
     """Return what many sites with one log would send, before any masks: (copies, releases, pairs)."""
     plan = make_plan(log, **PRIVATE | {"agents": copies} | settings)
-    agents = plan.algorithm.plain_agents(plan.setup, dict.fromkeys(range(copies), log), Threads())
+    agents = plan.method.plain_agents(plan.setup, dict.fromkeys(range(copies), log), Threads())
     values = dict.fromkeys(range(copies), Identity().encode(np.full(log.states, 0.5)))
     rounds = [agents.respond(round, 0, values) for round in range(plan.config.rounds)]
     sent = [[np.frombuffer(answers[site].data, "<f4") for answers in rounds] for site in range(copies)]
-    return np.reshape(sent, (copies, -1, log.states * log.actions)), plan.algorithm.privacy
+    return np.reshape(sent, (copies, -1, log.states * log.actions)), plan.method.privacy
 
 
 @pytest.mark.parametrize("settings", [{}, {"dropout": 1e-9}], ids=str)

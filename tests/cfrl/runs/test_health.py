@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cfrl
-from cfrl.runs.health import doubts
+from cfrl.runs.health import final_warnings
 from cfrl.runs.planning import make_plan
 
 GRID = "NoisyGrid-11x11-v0"
@@ -16,7 +16,7 @@ TAXI = {"compressor": "topk", "k": 50, "agents": 1, "seed": 0}
 
 
 def blind_doubts(env, result, **keywords):
-    return doubts(make_plan(env, **keywords), replace(result, q_star=None, rmse=None, max_error=None))
+    return final_warnings(make_plan(env, **keywords), replace(result, q_star=None, rmse=None, max_error=None))
 
 
 def test_a_run_that_ends_worse_than_it_began_warns_with_q_star_or_without(tmp_path):

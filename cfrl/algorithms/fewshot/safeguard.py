@@ -15,7 +15,7 @@ _PRECISION = 2.0**-20  # of the values, where chance plays no part
 
 
 @dataclass
-class Judge:
+class Safeguard:
     """A solver whose model is far from the pooled one can overshoot, so the server watches the residual.
 
     Attributes
@@ -24,14 +24,14 @@ class Judge:
         which shrinks the residual by γ. So the corrections cannot run away.
     least : the least residual so far.
     on_trial : whether the residual has grown, and the next correction may still make up for it.
-    unlike : how far an agent's P̂ is from the pooled one, at most 1.
+    heterogeneity : how far an agent's P̂ is from the pooled one, at most 1.
     left : the residual that the next correction should leave, in standard errors of the pooled samples.
     """
 
     trust: float = 1.0
     least: float = sys.float_info.max
     on_trial: bool = False
-    unlike: float = 0.0
+    heterogeneity: float = 0.0
     left: float = 0.0
 
     def improved(self, residual: float) -> bool:
@@ -51,14 +51,14 @@ class Judge:
     def compare_agents(self, variances: Vector, steps: Vector, samples: int) -> None:
         """Take the variance of y over the agents. In one world it is a step², and P̂ is 1/√samples off."""
         if samples > 1:  # one sample shows no standard error, and so nothing to measure by
-            self.unlike = min(math.sqrt(variances.sum() / np.square(steps).sum() / samples), 1)
+            self.heterogeneity = min(math.sqrt(variances.sum() / np.square(steps).sum() / samples), 1)
 
     def foresee(self, residuals: Vector, errors: Vector, values: Vector, gamma: float) -> None:
         """Take the residuals that the next correction starts from, and their standard errors."""
         scale = np.linalg.norm(np.maximum(errors, _PRECISION * np.abs(values)))
-        self.left = gamma * self.unlike * float(np.linalg.norm(residuals) / scale)
+        self.left = gamma * self.heterogeneity * float(np.linalg.norm(residuals) / scale)
 
-    def doubt(self) -> str | None:
+    def warning(self) -> str | None:
         """Return why a run that ends here may be far from the pooled table, if there is a sign of it."""
         if self.trust < _STALLED:
             return "its corrections have stalled; raise samples, or lower gamma"
@@ -66,10 +66,10 @@ class Judge:
 
     def state(self) -> Vector:
         """Return the numbers that `restored` takes."""
-        return np.array([self.trust, self.least, self.on_trial, self.unlike, self.left], np.float64)
+        return np.array([self.trust, self.least, self.on_trial, self.heterogeneity, self.left], np.float64)
 
     @classmethod
-    def restored(cls, state: Vector) -> "Judge":
+    def restored(cls, state: Vector) -> "Safeguard":
         """Undo `state`."""
-        trust, least, on_trial, unlike, left = state.tolist()
-        return cls(trust, least, bool(on_trial), unlike, left)
+        trust, least, on_trial, heterogeneity, left = state.tolist()
+        return cls(trust, least, bool(on_trial), heterogeneity, left)

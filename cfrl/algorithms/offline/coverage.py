@@ -1,16 +1,20 @@
 """A policy from logs: the counts behind it, its guesses, and its table in the users' labels."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.algorithms.offline.policy import stored_labels
 from cfrl.arguments import check_flag, check_number
+from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.problems.logs.agreement import Coverage
+from cfrl.policies.base import Policy
+from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.estimate import FEW
-from cfrl.problems.logs.labels import Labels, as_label
+from cfrl.problems.logs.labels import Labels
 from cfrl.problems.tables import Table
 
 if TYPE_CHECKING:
@@ -19,19 +23,82 @@ if TYPE_CHECKING:
 NAMED = 5  # states in a line of the summary
 
 
+@dataclass(frozen=True, eq=False)
+class Coverage(Section):
+    """What the logs of a run held.
+
+    Attributes
+    ----------
+    states, actions
+        Their `.values` are the labels of the table's rows and columns.
+    counts : (S, A) array
+        How often each pair occurs in all the logs. With privacy these are noisy and weighted, and 0 where
+        they could be noise alone.
+    converged : bool
+        Whether the values had stopped changing.
+    floor : float or None
+        The value to which pessimism lowers a state about which the logs can vouch for nothing.
+    noisy : bool
+        Whether the run had privacy.
+    """
+
+    kind = "coverage"
+    states: Labels
+    actions: Labels
+    counts: NDArray[np.float64]
+    converged: bool
+    floor: float | None
+    noisy: bool = False
+
+    def lines(self, policy: Policy) -> dict[str, str]:
+        return coverage_lines(self, policy.params, self.noisy)
+
+    def figures(self, policy: Policy) -> dict[str, Any]:
+        return {
+            "converged": self.converged,
+            "pairs_seen": int(np.count_nonzero(self.counts)),
+            "guesses": len(guesses(self, policy.params)),
+        }
+
+    def stored(self) -> tuple[Any, Arrays]:
+        labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
+        entry = labels | {"converged": self.converged, "floor": self.floor, "noisy": self.noisy}
+        return entry, {"counts": self.counts}
+
+    @classmethod
+    def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
+        states, actions = stored_labels(entry, arrays)
+        counts = saved_array(arrays, "counts", np.zeros(arrays["q"].shape))
+        floor = None if entry["floor"] is None else check_number("floor", entry["floor"])
+        converged, noisy = (check_flag(name, entry[name]) for name in ("converged", "noisy"))
+        return cls(states, actions, counts, converged, floor, noisy)
+
+
+@dataclass(frozen=True)
+class Guarantee(Section):
+    """The part of a result with `epsilon`."""
+
+    kind = "privacy"
+    privacy: Privacy
+
+    def lines(self, policy: Policy) -> dict[str, str]:
+        return {"privacy": str(self.privacy)}
+
+    def figures(self, policy: Policy) -> dict[str, Any]:
+        return {"privacy": asdict(self.privacy)}
+
+    def stored(self) -> tuple[Any, Arrays]:
+        return asdict(self.privacy), {}
+
+    @classmethod
+    def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
+        return cls(Privacy.from_json(entry))
+
+
 def counts_behind(coverage: Coverage, q: Table) -> NDArray[np.float64]:
     """Return how often the logs hold each state with its chosen action."""
     behind: NDArray[np.float64] = coverage.counts[np.arange(len(q)), q.argmax(axis=1)]
     return behind
-
-
-def coverage_figures(coverage: Coverage, q: Table) -> dict[str, Any]:
-    """Return the plain values that `--json` prints."""
-    return {
-        "converged": coverage.converged,
-        "pairs_seen": int(np.count_nonzero(coverage.counts)),
-        "guesses": len(guesses(coverage, q)),
-    }
 
 
 def coverage_lines(coverage: Coverage, q: Table, noisy: bool) -> dict[str, str]:
@@ -100,29 +167,3 @@ def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":
             name += "_"
         columns[name] = column
     return pd.DataFrame(columns)
-
-
-def state_number(coverage: Coverage, state: object) -> int:
-    """Return the table's row for a state's label."""
-    (number,) = coverage.states.numbers([as_label(state)])
-    if number < 0:
-        raise ValueError(
-            f"observation must be one of the states, {coverage.states.describe()}, got {state!r:.60}"
-        )
-    return int(number)
-
-
-def pack_coverage(coverage: Coverage) -> dict[str, Any]:
-    """Return the entry of a result's header, which goes with the array `counts`."""
-    labels = {"states": coverage.states.to_json(), "actions": coverage.actions.to_json()}
-    return labels | {"converged": coverage.converged, "floor": coverage.floor}
-
-
-def unpack_coverage(entry: Any, arrays: Arrays) -> Coverage:
-    """Undo `pack_coverage`, with checks."""
-    states, actions = (Labels.from_json(name, entry[name]) for name in ("states", "actions"))
-    if (len(states), len(actions)) != arrays["q"].shape:
-        raise ValueError("its labels do not fit its table")
-    counts = saved_array(arrays, "counts", np.zeros(arrays["q"].shape))
-    floor = None if entry["floor"] is None else check_number("floor", entry["floor"])
-    return Coverage(states, actions, counts, check_flag("converged", entry["converged"]), floor)

@@ -16,7 +16,7 @@ from cython_ext.solver import Bellman
 _PATIENCE = 1000  # steps for each state: an episode that is far longer counts as endless
 
 
-class Worth(NamedTuple):
+class PolicyValue(NamedTuple):
     """The greedy policy beside the best one, both from the start."""
 
     value: float
@@ -27,38 +27,38 @@ class Worth(NamedTuple):
     world: str  # from `hash_of_world`
 
     @classmethod
-    def from_json(cls, stored: Any) -> "Worth":
+    def from_json(cls, stored: Any) -> "PolicyValue":
         """Undo `_asdict`, checked."""
         numbers = {name: check_number(name, stored[name]) for name in cls._fields[:-1]}
         return cls(**numbers, world=str(stored["world"]))
 
 
-class Appraisal:
-    """Holds a problem until the worth is asked for, and from then on only the worth."""
+class Valuation:
+    """Holds a problem until the value is asked for, and from then on only the value."""
 
     def __init__(
-        self, source: Worth | tuple[Problem, Table, NDArray[np.float64] | None, float] | None
+        self, source: PolicyValue | tuple[Problem, Table, NDArray[np.float64] | None, float] | None
     ) -> None:
-        """`source` is the worth; or the problem, the learnt table, a table that may be Q*, and γ."""
+        """`source` is the value; or the problem, the learnt table, a table that may be Q*, and γ."""
         self._source = source
 
     @property
-    def worth(self) -> Worth | None:
+    def policy_value(self) -> PolicyValue | None:
         """The figures, or None if float64 cannot give them."""
-        if (source := self._source) is None or isinstance(source, Worth):
+        if (source := self._source) is None or isinstance(source, PolicyValue):
             return source
         problem, *rest = source
         try:
-            self._source = _appraise(problem.require_model(), *rest)  # type: ignore[arg-type]
+            self._source = _evaluate(problem.require_model(), *rest)  # type: ignore[arg-type]
         except ValueError:  # gamma is too near 1
             self._source = None
         return self._source
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Appraisal) and self.worth == other.worth
+        return isinstance(other, Valuation) and self.policy_value == other.policy_value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.worth,)
+        return type(self), (self.policy_value,)
 
 
 def hash_of_world(model: FiniteMDP) -> str:
@@ -66,13 +66,13 @@ def hash_of_world(model: FiniteMDP) -> str:
     return replace(model, max_steps=None).fingerprint
 
 
-def _appraise(model: FiniteMDP, q: Table, q_star: NDArray[np.float64] | None, gamma: float) -> Worth:
+def _evaluate(model: FiniteMDP, q: Table, q_star: NDArray[np.float64] | None, gamma: float) -> PolicyValue:
     if q_star is None or not _gives_optimal_value(model, q_star, gamma):
         q_star = optimal_q(model, gamma, settle=True)
     greedy, optimal = (chain_of(model, table.argmax(axis=1)) for table in (q, q_star))
     optimal_value = float(model.start @ q_star.max(axis=1))
     value = min(float(model.start @ optimal_q(greedy, gamma, settle=True)[:, 0]), optimal_value)
-    return Worth(value, optimal_value, _ending(greedy)[0], *_ending(optimal), hash_of_world(model))
+    return PolicyValue(value, optimal_value, _ending(greedy)[0], *_ending(optimal), hash_of_world(model))
 
 
 def _gives_optimal_value(model: FiniteMDP, q_star: NDArray[np.float64], gamma: float) -> bool:

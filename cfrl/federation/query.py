@@ -1,0 +1,217 @@
+"""Asking the agents for a few numbers.
+
+A method declares its queries, and in each round its aggregator picks one. The query's arguments go down in
+front of the broadcast. Each agent's statistics come up in front of its update, uncompressed, and are summed:
+under masks, if the run has them. A query with no update is a survey or an evaluation.
+
+A broadcast begins with one byte: twice the query's place in the method's list, plus 1 if arguments follow.
+A method whose only query has no arguments sends no such byte. Numbers are little-endian.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import recfunctions
+from numpy.typing import ArrayLike, NDArray
+
+from cfrl.compressors.base import Vector
+from cfrl.compressors.payload import Payload
+from cfrl.errors import NotFiniteError, blame
+from cfrl.federation.batches import DenseBatch, Payloads
+from cfrl.screening import Screen
+
+Layout = np.dtype[
+    np.void
+]  # named numbers, such as np.dtype([("episodes", "<f4"), ("moments", "<f8", (2, 4))])
+Records = NDArray[np.void]  # a record of one layout for each of some agents
+
+NOTHING: Layout = np.dtype([])
+# The field of a method whose samples only the agents can count. It is bookkeeping for the result, and like a
+# message's envelope it does not count as bits.
+SAMPLES = ("samples", "<f8")
+
+
+@dataclass(frozen=True)
+class Query:
+    """What the agents are sent beside the parameters, and what they answer with."""
+
+    name: str
+    statistics: Layout = NOTHING
+    arguments: Layout = NOTHING
+    update: bool = True
+
+    @cached_property
+    def counts_samples(self) -> bool:
+        """Whether the statistics have the field `SAMPLES`."""
+        return SAMPLES[0] in (self.statistics.names or ())
+
+    @cached_property
+    def bits(self) -> int:
+        """What one agent's statistics cost."""
+        return 8 * self.statistics.itemsize - (64 if self.counts_samples else 0)
+
+    @cached_property
+    def numbers(self) -> int:
+        """How many numbers one agent's statistics hold."""
+        return as_numbers(np.zeros(1, self.statistics)).size
+
+
+LEARN = Query("learn")
+
+
+class Request(NamedTuple):
+    """One round's query. Its arguments are None if it has none, or if the agents know them already."""
+
+    query: Query
+    arguments: Mapping[str, NDArray[Any]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """What some agents answered to a query about `params`, the parameters that they held.
+
+    `records` has one for each agent. Under masks it has a single one in float64, which holds the sums.
+    """
+
+    query: Query
+    agents: Sequence[int]
+    params: Vector
+    records: Records
+
+    def total(self, name: str) -> NDArray[np.float64]:
+        """Return the sum over the agents."""
+        total: NDArray[np.float64] = self.records[name].sum(axis=0, dtype=np.float64)
+        return total
+
+    def rows(self, name: str) -> NDArray[np.float64]:
+        """Return a row for each agent; under masks, a single row with their mean."""
+        rows: NDArray[np.float64] = self.records[name].astype(np.float64)
+        return rows if len(rows) == len(self.agents) else rows / len(self.agents)
+
+
+def as_numbers(records: Records) -> NDArray[np.float64]:
+    """Return each record as a row of numbers."""
+    if not records.itemsize:
+        return np.zeros((len(records), 0))
+    numbers: NDArray[np.float64] = recfunctions.structured_to_unstructured(records, np.dtype(np.float64))
+    return numbers
+
+
+def as_total(query: Query, numbers: NDArray[np.float64]) -> Records:
+    """Return the sum of the agents' `as_numbers` as a single record."""
+    fields = [(name, np.float64, query.statistics[name].shape) for name in query.statistics.names or ()]
+    return np.frombuffer(numbers.tobytes(), fields) if numbers.size else np.zeros(1, fields)
+
+
+def make_records(query: Query, agents: Sequence[int], statistics: Mapping[str, ArrayLike]) -> Records:
+    """Return what a learner has measured in the query's layout, or raise NotFiniteError."""
+    records = np.empty(len(agents), query.statistics)
+    for name in query.statistics.names or ():
+        with np.errstate(over="ignore"):
+            records[name] = statistics[name]
+        if not (finite := np.isfinite(records[name])).all():
+            with blame(agents[np.argwhere(~finite)[0, 0]]):
+                raise NotFiniteError(f"its {name} is not finite")
+    return records
+
+
+def attach_request(queries: Sequence[Query], request: Request, messages: Payloads) -> Payloads:
+    """Return the broadcast with the request in front."""
+    if _goes_without_saying(queries):
+        return messages
+    header = bytes([2 * queries.index(request.query) + int(request.arguments is not None)])
+    if request.arguments is not None:
+        record = np.zeros(1, request.query.arguments)
+        for name, values in request.arguments.items():
+            record[name] = values
+        header += record.tobytes()
+    # Most agents get one and the same message, which is then joined only once.
+    joined = cache(lambda message: Payload(header + message.data, 8 * len(header) + message.bits))
+    if not isinstance(messages, DenseBatch):
+        return {agent: joined(message) for agent, message in messages.items()}
+    bits = messages.bits + 8 * len(header) * len(messages)
+    return DenseBatch(
+        messages.agents, messages.rows, bits, lambda place: joined(messages.pack(place)), header
+    )
+
+
+def detach_request(queries: Sequence[Query], messages: Payloads) -> tuple[Request, Payloads]:
+    """Undo `attach_request`. Of a packed batch, only the first agent's message is kept: it serves all."""
+    if _goes_without_saying(queries):
+        return Request(queries[0]), messages
+    if isinstance(messages, DenseBatch):
+        return _read_request(queries, messages.header)[0], messages
+    agent, message = next(iter(messages.items()))
+    request, length = _read_request(queries, message.data)
+    return request, {agent: Payload(message.data[length:], message.bits - 8 * length)}
+
+
+def attach_statistics(query: Query, records: Records, updates: Payloads) -> Payloads:
+    """Return the agents' answers: their statistics in front of their updates."""
+    if not query.statistics.itemsize:
+        return updates
+
+    def joined(place: int, update: Payload) -> Payload:
+        return Payload(records[place].tobytes() + update.data, query.bits + update.bits)
+
+    if not isinstance(updates, DenseBatch):
+        return {agent: joined(place, update) for place, (agent, update) in enumerate(updates.items())}
+    bits = updates.bits + query.bits * len(updates)
+    return DenseBatch(
+        updates.agents, updates.rows, bits, lambda place: joined(place, updates.pack(place)), records
+    )
+
+
+def detach_statistics(
+    query: Query, round: int, answers: Payloads, screen: Screen
+) -> tuple[Records, Payloads]:
+    """Undo `attach_statistics`, with checks. The records are in the order of the agents' numbers."""
+    length = query.statistics.itemsize
+    if not length:
+        return np.empty(len(answers), NOTHING), answers
+    if isinstance(answers, DenseBatch):
+        return answers.header, answers
+    records, updates = np.empty(len(answers), query.statistics), {}
+    measured = [name for name in query.statistics.names or () if name != SAMPLES[0]]
+    for place, agent in enumerate(sorted(answers)):
+        data, bits = answers[agent]
+        with blame(agent, f"the report of agent {agent} in round {round} is refused"):
+            if bits < query.bits:
+                raise ValueError(f"it must begin with {length} bytes, and is too short")
+            records[place] = _read_record(data, query.statistics)
+            for name in measured:
+                screen(agent, records[name][place, ...])
+        updates[agent] = Payload(data[length:], bits - query.bits)
+    return records, updates
+
+
+def _goes_without_saying(queries: Sequence[Query]) -> bool:
+    return len(queries) == 1 and not queries[0].arguments.itemsize
+
+
+def _read_request(queries: Sequence[Query], data: bytes) -> tuple[Request, int]:
+    """Return the request with which a broadcast begins, and its length in bytes."""
+    if not data or data[0] >= 2 * len(queries):
+        raise ValueError("it does not begin with one of the algorithm's queries")
+    place, has_arguments = divmod(data[0], 2)
+    query = queries[place]
+    if not has_arguments:
+        return Request(query), 1
+    if not query.arguments.itemsize:
+        raise ValueError(f"it has arguments, and the query {query.name!r} takes none")
+    record = _read_record(memoryview(data)[1:], query.arguments)
+    arguments = {name: np.array(record[name]) for name in query.arguments.names or ()}
+    return Request(query, arguments), 1 + query.arguments.itemsize
+
+
+def _read_record(data: bytes | memoryview, layout: Layout) -> np.void:
+    if len(data) < layout.itemsize:
+        raise ValueError(f"it must begin with {layout.itemsize} bytes, and is too short")
+    records = np.frombuffer(data, layout, 1)
+    if not all(np.isfinite(records[name]).all() for name in layout.names or ()):
+        raise ValueError("one of its numbers is not finite")
+    record: np.void = records[0]
+    return record

@@ -1,0 +1,109 @@
+"""What a problem is, as far as a server knows."""
+
+import base64
+import enum
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+
+from cfrl.arguments import check_integer
+from cfrl.problems.logs.agreement import Agreement
+from cfrl.problems.mdp.outcomes import check_size
+
+_LONGEST_VECTOR = 2**20  # in what a peer says
+
+
+class Access(enum.StrEnum):
+    """What an agent can do with its world."""
+
+    MODEL = "model"  # read its probabilities and rewards
+    SAMPLE = "sample"  # draw an outcome of any state and action
+    STEP = "step"  # only reset and step it
+    LOG = "log"  # read transitions that were recorded
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """The spaces that agents learn in: numbered states or flat vectors, and numbered actions or a unit Box.
+
+    Attributes
+    ----------
+    access : the least that every agent has; None on a server that was told only the spaces.
+    feasible : which actions each state allows, (S, A); None unless both spaces are finite.
+    labels : the logs' names for the states and the actions, and their range of values.
+    discount : γ, if the problem states one.
+    """
+
+    observations: "Discrete[np.int64] | Box"
+    actions: "Discrete[np.int64] | Box"
+    access: Access | None = None
+    feasible: NDArray[np.bool_] | None = None
+    labels: Agreement | None = None
+    discount: float | None = None
+
+    @classmethod
+    def of_table(cls, feasible: NDArray[np.bool_], access: Access | None = None) -> Self:
+        """Return the spec of a finite problem."""
+        states, actions = feasible.shape
+        return cls(Discrete(states), Discrete(actions), access, feasible)
+
+    @classmethod
+    def of_shape(cls, states: int, actions: int, access: Access | None = None) -> Self:
+        """Return the spec of a finite problem in which every action is feasible."""
+        everything = np.ones((states, actions), np.bool_)
+        everything.flags.writeable = False
+        return cls.of_table(everything, access)
+
+    @classmethod
+    def of_vectors(
+        cls, size: int, actions: int, access: Access | None = None, *, continuous: bool = False
+    ) -> Self:
+        """Return the spec of observations of `size` numbers. A `continuous` action holds `actions`."""
+        return cls(
+            Box(-np.inf, np.inf, (size,)), Box(-1, 1, (actions,)) if continuous else Discrete(actions), access
+        )
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether a table can hold a value for each observation and action."""
+        return self.feasible is not None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """For the observations and for the actions: how many there are, or how many numbers one holds."""
+        return _size(self.observations), _size(self.actions)
+
+    def with_labels(self, labels: Agreement | None) -> Self:
+        """Return this with what the sites have settled about their logs."""
+        return replace(self, labels=labels)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the spaces and the feasible pairs as plain values."""
+        plain: dict[str, Any] = {"shape": list(self.shape), "feasible": None}
+        if self.feasible is not None and not self.feasible.all():
+            plain["feasible"] = base64.b64encode(np.packbits(self.feasible).tobytes()).decode()
+        if isinstance(self.observations, Box):
+            plain["observations"] = "vectors"
+        if isinstance(self.actions, Box):
+            plain["actions"] = "vectors"
+        return plain
+
+    @classmethod
+    def from_json(cls, plain: Any) -> Self:
+        """Undo `to_json`."""
+        observations, actions = (check_integer("the shape", size, 1, 2**31 - 1) for size in plain["shape"])
+        if plain.get("observations") == "vectors":
+            check_integer("the shape", max(observations, actions), 1, _LONGEST_VECTOR)
+            return cls.of_vectors(observations, actions, continuous=plain.get("actions") == "vectors")
+        if plain["feasible"] is None:
+            check_size(observations, actions)
+            return cls.of_shape(observations, actions)
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(plain["feasible"]), np.uint8))
+        return cls.of_table(bits[: observations * actions].reshape(observations, actions).astype(np.bool_))
+
+
+def _size(space: "Discrete[np.int64] | Box") -> int:
+    return int(space.n) if isinstance(space, Discrete) else space.low.size
