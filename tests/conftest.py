@@ -1,6 +1,10 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
+
+# A shell starts background jobs with SIGINT ignored, and children would inherit that. Tests press Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 os.environ["MPLBACKEND"] = "agg"
 os.environ["SDL_VIDEODRIVER"] = "dummy"

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from runs import open_grid
 
 import cfrl
 from cfrl.algorithms.fewshot.protocol import PastBroadcasts, Solvers
-from cfrl.federation.setup import Setup
+from cfrl.runs.planning import make_plan
 from cython_ext.integers import encode, nearest
 
 WORLD = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], slip=0.2))
@@ -92,7 +93,7 @@ def test_every_entry_has_exactly_one_solver(count, agents, take_turns, round):
 
 
 def test_the_agents_rounding_errors_average_out():
-    past = PastBroadcasts(Setup(np.ones((50, 4), bool), agents=400, gamma=0.8, seed=0))
+    past = PastBroadcasts(make_plan(open_grid(7), "fewshot", agents=400, gamma=0.8, seed=0).setup)
     dithers = np.array([past.dither(agent, 2) for agent in range(400)])
     np.testing.assert_allclose(np.mean(np.rint(0.3 + dithers) - dithers, axis=0), 0.3, atol=0.1)
 

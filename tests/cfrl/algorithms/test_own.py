@@ -272,7 +272,7 @@ def test_changed_code_is_never_run_as_the_fused_original(monkeypatch):
     class Mine(CompFedRL):
         name = "mine"
 
-        def make_learner(self, *arguments):
+        def learner(self, *arguments):
             raise NotImplementedError("my learner")
 
     monkeypatch.setitem(ALGORITHMS, "mine", Mine)

@@ -339,7 +339,7 @@ def test_a_worker_counts_its_agents_models_against_its_memory(monkeypatch):
     monkeypatch.setattr("cfrl.engines.host.check_memory", lambda own, limit: needs.update(own))
     host.build(pickle.dumps({0: GRID, 2: GRID}))
     host.begin(pickle.dumps((plan.method, plan.setup)), False)
-    ((what, size),) = plan.method.model_needs(plan.setup, plan.problem.worlds).items()
+    _, (what, size) = plan.method.memory_needs(plan.setup, plan.problem.worlds).items()
     assert needs[what] == size // 2
 
 

@@ -26,7 +26,10 @@ def path(tmp_path):
 def assert_equal_results(one, other):
     for field in fields(cfrl.Result):
         ours, theirs = getattr(one, field.name), getattr(other, field.name)
-        if isinstance(theirs, np.ndarray):
+        if field.name == "_policy":
+            np.testing.assert_equal(ours.stored(), theirs.stored())
+            assert ours.params.dtype == theirs.params.dtype
+        elif isinstance(theirs, np.ndarray):
             np.testing.assert_array_equal(ours, theirs, strict=True)
         else:
             assert ours == theirs
@@ -74,7 +77,7 @@ def test_numpy_and_a_strict_json_reader_can_open_the_file(path):
     small_result({"norm": np.inf}).save(path)
     with np.load(path, allow_pickle=False) as file:
         header = json.loads(file["header"].tobytes(), parse_constant=pytest.fail)
-        assert (header["format"], header["version"], header["config"]["seed"]) == ("cfrl result", 1, 7)
+        assert (header["format"], header["version"], header["config"]["seed"]) == ("cfrl result", 3, 7)
         assert file["rmse"].tolist() == [0.5, 0.375, 0.25]
 
 
@@ -181,7 +184,7 @@ def test_a_changed_byte_is_refused_or_changes_nothing(path):
         ({"settings": {"agents": 0}}, "agents must be"),
         ({"header": {"baseline": [1, "many", "name"]}}, "its baseline must be"),
         ({"settings": {"gamma": "high"}}, "gamma must be"),
-        ({"header": {"version": 3}}, "has version 3 .* reads up to version 2; upgrade"),
+        ({"header": {"version": 4}}, "has version 4 .* reads up to version 3; upgrade"),
         (
             {"header": {"format": "cfrl checkpoint"}},
             "not a cfrl result file: its header says 'cfrl checkpoint'",
@@ -227,9 +230,8 @@ def test_an_older_file_does_not_count_the_weights_as_a_loss(links, path):
     result.save(path)
     with np.load(path) as file:
         arrays = dict(file)
-    header = {
-        key: value for key, value in json.loads(arrays["header"].tobytes()).items() if key != "baseline"
-    }
+    header = json.loads(arrays["header"].tobytes()) | {"version": 1}
+    del header["baseline"]
     np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     older = cfrl.load(path).total_saving
     assert 0.9 * result.total_saving < older < result.total_saving if links else older == 1

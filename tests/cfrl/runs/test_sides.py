@@ -155,7 +155,7 @@ def test_a_refused_state_changes_nothing(case):
 def test_the_state_of_another_side_is_refused():
     server, (first, second, *_) = sides(**CASES["topk"])
     state = first.state()
-    newer = np.frombuffer(state["header"].tobytes().replace(b'"version": 1', b'"version": 2'), np.uint8)
+    newer = np.frombuffer(state["header"].tobytes().replace(b'"version": 2', b'"version": 3'), np.uint8)
     for side, wrong, message in [
         (second, state, "does not fit agent 1: it is that of agent 0"),
         (server, state, "does not fit the server"),
