@@ -1,12 +1,13 @@
 """What an engine is given: a run's problem and settings, all checked."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from cfrl.federation.learner import Worlds
 from cfrl.federation.links import Links
+from cfrl.federation.members import check_remaining
 from cfrl.federation.method import Method
 from cfrl.federation.setup import Setup
 from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
@@ -51,6 +52,12 @@ class Plan:
     def participants(self, round: int) -> Sequence[int]:
         """Return the agents that take part in a round, in rising order."""
         return self.method.participants(self.setup, round)
+
+    def without(self, absent: Collection[int]) -> Self:
+        """Return the plan of a run that begins without these agents. Under masks a majority must remain."""
+        if absent and self.links.secure:
+            check_remaining(self.setup.agents, absent)
+        return replace(self, setup=replace(self.setup, absent=frozenset(absent)))
 
     def server(self) -> ServerSide:
         """Return the server before round 0."""

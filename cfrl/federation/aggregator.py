@@ -1,6 +1,7 @@
 """The server's part of a method: it picks each round's query, and turns the answers into new parameters."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Aggregator(Stateful, ABC):
     """The server's arithmetic. A call that raises, or whose result is not finite, must change nothing."""
 
     query: Query = LEARN  # of every round, unless `request` says otherwise
+    aggregated: Sequence[int] = ()  # if the updates are estimates: whose the last round has aggregated
 
     @property
     def finished(self) -> bool:
@@ -41,6 +43,10 @@ class Aggregator(Stateful, ABC):
 
     def forget(self, agent: int) -> None:
         """Hear that an agent has lost its state and begins afresh; or say why it cannot, in a ValueError."""
+
+    def leave(self, agent: int) -> None:
+        """Hear that an agent has left for good; or say why it cannot, in a ValueError."""
+        self.forget(agent)
 
 
 class Mean(Aggregator):

@@ -2,7 +2,7 @@
 
 from gymnasium.spaces import Box
 
-from cfrl.compressors import Identity
+from cfrl.compressors import Identity, Rounding
 from cfrl.errors import require_extra
 from cfrl.federation.downlink import shrinkage
 from cfrl.federation.links import Links, chance_of_answers
@@ -76,10 +76,10 @@ def _check_secure(method: Method, setup: Setup) -> None:
     links = setup.links
     if needs_more := method.why_sums_fall_short():
         raise _more_than_sums(needs_more)
-    if type(links.compressor) is not Identity:
+    if type(links.compressor) not in (Identity, Rounding):
         raise ValueError(
-            "secure=True takes no compressor: masks make every message dense, and the server can add only "
-            "fixed-point numbers. Leave compressor out; downlink may still be compressed"
+            "with secure=True, compressor must be 'rounding' or 'none': masks make every message dense, and "
+            "the server can add only integers on a step that all agents share"
         )
     if links.asked < 2 or setup.agents > MOST_SECURE_AGENTS:
         raise ValueError(
@@ -91,7 +91,7 @@ def _check_secure(method: Method, setup: Setup) -> None:
             f"with secure=True, quorum must be at least {links.asked // 2 + 1}, more than half of a round's "
             "agents: or else two halves could each reveal one of an agent's two masks"
         )
-    require_extra("secure", "cryptography", "Crypto")
+    require_extra("secure", "cryptography")
 
 
 def _more_than_sums(reason: str) -> ValueError:

@@ -40,8 +40,12 @@ class Links:
         Count(), None, "N", "the fewest answers with which a round counts", usual="all, or 1 with dropout"
     )
     secure: bool = setting(Flag(), False, "", "let the server learn only sums", usual="no")
-    secure_limit: float = setting(
-        Number(1e-30, 1e30, "[]"), 1e6, "X", "the largest entry of an update that a secure sum takes"
+    secure_limit: float | None = setting(
+        Number(1e-30, 1e30, "[]"),
+        None,
+        "X",
+        "the largest entry of an update that a secure sum takes",
+        usual="any",
     )
 
     @classmethod

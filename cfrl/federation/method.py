@@ -32,6 +32,8 @@ class Needs:
     ----------
     access, observations, actions : the kinds of world, and the classes of spaces, that it can learn from.
     exact_updates : whether its messages must arrive as they are, so that it takes no compressors.
+    everybody : whether all its sums must cover the same agents. Then each is asked in every round, whatever
+        `participation`, `dropout` and `quorum` say, and none can leave.
     estimates : whether an agent sends its estimate of the parameters, and not a step from them.
     mean_only : why an honest agent's update cannot be told from a lie, or None if it can.
     """
@@ -40,6 +42,7 @@ class Needs:
     observations: tuple[type, ...] = (Discrete,)
     actions: tuple[type, ...] = (Discrete,)
     exact_updates: bool = False
+    everybody: bool = False
     estimates: bool = False
     mean_only: str | None = None
 

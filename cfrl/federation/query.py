@@ -8,40 +8,51 @@ A broadcast begins with one byte: twice the query's place in the method's list, 
 A method whose only query has no arguments sends no such byte. Numbers are little-endian.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib import recfunctions
 from numpy.typing import ArrayLike, NDArray
 
 from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError, blame
 from cfrl.federation.batches import DenseBatch, Payloads
+from cfrl.privacy.ring import Grid
 from cfrl.screening import Screen
 
 Layout = np.dtype[
     np.void
 ]  # named numbers, such as np.dtype([("episodes", "<f4"), ("moments", "<f8", (2, 4))])
 Records = NDArray[np.void]  # a record of one layout for each of some agents
+Arguments = Mapping[str, NDArray[Any]]
 
 NOTHING: Layout = np.dtype([])
 # The field of a method whose samples only the agents can count. It is bookkeeping for the result, and like a
 # message's envelope it does not count as bits.
 SAMPLES = ("samples", "<f8")
 
+FLOAT32_GRID = Grid(2.0**-149, 2.0**128)  # has every float32
+_FLOAT64_GRID = Grid(2.0**-200, 2.0**200)  # has enough of float64 for squares, in any unit
+
 
 @dataclass(frozen=True)
 class Query:
-    """What the agents are sent beside the parameters, and what they answer with."""
+    """What the agents are sent beside the parameters, and what they answer with.
+
+    Under masks a statistic travels as an integer that is wide enough for its type, which for a float is some
+    hundred bits. A long one should have a narrower grid in `grids`, under its name: a fixed one, or a
+    function of the arguments. The `update_grid` serves the same end in a method whose updates must be exact.
+    """
 
     name: str
     statistics: Layout = NOTHING
     arguments: Layout = NOTHING
     update: bool = True
+    grids: Mapping[str, Grid | Callable[[Arguments], Grid]] = field(default_factory=dict, hash=False)
+    update_grid: Grid = FLOAT32_GRID
 
     @cached_property
     def counts_samples(self) -> bool:
@@ -53,11 +64,6 @@ class Query:
         """What one agent's statistics cost."""
         return 8 * self.statistics.itemsize - (64 if self.counts_samples else 0)
 
-    @cached_property
-    def numbers(self) -> int:
-        """How many numbers one agent's statistics hold."""
-        return as_numbers(np.zeros(1, self.statistics)).size
-
 
 LEARN = Query("learn")
 
@@ -66,7 +72,22 @@ class Request(NamedTuple):
     """One round's query. Its arguments are None if it has none, or if the agents know them already."""
 
     query: Query
-    arguments: Mapping[str, NDArray[Any]] | None = None
+    arguments: Arguments | None = None
+
+    def grid_of(self, name: str) -> Grid:
+        """Return the numbers that a secure sum takes for a statistic."""
+        kind, grid = self.query.statistics[name].base, self.query.grids.get(name)
+        if isinstance(grid, Grid):
+            return grid
+        if grid is not None:
+            if self.arguments is None:
+                raise ValueError(f"the query {self.query.name!r} must come with its arguments")
+            return grid(self.arguments)
+        if name == SAMPLES[0]:
+            return Grid(1, 2.0**64)
+        if kind.kind in "iub":
+            return Grid(1, 2.0 ** (8 * kind.itemsize))
+        return FLOAT32_GRID if kind.itemsize <= 4 else _FLOAT64_GRID
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +113,8 @@ class Statistics:
         return rows if len(rows) == len(self.agents) else rows / len(self.agents)
 
 
-def as_numbers(records: Records) -> NDArray[np.float64]:
-    """Return each record as a row of numbers."""
-    if not records.itemsize:
-        return np.zeros((len(records), 0))
-    numbers: NDArray[np.float64] = recfunctions.structured_to_unstructured(records, np.dtype(np.float64))
-    return numbers
-
-
 def as_total(query: Query, numbers: NDArray[np.float64]) -> Records:
-    """Return the sum of the agents' `as_numbers` as a single record."""
+    """Return the sums of all statistics, one after the other, as a single record."""
     fields = [(name, np.float64, query.statistics[name].shape) for name in query.statistics.names or ()]
     return np.frombuffer(numbers.tobytes(), fields) if numbers.size else np.zeros(1, fields)
 

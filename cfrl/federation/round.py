@@ -16,6 +16,7 @@ from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.batches import Payloads
 from cfrl.federation.downlink import Broadcaster, Downlink, Listener
 from cfrl.federation.learner import BatchLearner
+from cfrl.federation.members import ContributorRecord, Members
 from cfrl.federation.query import (
     Query,
     Records,
@@ -50,53 +51,75 @@ class RoundServer(ServerSide):
         downlink: Downlink,
         uplink: Link,
         aggregator: Aggregator,
+        members: Members,
+        contributors: ContributorRecord,
     ) -> None:
+        self.members, self._contributors = members, contributors
         self._setup, self._queries, self._aggregator = setup, queries, aggregator
-        self._downlink, self.uplink = Broadcaster(downlink, setup.agents), uplink
+        self._downlink, self._uplink = Broadcaster(downlink, setup.agents), uplink
         self.params = start  # line 2
         self._weights: Payloads | None = None  # the reply to this round's visits, if they were asked for
 
-    def query(self, round: int) -> Query:
+    def participants(self, round: int) -> Sequence[int]:
+        return self.members.participants(round)
+
+    def fewest_answers(self) -> int | None:
+        return self.members.quorum
+
+    def contributors(self) -> list[int]:
+        return self._contributors.numbers()
+
+    def request(self, round: int) -> Request:
         """Return what the agents are asked in this round."""
-        return self._aggregator.request(round).query
+        return self._aggregator.request(round)
 
     def broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         if exchange is ExchangeName.UPDATE and self._weights is not None:
             return self._weights
-        messages = self._downlink.send(round, self.params, self._setup.participants(round))  # line 8
+        messages = self._downlink.send(round, self.params, self.participants(round))  # line 8
         return attach_request(self._queries, self._aggregator.request(round), messages)
 
     def collect(self, round: int, exchange: ExchangeName, payloads: Payloads) -> None:
         setup, senders = self._setup, sorted(payloads)
-        asked = setup.participants(round) if self._weights is None else list(self._weights)
-        check_senders(round, asked, senders, setup.links.quorum)
+        asked = self.participants(round) if self._weights is None else list(self._weights)
+        check_senders(round, asked, senders, self.members.quorum)
         if exchange is ExchangeName.VISITS:
             self._weights = dict.fromkeys(senders, self._aggregator.weigh_visits(round, payloads))
             return
 
-        query, arrived = self.query(round), self.arrivals(round, senders)
+        query, arrived = self.request(round).query, self.arrivals(round, senders)
         records, updates = detach_statistics(query, round, payloads, setup.screen)
         # An agent whose answer `dropout` takes has drawn its samples all the same.
         samples = float(records["samples"].sum()) if query.counts_samples else None
         if len(arrived) < len(senders):
             records = records[np.searchsorted(senders, arrived)]
-        self.close_round(round, senders, read_updates(self.uplink, round, updates, arrived), records)
+        self.close_round(round, senders, read_updates(self._uplink, round, updates, arrived), records)
         self.samples = samples
 
     def arrivals(self, round: int, senders: list[int]) -> list[int]:
         """Return those of a round's senders whose answers `dropout` lets through."""
-        dropped = self._setup.dropped(round)
+        dropped = self.members.dropped(round)
         return [agent for agent in senders if agent not in dropped] if dropped else senders
 
     def close_round(self, round: int, senders: Sequence[int], updates: Updates, records: Records) -> None:
         """End a round with the updates and the statistics of the answers that have arrived."""
-        params = self._next_params(round, updates, records) if updates.agents else self.params
+        params = self.params
+        if updates.agents:
+            params = self._next_params(round, updates, records)
+            self._contributors.record(updates.agents, self._aggregator.aggregated)
+        self._move_on(round, params, senders)
+
+    def abandon(self, round: int) -> None:
+        self.samples = 0.0
+        self._move_on(round, self.params, [])
+
+    def _move_on(self, round: int, params: Vector, senders: Sequence[int]) -> None:
         self._downlink.close_round(round, self.params, senders)
         self.params, self.counted, self._weights = params, senders, None
         self.finished = self._aggregator.finished
 
     def _next_params(self, round: int, updates: Updates, records: Records) -> Vector:
-        query = self.query(round)
+        query = self.request(round).query
         statistics = Statistics(query, updates.agents, self._downlink.held(round, self.params), records)
         if query.update:
             params = self._aggregator.combine(round, self.params, updates, statistics)  # line 21
@@ -112,11 +135,21 @@ class RoundServer(ServerSide):
         self._aggregator.forget(agent)
         self._downlink.forget(agent)
 
+    def leave(self, agent: int) -> None:
+        if agent not in self.members.left:
+            self.members.check_leaving(agent)
+            self._aggregator.leave(agent)
+            self.members.leave(agent)
+            self._weights = None
+
     def state(self) -> Arrays:
-        return {"q": self.params} | self._downlink.state() | self._aggregator.state()
+        state = {"q": self.params} | self.members.state() | self._contributors.state()
+        return state | self._downlink.state() | self._aggregator.state()
 
     def restore(self, state: Arrays) -> None:
         self.params, self._weights = saved_array(state, "q", self.params), None
+        self.members.restore(state)
+        self._contributors.restore(state)
         self._downlink.restore(state)
         self._aggregator.restore(state)
         self.finished = self._aggregator.finished
@@ -125,7 +158,7 @@ class RoundServer(ServerSide):
 class Answers(NamedTuple):
     """What some agents have to say to a query, before it is joined into their messages."""
 
-    query: Query
+    request: Request
     records: Records
     updates: Payloads
 
@@ -133,7 +166,7 @@ class Answers(NamedTuple):
 class RoundAgents(AgentSide):
     """The agents' half."""
 
-    _params: Vector  # as they hold them in this round
+    params: Vector  # as they hold them in this round
     _request: Request
 
     def __init__(
@@ -144,8 +177,9 @@ class RoundAgents(AgentSide):
         downlink: Downlink,
         learner: BatchLearner,
         uplink: Sender,
+        members: Members,
     ) -> None:
-        self._setup, self._queries = setup, queries
+        self.members, self._queries, self._whole_downlink = members, queries, downlink.is_whole
         self._downlink = Listener(downlink, alone=len(agents) == 1)
         self._learner, self._uplink = learner, uplink
         # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
@@ -158,8 +192,9 @@ class RoundAgents(AgentSide):
         if exchange is ExchangeName.VISITS:
             self._receive(round, messages)
             self._awaits_weights = True
-            return self._learner.report_visits(round, self._params, list(messages))
-        return attach_statistics(*self.answer(round, messages))
+            return self._learner.report_visits(round, self.params, list(messages))
+        request, records, updates = self.answer(round, messages)
+        return attach_statistics(request.query, records, updates)
 
     def answer(self, round: int, messages: Payloads) -> Answers:
         """Take the broadcast, and let the agents that it names learn."""
@@ -174,17 +209,25 @@ class RoundAgents(AgentSide):
         self._awaits_weights = False
         if self._tracks_answers:
             self._answered |= dict.fromkeys(agents, round + 1)
-            if dropped := self._setup.dropped(round).intersection(agents):
+            if dropped := self.members.dropped(round).intersection(agents):
                 self._uplink.take_back(dropped)
         return answers
+
+    def common_part(self, messages: Payloads) -> bytes:
+        """Return what an honest server sends alike to all: a whole broadcast, or a compressed one's query."""
+        if self._whole_downlink:
+            return next(iter(messages.values())).data
+        request, _ = detach_request(self._queries, messages)
+        arguments = [values.tobytes() for values in (request.arguments or {}).values()]
+        return b" ".join([request.query.name.encode(), *arguments])
 
     def _receive(self, round: int, messages: Payloads) -> None:
         first = next(iter(messages))
         self._request, messages = detach_request(self._queries, messages)
-        self._params = self._downlink.receive(round, messages, first, self._answered[first] == round)
+        self.params = self._downlink.receive(round, messages, first, self._answered[first] == round)
 
     def _in_batches(self, round: int, agents: Sequence[int]) -> Answers:
-        size = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self._params.size)
+        size = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self.params.size)
         if size >= len(agents):
             return self._learn(round, agents)
         records = []
@@ -193,19 +236,19 @@ class RoundAgents(AgentSide):
             batch = self._learn(round, agents[first : first + size])
             records.append(batch.records)
             updates.update(batch.updates)
-        return Answers(self._request.query, np.concatenate(records), updates)
+        return Answers(self._request, np.concatenate(records), updates)
 
     def _learn(self, round: int, agents: Sequence[int]) -> Answers:
-        query, memories = self._request.query, self._uplink.long_memories(agents)
-        if memories and self._learner.learn_onto(round, self._params, agents, memories):
+        request, memories = self._request, self._uplink.long_memories(agents)
+        if memories and self._learner.learn_onto(round, self.params, agents, memories):
             # The same as below, in fewer passes over long tables, which saves a fifth of the time.
-            return Answers(query, make_records(query, agents, {}), self._uplink.send_lists(agents))
-        updates, statistics = self._learner.learn(round, self._params, agents, self._request)  # lines 9 to 12
-        records = make_records(query, agents, statistics)
+            return Answers(request, make_records(request.query, agents, {}), self._uplink.send_lists(agents))
+        updates, statistics = self._learner.learn(round, self.params, agents, request)  # lines 9 to 12
+        records = make_records(request.query, agents, statistics)
         if updates is None:
             self._uplink.send_nothing(agents)
-            return Answers(query, records, dict.fromkeys(agents, _NO_UPDATE))
-        return Answers(query, records, self._uplink.send(round, agents, updates))  # lines 13 to 19
+            return Answers(request, records, dict.fromkeys(agents, _NO_UPDATE))
+        return Answers(request, records, self._uplink.send(round, agents, updates))  # lines 13 to 19
 
     def discard(self, round: int, agent: int) -> None:
         self._awaits_weights = False
@@ -213,8 +256,11 @@ class RoundAgents(AgentSide):
             self._uplink.take_back([agent])
             self._answered[agent] = -1
 
+    def leave(self, agent: int) -> None:
+        self.members.leave(agent)
+
     def state(self, agent: int) -> Arrays:
-        state = self._downlink.state()
+        state = self._downlink.state() | self.members.state()
         if self._saves_answers:
             state["answered"] = np.array(self._answered[agent], np.int64)
         return state | self._uplink.state(agent) | self._learner.state(agent)
@@ -223,6 +269,9 @@ class RoundAgents(AgentSide):
         self._learner.restore(agent, state)
         self._uplink.restore(agent, state)
         self._downlink.restore(state)
+        left = self.members.left
+        self.members.restore(state)
+        self.members.left |= left  # an agent that goes back to play a round again still knows who has gone
         self._awaits_weights = False
         if self._saves_answers:
             self._answered[agent] = int(saved_array(state, "answered", np.array(0, np.int64)))

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -15,6 +16,7 @@ from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import Downlink
 from cfrl.federation.learner import BatchLearner, Worlds
 from cfrl.federation.links import Links
+from cfrl.federation.members import ContributorRecord, Members
 from cfrl.federation.method import Method
 from cfrl.federation.query import LEARN, Query
 from cfrl.federation.robust.attacks import Attacked
@@ -23,6 +25,7 @@ from cfrl.federation.round import RoundAgents, RoundServer
 from cfrl.federation.rule import Rule
 from cfrl.federation.setup import Setup
 from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
+from cfrl.federation.summands import Code, EstimateChanges, Steps, Summands, code_for, first_estimate
 from cfrl.federation.threads import Threads
 from cfrl.federation.tracking import Tracking
 from cfrl.federation.uplink import Sender
@@ -96,6 +99,10 @@ class RoundMethod(Method):
 
     def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         links, rule = setup.links, setup.rule
+        if links.secure:
+            # An update, its widest message, and a memory or an estimate from before and after an answer.
+            each = 4 + 36 + (16 if self.is_tracked(setup) else 8)
+            return {f"the masked updates of agents={setup.agents}": each * setup.size * setup.agents}
         if self.is_tracked(setup) or rule.simulated_attack:
             tables = 4  # an agent's estimate on both sides, its change and its message
             tables += 1 if links.lossy else 0  # its estimate before its last answer
@@ -111,19 +118,23 @@ class RoundMethod(Method):
 
     @final
     def server(self, setup: Setup) -> ServerSide:
+        aggregator = self._behind_rule(setup, self.aggregator(setup))
         server = RoundServer(
             setup,
             self.queries(setup),
             self.start(setup),
             self.downlink(setup),
             setup.link_up(self.update_size(setup)),
-            self._behind_rule(setup, self.aggregator(setup)),
+            aggregator,
+            self._members(setup),
+            ContributorRecord(setup.agents, self.needs.estimates),
         )
         if not setup.links.secure:
             return server
         from cfrl.federation.secure import SecureServer
 
-        return SecureServer(server, setup)
+        estimates = aggregator if isinstance(aggregator, SummedEstimates) else None
+        return SecureServer(server, setup, self._code(setup), estimates)
 
     @final
     def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> AgentSide:
@@ -133,27 +144,45 @@ class RoundMethod(Method):
             list(worlds),
             self.downlink(setup),
             self.learner(setup, worlds, threads),
-            self.sender(setup, worlds),
+            self._bare_sender(setup, worlds) if setup.links.secure else self.sender(setup, worlds),
+            self._members(setup),
         )
         if not setup.links.secure:
             return agents
         from cfrl.federation.secure import SecureAgents
 
-        return SecureAgents(agents, setup, worlds, setup.link_up(self.update_size(setup)))
+        return SecureAgents(agents, setup, worlds, self._summands(setup, worlds))
+
+    def _members(self, setup: Setup) -> Members:
+        return Members(setup, fixed=self.needs.everybody or self.needs.exact_updates)
+
+    def _bare_sender(self, setup: Setup, worlds: Worlds) -> Sender:
+        """Under masks the updates pass as they are. The summands do the rounding, and keep the memory."""
+        link = dataclasses.replace(setup.link_up(self.update_size(setup)), compressor=Identity())
+        return Sender(link, list(worlds), feedback=False)
+
+    def _code(self, setup: Setup) -> Code:
+        return code_for(setup, self.update_size(setup), self.needs.exact_updates)
+
+    def _summands(self, setup: Setup, worlds: Worlds) -> Summands:
+        if self.is_tracked(setup):
+            return EstimateChanges(setup, self._code(setup), worlds, self.start(setup))
+        return Steps(setup, self._code(setup), worlds)
 
     def _tracking(self, setup: Setup) -> Tracking:
         link = setup.link_up()
         start = self.start(setup) if self.needs.estimates else np.zeros(link.size, np.float32)
-        whole = isinstance(link.built_in, Identity) and not setup.links.secure
-        return Tracking(link, start, whole, setup.infeasible)
+        return Tracking(link, start, isinstance(link.built_in, Identity), setup.infeasible)
 
     def _behind_rule(self, setup: Setup, aggregator: Aggregator) -> Aggregator:
         """Return the method's own aggregator, behind the attack and the rule."""
         rule, attack = setup.rule, setup.rule.simulated_attack
         if not self.is_tracked(setup):
             return Attacked(attack, aggregator) if attack else aggregator
-        if setup.links.secure:
-            return SummedEstimates(aggregator, self._tracking(setup), setup.agents)
         patience = math.ceil(_PATIENCE / setup.links.presence)
+        if setup.links.secure:
+            start = self.start(setup)
+            first = partial(first_estimate, self._code(setup), start)
+            return SummedEstimates(aggregator, start, first, setup.agents, patience)
         robust = RobustAggregation(rule.aggregator, rule.trim, attack, patience)
         return Estimates(aggregator, self._tracking(setup), setup.agents, robust)

@@ -1,34 +1,37 @@
-"""`secure=True`: the round's uplink becomes a secure sum, so that the server learns no single update.
+"""`secure=True`: the round's uplink becomes a secure sum, so that the server learns no single answer.
 
-Both classes stand around the plain side. Its broadcast goes down with the sum's first step, and its update,
-in fixed point, goes up under masks.
+Both classes stand around the plain side. Its broadcast goes down with the sum's first step, and its update
+and statistics go up under masks. `summands.py` turns updates into integers, and `cfrl.privacy` hides them.
 """
 
-from collections.abc import Mapping
+import math
+import struct
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from cfrl.compressors.link import Link
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame
 from cfrl.federation.batches import Payloads
-from cfrl.federation.learner import Worlds
-from cfrl.federation.query import as_numbers, as_total
-from cfrl.federation.round import RoundAgents, RoundServer
+from cfrl.federation.query import Request, as_total
+from cfrl.federation.robust.estimates import SummedEstimates
+from cfrl.federation.round import Answers, RoundAgents, RoundServer
 from cfrl.federation.setup import Setup
 from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide, check_senders
+from cfrl.federation.summands import Code, Summands, as_scale
 from cfrl.federation.updates import SummedUpdates
+from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
+from cfrl.io.leb128 import pack_leb128, read_leb128
+from cfrl.io.state import saved_array
 from cfrl.privacy.collector import Collector
 from cfrl.privacy.errors import ProtocolError
-from cfrl.privacy.fixed_point import FixedPoint
 from cfrl.privacy.member import KeyCheck, Member
+from cfrl.privacy.messages import digest
+from cfrl.privacy.ring import Digits, Layout, Reals, Ring
 
-_ANSWERS = {
-    ExchangeName.SHARE: Member.share,
-    ExchangeName.CONFIRM: Member.confirm,
-    ExchangeName.REVEAL: Member.reveal,
-}
+_SCALE = struct.Struct("<f")
 
 
 def secure_exchanges(setup: Setup) -> tuple[ExchangeName, ...]:
@@ -44,121 +47,209 @@ def secure_exchanges(setup: Setup) -> tuple[ExchangeName, ...]:
     )
 
 
-def _code(setup: Setup) -> FixedPoint:
-    remedy = "raise secure_limit, unless the run is diverging"
-    return FixedPoint(
-        "updates", 64, setup.links.secure_limit, setup.links.asked, remedy, digits=62, binary=True
-    )
+class Note(NamedTuple):
+    """What the server announces to the members of a sum: the updates' scale, and the estimates' epoch."""
+
+    scale: float
+    epoch: int
+
+    def pack(self) -> bytes:
+        """Return a float32, and a number in LEB128."""
+        return _SCALE.pack(self.scale) + pack_leb128(self.epoch)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        """Undo `pack`, with checks."""
+        epoch, _ = read_leb128(data, _SCALE.size)
+        (scale,) = _SCALE.unpack_from(data)
+        if not 0 <= scale < math.inf or scale != as_scale(scale):
+            raise ProtocolError(f"the scale of a secure sum cannot be {scale}")
+        return cls(scale, epoch)
+
+
+def _rings(setup: Setup, code: Code, request: Request, scale: float) -> tuple[list[Ring], list[Ring]]:
+    """Return the rings of an answer's update, and those of its statistics."""
+    query = request.query
+    statistics = [
+        Ring(math.prod(query.statistics[name].shape), request.grid_of(name), setup.links.asked)
+        for name in query.statistics.names or ()
+    ]
+    return code.rings(query, scale) if query.update else [], statistics
 
 
 class SecureServer(ServerSide):
-    """Hands the plain server the sum of the updates."""
+    """Hands the plain server the sums. `estimates` is among its aggregators if the updates are estimates."""
 
-    def __init__(self, plain: RoundServer, setup: Setup) -> None:
-        self._plain, self._setup = plain, setup
-        self._collector, self._code = Collector(setup.agents, setup.links.quorum), _code(setup)
+    def __init__(
+        self, plain: RoundServer, setup: Setup, code: Code, estimates: SummedEstimates | None
+    ) -> None:
+        self._plain, self._setup, self._code, self._estimates = plain, setup, code, estimates
+        self._collector = Collector(setup.agents)
         self._messages: Payloads = {}
+        self._note = Note(0.0, 0)
         self._follow()
+
+    def participants(self, round: int) -> Sequence[int]:
+        return self._plain.participants(round)
+
+    def contributors(self) -> list[int]:
+        return self._plain.contributors()
+
+    def fewest_answers(self) -> int | None:
+        return self._plain.fewest_answers()
 
     def broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         return self._plain.broadcast(round, exchange) if exchange is ExchangeName.HELLO else self._messages
 
     def collect(self, round: int, exchange: ExchangeName, payloads: Payloads) -> None:
-        setup, collector = self._setup, self._collector
-        asked = setup.participants(round) if exchange is ExchangeName.HELLO else list(self._messages)
-        check_senders(round, asked, payloads, setup.links.quorum)
-        answers = {agent: data for agent, (data, _) in payloads.items()}
-        query = self._plain.query(round)
-        entries = self._plain.uplink.size if query.update else 0
+        collector, quorum = self._collector, self.fewest_answers()
+        asked = self.participants(round) if exchange is ExchangeName.HELLO else list(self._messages)
+        check_senders(round, asked, payloads, quorum)
+        answers = {agent: payload.data for agent, payload in payloads.items()}
         if exchange is ExchangeName.HELLO:
-            self._messages = _as_payloads(collector.open(answers))
+            self._messages = _as_payloads(collector.open(answers, quorum, self._note.pack()))
         elif exchange is ExchangeName.SHARE:
-            self._messages = _as_payloads(collector.relay(answers))
+            self._messages = _as_payloads(collector.deposit(answers))
+        elif exchange is ExchangeName.MASK:
+            self._add(round, answers)
         elif exchange is ExchangeName.CONFIRM:
             self._messages = _as_payloads(collector.confirm(answers))
-        elif exchange is ExchangeName.MASK:
-            size, lost = entries + query.numbers, setup.dropped(round)
-            messages, self._senders = collector.add(answers, self._code, size, lost), sorted(answers)
-            if setup.links.quorum:
-                self._messages = _as_payloads(messages)
-        if exchange is secure_exchanges(setup)[-1]:
-            total = self._code.decode(
-                collector.unmask(answers) if setup.links.quorum else collector.masked_total
-            )
-            if np.abs(total).max() > 1.001 * self._code.limit * self._code.terms:
-                raise ProtocolError(f"the masks of round {round} do not cancel: an agent's message is wrong")
-            updates = SummedUpdates(self._plain.arrivals(round, self._senders), total[:entries])
-            sums = as_total(query, total[entries:])
-            self._plain.close_round(round, self._senders, updates, sums)
-            self.samples = float(sums["samples"][0].round()) if query.counts_samples else None
-            self._follow()
+        else:
+            self._close_round(round, collector.unmask(answers))
+
+    def _add(self, round: int, terms: Mapping[int, bytes]) -> None:
+        request = self._plain.request(round)
+        of_update, of_statistics = _rings(self._setup, self._code, request, self._note.scale)
+        self._update_rings, self._layout = of_update, Layout([*of_update, *of_statistics])
+        messages = self._collector.add(terms, self._layout, self._plain.members.dropped(round))
+        self._senders = sorted(terms)
+        if self.fewest_answers() is None:
+            self._close_round(round, self._collector.masked_total)
+        else:
+            self._messages = _as_payloads(messages)
+
+    def _close_round(self, round: int, total: Digits) -> None:
+        query, rings, scale = self._plain.request(round).query, self._update_rings, self._note.scale
+        arrived, sums = self._plain.arrivals(round, self._senders), self._layout.decode(total)
+        of_update, of_statistics = sums[: len(rings)], sums[len(rings) :]
+        updates = SummedUpdates(arrived, self._code.total(of_update) if query.update else np.zeros(0))
+        statistics = as_total(query, np.concatenate([np.zeros(0), *of_statistics]))
+        self._plain.close_round(round, self._senders, updates, statistics)
+
+        if query.update and arrived:
+            scale = as_scale(self._code.next_scale(of_update, len(arrived), scale))
+        self._note = self._note._replace(scale=scale)
+        self.samples = float(statistics["samples"][0]) if query.counts_samples else None
+        self._follow()
 
     def _follow(self) -> None:
-        self.params, self.finished, self.counted = (
-            self._plain.params,
-            self._plain.finished,
-            self._plain.counted,
-        )
+        plain = self._plain
+        self.params, self.finished, self.counted = plain.params, plain.finished, plain.counted
+        if self._estimates is not None and self._estimates.epoch != self._note.epoch:
+            self._note = Note(0.0, self._estimates.epoch)  # whole estimates are far larger than their changes
 
     def forget(self, agent: int) -> None:
         self._plain.forget(agent)
+        self._follow()
+
+    def leave(self, agent: int) -> None:
+        self._plain.leave(agent)
+        self._follow()
+
+    def abandon(self, round: int) -> None:
+        self._plain.abandon(round)
+        self.samples = self._plain.samples
+        self._follow()
 
     def state(self) -> Arrays:
-        return self._plain.state()
+        return self._plain.state() | {"mask_scale": np.array(self._note.scale, np.float32)}
 
     def restore(self, state: Arrays) -> None:
+        state = upgrade.masked_server(state)
+        scale = float(saved_array(state, "mask_scale", np.zeros((), np.float32)))
         self._plain.restore(state)
+        self._note = Note(as_scale(scale), 0 if self._estimates is None else self._estimates.epoch)
         self._follow()
 
 
 class SecureAgents(AgentSide):
     """Masks what the plain agents answer. Their state holds no key."""
 
-    def __init__(self, plain: RoundAgents, setup: Setup, worlds: Worlds, uplink: Link) -> None:
-        self._plain, self._setup, self._uplink = plain, setup, uplink
-        self._members = {agent: Member(agent, setup.agents, setup.links.quorum) for agent in worlds}
-        self._code = _code(setup)
+    def __init__(self, plain: RoundAgents, setup: Setup, agents: Collection[int], summands: Summands) -> None:
+        self._plain, self._setup, self._summands = plain, setup, summands
+        self._members = {agent: Member(agent, setup.agents) for agent in agents}
 
     def identify(self, agent: int, identity: bytes, check: KeyCheck | None, terms: str) -> None:
         """Let an agent use a lasting secret key of 32 bytes, and show `check` the others' public keys.
 
         Its term can then be opened only in a sum with agents that have the same `terms`.
         """
-        self._members[agent] = Member(
-            agent, self._setup.agents, self._setup.links.quorum, identity, check, terms.encode()
-        )
+        self._members[agent] = Member(agent, self._setup.agents, identity, check, terms.encode())
 
     def respond(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
         if exchange is ExchangeName.HELLO:
-            self._broadcasts, asked = messages, self._setup.participants(round)
-            return _as_payloads({agent: self._members[agent].hello(asked, round) for agent in messages})
-        answers = {}
-        for agent, (data, _) in messages.items():
-            with blame(agent):
-                if exchange is ExchangeName.MASK:
-                    self._members[agent].prepare(data)
-                else:
-                    answers[agent] = _ANSWERS[exchange](self._members[agent], data)
+            return _as_payloads(self._hello(round, messages))
         if exchange is ExchangeName.MASK:
-            query, records, updates = self._plain.answer(
-                round, {agent: self._broadcasts[agent] for agent in messages}
-            )
-            for agent, summand in zip(updates, as_numbers(records), strict=True):
-                with blame(agent):
-                    if query.update:
-                        summand = np.concatenate([self._uplink.decode(updates[agent], agent, round), summand])
-                    term = self._code.encode(summand, f"agent {agent}")
-                answers[agent] = self._members[agent].mask(term)
+            return _as_payloads(self._mask(round, messages))
+        step = {
+            ExchangeName.SHARE: Member.share,
+            ExchangeName.CONFIRM: Member.confirm,
+            ExchangeName.REVEAL: Member.reveal,
+        }[exchange]
+        answers = {}
+        for agent, message in messages.items():
+            with blame(agent):
+                answers[agent] = step(self._members[agent], message.data)
         return _as_payloads(answers)
+
+    def _hello(self, round: int, broadcasts: Payloads) -> dict[int, bytes]:
+        members, subject = self._plain.members, digest(self._plain.common_part(broadcasts))
+        self._broadcasts, asked = broadcasts, members.participants(round)
+        return {
+            agent: self._members[agent].hello(asked, members.quorum, round, subject) for agent in broadcasts
+        }
+
+    def _mask(self, round: int, messages: Payloads) -> dict[int, bytes]:
+        notes = {}
+        for agent, message in messages.items():
+            with blame(agent):
+                self._members[agent].prepare(message.data)
+                notes[agent] = Note.unpack(self._members[agent].note)
+        answers = self._plain.answer(round, {agent: self._broadcasts[agent] for agent in messages})
+        note = notes[next(iter(messages))]  # one server has told all the agents of a process the same
+        of_update, of_statistics = _rings(self._setup, self._summands.code, answers.request, note.scale)
+        layout, terms = Layout([*of_update, *of_statistics]), {}
+        names = answers.request.query.statistics.names or ()
+        for place, agent in enumerate(messages):
+            with blame(agent, f"the answer of agent {agent} does not fit the secure sum"):
+                vectors = self._update_of(round, agent, answers, of_update, note.epoch)
+                vectors += [answers.records[name][place] for name in names]
+                terms[agent] = layout.pack(self._members[agent].mask(layout.encode(vectors)))
+        for agent in self._plain.members.dropped(round).intersection(messages):
+            self._summands.take_back(round, agent)
+        return terms
+
+    def _update_of(
+        self, round: int, agent: int, answers: Answers, rings: list[Ring], epoch: int
+    ) -> list[Reals]:
+        if not answers.request.query.update:
+            return []
+        update = np.frombuffer(answers.updates[agent].data, "<f4")
+        return self._summands.send(round, agent, update, rings, self._plain.params, epoch)
 
     def discard(self, round: int, agent: int) -> None:
         self._plain.discard(round, agent)
+        self._summands.take_back(round, agent)
+
+    def leave(self, agent: int) -> None:
+        self._plain.leave(agent)
 
     def state(self, agent: int) -> Arrays:
-        return self._plain.state(agent)
+        return self._plain.state(agent) | self._summands.state(agent)
 
     def restore(self, agent: int, state: Arrays) -> None:
         self._plain.restore(agent, state)
+        self._summands.restore(agent, state)
 
 
 def _as_payloads(messages: Mapping[int, bytes]) -> Payloads:

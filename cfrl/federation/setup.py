@@ -23,6 +23,7 @@ class Setup:
     Attributes
     ----------
     parameters : the length of the vector that is learnt; None if a table is.
+    absent : the agents without whom the run begins. They keep their numbers, and are never asked.
     live : whether an agent steps the very environment that it was given. Its state then has no episode.
     screen : sees the numbers that each agent has sent to a server, and may refuse them with a ValueError.
     """
@@ -34,6 +35,7 @@ class Setup:
     links: Links
     rule: Rule
     parameters: int | None = None
+    absent: frozenset[int] = frozenset()
     live: bool = False
     screen: Screen = accept
 
@@ -57,6 +59,11 @@ class Setup:
     def infeasible(self) -> NDArray[np.intp]:
         """The entries that stay 0."""
         return np.zeros(0, np.intp) if self.parameters else np.flatnonzero(~self.feasible)
+
+    @property
+    def fewest_in_a_sum(self) -> int:
+        """The fewest agents whose answers a round adds up, unless one leaves during the run."""
+        return min(self.links.quorum or self.links.asked, self.agents - len(self.absent))
 
     @cached_property
     def streams(self) -> Streams:
@@ -82,15 +89,11 @@ class Setup:
         chosen: list[int] = self.streams.participants(round, self.agents, self.links.asked).tolist()
         return chosen
 
-    def dropped(self, round: int) -> set[int]:
-        """Return the agents whose answers `dropout` takes: all of them, if too few would be left.
+    def dropped(self, round: int, asked: Sequence[int], quorum: int | None) -> set[int]:
+        """Return those of the `asked` whose answers `dropout` takes: all, if less than a quorum is left.
 
         The losses follow from the seed, so both sides know them without a message.
         """
-        links = self.links
-        if not links.dropout:
-            return set()
-        asked = self.participants(round)
         chances = self.streams.of_agents(DROPOUT, asked, round).uniform().tolist()
-        lost = {agent for agent, chance in zip(asked, chances, strict=True) if chance < links.dropout}
-        return lost if len(asked) - len(lost) >= (links.quorum or 1) else set(asked)
+        lost = {agent for agent, chance in zip(asked, chances, strict=True) if chance < self.links.dropout}
+        return lost if len(asked) - len(lost) >= (quorum or 1) else set(asked)

@@ -46,6 +46,18 @@ class ServerSide(ABC):
     samples: float | None = None
 
     @abstractmethod
+    def participants(self, round: int) -> Sequence[int]:
+        """Return the agents that are asked in a round, in rising order, given those who have left."""
+
+    @abstractmethod
+    def contributors(self) -> list[int]:
+        """Return the agents whose data `params` hold, in rising order."""
+
+    def fewest_answers(self) -> int | None:
+        """Return the quorum that is in force; None if a round needs every answer."""
+        return None
+
+    @abstractmethod
     def broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         """Return the message to each agent that is asked, in rising order. Asking twice changes nothing."""
 
@@ -58,6 +70,17 @@ class ServerSide(ABC):
 
     def forget(self, agent: int) -> None:  # noqa: B027
         """Hear, between rounds, that an agent has lost its state and begins afresh."""
+
+    def leave(self, agent: int) -> None:
+        """Go on, from between two rounds, without an agent and its estimate. It may be told twice.
+
+        A departure after which too few would remain is a ValueError, and changes nothing.
+        """
+        raise ValueError("this algorithm cannot go on without one of its agents")
+
+    def abandon(self, round: int) -> None:
+        """End a round with no answer. The agents that gave one must `discard` it."""
+        raise ValueError("this algorithm needs every answer")
 
     @abstractmethod
     def state(self) -> Arrays:
@@ -78,6 +101,10 @@ class AgentSide(ABC):
     def discard(self, round: int, agent: int) -> None:
         """Hear that the server has closed a round without this agent's answer. It may be told twice."""
         raise ValueError("this algorithm needs every answer")
+
+    def leave(self, agent: int) -> None:
+        """Hear that the server goes on without another agent, and refuse that as the server would."""
+        raise ValueError("this algorithm cannot go on without one of its agents")
 
     @abstractmethod
     def state(self, agent: int) -> Arrays:

@@ -110,13 +110,13 @@ class SummedUpdates(Updates):
     """All that a server knows under masks: the sum, in float64."""
 
     def __init__(self, agents: Sequence[int], total: NDArray[np.float64]) -> None:
-        self.agents, self._total = agents, total
+        self.agents, self.exact_total = agents, total
 
     def rows(self) -> Rows:
-        return (self._total[None] / len(self.agents)).astype(np.float32)
+        return (self.exact_total[None] / len(self.agents)).astype(np.float32)
 
     def total(self) -> Vector:
-        return self._total.astype(np.float32)
+        return self.exact_total.astype(np.float32)
 
 
 def read_updates(link: Link, round: int, payloads: Payloads, agents: Sequence[int]) -> Updates:

@@ -247,3 +247,29 @@ def side_state(header: dict[str, Any], arrays: Arrays) -> None:
         arrays["last_answer"] = np.concatenate([np.zeros(8, np.uint8), arrays["last_answer"]])
     if is_q_lambda and arrays["last_exchange"][0] >= 0:
         arrays["last_exchange"] = np.array([ANY_CHECKSUM, arrays["last_exchange"][1]])
+
+
+# The state of a run under masks
+
+
+def masked_server(state: Arrays) -> Arrays:
+    """Return a server's state with what 0.2.0 lacked: a scale for the sums, and an epoch of the estimates."""
+    if "mask_scale" in state:
+        return state
+    return state | {"mask_scale": np.zeros((), np.float32), "epoch": np.zeros((), np.int64)}
+
+
+def masked_agent(state: Arrays, fresh: Arrays) -> Arrays:
+    """The same for an agent, given the arrays that it has today.
+
+    In 0.2.0 it kept G in float32, and could take an answer back only under a quorum.
+    """
+    if "masked_in" in state:
+        return state
+    added = {"masked_in": np.array(state.get("answered", 0) - 1, np.int64)}
+    if "tracked" in state:
+        tracked = state["tracked"].astype(np.float64)
+        before = state.get("tracked_before", tracked).astype(np.float64)
+        epochs = dict.fromkeys(("epoch", "epoch_before"), np.zeros((), np.int64))
+        return state | added | epochs | {"tracked": tracked, "tracked_before": before}
+    return {name: np.zeros_like(array) for name, array in fresh.items()} | state | added

@@ -1,6 +1,5 @@
 """Real numbers as integers whose sum cannot wrap around."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +25,6 @@ class FixedPoint:
     terms: int
     remedy: str = "scale them down"
     digits: int = 52  # the most binary digits of a sum. Float64 counts exactly up to 2**53
-    binary: bool = False  # whether the step is a power of two, so that values on a coarser one stay exact
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -36,8 +34,7 @@ class FixedPoint:
     @property
     def step(self) -> float:
         """The resolution. A sum is off by at most ``terms * step / 2``."""
-        finest = self.limit / (((1 << min(self.bits - 1, self.digits)) - 1) // self.terms)
-        return 2.0 ** math.ceil(math.log2(finest)) if self.binary else finest
+        return self.limit / (((1 << min(self.bits - 1, self.digits)) - 1) // self.terms)
 
     def encode(self, values: NDArray[np.floating[Any]], sender: str) -> Integers:
         """Return the nearest integers."""

@@ -2,109 +2,124 @@
 
     hello   ->  [share]  ->  mask  ->  [confirm  ->  reveal]
 
-Where every agent must answer, pairwise masks are enough, and the steps in brackets are left out. With a
-threshold, the pairwise masks come from keys that serve one sum, and each agent adds a mask of its own. It
-shares the seeds of both among the others. For each agent, they later reveal their shares of exactly one seed:
-that of its own mask if its message has arrived, and else that of its pairwise masks. Before that they
-confirm to each other what they were told, or a server could collect from some what the others keep back.
+Every two agents agree on one lasting key. From it they derive all that they need for one sum, so that to
+reveal any of that says nothing of another sum. Where every agent must answer, pairwise masks are enough, and
+the steps in brackets are left out.
+
+With a threshold, an agent adds a mask of its own too, and leaves its pairwise seeds with the server in
+escrow: encrypted. It shares two secrets among the members, the seed of its own mask and the key of that
+escrow. For each agent, the others later reveal their shares of exactly one: the seed if its term has arrived,
+and else the key. Before that they confirm to each other what they were told, or a server could collect from
+some what the others keep back.
 
 Nothing here is ever saved. Every sum has a counter, which an agent takes only once, and every key depends on
 a nonce that the agent draws when it starts. So no mask comes twice, whatever the server asks.
 """
 
+import hashlib
+import hmac
 import secrets
 from collections.abc import Callable, Sequence
 
-from cryptography.exceptions import InvalidTag
+import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from cfrl.io.leb128 import pack_leb128
 from cfrl.privacy.errors import ProtocolError
-from cfrl.privacy.fixed_point import Integers
-from cfrl.privacy.messages import DIGEST, ENTRY, KEY, SEALED, SEED, TAG, MessageReader, digest, pack_number
-from cfrl.privacy.secure_sum import PairwiseMasks, agree, key_from, own_mask, split
+from cfrl.privacy.masks import in_escrow, pairwise_masks, sum_of_masks
+from cfrl.privacy.messages import (
+    DIGEST,
+    KEY,
+    SEED,
+    TAG,
+    MessageReader,
+    digest,
+    pack_agents,
+    pack_note,
+    pack_roster,
+)
+from cfrl.privacy.ring import Digits
+from cfrl.privacy.secure_sum import agree
+from cfrl.privacy.sharing import ELEMENTS, deal, elements_from, pack_elements
 
-KeyCheck = Callable[[int, bytes], None]  # is shown each other agent's identity, and raises if it is wrong
+KeyCheck = Callable[[int, bytes], None]  # is shown each other agent's public key, and raises if it is wrong
 
-_SHARES, _CONFIRMATION = range(2)
+OWN_SEED, ESCROW_KEY = range(2)  # the two secrets that an agent shares
 
 
 class Member:
     """Agent `index` of `agents`. Its `identity` is 32 secret bytes, by default from the operating system.
 
-    A sum can be opened only among members that have the same `terms` and are in the same round. Otherwise a
-    server could give all but one a coarser scale, or less noise to add.
+    A sum can be opened only among members that have the same `terms`, are in the same round, and were told of
+    the same members and the same `note`. Otherwise a server could give all but one a coarser step, or less
+    noise to add.
     """
+
+    note: bytes  # what the server has announced to all members of the current sum
 
     def __init__(
         self,
         index: int,
         agents: int,
-        threshold: int | None,
         identity: bytes | None = None,
         check: KeyCheck | None = None,
         terms: bytes = b"",
     ) -> None:
-        self._terms = terms
-        self._index, self._agents, self._threshold, self._check = index, agents, threshold, check
+        self._index, self._agents, self._check, self._terms = index, agents, check, terms
         self._identity = X25519PrivateKey.from_private_bytes(identity or secrets.token_bytes(KEY))
         self._entry = self._identity.public_key().public_bytes_raw() + secrets.token_bytes(SEED)
         self._roster: dict[int, bytes] = {}
-        self._digest, self._counter, self._due = bytes(DIGEST), 0, "hello"
+        self._roster_digest = bytes(DIGEST)
+        self._pair_keys = {index: secrets.token_bytes(KEY)}  # it holds shares of its own secrets too
+        self._counter, self._due = 0, "hello"
 
-    def hello(self, asked: Sequence[int], round: int = 0) -> bytes:
-        """Begin a sum among some of the agents that are `asked`, and give up any that was under way."""
-        self._members, self._round, self._due = list(asked), round, "share" if self._threshold else "mask"
-        hello = self._entry + self._digest[:DIGEST] + pack_number(self._counter)
-        if not self._threshold:
-            return hello
-        self._pair_seed, self._own_seed = secrets.token_bytes(SEED), secrets.token_bytes(SEED)
-        self._key = key_from(self._pair_seed)
-        return hello + self._key.public_key().public_bytes_raw()
+    def hello(self, asked: Sequence[int], threshold: int | None, round: int, subject: bytes = b"") -> bytes:
+        """Begin a sum among the agents that are `asked`, and give up any that was under way.
 
-    def share(self, message: bytes) -> bytes:
-        """Return the shares of this agent's two seeds, sealed for each of the others."""
+        With a `threshold`, so many of them are enough. `subject` says what is summed.
+        """
+        self._members, self._threshold = list(asked), threshold
+        self._subject = pack_leb128(round) + pack_leb128(threshold or 0) + digest(subject)
+        self._due = "share" if threshold else "prepare"
+        return self._entry + self._roster_digest + pack_leb128(self._counter)
+
+    def share(self, opening: bytes) -> bytes:
+        """Return the offsets of the shares of this agent's two secrets, and its pairwise seeds in escrow."""
+        self._open(self._step("share", opening))
         assert self._threshold
-        reader = self._step("share", message)
-        counter = self._read_opening(reader)
-        self._keys = {agent: reader.take(KEY) for agent in self._members}
-        self._read_roster(reader)
-        if self._keys[self._index] != self._key.public_key().public_bytes_raw():
-            raise ProtocolError("this agent's key was swapped")
-        # A seal opens only for an agent that has seen the same round, members and keys.
-        self._context = digest(repr((self._round, self._keys)).encode())
-        pairs, owns = (
-            split(seed, self._threshold, len(self._members)) for seed in (self._pair_seed, self._own_seed)
-        )
-        shares = {agent: pair + own for agent, pair, own in zip(self._members, pairs, owns, strict=True)}
-        self._shares = {self._index: shares[self._index]}
-        self._counter, self._due = counter, "mask"
-        return b"".join(self._seal(_SHARES, other, shares[other]) for other in self._others())
+        # A pair's pads: for the lower and the higher number as the dealer, and for each of the two secrets.
+        words = self._derive(b"pads", self._context, 8 * 2 * 2 * ELEMENTS)
+        pads = elements_from(np.frombuffer(b"".join(words), "<u8")).reshape(-1, 2, 2, ELEMENTS)
+        members = np.array(self._members)[:, None, None]
+        dealt = np.where(self._index <= members, pads[:, 0], pads[:, 1])
+        self._held = np.where(members <= self._index, pads[:, 0], pads[:, 1])
+        self._places = {agent: place for place, agent in enumerate(self._members)}
+
+        shared, offsets = deal(dealt.reshape(len(dealt), -1), self._threshold)
+        self._own_seed, escrow_key = map(pack_elements, shared.reshape(2, ELEMENTS))
+        self._due = "prepare"
+        return pack_elements(offsets) + in_escrow(b"".join(self._seeds.values()), escrow_key)
 
     def prepare(self, message: bytes) -> None:
         """Read what `mask` needs. A message that is refused costs no work, and gives nothing away."""
-        reader = self._step("mask", message)
-        if not self._threshold:
-            counter = self._read_opening(reader)
-            self._read_roster(reader)
-            self._counter = counter
-            self._lasting.restart(counter, self._round, self._others())
-            self._masks = self._lasting
-        else:
-            self._narrow(reader.agents(self._agents))
-            for other in self._others():
-                self._shares[other] = self._unseal(_SHARES, other, reader.take(SEALED))
-            reader.finish()
-            self._masks = PairwiseMasks(self._index, self._key, {i: self._keys[i] for i in self._members})
-        self._due = "hide"
-
-    def mask(self, integers: Integers) -> bytes:
-        """Return the agent's term, hidden."""
-        self._step("hide", b"")
-        self._due, masked = "confirm" if self._threshold else "hello", self._masks.hide(integers)
+        reader = self._step("prepare", message)
         if self._threshold:
-            masked += own_mask(self._own_seed, masked)
-        return masked.tobytes()
+            sharers = reader.agents(self._agents)
+            reader.finish()
+            self._members = self._enough(sharers)
+        else:
+            self._open(reader)
+        self._due = "mask"
+
+    def mask(self, term: Digits) -> Digits:
+        """Return the agent's term, hidden."""
+        self._step("mask", b"")
+        self._due = "confirm" if self._threshold else "hello"
+        seeds = {agent: self._seeds[agent] for agent in self._members}
+        masked = term + pairwise_masks(self._index, seeds, term.size)
+        if self._threshold:
+            masked += sum_of_masks([self._own_seed], term.size)
+        return masked
 
     def confirm(self, message: bytes) -> bytes:
         """Hear whose terms have arrived. Return a tag for each of them, which vouches for all that was heard.
@@ -114,24 +129,34 @@ class Member:
         reader, sharers = self._step("confirm", message), self._members
         arrived = reader.agents(self._agents)
         reader.finish()
-        if self._index in arrived:
-            self._narrow(arrived)
-        self._due, self._to_reveal = "reveal", b""
         if self._index not in arrived:
+            self._due, self._to_reveal = "reveal", b""
             return b""
-        self._to_reveal = b"".join(
-            self._shares[i][SEED:] if i in arrived else self._shares[i][:SEED] for i in sharers
-        )
-        self._context = digest(self._context + repr((sharers, arrived)).encode())
-        return b"".join(self._seal(_CONFIRMATION, other, b"") for other in self._others())
+        self._members = self._enough(arrived)
+
+        places = [self._places[agent] for agent in sharers]
+        secret = np.where(np.isin(sharers, arrived), OWN_SEED, ESCROW_KEY)
+        self._to_reveal = pack_elements(self._held[places, secret])
+
+        view = digest(self._context + pack_agents(sharers, self._agents) + message)
+        # A pair has two tags: the one that the lower number sends, and the one that the higher sends.
+        tags = np.frombuffer(b"".join(self._derive(b"tags", view, 2 * TAG)), "<u8").reshape(-1, 2)
+        members = np.array(arrived)
+        self._expected_tags = np.where(members <= self._index, tags[:, 0], tags[:, 1])
+        self._due = "reveal"
+        return np.where(self._index <= members, tags[:, 0], tags[:, 1]).astype("<u8").tobytes()
 
     def reveal(self, message: bytes) -> bytes:
-        """Return one share for each member, if enough agents have confirmed what this one has heard."""
+        """Return one share for each member, if enough agents have confirmed what this one has heard.
+
+        The server combines their tags by exclusive or, which is as hard to forge as any one of them.
+        """
         reader = self._step("reveal", message)
         if self._to_reveal:
-            self._narrow(reader.agents(self._agents))
-            for other in self._others():
-                self._unseal(_CONFIRMATION, other, reader.take(TAG))
+            confirmers = self._enough(reader.agents(self._agents))
+            expected = np.bitwise_xor.reduce(self._expected_tags[np.isin(self._members, confirmers)])
+            if not hmac.compare_digest(reader.take(TAG), int(expected).to_bytes(TAG, "little")):
+                raise ProtocolError("the confirmations were altered, or an agent was told something else")
         reader.finish()
         self._due = "hello"
         return self._to_reveal
@@ -141,62 +166,47 @@ class Member:
             raise ProtocolError(f"the secure sum is asked for its step {step!r} out of turn")
         return MessageReader(message)
 
-    def _read_opening(self, reader: MessageReader) -> int:
-        if (counter := reader.number()) <= self._counter:
-            raise ProtocolError("it asks for masks that have been used")
-        self._narrow(reader.agents(self._agents))
-        return counter
-
-    def _narrow(self, members: list[int]) -> None:
-        """Go on with those who are left, if they are enough."""
+    def _enough(self, members: list[int]) -> list[int]:
+        """Return those who are left, if they are enough to go on with."""
         fewest = self._threshold or len(self._members)
         if self._index not in members or not set(members) <= set(self._members) or len(members) < fewest:
             raise ProtocolError(f"a secure sum needs this agent among at least {fewest} of those still in it")
-        self._members = members
+        return members
 
-    def _read_roster(self, reader: MessageReader) -> None:
-        """It comes only when it is not the one that this agent holds."""
-        roster = (
-            {i: reader.take(ENTRY) for i in reader.agents(self._agents)} if reader.has_more else self._roster
-        )
+    def _open(self, reader: MessageReader) -> None:
+        """Read the opening, and derive the sum's pairwise seeds."""
+        counter, note = reader.number(), reader.note()
+        if counter <= self._counter:
+            raise ProtocolError("it asks for masks that have been used")
+        members = self._enough(reader.agents(self._agents) if self._threshold else self._members)
+        # The roster comes only when it is not the one that this agent holds.
+        roster = reader.roster(self._agents) if reader.has_more else self._roster
         reader.finish()
-        if roster.get(self._index) != self._entry or not roster.keys() >= set(self._members):
+        if roster.get(self._index) != self._entry or not roster.keys() >= set(members):
             raise ProtocolError("the list of keys lacks a member, or this agent's key was swapped")
-        if roster == self._roster:
-            return
-        identities = {agent: entry[:KEY] for agent, entry in roster.items() if agent != self._index}
-        for agent, identity in identities.items():
-            if self._check:
-                self._check(agent, identity)
-        known = roster_digest(roster)
-        if self._threshold:
-            self._seals = {
-                i: AESGCM(agree(self._index, self._identity, i, key, b"shares" + known + self._terms))
-                for i, key in identities.items()
-            }
-        else:
-            self._lasting = PairwiseMasks(self._index, self._identity, identities, known + self._terms)
-        self._roster, self._digest = roster, known
+        if roster is not self._roster:
+            self._agree_with(roster)
 
-    def _others(self) -> list[int]:
-        return [agent for agent in self._members if agent != self._index]
+        self._counter, self._members, self.note = counter, members, note
+        self._context = digest(
+            pack_leb128(counter) + self._subject + pack_note(note) + pack_agents(members, self._agents)
+        )
+        self._seeds = dict(zip(members, self._derive(b"seed", self._context, SEED), strict=True))
 
-    def _seal(self, kind: int, other: int, data: bytes) -> bytes:
-        return self._seals[other].encrypt(self._nonce(kind, self._index), data, self._context)
+    def _agree_with(self, roster: dict[int, bytes]) -> None:
+        """Agree on a key with each agent that is new, or has started anew."""
+        keys = {}
+        for agent, entry in roster.items():
+            if agent != self._index and entry != self._roster.get(agent):
+                if self._check:
+                    self._check(agent, entry[:KEY])
+                nonces = [own[KEY:] for _, own in sorted([(self._index, self._entry), (agent, entry)])]
+                purpose = b"secure sum" + b"".join(nonces) + self._terms
+                keys[agent] = agree(self._index, self._identity, agent, entry[:KEY], purpose)
+        self._pair_keys |= keys
+        self._roster, self._roster_digest = roster, digest(pack_roster(roster, self._agents))[:DIGEST]
 
-    def _unseal(self, kind: int, other: int, sealed: bytes) -> bytes:
-        try:
-            return self._seals[other].decrypt(self._nonce(kind, other), sealed, self._context)
-        except InvalidTag:
-            what = "shares or the keys" if kind == _SHARES else "confirmations"
-            raise ProtocolError(
-                f"the {what} of agent {other} were altered, or it was told something else"
-            ) from None
-
-    def _nonce(self, kind: int, sender: int) -> bytes:
-        return pack_number(self._counter) + sender.to_bytes(3, "little") + bytes([kind])
-
-
-def roster_digest(roster: dict[int, bytes]) -> bytes:
-    """Return what stands for a list of agents and their entries."""
-    return digest(b"".join(pack_number(agent) + roster[agent] for agent in sorted(roster)))
+    def _derive(self, purpose: bytes, context: bytes, length: int) -> list[bytes]:
+        """Return, for each member, bytes that only it and this agent can compute."""
+        keys, rest = self._pair_keys, purpose + context
+        return [hashlib.shake_256(keys[agent] + rest).digest(length) for agent in self._members]

@@ -1,19 +1,18 @@
 """The fields of the secure sum's messages. docs/secure-sum.md lists the messages."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from cfrl.io.leb128 import read_leb128
 from cfrl.privacy.errors import ProtocolError
 
 KEY = 32  # bytes of an X25519 public key
-SEED = 16  # of a secret that is shared, and of one share
-ENTRY = KEY + SEED  # an agent in the roster: its identity, and a nonce that is new whenever it starts
+SEED = 16  # of a mask's seed, of a secret that is shared, and of one share
+ENTRY = KEY + SEED  # an agent in the roster: its public key, and a nonce that is new whenever it starts
 DIGEST = 8
-COUNTER = 8
-TAG = 16  # of AES-GCM
-SEALED = 2 * SEED + TAG  # two shares
+TAG = 8  # of a confirmation. A forger can only guess, once for each message that it sends
 
 
 class MessageReader:
@@ -30,14 +29,23 @@ class MessageReader:
         return self._data[self._at - size : self._at]
 
     def number(self) -> int:
-        """Return a counter."""
-        return int.from_bytes(self.take(COUNTER), "little")
+        """Return a number in LEB128."""
+        number, self._at = read_leb128(self._data, self._at)
+        return number
+
+    def note(self) -> bytes:
+        """Undo `pack_note`."""
+        return self.take(self.take(1)[0])
 
     def agents(self, count: int) -> list[int]:
         """Undo `pack_agents`."""
         bits = np.unpackbits(np.frombuffer(self.take(-(-count // 8)), np.uint8), count=count)
         agents: list[int] = np.flatnonzero(bits).tolist()
         return agents
+
+    def roster(self, count: int) -> dict[int, bytes]:
+        """Undo `pack_roster`."""
+        return {agent: self.take(ENTRY) for agent in self.agents(count)}
 
     @property
     def has_more(self) -> bool:
@@ -57,9 +65,14 @@ def pack_agents(agents: Iterable[int], count: int) -> bytes:
     return np.packbits(bits).tobytes()
 
 
-def pack_number(number: int) -> bytes:
-    """Return a counter."""
-    return number.to_bytes(COUNTER, "little")
+def pack_note(note: bytes) -> bytes:
+    """Return up to 255 bytes behind their number."""
+    return bytes([len(note)]) + note
+
+
+def pack_roster(roster: Mapping[int, bytes], count: int) -> bytes:
+    """Return some of `count` agents, and their entries."""
+    return pack_agents(roster, count) + b"".join(roster[agent] for agent in sorted(roster))
 
 
 def digest(data: bytes) -> bytes:

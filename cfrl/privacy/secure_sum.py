@@ -45,59 +45,23 @@ def _shared_secret(key: X25519PrivateKey, public: bytes) -> bytes:
         raise ProtocolError("a public key was altered: it is not a usable X25519 key") from None
 
 
-def key_from(seed: bytes) -> X25519PrivateKey:
-    """Return the private key that a short secret stands for."""
-    return X25519PrivateKey.from_private_bytes(HKDF(SHA256(), 32, None, b"cfrl mask key").derive(seed))
-
-
 class PairwiseMasks(Generic[Name]):
     """The masks of the party `name`, which holds `key`, given the others' public keys."""
 
-    def __init__(
-        self, name: Name, key: X25519PrivateKey, public_keys: Mapping[Name, bytes], context: bytes = b""
-    ) -> None:
+    def __init__(self, name: Name, key: X25519PrivateKey, public_keys: Mapping[Name, bytes]) -> None:
         self._streams: dict[Name, tuple[np.ufunc, CipherContext]] = {}
         for other, public in public_keys.items():
             if other != name:
-                stream = _stream(agree(name, key, other, public, b"masks" + context))
+                stream = _stream(agree(name, key, other, public, b"masks"))
                 self._streams[other] = (np.add if name < other else np.subtract, stream)
-        self._in_use = list(self._streams.values())
-
-    def restart(self, counter: int, round: int, others: Iterable[Name]) -> None:
-        """Go to the masks of sum number `counter`, which must be new, with only some of the others.
-
-        They cancel only against those of the same `round`.
-        """
-        self._in_use = [self._streams[other] for other in others]
-        for _, stream in self._in_use:
-            stream.reset_nonce(counter.to_bytes(8, "big") + round.to_bytes(5, "big") + bytes(3))
 
     def hide(self, integers: Integers) -> Integers:
         """Return `integers`, flat, under the next masks."""
         masked = integers.flatten()
         zeros = bytes(masked.nbytes)
-        for combine, stream in self._in_use:
+        for combine, stream in self._streams.values():
             combine(masked, np.frombuffer(stream.update(zeros), masked.dtype), out=masked)
         return masked
-
-
-def own_mask(seed: bytes, like: Integers) -> Integers:
-    """Return the mask that a secret of one party stands for."""
-    return np.frombuffer(_stream(seed).update(bytes(like.nbytes)), like.dtype)
-
-
-def split(seed: bytes, threshold: int, holders: int) -> list[bytes]:
-    """Return a share of a 16-byte secret for each holder. It takes `threshold` of them to learn anything."""
-    from Crypto.Protocol.SecretSharing import Shamir
-
-    return [share for _, share in Shamir.split(threshold, holders, seed)]
-
-
-def combine(shares: Mapping[int, bytes]) -> bytes:
-    """Undo `split`, given some shares by their places in its list."""
-    from Crypto.Protocol.SecretSharing import Shamir
-
-    return Shamir.combine([(holder + 1, share) for holder, share in shares.items()])
 
 
 def add_masked(terms: Iterable[Integers]) -> Integers:

@@ -12,6 +12,7 @@ from cfrl.algorithms.own.method import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
 from cfrl.compressors.names import with_defaults
 from cfrl.engines.plan import Plan
+from cfrl.errors import warn_caller
 from cfrl.federation.combinations import check_combination, check_needs, why_no_setting
 from cfrl.federation.links import Links
 from cfrl.federation.method import Method
@@ -114,10 +115,16 @@ def _as_learnt_by(kind: type[Method], problem: Problem) -> Problem:
 
 def _make_links(kind: type[Method], keywords: Mapping[str, Any], agents: int, size: int, rule: Rule) -> Links:
     given = {name: keywords[name] for name in Links.settings() if name in keywords}
-    if check_settings(declared(Links), given)["secure"]:
-        given.setdefault("compressor", "none")
     tracked = kind.needs.estimates or rule.is_robust
-    return Links.from_keywords(with_defaults(given, kind.link_defaults), agents, size, tracked)
+    links = Links.from_keywords(with_defaults(given, kind.link_defaults), agents, size, tracked)
+    if not kind.needs.everybody:
+        return links
+    if links.participation < 1 or links.dropout > 0:
+        warn_caller(
+            f"participation and dropout do not apply to algorithm={kind.name!r}: all its sums must cover the "
+            "same sites, so every site answers in every round"
+        )
+    return dataclasses.replace(links, participation=1.0, dropout=0.0, quorum=None)
 
 
 def _choose_method(

@@ -104,7 +104,9 @@ def run(
     quorum : int
         The fewest answers with which a round counts.
     secure : bool
-        Whether the server learns only sums, whose terms may reach `secure_limit`. It takes no `compressor`.
+        Whether the server learns only sums. The `compressor` must then be "rounding" or "none".
+    secure_limit : float
+        With `secure`, the largest entry of an update that an agent sends. By default there is no limit.
     aggregator : str or callable
         "mean", which is the default, "median", "trimmed", or a function of the agents' (n, d) vectors.
         "trimmed" cuts the share `trim`, by default 0.2, from each end.

@@ -1,7 +1,7 @@
 """The server of the few-shot algorithm."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -49,6 +49,12 @@ class FewShotServer(ServerSide):
         self._next = Payload(b"", 0)
         # The best ȳ so far, and the V̄ that it came from.
         self._best_mean, self._best_values, self._safeguard = self._mean, self._past.values, Safeguard()
+
+    def participants(self, round: int) -> Sequence[int]:
+        return self._solvers.asked(self._setup.pairs, round)
+
+    def contributors(self) -> list[int]:
+        return list(range(self._setup.agents))
 
     def broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         return dict.fromkeys(self._solvers.asked(self._pairs.count, round), self._next)

@@ -112,9 +112,9 @@ class Offline(RoundMethod):
 
     def _deviation(self, setup: Setup) -> float:
         """Alone, a site adds all the noise. Under masks the fewest sites in a sum add it between them."""
-        privacy, links = self.privacy(setup), setup.links
+        privacy = self.privacy(setup)
         assert privacy
-        sharers = (links.quorum or links.asked) if links.secure else 1
+        sharers = setup.fewest_in_a_sum if setup.links.secure else 1
         return privacy.noise_multiplier / math.sqrt(sharers)
 
     def start(self, setup: Setup) -> Vector:
@@ -223,5 +223,6 @@ def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
         "rounds", values["rounds"] or PRIVATE_ROUNDS, 2, MOST_PRIVATE_ROUNDS, note="with epsilon"
     )
     # A site refuses and rounds its own sums, which have only a share of the noise: neither may tell of them.
-    check_number("with epsilon, secure_limit", setup.links.secure_limit, *PRIVATE_LIMITS, "[]")
+    if setup.links.secure_limit is not None:
+        check_number("with epsilon, secure_limit", setup.links.secure_limit, *PRIVATE_LIMITS, "[]")
     values["delta"] = values["delta"] or DEFAULT_DELTA

@@ -1,6 +1,7 @@
 """The server's end of an uplink that tracks estimates: it aggregates every agent's G, old ones included."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +15,22 @@ from cfrl.federation.robust.attacks import Attack
 from cfrl.federation.robust.rules import OfEstimates, call_with_estimates, cut_of, trimmed_mean
 from cfrl.federation.robust.suspects import TALLY, new_tally, tally_round
 from cfrl.federation.tracking import Tracking
-from cfrl.federation.updates import DenseUpdates, Updates
+from cfrl.federation.updates import DenseUpdates, SummedUpdates, Updates
 from cfrl.io.archive import Arrays
 from cython_ext.messages import in_order
 
 # The names in the server's state: each agent's G, the round of its last answer, and the sum of all changes.
 _ESTIMATES, _LAST_HEARD, _MOVED = "claims", "claimed_in", "claims_moved"
-_NEVER = -1
+_EPOCH = "epoch"
+_NEVER, _LEFT = -1, -2  # in place of a round
+
+
+class TooFewEstimatesError(ValueError):
+    """A robust rule cannot go on until one of the `silent` agents answers again."""
+
+    def __init__(self, message: str, silent: list[int]) -> None:
+        super().__init__(message)
+        self.silent = silent
 
 
 class _OfEstimates(AggregatorWrapper):
@@ -28,9 +38,8 @@ class _OfEstimates(AggregatorWrapper):
 
     arrays: Arrays
 
-    def __init__(self, inner: Aggregator, tracking: Tracking, agents: int, arrays: Arrays) -> None:
+    def __init__(self, inner: Aggregator, agents: int, arrays: Arrays) -> None:
         super().__init__(inner)
-        self._tracking = tracking
         self.arrays = {_LAST_HEARD: np.full(agents, _NEVER, np.int64)} | arrays
 
     def _finish(
@@ -61,12 +70,14 @@ class Estimates(_OfEstimates):
     """Keeps each agent's G, for any rule."""
 
     def __init__(self, inner: Aggregator, tracking: Tracking, agents: int, robust: RobustAggregation) -> None:
-        self._robust = robust
+        self._robust, self._tracking = robust, tracking
         self._cut = 0 if callable(robust.rule) else cut_of(robust.rule, robust.trim, agents)
         # The median cuts nearly everybody, so there the tally is of the outer fifths.
         self._tallied = min(self._cut, max(1, agents // 5)) if robust.rule == "median" else self._cut
         tally = {TALLY: new_tally(agents)} if self._tallied else {}
-        super().__init__(inner, tracking, agents, {_ESTIMATES: np.tile(tracking.start, (agents, 1))} | tally)
+        # The trimmed mean must keep an estimate beyond its cuts. The median of two is their mean.
+        self._fewest = 3 if robust.rule == "median" else 2 * self._cut + 1
+        super().__init__(inner, agents, {_ESTIMATES: np.tile(tracking.start, (agents, 1))} | tally)
 
     def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         robust, tracked, last_heard = self._robust, self.arrays[_ESTIMATES], self._last_heard(round, updates)
@@ -78,11 +89,19 @@ class Estimates(_OfEstimates):
         # Against liars the first G of those not yet heard counts too, or the first few might be the most.
         earliest = max(round - robust.patience, 0 if robust.rule == "mean" else _NEVER)
         agents = np.flatnonzero(last_heard >= earliest)
+        if len(agents) < self._fewest:
+            silent = np.flatnonzero((last_heard < earliest) & (last_heard != _LEFT)).tolist()
+            raise TooFewEstimatesError(
+                f"aggregator={robust.rule!r} needs the estimates of {self._fewest} agents, or it could "
+                f"withstand no liar, and agent {silent[0]} has been silent for over {robust.patience} rounds",
+                silent,
+            )
         estimates = tracked if len(agents) == len(tracked) else tracked[agents]
         if robust.attack:
             estimates = robust.attack.corrupt(estimates, agents)
         aggregate, changes = self._aggregate(estimates, agents)
         changes |= {_ESTIMATES: tracked, _LAST_HEARD: last_heard}
+        self.aggregated = agents[last_heard[agents] >= 0].tolist()
         return self._finish(round, params, aggregate, statistics, changes)
 
     def _aggregate(self, estimates: Rows, agents: NDArray[np.intp]) -> tuple[Vector, Arrays]:
@@ -100,34 +119,73 @@ class Estimates(_OfEstimates):
         self.arrays[_ESTIMATES][agent] = self._tracking.start
         self.arrays[_LAST_HEARD][agent] = _NEVER
 
+    def leave(self, agent: int) -> None:
+        remaining = np.count_nonzero(self.arrays[_LAST_HEARD] != _LEFT) - 1
+        if remaining < self._fewest:
+            raise ValueError(
+                f"agent {agent} cannot leave: aggregator={self._robust.rule!r} needs the estimates of "
+                f"{self._fewest} agents, and {remaining} would remain"
+            )
+        self.inner.leave(agent)
+        self.arrays[_LAST_HEARD][agent] = _LEFT
+
 
 class SummedEstimates(_OfEstimates):
-    """The mean of the G, for a server that learns only the sum of each round's messages."""
+    """The mean of the G, for a server that learns only the sum of each round's messages.
 
-    def __init__(self, inner: Aggregator, tracking: Tracking, agents: int) -> None:
-        super().__init__(inner, tracking, agents, {_MOVED: np.zeros(tracking.start.size)})
+    It cannot take one G out of that sum. So when an agent leaves, loses its state or stays silent for more
+    than `patience` rounds, a new epoch begins, in which every G starts again. `first_estimate` says where,
+    given the parameters of the round in which an agent first answers.
+    """
+
+    def __init__(
+        self,
+        inner: Aggregator,
+        start: Vector,
+        first_estimate: Callable[[Vector], NDArray[np.float64]],
+        agents: int,
+        patience: int,
+    ) -> None:
+        super().__init__(inner, agents, {_MOVED: np.zeros(start.size), _EPOCH: np.zeros((), np.int64)})
+        self._start, self._first_estimate, self._patience = start, first_estimate, patience
+
+    @property
+    def epoch(self) -> int:
+        """How often the estimates have started again."""
+        return int(self.arrays[_EPOCH])
 
     def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
+        assert isinstance(updates, SummedUpdates)
+        newcomers = np.count_nonzero(self.arrays[_LAST_HEARD][updates.agents] == _NEVER)
+        moved = self.arrays[_MOVED] + updates.exact_total
+        moved += newcomers * (self._first_estimate(statistics.params) - self._start)
         last_heard = self._last_heard(round, updates)
-        moved = self.arrays[_MOVED] + self._tracking.factor * updates.total()
+        self.aggregated = np.flatnonzero(last_heard != _NEVER).tolist()
+        heard = last_heard[self.aggregated]
         with np.errstate(over="ignore"):
-            mean = (self._tracking.start + moved / np.count_nonzero(last_heard != _NEVER)).astype(np.float32)
-        return self._finish(round, params, mean, statistics, {_MOVED: moved, _LAST_HEARD: last_heard})
+            mean = (self._start + moved / len(heard)).astype(np.float32)
+        is_stale = heard.min() < round + 1 - self._patience
+        changes = self._next_epoch() if is_stale else {_MOVED: moved, _LAST_HEARD: last_heard}
+        return self._finish(round, params, mean, statistics, changes)
 
     def forget(self, agent: int) -> None:
-        if self.arrays[_LAST_HEARD][agent] != _NEVER:
-            raise ValueError(
-                f"agent {agent} cannot begin afresh: the server knows only the sum of the agents' estimates, "
-                "and cannot take this one's out; restore the agent's state, or start a new run"
-            )
         super().forget(agent)
+        if self.arrays[_LAST_HEARD][agent] != _NEVER:
+            self.arrays |= self._next_epoch()
+
+    def _next_epoch(self) -> Arrays:
+        return {
+            _MOVED: np.zeros_like(self.arrays[_MOVED]),
+            _LAST_HEARD: np.full_like(self.arrays[_LAST_HEARD], _NEVER),
+            _EPOCH: np.array(self.epoch + 1, np.int64),
+        }
 
 
 def standard_error(state: Arrays) -> float:
     """Return that of the mean estimate, as an RMS over its entries; infinite without two to compare."""
     if _ESTIMATES not in state:
         return math.inf
-    heard = state[_ESTIMATES][state[_LAST_HEARD] != _NEVER]
+    heard = state[_ESTIMATES][state[_LAST_HEARD] >= 0]
     if len(heard) < 2:
         return math.inf
     return math.sqrt(heard.var(axis=0, ddof=1, dtype=np.float64).mean() / len(heard))

@@ -194,14 +194,14 @@ def test_the_result_is_the_best_policy_and_not_the_last():
 )
 def test_the_other_parts_of_a_round_combine(keywords):
     if "secure" in keywords:
-        pytest.importorskip("Crypto")
+        pytest.importorskip("cryptography")
     result = run(Corridor(bounded=False, spread=1), agents=4, evaluate_every=2, **keywords)
     assert np.nanmax(result.evaluations) == pytest.approx(-4)
     assert result._policy.bounds.tolist() == [[0], [4]]
 
 
 def test_a_secure_sum_gives_the_plain_returns():
-    pytest.importorskip("Crypto")
+    pytest.importorskip("cryptography")
     plain, secure = (run(Corridor(), compressor="none", rounds=3, secure=secure) for secure in (False, True))
     np.testing.assert_allclose(secure.returns, plain.returns, rtol=1e-6)
     np.testing.assert_allclose(secure.q, plain.q, atol=1e-5)

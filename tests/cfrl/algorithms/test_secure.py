@@ -54,7 +54,10 @@ def test_a_checkpoint_resumes_and_holds_no_key(tmp_path):
     keywords = SMALL | {"secure": True, "dropout": 0.2}
     cfrl.run(GRID, **keywords | {"rounds": 3}, checkpoint=tmp_path / "run")
     with np.load(tmp_path / "run") as file:
-        assert {name.rpartition("/")[2] for name in file} == {"header", "history", "q_star", "q", "answered"}
+        assert {name.rpartition("/")[2] for name in file} == {
+            *("header", "history", "q_star", "q", "answered"),
+            *("mask_scale", "masked_in", "memory", "unsent"),
+        }
     assert (cfrl.run(GRID, **keywords, checkpoint=tmp_path / "run").q == cfrl.run(GRID, **keywords).q).all()
 
 
@@ -115,10 +118,10 @@ def test_a_message_looks_like_noise_and_a_restart_changes_its_masks(quorum):
         for step in range(2 if quorum else 1):
             server.collect(step, exchange(server, agents, step, range(5)))
         masked = exchange(server, agents, step + 1, range(5))
-        words.append(np.frombuffer(b"".join(data for data, _ in masked.values()), np.uint64))
-    assert not (words[0] == words[1]).any()
+        words.append(np.frombuffer(b"".join(data for data, _ in masked.values()), np.uint8))
+    assert (words[0] == words[1]).mean() < 0.02
     # Keys come from the operating system, so the bar is one that noise misses once in 1e9 runs.
-    assert stats.kstest(words[0] / 2.0**64, "uniform").pvalue > 1e-9
+    assert stats.chisquare(np.bincount(words[0], minlength=256)).pvalue > 1e-9
 
 
 def test_the_bits_are_those_of_the_real_messages():
@@ -145,19 +148,18 @@ def test_a_damaged_answer_names_its_agent_and_changes_nothing(step):
     np.testing.assert_allclose(server.q, plain_table(range(5)), rtol=0, atol=1e-7)
 
 
-def test_overflow_is_refused():
+def test_an_update_beyond_a_limit_that_was_given_is_refused():
     rich = cfrl.MDP.from_arrays([[[1.0]]], [[1e9]])
-    with pytest.raises(ValueError, match=r"overflow.*agent 0.*raise secure_limit"):
-        cfrl.run(rich, **SMALL, secure=True)
-    assert cfrl.run(rich, **SMALL, secure=True, secure_limit=1e9).q == pytest.approx(
-        cfrl.run(rich, **SMALL).q
-    )
+    with pytest.raises(ValueError, match=r"agent 0.*overflow.*raise secure_limit"):
+        cfrl.run(rich, **SMALL, secure=True, secure_limit=1e6)
+    masked = cfrl.run(rich, **SMALL, secure=True, secure_limit=1e9)
+    assert masked.q == pytest.approx(cfrl.run(rich, **SMALL).q)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"compressor": "topk", "k": 5}, "takes no compressor"),
+        ({"compressor": "topk", "k": 5}, "must be 'rounding' or 'none'"),
         ({"agents": 1}, "at least 2 agents"),
         ({"participation": 0.1}, "at least 2 agents"),
         ({"agents": 4, "quorum": 2}, "quorum must be at least 3"),

@@ -9,8 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from vertical_teams import SMALL
 
 from cfrl.privacy.collector import Collector
+from cfrl.privacy.masks import sum_of_masks
 from cfrl.privacy.member import Member
-from cfrl.privacy.secure_sum import PairwiseMasks, agree
+from cfrl.privacy.messages import pack_agents
+from cfrl.privacy.secure_sum import agree
 from cfrl.vertical.protocol.links import PartyLink
 
 ZEROS = np.zeros(16, np.int64)
@@ -46,22 +48,24 @@ def test_a_derived_key_depends_on_both_names_and_both_keys():
 
 
 @SPELLINGS
-def test_an_update_stays_hidden_between_a_key_and_its_copy(copy):
-    members = [Member(i, 3, None) for i in range(3)]
-    hellos = {i: member.hello(range(3)) for i, member in enumerate(members)}
-    hellos[0] = copy(hellos[2][:32]) + hellos[0][32:]
-    members[1].prepare(Collector(3, None).open(hellos)[1])
-    assert np.frombuffer(members[1].mask(ZEROS), np.int64).all()
-
-
-@SPELLINGS
-@pytest.mark.parametrize("honest", [1, 4])
-def test_copies_of_every_honest_key_for_one_sum_cancel_nothing(copy, honest):
-    """With a quorum, colluders numbered below the victim copy the keys of the honest agents above it."""
-    keys = [X25519PrivateKey.generate() for _ in range(honest + 1)]
-    above = [public_of(key) for key in keys[1:]]
-    published = [*map(copy, above), public_of(keys[0]), *above]
-    assert PairwiseMasks(honest, keys[0], dict(enumerate(published))).hide(ZEROS).all()
+@pytest.mark.parametrize(("colluders", "threshold"), [(1, None), (1, 3), (2, 4), (4, 8)])
+def test_an_update_stays_hidden_between_keys_and_their_copies(copy, colluders, threshold):
+    """The colluders are numbered below the victim, and copy the keys of the honest agents above it."""
+    agents = 2 * colluders + 1
+    members = [Member(i, agents) for i in range(agents)]
+    hellos = {i: member.hello(range(agents), threshold, 0) for i, member in enumerate(members)}
+    for colluder in range(colluders):
+        copied = hellos[agents - 1 - colluder]
+        hellos[colluder] = copy(copied[:32]) + copied[32:]
+    victim, message = members[colluders], Collector(agents).open(hellos, threshold)[colluders]
+    if threshold:
+        victim.share(message)
+        message = pack_agents(range(agents), agents)
+    victim.prepare(message)
+    masked = victim.mask(ZEROS)
+    if threshold:  # the server learns this seed once the term has arrived
+        masked -= sum_of_masks([victim._own_seed], ZEROS.size)
+    assert masked.all()
 
 
 @SPELLINGS

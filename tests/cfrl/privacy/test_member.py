@@ -1,163 +1,259 @@
 """What an agent does when the server of a secure sum departs from the protocol."""
 
-from contextlib import nullcontext
+import itertools
 
 import numpy as np
 import pytest
 
 from cfrl.privacy.collector import Collector
 from cfrl.privacy.errors import ProtocolError
-from cfrl.privacy.member import Member
-from cfrl.privacy.messages import pack_agents
-from cfrl.privacy.secure_sum import combine
+from cfrl.privacy.masks import in_escrow, pairwise_masks, sum_of_masks
+from cfrl.privacy.member import ESCROW_KEY, OWN_SEED, Member
+from cfrl.privacy.messages import SEED, pack_agents
+from cfrl.privacy.ring import Grid, Layout, Ring
+from cfrl.privacy.sharing import pack_elements, recover, unpack_elements
 
-ZEROS = np.zeros(4, np.int64)
-
-
-def opened(threshold, members=None, collector=None):
-    members = members or [Member(i, 5, threshold) for i in range(5)]
-    collector = collector or Collector(5, threshold)
-    return members, collector, collector.open({i: member.hello(range(5)) for i, member in enumerate(members)})
+LAYOUT = Layout([Ring(8, Grid(1, 2**40), 5)])
+ZEROS = np.zeros(LAYOUT.digits, np.int64)
 
 
-def masked(threshold=3):
-    members, collector, openings = opened(threshold)
-    relayed = collector.relay({i: member.share(openings[i]) for i, member in enumerate(members)})
-    for i, member in enumerate(members):
-        member.prepare(relayed[i])
-        member.mask(ZEROS)
-    return members
+class Sum:
+    """A server's place in one sum. A test takes the steps honestly, or sends messages of its own."""
+
+    def __init__(self, threshold, agents=5, members=None, collector=None):
+        self.threshold, self.agents = threshold, agents
+        self.members = members or [Member(i, agents) for i in range(agents)]
+        self.collector = collector or Collector(agents)
+        self.hellos = {i: member.hello(range(agents), threshold, 0) for i, member in enumerate(self.members)}
+
+    def again(self):
+        return Sum(self.threshold, self.agents, self.members, self.collector)
+
+    def openings(self, note=b""):
+        return self.collector.open(self.hellos, self.threshold, note)
+
+    def mask(self, openings=None, sharers=None):
+        """Agent i adds i + 1 to every entry. `sharers` has what some are told in place of the truth."""
+        messages = openings or self.openings()
+        if self.threshold:
+            shares = {i: self.members[i].share(opening) for i, opening in messages.items()}
+            lies = {i: pack_agents(told, self.agents) for i, told in (sharers or {}).items()}
+            messages = self.collector.deposit(shares) | lies
+        self.terms = {}
+        for i, message in messages.items():
+            self.members[i].prepare(message)
+            self.terms[i] = self.members[i].mask(LAYOUT.encode([np.full(8, i + 1.0)]))
+        return self
+
+    def total(self, lost=()):
+        messages = self.collector.add({i: LAYOUT.pack(term) for i, term in self.terms.items()}, LAYOUT, lost)
+        if not self.threshold:
+            return LAYOUT.decode(self.collector.masked_total)[0][0]
+        messages = self.collector.confirm({i: self.members[i].confirm(one) for i, one in messages.items()})
+        self.revealed = {i: self.members[i].reveal(message) for i, message in messages.items()}
+        return LAYOUT.decode(self.collector.unmask(self.revealed))[0][0]
+
+    def confirm(self, told):
+        """Tell each agent whose terms have arrived, and keep the tags by sender and receiver."""
+        self.tags = {}
+        for i, arrived in told.items():
+            answer = np.frombuffer(self.members[i].confirm(pack_agents(arrived, self.agents)), "<u8")
+            self.tags |= {(i, j): int(tag) for j, tag in zip(arrived, answer, strict=True)}
+        return self
+
+    def confirmations(self, to, senders):
+        combined = np.bitwise_xor.reduce(np.array([self.tags.get((i, to), 0) for i in senders], "<u8"))
+        return pack_agents(senders, self.agents) + combined.tobytes()
+
+    def can_make_reveal(self, agent):
+        """Try every set of senders on one agent."""
+        for size in range(1, self.agents + 1):
+            for senders in itertools.combinations(range(self.agents), size):
+                try:
+                    return bool(self.members[agent].reveal(self.confirmations(agent, senders)))
+                except ProtocolError:
+                    pass
+        return False
+
+    def recovered(self, agent, secret):
+        """Return what the first holders' shares for an agent give, if they are taken for that secret."""
+        holders = [i for i, shares in self.revealed.items() if shares][: self.threshold]
+        pads = np.array([unpack_elements(self.revealed[i])[agent] for i in holders])
+        return pack_elements(recover(holders, pads, self.collector._deposits[agent].offsets[:, secret]))
 
 
-def confirmed(members, told):
-    """Return each agent's message for the last step. `told` has whose terms each is told have arrived."""
-    tags = {}
-    for i, arrived in told.items():
-        answer = members[i].confirm(pack_agents(arrived, 5))
-        tags[i] = {j: answer[16 * at :][:16] for at, j in enumerate(j for j in arrived if j != i)}
-    senders = {to: [i for i in told if i == to or (to in tags[i] and i in told[to])] for to in told}
-    return {to: pack_agents(s, 5) + b"".join(tags[i][to] for i in s if i != to) for to, s in senders.items()}
+def is_hidden(term, value):
+    """Return whether no entry of a term shows the agent's value."""
+    ring = LAYOUT._rings[0]
+    return (ring.decode(term[: 8 * ring.width].reshape(8, -1)) != value).all()
+
+
+@pytest.mark.parametrize(
+    ("threshold", "lost", "total"), [(None, (), 15), (3, (), 15), (3, (0, 3), 10), (5, (), 15)]
+)
+def test_an_honest_server_gets_the_sum_of_the_terms_that_arrive(threshold, lost, total):
+    first = Sum(threshold).mask()
+    assert all(is_hidden(term, i + 1) for i, term in first.terms.items())
+    assert first.total(lost) == total
+    assert first.again().mask().total() == 15
 
 
 def test_each_sum_has_new_masks_and_an_old_counter_is_refused():
-    members, collector, first = opened(None)
-    members[0].prepare(first[0])
-    earlier = members[0].mask(ZEROS)
-    _, _, second = opened(None, members, collector)
+    first = Sum(None)
+    openings = first.openings()
+    first.mask(openings)
+    second = first.again()
     with pytest.raises(ProtocolError, match="masks that have been used"):
-        members[0].prepare(first[0])
-    members[0].prepare(second[0])
-    assert members[0].mask(ZEROS) != earlier
+        second.members[0].prepare(openings[0])
+    assert (second.mask().terms[0] != first.terms[0]).all()
     with pytest.raises(ProtocolError, match="out of turn"):
-        members[0].mask(ZEROS + 1)
+        second.members[0].mask(ZEROS)
 
 
-def test_a_restart_with_the_same_identity_has_new_masks():
-    terms = set()
+def test_a_restart_has_new_masks_even_against_the_same_keys_and_counter():
+    hellos, terms = Sum(None).hellos, []
     for _ in range(2):
-        members, _, openings = opened(None, [Member(i, 5, None, bytes([i + 1]) * 32) for i in range(5)])
-        members[0].prepare(openings[0])
-        terms.add(members[0].mask(ZEROS))
-    assert len(terms) == 2
+        member = Member(0, 5, b"\1" * 32)
+        member.prepare(Collector(5).open(hellos | {0: member.hello(range(5), None, 0)}, None)[0])
+        terms.append(member.mask(ZEROS))
+    assert (terms[0] != terms[1]).all()
 
 
-@pytest.mark.parametrize("threshold", [None, 3])
-def test_a_sum_among_too_few_is_refused(threshold):
-    members = [Member(i, 5, threshold) for i in range(5)]
-    openings = Collector(5, threshold).open({i: members[i].hello(range(5)) for i in range(2)})
-    with pytest.raises(ProtocolError, match=f"at least {threshold or 5}"):
-        (members[0].share if threshold else members[0].prepare)(openings[0])
+@pytest.mark.parametrize(("threshold", "message"), [(None, "lacks a member"), (3, "at least 3")])
+def test_a_sum_among_too_few_is_refused(threshold, message):
+    cheat = Sum(threshold)
+    with pytest.raises(ProtocolError, match=message):
+        cheat.mask(cheat.collector.open({i: cheat.hellos[i] for i in range(2)}, threshold))
+
+
+def test_an_agent_does_not_mask_with_too_few():
+    with pytest.raises(ProtocolError, match="at least 3"):
+        Sum(3).mask(sharers={0: [0, 1]})
 
 
 def test_no_shares_are_revealed_for_too_few_terms_or_twice():
-    members = masked()
+    cheat = Sum(3).mask()
+    victim = cheat.members[0]
     with pytest.raises(ProtocolError, match="at least 3"):
-        members[0].confirm(pack_agents([0, 1], 5))
-    message = confirmed(members, dict.fromkeys(range(3), range(3)))[0]
+        victim.confirm(pack_agents([0, 1], 5))
+    cheat.confirm(dict.fromkeys(range(3), range(3)))
     with pytest.raises(ProtocolError, match="at least 3"):
-        members[0].reveal(pack_agents([0, 1], 5) + message[1:17])
-    assert members[0].reveal(message)
-    for step in (members[0].confirm, members[0].reveal):
+        victim.reveal(cheat.confirmations(0, [0, 1]))
+    message = cheat.confirmations(0, range(3))
+    assert victim.reveal(message)
+    for step in (victim.confirm, victim.reveal):
         with pytest.raises(ProtocolError, match="out of turn"):
             step(message)
 
 
+def test_an_agents_own_tags_do_not_pass_for_the_others():
+    cheat = Sum(3).mask().confirm({0: range(5)})
+    cheat.tags |= {(j, i): tag for (i, j), tag in cheat.tags.items()}
+    assert not cheat.can_make_reveal(0)
+
+
 def test_agents_that_are_told_of_different_losses_reveal_nothing():
     """Their shares together would give the pairwise seeds of agents 1 and 2, and the own seed of agent 0."""
-    members = masked()
-    messages = confirmed(members, {0: [0, 3, 4], 1: [0, 1, 3, 4], 2: [0, 2, 3, 4], 3: range(5), 4: [0, 3, 4]})
-    for i, message in messages.items():
-        with pytest.raises(ProtocolError, match=r"told something else|at least 3"):
-            members[i].reveal(message)
+    told = {0: [0, 3, 4], 1: [0, 1, 3, 4], 2: [0, 2, 3, 4], 3: range(5), 4: [0, 3, 4]}
+    cheat = Sum(3).mask().confirm(told)
+    assert not any(map(cheat.can_make_reveal, told))
+
+
+def test_whatever_each_is_told_shares_come_out_for_one_story_at_most():
+    rng, stories_believed = np.random.default_rng(0), []
+    for _ in range(25):
+        stories = [(0, 1, 2, 3, 4), *(tuple(sorted(rng.choice(5, 4, False).tolist())) for _ in range(2))]
+        told = {i: rng.choice([n for n, story in enumerate(stories) if i in story]) for i in range(5)}
+        cheat = Sum(3).mask().confirm({i: stories[story] for i, story in told.items()})
+        stories_believed.append(len({stories[told[i]] for i in range(5) if cheat.can_make_reveal(i)}))
+    assert set(stories_believed) == {0, 1}
+
+
+@pytest.mark.parametrize(("colluders", "believed"), [(1, 1), (2, 2)])
+def test_two_stories_are_believed_only_with_as_many_colluders_as_the_manual_says(colluders, believed):
+    """That is 2·quorum − n. The colluders confirm both, and the last agent's term is in the second only."""
+    cheat, stories = Sum(4, 6).mask(), (range(5), range(6))
+    listeners = range(colluders, 4), range(4, 6)
+    cheat.confirm({i: story for story, some in zip(stories, listeners, strict=True) for i in some})
+    honest_tags, convinced = cheat.tags, 0
+    for story, some in zip(stories, listeners, strict=True):
+        for colluder in cheat.members[:colluders]:
+            colluder._due, colluder._members = "confirm", list(range(6))
+        cheat.confirm(dict.fromkeys(range(colluders), story)).tags |= honest_tags
+        convinced += cheat.can_make_reveal(some[0])
+    assert convinced == believed
 
 
 def test_an_agent_that_masked_with_fewer_confirms_nothing_for_the_others():
-    members, collector, openings = opened(3)
-    shares = {i: member.share(openings[i]) for i, member in enumerate(members)}
-    relayed = collector.relay(shares) | {0: collector.relay({i: shares[i] for i in range(3)})[0]}
-    for i, member in enumerate(members):
-        member.prepare(relayed[i])
-        member.mask(ZEROS)
-    with pytest.raises(ProtocolError, match="agent 0 were altered, or it was told something else"):
-        members[1].reveal(confirmed(members, dict.fromkeys(range(3), range(3)))[1])
+    cheat = Sum(3).mask(sharers={0: range(3)}).confirm(dict.fromkeys(range(3), range(3)))
+    assert not any(map(cheat.can_make_reveal, range(3)))
 
 
-@pytest.mark.parametrize(("terms", "round", "opens"), [(b"", 0, True), (b"other", 0, False), (b"", 1, False)])
-def test_a_sum_opens_only_among_agents_with_one_run_and_one_round(terms, round, opens):
-    def begin(threshold):
-        members = [Member(0, 2, threshold), Member(1, 2, threshold, terms=terms)]
-        collector = Collector(2, threshold)
-        hellos = {0: members[0].hello(range(2), 0), 1: members[1].hello(range(2), round)}
-        return members, collector, collector.open(hellos)
-
-    members, _, openings = begin(None)
-    for i, member in enumerate(members):
-        member.prepare(openings[i])
-    assert sum(np.frombuffer(member.mask(ZEROS), np.int64) for member in members).any() != opens
-    members, collector, openings = begin(2)
-    relayed = collector.relay({i: member.share(openings[i]) for i, member in enumerate(members)})
-    with nullcontext() if opens else pytest.raises(ProtocolError, match="told something else"):
-        members[0].prepare(relayed[0])
+@pytest.mark.parametrize("threshold", [None, 2])
+@pytest.mark.parametrize("differs", ["terms", "round", "subject", "note", "counter"])
+def test_a_sum_opens_only_among_agents_that_were_told_the_same(threshold, differs):
+    odd = Member(1, 2, terms=b"other" if differs == "terms" else b"")
+    cheat = Sum(threshold, 2, [Member(0, 2), odd])
+    odd.hello(range(2), threshold, int(differs == "round"), b"other" if differs == "subject" else b"")
+    openings = cheat.openings(b"fine")
+    if differs == "note":
+        openings[1] = cheat.openings(b"coarse")[1]
+    if differs == "counter":
+        openings[1] = b"\7" + openings[1][1:]
+    with pytest.raises(ProtocolError, match=r"do not cancel|told something else"):
+        cheat.mask(openings).total()
 
 
-def test_of_a_missing_agent_only_the_pairwise_seed_comes_out():
-    members = masked()
-    messages = confirmed(members, dict.fromkeys(range(4), range(4)))
-    shares = {i: members[i].reveal(messages[i]) for i in range(4)}
-    assert combine({i: shares[i][-16:] for i in range(3)}) == members[4]._pair_seed
-    assert combine({i: shares[i][:16] for i in range(3)}) == members[0]._own_seed
-    assert combine({i: shares[i][:16] for i in range(2)}) != members[0]._own_seed
-    assert members[4].confirm(pack_agents(range(4), 5)) == members[4].reveal(b"") == b""
+def test_a_term_that_is_said_to_be_missing_stays_under_its_own_mask():
+    cheat = Sum(3).mask()
+    assert cheat.total(lost=[4]) == 10
+    assert cheat.revealed[4] == b""
+    escrow = in_escrow(cheat.collector._deposits[4].escrow, cheat.recovered(4, ESCROW_KEY))
+    seeds = {i: escrow[SEED * i : SEED * (i + 1)] for i in range(5)}
+    without_pairs = cheat.terms[4] - pairwise_masks(4, seeds, LAYOUT.digits)
+    assert is_hidden(without_pairs - sum_of_masks([cheat.recovered(4, OWN_SEED)], LAYOUT.digits), 5)
+    assert not is_hidden(without_pairs - sum_of_masks([cheat.members[4]._own_seed], LAYOUT.digits), 5)
+
+
+def test_what_is_revealed_in_two_sums_does_not_add_up():
+    """The server has agent 4's own seed from one sum, and its pairwise seeds from the next."""
+    first = Sum(3).mask()
+    first.total()
+    own_seed = first.recovered(4, OWN_SEED)
+    assert own_seed == first.members[4]._own_seed
+    second = first.again().mask()
+    second.total(lost=[4])
+    escrow_key = second.recovered(4, ESCROW_KEY)
+    escrow = in_escrow(second.collector._deposits[4].escrow, escrow_key)
+    seeds = {i: escrow[SEED * i : SEED * (i + 1)] for i in range(5)}
+    assert seeds == second.members[4]._seeds
+    masks = pairwise_masks(4, seeds, LAYOUT.digits) + sum_of_masks([own_seed], LAYOUT.digits)
+    assert is_hidden(first.terms[4] - masks, 5)
+    assert is_hidden(second.terms[4] - masks, 5)
 
 
 def test_a_key_that_the_server_swaps_for_one_agent_is_noticed():
-    members, collector, openings = opened(3)
-    at = 8 + 1 + 4 * 32
-    forged = openings[0][:at] + Member(4, 5, 3).hello(range(5))[-32:] + openings[0][at + 32 :]
-    relayed = collector.relay({i: members[i].share(openings[i] if i else forged) for i in range(5)})
-    with pytest.raises(ProtocolError, match="keys of agent 1 were altered"):
-        members[0].prepare(relayed[0])
+    cheat = Sum(3)
+    forged = Collector(5).open(cheat.hellos | {4: Member(4, 5).hello(range(5), 3, 0)}, 3)[0]
+    with pytest.raises(ProtocolError, match="confirmations were altered"):
+        cheat.mask(cheat.openings() | {0: forged}).total()
 
 
 def test_an_agent_can_refuse_an_identity_that_it_does_not_know():
     seen = {}
-    members, collector, openings = opened(
-        None, [Member(0, 5, None, check=seen.__setitem__)] + [Member(i, 5, None) for i in range(1, 5)]
-    )
-    members[0].prepare(openings[0])
-    assert seen == {i: members[i].hello(range(5))[:32] for i in range(1, 5)}
 
     def same_as_before(agent, identity):
-        if seen[agent] != identity:
+        if seen.setdefault(agent, identity) != identity:
             raise ValueError(f"agent {agent} has another key")
 
-    members[0], members[3] = Member(0, 5, None, check=same_as_before), Member(3, 5, None)
-    _, _, openings = opened(None, members, collector)
+    first = Sum(None, 5, [Member(0, 5, check=same_as_before), *(Member(i, 5) for i in range(1, 5))]).mask()
+    assert seen == {i: first.hellos[i][:32] for i in range(1, 5)}
+    first.members[3] = Member(3, 5)
     with pytest.raises(ValueError, match="agent 3 has another key"):
-        members[0].prepare(openings[0])
+        first.again().mask()
 
 
 def test_an_unusable_key_costs_only_its_sender():
-    hellos = {i: Member(i, 5, None).hello(range(5)) for i in range(5)}
+    hellos = Sum(None).hellos
     with pytest.raises(ValueError, match="keys of agent 1 are refused"):
-        Collector(5, None).open(hellos | {1: bytes(32) + hellos[1][32:]})
+        Collector(5).open(hellos | {1: bytes(32) + hellos[1][32:]}, None)

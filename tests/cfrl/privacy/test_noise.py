@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import cfrl
-from cfrl.privacy.collector import Collector
 from cfrl.privacy.noise import Noise, grid_step, normals
+from cfrl.privacy.ring import Layout
 
 
 @pytest.mark.parametrize("value", [0, 1e-9, 1 / 3, -7.7, 1e9 + 0.1])
@@ -34,17 +34,18 @@ def log_with(episodes):
 
 def test_the_lowest_set_bit_of_a_secure_sum_says_nothing_of_an_episode():
     """The last site has one episode in the first half of the states, and none in the second."""
-    sites, half, totals, add = 30, 400, [], Collector.add
+    sites, half, sums, decode = 30, 400, [], Layout.decode
 
-    def listen(self, *arguments):
-        messages = add(self, *arguments)
-        totals.append(self.masked_total)
-        return messages
+    def listen(self, total):
+        sums.append(decode(self, total))
+        return sums[-1]
 
     logs = [log_with([20] * 2 * half) for _ in range(sites - 1)] + [log_with([1] * half + [0] * half)]
-    with mock.patch.object(Collector, "add", listen):
+    with mock.patch.object(Layout, "decode", listen):
         cfrl.run(logs, "offline", epsilon=3, rounds=2, value_range=(0, 1), secure=True, seed=0)
-    lowest_bit = np.log2(totals[0] & -totals[0]).reshape(2, half)
+    (counts,) = (vector for vector in sums[0] if vector.size == 2 * half)
+    integers = (counts * 2.0**50).astype(np.int64)
+    lowest_bit = np.log2(integers & -integers).reshape(2, half)
     assert stats.mannwhitneyu(*lowest_bit).pvalue > 1e-9
 
 

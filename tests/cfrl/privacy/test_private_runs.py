@@ -7,6 +7,7 @@ from site_logs import lakes, log_of
 
 import cfrl
 from cfrl.compressors import Identity
+from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.network.consent import plan_for
 from cfrl.network.keywords import pack_keywords
@@ -29,11 +30,12 @@ def repeatable_keys(monkeypatch):
 def releases(log, copies, **settings):
     """Return what many sites with one log would send, before any masks: (copies, releases, pairs)."""
     plan = make_plan(log, **PRIVATE | {"agents": copies} | settings)
-    agents = plan.method.plain_agents(plan.setup, dict.fromkeys(range(copies), log), Threads())
+    agents = plan.agents(range(copies), Threads())
+    agents = agents._plain if plan.links.secure else agents
     values = dict.fromkeys(range(copies), Identity().encode(np.full(log.states, 0.5)))
-    rounds = [agents.respond(round, 0, values) for round in range(plan.config.rounds)]
+    rounds = [agents.respond(round, ExchangeName.UPDATE, values) for round in range(plan.config.rounds)]
     sent = [[np.frombuffer(answers[site].data, "<f4") for answers in rounds] for site in range(copies)]
-    return np.reshape(sent, (copies, -1, log.states * log.actions)), plan.method.privacy
+    return np.reshape(sent, (copies, -1, log.states * log.actions)), plan.method.privacy(plan.setup)
 
 
 @pytest.mark.parametrize("settings", [{}, {"dropout": 1e-9}], ids=str)

@@ -57,13 +57,13 @@ def test_a_hub_cannot_let_ten_sites_take_turns_as_number_ten():
     )
 
     def member(site, number):
-        return Member(number, 20, 11, identities[site], Peers(Path("peers"), keys, keys[site]).check)
+        return Member(number, 20, identities[site], Peers(Path("peers"), keys, keys[site]).check)
 
     first_ten = [member(site, site) for site in range(10)]
 
     def openings_with(site):
         members = [*first_ten, member(site, 10)]
-        return Collector(20, 11).open({i: one.hello(range(20)) for i, one in enumerate(members)})
+        return Collector(20).open({i: one.hello(range(20), 11, 0) for i, one in enumerate(members)}, 11)
 
     assert first_ten[0].share(openings_with(10)[0])
     for site in range(11, 20):
