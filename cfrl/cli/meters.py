@@ -22,9 +22,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="append",
         default=[],
-        help="what a file does not state, or without CSV what none does: column=NAME, where=COLUMN=VALUE, "
-        "unit=W|kW|Wh|kWh, times=start|end, totals=true, zone=Europe/Berlin, time_format=%%Y%%m%%d%%H, "
-        "dates=day-first, gaps=interpolate|zero|drop, scale=-1; may be repeated",
+        help="what a file does not state, or without CSV what none does: column=NAME or 2,3, "
+        "where=COLUMN=VALUE, unit=W|kW|Wh|kWh, times=start|end, totals=true, zone=Europe/Berlin, "
+        "time_format=%%Y%%m%%d%%H, dates=day-first, gaps=interpolate|zero|drop, scale=-1; may be repeated",
     )
 
 
@@ -44,7 +44,7 @@ def profiles(arguments: argparse.Namespace) -> "Profiles":
     try:
         found = read_profiles(meters[1:], meters[0], dates=arguments.dates)
     except ValueError as error:
-        hint = ". Options go after --meter, as in --meter FILE NAME=VALUE" * ("=" in str(error))
+        hint = ". Options go after --meter, as in --meter FILE NAME=VALUE" if "=" in str(error) else ""
         raise ValueError(f"{error}{hint}") from None
     print(*found.sources, sep="\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
     return found
@@ -68,15 +68,15 @@ def _meters(arguments: argparse.Namespace) -> "list[Meter]":
 
 def _option(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--meter takes options as NAME=VALUE, got {text!r}")
     name, value = name.strip().lower().replace("-", "_"), value.strip()
     if value[:1] in ("'", '"') and value[-1] == value[0]:  # as a refusal writes it
         value = value[1:-1]
     try:
-        if equals:
-            return name, _FLAGS[value.lower()] if name == "totals" else float(
-                value
-            ) if name == "scale" else value
+        if name == "totals":
+            return name, _FLAGS[value.lower()]
+        return name, float(value) if name == "scale" else value
     except (KeyError, ValueError):
         wanted = "true or false" if name == "totals" else "a number"
         raise ValueError(f"--meter {name} must be {wanted}, got {value!r}") from None
-    raise ValueError(f"--meter takes options as NAME=VALUE, got {text!r}")

@@ -53,7 +53,7 @@ def local_clocks(files: Sequence[Intervals]) -> list[Clock]:
     return [local.get(file, shared) for file in files]
 
 
-def whole_days(file: Intervals, clock: Clock) -> Days:
+def whole_days(file: Intervals, clock: Clock, *, pv: bool) -> Days:
     """Return the days that a file covers. The clocks' double hour is averaged, and the skipped one filled."""
 
     def offset(seconds: Seconds) -> Seconds:
@@ -71,15 +71,40 @@ def whole_days(file: Intervals, clock: Clock) -> Days:
     skipped = hours[:-1][np.diff(hours) == 2] + 1
     means[skipped] = (means[skipped - 1] + means[skipped + 1]) / 2
     table = means.reshape(-1, HOURS)
-    if not (whole := np.flatnonzero(np.isfinite(table).all(axis=1))).size:
+    whole = np.isfinite(table).all(axis=1)
+    # Samples of power stand for the hour that they fall in, and PV often has no rows at night.
+    invented = np.floor(filled) if file.is_power and file.meter.gaps == "interpolate" else filled
+    by_hour = np.bincount(hours, invented, size).reshape(-1, HOURS)
+    daily = by_hour.sum(axis=1)
+    if pv and file.meter.gaps == "zero":
+        daily[by_hour[:, HOURS // 2] == 0] = 0
+    if whole.any() and daily[whole].mean() >= HOURS / 2:
+        raise _mostly_missing(file)
+    if file.meter.gaps == "interpolate":
+        whole &= daily < HOURS / 2
+    if not (kept := np.flatnonzero(whole)).size:
         raise ValueError(f"{file.meter.path} does not cover one whole day, from midnight to midnight")
-    read = file.read + f", {filled:.3g} h filled in" * (filled > 0)
-    read += f", {lost:,} days with gaps left out" if (lost := whole[-1] - whole[0] + 1 - len(whole)) else ""
-    return Days((day + whole).astype("datetime64[D]"), table[whole], read)
+    read = file.read
+    if filled_hours := filled[whole[hours // HOURS]].sum():
+        read += f", {filled_hours:.3g} h filled in"
+    if lost := kept[-1] - kept[0] + 1 - len(kept):
+        read += f", {lost:,} days with gaps left out"
+    return Days((day + kept).astype("datetime64[D]"), table[kept], read)
 
 
-def _hourly(file: Intervals, starts: Seconds) -> tuple[Reals, float]:
-    """Return the mean of each hour from time 0, or NaN, and how many hours' worth were filled in."""
+def _mostly_missing(file: Intervals) -> ValueError:
+    """Return the refusal, at the longest gap. Of its two rows it names the one that has fewer beyond it."""
+    before = int((file.starts[1:] - file.starts[:-1] - file.lengths[:-1]).argmax())
+    times, row = file.times, before if 2 * before < len(file.starts) else before + 1
+    return ValueError(
+        f"{times.place(row)}: gaps would make up half of the readings or more, with the longest between "
+        f"{times.show(before)} and {times.show(before + 1)}; remove the rows that are blank or do not "
+        "belong, or keep more of them with where="
+    )
+
+
+def _hourly(file: Intervals, starts: Seconds) -> tuple[Reals, Reals]:
+    """Return the mean of each hour from time 0, or NaN, and the share of it that was missing."""
     ends, gaps = starts + file.lengths, file.meter.gaps
     pieces = (ends - 1) // HOUR - starts // HOUR + 1
     if (pieces > 1).any() and not (gaps or file.meter.totals):
@@ -105,4 +130,4 @@ def _hourly(file: Intervals, starts: Seconds) -> tuple[Reals, float]:
     fillable &= (gaps == "zero") | (starts[after] - ends[after - 1] <= LONGEST_FILLED)
     fill = np.interp(middle, (starts + ends) / 2, file.kw) if gaps == "interpolate" else 0
     kw[holes] += np.where(fillable, fill * missing[holes] / HOUR, np.nan)
-    return kw, float(missing[holes][fillable].sum() / HOUR)
+    return kw, missing / HOUR

@@ -7,11 +7,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.vertical.meters.columns import GAPS, cells_of, choose_column, read_units, read_values, select_rows
-from cfrl.vertical.meters.layout import is_number, read_layout
+from cfrl.vertical.meters.columns import (
+    GAPS,
+    cells_of,
+    choose_columns,
+    quoted,
+    read_units,
+    read_values,
+    select_rows,
+)
+from cfrl.vertical.meters.layout import ONE_TO_A_ROW, read_layout
 from cfrl.vertical.meters.meter import UNITS, Meter
-from cfrl.vertical.meters.stamps import HOUR, moment_of
-from cfrl.vertical.meters.times import Seconds, Times, read_times
+from cfrl.vertical.meters.stamps import HOUR
+from cfrl.vertical.meters.times import Seconds, Times, no_time, read_times
 from cfrl.vertical.meters.totals import check_not_totals, energy_between
 
 Reals = NDArray[np.float64]
@@ -22,94 +30,106 @@ _ZONE = "; if the clocks changed, give zone=, such as 'Europe/Berlin'"
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Intervals in order, which do not overlap. `times` has the row of each; `read` says what was read."""
+    """Intervals in order, which do not overlap. `times` has the row of each; `read` says what was read.
+
+    `is_power` tells whether the readings were of power, so that one stands for its surroundings too.
+    """
 
     meter: Meter
     times: Times
     starts: Seconds
     lengths: Seconds
     kw: Reals
+    is_power: bool
     read: str
 
 
 def read_intervals(meter: Meter) -> Intervals:
     """Read a file. There are holes between its intervals only if `gaps` says what to do with them."""
     layout = read_layout(Path(meter.path), meter.time_format)
-    times = read_times(layout, select_rows(layout, meter), meter)
-    column = choose_column(layout, times.rows, meter)
-    times = _without_duplicates(times, column, meter)
-    values = read_values(layout, column, times.rows, meter)
-    if (present := np.isfinite(values)).sum() < 2:
-        raise ValueError(f"{layout.place}: {layout.name(column)!r:.60} has no readings; give column=")
-    stated = read_units(layout, column, times.rows[present], meter)
-    units = np.full(present.sum(), "kWh" if meter.totals else "kW") if stated is None else stated
-    names, codes = np.unique(units, return_inverse=True)
-    amounts = values[present] * np.array([UNITS[name] for name in names])[codes]
-    energy = np.char.endswith(names, "h")[codes]
-    read = f"column {layout.name(column)!r:.60} in {' and '.join(names)}" + " (assumed)" * (stated is None)
+    rows = select_rows(layout, meter)
+    times = read_times(layout, rows, meter)
+    untimed = np.setdiff1d(rows, times.rows)
+    columns = choose_columns(layout, times.rows, meter)
+    times = _without_duplicates(times, columns, meter)
+    if len(untimed) and meter.gaps is None:
+        raise ValueError(f"{no_time(layout, untimed[0])}, or to pass over such rows {GAPS}")
+    amounts, energy, read = _add_columns(times, columns, meter)
+    present = np.isfinite(amounts)
+    amounts, energy = amounts[present], energy[present]
 
     if meter.totals:
         if not energy.all():
-            raise ValueError(f"{layout.place}: running totals are energy, not {names[0]}; leave totals= out")
+            raise ValueError(f"{layout.place}: running totals are energy, not power; leave totals= out")
         times, lengths, amounts = energy_between(times.part(present), amounts, meter)
         starts, kw, read = times.seconds, amounts * HOUR / lengths, f"{read} as running totals"
     else:
-        if meter.totals is None and (stated is None or energy.all()):
-            check_not_totals(times.part(present), amounts, layout.name(column), stated is not None)
         lengths = _lengths(times, meter, bool(energy.any()))[present]
         times = times.part(present)
-        starts, kw = (
-            times.seconds - lengths * times.ends,
-            np.where(energy, amounts * (HOUR / lengths), amounts),
+        starts = times.seconds - lengths if times.ends else times.seconds
+        kw = np.where(energy, amounts * (HOUR / lengths), amounts)
+        read += _describe_steps(times, lengths)
+    scale = 1 if meter.scale is None else meter.scale
+    return Intervals(meter, times, starts, lengths, kw * scale, not energy.any(), read)
+
+
+def _add_columns(times: Times, columns: list[int], meter: Meter) -> tuple[Reals, NDArray[np.bool_], str]:
+    """Return each row's sum in kW or kWh, or NaN; whether that is energy; and what was read."""
+    layout, read = times.layout, []
+    amounts = np.zeros((len(columns), len(times.rows)))
+    energy = np.zeros(amounts.shape, bool)
+    for number, column in enumerate(columns):
+        values = read_values(layout, column, times.rows, meter)
+        if (present := np.isfinite(values)).sum() < 2:
+            raise ValueError(f"{layout.place}: {layout.name(column)!r:.60} has no readings; give column=")
+        units, codes = np.unique(read_units(layout, column, times.rows[present], meter), return_inverse=True)
+        values[present] *= np.array([UNITS[unit] for unit in units])[codes]
+        amounts[number], energy[number, present] = values, np.array([u.endswith("h") for u in units])[codes]
+        if meter.totals is None and energy[number, present].all():
+            check_not_totals(times.part(present), values[present], layout.name(column))
+        read.append(f"column {layout.name(column)!r:.60} in {' and '.join(units)}")
+    known = np.isfinite(amounts)
+    if (energy.any(0) & (known & ~energy).any(0)).any():
+        raise ValueError(f"{layout.place}: column adds power to energy; name columns of one kind")
+    if meter.gaps == "zero" and not meter.totals:  # such as the tariff that does not apply at that hour
+        amounts[~known & known.any(0)] = 0
+    if np.isfinite(total := amounts.sum(0)).sum() < 2:
+        raise ValueError(
+            f"{layout.place}: the columns are never all filled in; if a blank is 0, give gaps='zero'"
         )
-        steps = [f"{length / 60:g}" for length in np.unique(lengths)]
-        read += f", every {' or '.join(steps) if len(steps) < 4 else f'{steps[0]} to {steps[-1]}'} min"
-        if times.ends:
-            read += " (times are ends)"
-        elif (
-            meter.times is None
-            and times.show(-1).endswith("00:00")
-            and times.show(0, -lengths[0]).endswith("00:00")
-        ):
-            read += " (times taken as starts, though they look like ends: see times=)"
-    return Intervals(meter, times, starts, lengths, kw * (1 if meter.scale is None else meter.scale), read)
+    return total, energy.any(0), " plus ".join(read)
 
 
-def _without_duplicates(times: Times, column: int, meter: Meter) -> Times:
+def _describe_steps(times: Times, lengths: Seconds) -> str:
+    steps = [f"{length / 60:g}" for length in np.unique(lengths)]
+    every = " or ".join(steps) if len(steps) < 4 else f"{steps[0]} to {steps[-1]}"
+    return f", every {every} min (times are ends)" if times.ends else f", every {every} min"
+
+
+def _without_duplicates(times: Times, columns: list[int], meter: Meter) -> Times:
     """Refuse two rows for one time. With `gaps`, a row that only repeats another is passed over."""
     layout, again = times.layout, np.append(False, np.diff(times.seconds) == 0)
     cells = {c: cells_of(layout, c, times.rows) for c in layout.others} if again.any() else {}
     differ = {c: again & (codes != np.roll(codes, 1)) for c, (codes, _) in cells.items()}
-    faults = np.logical_or.reduce([again & (meter.gaps is None), *differ.values()])
-    if not faults.any():
+    conflicts = np.logical_or.reduce([np.zeros_like(again), *differ.values()])
+    if not conflicts.any() and (meter.gaps is not None or not again.any()):
         return times.part(~again)
-    row = int(faults.argmax())
-    telling = [c for c in differ if c != column and differ[c][row] and len(cells[c][1]) <= len(again) / 10]
-    if again.mean() < 0.1 and _clocks_may_change(times, row):
-        advice = _ZONE
-    elif telling:
-        best = min(telling, key=lambda c: (is_number(cells[c][1][-1]), len(cells[c][1])))
-        name, (codes, texts) = layout.name(best), cells[best]
-        kinds = ", ".join(f"{text!r:.60}" for text in texts[:6])
-        advice = (
-            f"; the column {name!r:.60} tells the rows apart, with {kinds}: "
-            f"give where=, such as {f'{name}={texts[codes[row - 1]]}'!r:.120}"
-        )
-    elif any(each[row] for each in differ.values()):
-        advice = ", with another reading; remove one of the two"
+    row = int((conflicts if conflicts.any() else again).argmax())
+    telling = [
+        c for c in differ if c not in columns and differ[c][row] and len(cells[c][1]) <= len(again) / 10
+    ]
+    if telling:
+        held = "; ".join(f"{layout.listed([c])} holds {quoted(cells[c][1])}" for c in telling[:5])
+        advice = f"; give where= with a column's number and all the values to keep, as N=A|B. Column {held}"
+    elif conflicts.mean() >= 0.1:
+        advice = f", as are many times. Two blocks or series of readings are not read; {ONE_TO_A_ROW}"
+    elif conflicts.any():
+        advice = "; if both rows are of one interval, remove one"
     else:
         advice = f"; to pass over repeated rows, {GAPS}"
+    if again.mean() < 0.1 and times.offsets is None:
+        advice = f"{_ZONE}{advice}"
     raise ValueError(f"{times.place(row)}: {times.show(row)} is a duplicate{advice}")
-
-
-def _clocks_may_change(times: Times, row: int) -> bool:
-    moment = moment_of(times.seconds[row] + 2 * HOUR)
-    return (
-        times.offsets is None
-        and moment.month in (3, 4, 9, 10, 11)
-        and moment.hour <= 6
-        and moment.weekday() > 3
-    )
 
 
 def _lengths(times: Times, meter: Meter, energy: bool) -> Seconds:
@@ -135,14 +155,15 @@ def _lengths(times: Times, meter: Meter, energy: bool) -> Seconds:
         row = int(faults.argmax())
         expected, found = times.show(row, between[row]), times.show(row + 1)
         if steps[row] < between[row]:
-            fault = f"{found} is out of step: expected {expected}" + f"; for samples of power, {GAPS}" * (
-                not energy
-            )
-        elif steps[row] == between[row] + HOUR and _clocks_may_change(times, row):
-            fault = f"there is a gap: expected {expected}, found {found}{_ZONE}; or else {GAPS}"
-        else:
-            fault = f"there is a gap: expected {expected}, found {found}; {GAPS}"
-        raise ValueError(f"{times.place(row + 1)}: {fault}")
+            advice = "" if energy else f"; for samples of power, {GAPS}"
+            raise ValueError(f"{times.place(row + 1)}: {found} is out of step: expected {expected}{advice}")
+        advice = _ZONE if steps[row] == between[row] + HOUR and times.offsets is None else ""
+        if meter.where is not None:
+            advice += "; if where= leaves out those rows, add their value to it"
+        raise ValueError(
+            f"{times.place(row + 1)}: there is a gap: expected {expected}, found {found}{advice}; "
+            f"if readings are missing, {GAPS}"
+        )
     return lengths
 
 

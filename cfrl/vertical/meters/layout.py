@@ -8,6 +8,7 @@ from cfrl.vertical.meters.stamps import CLOCK, parse_stamp, split_range
 from cfrl.vertical.meters.units import is_figure, split_unit
 
 MAX_FILE_BYTES = 64 * 2**20
+ONE_TO_A_ROW = "save one series of readings in a file, with one reading in each row"
 
 _MOST_HEADERS = 3
 _MOST_TIME_CELLS = 6  # from the year to the second
@@ -42,12 +43,17 @@ class FileLayout:
         """Return a column's header, or else its number from 1."""
         return " ".join(self.names(column)) or str(column + 1)
 
-    def find(self, option: str, wanted: str | int) -> int:
-        """Return the column that an option names."""
+    def matches(self, wanted: str | int) -> list[int]:
+        """Return the columns with this header, or else the one with this number."""
         text = str(wanted).strip().casefold()
         found = [c for c in self.others if text in map(str.casefold, (self.name(c), *self.names(c)))]
-        if not found or not isinstance(wanted, str):
-            found = [column for column in self.others if text == str(column + 1)]
+        if found and isinstance(wanted, str):
+            return found
+        return [column for column in self.others if text == str(column + 1)]
+
+    def find(self, option: str, wanted: str | int) -> int:
+        """Return the column that an option names."""
+        found = self.matches(wanted)
         if len(found) != 1:
             raise ValueError(
                 f"{self.place}: {option} must name one column, by its header or its number, got "
@@ -70,12 +76,14 @@ def read_layout(path: Path, form: str | None) -> FileLayout:
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is too large: the limit is {MAX_FILE_BYTES >> 20} MiB")
     head = split_head(path)
+    if any(cells[0] == "100" and cells[1:2] in (["NEM12"], ["NEM13"]) for _, cells in head[","]):
+        raise ValueError(f"{path} is in the NEM format, which is not read; {ONE_TO_A_ROW}")
     starts = {separator: found for separator, rows in head.items() if (found := _first_reading(rows, form))}
     if not starts:
         raise ValueError(
             f"{path} has no row with a time and a number, such as '2024-01-31 13:00,1.5', in its first "
             f"{MAX_HEAD_LINES} lines; give time_format=, such as '%Y%m%d %H', 'unix', or 'excel' for a "
-            "spreadsheet's serial numbers"
+            "spreadsheet's serial numbers. Files with a day in each row are not read"
         )
     separator = min(starts, key=lambda each: starts[each][0])
     (_, first, times), rows = starts[separator], head[separator]

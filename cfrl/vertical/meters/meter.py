@@ -23,12 +23,12 @@ class Meter:
 
     Parameters
     ----------
-    column : str or int
-        The readings' column: its header, or its number from 1.
+    column : str, int or a list of them
+        The readings' column: its header, or its number from 1. Several are added up.
     where : dict or str
         The rows to keep: `{"direction": "import"}`, or "direction=import". A list, or "a|b", keeps several.
     unit : "W", "kW", "MW", "Wh", "kWh" or "MWh"
-        Power is the mean over a row's interval, and energy the sum. By default kW, or kWh for running totals.
+        Power is the mean over a row's interval, and energy the sum.
     times : "start" or "end"
         Which end of its interval a row's time marks. By default the start.
     totals : bool
@@ -47,7 +47,7 @@ class Meter:
 
     path: PathLike
     _: KW_ONLY
-    column: str | int | None = None
+    column: str | int | Sequence[str | int] | None = None
     where: Mapping[str | int, str | Sequence[str]] | str | None = None
     unit: str | None = None
     times: str | None = None
@@ -71,8 +71,8 @@ class Meter:
             object.__setattr__(self, "unit", spellings.get(self.unit.lower(), self.unit))
             if self.unit not in UNITS:
                 raise ValueError(f"unit must be one of {', '.join(UNITS)}, got {self.unit!r:.60}")
-        if not isinstance(self.column, str | None):
-            check_integer("column", self.column)
+        if self.column is not None:
+            self._columns()
         if self.totals is not None:
             check_flag("totals", self.totals)
         if self.scale is not None:
@@ -87,10 +87,19 @@ class Meter:
             raise TypeError(f"a meter file has no option {name!r}{hint}")
         return dataclasses.replace(self, **{k: v for k, v in options.items() if getattr(self, k) is None})
 
+    def _columns(self) -> list[str | int]:
+        """Return `column` as a list."""
+        columns: Any = self.column if isinstance(self.column, list | tuple) else [self.column]
+        if not columns:
+            raise ValueError("column must name at least one column")
+        return [name if isinstance(name, str) else check_integer("column", name) for name in columns]
+
     def _clock(self) -> tzinfo | None:
         """Return `zone` as an object."""
-        if self.zone is None or self.zone.upper() in ("UTC", "Z"):
-            return None if self.zone is None else UTC
+        if self.zone is None:
+            return None
+        if self.zone.upper() in ("UTC", "Z"):
+            return UTC
         if fixed := re.fullmatch(r"([-+])(0?\d|1[0-4])(?::?([0-5]\d))?", self.zone):
             return timezone(int(fixed[1] + "1") * timedelta(hours=int(fixed[2]), minutes=int(fixed[3] or 0)))
         try:

@@ -21,8 +21,6 @@ Source = PathLike | Meter
 def read_profiles(
     households: Mapping[str, Source] | Iterable[Source],
     pv: Source,
-    *,
-    dates: str | None = None,
     **options: Any,
 ) -> Profiles:
     """Return the hourly mean kW in CSV files of meter readings, for the whole days that all of them have.
@@ -34,14 +32,15 @@ def read_profiles(
         path, or a `Meter` with options of its own.
     pv
         The PV company's file.
-    dates, **options
+    **options
         The options of `Meter`, for every file that does not set them itself.
     """
-    named, options = _named(households), {"dates": dates, **options}
+    named = _named(households)
     meters = [meter._with_defaults(options) for meter in (*named.values(), _meter("pv", pv))]
     files = [read_intervals(meter) for meter in meters]
     _check_pv(files[-1])
-    days = list(map(whole_days, files, local_clocks(files)))
+    clocks = local_clocks(files)
+    days = [whole_days(file, clock, pv=file is files[-1]) for file, clock in zip(files, clocks, strict=True)]
     common = reduce(np.intersect1d, (each.dates for each in days))
     if any(len(each.dates) > len(common) for each in days):
         spans = "; ".join(f"{m.path} has {_span(each.dates)}" for m, each in zip(meters, days, strict=True))
@@ -59,7 +58,7 @@ def read_meter(source: Source, *, pv: bool = False, **options: Any) -> Days:
     file = read_intervals(_meter("meter", source)._with_defaults(options))
     if pv:
         _check_pv(file)
-    return whole_days(file, *local_clocks([file]))
+    return whole_days(file, local_clocks([file])[0], pv=pv)
 
 
 def read_days(
@@ -87,7 +86,7 @@ def _check_pv(file: Intervals) -> None:
 
 
 def _span(dates: Any) -> str:
-    return f"{len(dates):,} day{'s' * (len(dates) > 1)}, {dates[0]} to {dates[-1]}"
+    return f"{len(dates):,} {'day' if len(dates) == 1 else 'days'}, {dates[0]} to {dates[-1]}"
 
 
 def _meter(name: str, source: Source) -> Meter:

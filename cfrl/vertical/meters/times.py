@@ -7,8 +7,8 @@ from datetime import UTC, tzinfo
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.vertical.meters.columns import GAPS, Rows, cells_of
-from cfrl.vertical.meters.layout import Columns, FileLayout
+from cfrl.vertical.meters.columns import Rows, cells_of
+from cfrl.vertical.meters.layout import ONE_TO_A_ROW, Columns, FileLayout, is_number
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.stamps import (
     CLOCK,
@@ -21,7 +21,7 @@ from cfrl.vertical.meters.stamps import (
     parse_stamp,
     split_range,
 )
-from cfrl.vertical.meters.units import words
+from cfrl.vertical.meters.units import units_in, words
 
 Seconds = NDArray[np.int64]
 
@@ -62,29 +62,30 @@ class Times:
 
 
 def read_times(layout: FileLayout, rows: Rows, meter: Meter) -> Times:
-    """Return the rows, oldest first. With `gaps`, those without a time are left out."""
+    """Return the rows that have a time, oldest first."""
     varying = [t for t in layout.times if any(len(cells_of(layout, c, rows)[1]) > 1 for c in t)]
     first, *others = varying or layout.times
-    if others and _marks(layout, first) == "end" != _marks(layout, others[0]):
+    if others and _name(layout, first) and _name(layout, first) == _name(layout, others[0]):
+        raise ValueError(f"{layout.place}: blocks of readings side by side are not read; {ONE_TO_A_ROW}")
+    if others and _marks(layout, first) == "end" and _marks(layout, others[0]) != "end":
         first, others = others[0], [first]
     texts = _texts(layout, first, rows)
     spans = [(text, "") if meter.time_format else split_range(text) for text in texts]
     stamps = [parse_stamp(start, meter.time_format) for start, _ in spans]
-    if None in stamps and (meter.gaps is None or stamps.count(None) > len(stamps) / 2):
-        row = stamps.index(None)
-        raise ValueError(
-            f"{layout.table.place(rows[row])}: {texts[row]!r:.60} is not a time such as 2024-01-31 13:00; "
-            f"see time_format=, or to pass over such rows {GAPS}"
-        )
     known = np.flatnonzero([stamp is not None for stamp in stamps])
+    if 2 * len(known) < len(stamps):
+        raise ValueError(no_time(layout, rows[stamps.index(None)]))
+    _check_one_block(layout, np.setdiff1d(rows[: known[-1]], rows[known]))
     if len(known) < 2:
         raise ValueError(f"{layout.place}: there are fewer than two readings, and a day of them is needed")
     lasts = _texts(layout, others[0], rows) if others and not spans[0][1] else [end for _, end in spans]
     times = _as_written(layout, rows[known], list(filter(None, stamps)), meter)
     if not (times.seconds % DAY).any():
+        if len(layout.others) >= DAY // HOUR:
+            raise ValueError(f"{times.place(0)}: a day in each row is not read; {ONE_TO_A_ROW}")
         raise ValueError(
             f"{times.place(0)}: the rows have dates but no times of day. If another column has the hour, "
-            "give time_format=, such as '%Y-%m-%d %H'; if a row holds a day, write one reading to a row"
+            "give time_format=, such as '%Y-%m-%d %H'. A reading for each day is too few"
         )
     lengths = _lengths(times.seconds, [lasts[row] for row in known], meter.time_format)
     order = np.arange(len(known))[:: -1 if np.sign(np.diff(times.seconds)).sum() < 0 else 1]
@@ -96,16 +97,47 @@ def read_times(layout: FileLayout, rows: Rows, meter: Meter) -> Times:
     wrapped = (wall[1:] % DAY == 0) & (wall[:-1] - wall[1:] >= DAY - HOUR) & (wall[:-1] - wall[1:] < DAY)
     wall[1:] += DAY * wrapped
     late[1:] |= wrapped
-    if late.any() and late.sum() == (wall % DAY == 0).sum() and not (ends or meter.times or meter.totals):
-        raise ValueError(
-            f"{times.place(int(late.argmax()))}: 24:00 suggests that each time marks where its interval "
-            "ends; give times='end', or else times='start'"
-        )
+    if not (ends or lengths is not None or meter.times or meter.totals or _marks(layout, first)):
+        _check_starts(times, late)
     in_utc = re.search(r"\b(utc|gmt)\b(?! ?[-+])", _name(layout, first), re.IGNORECASE) is not None
     seconds, offsets = _on_clock(_snapped(wall), times.offsets, meter._clock(), in_utc)
     return Times(layout, times.rows, seconds, offsets, times.lengths, ends).part(
         seconds.argsort(kind="stable")
     )
+
+
+def _check_starts(times: Times, late: NDArray[np.bool_]) -> None:
+    """Refuse days that run from a step after midnight to midnight. `late` marks the rows written as 24:00."""
+    wall = np.unique(times.seconds)
+    if late.any() and late.sum() == (times.seconds % DAY == 0).sum():
+        place, sign = times.place(int(late.argmax())), "24:00"
+    elif len(wall) > 1 and wall[-1] % DAY == 0 and wall[0] % DAY == wall[1] - wall[0]:
+        place, sign = times.place(-1), "a last row at midnight, with none at the first midnight,"
+    else:
+        return
+    raise ValueError(
+        f"{place}: {sign} suggests that each time marks where its interval ends; give times='end', or else "
+        "times='start'"
+    )
+
+
+def no_time(layout: FileLayout, row: int) -> str:
+    """Say that a row has no time."""
+    text = _texts(layout, layout.times[0], np.array([row]))[0]
+    return f"{layout.table.place(row)}: {text!r:.60} is not a time such as 2024-01-31 13:00; see time_format="
+
+
+def _check_one_block(layout: FileLayout, untimed: Rows) -> None:
+    """Refuse a new title or header among the readings. One that only repeats the first changes nothing."""
+    above = {tuple(filter(None, cells)) for _, cells in layout.table.above}
+    for row, found in zip(untimed, layout.table.frame.iloc[untimed].fillna("").to_numpy(), strict=True):
+        cells = tuple(filter(None, map(str.strip, found)))
+        names_time = any(cells[:1] == tuple(layout.names(time[0])[-1:]) for time in layout.times)
+        is_heading = (names_time or any(map(units_in, cells))) and not any(map(is_number, cells))
+        if cells and is_heading and cells not in above:
+            raise ValueError(
+                f"{layout.table.place(row)}: a second block of readings is not read; {ONE_TO_A_ROW}"
+            )
 
 
 def _texts(layout: FileLayout, time: Columns, rows: Rows) -> list[str]:
@@ -132,7 +164,9 @@ def _ends(layout: FileLayout, time: Columns, meter: Meter) -> bool:
             f"{meter.times!r}; give times= only for files that do not say, or correct the header"
         )
     title = (cell for _, cells in layout.table.above for cell in cells if not any(map(parse_stamp, cells)))
-    return (stated or meter.times or (any(map(_ENDS_IN_TITLE.search, title)) and "end")) == "end"
+    if given := stated or meter.times:
+        return given == "end"
+    return any(map(_ENDS_IN_TITLE.search, title))
 
 
 def _as_written(layout: FileLayout, rows: Rows, stamps: list[Stamp], meter: Meter) -> Times:

@@ -15,14 +15,14 @@ Reals = NDArray[np.float64]
 _NAMED = re.compile(r"total|cumul|reading|counter|register|index|stand|today|daily|lifetime", re.IGNORECASE)
 
 
-def check_not_totals(times: Times, values: Reals, name: str, energy: bool) -> None:
-    """Refuse readings that rise as a counter does: never falling, or only to begin again."""
+def check_not_totals(times: Times, values: Reals, name: str) -> None:
+    """Refuse energy that rises as a counter does: never falling, or only to begin again."""
     changes, days = np.diff(values), (times.seconds[-1] - times.seconds[0]) / DAY
     rises, falls = changes[changes > 0], np.flatnonzero(changes < 0)
     if len(rises) < 5 * max(len(falls), 1) or len(falls) > days + 1:
         return
     high = values[0] > 50 * np.median(rises)
-    rests = (changes[falls - 1] == 0).all() if len(falls) else energy or days >= 3  # as PV does at night
+    rests = (changes[falls - 1] == 0).all()  # before each fall, as PV does at night
     if high or rests or _NAMED.search(name):
         raise ValueError(
             f"{times.layout.place}: {name!r:.60} keeps rising, as running totals do; give totals=True if "
@@ -49,7 +49,7 @@ def energy_between(times: Times, totals: Reals, meter: Meter) -> tuple[Times, Se
     if meter.gaps is None and (faults | (lengths > HOUR)).any():
         row = int((faults | (lengths > HOUR)).argmax())
         fault = "the running total falls" if faults[row] else f"there is a gap after {times.show(row)}"
-        zone = "; if the clocks changed, give zone=" * bool(times.offsets is None and lengths[row] > HOUR)
+        zone = "; if the clocks changed, give zone=" if times.offsets is None and lengths[row] > HOUR else ""
         raise ValueError(f"{times.place(row + 1)}: {fault}; {GAPS}{zone}")
     # The energy over a hole is known, so it is spread evenly, unless such days are to be left out.
     faults |= lengths > (HOUR if meter.gaps == "drop" else 6 * HOUR)

@@ -14,9 +14,17 @@ _PER = re.compile(r"(/|\bper|\bpro|\bpar) ?$", re.IGNORECASE)  # a price or an e
 _DIVIDED = re.compile(r" ?(/|per) ?(m[2²^]|kwp|d\b|day|year|a\b)", re.IGNORECASE)  # irradiance, or a yield
 # People write "kW/h" both for kWh and for the mean kW of an hour.
 _HOURLY = r"(?:k|kilo|m|mega)?w(?:atts?)? ?/ ?(?:h|hr|hour)"
-_FOREIGN = re.compile(rf"(?<![A-Za-z])((?i:[km]?varh?|[km]?vah|{_HOURLY})|[kMG]J|m[wW]h?)(?![A-Za-z])")
+_UNCLEAR = re.compile(rf"(?<![A-Za-z])((?i:[km]?varh?|[km]?vah|{_HOURLY})|[kMG]J|m[wW]h?)(?![A-Za-z])")
+_OTHER_UNIT = re.compile(r"[(\[] ?([km]?[AV]|Hz|°?[CF]|%|m[3³]|(?i:amps?|volts?|therms?|ccf)) ?[)\]]")
+# "Tariff" alone is no reading, but "Low tariff" may be one.
+_OTHER_QUANTITY = re.compile(
+    r"[€$£]|\b(cost|price|gas|water|temp|volt|amp|reactive|apparent|factor|co2|id|eur|usd|gbp)"
+    r"(s|age|erature|eres?)?\b|^(current|rate|tariff|status|quality|flags?|interval|period|row|no\.?|#)$",
+    re.IGNORECASE,
+)
 _CYRILLIC = {"кВт": "kW", "МВт": "MW", "Вт": "W"}
 _WITH_UNIT = re.compile(rf"(?P<number>{NUMBER.pattern}) ?(?P<unit>[kmw][a-z ·-]{{0,14}})", re.IGNORECASE)
+_AMOUNT = re.compile(r"(?<![\w./:-])\d{1,3}([.,]\d+)? ?[km]?wh?\b", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"total|sum\b|peak|max|install|capacity|size|rated|nominal|average|mean|contra[ct]|subscri|limit",
     re.IGNORECASE,
@@ -57,10 +65,20 @@ def _is_no_watt(before: str, after: str) -> bool:
     return not said and bool(re.search(r"[\d°] ?$", before) or re.match(r"\.? ?[A-Za-z]", after))
 
 
-def foreign_unit(text: str) -> str | None:
-    """Return a unit that text names which is not one of real power or energy, or is unclear."""
-    found = _FOREIGN.search(words(text))
+def unclear_unit(text: str) -> str | None:
+    """Return a unit in a header that resembles one of real power or energy, such as kVAh or kW/h."""
+    found = _UNCLEAR.search(words(text))
     return found[0] if found else None
+
+
+def other_quantity(text: str, *, units_only: bool = False) -> str | None:
+    """Return the unit or the word by which a header says that its column is no electric power or energy."""
+    if units_in(text, header=True):
+        return "gas" if re.search(r"\bgas\b", words(text), re.IGNORECASE) and not units_only else None
+    if unit := _OTHER_UNIT.search(text):
+        return unit[1]
+    word = None if units_only else _OTHER_QUANTITY.search(words(text))
+    return word[0] if word else None
 
 
 def split_unit(cell: str) -> tuple[str, str]:
@@ -74,4 +92,6 @@ def is_figure(cells: list[str]) -> bool:
     """Tell a title such as "Installed,12 kW", which says nothing of the readings, from "Energy in kWh"."""
     line = " ".join(cells)
     has_number = re.search(r"(?<![\w.-])[\d.,]+ ?([km]?w|$)", line, re.IGNORECASE)
-    return any(split_unit(cell)[1] for cell in cells) or bool(_SUMMARY.search(line) and has_number)
+    if _SUMMARY.search(line) and has_number:
+        return True
+    return any(split_unit(cell)[1] or _AMOUNT.search(cell) for cell in cells)

@@ -43,7 +43,7 @@ SAVED = {
     "weekdays": text(rows("%a %d %b %Y %H:%M")),
     "blank rows": CLEAN.replace("\n", "\n\n , \n"),
     "the unit in words": text(("7," + row for row in rows()), "meter,time,Kilowatts"),
-    "no header": "\n".join(rows()),
+    "no header": "\n".join(f"{row} kW" for row in rows()),
     "newest first": text(rows()[::-1]),
     "kW first": text((",".join(row.split(",")[::-1]) for row in rows()), "KW,Time"),
     "more columns": text((f"7,{row},230" for row in rows()), "meter,time,Load (kW),volts"),
