@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.returns import Returns
 from cfrl.errors import Notice
+from cfrl.federation.contributors import Contributors, Site
 from cfrl.federation.findings import BaselineBits, Section
 from cfrl.federation.links import asked_agents
 from cfrl.federation.robust.suspects import Suspects
@@ -116,6 +117,12 @@ class Record:
         """The guarantee of a run with `epsilon`."""
         section = self._section(Guarantee)
         return section.privacy if section else None
+
+    @property
+    def contributors(self) -> list[Site]:
+        """The sites whose data are in the result: their names on a hub, and else the agents' numbers."""
+        section = self._section(Contributors)
+        return list(section.present if section else range(self.config.agents))
 
     @property
     def suspects(self) -> dict[int, float]:

@@ -44,6 +44,8 @@ class Result(Record):
         From logs: the labels of the states and actions, and each pair's count.
     privacy : Privacy or None
         The guarantee of a run with `epsilon`.
+    contributors : list
+        The sites whose data are in the result: their names on a hub, and else the agents' numbers.
     suspects : dict
         The agents that a robust aggregator cut far more often than chance, each with the share that it cut.
     returns, evaluations : arrays of the same length, or None for a table

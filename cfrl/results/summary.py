@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.compressors.names import KEYWORDS
+from cfrl.federation.contributors import Contributors
 from cfrl.federation.robust.rules import TRIM
 from cfrl.policies.table import TablePolicy
 from cfrl.results.advice import value_lines
@@ -102,7 +103,9 @@ def counted(count: int, noun: str) -> str:
 def summary_text(result: Record) -> str:
     """Return what a result prints as."""
     figures, config = summary(result), result.config
-    size = f"{counted(config.agents, 'agent')}, {counted(result.rounds, result._round_name)}"
+    size = counted(result.rounds, result._round_name)
+    if result._section(Contributors) is None:  # which has a line of its own
+        size = f"{counted(config.agents, 'agent')}, {size}"
     lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
     if result.q_star is not None:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"
