@@ -249,6 +249,11 @@ def side_state(header: dict[str, Any], arrays: Arrays) -> None:
         arrays["last_exchange"] = np.array([ANY_CHECKSUM, arrays["last_exchange"][1]])
 
 
+def importance_averaging(state: Arrays) -> Arrays:
+    """Return the state of FedAsynQ's server. 0.1.0 did not count the bits that it spent on the weights."""
+    return {"weighing_bits": np.zeros(2)} | state
+
+
 # The state of a run under masks
 
 

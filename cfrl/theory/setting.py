@@ -13,7 +13,7 @@ from cfrl.results.policy_value import hash_of_world
 from cfrl.results.result import Result
 from cfrl.theory.guarantees import MOST, certificate, value_bound
 
-_BEYOND_THE_PAPER = ("aggregator", "attack", "downlink", "dropout")  # in a config only if they are used
+_AS_IN_THE_PAPER = {"aggregator": "mean", "attack": None, "downlink": "none", "dropout": 0}
 _ROUNDING = 1e-6  # of r_max/(1 − γ), which allows for a q_star in float32
 
 
@@ -82,7 +82,9 @@ class Setting:
         assumptions = {
             "one learning_rate for all rounds": np.ndim(config.learning_rate) == 0,
             "participation=1": config.participation == 1,
-            "the mean of all answers, sent back whole": config.keys().isdisjoint(_BEYOND_THE_PAPER),
+            "the mean of all answers, sent back whole": all(
+                config[name] == value for name, value in _AS_IN_THE_PAPER.items()
+            ),
             "error feedback with a biased compressor, and none with an unbiased one": _is_paired(config),
             "noise_clip, without which the rewards have no r_max": model.noise_clip is not None
             or model.noise_std == 0,

@@ -20,6 +20,8 @@ from cfrl.errors import blame
 from cfrl.federation.aggregator import Mean
 from cfrl.federation.batches import Payloads, bits_of
 from cfrl.federation.updates import Updates
+from cfrl.io import upgrade
+from cfrl.io.archive import Arrays
 from cython_ext import integers
 
 Numbers = NDArray[np.float64]
@@ -76,6 +78,9 @@ class ImportanceMean(Mean):
         self._size, self._local_steps, self._rate, self._active = size, local_steps, rate, active
         # Of the counts and of the normalisers, for all agents so far.
         self.arrays = {"weighing_bits": np.zeros(2)}
+
+    def restore(self, state: Arrays) -> None:
+        super().restore(upgrade.importance_averaging(state))
 
     def _total_weight(self, updates: Updates) -> int:
         return self._active  # the agents' weights add up to this, however many of them have reported

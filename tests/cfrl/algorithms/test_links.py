@@ -167,9 +167,9 @@ def test_fedasynqs_saving_counts_the_visit_counts_on_both_sides():
     )
 
 
-def test_a_checkpoint_without_a_setting_has_its_default(tmp_path):
+def test_a_checkpoint_records_the_settings_that_were_not_given(tmp_path):
     result = cfrl.run(Ring(), **SMALL, checkpoint=tmp_path / "run")
-    assert (result.config.downlink, result.config.dropout, "dropout" in result.config) == ("none", 0, False)
+    assert (result.config["downlink"], result.config["dropout"]) == ("none", 0)
     cfrl.run(Ring(), **SMALL, checkpoint=tmp_path / "run", downlink="none", dropout=0)
     with pytest.raises(ValueError, match="downlink was 'none', not 'sign'"):
         cfrl.run(Ring(), **SMALL, checkpoint=tmp_path / "run", downlink="sign")

@@ -56,7 +56,7 @@ def test_a_run_follows_the_rule_on_a_simulators_own_draws():
 
 @pytest.mark.parametrize(("samples", "rounds"), [(49, 49), (50, 49), (10_000, 49), (10**12, 1001)])
 def test_every_round_draws_and_the_batches_add_up(samples, rounds):
-    speedy = make_plan(GRID, "speedy", samples=samples, rounds=rounds).algorithm
+    speedy = make_plan(GRID, "speedy", samples=samples, rounds=rounds).method
     batches = [speedy.batch(round) for round in range(rounds)]
     assert min(batches) >= 1
     assert sum(batches) == samples

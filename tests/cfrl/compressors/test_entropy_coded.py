@@ -80,14 +80,14 @@ def test_the_elias_format_is_as_documented():
     assert QSGD(5, "elias").encode([0, 3, 0, -4, 0, 0], 0) == expected
 
 
-def test_the_elias_code_changes_only_the_bits_and_is_recorded_only_if_chosen():
+def test_the_elias_code_changes_only_the_bits():
     fixed, elias = (
         cfrl.run("NoisyGrid-11x11-v0", compressor="qsgd", levels=4, rounds=20, seed=0, **coding)
         for coding in ({}, {"coding": "elias"})
     )
     np.testing.assert_array_equal(elias.q, fixed.q)
     assert elias.uplink_bits[-1] < 0.7 * fixed.uplink_bits[-1]
-    assert (elias.config["coding"], fixed.config.get("coding")) == ("elias", None)
+    assert (elias.config["coding"], fixed.config["coding"]) == ("elias", "fixed")
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_no_changed_setting_reuses_a_result(tmp_path, monkeypatch):
 
     assert (reused(), reused()) == (0, 1)
     assert [name for name, values in changes.items() for value in values if reused(**{name: value})] == []
-    monkeypatch.setattr("cfrl.version.SAME_TABLES_SINCE", "99")
+    monkeypatch.setattr("cfrl.version.RELEASE", "99")
     assert not reused()
     monkeypatch.setattr("cfrl.streams.VERSION", 99)
     assert not reused()
@@ -109,28 +109,11 @@ def test_the_sample_folder_opens(tmp_path):
     assert found == {".npz": ("finished", (4, 4)), ".diverged.npz": ("diverged", (4, 4)), ".failed.txt": None}
 
 
-@pytest.mark.parametrize(
-    ("grid", "key"),
-    [
-        ({}, "0ea3a4ab4338bd724c97a1f780317c00"),
-        ({"compressor": "topk", "k": 5}, "4fd4fa5467c51640388d2d0b46a0ba62"),
-        ({"compressor": "lq", "norm": np.inf}, "a6ff0ea5afa9afe1d2264c7df0c07fd4"),
-        (
-            {"learning_rate": [[0.5, 0.25]], "q0": [np.ones((25, 4))], "q_star": [np.ones((25, 4))]},
-            "0d0044eedbe2010708f99247be6be78a",
-        ),
-        (
-            {"algorithm": "fedasynq", "local_steps": 5, "behaviour": [np.full((25, 4), 0.25)]},
-            "6093ad6389303abb5c26e3f895e55278",
-        ),
-        ({"env": [[ENV, "NoisyGrid-5x5w-v0"]], "participation": 0.5}, "7b047c15bfe0d0f62f8ccbacb7ca0b84"),
-        ({"algorithm": "fewshot", "samples": 20}, "be5d51fc1a11b24379e8eaebc458868d"),
-    ],
-)
-def test_runs_keep_the_names_that_version_1_of_the_folder_gave_them(tmp_path, grid, key):
-    length = {} if "samples" in grid else {"rounds": 2}
-    cfrl.sweep(ENV, grid, seeds=1, out=tmp_path, agents=2, threads=1, **length)
-    assert [path.name for path in stamps(tmp_path)] == [f"{key}-0.npz"]
+def test_a_sweep_into_an_earlier_releases_folder_leaves_its_runs(tmp_path):
+    folder = shutil.copytree(SAMPLE, tmp_path / "study")
+    earlier = {path: path.read_bytes() for path in folder.glob("runs/*")}
+    assert all(cfrl.sweep(ENV, {}, seeds=1, out=folder, **QUICK).results)
+    assert {path: path.read_bytes() for path in earlier} == earlier
 
 
 # No main guard. The callback holds up the runs with the largest γ, so that a kill always finds work left.
