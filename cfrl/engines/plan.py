@@ -34,6 +34,11 @@ class Plan:
         """The number of rounds in a whole run."""
         return self.method.length()
 
+    @property
+    def learning_rounds(self) -> int:
+        """The same without the closing rounds, as users count them."""
+        return self.rounds - self.method.closing_rounds()
+
     @cached_property
     def exchanges(self) -> tuple[ExchangeName, ...]:
         """The exchanges of a round, in their order."""

@@ -58,9 +58,12 @@ def shrinkage(compressor: Compressor, size: int, link: str = "downlink") -> floa
 
 
 class Downlink:
-    """The arithmetic that both ends share."""
+    """The arithmetic that both ends share. Without a `common_start`, an agent's first message is W whole."""
 
-    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp]) -> None:
+    def __init__(
+        self, link: Link, start: Vector, infeasible: NDArray[np.intp], common_start: bool = True
+    ) -> None:
+        self.first_heard = 0 if common_start else -1  # one that lacks the start is a broadcast behind
         self.link, self.start, self._infeasible = link, start, infeasible
         self.is_whole = isinstance(link.built_in, Identity)
         self.factor = np.float32(shrinkage(link.compressor, link.size))
@@ -135,7 +138,7 @@ class Broadcaster:
     def __init__(self, downlink: Downlink, agents: int) -> None:
         self._downlink, self._held = downlink, downlink.start
         # How many of the broadcasts each agent surely has.
-        self._heard = np.zeros(0 if downlink.is_whole else agents, np.int64)
+        self._heard = np.full(0 if downlink.is_whole else agents, downlink.first_heard, np.int64)
         self._backlog: list[Payload] = []  # the latest of them, each behind its length
         self._current: _Broadcast | None = None
 
@@ -171,7 +174,7 @@ class Broadcaster:
 
     def forget(self, agent: int) -> None:
         """Assume that an agent has heard nothing so far."""
-        self._heard[agent : agent + 1] = 0
+        self._heard[agent : agent + 1] = self._downlink.first_heard
 
     def _broadcast(self, round: int, params: Vector) -> _Broadcast:
         if self._current is None or self._current.round != round:

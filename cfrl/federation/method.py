@@ -95,7 +95,14 @@ class Method(ABC):
 
     @abstractmethod
     def length(self) -> int:
-        """Return the number of rounds in a whole run."""
+        """Return the number of rounds in a whole run, with any closing ones."""
+
+    def closing_rounds(self) -> int:
+        """Return how many of the last rounds only judge what was learnt.
+
+        Users do not count them: a result adds their bits to the round before, and no checkpoint holds them.
+        """
+        return 0
 
     def exchanges(self, setup: Setup) -> tuple[ExchangeName, ...]:
         """Return the exchanges of a round, in their order."""

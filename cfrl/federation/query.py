@@ -20,6 +20,7 @@ from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError, blame
 from cfrl.federation.batches import DenseBatch, Payloads
+from cfrl.io.leb128 import pack_leb128, read_leb128
 from cfrl.privacy.ring import Grid
 from cfrl.screening import Screen
 
@@ -45,6 +46,9 @@ class Query:
     Under masks a statistic travels as an integer that is wide enough for its type, which for a float is some
     hundred bits. A long one should have a narrower grid in `grids`, under its name: a fixed one, or a
     function of the arguments. The `update_grid` serves the same end in a method whose updates must be exact.
+
+    A `padded` statistic has room that is seldom filled. Without masks it travels without the zero bytes at
+    its end, behind the number of the others in LEB128.
     """
 
     name: str
@@ -53,6 +57,7 @@ class Query:
     update: bool = True
     grids: Mapping[str, Grid | Callable[[Arguments], Grid]] = field(default_factory=dict, hash=False)
     update_grid: Grid = FLOAT32_GRID
+    padded: tuple[str, ...] = ()
 
     @cached_property
     def counts_samples(self) -> bool:
@@ -61,8 +66,12 @@ class Query:
 
     @cached_property
     def bits(self) -> int:
-        """What one agent's statistics cost."""
-        return 8 * self.statistics.itemsize - (64 if self.counts_samples else 0)
+        """What one agent's statistics cost, if none is padded."""
+        return self.bits_of(self.statistics.itemsize)
+
+    def bits_of(self, length: int) -> int:
+        """Return what statistics of so many bytes cost."""
+        return 8 * length - (64 if self.counts_samples else 0)
 
 
 LEARN = Query("learn")
@@ -168,11 +177,15 @@ def attach_statistics(query: Query, records: Records, updates: Payloads) -> Payl
         return updates
 
     def joined(place: int, update: Payload) -> Payload:
-        return Payload(records[place].tobytes() + update.data, query.bits + update.bits)
+        packed = _pack_statistics(query, records[place : place + 1])
+        return Payload(packed + update.data, query.bits_of(len(packed)) + update.bits)
 
     if not isinstance(updates, DenseBatch):
         return {agent: joined(place, update) for place, (agent, update) in enumerate(updates.items())}
-    bits = updates.bits + query.bits * len(updates)
+    if query.padded:
+        bits = updates.bits + sum(joined(place, Payload(b"", 0)).bits for place in range(len(updates)))
+    else:
+        bits = updates.bits + query.bits * len(updates)
     return DenseBatch(
         updates.agents, updates.rows, bits, lambda place: joined(place, updates.pack(place)), records
     )
@@ -182,8 +195,7 @@ def detach_statistics(
     query: Query, round: int, answers: Payloads, screen: Screen
 ) -> tuple[Records, Payloads]:
     """Undo `attach_statistics`, with checks. The records are in the order of the agents' numbers."""
-    length = query.statistics.itemsize
-    if not length:
+    if not query.statistics.itemsize:
         return np.empty(len(answers), NOTHING), answers
     if isinstance(answers, DenseBatch):
         return answers.header, answers
@@ -192,13 +204,42 @@ def detach_statistics(
     for place, agent in enumerate(sorted(answers)):
         data, bits = answers[agent]
         with blame(agent, f"the report of agent {agent} in round {round} is refused"):
-            if bits < query.bits:
+            records[place], length = _unpack_statistics(query, data)
+            if bits < query.bits_of(length):
                 raise ValueError(f"it must begin with {length} bytes, and is too short")
-            records[place] = _read_record(data, query.statistics)
             for name in measured:
                 screen(agent, records[name][place, ...])
-        updates[agent] = Payload(data[length:], bits - query.bits)
+        updates[agent] = Payload(data[length:], bits - query.bits_of(length))
     return records, updates
+
+
+def _pack_statistics(query: Query, record: Records) -> bytes:
+    if not query.padded:
+        return record.tobytes()
+    parts = []
+    for name in query.statistics.names or ():
+        data = record[name].tobytes()
+        if name in query.padded:
+            data = data.rstrip(b"\0")
+            parts.append(pack_leb128(len(data)))
+        parts.append(data)
+    return b"".join(parts)
+
+
+def _unpack_statistics(query: Query, data: bytes) -> tuple[np.void, int]:
+    """Return the statistics with which an answer begins, and their length in bytes."""
+    if not query.padded:
+        return _read_record(data, query.statistics), query.statistics.itemsize
+    parts, at = [], 0
+    for name in query.statistics.names or ():
+        length = room = query.statistics[name].itemsize
+        if name in query.padded:
+            length, at = read_leb128(data, at)
+        if length > min(room, len(data) - at):
+            raise ValueError(f"its {name} is cut short, or too long")
+        parts.append(data[at : at + length].ljust(room, b"\0"))
+        at += length
+    return _read_record(b"".join(parts), query.statistics), at
 
 
 def _goes_without_saying(queries: Sequence[Query]) -> bool:

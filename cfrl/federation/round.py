@@ -183,7 +183,7 @@ class RoundAgents(AgentSide):
         self._downlink = Listener(downlink, alone=len(agents) == 1)
         self._learner, self._uplink = learner, uplink
         # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
-        self._answered = dict.fromkeys(agents, 0)
+        self._answered = dict.fromkeys(agents, downlink.first_heard)
         self._tracks_answers = setup.links.lossy or not downlink.is_whole
         self._saves_answers = setup.links.quorum is not None or not downlink.is_whole
         self._awaits_weights = False

@@ -88,7 +88,7 @@ class RoundMethod(Method):
         return links | declared(Rule) | declared(cls)
 
     def length(self) -> int:
-        return self.rounds
+        return self.rounds + self.closing_rounds()
 
     def exchanges(self, setup: Setup) -> tuple[ExchangeName, ...]:
         if not setup.links.secure:

@@ -36,9 +36,16 @@ class History:
         """Return one of the distances after the last round."""
         return float(self._rows[self.rounds, SERIES.index(name)])
 
-    def series(self, agents: int) -> dict[str, NDArray[np.float64]]:
-        """Return the columns as a result has them: costs cumulative, and as a mean over the agents."""
+    def series(self, agents: int, last: int) -> dict[str, NDArray[np.float64]]:
+        """Return the columns as a result has them: costs cumulative, and as a mean over the agents.
+
+        The costs of any rounds after `last` are added to that one's.
+        """
+        rows = self.rows
+        if self.rounds > last:
+            rows = rows[: last + 1].copy()
+            rows[last, len(DISTANCES) :] = self.rows[last:, len(DISTANCES) :].sum(axis=0)
         return {
             name: column.cumsum() / agents if name in COSTS else column.copy()
-            for name, column in zip(SERIES, self.rows.T, strict=True)
+            for name, column in zip(SERIES, rows.T, strict=True)
         }

@@ -156,7 +156,7 @@ class Checkpoint:
             found.append(
                 f"compressor was {self._config.get('compressor')}, but one that compressed otherwise"
             )
-        if not found and self.rounds > self._plan.rounds:
+        if not found and self.rounds > self._plan.learning_rounds:
             found.append(f"it has finished {self.rounds} rounds, so rounds must be at least that")
         return found
 

@@ -48,12 +48,13 @@ def drive(
     engine.recall(history)
 
     def result() -> Result:
-        series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.setup.agents)}
+        rounds = min(history.rounds, plan.learning_rounds)
+        series: dict[str, NDArray[np.float64] | None] = {**history.series(plan.setup.agents, rounds)}
         if q_star is None:
             series.update(rmse=None, max_error=None)
         method, setup, state = plan.method, plan.setup, engine.server_state()
         policy = method.policy(setup, engine.params, state)
-        findings = method.findings(setup, history.rounds, state)
+        findings = method.findings(setup, rounds, state)
         suspected = (Suspects(suspects(state)),) if setup.rule.is_robust else ()
         has_model = plan.problem.model is not None and isinstance(policy, TablePolicy)
         return Result(
@@ -99,7 +100,8 @@ class _RunState:
         self._plan, self._engine, self._history, self._q_star = plan, engine, history, q_star
         self._callbacks, self._checkpoint = callbacks, callbacks.checkpoint
         self._called_back = 0  # rounds that are repeated after a loss are not shown to the callback again
-        self._last = plan.rounds
+        self._last = plan.learning_rounds
+        self._stopped = False  # by the callback
 
     def finish(self) -> None:
         """Run to the end, from the checkpoint if there is one."""
@@ -109,7 +111,8 @@ class _RunState:
                 self._engine.start()
                 if self._checkpoint:
                     self._checkpoint.resume(self._engine, self._history, self._q_star)
-                return self._run_stretches()
+                self._run_stretches()
+                return self._close()
             except WorkerLostError as loss:
                 if not self._checkpoint or (saved := self._checkpoint.rounds) is None:
                     raise RuntimeError(
@@ -163,11 +166,16 @@ class _RunState:
                 self._save(interrupt)
                 interrupt.release()
 
+    def _close(self) -> None:
+        """Run the closing rounds. They follow the last save, so that a checkpoint can still be extended."""
+        if not self._stopped and not self._engine.finished and self._history.rounds < self._plan.rounds:
+            self._engine.advance(self._history, self._plan.rounds)
+
     def _call_back(self, round: int) -> None:
         if self._callbacks.callback and round > self._called_back:
             self._called_back = round
             if self._callbacks.callback(round, self._plan.setup.for_user(self._engine.params)):
-                self._last = round
+                self._last, self._stopped = round, True
 
     def _save(self, interrupt: HeldInterrupt) -> None:
         if self._checkpoint:
