@@ -1,14 +1,13 @@
-"""What a compressed downlink, lost answers and a secure sum cost in bits, error and time.
+"""What a compressed downlink and lost answers cost in bits, error and time.
 
 Run it for the bits and the errors. The times are the part `links` of speed.py.
 """
 
 import statistics
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-from measuring import in_turns, milliseconds, print_table, ratio, timed
+from measuring import in_turns, milliseconds, print_table, ratio
 from workloads import TOP_50
 
 import cfrl
@@ -40,34 +39,13 @@ def links() -> Iterator[list[str]]:
         yield [name, f"{up:.3g}", f"{down:.3g}", f"{up + down:.3g}", f"{rmse:.4f}", f"{best} of 5"]
 
 
-def secure_sums() -> Iterator[tuple[list[str], list[str], float]]:
-    """Yield each case, the bits of its last round, and the seconds of a round."""
-    cfrl.run(GRID, agents=3, rounds=20, quorum=2, secure=True)  # imports the libraries
-    for agents in (5, 20, 50):
-        for quorum, rounds in ((None, 100), (agents // 2 + 1, 3)):
-            settings = {
-                "agents": agents,
-                "rounds": rounds,
-                "quorum": quorum,
-                "secure": True,
-                "progress": False,
-            }
-            seconds, run = timed(partial(cfrl.run, GRID, **settings))
-            bits = [f"{series[-1] - series[-2]:,.0f}" for series in (run.uplink_bits, run.downlink_bits)]
-            yield [str(agents), str(quorum)], bits, seconds / rounds
-
-
 def speed(repeats: int) -> None:
     jobs = {name: TOP_50.ours(**link) for name, link in LINKS.items() if link.get("k") == 5}
     seconds = in_turns(jobs, repeats)
     rows = ([name, milliseconds(times), ratio(times, seconds["Top-5 up"])] for name, times in seconds.items())
     print_table("Links", ["11x11, T=10,000, K=1", "Time", "Over Top-5 up"], rows)
-    rows = ([*case, milliseconds([time])] for case, _, time in secure_sums())
-    print_table("Secure sums, once each", ["Agents", "`quorum`", "A round"], rows)
 
 
 if __name__ == "__main__":
     header = ["Links", "Bits up", "Down", "In all", "RMSE", "Policies within 1% of the best"]
     print_table("Links", header, links())
-    header = ["Agents", "quorum", "Bits up in a round", "Down"]
-    print_table("Secure sums", header, (case + bits for case, bits, _ in secure_sums()))

@@ -1,4 +1,4 @@
-"""Measure the aggregators under each attack, and what they cost when nobody lies.
+"""Measure the aggregators under each attack, and what they cost without one.
 
     python benchmarks/robustness.py {attacks,compfedrl,differing} [--seeds N]
 
@@ -16,7 +16,7 @@ from speedy import GRID, Cases, slipping
 
 import cfrl
 
-AGENTS, LIARS = 50, 10
+AGENTS, ATTACKERS = 50, 10
 RULES = ("mean", "trimmed", "median")
 
 
@@ -24,13 +24,13 @@ def attacks() -> Cases:
     honest = cfrl.MDP.from_env(GRID)
 
     def poisoned(reward: Any) -> dict[str, Any]:
-        worlds = [dataclasses.replace(honest, reward=reward)] * LIARS + [honest] * (AGENTS - LIARS)
+        worlds = [dataclasses.replace(honest, reward=reward)] * ATTACKERS + [honest] * (AGENTS - ATTACKERS)
         return {"env": worlds, "q_star": cfrl.solve(honest, gamma=0.8)}
 
     return {
-        "Nobody lies": {"env": honest},
+        "No attack": {"env": honest},
         **{
-            f'`"{attack}"`': {"env": honest, "attack": attack, "attackers": LIARS}
+            f'`"{attack}"`': {"env": honest, "attack": attack, "attackers": ATTACKERS}
             for attack in ("flip", "alie", "ipm", "huge")
         },
         "Rewards with the wrong sign": poisoned(-honest.reward),
@@ -47,7 +47,7 @@ def differing() -> Cases:
     slips = {
         "Slips from 0.1 to 0.3": np.linspace(0.1, 0.3, AGENTS),
         "Slips from 0 to 0.6": np.linspace(0, 0.6, AGENTS),
-        "Slip 0.1, but 0.5 for 10 agents": [0.5] * LIARS + [0.1] * (AGENTS - LIARS),
+        "Slip 0.1, but 0.5 for 10 agents": [0.5] * ATTACKERS + [0.1] * (AGENTS - ATTACKERS),
     }
     return {name: {"env": [slipping(slip) for slip in values]} for name, values in slips.items()}
 
@@ -70,7 +70,7 @@ def measure(seeds: int, algorithm: str = "speedy", **keywords: Any) -> list[str]
             )
             figures.append((result.rmse[-1], best - value <= 0.01 * abs(best)))
             if rule == "trimmed":
-                first = sum(agent < LIARS for agent in result.suspects)
+                first = sum(agent < ATTACKERS for agent in result.suspects)
                 named.append((first, len(result.suspects) - first))
         cells.append(f"{np.mean(figures, axis=0)[0]:.2g} ({sum(good for _, good in figures)})")
     return [*cells, "{:g} and {:g}".format(*np.mean(named, axis=0))]

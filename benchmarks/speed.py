@@ -21,6 +21,7 @@ PARTS = {
     "own": "own_algorithm.speed",
     "sides": "fused.sides",
     "links": "links.speed",
+    "secure": "secure_sum.speed",
     "speedy": "speedy.speed",
     "fewshot": "fewshot.speed",
     "fedasynq": "trajectories.speed",

@@ -111,8 +111,8 @@ def _check_rule(method: Method, setup: Setup) -> None:
         raise _more_than_sums("a robust aggregator needs each agent's own estimate; choose one of the two")
     if rule.aggregator == "median" and agents < 3:
         raise ValueError(
-            f"aggregator='median' is the mean of agents={agents}, and so would withstand no liar; that takes "
-            "3 agents at least"
+            f"aggregator='median' is the mean of agents={agents}, and so would withstand no attacker; that "
+            "takes 3 agents at least"
         )
     if rule.aggregator != "trimmed":
         if rule.trim != TRIM:
@@ -122,7 +122,7 @@ def _check_rule(method: Method, setup: Setup) -> None:
     if rule.trim > 0 and cut == 0:
         hint = "raise it, or take aggregator='median'" if agents > 2 else "that takes 3 agents at least"
         raise ValueError(
-            f"trim={rule.trim:g} cuts none of agents={agents}, and so would withstand no liar; {hint}"
+            f"trim={rule.trim:g} cuts none of agents={agents}, and so would withstand no attacker; {hint}"
         )
     if quorum is not None and quorum <= 2 * cut:
         raise ValueError(
@@ -135,11 +135,13 @@ def _check_attack(method: Method, setup: Setup) -> None:
     """Refuse half an attack, and one that cannot be simulated."""
     rule = setup.rule
     if rule.attackers and rule.attack is None:
-        raise ValueError("attackers needs attack, the lie that they tell; attack='none' lets them be honest")
+        raise ValueError(
+            "attackers needs attack, which says what they send; attack='none' lets them be honest"
+        )
     if rule.attack not in (None, "none") and rule.attackers is None:
-        raise ValueError("attack needs attackers, the number of agents that lie")
+        raise ValueError("attack needs attackers, the number of agents that carry it out")
     if rule.simulated_attack and method.needs.mean_only:
-        raise ValueError(f"attack is for studying defences, but {_mean_only(method)}")
+        raise ValueError(f"attack is for studying robust rules, but {_mean_only(method)}")
     if rule.simulated_attack and setup.links.secure:
         raise _more_than_sums("a simulated attack needs the honest agents' messages; study it without secure")
 

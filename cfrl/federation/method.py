@@ -35,7 +35,7 @@ class Needs:
     everybody : whether all its sums must cover the same agents. Then each is asked in every round, whatever
         `participation`, `dropout` and `quorum` say, and none can leave.
     estimates : whether an agent sends its estimate of the parameters, and not a step from them.
-    mean_only : why an honest agent's update cannot be told from a lie, or None if it can.
+    mean_only : why an honest agent's update cannot be told from an attack, or None if it can.
     """
 
     access: tuple[Access, ...]

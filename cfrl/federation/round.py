@@ -179,7 +179,7 @@ class RoundAgents(AgentSide):
         uplink: Sender,
         members: Members,
     ) -> None:
-        self.members, self._queries, self._whole_downlink = members, queries, downlink.is_whole
+        self.members, self._queries = members, queries
         self._downlink = Listener(downlink, alone=len(agents) == 1)
         self._learner, self._uplink = learner, uplink
         # The round after the last one in which the server had an agent's answer; -1 if it has lost that one.
@@ -190,19 +190,30 @@ class RoundAgents(AgentSide):
 
     def respond(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
         if exchange is ExchangeName.VISITS:
-            self._receive(round, messages)
+            self.receive(round, messages)
             self._awaits_weights = True
             return self._learner.report_visits(round, self.params, list(messages))
-        request, records, updates = self.answer(round, messages)
+        if self._awaits_weights:
+            self._learner.hear_weights(next(iter(messages.values())))
+        else:
+            self.receive(round, messages)
+        request, records, updates = self.answer(round, list(messages))
         return attach_statistics(request.query, records, updates)
 
-    def answer(self, round: int, messages: Payloads) -> Answers:
-        """Take the broadcast, and let the agents that it names learn."""
-        agents = list(messages)
-        if self._awaits_weights:
-            self._learner.hear_weights(messages[agents[0]])
-        else:
-            self._receive(round, messages)
+    def receive(self, round: int, messages: Payloads) -> None:
+        """Take a round's broadcast. Taking it twice changes nothing."""
+        first = next(iter(messages))
+        self._request, messages = detach_request(self._queries, messages)
+        self.params = self._downlink.receive(round, messages, first, self._answered[first] == round)
+
+    def question(self) -> bytes:
+        """Return the query, its arguments and the parameters. An honest server gives all agents the same."""
+        arguments = [values.tobytes() for values in (self._request.arguments or {}).values()]
+        params = self.params + np.float32(0)  # without the sign of a zero, which a compressor may drop
+        return b" ".join([self._request.query.name.encode(), *arguments, params.tobytes()])
+
+    def answer(self, round: int, agents: Sequence[int]) -> Answers:
+        """Let these agents learn from what has been received."""
         # Kept until the next are made: if all of a round's arrays are freed at once, the allocator hands them
         # back to the system, and their page faults take 6% of a linear run.
         self._last_answers = answers = self._in_batches(round, agents)
@@ -212,19 +223,6 @@ class RoundAgents(AgentSide):
             if dropped := self.members.dropped(round).intersection(agents):
                 self._uplink.take_back(dropped)
         return answers
-
-    def common_part(self, messages: Payloads) -> bytes:
-        """Return what an honest server sends alike to all: a whole broadcast, or a compressed one's query."""
-        if self._whole_downlink:
-            return next(iter(messages.values())).data
-        request, _ = detach_request(self._queries, messages)
-        arguments = [values.tobytes() for values in (request.arguments or {}).values()]
-        return b" ".join([request.query.name.encode(), *arguments])
-
-    def _receive(self, round: int, messages: Payloads) -> None:
-        first = next(iter(messages))
-        self._request, messages = detach_request(self._queries, messages)
-        self.params = self._downlink.receive(round, messages, first, self._answered[first] == round)
 
     def _in_batches(self, round: int, agents: Sequence[int]) -> Answers:
         size = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self.params.size)

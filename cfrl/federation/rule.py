@@ -1,4 +1,4 @@
-"""The settings of a round's aggregation: the rule that makes one update of all, and the liars of a study."""
+"""The settings of a round's aggregation: the rule that makes one update of all, and a study's attack."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,9 +19,15 @@ class Rule:
     )
     trim: float = setting(Number(0, 0.5, "[)"), TRIM, "SHARE", "of the agents, cut from each end by trimmed")
     attack: str | OfEstimates | None = setting(
-        Choice(("none", *ATTACKS), objects=True), None, "NAME", "a lie, for studies", usual="none"
+        Choice(("none", *ATTACKS), objects=True),
+        None,
+        "NAME",
+        "a Byzantine attack, for studies",
+        usual="none",
     )
-    attackers: int | None = setting(Count(0), None, "N", "how many agents lie, from agent 0 on", usual="none")
+    attackers: int | None = setting(
+        Count(0), None, "N", "how many agents attack, from agent 0 on", usual="none"
+    )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any], agents: int) -> Self:
@@ -49,7 +55,7 @@ class Rule:
 
     @property
     def simulated_attack(self) -> Attack | None:
-        """The attack, if anybody lies."""
+        """The attack, if there is one."""
         if self.attack is None or self.attack == "none" or not self.attackers:
             return None
         return Attack(self.attack, self.attackers)

@@ -24,7 +24,7 @@ from cfrl.federation.updates import SummedUpdates
 from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
 from cfrl.io.leb128 import pack_leb128, read_leb128
-from cfrl.io.state import saved_array
+from cfrl.io.state import saved_array, saved_arrays
 from cfrl.privacy.collector import Collector
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.member import KeyCheck, Member
@@ -32,6 +32,7 @@ from cfrl.privacy.messages import digest
 from cfrl.privacy.ring import Digits, Layout, Reals, Ring
 
 _SCALE = struct.Struct("<f")
+_MOST_EPOCHS = 2**63
 
 
 def secure_exchanges(setup: Setup) -> tuple[ExchangeName, ...]:
@@ -64,7 +65,39 @@ class Note(NamedTuple):
         (scale,) = _SCALE.unpack_from(data)
         if not 0 <= scale < math.inf or scale != as_scale(scale):
             raise ProtocolError(f"the scale of a secure sum cannot be {scale}")
+        if epoch >= _MOST_EPOCHS:
+            raise ProtocolError(f"the epoch of a secure sum cannot be {epoch}")
         return cls(scale, epoch)
+
+
+class _Promise(NamedTuple):
+    """The last round that an agent has answered on a scale, and under which note.
+
+    A server that played a round again and again, each time on another step, would get a different sum of the
+    same updates each time, and from those the values that were added. Without a scale a sum is exact.
+    """
+
+    round: int = -1
+    note: Note = Note(0.0, 0)
+
+    def renewed(self, round: int, note: Note) -> "_Promise":
+        """Return the promise after an answer, or refuse that."""
+        if note.scale == 0:
+            return self
+        if round == self.round and note != self.note:
+            raise ProtocolError("it has answered this round on another scale")
+        return _Promise(round, note)
+
+    def state(self) -> Arrays:
+        """Return it as arrays."""
+        numbers = np.array([self.round, self.note.epoch], np.int64)
+        return {"scaled_in": numbers, "mask_scale": np.array(self.note.scale, np.float32)}
+
+    def restored(self, state: Arrays) -> "_Promise":
+        """Return the later of this one and the state's: an agent goes back to play a round again."""
+        numbers, scale = saved_arrays(state, self.state()).values()
+        round, epoch = numbers.tolist()
+        return _Promise(round, Note(float(scale), epoch)) if round > self.round else self
 
 
 def _rings(setup: Setup, code: Code, request: Request, scale: float) -> tuple[list[Ring], list[Ring]]:
@@ -178,6 +211,7 @@ class SecureAgents(AgentSide):
     def __init__(self, plain: RoundAgents, setup: Setup, agents: Collection[int], summands: Summands) -> None:
         self._plain, self._setup, self._summands = plain, setup, summands
         self._members = {agent: Member(agent, setup.agents) for agent in agents}
+        self._promises = dict.fromkeys(agents, _Promise())
 
     def identify(self, agent: int, identity: bytes, check: KeyCheck | None, terms: str) -> None:
         """Let an agent use a lasting secret key of 32 bytes, and show `check` the others' public keys.
@@ -203,20 +237,20 @@ class SecureAgents(AgentSide):
         return _as_payloads(answers)
 
     def _hello(self, round: int, broadcasts: Payloads) -> dict[int, bytes]:
-        members, subject = self._plain.members, digest(self._plain.common_part(broadcasts))
-        self._broadcasts, asked = broadcasts, members.participants(round)
+        self._plain.receive(round, broadcasts)
+        members, subject = self._plain.members, digest(self._plain.question())
+        asked = members.participants(round)
         return {
             agent: self._members[agent].hello(asked, members.quorum, round, subject) for agent in broadcasts
         }
 
     def _mask(self, round: int, messages: Payloads) -> dict[int, bytes]:
-        notes = {}
         for agent, message in messages.items():
             with blame(agent):
                 self._members[agent].prepare(message.data)
-                notes[agent] = Note.unpack(self._members[agent].note)
-        answers = self._plain.answer(round, {agent: self._broadcasts[agent] for agent in messages})
-        note = notes[next(iter(messages))]  # one server has told all the agents of a process the same
+                note = Note.unpack(self._members[agent].note)  # the same for all the agents of a process
+                self._promises[agent] = self._promises[agent].renewed(round, note)
+        answers = self._plain.answer(round, list(messages))
         of_update, of_statistics = _rings(self._setup, self._summands.code, answers.request, note.scale)
         layout, terms = Layout([*of_update, *of_statistics]), {}
         names = answers.request.query.statistics.names or ()
@@ -245,11 +279,13 @@ class SecureAgents(AgentSide):
         self._plain.leave(agent)
 
     def state(self, agent: int) -> Arrays:
-        return self._plain.state(agent) | self._summands.state(agent)
+        return self._plain.state(agent) | self._summands.state(agent) | self._promises[agent].state()
 
     def restore(self, agent: int, state: Arrays) -> None:
+        state = upgrade.masked_agent(state, self._summands.state(agent))
         self._plain.restore(agent, state)
         self._summands.restore(agent, state)
+        self._promises[agent] = self._promises[agent].restored(state)
 
 
 def _as_payloads(messages: Mapping[int, bytes]) -> Payloads:

@@ -16,7 +16,6 @@ from cfrl.compressors.base import Vector
 from cfrl.compressors.rounding import Rounding
 from cfrl.federation.query import FLOAT32_GRID, Query
 from cfrl.federation.setup import Setup
-from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
 from cfrl.io.state import StatefulAgents
 from cfrl.privacy.errors import ProtocolError
@@ -173,7 +172,7 @@ class Summands(StatefulAgents, ABC):
         self, round: int, agent: int, update: Vector, rings: Sequence[Ring], params: Vector, epoch: int
     ) -> list[Reals]:
         """Return the summands for what an agent has learnt from `params`."""
-        own = StatefulAgents.state(self, agent)
+        own = self.state(agent)
         vectors = self._send(own, update, rings, params, epoch)
         own["masked_in"][...] = round
         return vectors
@@ -190,9 +189,6 @@ class Summands(StatefulAgents, ABC):
         if own["masked_in"] == round:
             for name, if_lost in self._if_lost.items():
                 own[name][...] = own[if_lost]
-
-    def restore(self, agent: int, state: Arrays) -> None:
-        super().restore(agent, upgrade.masked_agent(state, self.state(agent)))
 
     def _encode(self, update: Reals, rings: Sequence[Ring]) -> Coded:
         if self._limit is not None and (largest := np.abs(update).max()) > np.float32(self._limit):

@@ -17,7 +17,7 @@ from cfrl.federation.downlink import shrinkage
 from cfrl.federation.updates import read_updates
 from cfrl.federation.uplink import Sender
 
-_LARGEST = np.finfo(np.float32).max  # G stays finite, whatever a liar sends
+_LARGEST = np.finfo(np.float32).max  # G stays finite, whatever an attacker sends
 
 
 class Tracking:

@@ -272,6 +272,7 @@ def masked_agent(state: Arrays, fresh: Arrays) -> Arrays:
     if "masked_in" in state:
         return state
     added = {"masked_in": np.array(state.get("answered", 0) - 1, np.int64)}
+    added |= {"scaled_in": np.array([-1, 0], np.int64), "mask_scale": np.zeros((), np.float32)}
     if "tracked" in state:
         tracked = state["tracked"].astype(np.float64)
         before = state.get("tracked_before", tracked).astype(np.float64)

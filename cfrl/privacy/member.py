@@ -134,8 +134,8 @@ class Member:
             return b""
         self._members = self._enough(arrived)
 
-        places = [self._places[agent] for agent in sharers]
-        secret = np.where(np.isin(sharers, arrived), OWN_SEED, ESCROW_KEY)
+        places, has_arrived = [self._places[agent] for agent in sharers], set(arrived)
+        secret = [OWN_SEED if agent in has_arrived else ESCROW_KEY for agent in sharers]
         self._to_reveal = pack_elements(self._held[places, secret])
 
         view = digest(self._context + pack_agents(sharers, self._agents) + message)
@@ -154,7 +154,7 @@ class Member:
         reader = self._step("reveal", message)
         if self._to_reveal:
             confirmers = self._enough(reader.agents(self._agents))
-            expected = np.bitwise_xor.reduce(self._expected_tags[np.isin(self._members, confirmers)])
+            expected = np.bitwise_xor.reduce(self._expected_tags[np.searchsorted(self._members, confirmers)])
             if not hmac.compare_digest(reader.take(TAG), int(expected).to_bytes(TAG, "little")):
                 raise ProtocolError("the confirmations were altered, or an agent was told something else")
         reader.finish()

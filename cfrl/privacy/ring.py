@@ -61,8 +61,9 @@ class Ring:
 
     @cached_property
     def bits(self) -> int:
-        """The bits of an entry."""
-        return (2 * self.grid.most_steps * self.terms).bit_length()
+        """The bits of an entry. A wide one takes whole bytes, which are packed with far less memory."""
+        bits = (2 * self.grid.most_steps * self.terms).bit_length()
+        return bits if bits <= _DIGIT_BITS else 8 * math.ceil(bits / 8)
 
     @cached_property
     def width(self) -> int:

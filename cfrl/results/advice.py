@@ -46,7 +46,7 @@ def _faults(result: Record, found: PolicyValue) -> list[str]:
 def _diagnose(result: Record, found: PolicyValue) -> tuple[str, str]:
     config, steps = library_settings(result), found.optimal_steps
     gamma, takes_steps = config.gamma, "samples" not in config
-    if diagnosis := diagnose_liars(config):
+    if diagnosis := diagnose_attackers(config):
         return diagnosis
     if takes_steps and (diagnosis := _diagnose_steps(result, config)):
         return diagnosis
@@ -63,17 +63,17 @@ def _diagnose(result: Record, found: PolicyValue) -> tuple[str, str]:
     return "the table's error is larger than the gaps between the actions", _less_noise(config)
 
 
-def diagnose_liars(config: Config) -> tuple[str, str] | None:
-    """Return the cause and the cure, if a study has more liars than its built-in rule withstands."""
+def diagnose_attackers(config: Config) -> tuple[str, str] | None:
+    """Return the cause and the cure, if a study has more attackers than its built-in rule withstands."""
     if not config.get("attackers") or config.attack == "none" or config.aggregator not in RULES:
         return None
     if config.attackers <= (cut := cut_of(config.aggregator, config.trim, config.agents)):
         return None
     outvoted = 2 * config.attackers < config.agents
     return (
-        f"the rule withstands {cut} of the {config.attackers} agents that lie"
+        f"the rule withstands {cut} of the {config.attackers} attackers"
         if cut
-        else "the mean follows the agents that lie",
+        else "the mean follows the attackers",
         'aggregator="median"' if outvoted else "fewer attackers, since no rule withstands half of the agents",
     )
 

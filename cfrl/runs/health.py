@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cfrl.engines.plan import Plan
 from cfrl.errors import Notice
-from cfrl.results.advice import DIVERGING, STALLED, diagnose_liars
+from cfrl.results.advice import DIVERGING, STALLED, diagnose_attackers
 from cfrl.results.record import library_settings
 from cfrl.results.result import Result
 from cfrl.runs.divergence import is_far_outside, largest, value_bound
@@ -32,8 +32,8 @@ def final_warnings(plan: Plan, result: Result) -> tuple[Notice, ...]:
     if not far_outside and (few := _few_samples(plan, result)):
         return (Notice(few, "few samples"),)
     if sign := far_outside or _worse(plan, result) or _growing(result):
-        liars = diagnose_liars(library_settings(result))
-        hint = liars[0] if liars else plan.method.divergence_hint()
+        attackers = diagnose_attackers(library_settings(result))
+        hint = attackers[0] if attackers else plan.method.divergence_hint()
         return (Notice(f"the run is diverging{sign}; {hint}", DIVERGING),)
     stalled = _stalled(plan, result)
     return (Notice(stalled, STALLED),) if stalled else ()

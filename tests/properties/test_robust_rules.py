@@ -1,4 +1,4 @@
-"""With no more liars than are trimmed, every entry of the aggregate lies within the honest agents' range."""
+"""With no more attackers than are trimmed, every entry of the aggregate lies within the honest range."""
 
 import numpy as np
 from hypothesis import given
@@ -12,15 +12,15 @@ NUMBERS = st.floats(width=32, allow_nan=False, allow_infinity=False) | st.sample
 
 
 @given(st.integers(3, 12), st.booleans(), st.data())
-def test_whatever_the_liars_send(agents, median, data):
+def test_whatever_the_attackers_send(agents, median, data):
     cut = (agents - 1) // 2 if median else data.draw(st.integers(1, (agents - 1) // 2))
     rule = {"aggregator": "median"} if median else {"aggregator": "trimmed", "trim": cut / agents}
     links = {"compressor": "none", "downlink": "none", "max_update": 3.5e38}
     server = cfrl.Server((2, 2), algorithm="speedy", agents=agents, seed=0, **rule, **links)
-    liars = list(data.draw(st.sets(st.integers(0, agents - 1), max_size=cut)))
+    attackers = list(data.draw(st.sets(st.integers(0, agents - 1), max_size=cut)))
     for round in range(2):
-        claims = data.draw(arrays(np.float32, (agents, 4), elements=NUMBERS))
-        server.collect(round, {i: Identity().encode(claim) for i, claim in enumerate(claims)})
-        honest, q = np.delete(claims, liars, axis=0), server.q.ravel()
+        estimates = data.draw(arrays(np.float32, (agents, 4), elements=NUMBERS))
+        server.collect(round, {i: Identity().encode(estimate) for i, estimate in enumerate(estimates)})
+        honest, q = np.delete(estimates, attackers, axis=0), server.q.ravel()
         assert (honest.min(axis=0) <= q).all()
         assert (q <= honest.max(axis=0)).all()

@@ -62,8 +62,8 @@ def slippery(slip):
     return gymnasium.make(GRID, slip=slip)
 
 
-def midrange(claims):
-    return (claims.min(axis=0) + claims.max(axis=0)) / 2
+def midrange(estimates):
+    return (estimates.min(axis=0) + estimates.max(axis=0)) / 2
 
 
 def _case(**keywords):

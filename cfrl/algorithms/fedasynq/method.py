@@ -52,7 +52,7 @@ class FedAsynQ(RoundMethod):
     name = "fedasynq"
     needs = Needs(
         (*GENERATIVE, Access.STEP),
-        mean_only="its agents learn from different states, so honest updates differ as much as lies do, "
+        mean_only="its agents learn from different states, so honest updates differ as much as attacks do, "
         "and are 0 at most entries",
     )
 

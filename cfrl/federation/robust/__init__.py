@@ -1,1 +1,1 @@
-"""Rules that withstand agents that lie, and the lies of a study."""
+"""Robust aggregation, and the Byzantine attacks of a study."""

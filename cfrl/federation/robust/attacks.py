@@ -1,7 +1,7 @@
-"""Agents that lie, for studies.
+"""Byzantine attacks, for studies.
 
-The server simulates them: it puts the lie in place of what they sent. So they know the honest estimates of
-the same round, no compressor blurs their lie, and every engine gives the same result.
+The server simulates them: it puts forged vectors in place of what the attackers sent. So they know the honest
+estimates of the same round, no compressor blurs the attack, and every engine gives the same result.
 """
 
 from collections.abc import Callable
@@ -30,31 +30,31 @@ ATTACKS: dict[str, Callable[[NDArray[np.float64]], ArrayLike]] = {
 
 @dataclass(frozen=True)
 class Attack:
-    """The agents 0 to `attackers` − 1 tell this lie."""
+    """The agents 0 to `attackers` − 1 follow this `strategy`: one of `ATTACKS`, or a function."""
 
-    lie: str | OfEstimates
+    strategy: str | OfEstimates
     attackers: int
 
     def corrupt(self, estimates: Rows, agents: ArrayLike) -> Rows:
         """Return the estimates of these agents, in rising order, with the attackers' replaced."""
-        liars, size = int(np.searchsorted(agents, self.attackers)), estimates.shape[1]
-        if not liars:
+        present, size = int(np.searchsorted(agents, self.attackers)), estimates.shape[1]
+        if not present:
             return estimates
-        honest = estimates[liars:] if liars < len(estimates) else np.zeros((1, size), np.float32)
+        honest = estimates[present:] if present < len(estimates) else np.zeros((1, size), np.float32)
         corrupted = estimates.copy()
-        if callable(self.lie):
-            lies = call_with_estimates("attack", self.lie, honest, (), (size,), (self.attackers, size))
-            corrupted[:liars] = lies[np.asarray(agents)[:liars]] if lies.ndim == 2 else lies
+        if callable(self.strategy):
+            forged = call_with_estimates("attack", self.strategy, honest, (), (size,), (self.attackers, size))
+            corrupted[:present] = forged[np.asarray(agents)[:present]] if forged.ndim == 2 else forged
             return corrupted
         with np.errstate(over="ignore"):
-            corrupted[:liars] = ATTACKS[self.lie](honest.astype(np.float64))
+            corrupted[:present] = ATTACKS[self.strategy](honest.astype(np.float64))
         if not np.isfinite(corrupted[0]).all():
-            raise NotFiniteError("the lie is not finite in float32")
+            raise NotFiniteError("the attack is not finite in float32")
         return corrupted
 
 
 class Attacked(AggregatorWrapper):
-    """An aggregator that has no defence, and gets the attackers' lies among a round's updates."""
+    """An aggregator that is not robust, and gets the attackers' vectors among a round's updates."""
 
     def __init__(self, attack: Attack, inner: Aggregator) -> None:
         super().__init__(inner)

@@ -86,14 +86,15 @@ class Estimates(_OfEstimates):
         else:
             tracked = tracked.copy()
             tracked[updates.agents] = self._tracking.moved(tracked[updates.agents], updates.rows())
-        # Against liars the first G of those not yet heard counts too, or the first few might be the most.
+        # Against attackers the first G of those not yet heard counts too, or the first few might be the most.
         earliest = max(round - robust.patience, 0 if robust.rule == "mean" else _NEVER)
         agents = np.flatnonzero(last_heard >= earliest)
         if len(agents) < self._fewest:
             silent = np.flatnonzero((last_heard < earliest) & (last_heard != _LEFT)).tolist()
             raise TooFewEstimatesError(
                 f"aggregator={robust.rule!r} needs the estimates of {self._fewest} agents, or it could "
-                f"withstand no liar, and agent {silent[0]} has been silent for over {robust.patience} rounds",
+                f"withstand no attacker, and agent {silent[0]} has been silent for over "
+                f"{robust.patience} rounds",
                 silent,
             )
         estimates = tracked if len(agents) == len(tracked) else tracked[agents]

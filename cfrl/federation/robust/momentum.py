@@ -1,6 +1,6 @@
 """A running mean of each agent's updates (Karimireddy, He and Jaggi, 2021).
 
-Liars shift a robust aggregate by about the spread of the honest estimates. One round's updates are mostly
+Attackers shift a robust aggregate by about the spread of the honest estimates. One round's updates are mostly
 noise; their running means lie much closer together, and a compressed link can follow them.
 """
 

@@ -22,7 +22,7 @@ OfEstimates = Callable[[Rows], ArrayLike]  # a user's rule or attack
 
 
 def cut_of(rule: str, trim: float, agents: int) -> int:
-    """Return how many values a rule cuts from each end, which is how many liars it withstands."""
+    """Return how many values a rule cuts from each end, which is how many attackers it withstands."""
     if rule == "trimmed":  # of the fraction that was meant: 0.29 · 100 is 29, not just below it
         return min(math.floor(Fraction(trim).limit_denominator(10**12) * agents), (agents - 1) // 2)
     return (agents - 1) // 2 if rule == "median" else 0

@@ -56,7 +56,7 @@ def test_a_checkpoint_resumes_and_holds_no_key(tmp_path):
     with np.load(tmp_path / "run") as file:
         assert {name.rpartition("/")[2] for name in file} == {
             *("header", "history", "q_star", "q", "answered"),
-            *("mask_scale", "masked_in", "memory", "unsent"),
+            *("mask_scale", "masked_in", "scaled_in", "memory", "unsent"),
         }
     assert (cfrl.run(GRID, **keywords, checkpoint=tmp_path / "run").q == cfrl.run(GRID, **keywords).q).all()
 
@@ -105,7 +105,7 @@ def test_a_late_message_is_refused_and_its_own_mask_stays_secret():
     tags = exchange(server, agents, 3, range(4))
     with pytest.raises(ValueError, match="agent 4 takes no part"):
         server.collect(3, tags | {4: masked[4]})
-    # A server that now claims to have all five terms gets no second confirmation.
+    # A server that now says that it has all five terms gets no second confirmation.
     with pytest.raises(ValueError, match="cannot go back"):
         agents[0].respond(3, (bytes([0b11111000]), 8))
 

@@ -132,7 +132,7 @@ def test_a_server_that_tells_only_some_of_a_departure_gets_no_sum():
 
 
 def test_the_median_is_never_taken_of_two_estimates():
-    """That would be their mean, and the liar's rewards are 100 times too large."""
+    """That would be their mean, and the attacker's rewards are 100 times too large."""
     run = Rounds([world(), world(100), world()], "speedy", aggregator="median", quorum=2).play(2)
     with pytest.raises(ValueError, match="agent 2 cannot leave: aggregator='median' needs"):
         run.server.leave(2)

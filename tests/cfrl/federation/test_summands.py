@@ -1,6 +1,7 @@
 """Masks with compression, in any unit of rewards, and against a server that plays with the step."""
 
 import struct
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,6 +103,31 @@ def test_a_server_that_gives_all_but_one_a_coarse_step_gets_no_sum():
         run.server.collect(2, MASK, run.answers(MASK, messages=openings))
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_server_that_plays_a_round_again_gets_no_sum_on_another_step(restarted):
+    """Sums of the same updates on many steps would give away the values that were added."""
+    run = Rounds(GRID, "speedy", agents=3, secure=True).play(2)
+    before = deepcopy({agent: side.state(agent) for agent, side in run.agents.items()})
+
+    def play_again(scale=None):
+        for agent, side in run.agents.items():
+            if restarted:
+                run.agents[agent] = run.new_agent(agent)
+                run.agents[agent].restore(agent, side.state(agent))
+            run.agents[agent].restore(agent, before[agent])
+        run.server.collect(2, HELLO, run.answers(HELLO))
+        openings = run.server.broadcast(2, MASK)
+        if scale is not None:
+            openings = {agent: with_scale(opening, scale) for agent, opening in openings.items()}
+        return run.answers(MASK, messages=openings)
+
+    play_again()
+    play_again(scale=0)  # as after an agent has lost its state
+    with pytest.raises(ProtocolError, match="on another scale"):
+        play_again(scale=0.5)
+    run.server.collect(2, MASK, play_again())
+
+
 @pytest.mark.parametrize("scale", [-1, np.inf, np.nan, 1e-44])
 def test_a_scale_that_no_server_would_announce_is_refused(scale):
     run = Rounds(GRID, "speedy", agents=3, secure=True).play(1)
@@ -110,9 +136,10 @@ def test_a_scale_that_no_server_would_announce_is_refused(scale):
         run.answers(MASK, messages={0: with_scale(run.server.broadcast(1, MASK)[0], scale)})
 
 
-def test_a_server_that_sends_the_agents_different_tables_gets_no_sum():
-    """It could give all but one a table whose updates it can foresee."""
-    run = Rounds(GRID, agents=3, secure=True, compressor="none", downlink="none")
+@pytest.mark.parametrize("downlink", ["none", "rounding"])
+def test_a_server_that_sends_the_agents_different_tables_gets_no_sum(downlink):
+    """It could give one agent a table so large that its update drowns out the others'."""
+    run = Rounds(GRID, agents=3, secure=True, compressor="none", downlink=downlink)
     first = run.server.broadcast(0, HELLO)[0]
     run.play(1)
     broadcasts = {**run.server.broadcast(1, HELLO), 0: first}

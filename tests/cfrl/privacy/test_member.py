@@ -37,8 +37,8 @@ class Sum:
         messages = openings or self.openings()
         if self.threshold:
             shares = {i: self.members[i].share(opening) for i, opening in messages.items()}
-            lies = {i: pack_agents(told, self.agents) for i, told in (sharers or {}).items()}
-            messages = self.collector.deposit(shares) | lies
+            false = {i: pack_agents(told, self.agents) for i, told in (sharers or {}).items()}
+            messages = self.collector.deposit(shares) | false
         self.terms = {}
         for i, message in messages.items():
             self.members[i].prepare(message)

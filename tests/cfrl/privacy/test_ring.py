@@ -24,11 +24,12 @@ def masked_sum(layout, terms):
 
 @pytest.mark.parametrize("terms", [2, 5, 50])
 @pytest.mark.parametrize("most", [1, 3, 2**14, 2**30, 2**31, 2**57, 2**200])
-def test_a_sum_of_extremes_does_not_wrap_and_one_bit_less_would(most, terms):
+def test_a_sum_of_extremes_does_not_wrap_and_a_narrower_ring_would(most, terms):
     ring = Ring(3, Grid(0.25, most / 4), terms)
     (total,) = masked_sum(Layout([ring]), [[np.array([most, -most, -1.0]) / 4]] * terms)
     assert total.tolist() == [most * terms / 4, -most * terms / 4, -terms / 4]
-    assert 2 ** (ring.bits - 1) < 2 * most * terms + 1 <= 2**ring.bits
+    narrower = ring.bits - (1 if ring.bits <= 32 else 8)
+    assert 2**narrower < 2 * most * terms + 1 <= 2**ring.bits
 
 
 def test_numbers_of_any_size_are_summed_exactly():

@@ -17,17 +17,19 @@ WHOLE = {"algorithm": "speedy", "compressor": "none", "downlink": "none", "seed"
 BOTH = {"compressor": "topk", "k": 20, "downlink": "topk", "downlink_k": 20}
 
 
-def collect(server, round, claims):
-    server.collect(round, {i: Identity().encode([claim]) for i, claim in claims.items()})
+def collect(server, round, estimates):
+    server.collect(round, {i: Identity().encode([estimate]) for i, estimate in estimates.items()})
     return server.q.item()
 
 
-def aggregate(claims, **keywords):
-    return collect(cfrl.Server((1, 1), agents=len(claims), **WHOLE, **keywords), 0, dict(enumerate(claims)))
+def aggregate(estimates, **keywords):
+    return collect(
+        cfrl.Server((1, 1), agents=len(estimates), **WHOLE, **keywords), 0, dict(enumerate(estimates))
+    )
 
 
 @pytest.mark.parametrize(
-    ("claims", "keywords", "expected"),
+    ("estimates", "keywords", "expected"),
     [
         ([1, 2, 3, 4, 1000], {"aggregator": "trimmed"}, 3),
         ([1, 2, 6, 7, 1000], {"aggregator": "trimmed"}, 5),
@@ -35,8 +37,8 @@ def aggregate(claims, **keywords):
         ([7, 1000, 6, 1, 2], {"aggregator": "median"}, 6),
         ([1, 2, 6, 1000], {"aggregator": "median"}, 4),
         ([0] * 71 + [1000] * 29, {"aggregator": "trimmed", "trim": 0.29}, 0),
-        ([1, 9, 4], {"aggregator": lambda claims: claims.max(axis=0)}, 9),
-        # The honest claims have the mean 3 and the deviation 1.
+        ([1, 9, 4], {"aggregator": lambda estimates: estimates.max(axis=0)}, 9),
+        # The honest estimates have the mean 3 and the deviation 1.
         ([99, 2, 4], {"attack": "flip", "attackers": 1}, (6 - 3) / 3),
         ([99, 2, 4], {"attack": "alie", "attackers": 1}, (6 + 4.5) / 3),
         ([99, 2, 4], {"attack": "ipm", "attackers": 1}, (6 - 6) / 3),
@@ -45,11 +47,11 @@ def aggregate(claims, **keywords):
         ([99, 99, 4], {"attack": lambda honest: [2 * honest[0], 3 * honest[0]], "attackers": 2}, 8),
     ],
 )
-def test_rules_and_attacks_by_hand(claims, keywords, expected):
-    assert aggregate(claims, **keywords) == pytest.approx(expected, rel=1e-6)
+def test_rules_and_attacks_by_hand(estimates, keywords, expected):
+    assert aggregate(estimates, **keywords) == pytest.approx(expected, rel=1e-6)
 
 
-def test_liars_who_answer_first_are_no_majority_and_those_who_have_left_stop_counting():
+def test_attackers_who_answer_first_are_no_majority_and_those_who_have_left_stop_counting():
     server = cfrl.Server((1, 1), agents=5, quorum=2, aggregator="median", **WHOLE)
     assert collect(server, 0, {0: 1000, 1: 1000}) == 0
     assert collect(server, 1, {2: 1, 3: 2, 4: 3}) == 3
@@ -59,7 +61,7 @@ def test_liars_who_answer_first_are_no_majority_and_those_who_have_left_stop_cou
 
 
 @pytest.mark.parametrize("attack", ["flip", "alie", "ipm", "huge"])
-def test_speedy_withstands_a_fifth_of_liars_and_names_them(attack):
+def test_speedy_withstands_a_fifth_of_attackers_and_names_them(attack):
     result = cfrl.run(GRID, "speedy", aggregator="trimmed", attack=attack, attackers=10, seed=0)
     assert result.rmse[-1] <= 0.01
     assert list(result.suspects) == list(range(10))
@@ -86,14 +88,14 @@ def test_with_nobody_lying_trimming_costs_little_and_names_nobody():
 @pytest.mark.parametrize("rule", ["trimmed", "median"])
 @pytest.mark.parametrize(("algorithm", "most"), [("speedy", 0.01), ("compfedrl", 0.1), (TwoMomenta(), 0.3)])
 def test_a_rule_works_with_compression_both_ways_and_absent_agents(algorithm, most, rule):
-    """The noisier an algorithm's claims, the further liars shift them. The mean would end above 1e5."""
+    """The noisier the estimates, the further attackers shift them. The mean would end above 1e5."""
     links = {**BOTH, "participation": 0.8, "dropout": 0.1, "agents": 15, "rounds": 400, "seed": 0}
     result = cfrl.run(SMALL, algorithm, aggregator=rule, attack="huge", attackers=2, **links)
     assert result.rmse[-1] < most
     assert list(result.suspects) == [0, 1]
 
 
-def test_compfedrl_sends_running_means_among_which_liars_cannot_hide():
+def test_compfedrl_sends_running_means_among_which_attackers_cannot_hide():
     keywords = {"agents": 15, "rounds": 400, "seed": 0, "attack": "huge", "attackers": 3}
     assert cfrl.run(SMALL, aggregator="trimmed", **keywords).rmse[-1] < 0.12  # 0.2 from single updates
 
@@ -131,9 +133,9 @@ def test_attacks_can_be_swept_against_defences():
         ({"aggregator": 3}, "aggregator must be"),
         ({"aggregator": "median", "secure": True}, "needs each agent's own estimate"),
         ({"aggregator": "median", "compressor": "sign", "error_feedback": False}, "whole estimate"),
-        ({"aggregator": "median", "algorithm": "fedasynq"}, "honest updates differ as much as lies do"),
+        ({"aggregator": "median", "algorithm": "fedasynq"}, "honest updates differ as much as attacks do"),
         ({"aggregator": "median", "algorithm": "fewshot"}, "no estimates to compare"),
-        ({"aggregator": lambda claims: claims}, r"must return one of shape \(100,\)"),
+        ({"aggregator": lambda estimates: estimates}, r"must return one of shape \(100,\)"),
         ({"attack": "flip"}, "attack needs attackers"),
         ({"attackers": 1}, "attackers needs attack"),
         ({"attack": "flip", "attackers": 10}, "one must be honest"),
@@ -147,19 +149,19 @@ def test_what_cannot_work_is_refused_with_the_reason(keywords, message):
 
 def test_a_rule_that_returns_nan_ends_the_run_and_is_named():
     with pytest.raises(cfrl.DivergenceError, match="the function given as aggregator"):
-        cfrl.run(SMALL, agents=3, aggregator=lambda claims: np.nan * claims[0])
+        cfrl.run(SMALL, agents=3, aggregator=lambda estimates: np.nan * estimates[0])
 
 
 @pytest.mark.parametrize(
     ("rule", "attackers", "cause", "cure"),
     [
-        ("mean", 1, "the mean follows the agents that lie", 'aggregator="median"'),
-        ("trimmed", 3, "the rule withstands 2 of the 3 agents that lie", 'aggregator="median"'),
-        ("median", 5, "the rule withstands 4 of the 5 agents that lie", "fewer attackers"),
+        ("mean", 1, "the mean follows the attackers", 'aggregator="median"'),
+        ("trimmed", 3, "the rule withstands 2 of the 3 attackers", 'aggregator="median"'),
+        ("median", 5, "the rule withstands 4 of the 5 attackers", "fewer attackers"),
     ],
 )
-def test_more_liars_than_a_rule_withstands_are_named_as_the_cause(rule, attackers, cause, cure):
-    liars = {"attack": "huge", "attackers": attackers}
+def test_more_attackers_than_a_rule_withstands_are_named_as_the_cause(rule, attackers, cause, cure):
+    attackers = {"attack": "huge", "attackers": attackers}
     with pytest.warns(RuntimeWarning, match=f"diverging.*; {cause}$"):
-        result = cfrl.run("NoisyGrid-5x5-v0", "speedy", agents=10, aggregator=rule, seed=0, **liars)
+        result = cfrl.run("NoisyGrid-5x5-v0", "speedy", agents=10, aggregator=rule, seed=0, **attackers)
     assert f"cause   {cause}\n  try     {cure}" in str(result)
