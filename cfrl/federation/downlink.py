@@ -120,6 +120,16 @@ class ValuesDownlink(Downlink):
         return check_vector(state_values(params, self._feasible))
 
 
+class SilentDownlink(Downlink):
+    """For learners that are told all they need by their queries. No parameters are broadcast."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link, np.zeros(0, np.float32), np.zeros(0, np.intp))
+
+    def whole(self, params: Vector) -> Vector:
+        return self.start
+
+
 def state_values(q: Vector, feasible: NDArray[np.bool_]) -> Vector:
     """Return the best feasible entry of each state in a flat table."""
     values: Vector = np.where(feasible, q.reshape(feasible.shape), -np.inf).max(axis=1)
@@ -229,6 +239,8 @@ class Listener:
         if self._downlink.is_whole and isinstance(messages, DenseBatch):
             whole: Vector = messages.rows[0]
             return whole
+        if not self._downlink.whole_size:
+            return self._held
         if self._downlink.is_whole:
             return Identity().decode(messages[agent].data, self._downlink.whole_size)
         if isinstance(messages, DenseBatch):

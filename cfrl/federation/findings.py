@@ -1,7 +1,7 @@
 """What a method tells of a run, beside its policy."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,14 @@ class Section(Storable):
     def series(self) -> dict[str, NDArray[np.float64]]:
         """Return columns of `to_frame()`, with an entry for round 0 and for each round."""
         return {}
+
+    def opening(self) -> dict[str, str]:
+        """Return lines with which the summary begins, by their headings."""
+        return {}
+
+    def for_members(self) -> Self:
+        """Return the section as a hub sends it to its sites."""
+        return self
 
 
 class BaselineBits(NamedTuple):

@@ -32,8 +32,7 @@ class Needs:
     ----------
     access, observations, actions : the kinds of world, and the classes of spaces, that it can learn from.
     exact_updates : whether its messages must arrive as they are, so that it takes no compressors.
-    everybody : whether all its sums must cover the same agents. Then each is asked in every round, whatever
-        `participation`, `dropout` and `quorum` say, and none can leave.
+    undiscounted : whether it can take a discount of 1.
     estimates : whether an agent sends its estimate of the parameters, and not a step from them.
     mean_only : why an honest agent's update cannot be told from an attack, or None if it can.
     """
@@ -42,12 +41,13 @@ class Needs:
     observations: tuple[type, ...] = (Discrete,)
     actions: tuple[type, ...] = (Discrete,)
     exact_updates: bool = False
-    everybody: bool = False
+    undiscounted: bool = False
     estimates: bool = False
     mean_only: str | None = None
 
 
 GENERATIVE = (Access.MODEL, Access.SAMPLE)
+_BYTES_AN_ENTRY = 128  # three masked float32, with room to spare
 
 
 class Method(ABC):
@@ -63,6 +63,14 @@ class Method(ABC):
     def settings(cls) -> dict[str, Declaration]:
         """Return the keywords of `cfrl.run` that go with this method: its own, and any shared ones."""
         return declared(cls)
+
+    @classmethod
+    def needs_everybody(cls, given: Mapping[str, Any]) -> bool:
+        """Return whether, with the settings given, all its sums must cover the same agents.
+
+        Then each is asked in every round, whatever `participation`, `dropout` and `quorum` say.
+        """
+        return False
 
     @classmethod
     def parameters(cls, problem: Problem, seed: int, given: Mapping[str, Any]) -> int | None:
@@ -131,6 +139,10 @@ class Method(ABC):
     @abstractmethod
     def samples_drawn(self, setup: Setup, round: int) -> int:
         """Return an agent's samples in a round; roughly, if the agents count them themselves."""
+
+    def longest_answer(self, setup: Setup) -> int:
+        """Return a bound on the bytes of an agent's update and statistics."""
+        return _BYTES_AN_ENTRY * setup.size
 
     def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         """Return the agents' bytes, in the form that `check_memory` takes. `worlds` is one, or one each."""

@@ -20,6 +20,7 @@ from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError, blame
 from cfrl.federation.batches import DenseBatch, Payloads
+from cfrl.federation.sparse import pack_sparse, read_sparse
 from cfrl.io.leb128 import pack_leb128, read_leb128
 from cfrl.privacy.ring import Grid
 from cfrl.screening import Screen
@@ -48,7 +49,8 @@ class Query:
     function of the arguments. The `update_grid` serves the same end in a method whose updates must be exact.
 
     A `padded` statistic has room that is seldom filled. Without masks it travels without the zero bytes at
-    its end, behind the number of the others in LEB128.
+    its end, behind the number of the others in LEB128. If the query is `sparse`, its arguments and any
+    unmasked statistics travel without any of their zeros, as in `sparse.py`.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Query:
     grids: Mapping[str, Grid | Callable[[Arguments], Grid]] = field(default_factory=dict, hash=False)
     update_grid: Grid = FLOAT32_GRID
     padded: tuple[str, ...] = ()
+    sparse: bool = False
 
     @cached_property
     def counts_samples(self) -> bool:
@@ -149,7 +152,7 @@ def attach_request(queries: Sequence[Query], request: Request, messages: Payload
         record = np.zeros(1, request.query.arguments)
         for name, values in request.arguments.items():
             record[name] = values
-        header += record.tobytes()
+        header += pack_sparse(record[0]) if request.query.sparse else record.tobytes()
     # Most agents get one and the same message, which is then joined only once.
     joined = cache(lambda message: Payload(header + message.data, 8 * len(header) + message.bits))
     if not isinstance(messages, DenseBatch):
@@ -182,7 +185,7 @@ def attach_statistics(query: Query, records: Records, updates: Payloads) -> Payl
 
     if not isinstance(updates, DenseBatch):
         return {agent: joined(place, update) for place, (agent, update) in enumerate(updates.items())}
-    if query.padded:
+    if query.padded or query.sparse:
         bits = updates.bits + sum(joined(place, Payload(b"", 0)).bits for place in range(len(updates)))
     else:
         bits = updates.bits + query.bits * len(updates)
@@ -214,6 +217,8 @@ def detach_statistics(
 
 
 def _pack_statistics(query: Query, record: Records) -> bytes:
+    if query.sparse:
+        return pack_sparse(record[0])
     if not query.padded:
         return record.tobytes()
     parts = []
@@ -229,7 +234,7 @@ def _pack_statistics(query: Query, record: Records) -> bytes:
 def _unpack_statistics(query: Query, data: bytes) -> tuple[np.void, int]:
     """Return the statistics with which an answer begins, and their length in bytes."""
     if not query.padded:
-        return _read_record(data, query.statistics), query.statistics.itemsize
+        return _read_record(data, query.statistics, query.sparse)
     parts, at = [], 0
     for name in query.statistics.names or ():
         length = room = query.statistics[name].itemsize
@@ -239,7 +244,7 @@ def _unpack_statistics(query: Query, data: bytes) -> tuple[np.void, int]:
             raise ValueError(f"its {name} is cut short, or too long")
         parts.append(data[at : at + length].ljust(room, b"\0"))
         at += length
-    return _read_record(b"".join(parts), query.statistics), at
+    return _read_record(b"".join(parts), query.statistics)[0], at
 
 
 def _goes_without_saying(queries: Sequence[Query]) -> bool:
@@ -256,16 +261,20 @@ def _read_request(queries: Sequence[Query], data: bytes) -> tuple[Request, int]:
         return Request(query), 1
     if not query.arguments.itemsize:
         raise ValueError(f"it has arguments, and the query {query.name!r} takes none")
-    record = _read_record(memoryview(data)[1:], query.arguments)
+    record, length = _read_record(memoryview(data)[1:], query.arguments, query.sparse)
     arguments = {name: np.array(record[name]) for name in query.arguments.names or ()}
-    return Request(query, arguments), 1 + query.arguments.itemsize
+    return Request(query, arguments), 1 + length
 
 
-def _read_record(data: bytes | memoryview, layout: Layout) -> np.void:
-    if len(data) < layout.itemsize:
+def _read_record(data: bytes | memoryview, layout: Layout, sparse: bool = False) -> tuple[np.void, int]:
+    """Return the record with which some data begins, and its length in bytes."""
+    if sparse:
+        records = np.zeros(1, layout)
+        length = read_sparse(memoryview(data), records[0])
+    elif len(data) < layout.itemsize:
         raise ValueError(f"it must begin with {layout.itemsize} bytes, and is too short")
-    records = np.frombuffer(data, layout, 1)
+    else:
+        records, length = np.frombuffer(data, layout, 1), layout.itemsize
     if not all(np.isfinite(records[name]).all() for name in layout.names or ()):
         raise ValueError("one of its numbers is not finite")
-    record: np.void = records[0]
-    return record
+    return records[0], length

@@ -225,7 +225,8 @@ class RoundAgents(AgentSide):
         return answers
 
     def _in_batches(self, round: int, agents: Sequence[int]) -> Answers:
-        size = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // self.params.size)
+        entries = max(self.params.size, self._request.query.statistics.itemsize // 4, 1)
+        size = len(agents) if self._learner.together else max(1, _BATCH_ENTRIES // entries)
         if size >= len(agents):
             return self._learn(round, agents)
         records = []

@@ -74,6 +74,11 @@ class RoundMethod(Method):
             return self._tracking(setup).sender(list(worlds), links.lossy)
         return Sender(setup.link_up(self.update_size(setup)), list(worlds), links.error_feedback, links.lossy)
 
+    def longest_answer(self, setup: Setup) -> int:
+        # Under masks an entry of one byte may take three, and a float32 takes 36 unless it has a grid.
+        statistics = max(query.statistics.itemsize for query in self.queries(setup))
+        return super().longest_answer(setup) + 10 * statistics
+
     def is_tracked(self, setup: Setup) -> bool:
         """Return whether the server needs a dense estimate of every agent, and not only a round's steps."""
         return self.needs.estimates or setup.rule.is_robust
@@ -154,7 +159,7 @@ class RoundMethod(Method):
         return SecureAgents(agents, setup, worlds, self._summands(setup, worlds))
 
     def _members(self, setup: Setup) -> Members:
-        return Members(setup, fixed=self.needs.everybody or self.needs.exact_updates)
+        return Members(setup, fixed=self.needs.exact_updates)
 
     def _bare_sender(self, setup: Setup, worlds: Worlds) -> Sender:
         """Under masks the updates pass as they are. The summands do the rounding, and keep the memory."""

@@ -30,7 +30,7 @@ _OMITTED: dict[str, dict[str, Any]] = {
     "fedasynq": _LOSSES | _RULE | _WHOLE_DOWNLINK,
     "fewshot": {},
     "speedy": _LOSSES | _RULE,
-    "offline": _LOSSES | _RULE | {"epsilon": None, "delta": None},
+    "offline": _LOSSES | _RULE | {"epsilon": None, "delta": None, "penalty": "bernstein"},
     "linear": _LOSSES | _RULE | {"exploration_steps": 1},
     "deep": _LOSSES | _RULE | {"exploration_steps": 1},
     _OWN: _LOSSES | _RULE | _WHOLE_DOWNLINK,
@@ -184,7 +184,12 @@ def result_header(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     elif "coverage" in header:
         labels = {name: header["coverage"][name] for name in ("states", "actions")}
         policy = {"kind": "labelled table", **labels}
-        header["coverage"] = header["coverage"] | {"noisy": "privacy" in header}
+        header["coverage"] = header["coverage"] | {
+            "noisy": "privacy" in header,
+            "dropped": 0,
+            "hides_few": False,
+        }
+        arrays["acted"] = np.any(arrays["counts"], axis=-1)
     else:
         policy = {"kind": "table"}
     if "aggregator" in config:

@@ -32,7 +32,7 @@ from cfrl.transport.wait_log import TICK, WaitLog
 
 LINGER = 30.0  # seconds for which a finished hub waits for sites to fetch the result
 _SLOWEST = 500  # bytes a second, at which a site may fetch it
-_SPARE_BYTES, _BYTES_AN_ENTRY, _BYTES_A_SITE = 2**16, 32, 64  # in a site's message
+_SPARE_BYTES, _BYTES_A_SITE = 2**16, 64  # in a site's message
 
 
 def init(
@@ -111,7 +111,7 @@ def serve(
     plan = settings.plan(len(hub.sites), own, agreement)
     reference, q_star = make_reference(plan, settings.q_star)
     run = _run_for_sites(plan, settings)
-    most_bytes = _SPARE_BYTES + _BYTES_AN_ENTRY * plan.setup.size + _BYTES_A_SITE * len(hub.sites)
+    most_bytes = _SPARE_BYTES + plan.method.longest_answer(plan.setup) + _BYTES_A_SITE * len(hub.sites)
     with Acceptor(hub, most_bytes, listen) as acceptor:
         state = HubState(hub.path, len(hub.sites), digests_of_run(plan))
         sessions = Sessions(acceptor, hub.sites, state, run)
@@ -135,7 +135,8 @@ def _run_for_sites(plan: Plan, settings: RunSettings) -> dict[str, Any]:
     terms, agreement = terms_of(plan), plan.setup.spec.labels
     plain = settings.keywords["plain"] | {"agents": plan.setup.agents}
     if agreement:
-        plain["value_range"] = pack_value(tuple(plan.config["value_range"]))
+        if plan.config["value_range"]:
+            plain["value_range"] = pack_value(tuple(plan.config["value_range"]))
         agreement = replace(
             agreement,
             states=replace(agreement.states, seen=None),

@@ -36,6 +36,14 @@ class Policy(Storable):
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the action for one observation of a user's, checked. Both are in the user's own terms."""
 
+    def act_on(self, records: Any, action_mask: Any = None, default: Any = None) -> Any:
+        """Do `act`. A policy from logs also takes many records, and gives `default` for those it leaves."""
+        return self.act(records, action_mask)
+
+    def for_members(self) -> Self:
+        """Return the policy as a hub sends it to its sites."""
+        return self
+
     def with_code(self, keyword: str, code: Any) -> Self:
         """Return the policy with the user's function that it was learnt with, which no file holds."""
         raise ValueError(f"{keyword} must be left out: the result was not learnt with such a function")

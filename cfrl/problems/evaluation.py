@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers, check_integer
 from cfrl.confidence import mean_and_margin
-from cfrl.policies.base import Actions
+from cfrl.policies.base import Actions, Policy
 from cfrl.policies.table import TablePolicy
 from cfrl.problems.envs.model_free import Episodic, Simulator
-from cfrl.problems.logs.evaluation import evaluate_on_logs
+from cfrl.problems.logs.evaluation import evaluate_on_logs, unwrapped
+from cfrl.problems.logs.gain import Gain, Verdict
+from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.mdp.outcomes import as_indices, offsets_of, positions
 from cfrl.problems.mdp.published import start_distribution
@@ -45,8 +48,11 @@ class Evaluation:
     by_agent : array or None
         The value in each agent's own world, for a list of them; else one entry. Its mean is QAvg's score.
     coverage : float or None
-        From logs: the share of the policy's discounted steps whose state and action occur in them. An episode
-        is followed up to its first step that does not.
+        From logs: the share of the policy's discounted steps whose state and action occur in them.
+    gain : Gain or None
+        From logs: the gain over practice, with its `interval`; None where they cannot support one.
+    verdict : Verdict or None
+        The same in plain words, with the `reason` if there is no gain.
     """
 
     value: float
@@ -55,6 +61,12 @@ class Evaluation:
     episodes: int
     by_agent: NDArray[np.float64] | None = field(default=None, repr=False)
     coverage: float | None = None
+    verdict: Verdict | None = None
+
+    @property
+    def gain(self) -> Gain | None:
+        """From logs: the gain over practice."""
+        return self.verdict.gain if self.verdict else None
 
     def __float__(self) -> float:
         return self.value
@@ -66,7 +78,8 @@ class Evaluation:
         source = f"from {self.episodes:,} episodes"
         if self.coverage is not None:
             source += f", which cover {math.floor(1000 * self.coverage + 1e-6) / 10}% of the policy's steps"
-        return f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, {source})"
+        worth = f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, {source})"
+        return f"{self.verdict}\n  value   {worth}" if self.verdict else worth
 
 
 def evaluate(
@@ -87,29 +100,36 @@ def evaluate(
     ----------
     env : anything that `cfrl.run` takes
         A list stands for its averaged MDP. If it has none, each rollout picks an agent at random.
-    policy : Result or (S,) int array
-        The action to take in each state. For logs also a dict from a state's label to an action's.
+    policy : Result, its file, or (S,) int array
+        The action to take in each state. For logs also a policy table or its CSV file; or a dict or a
+        function from a state's label to an action's, to a dict of probabilities, or to None for practice.
     gamma : float, optional
         The discount: by default the result's own, and 0.8 for an array. 1 gives the total reward.
     episodes, max_steps, seed
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
-    given = policy
-    function = None  # the policy, unless it is an action for each state
-    if (learnt := getattr(policy, "_policy", None)) is not None:  # of a result
-        gamma = policy.config.gamma if gamma is None else gamma
-        if isinstance(learnt, TablePolicy):
-            policy = learnt.actions
-        else:
-            function = learnt
+    policy, own_gamma = unwrapped(policy)
+    gamma = own_gamma if gamma is None else gamma
     gamma = 0.8 if gamma is None else check_gamma(gamma)
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
     problem = as_problem(env)
-    check_fits(function, problem)
     if problem.logs:
-        value, interval, episodes, coverage = evaluate_on_logs(problem.logs, given, gamma)
-        return Evaluation(value, interval, None, episodes, coverage=coverage)
+        found = evaluate_on_logs(problem.logs, policy, gamma)
+        judged = found.judgement
+        coverage = 1 - min(judged.lost / judged.steps, 1)
+        return Evaluation(
+            found.value, found.interval, None, judged.value.episodes, None, coverage, found.verdict
+        )
+    if isinstance(policy, Path):
+        raise ValueError(f"policy {policy} is no saved result; a policy table can be judged only on logs")
+    if isinstance(policy, LabelledPolicy) and problem.spec.is_finite:
+        policy = policy.numbered_like(problem.feasible)
+    learnt = policy if isinstance(policy, Policy) else None
+    function = None if isinstance(learnt, TablePolicy) else learnt  # unless it is an action for each state
+    if isinstance(learnt, TablePolicy):
+        policy = learnt.actions
+    check_fits(function, problem)
     if problem.model is not None:
         actions = _check_policy(policy, problem)
         exact = _exact(problem.model, actions, gamma)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
+from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.algorithms.returns import Returns
 from cfrl.errors import Notice
 from cfrl.federation.contributors import Contributors, Site
@@ -16,6 +17,7 @@ from cfrl.federation.robust.suspects import Suspects
 from cfrl.policies.base import Floats, Policy
 from cfrl.policies.table import TablePolicy
 from cfrl.privacy.accounting import Privacy
+from cfrl.problems.logs.gain import Gain, Verdict
 from cfrl.results.config import Config
 from cfrl.results.policy_value import PolicyValue, Valuation
 
@@ -111,6 +113,23 @@ class Record:
     def coverage(self) -> Coverage | None:
         """From logs: the labels of the states and actions, and each pair's count."""
         return self._section(Coverage)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """From logs: whether the policy is better than practice, or why that cannot be judged."""
+        section = self._section(Evidence)
+        return section.verdict if section else None
+
+    @property
+    def gain(self) -> Gain | None:
+        """From logs: the policy's gain over practice; None where they cannot support one."""
+        return self.verdict.gain if self.verdict else None
+
+    @property
+    def own_gain(self) -> Gain | None:
+        """At a site: the gain on that site's rows alone."""
+        section = self._section(Evidence)
+        return section.own.gain if section and section.own else None
 
     @property
     def privacy(self) -> Privacy | None:

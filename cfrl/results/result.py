@@ -1,6 +1,7 @@
 """What a run gives back."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,10 @@ class Result(Record):
         The bits up plus down; and how many times more the same run would take with no compression.
     coverage : Coverage or None
         From logs: the labels of the states and actions, and each pair's count.
+    gain, own_gain : Gain or None
+        From logs: the gain over practice, with its `interval`; and at a site, that on its own rows.
+    verdict : Verdict or None
+        The same in plain words, with the `reason` if there is no gain.
     privacy : Privacy or None
         The guarantee of a run with `epsilon`.
     contributors : list
@@ -68,9 +73,18 @@ class Result(Record):
     def __repr__(self) -> str:
         return summary_text(self)
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return the greedy action, among those that `action_mask` allows. From logs, both are labels."""
-        return self._policy.act(observation, action_mask)
+    def act(self, observation: Any, action_mask: Any = None, default: Any = None) -> Any:
+        """Return the greedy action, among those that `action_mask` allows.
+
+        From logs the action is a label, and `observation` is a state's label, a dict or a row; or a DataFrame
+        of many, which gives a Series. A record outside the logs gets `default`: it is left to practice.
+        """
+        return self._policy.act_on(observation, action_mask, default)
+
+    def _for_members(self) -> Self:
+        """Return the copy that a hub sends to its sites."""
+        sections = tuple(section.for_members() for section in self._sections)
+        return replace(self, _policy=self._policy.for_members(), _sections=sections)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a row for each round, from round 0. Unknown errors are NaN."""

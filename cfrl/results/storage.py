@@ -13,13 +13,13 @@ from cfrl.io.archive import Arrays, read_archive, reading, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Policy
+from cfrl.policies.files import RESULT_VERSION
 from cfrl.policies.table import stored_table
 from cfrl.results.config import join_config, split_config
 from cfrl.results.history import SERIES
 from cfrl.results.policy_value import PolicyValue, Valuation
 from cfrl.results.record import Record
 
-VERSION = 3
 _ERRORS = ("q_star", "rmse", "max_error")  # a file has all of these, or none
 
 
@@ -47,13 +47,13 @@ def write_record(result: Record, path: PathLike) -> None:
     for section in result._sections:
         header[section.kind], section_arrays = section.stored()
         arrays |= section_arrays
-    write_archive(check_destination("path", path), "result", VERSION, header, arrays)
+    write_archive(check_destination("path", path), "result", RESULT_VERSION, header, arrays)
 
 
 def read_record(path: PathLike) -> Record:
     """Read a file of any version, checked."""
     path = check_path("path", path)
-    header, arrays = read_archive(path, "result", VERSION)
+    header, arrays = read_archive(path, "result", RESULT_VERSION)
     with reading(path):
         config = join_config(header["config"], arrays)
         header = upgrade.result_header(header, arrays)

@@ -106,10 +106,11 @@ def summary_text(result: Record) -> str:
     size = counted(result.rounds, result._round_name)
     if result._section(Contributors) is None:  # which has a line of its own
         size = f"{counted(config.agents, 'agent')}, {size}"
-    lines = {"run": f"{size}, seed {config.seed}, {result.engine} engine"}
+    lines = {heading: text for section in result._sections for heading, text in section.opening().items()}
+    lines["run"] = f"{size}, seed {config.seed}, {result.engine} engine"
     if result.q_star is not None:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"
-    elif isinstance(result._policy, TablePolicy):
+    elif isinstance(result._policy, TablePolicy) and result.coverage is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
     total, up, down = (figures[f"{way}_bits"] for way in ("total", "uplink", "downlink"))
     lines["bits"] = f"{total:,.0f} for each agent: {up:,.0f} up and {down:,.0f} down"

@@ -26,7 +26,7 @@ def final_warnings(plan: Plan, result: Result) -> tuple[Notice, ...]:
     if plan.setup.parameters or not result.rounds:
         return ()
     if result.coverage:
-        cut_off = _cut_off(result)
+        cut_off = result.coverage.floor is not None and _cut_off(result)
         return (Notice(cut_off, "cut off"),) if cut_off else ()
     far_outside = _far_outside(plan, result)
     if not far_outside and (few := _few_samples(plan, result)):

@@ -19,7 +19,7 @@ class Shared:
     agents: int | None = setting(
         Count(1, 10**9), None, "I", "the number of agents", usual=str(DEFAULT_AGENTS)
     )
-    gamma: float = setting(Number(0, 1, "[)"), DEFAULT_GAMMA, "GAMMA", "the discount")
+    gamma: float = setting(Number(0, 1, "[]"), DEFAULT_GAMMA, "GAMMA", "the discount")
     seed: int | None = setting(
         Count(0, 2**128 - 1), None, "N", "fixes every bit of the result", usual="fresh, and printed"
     )

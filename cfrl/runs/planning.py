@@ -54,6 +54,10 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     shared = Shared(**check_settings(declared(Shared), given))
     kind, name, own = _choose_method(shared.algorithm, keywords)
 
+    if shared.gamma == 1 and not kind.needs.undiscounted:
+        raise ValueError(
+            f"gamma must be in [0, 1) for algorithm {name!r}; only logs whose episodes end take 1"
+        )
     problem = _as_learnt_by(kind, as_problem(env, agents=shared.agents))
     agents = shared.agents or problem.agents or len(problem.logs) or DEFAULT_AGENTS
     if problem.agents not in (None, agents):
@@ -117,7 +121,7 @@ def _make_links(kind: type[Method], keywords: Mapping[str, Any], agents: int, si
     given = {name: keywords[name] for name in Links.settings() if name in keywords}
     tracked = kind.needs.estimates or rule.is_robust
     links = Links.from_keywords(with_defaults(given, kind.link_defaults), agents, size, tracked)
-    if not kind.needs.everybody:
+    if not kind.needs_everybody(keywords):
         return links
     if links.participation < 1 or links.dropout > 0:
         warn_caller(

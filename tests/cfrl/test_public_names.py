@@ -50,12 +50,13 @@ SETTINGS = {
     "speedy": AVERAGING.replace("learning_rate server_rate", "samples"),
     "fewshot": "samples corrections",
     "offline": f"{ROBUST} "
-    "rounds participation dropout quorum secure secure_limit pessimism value_range epsilon delta",
+    "rounds participation dropout quorum secure secure_limit pessimism penalty value_range epsilon delta",
 }
 RESULT = (
     "act returns evaluations suspects value optimal_value warnings "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
-    "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy"
+    "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy "
+    "gain own_gain verdict contributors"
 )
 MEMBERS = {
     "Server": "rounds q act terms participants broadcast collect state restore",

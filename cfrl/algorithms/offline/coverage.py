@@ -1,26 +1,28 @@
 """A policy from logs: the counts behind it, its guesses, and its table in the users' labels."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.offline.policy import stored_labels
-from cfrl.arguments import check_flag, check_number
+from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import Privacy
-from cfrl.problems.logs.estimate import FEW
+from cfrl.problems.logs.gain import FEW
 from cfrl.problems.logs.labels import Labels
+from cfrl.problems.logs.policy import stored_labels
 from cfrl.problems.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 NAMED = 5  # states in a line of the summary
+UNDER_FEW = f"under {FEW}"
+_FLAGS = ("converged", "noisy", "hides_few")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,10 @@ class Coverage(Section):
         The value to which pessimism lowers a state about which the logs can vouch for nothing.
     noisy : bool
         Whether the run had privacy.
+    dropped : int
+        The steps that the sites left out, since their next state was not recorded.
+    hides_few : bool
+        Whether the counts below 10 are shown as 0, as in the copy that a hub sends to its sites.
     """
 
     kind = "coverage"
@@ -47,31 +53,38 @@ class Coverage(Section):
     actions: Labels
     counts: NDArray[np.float64]
     converged: bool
-    floor: float | None
+    floor: float | None = None
     noisy: bool = False
+    dropped: int = 0
+    hides_few: bool = False
 
     def lines(self, policy: Policy) -> dict[str, str]:
-        return coverage_lines(self, policy.params, self.noisy)
+        return coverage_lines(self, policy.params)
+
+    def for_members(self) -> Self:
+        return replace(self, counts=np.where(self.counts < FEW, 0, self.counts), hides_few=True)
 
     def figures(self, policy: Policy) -> dict[str, Any]:
         return {
             "converged": self.converged,
             "pairs_seen": int(np.count_nonzero(self.counts)),
             "guesses": len(guesses(self, policy.params)),
+            "dropped": self.dropped,
         }
 
     def stored(self) -> tuple[Any, Arrays]:
         labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
-        entry = labels | {"converged": self.converged, "floor": self.floor, "noisy": self.noisy}
-        return entry, {"counts": self.counts}
+        facts = {name: getattr(self, name) for name in (*_FLAGS, "floor", "dropped")}
+        return labels | facts, {"counts": self.counts}
 
     @classmethod
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
         states, actions = stored_labels(entry, arrays)
         counts = saved_array(arrays, "counts", np.zeros(arrays["q"].shape))
         floor = None if entry["floor"] is None else check_number("floor", entry["floor"])
-        converged, noisy = (check_flag(name, entry[name]) for name in ("converged", "noisy"))
-        return cls(states, actions, counts, converged, floor, noisy)
+        converged, noisy, hides_few = (check_flag(name, entry[name]) for name in _FLAGS)
+        dropped = check_integer("dropped", entry["dropped"], 0)
+        return cls(states, actions, counts, converged, floor, noisy, dropped, hides_few)
 
 
 @dataclass(frozen=True)
@@ -101,24 +114,32 @@ def counts_behind(coverage: Coverage, q: Table) -> NDArray[np.float64]:
     return behind
 
 
-def coverage_lines(coverage: Coverage, q: Table, noisy: bool) -> dict[str, str]:
+def coverage_lines(coverage: Coverage, q: Table) -> dict[str, str]:
     """Return lines of a summary, by their headings."""
-    counts, behind = coverage.counts, counts_behind(coverage, q)
+    counts, behind, noisy = coverage.counts, counts_behind(coverage, q), coverage.noisy
     visits, pairs = counts.sum(axis=1), f"{np.count_nonzero(counts):,} of {counts.size:,} pairs"
     seen = f"{pairs} show through the noise" if noisy else f"{counts.sum():,.0f} steps cover {pairs}"
     lines = {"logs": f"{seen}, in {np.count_nonzero(visits):,} of {len(visits):,} states"}
+    if coverage.hides_few:
+        lines["logs"] += f"; pairs with {UNDER_FEW} steps are not counted here"
+    if coverage.dropped:
+        steps = UNDER_FEW if coverage.hides_few and coverage.dropped < FEW else f"{coverage.dropped:,}"
+        lines["dropped"] = f"{steps} more steps, since their next state is not recorded"
     if not (noisy or coverage.converged):
         lines["values"] = "NOT converged: the run ended while they were still changing"
     if visits.any():
         median = np.median(behind[visits > 0])
         lines["counts"] = f"a median of {median:,.0f} {'weighted ' * noisy}steps behind those states' actions"
     unsure = guesses(coverage, q)
+    nothing = "with too few episodes" if noisy else "left to practice, since nobody acted"
+    if coverage.hides_few:
+        nothing = f"with {UNDER_FEW} steps behind the action"
     groups = {
         f"with fewer than {FEW} steps behind the action": unsure[
             (behind[unsure] > 0) & (behind[unsure] < FEW)
         ],
         "whose value is at the bottom of value_range": unsure[behind[unsure] >= FEW],
-        "with too few episodes" if noisy else "where nobody acted": unsure[behind[unsure] == 0],
+        nothing: unsure[behind[unsure] == 0],
     }
     texts = [
         f"in {len(states):,} state{'s' * (len(states) > 1)} {why}: {named(coverage.states, states)}"
@@ -155,11 +176,13 @@ def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":
     import pandas as pd
 
     policy = q.argmax(axis=1)
-    behind = counts_behind(coverage, q)
+    counts = counts_behind(coverage, q).round().astype(np.int64)
+    if coverage.hides_few:
+        counts = np.where(counts < FEW, UNDER_FEW, counts.astype(object))
     parts = [
         coverage.states.columns_of(np.arange(len(q))),
         coverage.actions.columns_of(policy),
-        {"value": q.max(axis=1), "count": behind.round().astype(np.int64), "guess": _is_guess(coverage, q)},
+        {"value": q.max(axis=1), "count": counts, "guess": _is_guess(coverage, q)},
     ]
     columns: dict[str, Any] = {}
     for name, column in (item for part in parts for item in part.items()):

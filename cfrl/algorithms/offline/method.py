@@ -1,29 +1,21 @@
-"""Learning from the sites' logs, by pessimistic value iteration.
-
-The server sends the state values V. Each site answers with sums, for each pair, of r + γV(s') over its rows.
-Sums add up, so the federation learns what the pooled logs would teach, and no row leaves its site.
-"""
+"""Learning from the sites' logs, which stay where they are: the settings, and the choice of an approach."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
-from cfrl.algorithms.offline.coverage import Coverage, Guarantee
-from cfrl.algorithms.offline.learners import LogSums, PrivateSums
-from cfrl.algorithms.offline.messages import Seen, SumsSender
-from cfrl.algorithms.offline.pessimism import Pessimism, SparsePessimism
-from cfrl.algorithms.offline.policy import LabelledPolicy
-from cfrl.algorithms.offline.private_pessimism import PrivatePessimism
+from cfrl.algorithms.offline.approach import Approach, Logs
+from cfrl.algorithms.offline.bernstein.approach import Bernstein, PrivateBernstein, sites_may_miss
+from cfrl.algorithms.offline.tables import TableJudging, TableLearning
 from cfrl.arguments import check_integer, check_number
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
-from cfrl.federation.downlink import Downlink, ValuesDownlink
-from cfrl.federation.findings import BaselineBits, Findings
+from cfrl.federation.downlink import Downlink
+from cfrl.federation.findings import Findings
 from cfrl.federation.learner import BatchLearner, Worlds
 from cfrl.federation.method import Needs
+from cfrl.federation.query import Query
 from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
@@ -31,42 +23,54 @@ from cfrl.federation.uplink import Sender
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import DEFAULT_DELTA, MAX_EPSILON, MIN_DELTA, MIN_EPSILON, Privacy
-from cfrl.privacy.noise import Noise
 from cfrl.problems import Log, World
-from cfrl.problems.logs.agreement import Agreement, Range, check_private
+from cfrl.problems.logs.agreement import Range, check_private
 from cfrl.problems.mdp.outcomes import MAX_REWARD
 from cfrl.problems.spec import Access
-from cfrl.settings import Interval, Number, setting, shared_setting, values_of
+from cfrl.settings import Choice, Interval, Number, setting, shared_setting, values_of
 
+RELATIVE, BERNSTEIN = "relative", "bernstein"
+MOST_QUESTIONS = 100_000
 PRIVATE_ROUNDS = 12
 MOST_PRIVATE_ROUNDS = 10_000
 PRIVATE_LIMITS = 1e6, 1e12
-MOST_USUAL_ROUNDS = 10**6
+MOST_BERNSTEIN_ROUNDS = 10**6
 RESTLESS_ROUNDS = 200
 HORIZONS = 40  # of 1 / (1 − γ) rounds each, after which less than 1e-17 of any error is left
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Offline(RoundMethod):
-    """The settings of `algorithm="offline"`. docs/logs.md describes them."""
+    """The settings of `algorithm="offline"`. docs/logs-reference.md describes them.
+
+    `judged` is no setting, and only the server has it: a policy to judge, in place of learning one.
+    """
 
     name = "offline"
     needs = Needs(
         (Access.LOG,),
         # The table is a ratio of sums, and a lossy code would void the noise's calibration.
         exact_updates=True,
+        undiscounted=True,
         mean_only="its sites send sums over the pairs that each has seen, which cannot be compared",
     )
 
     rounds: int = shared_setting(
-        ROUNDS, default=None, usual=f"until it converges, or {PRIVATE_ROUNDS} with epsilon"
+        ROUNDS, default=None, usual=f"until it has its answer, or {PRIVATE_ROUNDS} with epsilon"
     )
     pessimism: float = setting(Number(0, 1e6, "[]"), 0.25, "C", "how far to distrust what was seldom seen")
-    value_range: Range = setting(
+    penalty: str = setting(
+        Choice((RELATIVE, BERNSTEIN)),
+        None,
+        "NAME",
+        "for departing from practice, or for every step",
+        usual=f"{RELATIVE}, or {BERNSTEIN} with epsilon",
+    )
+    value_range: Range | None = setting(
         Interval(MAX_REWARD / 2),
         None,
         "LOW,HIGH",
-        "the least and the most that an episode can return",
+        "the least and the most that an episode can return, for epsilon and the penalty bernstein",
         usual="from the rewards",
     )
     epsilon: float | None = setting(
@@ -82,17 +86,30 @@ class Offline(RoundMethod):
         "the chance that goes with epsilon",
         usual=str(DEFAULT_DELTA),
     )
+    judged: Any = None
+
+    @classmethod
+    def needs_everybody(cls, given: Mapping[str, Any]) -> bool:
+        return _penalty(given) == RELATIVE
 
     def checked(self, setup: Setup) -> Self:
         values = values_of(self)
-        if self.epsilon is None:
-            _complete_plain(setup, values)
-        else:
+        values["penalty"] = _penalty(values)
+        if self.epsilon is None and self.delta is not None:
+            raise ValueError("delta gives no privacy without epsilon")
+        if values["penalty"] == BERNSTEIN and setup.gamma == 1:
+            raise ValueError(f"gamma must be below 1 with epsilon, and with penalty={BERNSTEIN!r}")
+        if self.epsilon is not None:
             _complete_private(setup, values)
+        elif values["penalty"] == BERNSTEIN:
+            _complete_bernstein(setup, values)
+        else:
+            _check_own_range(setup)
+            values["rounds"] = self.rounds or MOST_QUESTIONS
         return replace(self, **values)
 
     def config(self) -> dict[str, Any]:
-        return super().config() | {"value_range": list(self.value_range)}
+        return super().config() | {"value_range": self.value_range and list(self.value_range)}
 
     def check_world(self, world: World) -> None:
         if self.epsilon is not None and isinstance(world, Log):
@@ -102,119 +119,94 @@ class Offline(RoundMethod):
         """Return the guarantee of the whole run."""
         if self.epsilon is None or self.delta is None:
             return None
-        return Privacy.calibrated(self.epsilon, self.delta, self.rounds * (2 if _recounts(setup) else 1))
+        return Privacy.calibrated(self.epsilon, self.delta, self.rounds * (2 if sites_may_miss(setup) else 1))
 
-    def _vectors(self, setup: Setup) -> int:
-        """Return how many numbers a site sends for each pair."""
-        if self.epsilon is None:
-            return 3
-        return 2 if _recounts(setup) else 1
+    def _approach(self, setup: Setup) -> Approach:
+        if self.penalty == BERNSTEIN:
+            if self.judged is not None:
+                raise ValueError(
+                    f"a run that judges a policy takes neither epsilon nor penalty={BERNSTEIN!r}"
+                )
+            assert self.value_range
+            if privacy := self.privacy(setup):
+                return PrivateBernstein(setup, self.pessimism, self.value_range, self.rounds, privacy)
+            return Bernstein(setup, self.pessimism, self.value_range)
+        if self.judged is not None:
+            return TableJudging(setup, self.judged)
+        return TableLearning(setup, self.pessimism)
 
-    def _deviation(self, setup: Setup) -> float:
-        """Alone, a site adds all the noise. Under masks the fewest sites in a sum add it between them."""
-        privacy = self.privacy(setup)
-        assert privacy
-        sharers = setup.fewest_in_a_sum if setup.links.secure else 1
-        return privacy.noise_multiplier / math.sqrt(sharers)
+    def queries(self, setup: Setup) -> tuple[Query, ...]:
+        return self._approach(setup).queries()
 
     def start(self, setup: Setup) -> Vector:
-        low, high = self.value_range
-        return np.where(setup.feasible.ravel(), (low + high) / 2 if self.epsilon else low, 0).astype(
-            np.float32
-        )
+        return self._approach(setup).start()
 
     def downlink(self, setup: Setup) -> Downlink:
-        return ValuesDownlink(setup.link_down(), self.start(setup), setup.feasible)
+        return self._approach(setup).downlink()
 
     def update_size(self, setup: Setup) -> int:
-        return self._vectors(setup) * setup.size
+        return self._approach(setup).update_size()
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
-        if self.epsilon is None:
-            return LogSums(_logs(worlds), setup.gamma, self.value_range, setup.links.secure, threads)
-        privacy = self.privacy(setup)
-        assert privacy
-        noises = {agent: Noise(self._deviation(setup), privacy.releases) for agent in worlds}
-        return PrivateSums(_logs(worlds), setup.gamma, self.value_range, noises, _recounts(setup))
+        return self._approach(setup).learner(_logs(worlds), threads)
 
     def sender(self, setup: Setup, worlds: Worlds) -> Sender:
-        if self.epsilon or setup.links.secure:
-            return super().sender(setup, worlds)
-        seen = {site: Seen(log._tally.pairs, log._tally.counts) for site, log in _logs(worlds).items()}
-        return SumsSender(setup.link_up(self.update_size(setup)), setup.size, seen)
+        return self._approach(setup).sender(_logs(worlds)) or super().sender(setup, worlds)
 
     def aggregator(self, setup: Setup) -> Aggregator:
-        if self.epsilon:
-            return PrivatePessimism(
-                setup, self.pessimism, self.value_range, self.rounds, self._deviation(setup), _recounts(setup)
-            )
-        return (Pessimism if setup.links.secure else SparsePessimism)(setup, self.pessimism, self.value_range)
+        return self._approach(setup).aggregator()
+
+    def policy(self, setup: Setup, params: Vector, state: Arrays) -> Policy:
+        return self._approach(setup).policy(params, state)
+
+    def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
+        return self._approach(setup).findings(rounds, state)
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return 0
 
     def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
-        states, actions = setup.feasible.shape
-        sites = 16 * self._vectors(setup) * setup.agents if self.epsilon or setup.links.secure else 0
+        states, actions = setup.spec.shape
         what = f"the sums of {states:,} states and {actions:,} actions"
-        return {
-            f"{what}; if the logs' numbers are codes, list them in states= and actions=": (160 + sites)
-            * setup.size
-        }
+        advice = "if the logs' numbers are codes, list them in states= and actions="
+        return {f"{what}; {advice}": self._approach(setup).memory()}
 
     def divergence_hint(self) -> str:
         return "the rewards lie far outside value_range; widen it"
 
-    def policy(self, setup: Setup, params: Vector, state: Arrays) -> Policy:
-        labels = _labels(setup)
-        return LabelledPolicy(setup.for_user(params), labels.states, labels.actions)
 
-    def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
-        labels, privacy = _labels(setup), self.privacy(setup)
-        low, high = self.value_range
-        floor = float(np.float32(low)) if self.pessimism and low < high else None
-        counts, converged = np.array(state["counts"]), bool(state["converged"])
-        coverage = Coverage(labels.states, labels.actions, counts, converged, floor, privacy is not None)
-        vectors = self._vectors(setup) * rounds if privacy else 2 * rounds + 1
-        asked = 32 * setup.links.asked / setup.agents
-        baseline = BaselineBits(
-            asked * setup.size * vectors, asked * len(setup.feasible) * rounds, "with dense sums"
-        )
-        return Findings((coverage, Guarantee(privacy)) if privacy else (coverage,), baseline=baseline)
+def _penalty(given: Mapping[str, Any]) -> str:
+    penalty: str = given.get("penalty") or (RELATIVE if given.get("epsilon") is None else BERNSTEIN)
+    return penalty
 
 
-def _labels(setup: Setup) -> Agreement:
-    return setup.spec.labels or Agreement.by_number(*setup.spec.shape)
-
-
-def _recounts(setup: Setup) -> bool:
-    """Return whether sites may be absent. Counts must cover the same sites as sums, and are then resent."""
-    return setup.links.lossy or setup.links.participation < 1
-
-
-def _logs(worlds: Worlds) -> dict[int, Log]:
+def _logs(worlds: Worlds) -> Logs:
     return {agent: world for agent, world in worlds.items() if isinstance(world, Log)}
 
 
-def _complete_plain(setup: Setup, values: dict[str, Any]) -> None:
-    if values["delta"] is not None:
-        raise ValueError("delta gives no privacy without epsilon")
+def _check_own_range(setup: Setup) -> Range | None:
+    """Return the range of values that the logs have told, if they have. It must fit a table of float32."""
+    told = setup.spec.labels and setup.spec.labels.value_range
+    checked: Range | None = Offline.settings()["value_range"].check("the logs' range of values", told)
+    return checked
+
+
+def _complete_bernstein(setup: Setup, values: dict[str, Any]) -> None:
+    values["value_range"] = values["value_range"] or _check_own_range(setup)
     if values["value_range"] is None:
-        if setup.spec.labels is None or setup.spec.labels.value_range is None:
-            raise ValueError(
-                "value_range must be given, as (low, high), unless env is a log for each site; "
-                "cfrl.read_log reads one, and cfrl.collect makes one"
-            )
-        values["value_range"] = Offline.settings()["value_range"].check(
-            "the logs' range of values", setup.spec.labels.value_range
+        raise ValueError(
+            f"with penalty={BERNSTEIN!r}, value_range must be given, as (low, high), unless env is a log for "
+            "each site"
         )
     share = setup.links.presence
-    usual = min(math.ceil(HORIZONS / (1 - setup.gamma) / share**2) + 100, MOST_USUAL_ROUNDS)
+    usual = min(math.ceil(HORIZONS / (1 - setup.gamma) / share**2) + 100, MOST_BERNSTEIN_ROUNDS)
     # Under masks an absent site's last sums cannot stand in, so the values never come to rest.
     values["rounds"] = values["rounds"] or (RESTLESS_ROUNDS if setup.links.secure and share < 1 else usual)
 
 
 def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
+    if values["penalty"] != BERNSTEIN:
+        raise ValueError(f"with epsilon, penalty must be {BERNSTEIN!r} or left out: no other is private")
     if values["value_range"] is None or values["value_range"][0] == values["value_range"][1]:
         raise ValueError(
             "with epsilon, give value_range=(low, high), low < high: the logs' own would reveal a reward"

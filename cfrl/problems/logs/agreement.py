@@ -28,7 +28,7 @@ class Agreement:
         """Return a site's proposal. Without `gamma` it has no range; if `private`, nothing from the rows."""
         if private:
             check_private(log)
-        value_range = None if gamma is None or private else log._value_range(gamma)
+        value_range = None if gamma is None or gamma == 1 or private else log._value_range(gamma)
         return cls(log._state_labels, log._action_labels, value_range)
 
     @classmethod
@@ -36,7 +36,7 @@ class Agreement:
         """Return the agreement of logs that are in one numbering: those of all the sites, or a single one."""
         states, actions = logs[0]._state_labels, logs[0]._action_labels
         if len(logs) == sites:
-            return cls(states, actions, joint_range(logs, gamma))
+            return cls(states, actions, joint_range(logs, gamma) if gamma < 1 else None)
         if states.seen is not None or actions.seen is not None:
             raise ValueError(
                 f"one log is one site, but agents={sites}. Give a list with a log for each; or, for one "

@@ -1,71 +1,73 @@
-"""`cfrl.evaluate` on logs: matching a policy's labels with theirs, and warning where they are too thin."""
+"""`cfrl.evaluate` on logs that are in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cfrl.errors import warn_caller
-from cfrl.problems.logs.estimate import FEW, estimate
-from cfrl.problems.logs.labels import Labels, as_label
+from cfrl.io.files import check_path
+from cfrl.policies.files import read_policy
+from cfrl.problems.logs.candidate import Candidate
+from cfrl.problems.logs.gain import FEW, UNKNOWN_STARTS, check_undiscounted
+from cfrl.problems.logs.inquiry import Notes, inquire
 from cfrl.problems.logs.log import Log
-from cfrl.problems.policies import action_probabilities
+from cfrl.problems.logs.tabular.assessment import FLATTERED, Assessment, assess_candidate
+from cfrl.problems.logs.tabular.site import SiteLog
 
 MOST_LOST = 0.01
 MOST_THIN = 0.05
 FEWEST_EPISODES = 30
+_ARCHIVE = b"PK"  # with which a saved result begins
 
 
-def evaluate_on_logs(
-    logs: Sequence[Log], policy: Any, gamma: float
-) -> tuple[float, tuple[float, float], int, float]:
-    """Return the value, its interval, the logs' episodes and their coverage."""
-    if gamma > 1 - 1e-6:
-        raise ValueError(f"gamma must be at most 0.999999 for an estimate from logs, got {gamma}")
-    found = estimate(logs, _in_numbering(policy, logs[0]), gamma)
-    reasons = {
-        f"{found.lost:.1%} of its episodes, discounted, come to a step that the logs lack": found.lost
-        > MOST_LOST,
-        f"{found.thin:.0%} of its steps were seen fewer than {FEW} times": found.thin > MOST_THIN,
-        f"they have fewer than {FEWEST_EPISODES} episodes": found.episodes < FEWEST_EPISODES,
-    }
-    if any(reasons.values()):
-        listed = "; ".join(reason for reason, holds in reasons.items() if holds)
+def unwrapped(policy: Any) -> tuple[Any, float | None]:
+    """Return the policy and the discount of a result or its file; anything else as it is, with None."""
+    if (learnt := getattr(policy, "_policy", None)) is not None:
+        return learnt, policy.config.gamma
+    if not isinstance(policy, str | Path):
+        return policy, None
+    path = check_path("policy", policy)
+    with path.open("rb") as file:
+        is_result = file.read(len(_ARCHIVE)) == _ARCHIVE and path.suffix.lower() != ".csv"
+    return read_policy(path) if is_result else (path, None)
+
+
+def assess_on(logs: Sequence[Log], policy: Any, gamma: float) -> Assessment:
+    """Return what some logs, which are in one numbering, say of an `unwrapped` policy."""
+    candidate = Candidate.of(policy, logs[0]._state_labels, logs[0]._action_labels)
+    notes, sites = Notes((logs[0].states, logs[0].actions)), [SiteLog(log, gamma) for log in logs]
+    return inquire(assess_candidate(notes, gamma, len(sites), candidate), sites)
+
+
+def evaluate_on_logs(logs: Sequence[Log], policy: Any, gamma: float) -> Assessment:
+    """Do the same, but refuse logs that give no value, and warn where the value is not what it seems."""
+    for log in logs:
+        if not log.starts_known:
+            raise ValueError(f"{log.name} cannot judge a policy: {UNKNOWN_STARTS}")
+        check_undiscounted(log, gamma)
+    found = assess_on(logs, policy, gamma)
+    if found.flattered:
+        warn_caller(f"{FLATTERED}; judge it on other logs, or see the gain of the run that learnt it")
+    elif found.cross_fitted:
         warn_caller(
-            f"the logs' coverage of this policy is too thin to trust the estimate or its interval: {listed}"
+            "the policy was learnt from these logs, so the estimate is cross-fitted: each half of the "
+            "episodes has judged the policy that the other half gives"
         )
-    return found.value, found.interval, found.episodes, found.coverage
+    elif reasons := _why_thin(found):
+        warn_caller(f"the logs' coverage of this policy is too thin to trust the estimate: {reasons}")
+    if dropped := sum(log.dropped for log in logs):
+        warn_caller(f"{dropped:,} of the logs' steps are left out, since their next state is not recorded")
+    return found
 
 
-def _in_numbering(policy: Any, log: Log) -> NDArray[np.float64]:
-    """Return the policy's probabilities. A last column stands for actions that the logs do not know."""
-    learnt = getattr(policy, "coverage", None)
-    chances = np.zeros((log.states, log.actions + 1))
-    if learnt is not None or isinstance(policy, Mapping):
-        if learnt is None:
-            own = Labels.given("the keys of policy", list(policy), log._state_labels.columns)
-            chosen = log._action_labels.numbers(map(as_label, policy.values()))
-        else:
-            own, chosen = learnt.states, log._action_labels.numbers(learnt.actions.values)[policy.policy]
-        if (states := own.numbers(log._state_labels.values)).max() < 0:
-            raise ValueError(f"policy is for the states {own.describe()}, and the logs have none of them")
-        chances[np.arange(log.states), np.where(states < 0, -1, chosen[states])] = 1
-        return chances
-    if policy is None:
-        raise TypeError("policy must be a result, an action for each state, or their probabilities, got None")
-    given = np.asarray(getattr(policy, "policy", policy))
-    shape = [log.states, log.actions]
-    # Ids that were not given may go on beyond the highest in the logs.
-    if log._state_labels.open_ended and given.ndim:
-        shape[0] = max(shape[0], len(given))
-    if log._action_labels.open_ended and given.size and given.dtype.kind in "iuf":
-        shape[1] = max(
-            shape[1],
-            given.shape[1]
-            if given.ndim == 2
-            else int(given.clip(0, 2**16).max(initial=0, where=given >= 0)) + 1,
+def _why_thin(found: Assessment) -> str:
+    judgement, reasons = found.judgement, []
+    if judgement.lost > MOST_LOST:
+        reasons.append(
+            f"{min(judgement.lost, 1):.1%} of its episodes, discounted, come to a step that they lack"
         )
-    wide = action_probabilities(given, np.ones(shape, np.bool_))[: log.states]
-    chances[:, :-1], chances[:, -1] = wide[:, : log.actions], wide[:, log.actions :].sum(axis=1)
-    return chances
+    if judgement.thin > MOST_THIN:
+        reasons.append(f"{judgement.thin:.0%} of its steps were seen fewer than {FEW} times")
+    if judgement.value.episodes < FEWEST_EPISODES:
+        reasons.append(f"they have fewer than {FEWEST_EPISODES} episodes")
+    return "; ".join(reasons)

@@ -17,6 +17,7 @@ from cfrl.confidence import student_factor
 from cfrl.problems.logs.inquiry import Fields, Numbers, Totals
 from cfrl.problems.logs.log import Log
 
+FEW = 10  # a pair seen less often gives no normal mean, and hides its rarer outcomes
 FEWEST_EPISODES = 10
 # A gain is not claimed if most truncated episodes end while the discount is still above this, unless
 # truncated episodes are rare.
@@ -78,26 +79,31 @@ class Gain:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether a policy is better than practice: a `gain`, or else the `reason` why the logs support none."""
+    """Whether a policy is better than practice: a `gain`, or else the `reason` why the logs support none.
+
+    It has both where the gain flatters, since the policy was learnt from the episodes that judge it.
+    """
 
     gain: Gain | None = None
     reason: str = ""
 
     @property
     def better(self) -> bool:
-        """Whether the whole interval of the gain lies above 0."""
-        return self.gain is not None and self.gain.interval[0] > 0
+        """Whether the gain can be trusted, and its whole interval lies above 0."""
+        return self.gain is not None and not self.reason and self.gain.interval[0] > 0
 
     @property
     def headline(self) -> str:
         """One of the three verdicts."""
-        if self.gain is None:
+        if self.gain is None or self.reason:
             return "cannot be judged"
         return "better than practice" if self.better else "not shown to be better than practice"
 
     def __str__(self) -> str:
         if self.gain is None:
             return f"{self.headline}: {self.reason}"
+        if self.reason:
+            return f"{self.headline}: {self.reason}; they show a gain of {self.gain}"
         return f"{self.headline}: a gain of {self.gain}"
 
     def to_json(self) -> dict[str, Any]:
@@ -214,3 +220,15 @@ def objection(totals: Totals, gamma: float, cross_fitted: bool) -> str:
             f"{steps:,.0f} step{'s' * (round(steps) > 1)}; {lower}, or log longer episodes"
         )
     return ""
+
+
+def check_undiscounted(log: Log, gamma: float) -> None:
+    """Refuse a discount of 1 unless all of a log's episodes end."""
+    if gamma < 1:
+        return
+    is_last = np.roll(log._first, -1)
+    if not log.starts_known or (is_last & ~log.terminated).any():
+        why = "some are cut off" if log.starts_known else "its rows have no known order"
+        raise ValueError(
+            f"gamma=1 needs episodes that all end, and in {log.name} {why}; give a gamma below 1"
+        )

@@ -117,3 +117,13 @@ def inquire(inquiry: Inquiry[T], sites: Sequence[Any]) -> T:
     except StopIteration as end:
         found: T = end.value
         return found
+
+
+def outcome(inquiry: Inquiry[T]) -> T | None:
+    """Return what an inquiry finds from its notes alone; None if it still has a question."""
+    try:
+        next(inquiry)
+    except StopIteration as end:
+        found: T = end.value
+        return found
+    return None

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cfrl.algorithms.offline.coverage import Coverage, counts_behind, guesses, named
-from cfrl.problems.logs.estimate import FEW
+from cfrl.problems.logs.gain import FEW
 from cfrl.problems.tables import Table
 from cfrl.results.plots.style import COLOURS, plain, tidy
 

@@ -124,7 +124,7 @@ def test_a_log_with_another_label_is_refused(net, value_range):
 
 def test_with_a_deadline_logs_begin_without_a_site_that_is_away(net):
     logs = lakes(2, 50)
-    net.init(None, THREE, algorithm="offline", rounds=3, deadline=0.2, quorum=2)
+    net.init(None, THREE, algorithm="offline", penalty="bernstein", rounds=3, deadline=0.2, quorum=2)
     for process in (net.join("north", logs[0]), net.join("south", logs[1]), net.serve()):
         process.ends()
     assert net.result().coverage.counts.sum() == sum(len(log.state) for log in logs)

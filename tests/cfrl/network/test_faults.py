@@ -23,7 +23,7 @@ STORMS = {
     "both links": LINKS | {"rounds": 60},
     "two exchanges": LINKS | {"algorithm": "fedasynq", "local_steps": 30, "rounds": 30},
     "secure": {"algorithm": "speedy", "gamma": 0.5, "secure": True, "quorum": 2, "rounds": 15},
-    "logs": {"algorithm": "offline", "gamma": 0.99, "rounds": 40, "participation": 0.6},
+    "logs": {"algorithm": "offline", "gamma": 0.99, "rounds": 40},
 }
 
 

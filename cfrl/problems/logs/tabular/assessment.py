@@ -1,17 +1,21 @@
 """From a policy and the sites' sums to its value and the verdict on it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from cfrl.problems.logs.candidate import UNKNOWN_COUNT, Candidate
 from cfrl.problems.logs.gain import Gain, Verdict, objection
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
+from cfrl.problems.logs.marks import BEGINNING, MARKS_SHAPE, WHOLE, is_among
 from cfrl.problems.logs.tabular.judging import HIGHEST_DISCOUNT, Judgement, follow, judge
-from cfrl.problems.logs.tabular.pooled import pool
-from cfrl.problems.logs.tabular.site import ALL_EPISODES, HALVES
-from cfrl.problems.logs.tabular.survey import Survey
+from cfrl.problems.logs.tabular.pooled import PooledLog, pool
+from cfrl.problems.logs.tabular.site import ALL_EPISODES, HALVES, SiteLog
+from cfrl.problems.logs.tabular.survey import Survey, take_survey
+
+FLATTERED = "the policy was learnt from rows of these logs, which flatter it"
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,60 @@ class Assessment:
     interval: tuple[float, float]
     verdict: Verdict
     judgement: Judgement
+    cross_fitted: bool = False
+    flattered: bool = False  # whether the episodes judged a policy that they had taught
 
 
 def as_chances(actions: NDArray[np.int64], columns: int) -> Numbers:
     """Return an action for each state as probabilities. A negative one gives a row of zeros."""
-    chances: Numbers = (actions[:, None] == np.arange(columns)).astype(np.float64)
+    chances: Numbers = (actions[..., None] == np.arange(columns)).astype(np.float64)
     return chances
+
+
+@dataclass(frozen=True, eq=False)
+class AskKnown(Question):
+    """How many sites' logs, and how many of their beginnings, are among those that made some marks."""
+
+    name = "known"
+    marks: NDArray[np.uint8]
+
+    @classmethod
+    def arguments(cls, *shape: int) -> Fields:
+        return [("marks", "u1", MARKS_SHAPE)]
+
+    @classmethod
+    def statistics(cls, *shape: int) -> Fields:
+        return [("sites", "u1", (2,))]
+
+    def answer(self, site: SiteLog) -> Mapping[str, ArrayLike]:
+        return {"sites": is_among(site.log, self.marks > 0)}
+
+
+def assess_candidate(notes: Notes, gamma: float, sites: int, candidate: Candidate) -> Inquiry[Assessment]:
+    """Assess any policy. If it was learnt from these logs, do so by its halves, or else mark the verdict."""
+    survey = yield from take_survey(notes)
+    pooled = yield from pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
+    same = grown = 0
+    if candidate.marks is not None:
+        known = yield from notes.ask("known", AskKnown(candidate.marks.view(np.uint8)))
+        same, grown = round(known["sites"][WHOLE]), round(known["sites"][BEGINNING] - known["sites"][WHOLE])
+    if same and not grown and candidate.halves is not None and not objection(survey.totals, gamma, True):
+        return (yield from assess_halves(notes, survey, gamma, sites, candidate.halves, candidate.chances))
+    found = yield from assess(notes, survey, gamma, sites, candidate.chances)
+    if same or grown or _has_the_counts(candidate, pooled):
+        reason = found.verdict.reason or FLATTERED
+        return replace(found, verdict=replace(found.verdict, reason=reason), flattered=True)
+    return found
+
+
+def _has_the_counts(candidate: Candidate, pooled: PooledLog) -> bool:
+    """Return whether the counts behind a policy's actions are those of these logs, whoever holds the rows.
+
+    Somebody may have changed the actions in its table since, so any action's count will do.
+    """
+    if candidate.counts is None or not (told := candidate.counts != UNKNOWN_COUNT).any():
+        return False
+    return bool((pooled.counts[told] == candidate.counts[told, None]).any(axis=1).all())
 
 
 def assess(notes: Notes, survey: Survey, gamma: float, sites: int, policy: Numbers) -> Inquiry[Assessment]:
@@ -38,7 +90,7 @@ def assess(notes: Notes, survey: Survey, gamma: float, sites: int, policy: Numbe
 
 
 def assess_halves(
-    notes: Notes, survey: Survey, gamma: float, sites: int, policies: Sequence[Numbers], whole: Numbers
+    notes: Notes, survey: Survey, gamma: float, sites: int, policies: Numbers, whole: Numbers
 ) -> Inquiry[Assessment]:
     """Assess the policy that these logs gave as a `whole`, by those of their halves, each on the other half.
 
@@ -46,7 +98,7 @@ def assess_halves(
     leans high. The interval's upper end is moved half of the way from the one to the other.
     """
     judgements = []
-    for half, policy in zip(HALVES, reversed(policies), strict=True):
+    for half, policy in zip(HALVES, policies[::-1], strict=True):
         pooled = yield from pool(notes, half, gamma, survey.unit, sites)
         judgement = yield from judge(notes.within(f"judged{half}"), survey, pooled, policy, bounded=False)
         judgements.append(judgement)
@@ -75,6 +127,6 @@ def _conclude(survey: Survey, gamma: float, judgement: Judgement, cross_fitted: 
         low, high = min(low, value.interval[0]), max(high, value.interval[1])
     least, most = survey.value_range(min(gamma, HIGHEST_DISCOUNT))
     if least == most:  # every reward was 0
-        return Assessment(value.value, (low, high), verdict, judgement)
+        return Assessment(value.value, (low, high), verdict, judgement, cross_fitted)
     within = [min(max(number, least), most) for number in (value.value, low, high)]
-    return Assessment(within[0], (within[1], within[2]), verdict, judgement)
+    return Assessment(within[0], (within[1], within[2]), verdict, judgement, cross_fitted)

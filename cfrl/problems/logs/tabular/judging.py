@@ -13,11 +13,11 @@ from typing import Self
 import numpy as np
 
 from cfrl.io.archive import Arrays
-from cfrl.problems.logs.gain import Estimate
+from cfrl.problems.logs.gain import FEW, Estimate
 from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers
 from cfrl.problems.logs.tabular import levels
 from cfrl.problems.logs.tabular.influence import ask_influence
-from cfrl.problems.logs.tabular.pooled import FEW, PooledLog
+from cfrl.problems.logs.tabular.pooled import PooledLog
 from cfrl.problems.logs.tabular.survey import Survey
 from cfrl.problems.logs.tabular.values import POLICY, PRACTICE, values_and_visits
 
@@ -41,9 +41,11 @@ class Judgement:
         By the check on the state, how much more the policy is worth than the model says.
     steps, departures : float
         The policy's discounted steps in an episode, and those in which practice would act otherwise.
-    lost, thin, unlinked : float
-        Of those: the steps that the logs lack, those that they have fewer than `FEW` times, and the
-        departures from an action that cannot be compared with the policy's within sites.
+    lost, unlinked : float
+        Of those: the steps that the logs lack, and the departures from an action that cannot be compared
+        with the policy's within sites.
+    thin : float
+        The share of the policy's steps that the logs have fewer than `FEW` times.
     """
 
     value: Estimate
@@ -138,6 +140,11 @@ def judge(
         )
 
     error, error_variance = spread["check"]
+    # A loop's many steps rest on the same few rows, so only the entries into a state count for `thin`.
+    entries = visits[POLICY] * (
+        1 - min(pooled.gamma, HIGHEST_DISCOUNT) * (used * pooled.mean(spread["stays"])).sum(axis=1)
+    )
+    thin = entries @ (covered * (pooled.counts < FEW)).sum(axis=1) / entries.sum()
     rounding = (1e-4 * (high - low)) ** 2  # which must not fail the check
     return Judgement(
         value=in_the_logs_unit(worth[POLICY], variance[_VALUE], *margins[_VALUE]),
@@ -146,7 +153,7 @@ def judge(
         steps=float(visits[POLICY].sum()),
         departures=float(visits[POLICY] @ (used - pooled.habit).clip(0).sum(axis=1)),
         lost=float(lost.sum() + strays[POLICY]),
-        thin=float(visits[POLICY] @ (covered * (pooled.counts < FEW)).sum(axis=1)),
+        thin=float(thin),
         unlinked=float(unlinked),
         converged=bool(model["converged"]),
     )

@@ -20,8 +20,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cfrl.io.archive import Arrays
+from cfrl.problems.logs.gain import FEW
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
-from cfrl.problems.logs.tabular.pooled import FEW, PART, PooledLog
+from cfrl.problems.logs.tabular.pooled import PART, PooledLog
 from cfrl.problems.logs.tabular.site import Part, SiteLog
 
 # ρ is overstated, which costs little, and leaves little of the levels' bias: it is so many times the

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.problems.logs.gain import FEW
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question, Totals
 from cfrl.problems.logs.tabular.site import SiteLog
 
-FEW = 10  # a pair seen less often gives no normal mean, and hides its rarer outcomes
 SMALL_MOVES, MOST_MOVES = 2**16, 2**22  # numbers in a table of moves
 ROUND_COST = 2**13  # the numbers that a round is as dear as, however few it carries
 PART: Fields = [("part", "u1", ())]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.io.state import Stateful
 from cfrl.problems.logs.gain import episode_starts, in_first_half
 from cfrl.problems.logs.inquiry import Numbers
 from cfrl.problems.logs.log import Log
@@ -102,7 +103,7 @@ class Part:
         return sparse.csr_array((entries, tally.next_state, tally.offsets), shape=shape)
 
 
-class SiteLog:
+class SiteLog(Stateful):
     """What a site answers from."""
 
     def __init__(self, log: Log, gamma: float) -> None:

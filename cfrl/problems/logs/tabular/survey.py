@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from cfrl.problems.logs.gain import EPISODE_FIELDS, episode_sums
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, Totals
+from cfrl.problems.logs.marks import MARKS_SHAPE, Marks, marks_of
 from cfrl.problems.logs.tabular.site import SiteLog
 
 _POWERS = 2.0 ** np.arange(-126, 129)  # those of float32
@@ -24,7 +25,7 @@ _GOING, _LAST = range(2)
 
 @dataclass(frozen=True, eq=False)
 class AskSurvey(Question):
-    """A histogram of the rewards of the steps that go on, one of the last steps', and `episode_sums`."""
+    """Histograms of the rewards of the steps that go on and of the last steps, and `episode_sums`."""
 
     name = "survey"
 
@@ -34,16 +35,21 @@ class AskSurvey(Question):
 
     @classmethod
     def statistics(cls, *shape: int) -> Fields:
-        return [("rewards", "<u4", (2, _BINS)), *EPISODE_FIELDS]
+        return [
+            ("rewards", "<u4", (2, _BINS)),
+            ("dropped", "<u4", ()),
+            ("marks", "u1", MARKS_SHAPE),
+            *EPISODE_FIELDS,
+        ]
 
     def answer(self, site: SiteLog) -> Mapping[str, ArrayLike]:
         log = site.log
         fraction, exponent = np.frexp(log.reward)
         size = (exponent - (np.abs(fraction) == 0.5) + 127).clip(1, len(_POWERS))
         bins = _ZERO + np.sign(fraction).astype(np.int32) * size + _BINS * log.terminated
-        return {"rewards": np.bincount(bins, minlength=2 * _BINS).reshape(2, -1)} | episode_sums(
-            log, site.gamma
-        )
+        rewards = np.bincount(bins, minlength=2 * _BINS).reshape(2, -1)
+        episodes = episode_sums(log, site.gamma)
+        return {"rewards": rewards, "dropped": log.dropped, "marks": marks_of(log), **episodes}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,16 @@ class Survey:
         """The least power of two that no reward exceeds in size."""
         bounds = self._bounds(_GOING) + self._bounds(_LAST)
         return max(map(abs, bounds)) or 1.0
+
+    @property
+    def dropped(self) -> int:
+        """The steps that the sites left out, since their next state was not recorded."""
+        return round(float(self.totals["dropped"]))
+
+    @property
+    def marks(self) -> Marks:
+        """By which these logs can be known again."""
+        return self.totals["marks"] > 0.5
 
     @property
     def last_rewards(self) -> list[float]:

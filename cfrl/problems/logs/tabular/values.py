@@ -142,7 +142,7 @@ class _Chains:
     def guess(self) -> Numbers:
         """Return a first point for `step`: the values and the visits."""
         average = self._anywhere @ self._rewards[PRACTICE]
-        one_step = np.array([np.full_like(self._rewards, average), [self._anywhere] * 2])
+        one_step: Numbers = np.array([np.full_like(self._rewards, average), [self._anywhere] * 2])
         return one_step * float(self._horizon)
 
     def step(self, point: Numbers) -> Inquiry[Arrays]:

@@ -1,4 +1,4 @@
-"""Pessimistic value iteration on the sites' logs."""
+"""Value iteration with the Bernstein penalty."""
 
 import dataclasses
 import json
@@ -15,11 +15,11 @@ from site_logs import lakes, log_of, ward
 import cfrl
 
 LAKES = lakes()
-SAMPLES = Path(__file__).parents[2] / "samples"
+SAMPLES = Path(__file__).parents[3] / "samples"
 
 
 def learn(logs, gamma=0.95, **settings):
-    return cfrl.run(logs, "offline", gamma=gamma, **{"seed": 0} | settings)
+    return cfrl.run(logs, "offline", gamma=gamma, **{"seed": 0, "penalty": "bernstein"} | settings)
 
 
 def by_the_formula(frame, shape, gamma, c, low, high):
@@ -97,6 +97,7 @@ def test_the_defaults_are_sound_at_any_scale_of_the_rewards(env, episodes):
 def test_messages_are_sparse_and_counted_and_the_two_sides_give_the_same():
     logs = [log_of([(s, 1, 1, s + 1, s == 1)], states=1000, actions=5) for s in range(2)]
     shared = {"agents": 2, "seed": 0, "gamma": 0.5, "pessimism": 0, "value_range": (0, 2)}
+    shared["penalty"] = "bernstein"
     result, server = learn(logs, **shared), cfrl.Server((1000, 5), "offline", **shared)
     agents, sent = [cfrl.Agent(log, index, "offline", **shared) for index, log in enumerate(logs)], []
     for round in range(result.rounds):
@@ -194,8 +195,7 @@ def test_a_result_acts_by_its_labels(states, actions):
     result = learn(log_of(rows, states=states, actions=actions), pessimism=0)
     assert [result.act(state) for state in states] == actions
     assert result.act(states[0], action_mask=[0, 1]) == actions[1]
-    with pytest.raises(ValueError, match="observation must be one of the states"):
-        result.act(2)
+    assert result.act(2) is None
 
 
 def test_a_result_is_evaluated_by_its_labels():
@@ -208,13 +208,17 @@ def test_the_stored_samples_still_open(tmp_path):
     result = cfrl.load(SAMPLES / "result-1-offline.npz")
     assert result.policy_table()["action"].tolist() == ["treat", "wait", "wait"]
     (path := tmp_path / "run.ckpt").write_bytes((SAMPLES / "checkpoint-1-offline.npz").read_bytes())
-    np.testing.assert_allclose(learn([ward("north"), ward("south")], 0.9, checkpoint=path).q, result.q)
+    resumed = cfrl.run([ward("north"), ward("south")], "offline", checkpoint=path)
+    np.testing.assert_allclose(resumed.q, result.q)
+    assert (resumed.config.penalty, resumed.gain, result.gain) == ("bernstein", None, None)
 
 
 @pytest.mark.parametrize(
     ("env", "keywords", "message"),
     [
         ("FrozenLake-v1", {}, "cfrl.collect makes one"),
+        (LAKES, {"penalty": "bernstein", "gamma": 1}, "gamma must be below 1"),
+        (LAKES, {"penalty": "relative", "epsilon": 1}, "penalty must be 'bernstein'"),
         ("FrozenLake-v1", {"value_range": (0, 1)}, "learns from logs"),
         (LAKES[0], {"agents": 2, "value_range": (0, 1)}, "one log is one site"),
         (LAKES, {"compressor": "topk"}, "no setting 'compressor'"),
@@ -233,21 +237,12 @@ def test_refusals(env, keywords, message):
 def test_a_range_that_holds_one_reward_and_not_the_return_is_warned_of():
     log = log_of([(0, 0, 1, 0, False)] * 100)
     with pytest.warns(RuntimeWarning, match="value_range cuts off the values of 1 of the states at 1,"):
-        cfrl.run(log, "offline", gamma=0.9, value_range=(0, 1))
+        learn(log, 0.9, value_range=(0, 1))
     for pessimism in (0, 1e-12, 0.25):
-        cfrl.run(log, "offline", gamma=0.9, value_range=(0, 10), pessimism=pessimism)
-
-
-def test_a_policy_may_be_a_dict_of_labels():
-    log = log_of([("low", "wait", 0, "high", False), ("high", "treat", 1, None, True)] * 40)
-    assert cfrl.evaluate(log, {"low": "wait", "high": "treat"}, 0.5).value == pytest.approx(0.5)
-    with pytest.warns(RuntimeWarning, match=r"50\.0% of its episodes"):
-        cfrl.evaluate(log, {"low": "wait", "high": "pray"}, 0.5)
-    with pytest.raises(ValueError, match="the logs have none of them"):
-        cfrl.evaluate(log, {"lo": "wait"}, 0.5)
+        learn(log, 0.9, value_range=(0, 10), pessimism=pessimism)
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr("cfrl.algorithms.offline.learners._WORTH_A_THREAD", 0)
+    monkeypatch.setattr("cfrl.algorithms.offline.bernstein.learners._WORTH_A_THREAD", 0)
     logs = lakes(3, 50)
-    np.testing.assert_array_equal(*(cfrl.run(logs, "offline", threads=count).q for count in (1, 2)))
+    np.testing.assert_array_equal(*(learn(logs, threads=count).q for count in (1, 2)))

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from cfrl.algorithms.offline.pessimism import best_actions, table_of
+from cfrl.algorithms.offline.bernstein.pessimism import best_actions, table_of
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import state_values

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.offline.anderson import Anderson
-from cfrl.algorithms.offline.messages import Seen, read_sums
+from cfrl.algorithms.offline.bernstein.anderson import Anderson
+from cfrl.algorithms.offline.bernstein.messages import Seen, read_sums
 from cfrl.compressors.base import Vector
 from cfrl.errors import blame
 from cfrl.federation.aggregator import Aggregator

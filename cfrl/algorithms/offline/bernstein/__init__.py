@@ -1,0 +1,1 @@
+"""`penalty="bernstein"`: value iteration with a penalty for every pair. Runs with `epsilon` take it."""

@@ -1,0 +1,175 @@
+"""Logs whose states are labels: learning a table and judging it, or judging a policy that is given."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.algorithms.offline.coverage import Coverage
+from cfrl.algorithms.offline.cross_fitting import learn_halves
+from cfrl.algorithms.offline.evidence import UNFINISHED, Evidence
+from cfrl.algorithms.offline.improvement import learn
+from cfrl.algorithms.offline.inquiring import LEARNT, Inquiring
+from cfrl.compressors.base import Vector
+from cfrl.federation.findings import Section
+from cfrl.federation.setup import Setup
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
+from cfrl.policies.base import Policy
+from cfrl.problems.logs.candidate import Candidate
+from cfrl.problems.logs.evaluation import unwrapped
+from cfrl.problems.logs.gain import Verdict, objection
+from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers, Question, outcome
+from cfrl.problems.logs.log import Log
+from cfrl.problems.logs.policy import LabelledPolicy
+from cfrl.problems.logs.tabular import levels, pooled, values
+from cfrl.problems.logs.tabular.assessment import (
+    AskKnown,
+    Assessment,
+    as_chances,
+    assess_candidate,
+    assess_halves,
+)
+from cfrl.problems.logs.tabular.influence import AskInfluence
+from cfrl.problems.logs.tabular.site import ALL_EPISODES, SiteLog
+from cfrl.problems.logs.tabular.survey import AskSurvey, take_survey
+
+_QUESTIONS = (
+    AskSurvey,
+    pooled.AskCounts,
+    pooled.AskNext,
+    pooled.AskNextSquares,
+    levels.AskDisagreement,
+    levels.AskResiduals,
+    levels.AskProduct,
+    levels.AskTwoResiduals,
+    levels.AskFourProducts,
+    levels.AskLinks,
+    values.AskChains,
+    values.AskRandomChains,
+    AskInfluence,
+    AskKnown,
+)
+_FLOAT32 = np.finfo(np.float32)
+
+
+class _Tables(Inquiring[Assessment | Verdict]):
+    """What both have in common. They find an assessment, or else the verdict that none is possible."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.setup.feasible.shape
+
+    @property
+    def questions(self) -> tuple[type[Question], ...]:
+        has_moves = self.setup.size * self.shape[0] <= pooled.MOST_MOVES
+        return (*_QUESTIONS, pooled.AskMoves) if has_moves else _QUESTIONS
+
+    def site(self, log: Log) -> SiteLog:
+        return SiteLog(log, self.setup.gamma)
+
+    def sections(
+        self, notes: Notes, found: Assessment | Verdict | None, learning_rounds: int
+    ) -> tuple[Section, ...]:
+        if isinstance(found, Assessment):
+            evidence = Evidence(found.verdict, learning_rounds, found.value, found.interval)
+        else:
+            evidence = Evidence(found or UNFINISHED, learning_rounds)
+        labels, survey = self.labels, outcome(take_survey(notes))
+        converged, dropped = bool(notes.read(LEARNT)), survey.dropped if survey else 0
+        coverage = Coverage(labels.states, labels.actions, self._counts(notes), converged, dropped=dropped)
+        return evidence, coverage
+
+    def _counts(self, notes: Notes) -> Numbers:
+        whole = outcome(pooled.pool(notes, ALL_EPISODES, self.setup.gamma, 1.0, self.sites))
+        return whole.counts if whole else np.zeros(self.shape)
+
+
+class TableLearning(_Tables):
+    """The default: `improvement.py` learns from all rows, and the halves then judge each other."""
+
+    def __init__(self, setup: Setup, pessimism: float) -> None:
+        super().__init__(setup)
+        self._pessimism = pessimism
+
+    def inquiry(self, notes: Notes, sites: int) -> Inquiry[Assessment | Verdict]:
+        gamma = self.setup.gamma
+        survey = yield from take_survey(notes)
+        whole = yield from pooled.pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
+
+        def show(learnt: Arrays) -> None:
+            notes.write("table", {"q": _table(learnt, whole, self.setup.feasible)})
+
+        if not notes.read("table"):
+            practice = {"actions": whole.counts.argmax(axis=1), "q": np.zeros(self.shape)}
+            show(practice | {"point": np.zeros(self.shape[0])})
+        learnt = yield from learn(whole, self._pessimism, show)
+        if not notes.read(LEARNT):
+            show(learnt)
+            notes.write(LEARNT, {"marks": survey.marks})
+
+        if reason := objection(survey.totals, gamma, cross_fitted=True):
+            return Verdict(reason=reason)
+        halves = yield from learn_halves(notes, survey, gamma, sites, self._pessimism)
+        notes.write("halves", {"actions": halves})
+        width = self.shape[1] + 1
+        chances = as_chances(np.where(whole.logged, learnt["actions"], -1), width)
+        return (yield from assess_halves(notes, survey, gamma, sites, as_chances(halves, width), chances))
+
+    def params(self, notes: Notes) -> Vector:
+        nothing = np.zeros(self.setup.size, np.float32)
+        return saved_array(table, "q", nothing) if (table := notes.read("table")) else nothing
+
+    def policy_so_far(self, params: Vector, notes: Notes) -> Policy:
+        labels, counts = self.labels, self._counts(notes)
+        return LabelledPolicy(
+            self.setup.for_user(params),
+            labels.states,
+            labels.actions,
+            counts,
+            acted=counts.sum(axis=1) > 0,
+            halves=notes.read("halves").get("actions"),
+            marks=notes.read(LEARNT).get("marks"),
+        )
+
+
+class TableJudging(_Tables):
+    """A run that learns nothing. Its table holds the probabilities of the policy that it judges."""
+
+    def __init__(self, setup: Setup, policy: Any) -> None:
+        super().__init__(setup)
+        self._policy = policy
+
+    @cached_property
+    def _candidate(self) -> Candidate:
+        return Candidate.of(unwrapped(self._policy)[0], self.labels.states, self.labels.actions)
+
+    def inquiry(self, notes: Notes, sites: int) -> Inquiry[Assessment | Verdict]:
+        notes.write(LEARNT, {"given": True})
+        return assess_candidate(notes, self.setup.gamma, sites, self._candidate)
+
+    def params(self, notes: Notes) -> Vector:
+        return self._candidate.chances[:, :-1].astype(np.float32).ravel()
+
+    def policy_so_far(self, params: Vector, notes: Notes) -> Policy:
+        labels, decided = self.labels, params.reshape(self.shape).sum(axis=1) > 0
+        table = self.setup.for_user(params)
+        return LabelledPolicy(table, labels.states, labels.actions, self._counts(notes), decided)
+
+
+def _table(learnt: Arrays, whole: pooled.PooledLog, feasible: NDArray[np.bool_]) -> Vector:
+    """Return a flat table in the logs' unit, whose greedy actions are the chosen ones.
+
+    A pair without rows is worth as much as the worst, and a state without rows takes the most common action.
+    """
+    seen, states = whole.counts > 0, np.arange(len(feasible))
+    most_common = np.where(feasible, whole.counts.sum(axis=0), -1).argmax(axis=1)
+    chosen = np.where(whole.logged, learnt["actions"], most_common)
+    best = np.where(whole.logged, learnt["q"][states, chosen], learnt["point"])
+    q = np.where(seen, learnt["q"], min(learnt["q"][seen].min(), best.min()))
+    q, best = ((whole.unit * x).clip(_FLOAT32.min / 2, _FLOAT32.max).astype(np.float32) for x in (q, best))
+    just_below = np.minimum(np.nextafter(best, _FLOAT32.min), best - _FLOAT32.tiny)
+    table: Vector = np.minimum(q, just_below[:, None])
+    table[states, chosen] = best
+    return table.ravel()
