@@ -12,6 +12,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.modified import newer_group
 
+if os.name != "posix":
+    sys.exit("CompFedRL needs Linux, for its threads and file locks. On Windows, install it inside WSL.")
+
 KERNELS = Path("cython_ext")
 VECTOR = KERNELS / "simd"
 HEADERS = [*map(str, KERNELS.glob("*.h")), str(VECTOR / "kernels.h")]

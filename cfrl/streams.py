@@ -9,13 +9,15 @@ from cython_ext import streams
 from cython_ext.batches import AgentStreams
 
 # Raised by every release in which a seed gives other draws. Checkpoints record it, and workers must share it.
-VERSION = 1
+# The compressors' draws must never change: stored messages are decoded, and made again, with them.
+VERSION = 2
 
 SAMPLING = streams.SAMPLING
 COMPRESSION = streams.COMPRESSION
-DOWNLINK = 3
-DROPOUT = 4
-FURTHER_SAMPLING = 256  # times the number of batches that an agent has drawn in this round already
+DOWNLINK = streams.DOWNLINK
+DROPOUT = streams.DROPOUT
+# Times the number of batches that an agent has drawn in this round already.
+FURTHER_SAMPLING = streams.FURTHER_SAMPLING
 
 Key = tuple[int, int]
 
@@ -33,7 +35,7 @@ class Streams:
         return np.random.Generator(np.random.Philox(key=key, counter=counter))
 
     def key(self, purpose: int, agent: int, round: int) -> Key:
-        """Return one stream for a kernel: the same as `draw_key(self.generator(...))`."""
+        """Return one stream for a kernel. Except for sampling, it is `draw_key(self.generator(...))`."""
         return streams.key(self.root, purpose, agent, round)
 
     def of_agents(self, purpose: int, agents: Sequence[int], round: int) -> AgentStreams:

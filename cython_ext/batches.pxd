@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from cython_ext.native cimport Key, Purpose, Stream
 
@@ -9,7 +9,7 @@ cdef class AgentStreams:
     cdef Key seed
     cdef Purpose purpose
     cdef int64_t round, count
-    cdef int64_t *agents
+    cdef int32_t *agents
     cdef Stream *block
     cdef void *memory
 

@@ -8,13 +8,13 @@ import numpy as np
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from cython_ext.learning cimport Trainer, abreast_room, train, train_abreast
+from cython_ext.learning cimport Trainer, train
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
-    KEYS_AT_ONCE,
+    BLOCK,
     SLACK,
     Epoch,
     Key,
@@ -28,6 +28,7 @@ from cython_ext.native cimport (
     raise_if_stopped,
     stream_key,
     stream_keys,
+    unit_of,
 )
 from cython_ext.tables cimport Rows, address, blank_rows, new_table, rows_of
 from cython_ext.variants cimport kernels
@@ -45,13 +46,13 @@ cdef class AgentStreams:
         if not numbers:
             raise ValueError("agents must not be empty")
         self.seed, self.purpose, self.round, self.count = as_key(seed), <Purpose>purpose, round, len(numbers)
-        # The keys are made a block at a time, so the list is filled up; the streams need a cache line's edge.
-        cdef size_t streams = KEYS_AT_ONCE * sizeof(Stream)
-        self.memory = PyMem_Calloc(64 + streams + (self.count + KEYS_AT_ONCE) * sizeof(int64_t), 1)
+        # The streams are opened a block at a time, and need a cache line's edge.
+        cdef size_t streams = BLOCK * sizeof(Stream)
+        self.memory = PyMem_Calloc(64 + streams + self.count * sizeof(int32_t), 1)
         if not self.memory:
             raise MemoryError
         self.block = <Stream *>(<char *>self.memory + (0 - <size_t>self.memory) % 64)
-        self.agents = <int64_t *>(<char *>self.block + streams)
+        self.agents = <int32_t *>(<char *>self.block + streams)
         cdef int64_t row
         for row in range(self.count):
             self.agents[row] = numbers[row]
@@ -61,18 +62,19 @@ cdef class AgentStreams:
 
     cdef Stream *open(self, int64_t row) noexcept nogil:
         """Return a stream from its start. Ask for the rows in their order."""
-        cdef Key[KEYS_AT_ONCE] keys
-        if row % KEYS_AT_ONCE == 0:
-            stream_keys(self.seed, self.purpose, self.agents + row, self.round, keys)
-            kernels().seed(keys, min(KEYS_AT_ONCE, self.count - row), self.block)
-        return self.block + row % KEYS_AT_ONCE
+        cdef Key[BLOCK] keys
+        cdef int count = min(BLOCK, self.count - row)
+        if row % BLOCK == 0:
+            stream_keys(self.seed, self.purpose, self.agents + row, count, self.round, keys)
+            kernels().seed(keys, count, self.block)
+        return self.block + row % BLOCK
 
     def uniform(self):
         """Return one number in [0, 1) from each stream."""
         cdef double[::1] out = np.empty(self.count)
         cdef int64_t row
         for row in range(self.count):
-            out[row] = (stream_key(self.seed, self.purpose, self.agents[row], self.round).low >> 11) / 2.0**53
+            out[row] = unit_of(stream_key(self.seed, self.purpose, self.agents[row], self.round))
         return np.asarray(out)
 
 
@@ -142,27 +144,15 @@ def local_progress(
     cdef float *progress = <float *>rows_of(out).first if onto is None else NULL
     cdef Watch watch
     memset(&watch, 0, sizeof(watch))
-    cdef Trainer trainer = Trainer(kernels(), start.local, start.values, epochs, &watch, 0, NULL)
-    if len(models) == 1 and models[0] is start.model and rows > 1 and abreast_room(shape, epochs):
-        room = new_table(abreast_room(shape, epochs))
-        trainer.abreast = <float *>address(room)
+    cdef Trainer trainer = Trainer(kernels(), start.local, start.values, epochs, &watch, 0)
     cdef Epoch first = start.first
-    cdef const float *trained = NULL
-    cdef Stream *stream
     for row in range(rows):
         first.model = outcomes_of(models, row, rows, shape.size)
         first.out = progress + row * shape.padded if progress else <float *>address(onto[row])
         first.base = start.first.base if progress else first.out
         first.errors = start.first.errors if first.model == shape else NULL
         with nogil:
-            stream = streams.open(row)
-            if row % KEYS_AT_ONCE == 0:
-                trained = train_abreast(&trainer, &first, stream, min(KEYS_AT_ONCE, rows - row))
-            if trained:
-                kernels().add_progress(trained, first.q, first.base, shape.padded, first.out)
-                trained += shape.padded
-            else:
-                train(&trainer, &first, stream)
+            train(&trainer, &first, streams.open(row))
             interrupted(&watch, 0, shape.padded)
         raise_if_stopped(&watch)
     return out

@@ -1,13 +1,11 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from cython_ext.native cimport DENSE, LONGEST_TOGETHER, ROUNDING, SIGN, TOP_K, UNIFORM, Hint, Rule
+from cython_ext.native cimport DENSE, LONGEST_TOGETHER, ROUNDING, SIGN, TOP_K, Hint, Rule
 
 cdef enum:
     LISTED_SIZE = 1 << 14  # lists pay from this size of table,
     LISTED_SHARE = 24  # if at most one entry in so many is sent
-    THINNED_SHARE = 6  # likewise for thinned_epoch(),
-    LONGEST_THINNED = 1 << 24  # for which Ctrl-C has to wait
 
 
 @cython.final
@@ -24,11 +22,6 @@ cdef class Compression:
     cdef inline bint goes_together(self) noexcept nogil:
         """Whether top_k_together() applies."""
         return self.rule.family == TOP_K and self.rule.padded <= LONGEST_TOGETHER
-
-    cdef inline bint is_thin(self) noexcept nogil:
-        """Whether thinned_epoch() pays."""
-        cdef int64_t size = self.rule.size
-        return self.rule.family == UNIFORM and THINNED_SHARE * self.rule.k <= size <= LONGEST_THINNED
 
     cdef inline bint is_listed(self) noexcept nogil:
         """Whether a message is best kept as a list of entries, and not as a table."""

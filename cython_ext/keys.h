@@ -1,14 +1,13 @@
 /* The key of each random stream, from (seed, purpose, agent, round), by Philox4x64-10 (Salmon et al., 2011).
  *
  * It equals the first 128 bits that NumPy's Philox(key=seed, counter=[0, purpose, agent, round]) gives,
- * so Python code and the kernels agree on every stream.
+ * so Python code and the kernels agree on it. Only SAMPLING differs, since on a small table Philox would cost a
+ * tenth of an epoch: there it runs once for the round, and its key is split into one for each agent.
  */
 #pragma once
 #include "simd/kernels.h"
 
-typedef enum { SAMPLING, COMPRESSION, PARTICIPATION } Purpose;
-
-enum { KEYS_AT_ONCE = MOST_TOGETHER };
+typedef enum { SAMPLING, COMPRESSION, PARTICIPATION, DOWNLINK, DROPOUT } Purpose;
 
 typedef struct { uint64_t a, b, c, d; } PhiloxBlock;
 
@@ -23,25 +22,46 @@ static inline PhiloxBlock philox_step(PhiloxBlock x, Key seed, uint64_t step) {
                          (uint64_t)(left >> 64) ^ x.d ^ (seed.high + step * 0xBB67AE8584CAA73Bu), left};
 }
 
-static inline Key stream_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round) {
+static inline Key philox_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round) {
     PhiloxBlock x = philox_counter(purpose, agent, round);
     _Pragma("GCC unroll 10") for (int step = 0; step < 10; step++) x = philox_step(x, seed, step);
     return (Key){x.a, x.b};
 }
 
-/* The same for KEYS_AT_ONCE agents. Out of line, their chains of multiplications overlap in the registers. */
-static __attribute__((noinline, unused)) void stream_keys(Key seed, Purpose purpose, const int64_t *agents,
-                                                          uint64_t round, Key *keys) {
-    _Pragma("GCC unroll 1") for (int i = 0; i < KEYS_AT_ONCE; i++)
-        keys[i] = stream_key(seed, purpose, agents[i], round);
+/* The output of SplitMix64 (Steele, Lea and Flood, 2014) that has this number. */
+static inline uint64_t split_mix(uint64_t state, uint64_t number) {
+    uint64_t x = state + number * 0x9E3779B97F4A7C15u;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9u;
+    x = (x ^ x >> 27) * 0x94D049BB133111EBu;
+    return x ^ x >> 31;
 }
 
-/* Fill `chosen` with `count` of the agents, in order, every subset equally likely: each agent in turn is
- * taken with probability (places left) / (agents left). */
-static inline void choose_agents(Key seed, uint64_t round, int64_t agents, int64_t count, int32_t *chosen) {
-    for (int64_t agent = 0, taken = 0; taken < count; agent++) {
-        uint64_t bits = stream_key(seed, PARTICIPATION, agent, round).low;
-        chosen[taken] = agent;
-        taken += (int64_t)((__uint128_t)bits * (agents - agent) >> 64) < count - taken;
-    }
+static inline Key round_key(Key seed, Purpose purpose, uint64_t round) { return philox_key(seed, purpose, 0, round); }
+
+static inline Key split_key(Key of_round, uint64_t agent) {
+    return (Key){split_mix(of_round.low, agent), split_mix(of_round.high, agent)};
 }
+
+/* Each further batch of samples in a round has a purpose of its own, a multiple of this. */
+enum { FURTHER_SAMPLING = 256 };
+
+static inline int is_split(Purpose purpose) { return (int)purpose % FURTHER_SAMPLING == SAMPLING; }
+
+static inline Key stream_key(Key seed, Purpose purpose, uint64_t agent, uint64_t round) {
+    if (is_split(purpose)) return split_key(round_key(seed, purpose, round), agent);
+    return philox_key(seed, purpose, agent, round);
+}
+
+/* The same for several agents. Out of line, their chains of multiplications overlap in the registers. */
+static __attribute__((noinline, unused)) void stream_keys(Key seed, Purpose purpose, const int32_t *agents, int count,
+                                                          uint64_t round, Key *keys) {
+    if (is_split(purpose)) {
+        Key of_round = round_key(seed, purpose, round);
+        for (int i = 0; i < count; i++) keys[i] = split_key(of_round, agents[i]);
+        return;
+    }
+    _Pragma("GCC unroll 1") for (int i = 0; i < count; i++) keys[i] = philox_key(seed, purpose, agents[i], round);
+}
+
+/* The number in [0, 1) that a key stands for. */
+static inline double unit_of(Key key) { return (key.low >> 11) * 0x1p-53; }

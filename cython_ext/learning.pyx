@@ -5,16 +5,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t
 
 from cython_ext.model cimport Model
-from cython_ext.native cimport (
-    KEYS_AT_ONCE,
-    SAMPLING,
-    STRIDE,
-    Key,
-    Outcomes,
-    Stream,
-    as_key,
-    stream_keys,
-)
+from cython_ext.native cimport Outcomes, Stream
 from cython_ext.tables cimport address, new_table, table_of
 from cython_ext.variants cimport kernels, open_stream
 
@@ -47,27 +38,3 @@ def sample(Model model not None, tuple key not None, int64_t epochs):
         for epoch in range(epochs):
             kernels().sample(outcomes, &stream, &next_state[epoch, 0], &reward[epoch, 0])
     return np.asarray(next_state)[:, :outcomes.size], np.asarray(reward)[:, :outcomes.size]
-
-
-def noise_alone(Model model not None, tuple seed not None, int64_t agents, int64_t rounds, int64_t epochs):
-    """Draw all the reward noise of a run and do nothing else: the limit of speed."""
-    cdef Key root = as_key(seed)
-    cdef int64_t[KEYS_AT_ONCE] block
-    cdef Key[KEYS_AT_ONCE] keys
-    cdef Stream[KEYS_AT_ONCE] streams
-    table = new_table(STRIDE)
-    cdef float *out = <float *>address(table)
-    cdef int64_t round, first, count, i, _
-    with nogil:
-        for round in range(rounds):
-            first = 0
-            while first < agents:
-                count = min(KEYS_AT_ONCE, agents - first)
-                for i in range(KEYS_AT_ONCE):
-                    block[i] = first + i
-                stream_keys(root, SAMPLING, block, round, keys)
-                kernels().seed(keys, count, streams)
-                for i in range(count):
-                    for _ in range(epochs):
-                        kernels().burn(&model.outcomes, &streams[i], out)
-                first += count

@@ -1,4 +1,4 @@
-"""The messages of several agents in one call: making them, sorting them, and adding them up."""
+"""The messages of several agents in one call: making them, and adding them up."""
 
 import numpy as np
 
@@ -10,17 +10,15 @@ from libc.string cimport memcpy, memset
 from cython_ext.batches cimport AgentStreams
 from cython_ext.compression cimport Compression, no_hint
 from cython_ext.native cimport (
-    KEYS_AT_ONCE,
+    BLOCK,
     LONGEST_SPAN,
-    MOST_TOGETHER,
-    STRIDE,
     TOP_K,
     Entry,
     Message,
     Rule,
     Span,
 )
-from cython_ext.tables cimport Rows, address, blank_rows, new_table, rows_of
+from cython_ext.tables cimport Rows, address, blank_rows, new_table, padded_size, rows_of
 from cython_ext.variants cimport kernels
 
 
@@ -131,7 +129,7 @@ cdef class Sending:
         if not sent.details:
             raise MemoryError
         cdef bint together = self.compression.goes_together() and message.feedback
-        cdef float *waiting[MOST_TOGETHER]
+        cdef float *waiting[BLOCK]
         cdef float *sums = <float *>rows_of(sent.dense).first
         cdef int64_t i, place, bits
         with nogil:
@@ -139,11 +137,11 @@ cdef class Sending:
                 self.take(given.first + i * given.step, self.rows[i], Span(0, rule.padded))
                 if not together:
                     memset(sums + i * rule.padded, 0, rule.padded * sizeof(float))
-                place = i % MOST_TOGETHER if together else 0
+                place = i % BLOCK if together else 0
                 message.sum, waiting[place] = sums + (i - place) * rule.padded, message.v
                 message.stream = streams.open(i) if random else NULL
                 message.scale = message.centre = 0
-                if together and (place + 1 == MOST_TOGETHER or i + 1 == given.count):
+                if together and (place + 1 == BLOCK or i + 1 == given.count):
                     kernels().top_k_together(rule, message, waiting, place + 1, True)
                 bits = self.compression.bits(rule.k if together else kernels().compress(rule, message))
                 sent.details[i] = Detail(message.scale, message.centre, bits)
@@ -189,10 +187,15 @@ cdef class Total:
             raise ValueError("size must be positive")
         self.block, self.total = new_table(size), new_table(size)
 
+    cdef void close_block(self) noexcept nogil:
+        cdef int64_t padded = padded_size(self.block.shape[0])
+        kernels().add_tables(&self.total[0], &self.block[0], 0, 1, padded, &self.total[0])
+        memset(&self.block[0], 0, padded * sizeof(float))
+
     cdef void count_term(self) noexcept nogil:
         self.terms += 1
-        if self.terms % KEYS_AT_ONCE == 0:
-            kernels().drain(&self.block[0], self.block.shape[0], &self.total[0])
+        if self.terms % BLOCK == 0:
+            self.close_block()
 
     def add_rows(self, rows):
         """Add each row, and return whether all are finite."""
@@ -223,24 +226,5 @@ cdef class Total:
 
     def result(self):
         """Return the sum, once all are added."""
-        kernels().drain(&self.block[0], self.block.shape[0], &self.total[0])
+        self.close_block()
         return self.total.base
-
-
-def in_order(rows):
-    """Return each entry's values in rising order, (n, d). They must not be NaN."""
-    cdef Rows given = rows_of(rows)
-    cdef float[:, ::1] out = np.empty((given.count, given.size), np.float32)
-    work = new_table(given.count * STRIDE + 1)
-    cdef float *columns = <float *>address(work)
-    cdef int64_t i, width, first = 0
-    with nogil:
-        while first < given.size:
-            width = min(STRIDE, given.size - first) * sizeof(float)
-            for i in range(given.count):
-                memcpy(columns + i * STRIDE, given.first + i * given.step + first, width)
-            kernels().sort_columns(columns, given.count)
-            for i in range(given.count):
-                memcpy(&out[i, first], columns + i * STRIDE, width)
-            first += STRIDE
-    return out.base

@@ -3,10 +3,9 @@ from typing import Self, final
 import numpy as np
 from numpy.typing import NDArray
 
+from cython_ext.agents import Agents
 from cython_ext.broadcasts import Broadcasts
-from cython_ext.compression import Compression
 from cython_ext.distances import Reference
-from cython_ext.model import Model
 
 AGENT_BLOCK: int
 AGENT_GROUP: int
@@ -17,24 +16,26 @@ MOST_THREADS: int
 class Rounds:
     def __new__(
         cls,
-        models: list[Model],
-        compression: Compression,
+        agents: Agents,
         reference: Reference,
         *,
-        seed: tuple[int, int],
-        agents: int,
-        active: int,
-        epochs: int,
+        asked: int,
         gamma: float,
         server_rate: float,
-        feedback: bool,
         threads: int,
+        dropout: float = 0,
+        quorum: int = 1,
         downlink: Broadcasts | None = None,
     ) -> Self: ...
     @property
     def q(self) -> NDArray[np.float32]: ...
     @property
-    def memory(self) -> NDArray[np.float32] | None: ...
+    def contributed(self) -> NDArray[np.bool_] | None: ...
     def advance(
-        self, start: int, rates: NDArray[np.float32], out: NDArray[np.float64], threads: int
+        self,
+        start: int,
+        rates: NDArray[np.float32],
+        out: NDArray[np.float64],
+        threads: int,
+        newest_shares: NDArray[np.float32] | None = None,
     ) -> int: ...

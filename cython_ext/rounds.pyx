@@ -1,52 +1,48 @@
 """The fused round loop: Algorithm 1 without payloads, Python or the GIL.
 
-It is the twin of cfrl/algorithms/compfedrl.py, and gives the same bits. Agents are summed in order within
-blocks of AGENT_BLOCK, and then block by block. Threads share out whole blocks, a wave at a time, so neither
-the order of a sum nor the memory depends on how many agents or threads there are. A float32 sum of more than
-MANY_AGENTS would lose digits, so theirs moves into doubles after each AGENT_GROUP.
+It is the twin of cfrl/algorithms/compfedrl.py, and gives the same bits on any number of threads. Its words:
 
-When Top-K sends little of a long table, a message is kept as a list of entries. The threads then share out
-single agents, and no whole table has to be summed or to cross between cores.
+    block   BLOCK agents in a row whose answers arrive. Their messages are summed in order, and then the blocks'
+            sums are, in order too. Where MANY_AGENTS are exceeded, the sum moves into doubles now and then.
+    wave    the blocks whose sums are held at once, so that memory does not grow with the agents
+    batch   some blocks in a row of a wave: one task for a thread
+    chunk   CHUNK entries of a table, which the server sums, steps and measures in one go
+    share   some chunks in a row: one task for a thread
+    member  the number of a thread in the team; 0 is the caller's
+
+When Top-K sends little of a long table, a message is kept as a list of entries. A task is then a single agent,
+and no whole table has to be summed or to cross between cores.
 """
 
 import numpy as np
 
 cimport cython
 from libc.math cimport isfinite
-from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
+from cython_ext.agents cimport Agents, Lesson, Workspace
 from cython_ext.broadcasts cimport Broadcasts
-from cython_ext.compression cimport Compression, no_hint
 from cython_ext.distances cimport CHUNK, Reference
-from cython_ext.learning cimport Trainer, abreast_room, train, train_abreast
-from cython_ext.model cimport Model
 from cython_ext.native cimport (
-    COMPRESSION,
-    DENSE,
-    KEYS_AT_ONCE,
-    LONGEST_SPAN,
+    BLOCK,
     SAMPLING,
+    STRIDE,
+    Attendance,
     Distances,
     Entry,
-    Epoch,
     Kernels,
-    Key,
-    Message,
     Outcomes,
-    Rule,
     Span,
-    Stream,
     Watch,
-    as_key,
-    choose_agents,
+    arrived_at,
     interrupted,
     is_stopped,
     raise_if_stopped,
-    stream_key,
-    stream_keys,
+    round_key,
+    take_attendance,
 )
-from cython_ext.tables cimport address, new_table
+from cython_ext.tables cimport Arena, address, new_table
 from cython_ext.variants cimport kernels
 
 
@@ -62,6 +58,8 @@ cdef extern from "team.h" nogil:
     void start_team(Team *team, int members, void *context)
     void run_tasks(Team *team, Task task, int64_t tasks, Watch *watch)
     void dismiss_team(Team *team)
+    void fetch_to_read(const void *start, int64_t bytes)
+    void fetch_to_write(const void *start, int64_t bytes)
 
 
 cdef extern from "lists.h" nogil:
@@ -77,176 +75,172 @@ cdef extern from "pages.h" nogil:
 
 
 cdef enum:
-    BLOCK = KEYS_AT_ONCE
-    GROUP = 8  # blocks
-    MANY = 1 << 10  # agents
+    CARRIED_BLOCKS = 8  # after so many, a sum of MANY agents moves into doubles
+    MANY = 1 << 10
     BATCH_SAMPLES = 1 << 16  # the least work that is worth claiming from another thread
     WAVE_ENTRIES = 1 << 19  # a wave's sums stay in the cache up to about this size
 
 AGENT_BLOCK = BLOCK
-AGENT_GROUP = GROUP * BLOCK
+AGENT_GROUP = CARRIED_BLOCKS * BLOCK
 MANY_AGENTS = MANY
 MOST_THREADS = MOST_MEMBERS
 
 
-# One thread's own memory.
-cdef struct Workspace:
-    Stream[BLOCK] sampling
-    Stream[BLOCK] coins
-    Trainer trainer
-    Message message
-    float *update
-    int64_t bits
+# A row of the history.
+cdef struct Record:
+    double rmse, max_error, update_size, uplink_bits, downlink_bits
+
+
+# What the caller writes in each round and all threads read. It lies apart, so that little crosses between cores.
+cdef struct Current:
+    Lesson lesson
+    int64_t arrivals
+    int64_t wave_start, wave_size  # in blocks
+    int64_t tasks  # of the wave
+    int64_t folded  # the wave's first blocks, which are added up on the spot
+    uint64_t bits  # that the threads had counted before this round
+    float *table  # the server's
+    float *total  # the sum of the messages, and in the end the next table
 
 
 @cython.final
 cdef class Rounds:
-    """The state of a run, and the means to take it further.
+    """The server of a run, and the means to take it further.
 
-    `models` holds one model for all agents, or one for each. `q` is the server's table, and `memory` the
-    agents' error memory, (agents, d), or None without feedback. Both may be written between calls.
-    Without a `downlink`, the broadcast is the whole table.
+    `q` is its table, which may be written between calls. It asks `asked` agents in a round. Their answers are
+    lost with the chance `dropout`, and all of them if fewer than `quorum` are left. Without a `downlink`, the
+    broadcast is the whole table. Unless all answers always arrive, `contributed` marks those of whom one has.
     """
 
     cdef:
-        readonly object q, memory
+        readonly object q, contributed
         object spare
-        list kept
-        Compression compression
+        Arena arena
+        Agents agents
         Broadcasts downlink
         Reference reference
         const Kernels *kernels
-        const Outcomes **models
-        Key seed
-        int64_t model_count, agents, active, size, padded, wave_blocks, batch_blocks
+        const Outcomes *model  # the first agent's, for the shape that all have
+        Attendance attendance
+        uint8_t *has_contributed
         double server_rate
-        int threads
-        Epoch first  # of every agent in this round
+        Current *now
         float *values
-        float *errors
-        float *zeros
-        float *remembered
-        float *sums
+        float *errors  # of each outcome, where all agents share them
+        int64_t error_bytes
+
+        int64_t padded, wave_blocks, batch_blocks, shares
+        float *sums  # of a wave's blocks; with lists, a chunk of scratch space for each thread
         Entry *lists
-        float *table  # the server's
-        float *total
-        double *carried  # the finished groups' sum, if the agents are many
-        int32_t *chosen
-        Distances *distances
-        Workspace **spaces
-        int64_t round, wave_start, wave_size, batches, folded, shares
-        int members
+        double *carried
+        Distances *distances  # of each chunk
+
+        int threads, members
         Team *team
         Watch *watch
+        Workspace **spaces
 
     def __cinit__(
-        self, list models not None, Compression compression not None, Reference reference not None, *,
-        tuple seed not None, int32_t agents, int32_t active, int64_t epochs, float gamma,
-        double server_rate, bint feedback, int threads, Broadcasts downlink=None,
+        self, Agents agents not None, Reference reference not None, *, int32_t asked, float gamma,
+        double server_rate, int threads, double dropout=0, int32_t quorum=1, Broadcasts downlink=None,
     ):
-        if not (1 <= active <= agents and len(models) in (1, agents) and epochs >= 1):
-            raise ValueError("agents, active, models and epochs do not fit together")
-        if not 1 <= threads <= MOST_MEMBERS:
-            raise ValueError(f"threads must be between 1 and {MOST_MEMBERS}, got {threads}")
-        self.kept, self.compression, self.reference = list(models), compression, reference
-        self.model_count, self.downlink = len(models), downlink
-        self.models = <const Outcomes **>self.allocate(len(models), np.uintp)
-        cdef Model model
-        for i in range(self.model_count):
-            if not isinstance(models[i], Model):
-                raise TypeError("models must hold Model objects")
-            model = models[i]
-            self.models[i] = &model.outcomes
-            if not (model.outcomes.size == compression.rule.size == reference.size
-                    and model.outcomes.states == self.models[0].states):
-                raise ValueError("the models, the compression and the reference must have one size")
-
-        if downlink is not None and (downlink.held.size != reference.size or downlink.agents != agents):
+        if not (1 <= quorum <= asked <= agents.count and 0 <= dropout < 1):
+            raise ValueError("agents, asked, quorum and dropout do not fit together")
+        if not 1 <= threads <= (MOST_MEMBERS if agents.estimates is None else agents.estimates.threads):
+            raise ValueError(f"threads must be between 1 and {MOST_MEMBERS}, and the estimates', got {threads}")
+        self.model = agents.models[0]
+        if reference.size != self.model.size:
+            raise ValueError("the agents and the reference must have one size")
+        if downlink is not None and (downlink.held.size != reference.size or downlink.agents != agents.count):
             raise ValueError("the downlink must have the same size and agents")
+        self.arena, self.agents, self.reference, self.downlink = Arena(), agents, reference, downlink
+        self.server_rate, self.padded, self.threads = server_rate, agents.padded, threads
 
-        cdef const Outcomes *shape = self.models[0]
-        self.size, self.padded = shape.size, shape.padded
-        self.seed, self.agents, self.active = as_key(seed), agents, active
-        self.first.gamma, self.server_rate, self.threads = gamma, server_rate, threads
-        self.q, self.spare = new_table(self.size), new_table(self.size)
-        claim_pages(<float *>address(self.q), self.size)
-        self.values, self.zeros = <float *>self.allocate(shape.states), <float *>self.allocate(self.size)
-        if self.model_count == 1 and shape.slots and active > 1:
-            self.errors = <float *>self.allocate(shape.slots * self.padded)
-        self.first.values, self.first.errors = self.values, self.errors
-        if feedback:
-            memory = new_table(agents * self.padded)
-            self.remembered = <float *>address(memory)
-            self.memory = memory.reshape(agents, -1)[:, :self.size]
-        if active < agents:
-            self.chosen = <int32_t *>self.allocate(active, np.int32)
-        if active > MANY:
-            self.carried = <double *>self.allocate(self.padded, np.float64)
-        self.plan_waves(epochs)
-        self.distances = <Distances *>self.allocate(reference.chunks * 3, np.float64)
-        self.team, self.watch = <Team *>self.allocate(sizeof(Team)), <Watch *>self.allocate(sizeof(Watch))
-        self.spaces = <Workspace **>self.allocate(threads, np.uintp)
+        self.q, self.spare = new_table(self.model.size), new_table(self.model.size)
+        claim_pages(<float *>address(self.q), self.model.size)
+        self.values = <float *>self.arena.allocate(self.model.states)
+        if agents.model_count == 1 and self.model.slots and asked > 1:
+            self.errors = <float *>self.arena.allocate(self.model.slots * self.padded)
+            self.error_bytes = self.model.slots * self.padded * sizeof(float)
+        self.now = <Current *>self.arena.allocate(sizeof(Current), np.uint8)
+        self.now.lesson.first.model, self.now.lesson.first.gamma = self.model, gamma
+        self.now.lesson.first.values, self.now.lesson.first.errors = self.values, self.errors
+        self.distances = <Distances *>self.arena.allocate(reference.chunks * sizeof(Distances), np.uint8)
+        self.plan_attendance(asked, dropout, quorum)
+        self.plan_waves()
+
+        self.team = <Team *>self.arena.allocate(sizeof(Team), np.uint8)
+        self.watch = <Watch *>self.arena.allocate(sizeof(Watch), np.uint8)
+        self.spaces = <Workspace **>self.arena.allocate(threads, np.uintp)
         for member in range(threads):
-            self.spaces[member] = self.new_workspace(member, epochs, feedback)
+            self.spaces[member] = agents.new_workspace(self.watch, member)
 
-    cdef void plan_waves(self, int64_t epochs) except *:
+    cdef void plan_attendance(self, int64_t asked, double dropout, int64_t quorum) except *:
+        cdef Attendance *attendance = &self.attendance
+        attendance.seed, attendance.agents, attendance.asked = self.agents.seed, self.agents.count, asked
+        attendance.dropout, attendance.quorum = dropout, quorum
+        if asked < self.agents.count:
+            attendance.chosen = <int32_t *>self.arena.allocate(asked, np.int32)
+        if dropout:
+            attendance.arrived = <int32_t *>self.arena.allocate(asked, np.int32)
+            attendance.lost = <int32_t *>self.arena.allocate(asked, np.int32)
+            attendance.lost_before = <int32_t *>self.arena.allocate(asked + 1, np.int32)
+        if dropout or asked < self.agents.count:
+            self.contributed = np.zeros(self.agents.count, np.bool_)
+            self.has_contributed = <uint8_t *>address(self.contributed)
+
+    cdef void plan_waves(self) except *:
         """Decide how many blocks a wave has, and make room for their messages."""
-        cdef int64_t k = self.compression.rule.k, threads = self.threads
-        if self.compression.is_listed():
+        cdef int64_t k = self.agents.compression.rule.k, threads = self.threads
+        cdef int64_t blocks = (self.attendance.asked + BLOCK - 1) // BLOCK
+        self.batch_blocks = 1 + BATCH_SAMPLES // (BLOCK * self.padded) // self.agents.epochs
+        if self.agents.estimates is not None:  # nothing is summed
+            self.wave_blocks = MOST_TASKS
+            return
+        if self.attendance.asked > MANY:
+            self.carried = <double *>self.arena.allocate(self.padded, np.float64)
+        if self.agents.compression.is_listed():
             # Each wave makes a pass over the total, so a longer table gets more room for its lists.
             self.wave_blocks = min(max(max(WAVE_ENTRIES, self.padded) // k, 8 * threads), MOST_TASKS) // BLOCK
-            self.lists = <Entry *>self.allocate(self.wave_blocks * BLOCK * k, np.int64)
-            self.sums = <float *>self.allocate(threads * CHUNK)
+            self.lists = <Entry *>self.arena.allocate(self.wave_blocks * BLOCK * k, np.int64)
+            self.sums = <float *>self.arena.allocate(threads * CHUNK)
             return
-        self.wave_blocks = 1
-        if threads > 1:
-            self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, MOST_TASKS) // threads) * threads
-        self.batch_blocks = 1 + BATCH_SAMPLES // (BLOCK * self.padded) // epochs
-        self.sums = <float *>self.allocate(self.wave_blocks * self.padded)
-
-    cdef void *allocate(self, int64_t count, dtype=np.float32) except NULL:
-        """Return zeros that live as long as the run. Pages that are never written cost no memory."""
-        self.kept.append(new_table(count, dtype))
-        return address(self.kept[len(self.kept) - 1])
-
-    cdef Workspace *new_workspace(self, int member, int64_t epochs, bint feedback) except NULL:
-        cdef Workspace *space = <Workspace *>self.allocate(sizeof(Workspace))
-        space.trainer = Trainer(
-            NULL, <float *>self.allocate(self.size), <float *>self.allocate(self.models[0].states),
-            epochs, self.watch, member, NULL,
-        )
-        if self.model_count == 1 and abreast_room(self.models[0], epochs):
-            space.trainer.abreast = <float *>self.allocate(abreast_room(self.models[0], epochs))
-        space.update = <float *>self.allocate(self.size)
-        space.message.work = <int32_t *>self.allocate(self.size, np.int32)
-        space.message.feedback, space.message.hint = feedback, no_hint()
-        return space
+        cdef int64_t most = MOST_TASKS if threads > 1 else CARRIED_BLOCKS
+        self.wave_blocks = max(1, min(WAVE_ENTRIES // self.padded, most) // threads) * threads
+        self.sums = <float *>self.arena.allocate(min(self.wave_blocks, blocks) * self.padded)
 
     def advance(
-        self, int64_t start, const float[::1] rates not None, double[:, ::1] out not None, int threads
+        self, int64_t start, const float[::1] rates not None, double[:, ::1] out not None, int threads,
+        const float[::1] newest_shares=None,
     ):
         """Run one round for each learning rate, from round `start`, and return how many stayed finite.
 
         Each round fills a row of `out`: RMSE, largest error, size of the change, and all bits up and down.
-        After fewer rounds than rates, `q` is the last finite table. After Ctrl-C the state is of no use.
+        After fewer rounds than rates, `q` is the last finite table; too few estimates end a call early too.
+        After Ctrl-C the state is of no use.
+        Under a robust rule, `newest_shares` has each round's weight in the agents' running means.
         """
+        cdef bint robust = self.agents.estimates is not None
         if out.shape[0] != rates.shape[0] or out.shape[1] != 5 or not 1 <= threads <= self.threads:
             raise ValueError(f"out must be (rounds, 5), and threads between 1 and {self.threads}")
+        if robust and (newest_shares is None or newest_shares.shape[0] != rates.shape[0]):
+            raise ValueError("newest_shares must have a weight for each round")
+        cdef Current *now = self.now
         cdef int64_t done = 0
-        cdef int member
         self.kernels = kernels()
         for member in range(threads):
-            self.spaces[member].trainer.kernels = self.kernels
-        self.table, self.total = <float *>address(self.q), <float *>address(self.spare)
+            self.spaces[member].trainer.kernels, self.spaces[member].diverged = self.kernels, False
+        now.table, now.total = <float *>address(self.q), <float *>address(self.spare)
         self.members, self.shares = threads, min(self.reference.chunks, 4 * threads)
         memset(self.watch, 0, sizeof(Watch))
         with nogil:
             start_team(self.team, threads, <void *>self)
             while done < rates.shape[0]:
-                self.round, self.first.rate = start + done, rates[done]
-                if not self.one_round(&out[done, 0]):
+                now.lesson.round, now.lesson.first.rate = start + done, rates[done]
+                now.lesson.newest_share = newest_shares[done] if robust else 0
+                if not self.one_round(<Record *>&out[done, 0]):
                     break
-                self.table, self.total = self.total, self.table
+                now.table, now.total = now.total, now.table
                 done += 1
             dismiss_team(self.team)
         raise_if_stopped(self.watch)
@@ -256,226 +250,256 @@ cdef class Rounds:
             self.q, self.spare = self.spare, self.q
         return done
 
-    cdef bint one_round(self, double *out) noexcept nogil:
-        """Lines 7 to 21: put the next table in `total`, and return whether it is finite."""
-        cdef int64_t blocks = (self.active + BLOCK - 1) // BLOCK
+    cdef bint one_round(self, Record *record) noexcept nogil:
+        """Lines 7 to 21: put the next table in `now.total`, and return whether all stayed finite."""
+        cdef Current *now = self.now
+        cdef uint64_t bits = 0
+        cdef int64_t place
         cdef int member
-        if self.chosen:
-            choose_agents(self.seed, self.round, self.agents, self.active, self.chosen)
-            if interrupted(self.watch, 0, self.agents):  # choosing a few of many is most of a round's work
+        now.arrivals = take_attendance(&self.attendance, now.lesson.round)
+        if interrupted(self.watch, 0, self.agents.count):  # choosing a few of many is most of a round's work
+            return False
+        record.downlink_bits = self.broadcast()
+        if record.downlink_bits < 0:
+            return False
+
+        if now.arrivals == 0:
+            self.agents.send_in_vain(&now.lesson, self.attendance.lost, self.attendance.asked, self.spaces[0])
+            memcpy(now.total, now.table, self.padded * sizeof(float))
+            run_tasks(self.team, <Task>Rounds.measure_share, self.shares, self.watch)
+        else:
+            self.run_waves()
+            if self.agents.estimates is not None and not is_stopped(self.watch) and not self.step_robustly():
                 return False
-        self.first.q, out[4] = self.table, 32.0 * self.size * self.active
+        if is_stopped(self.watch):
+            return False
+        if self.has_contributed:
+            for place in range(now.arrivals):
+                self.has_contributed[arrived_at(&self.attendance, place)] = True
+
+        for member in range(self.threads):
+            if self.spaces[member].diverged:
+                return False
+            bits += self.spaces[member].bits
+        record.uplink_bits, now.bits = bits - now.bits, bits
+        self.reference.combine(self.distances, &record.rmse)
+        return isfinite(record.update_size)
+
+    cdef double broadcast(self) noexcept nogil:
+        """Line 8, and what all agents would work out alike. Return the bits, or -1 if the round fails."""
+        cdef Lesson *lesson = &self.now.lesson
+        cdef const Attendance *attendance = &self.attendance
+        cdef double bits = 32.0 * self.model.size * attendance.asked
+        lesson.sampling = round_key(self.agents.seed, SAMPLING, lesson.round)
+        lesson.first.q = self.now.table
         if self.downlink is not None:
-            self.first.q = self.downlink.table
-            out[4] = self.downlink.send(
-                self.round, self.table, self.models[0].penalty, self.chosen, self.active
+            lesson.first.q = self.downlink.table
+            bits = self.downlink.send(
+                lesson.round, self.now.table, self.model.penalty, attendance.chosen, attendance.asked
             )
-            if out[4] < 0:
-                return False
         run_tasks(self.team, <Task>Rounds.find_values, self.shares, self.watch)
         if self.errors:
             run_tasks(self.team, <Task>Rounds.find_errors, self.shares, self.watch)
-        self.wave_start = 0
-        while self.wave_start < blocks:
-            self.wave_size = min(self.wave_blocks, blocks - self.wave_start)
-            self.run_wave()
-            if is_stopped(self.watch):
-                return False
-            run_tasks(self.team, <Task>Rounds.collect, self.shares, self.watch)
-            self.wave_start += self.wave_size
-        self.reference.combine(self.distances, out)
-        out[3] = 0
-        for member in range(self.threads):
-            out[3] += self.spaces[member].bits
-            self.spaces[member].bits = 0
-        return isfinite(out[2])
+        return bits
 
-    cdef inline int64_t share_start(self, int64_t share, int64_t count) noexcept nogil:
-        """Where one of the `shares` equal parts of 0..count begins, on a chunk's edge."""
-        return min(count, (count + CHUNK - 1) // CHUNK * share // self.shares * CHUNK)
+    cdef inline Span share_of(self, int64_t share, int64_t count) noexcept nogil:
+        """One of the `shares` equal parts of 0..count. They begin on a chunk's edge."""
+        cdef int64_t chunks = (count + CHUNK - 1) // CHUNK
+        if self.shares == 1:
+            return Span(0, count)
+        return Span(
+            min(count, chunks * share // self.shares * CHUNK),
+            min(count, chunks * (share + 1) // self.shares * CHUNK),
+        )
 
     cdef void find_values(self, int64_t share, int member) noexcept nogil:
-        cdef const Outcomes *model = self.models[0]
+        cdef Span states = self.share_of(share, self.model.states)
         self.kernels.bellman_max(
-            self.first.q, model.penalty, model.actions,
-            self.share_start(share, model.states), self.share_start(share + 1, model.states), self.values,
+            self.now.lesson.first.q, self.model.penalty, self.model.actions, states.first, states.last, self.values
         )
 
     cdef void find_errors(self, int64_t share, int member) noexcept nogil:
-        cdef Epoch epoch = self.first
-        epoch.model = self.models[0]
-        cdef int64_t first = self.share_start(share, self.padded)
-        self.kernels.slot_errors(&epoch, first, self.share_start(share + 1, self.padded), self.errors)
+        cdef Span span = self.share_of(share, self.padded)
+        self.kernels.slot_errors(&self.now.lesson.first, span.first, span.last, self.errors)
+
+    cdef void run_waves(self) noexcept nogil:
+        """Lines 9 to 19 for a round in which some answers arrive, and line 21 unless the rule is robust."""
+        cdef Current *now = self.now
+        cdef int64_t blocks = (now.arrivals + BLOCK - 1) // BLOCK, start = 0
+        while start < blocks:
+            now.wave_start, now.wave_size = start, min(self.wave_blocks, blocks - start)
+            self.run_wave()
+            if is_stopped(self.watch):
+                return
+            if self.agents.estimates is None:
+                run_tasks(self.team, <Task>Rounds.collect, self.shares, self.watch)
+            start += now.wave_size
+
+    cdef bint step_robustly(self) noexcept nogil:
+        """Line 21 from the trimmed mean of the estimates. Return whether enough of them count."""
+        cdef Current *now = self.now
+        if not self.agents.estimates.begin_mean(now.lesson.round, &self.attendance, now.arrivals):
+            return False
+        now.tasks = min(self.padded // STRIDE, self.members * self.shares, MOST_TASKS)
+        run_tasks(self.team, <Task>Rounds.trim_estimates, now.tasks, self.watch)
+        self.agents.estimates.end_mean()
+        run_tasks(self.team, <Task>Rounds.step_by_estimates, self.shares, self.watch)
+        return True
 
     cdef void run_wave(self) noexcept nogil:
+        cdef Current *now = self.now
         if self.lists:
-            self.batches = min(self.wave_size * BLOCK, self.active - self.wave_start * BLOCK)
-            run_tasks(self.team, <Task>Rounds.list_agent, self.batches, self.watch)
+            now.tasks = min(now.wave_size * BLOCK, now.arrivals - now.wave_start * BLOCK)
+            run_tasks(self.team, <Task>Rounds.list_agent, now.tasks, self.watch)
             return
-        self.batches = self.members * max(1, self.wave_size // self.batch_blocks // self.members)
-        self.batches = min(self.batches, self.wave_size)
-        self.folded = self.first_of_batch(1) if self.wave_start == 0 and not self.carried else 1
-        run_tasks(self.team, <Task>Rounds.run_batch, self.batches, self.watch)
+        now.tasks = min(self.members * max(1, now.wave_size // self.batch_blocks // self.members), now.wave_size)
+        now.folded = self.first_of_batch(1) if now.wave_start == 0 and now.arrivals <= MANY else 1
+        run_tasks(self.team, <Task>Rounds.run_batch, now.tasks, self.watch)
+        if self.members > 1:
+            self.fetch_from_helpers()
 
-    cdef inline int64_t agent_at(self, int64_t place) noexcept nogil:
-        return self.chosen[place] if self.chosen and place < self.active else place
+    cdef inline void fetch_from_helpers(self) noexcept nogil:
+        """Ask all at once for what the caller will read and write until its next post."""
+        cdef int member
+        if self.sums:
+            fetch_to_read(self.sums, self.padded * sizeof(float))
+        for member in range(1, self.members):
+            fetch_to_read(&self.spaces[member].bits, 1)
+        fetch_to_write(self.now, sizeof(Current))
+        fetch_to_write(self.errors, self.error_bytes)
 
-    cdef inline Epoch first_epoch(self, int64_t agent, float *onto, Workspace *space) noexcept nogil:
-        """An agent's progress is added straight onto its error memory, or `onto`, or else zeros."""
-        cdef Epoch epoch = self.first
-        epoch.model = self.models[agent if self.model_count > 1 else 0]
-        if self.remembered:
-            onto = self.remembered + agent * self.padded
-            if self.round == 0:  # a run that resumes later has written its memory already
-                claim_pages(onto, self.padded)
-        epoch.out = onto if onto else space.update
-        epoch.base = self.zeros if epoch.out == space.update else epoch.out
-        return epoch
+    cdef inline void run_lost(self, int64_t first, int64_t last, Workspace *space) noexcept nogil:
+        """Run the lost agents who stand among the arrivals first..last, whose memories this core has."""
+        cdef const int32_t *before = self.attendance.lost_before
+        if before:
+            self.agents.send_in_vain(
+                &self.now.lesson, self.attendance.lost + before[first], before[last] - before[first], space
+            )
 
     cdef void list_agent(self, int64_t task, int member) noexcept nogil:
-        """Lines 8 to 19 for one agent of the wave, into its own list."""
-        cdef Workspace *space = self.spaces[member]
-        cdef int64_t k = self.compression.rule.k, agent = self.agent_at(self.wave_start * BLOCK + task)
-        cdef Key key = stream_key(self.seed, SAMPLING, agent, self.round)
-        if interrupted(self.watch, member, self.padded):
-            return
-        self.kernels.seed(&key, 1, space.sampling)
-        cdef Epoch epoch = self.first_epoch(agent, NULL, space)
-        cdef Span span = Span(0, 0)
-        space.message.v = epoch.out
-        if space.trainer.epochs > 1:
-            train(&space.trainer, &epoch, space.sampling)
-        while span.last < self.padded:
-            span = Span(span.last, min(span.last + LONGEST_SPAN, self.padded))
-            if space.trainer.epochs == 1:
-                self.kernels.epoch(&epoch, span, space.sampling)
-            self.kernels.shortlist(&self.compression.rule, &space.message, span)
-        self.kernels.list_top_k(&self.compression.rule, &space.message, self.lists + task * k)
-        space.bits += self.compression.bits(k)
+        cdef int64_t place = self.now.wave_start * BLOCK + task
+        cdef Entry *list = self.lists + task * self.agents.compression.rule.k
+        self.agents.send_list(&self.now.lesson, arrived_at(&self.attendance, place), list, self.spaces[member])
+        self.run_lost(place, place + 1, self.spaces[member])
 
     cdef inline int64_t first_of_batch(self, int64_t batch) noexcept nogil:
-        return self.wave_size * batch // self.batches
+        return self.now.wave_size * batch // self.now.tasks
 
     cdef void run_batch(self, int64_t task, int member) noexcept nogil:
-        """Run some consecutive blocks of the wave, each into its own slot of `sums`.
+        """Run a batch, each block into a sum of its own.
 
         The very first blocks can be added up on the spot without changing the order of the sum. They go to
         the last member, so that one table crosses over to the caller's core, not one for each block.
         """
-        cdef int64_t slot, batch = self.batches - 1 - task
-        cdef float *sum
-        for slot in range(self.first_of_batch(batch), self.first_of_batch(batch + 1)):
-            sum = self.sums + (1 if 0 < slot < self.folded else slot) * self.padded
-            self.run_block(self.wave_start + slot, sum, self.spaces[member])
-            if 0 < slot < self.folded:
-                self.kernels.drain(sum, self.padded, self.sums)
+        cdef const Current *now = self.now
+        if member:
+            fetch_to_read(now, sizeof(Current))
+            fetch_to_read(self.errors, self.error_bytes)
+        cdef int64_t batch = now.tasks - 1 - task
+        cdef int64_t block, first = self.first_of_batch(batch), last = self.first_of_batch(batch + 1)
+        cdef float *sum = NULL
+        for block in range(first, last):
+            if self.sums:
+                sum = self.sums + (1 if 0 < block < now.folded else block) * self.padded
+                memset(sum, 0, self.padded * sizeof(float))
+            self.run_block(now.wave_start + block, sum, self.spaces[member])
+            if self.sums and 0 < block < now.folded:
+                self.kernels.add_tables(self.sums, sum, 0, 1, self.padded, self.sums)
+        self.run_lost(
+            (now.wave_start + first) * BLOCK, min((now.wave_start + last) * BLOCK, now.arrivals), self.spaces[member]
+        )
 
-    cdef void run_block(self, int64_t block, float *sum, Workspace *space) noexcept nogil:
-        """Lines 8 to 19 for one block of agents, whose messages are summed as they are made."""
-        cdef Message *message = &space.message
-        cdef Epoch epoch
-        cdef const Rule *rule = &self.compression.rule
-        cdef bint direct = rule.family == DENSE and not self.remembered
-        cdef bint together = self.compression.goes_together() and self.remembered
-        cdef float *tables[BLOCK]
-        cdef int64_t i, count = min(BLOCK, self.active - block * BLOCK)
-        cdef int64_t[BLOCK] agents
-        cdef Key[BLOCK] keys
-        for i in range(BLOCK):
-            agents[i] = self.agent_at(block * BLOCK + i)
-        stream_keys(self.seed, SAMPLING, agents, self.round, keys)
-        self.kernels.seed(keys, count, space.sampling)
-        if self.compression.is_random():
-            stream_keys(self.seed, COMPRESSION, agents, self.round, keys)
-            self.kernels.seed(keys, count, space.coins)
-
-        epoch, message.sum = self.first, sum
-        epoch.model = self.models[0]
-        if self.run_thinned(&epoch, count, sum, space):
-            return
-        cdef const float *trained = train_abreast(&space.trainer, &epoch, space.sampling, count)
+    cdef inline void run_block(self, int64_t block, float *sum, Workspace *space) noexcept nogil:
+        cdef int32_t[BLOCK] agents
+        cdef int i, count = min(BLOCK, self.now.arrivals - block * BLOCK)
         for i in range(count):
-            if interrupted(self.watch, space.trainer.member, self.padded):
-                return
-            epoch = self.first_epoch(agents[i], sum if direct else NULL, space)
-            if trained:
-                self.kernels.add_progress(trained, epoch.q, epoch.base, self.padded, epoch.out)
-                trained += self.padded
-            else:
-                train(&space.trainer, &epoch, &space.sampling[i])
-            tables[i], message.v, message.stream = epoch.out, epoch.out, &space.coins[i]
-            if not (direct or together):
-                space.bits += self.compression.bits(self.kernels.compress(rule, message))
-        if together:
-            self.kernels.top_k_together(rule, message, tables, count, False)
-        if direct or together:
-            space.bits += count * self.compression.bits(self.size if direct else rule.k)
-
-    cdef inline bint run_thinned(
-        self, const Epoch *epoch, int64_t count, float *sum, Workspace *space
-    ) noexcept nogil:
-        """Work out only the entries that a block sends, if that is possible and pays; return whether so."""
-        cdef int64_t[BLOCK] sent
-        cdef int64_t i
-        if self.remembered or not self.errors or space.trainer.epochs > 1:
-            return False
-        if not (self.kernels.thinned_epoch and self.compression.is_thin()):
-            return False
-        if interrupted(self.watch, space.trainer.member, count * self.padded):
-            return True
-        if not self.kernels.thinned_epoch(
-            epoch, &self.compression.rule, space.sampling, space.coins, count, sum, sent
-        ):
-            return False
-        for i in range(count):
-            space.bits += self.compression.bits(sent[i])
-        return True
+            agents[i] = arrived_at(&self.attendance, block * BLOCK + i)
+        self.agents.send_block(&self.now.lesson, agents, count, sum, space)
 
     cdef void collect(self, int64_t share, int member) noexcept nogil:
-        """Add a wave's sums to the total. After the last wave, take line 21 and measure the result."""
-        cdef const float *penalty = self.models[0].penalty
-        cdef bint last_wave = (self.wave_start + self.wave_size) * BLOCK >= self.active
-        cdef int64_t i, count, k = self.compression.rule.k, first = self.share_start(share, self.padded)
+        """Add a wave's messages to the total. After the last wave, take the step."""
+        cdef const Current *now = self.now
+        cdef Span span = self.share_of(share, self.padded), chunk = Span(0, span.first)
+        cdef int64_t i, k = self.agents.compression.rule.k
         cdef Unread[MOST_TASKS] unread
-        for i in range(self.batches if self.lists else 0):
-            unread[i] = entries_from(self.lists + i * k, k, first)
-        while first < self.share_start(share + 1, self.padded):
-            count = min(CHUNK, self.padded - first)
-            if self.wave_start == 0:
-                memset(self.total + first, 0, count * sizeof(float))
-            self.add_wave(first, count, unread, member)
-            if last_wave:
-                self.kernels.server_step(
-                    self.table + first, penalty + first if penalty else NULL,
-                    <float>(self.server_rate / self.active), count, self.total + first,
-                )
-                self.distances[first // CHUNK] = self.reference.measure_chunk(
-                    self.total + first, self.table + first, first // CHUNK
-                )
-            first += count
+        for i in range(now.tasks if self.lists else 0):
+            unread[i] = entries_from(self.lists + i * k, k, span.first)
+        while chunk.last < span.last:
+            chunk = Span(chunk.last, min(chunk.last + CHUNK, span.last))
+            if self.lists or now.arrivals > MANY:
+                self.add_block_by_block(chunk, unread, member)
+            else:
+                self.add_all_sums(chunk)
+            if (now.wave_start + now.wave_size) * BLOCK >= now.arrivals:
+                self.step_chunk(chunk, now.arrivals)
 
-    cdef inline void add_wave(self, int64_t first, int64_t count, Unread *unread, int member) noexcept nogil:
-        """Add `count` entries of the wave's messages to the total, block by block."""
-        cdef int64_t slot
-        for slot in range(self.wave_size):
+    cdef inline void add_all_sums(self, Span chunk) noexcept nogil:
+        cdef const Current *now = self.now
+        cdef float *total = now.total + chunk.first
+        cdef const float *sums = self.sums + chunk.first
+        cdef int64_t skipped = now.folded if now.wave_start == 0 else 0  # the first sum begins the total
+        self.kernels.add_tables(
+            sums if skipped else total, sums + skipped * self.padded, self.padded, now.wave_size - skipped,
+            chunk.last - chunk.first, total,
+        )
+
+    cdef inline void add_block_by_block(self, Span chunk, Unread *unread, int member) noexcept nogil:
+        cdef const Current *now = self.now
+        cdef float *total = now.total + chunk.first
+        cdef int64_t block, entries = chunk.last - chunk.first
+        if now.wave_start == 0:
+            memset(total, 0, entries * sizeof(float))
+        for block in range(now.wave_size):
             if self.lists:
                 add_lists(
-                    unread + slot * BLOCK, min(BLOCK, self.batches - slot * BLOCK),
-                    first, first + count, self.sums + member * CHUNK, self.total,
+                    unread + block * BLOCK, min(BLOCK, now.tasks - block * BLOCK), chunk.first, chunk.last,
+                    self.sums + member * CHUNK, now.total,
                 )
-            elif not 0 < slot < self.folded:
-                self.kernels.drain(self.sums + slot * self.padded + first, count, self.total + first)
-            if self.carried:
-                self.carry(self.wave_start + slot + 1, first, count)
+            else:
+                self.kernels.add_tables(total, self.sums + block * self.padded + chunk.first, 0, 1, entries, total)
+            if now.arrivals > MANY:
+                self.carry(now.wave_start + block + 1, chunk)
 
-    cdef inline void carry(self, int64_t blocks, int64_t first, int64_t count) noexcept nogil:
-        """After a group of blocks, move the total into doubles; and after the last block, back."""
+    cdef inline void carry(self, int64_t blocks, Span chunk) noexcept nogil:
+        """After each CARRIED_BLOCKS, move the total into doubles; and after the last block, back."""
+        cdef float *total = self.now.total
         cdef int64_t j
-        if blocks * BLOCK >= self.active:
-            for j in range(first, first + count):
-                self.total[j] = <float>(self.carried[j] + self.total[j])
+        if blocks * BLOCK >= self.now.arrivals:
+            for j in range(chunk.first, chunk.last):
+                total[j] = <float>(self.carried[j] + total[j])
                 self.carried[j] = 0
-        elif blocks % GROUP == 0:
-            for j in range(first, first + count):
-                self.carried[j] += self.total[j]
-                self.total[j] = 0
+        elif blocks % CARRIED_BLOCKS == 0:
+            for j in range(chunk.first, chunk.last):
+                self.carried[j] += total[j]
+                total[j] = 0
+
+    cdef void trim_estimates(self, int64_t task, int member) noexcept nogil:
+        cdef int64_t strides = self.padded // STRIDE, tasks = self.now.tasks
+        cdef Span span = Span(strides * task // tasks * STRIDE, strides * (task + 1) // tasks * STRIDE)
+        self.agents.estimates.take_mean(span, member, self.now.total)
+
+    cdef void step_by_estimates(self, int64_t share, int member) noexcept nogil:
+        cdef Span span = self.share_of(share, self.padded), chunk = Span(0, span.first)
+        while chunk.last < span.last:
+            chunk = Span(chunk.last, min(chunk.last + CHUNK, span.last))
+            self.step_chunk(chunk, 1)
+
+    cdef inline void step_chunk(self, Span chunk, int64_t terms) noexcept nogil:
+        """Line 21, from the total of so many terms."""
+        cdef const float *penalty = self.model.penalty + chunk.first if self.model.penalty else NULL
+        self.kernels.server_step(
+            self.now.table + chunk.first, penalty, <float>(self.server_rate / terms), chunk.last - chunk.first,
+            self.now.total + chunk.first,
+        )
+        self.measure_chunk(chunk.first)
+
+    cdef inline void measure_chunk(self, int64_t first) noexcept nogil:
+        self.distances[first // CHUNK] = self.reference.measure_chunk(
+            self.now.total + first, self.now.table + first, first // CHUNK
+        )
+
+    cdef void measure_share(self, int64_t share, int member) noexcept nogil:
+        cdef Span span = self.share_of(share, self.padded)
+        cdef int64_t chunk
+        for chunk in range((span.last - span.first + CHUNK - 1) // CHUNK):
+            self.measure_chunk(span.first + chunk * CHUNK)

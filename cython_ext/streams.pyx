@@ -5,12 +5,15 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from cython_ext cimport native
-from cython_ext.native cimport Key, Purpose, as_key, choose_agents, stream_key
+from cython_ext.native cimport Key, Purpose, Stream, as_key, choose_agents, stream_key
 from cython_ext.tables cimport address, new_table, table_of
-from cython_ext.variants cimport kernels
+from cython_ext.variants cimport kernels, open_stream
 
 SAMPLING = native.SAMPLING
 COMPRESSION = native.COMPRESSION
+DOWNLINK = native.DOWNLINK
+DROPOUT = native.DROPOUT
+FURTHER_SAMPLING = native.FURTHER_SAMPLING
 
 
 def key(tuple seed not None, int purpose, uint64_t agent, uint64_t round):
@@ -26,6 +29,17 @@ def participants(tuple seed not None, uint64_t round, int32_t agents, int32_t co
     cdef int32_t[::1] chosen = np.empty(count, np.int32)
     choose_agents(as_key(seed), round, agents, count, &chosen[0])
     return np.asarray(chosen)
+
+
+def raw_draws(tuple key not None, int64_t count):
+    """Return a stream's first `count` words of 32 bits, for statistical tests."""
+    if count < 1:
+        raise ValueError(f"count must be positive, got {count}")
+    cdef Stream stream
+    words = new_table(count, np.uint32)
+    open_stream(key, &stream)
+    kernels().raw_draws(&stream, count, <int32_t *>address(words))
+    return words
 
 
 def normal_quantiles(const int32_t[::1] draws not None, float std, float clip):

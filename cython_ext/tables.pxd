@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 
@@ -5,6 +6,13 @@ from libc.stdint cimport int64_t
 cdef struct Rows:
     const float *first
     int64_t count, size, step
+
+
+@cython.final
+cdef class Arena:
+    cdef list arrays
+
+    cdef void *allocate(self, int64_t count, dtype=*) except NULL
 
 
 cdef Rows rows_of(array) except *

@@ -1,4 +1,4 @@
-import numpy as np
-from numpy.typing import NDArray
+from typing import final
 
-def padded_zeros(size: int) -> NDArray[np.float32]: ...
+@final
+class Arena: ...

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t
 from libc.string cimport strcmp
@@ -20,11 +21,18 @@ cdef object new_table(int64_t size, dtype=np.float32):
     return memory[start:start + size]
 
 
-def padded_zeros(int64_t size):
-    """Return a table of zeros that shows its padding, for a kernel to add to."""
-    if size < 1:
-        raise ValueError("size must be positive")
-    return new_table(padded_size(size))
+@cython.final
+cdef class Arena:
+    """Memory that lives as long as this object does."""
+
+    def __cinit__(self):
+        self.arrays = []
+
+    cdef void *allocate(self, int64_t count, dtype=np.float32) except NULL:
+        """Return a table of zeros. Pages that are never written cost no memory."""
+        table = new_table(count, dtype)
+        self.arrays.append(table)
+        return address(table)
 
 
 cdef object blank_rows(int64_t rows, int64_t size, dtype=np.float32):

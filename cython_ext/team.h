@@ -3,6 +3,9 @@
  * The caller, member 0, posts a phase of numbered tasks and works on them too. A task belongs to whoever
  * claims it first, and the caller waits only for claimed tasks. So a helper that gets no processor time
  * holds nobody up: the others do its share.
+ *
+ * A phase may last only microseconds, and each cache line that crosses between cores costs a tenth of one. So a
+ * member leaves the others' claims alone unless they are late.
  */
 #pragma once
 #include <pthread.h>
@@ -19,22 +22,29 @@ typedef struct {
 } Counter;
 typedef struct Team Team;
 typedef struct {
+    Counter finished; /* the tasks that this member has done, over all phases */
     Team *team;
     int member;
     pthread_t thread;
-} Helper;
+    char own_cache_line[104];
+} Member;
 
 /* Zeroed before its first use. */
 struct Team {
+    atomic_ullong posted; /* phase << 16 | tasks; no tasks means: go home */
     Task task;
-    void *context;
-    int members, started;
-    Counter posted;             /* phase << 16 | tasks; no tasks means: go home */
-    Counter finished;           /* tasks done, over all phases */
-    uint64_t phase, expected;
+    char own_cache_line[112];
     Counter claims[MOST_TASKS]; /* the last phase in which each task was claimed */
-    Helper helpers[MOST_MEMBERS];
+    Member members[MOST_MEMBERS];
+    void *context;
+    int size, started;
+    char read_by_all[112];
+    uint64_t phase, expected; /* these and the next are the caller's own */
+    int helpers_were_late;
 };
+
+/* Turns of waiting after which the tasks that nobody has claimed are taken over. */
+enum { PATIENCE = 64 };
 
 /* Spin while the wait is short, as it is between the phases of a round; then let others have the core. */
 static inline int idle(int64_t *turns) {
@@ -57,22 +67,40 @@ static inline int try_task(Team *team, uint64_t phase, int64_t task, int member)
     return 1;
 }
 
-/* Each member starts on its own share, whose data is in its cache, and then takes the others' from behind. */
-static inline void work_through(Team *team, uint64_t posted, int member) {
-    int64_t tasks = posted & 0xffff, members = team->members, done = 0;
-    int64_t first = member * tasks / members, last = (member + 1) * tasks / members;
-    for (int64_t task = first; task < last; task++) done += try_task(team, posted >> 16, task, member);
-    for (int64_t task = first - 1 + tasks; task >= last; task--)
+static inline void report(Member *own, int64_t done) {
+    uint64_t before = atomic_load_explicit(&own->finished.value, memory_order_relaxed);
+    if (done) atomic_store_explicit(&own->finished.value, before + done, memory_order_release);
+}
+
+static inline int64_t first_task(const Team *team, uint64_t posted, int member) {
+    return (uint32_t)(member * (posted & 0xffff)) / team->size;
+}
+
+/* A member's share is the same in every phase, so its data is in the member's cache. */
+static inline void do_own_share(Team *team, uint64_t posted, int member) {
+    int64_t last = first_task(team, posted, member + 1), done = 0;
+    for (int64_t task = first_task(team, posted, member); task < last; task++)
+        done += try_task(team, posted >> 16, task, member);
+    report(&team->members[member], done);
+}
+
+/* Go through the others' shares from behind, and return whether anything was left. */
+static inline int take_over(Team *team, uint64_t posted, int member) {
+    int64_t tasks = posted & 0xffff, last = first_task(team, posted, member + 1), done = 0;
+    for (int64_t task = first_task(team, posted, member) - 1 + tasks; task >= last; task--)
         done += try_task(team, posted >> 16, task % tasks, member);
-    if (done) atomic_fetch_add(&team->finished.value, done);
+    report(&team->members[member], done);
+    return done > 0;
 }
 
 static void *help(void *argument) {
-    Helper *helper = argument;
+    Member *own = argument;
+    Team *team = own->team;
     for (uint64_t seen = 0, posted;; seen = posted) {
-        for (int64_t turns = 0; (posted = atomic_load(&helper->team->posted.value)) == seen;) idle(&turns);
+        for (int64_t turns = 0; (posted = atomic_load(&team->posted)) == seen; idle(&turns))
+            if (turns == 4 * PATIENCE) take_over(team, seen, own->member);
         if (!(posted & 0xffff)) return NULL;
-        work_through(helper->team, posted, helper->member);
+        do_own_share(team, posted, own->member);
     }
 }
 
@@ -92,14 +120,22 @@ static inline void send_elsewhere(pthread_t thread) {
 
 /* If the system refuses a thread, the team works on with those that it has. */
 static inline void start_team(Team *team, int members, void *context) {
-    team->members = members, team->context = context;
-    atomic_store(&team->posted.value, 0);
-    for (team->started = 1; team->started < members; team->started++) {
-        Helper *helper = &team->helpers[team->started];
-        *helper = (Helper){.team = team, .member = team->started};
+    team->size = members, team->context = context, team->expected = 0;
+    atomic_store(&team->posted, 0);
+    for (int member = 0; member < members; member++) team->members[member] = (Member){.team = team, .member = member};
+    int started = 1;
+    for (; started < members; started++) {
+        Member *helper = &team->members[started];
         if (pthread_create(&helper->thread, NULL, help, helper)) break;
         send_elsewhere(helper->thread);
     }
+    team->started = started;
+}
+
+static inline int all_finished(Team *team) {
+    uint64_t finished = 0;
+    for (int member = 0; member < team->started; member++) finished += atomic_load(&team->members[member].finished.value);
+    return finished == team->expected;
 }
 
 /* Do tasks 0..tasks, at most MOST_TASKS, and return when all are done. */
@@ -110,13 +146,34 @@ static inline void run_tasks(Team *team, Task task, int64_t tasks, Watch *watch)
     }
     uint64_t posted = ++team->phase << 16 | tasks;
     team->task = task, team->expected += tasks;
-    atomic_store(&team->posted.value, posted);
-    work_through(team, posted, 0);
-    for (int64_t turns = 0; atomic_load(&team->finished.value) < team->expected;)
+    atomic_store_explicit(&team->posted, posted, memory_order_release);
+    do_own_share(team, posted, 0);
+    int64_t patience = team->helpers_were_late ? 0 : PATIENCE;
+    team->helpers_were_late = 0;
+    for (int64_t turns = 0; !all_finished(team);) {
+        if (turns == patience && (team->helpers_were_late = take_over(team, posted, 0)) && all_finished(team)) return;
         if (idle(&turns)) look_for_signals(watch);
+    }
 }
 
 static inline void dismiss_team(Team *team) {
-    atomic_store(&team->posted.value, ++team->phase << 16);
-    for (int member = 1; member < team->started; member++) pthread_join(team->helpers[member].thread, NULL);
+    atomic_store(&team->posted, ++team->phase << 16);
+    for (int member = 1; member < team->started; member++) pthread_join(team->members[member].thread, NULL);
+}
+
+/* Start fetching the first cache lines of some memory that another core has, so that the misses overlap. */
+enum { MOST_FETCHED = 4096 };
+
+static inline void fetch_to_read(const void *start, int64_t bytes) {
+    for (int64_t at = 0; at < bytes && at < MOST_FETCHED; at += 64) __builtin_prefetch((const char *)start + at);
+}
+
+static inline void fetch_to_write(const void *start, int64_t bytes) {
+    for (int64_t at = 0; at < bytes && at < MOST_FETCHED; at += 64) {
+#if defined(__x86_64__) /* where the compiler would write the instruction for reading */
+        __asm__ volatile("prefetchw %0" : : "m"(((const char *)start)[at]));
+#else
+        __builtin_prefetch((const char *)start + at, 1);
+#endif
+    }
 }

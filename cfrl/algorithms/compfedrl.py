@@ -67,13 +67,15 @@ class CompFedRL(RoundMethod):
         epochs = LocalEpochs(setup, worlds, self.local_epochs, self.rate)
         if not setup.rule.is_robust:
             return epochs
+        return Momentum(epochs, setup.size, worlds, lambda round: self.newest_share(setup, self.rate(round)))
 
-        # Under a robust rule agents send a running mean. With less than twice a round's step it could swing.
-        def newest_share(round: int) -> float:
-            step = self.server_rate * (1 - (1 - self.rate(round)) ** self.local_epochs)
-            return min(1.0, 3 * step / setup.links.participation)
+    def newest_share(self, setup: Setup, rate: float) -> float:
+        """Return an update's weight in the running mean that agents send under a robust rule.
 
-        return Momentum(epochs, setup.size, worlds, newest_share)
+        With less than twice a round's step, the table could swing.
+        """
+        step = self.server_rate * (1 - (1 - rate) ** self.local_epochs)
+        return min(1.0, 3 * step / setup.links.participation)
 
     def aggregator(self, setup: Setup) -> Aggregator:
         return Mean(self.server_rate)

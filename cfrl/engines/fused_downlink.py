@@ -9,7 +9,7 @@ from cython_ext.broadcasts import Broadcasts
 
 
 class FusedDownlink:
-    """Both ends at once: in the kernel every answer arrives, so the server knows what each agent holds."""
+    """Both ends at once: whoever is asked hears the broadcast, so the server knows what each agent holds."""
 
     def __init__(self, downlink: Downlink, agents: int) -> None:
         link = downlink.link

@@ -8,6 +8,8 @@ from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 
+NO_DATA_FROM = "no_data_from"  # in a server's state: a mask of the agents who have not contributed
+
 
 def check_remaining(agents: int, gone: Collection[int]) -> None:
     """Refuse to go on without these of a run's agents, unless a majority remains, and at least two."""
@@ -99,11 +101,11 @@ class ContributorRecord:
 
     def state(self) -> Arrays:
         """Return who has not contributed, if anybody has not."""
-        return _as_state("no_data_from", self._others, self._agents)
+        return _as_state(NO_DATA_FROM, self._others, self._agents)
 
     def restore(self, state: Arrays) -> None:
         """Undo `state`."""
-        self._others = _from_state(state, "no_data_from", self._agents)
+        self._others = _from_state(state, NO_DATA_FROM, self._agents)
 
 
 def _as_state(name: str, some: Collection[int], agents: int) -> Arrays:

@@ -71,7 +71,7 @@ class RoundMethod(Method):
         """Return these agents' end of the uplink."""
         links = setup.links
         if self.is_tracked(setup):
-            return self._tracking(setup).sender(list(worlds), links.lossy)
+            return self.tracking(setup).sender(list(worlds), links.lossy)
         return Sender(setup.link_up(self.update_size(setup)), list(worlds), links.error_feedback, links.lossy)
 
     def longest_answer(self, setup: Setup) -> int:
@@ -174,20 +174,25 @@ class RoundMethod(Method):
             return EstimateChanges(setup, self._code(setup), worlds, self.start(setup))
         return Steps(setup, self._code(setup), worlds)
 
-    def _tracking(self, setup: Setup) -> Tracking:
+    def tracking(self, setup: Setup) -> Tracking:
+        """Return the arithmetic that both ends of a tracked uplink share."""
         link = setup.link_up()
         start = self.start(setup) if self.needs.estimates else np.zeros(link.size, np.float32)
         return Tracking(link, start, isinstance(link.built_in, Identity), setup.infeasible)
 
+    def robust_aggregation(self, setup: Setup) -> RobustAggregation:
+        """Return what the server does with tracked estimates."""
+        rule, patience = setup.rule, math.ceil(_PATIENCE / setup.links.presence)
+        return RobustAggregation(rule.aggregator, rule.trim, rule.simulated_attack, patience)
+
     def _behind_rule(self, setup: Setup, aggregator: Aggregator) -> Aggregator:
         """Return the method's own aggregator, behind the attack and the rule."""
-        rule, attack = setup.rule, setup.rule.simulated_attack
+        attack = setup.rule.simulated_attack
         if not self.is_tracked(setup):
             return Attacked(attack, aggregator) if attack else aggregator
-        patience = math.ceil(_PATIENCE / setup.links.presence)
+        robust = self.robust_aggregation(setup)
         if setup.links.secure:
             start = self.start(setup)
             first = partial(first_estimate, self._code(setup), start)
-            return SummedEstimates(aggregator, start, first, setup.agents, patience)
-        robust = RobustAggregation(rule.aggregator, rule.trim, attack, patience)
-        return Estimates(aggregator, self._tracking(setup), setup.agents, robust)
+            return SummedEstimates(aggregator, start, first, setup.agents, robust.patience)
+        return Estimates(aggregator, self.tracking(setup), setup.agents, robust)

@@ -27,8 +27,9 @@
 #define EACH_VECTOR(j, part, first, last)                       \
     for (int64_t strip = (first); strip < (last); strip += LANES) \
         EACH_PART(part) for (int64_t j = strip + part * WIDTH, once = 1; once; once = 0)
-/* Long chains of dependent operations choke a processor, so hot loops take each step on BATCH vectors. */
-#define BATCH 4
+/* Long chains of dependent operations choke a processor, so hot loops take each step on a batch of vectors: the
+ * same part of each strip of a stride. */
+#define BATCH (STRIDE / LANES)
 #define EACH_OF(i, count) UNROLLED for (int i = 0; i < (count); i++)
 #define EACH_IN_BATCH(i) EACH_OF(i, BATCH)
 
@@ -36,6 +37,8 @@ typedef float Floats __attribute__((vector_size(4 * WIDTH), aligned(4)));
 typedef int32_t Ints __attribute__((vector_size(4 * WIDTH), aligned(4)));
 typedef uint32_t Words __attribute__((vector_size(4 * WIDTH), aligned(4)));
 typedef double Doubles __attribute__((vector_size(4 * WIDTH), aligned(8))); /* half as many lanes */
+typedef int16_t Shorts __attribute__((vector_size(4 * WIDTH))); /* twice as many */
+typedef int8_t Bytes __attribute__((vector_size(4 * WIDTH)));   /* four times as many */
 
 #define FLOATS(address) (*(Floats *)(address))
 #define INTS(address) (*(Ints *)(address))
@@ -53,6 +56,7 @@ static const int32_t LANE_NUMBERS[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
 
 INLINE Floats floats(float x) { return x - (Floats){0}; }
 INLINE Ints ints(int32_t x) { return x + (Ints){0}; }
+INLINE Shorts shorts(int16_t x) { return x + (Shorts){0}; }
 INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 /* The bits of |x|. As integers they are ordered like the magnitudes, with NaN above infinity. */
 INLINE Ints magnitude(Floats x) { return (Ints)x & INT32_MAX; }
@@ -66,8 +70,10 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
  *   mask_bits(mask)           one bit for each lane
  *   from_bits(bits, part)     the reverse, for one part of a strip
  *   tally(counts, mask)       counts + (mask ? 1 : 0)
+ *   add_where(total, mask, x) total + (mask ? x : 0), for a total that is not -0
+ *   clear_where(at, mask, x)  write 0 over the mask's lanes of x, which lies at `at`
  *   larger(a, b), smaller     a > b ? a : b, and a < b ? a : b
- *   fused(a, b, c)            a * b + c, rounded once; the result must not be subnormal
+ *   fused(a, b, c)            a * b + c, rounded once
  *   clamp(x, limit)           x, cut off at +-limit
  *   root(x)                   square root
  *   widen(x, half)            one half of the lanes, as doubles
@@ -77,6 +83,12 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
  *   append(out, x, mask)      store the mask's lanes of x in order, and count them
  *   gather(table, index)
  *   from_windows(table, windows, place)   if HAS_WINDOWS; see lookup()
+ *   xor3(a, b, c)             on Words
+ *   swap_halves(x)            of each of the Ints
+ *   times(a, b)               a * b / 2^15 on Shorts, rounded; not both may be -2^15
+ *   saturated_sum(a, b)       on Shorts
+ *   interleave(a, b, half)    within each 16 bytes, one half of a's Shorts as the low halves of Ints, and b's as the high
+ *   narrow(a, b)              within each 16 bytes, a's Ints and then b's as Shorts, saturated
  */
 #if WIDTH == 16
 #include "lanes_avx512.h"
@@ -84,7 +96,10 @@ INLINE Floats with_sign(Floats positive, Floats sign) {
 #include "lanes_narrow.h"
 #endif
 
-#if WIDTH == 8 /* where the compiler does not find these instructions by itself */
+#if WIDTH == 16 /* the compiler does not find these instructions by itself */
+INLINE Ints larger_ints(Ints a, Ints b) { return (Ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+INLINE Ints smaller_ints(Ints a, Ints b) { return (Ints)_mm512_min_epi32((__m512i)a, (__m512i)b); }
+#elif WIDTH == 8
 INLINE Ints larger_ints(Ints a, Ints b) { return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 INLINE Ints smaller_ints(Ints a, Ints b) { return (Ints)_mm256_min_epi32((__m256i)a, (__m256i)b); }
 #else

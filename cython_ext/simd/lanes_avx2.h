@@ -17,6 +17,16 @@ INLINE Floats in_order(Floats x, int halvings) {
     return halvings == 1 ? SHUFFLE(x, x, 0, 1, 4, 5, 2, 3, 6, 7) : SHUFFLE(x, x, 0, 4, 1, 5, 2, 6, 3, 7);
 }
 
+INLINE Ints swap_halves(Ints x) {
+    return (Ints)_mm256_shuffle_epi8((__m256i)x, (__m256i)(0x01000302 + 0x04040404 * (INTS(LANE_NUMBERS) & 3)));
+}
+INLINE Shorts times(Shorts a, Shorts b) { return (Shorts)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b); }
+INLINE Shorts saturated_sum(Shorts a, Shorts b) { return (Shorts)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
+INLINE Ints interleave(Shorts a, Shorts b, int half) {
+    return (Ints)(half ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
+}
+INLINE Shorts narrow(Ints a, Ints b) { return (Shorts)_mm256_packs_epi32((__m256i)a, (__m256i)b); }
+
 /* Tables with an element for each mask of 8 lanes. */
 #define FOR_4(f, m) f(m), f(m + 1), f(m + 2), f(m + 3)
 #define FOR_16(f, m) FOR_4(f, m), FOR_4(f, m + 4), FOR_4(f, m + 8), FOR_4(f, m + 12)
@@ -28,12 +38,10 @@ INLINE Floats in_order(Floats x, int halvings) {
 static const int32_t MASKS[256][WIDTH] __attribute__((aligned(32))) = FOR_MASKS(AS_VECTOR);
 INLINE Mask from_bits(const uint16_t *bits, int part) { return INTS(MASKS[((const uint8_t *)bits)[part]]); }
 
-/* The numbers of a mask's set lanes, so many bits each. Lane i, if set, goes after the set lanes below it. */
-#define PLACED(type, bits, m, i) ((type)(((m) >> i & 1) * i) << bits * __builtin_popcount((m) & ((1 << i) - 1)))
-#define ORDER_AS(...)                                                                                    \
-    (PLACED(__VA_ARGS__, 1) | PLACED(__VA_ARGS__, 2) | PLACED(__VA_ARGS__, 3) | PLACED(__VA_ARGS__, 4) | \
-     PLACED(__VA_ARGS__, 5) | PLACED(__VA_ARGS__, 6) | PLACED(__VA_ARGS__, 7))
-#define ORDER(m) ORDER_AS(uint32_t, 4, m)
+/* The numbers of a mask's set lanes, 4 bits each. Lane i, if set, goes after the set lanes below it. */
+#define PLACED(m, i) ((uint32_t)(((m) >> i & 1) * i) << 4 * __builtin_popcount((m) & ((1 << i) - 1)))
+#define ORDER(m) \
+    (PLACED(m, 1) | PLACED(m, 2) | PLACED(m, 3) | PLACED(m, 4) | PLACED(m, 5) | PLACED(m, 6) | PLACED(m, 7))
 static const uint32_t ORDERS[256] = FOR_MASKS(ORDER);
 
 INLINE int append(int32_t *out, Ints x, Mask lanes) {
@@ -53,4 +61,21 @@ INLINE Floats from_windows(const float *table, const int32_t *windows, Words pla
         later = _mm256_blendv_ps(later, from_window(table, windows[3], place), odd);
     __m256 early = _mm256_blendv_ps(from_window(table, windows[0], place), from_window(table, windows[1], place), odd);
     return _mm256_blendv_ps(early, later, (__m256)(place << 27));
+}
+
+/* For buckets.h. */
+INLINE Bytes narrow_shorts(Shorts a, Shorts b) { return (Bytes)_mm256_packs_epi16((__m256i)a, (__m256i)b); }
+INLINE Ints shift_down(Ints x, Ints bits) { return (Ints)_mm256_srav_epi32((__m256i)x, (__m256i)bits); }
+INLINE Ints nearest(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
+INLINE Bytes repeat_byte(Ints x, int byte) { return (Bytes)_mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi8(byte)); }
+INLINE Ints sums_of_eights(Bytes x) { return (Ints)_mm256_sad_epu8((__m256i)x, (__m256i){0}); }
+INLINE Ints sums_of_pairs(Shorts x) { return (Ints)_mm256_madd_epi16((__m256i)x, (__m256i)shorts(1)); }
+INLINE Ints sum_over_quads(Ints x) { return x + (Ints)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1); }
+INLINE Bytes tally_above(Bytes counts, Bytes x, Bytes bar) { return counts - (x > bar); }
+INLINE uint64_t equal_bits(Bytes a, Bytes b) { return (uint32_t)_mm256_movemask_epi8((__m256i)(a == b)); }
+INLINE Floats largest_of_four(Floats a, Floats b, Floats c, Floats d) {
+    Floats ab = larger(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+    Floats cd = larger(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+    Floats x = larger(_mm256_shuffle_ps(ab, cd, 0x44), _mm256_shuffle_ps(ab, cd, 0xee));
+    return larger(x, _mm256_permute2f128_ps(x, x, 1));
 }

@@ -10,6 +10,10 @@ INLINE Ints pick_ints(Mask mask, Ints a, Ints b) { return (mask & a) | (~mask & 
 INLINE Floats pick(Mask mask, Floats a, Floats b) { return (Floats)pick_ints(mask, (Ints)a, (Ints)b); }
 INLINE Ints tally(Ints counts, Mask mask) { return counts - mask; }
 
+INLINE Floats add_where(Floats total, Mask mask, Floats x) { return total + (Floats)(mask & (Ints)x); }
+INLINE void clear_where(float *at, Mask mask, Floats x) { INTS(at) = ~mask & (Ints)x; }
+INLINE Words xor3(Words a, Words b, Words c) { return a ^ b ^ c; }
+
 INLINE Floats gather(const float *table, Words index) {
     Floats x = {0};
     UNROLLED for (int lane = 0; lane < WIDTH; lane++) x[lane] = table[index[lane]];

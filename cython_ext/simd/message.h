@@ -15,9 +15,11 @@ INLINE Mask before(int64_t j, int64_t end) { return above(ints(end - j), INTS(LA
 INLINE Ints one_where(Mask mask) { return tally(ints(0), mask); }
 
 /* An entry that stays home is multiplied by 0, not skipped, so that a NaN in it reaches the sum. */
+INLINE Floats scaled(Floats v, Mask sent, Floats gain) { return v * pick(sent, gain, floats(0)); }
+
 INLINE void send_scaled(const Message *message, int64_t j, Mask sent, Floats gain) {
     Floats v = FLOATS(message->v + j);
-    emit(message, j, v, v * pick(sent, gain, floats(0)), one_where(sent));
+    emit(message, j, v, scaled(v, sent, gain), one_where(sent));
 }
 
 /* Give up on a v that is not finite, or whose scale is not. */

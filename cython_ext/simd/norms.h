@@ -5,9 +5,11 @@
 #include "elementary.h"
 
 INLINE float largest_magnitude(const float *v, int64_t padded) {
-    Ints largest = {0};
-    EACH_VECTOR(j, part, 0, padded) largest = larger_ints(largest, magnitude(FLOATS(v + j)));
-    return ((Floats)ints(lane_max(largest)))[0];
+    Ints largest[BATCH] = {{0}};
+    for (int64_t j = 0; j < padded; j += BATCH * WIDTH)
+        EACH_IN_BATCH(i) largest[i] = larger_ints(largest[i], magnitude(FLOATS(v + j + i * WIDTH)));
+    EACH_IN_BATCH(i) largest[0] = larger_ints(largest[0], largest[i]);
+    return ((Floats)ints(lane_max(largest[0])))[0];
 }
 
 INLINE double sum_of_magnitudes(const float *v, int64_t padded) {

@@ -5,18 +5,23 @@
 
 enum { MOST_SYMBOLS = 2 * MOST_ROUNDING_LEVELS + 1, FEW_LEVELS = 3, COPIES = 4 };
 
-/* With few levels, count how many codes exceed each. */
+#if HAS_BUCKETS
+/* With few levels, count how many codes exceed each, as bytes. */
 INLINE void count_few(const int32_t *codes, int64_t padded, int64_t levels, int32_t *counts) {
-    Ints higher[2 * FEW_LEVELS] = {{0}};
-    for (int64_t j = 0; j < padded; j += WIDTH) UNROLLED for (int s = 0; s < 2 * FEW_LEVELS; s++)
-        higher[s] = tally(higher[s], above(INTS(codes + j), ints(s - levels)));
-    int64_t left = padded;
-    UNROLLED for (int s = 0; s < 2 * FEW_LEVELS; s++) {
-        counts[s] = left - lane_sum(higher[s]);
-        left -= counts[s];
+    enum { MOST_ROWS = 127 };
+    int32_t higher[2 * QUAD] = {0};
+    for (int64_t j = 0; j < padded;) {
+        Bytes some[2 * QUAD] = {{0}};
+        for (int row = 0; row < MOST_ROWS && j < padded; row++, j += BYTES) {
+            Bytes x = as_bytes((const Ints *)(codes + j)) + (int8_t)levels;
+            EACH_OF(s, 2 * FEW_LEVELS) some[s] = tally_above(some[s], x, (int8_t)s + (Bytes){0});
+        }
+        Ints sums[2] = {sums_of_quad(some), sums_of_quad(some + QUAD)};
+        EACH_OF(s, 2 * FEW_LEVELS) higher[s] += sums[s / QUAD][s % QUAD];
     }
-    counts[2 * FEW_LEVELS] = left;
+    EACH_OF(s, 2 * FEW_LEVELS + 1) counts[s] = (s ? higher[s - 1] : padded) - higher[s];
 }
+#endif
 
 /* Neighbours count in copies of their own where there is room, or equal codes would wait for each other. */
 INLINE void count_many(const int32_t *codes, int64_t padded, int64_t levels, int32_t *counts) {
@@ -28,29 +33,55 @@ INLINE void count_many(const int32_t *codes, int64_t padded, int64_t levels, int
         UNROLLED for (int copy = 1; copy < COPIES; copy++) counts[s] += counts[copy * apart + s];
 }
 
-/* Returns the bits of the entropy code. A constant vector needs none. */
-KERNEL int64_t round_to_levels(const Rule *rule, Message *given) {
+/* The nearest level to each entry of one vector, as a float. Adding 1.5 2^23 leaves no room for a fraction. */
+INLINE Floats nearest_level(Floats v, float centre, Floats divisor, float levels) {
+    return (v - centre) / divisor * levels + 0x1.8p23f - 0x1.8p23f;
+}
+
+/* Send the message, and count its codes. Returns whether they have to be sent: a constant vector needs none. */
+INLINE int send_rounded(const Rule *rule, Message *given, Spread spread, int32_t *counts) {
     const Message message = *given;
-    int64_t size = rule->size, padded = rule->padded;
-    Spread spread = spread_of(message.v, size, message.work);
+    int64_t size = rule->size, padded = rule->padded, j = 0;
     float centre = spread.median, up = fabsf(spread.most - centre), down = fabsf(spread.least - centre);
     float scale = up > down ? up : down, levels = rule->levels;
     given->centre = centre, given->scale = scale;
     if (!isfinite(scale)) return spoil(&message);
     Floats divisor = floats(scale > 0 ? scale : 1), step = floats(scale / levels);
-    for (int64_t j = 0; j < padded; j += WIDTH) {
-        /* Adding 1.5 2^23 leaves no room for a fraction. */
-        Floats v = FLOATS(message.v + j), level = (v - centre) / divisor * levels + 0x1.8p23f - 0x1.8p23f;
-        Floats h = centre + level * step;
-        if (j + WIDTH > size)
-            level = pick(before(j, size), level, floats(0)), h = pick(before(j, size), h, floats(0));
+    for (; j + WIDTH <= size; j += WIDTH) {
+        Floats v = FLOATS(message.v + j), level = nearest_level(v, centre, divisor, levels);
         Ints code = INTS(message.work + j) = __builtin_convertvector(level, Ints);
-        emit(&message, j, v, h, code);
+        emit(&message, j, v, centre + level * step, code);
     }
-    if (scale == 0) return 0;
-    int32_t counts[MOST_SYMBOLS];
+    for (; j < padded; j += WIDTH) {
+        Mask real = before(j, size);
+        Floats v = FLOATS(message.v + j), level = pick(real, nearest_level(v, centre, divisor, levels), floats(0));
+        Ints code = INTS(message.work + j) = __builtin_convertvector(level, Ints);
+        emit(&message, j, v, pick(real, centre + level * step, floats(0)), code);
+    }
+#if HAS_BUCKETS
     if (rule->levels <= FEW_LEVELS) count_few(message.work, padded, rule->levels, counts);
-    else count_many(message.work, padded, rule->levels, counts);
+    else
+#endif
+        count_many(message.work, padded, rule->levels, counts);
     counts[rule->levels] -= padded - size;
-    return entropy_code_bits(counts, 2 * rule->levels + 1);
+    return scale > 0;
+}
+
+OUTLINED int64_t round_around(const Rule *rule, Message *message, Spread spread) {
+    int32_t counts[MOST_SYMBOLS];
+    return send_rounded(rule, message, spread, counts) ? entropy_code_bits(counts, 2 * rule->levels + 1) : 0;
+}
+
+/* Returns the bits of the entropy code. */
+KERNEL int64_t round_to_levels(const Rule *rule, Message *message) {
+    return round_around(rule, message, spread_of(message->v, rule->size, message->work));
+}
+
+KERNEL void round_together(const Rule *rule, Message *message, float *const *tables, int count, int64_t *bits) {
+    Spread spreads[BLOCK];
+    spreads_together(tables, count, rule, message, spreads);
+    for (int i = 0; i < count; i++) {
+        message->v = tables[i];
+        bits[i] = round_around(rule, message, spreads[i]);
+    }
 }

@@ -24,9 +24,14 @@ KERNEL int add(const float *terms, int64_t count, float *total) {
     return finite;
 }
 
-/* total += terms, which are left as zeros: that costs less than clearing them in a pass of their own. */
-KERNEL void drain(float *terms, int64_t count, float *total) {
-    EACH_VECTOR(j, part, 0, count) FLOATS(total + j) += FLOATS(terms + j), FLOATS(terms + j) = floats(0);
+KERNEL void add_tables(const float *start, const float *terms, int64_t step, int64_t tables, int64_t count, float *total) {
+    for (int64_t j = 0; j < count; j += BATCH * WIDTH) {
+        Floats sums[BATCH];
+        EACH_IN_BATCH(i) sums[i] = FLOATS(start + j + i * WIDTH);
+        for (int64_t table = 0; table < tables; table++)
+            EACH_IN_BATCH(i) sums[i] += FLOATS(terms + table * step + j + i * WIDTH);
+        EACH_IN_BATCH(i) FLOATS(total + j + i * WIDTH) = sums[i];
+    }
 }
 
 /* total = q + scale * total, except that infeasible pairs stay 0. */

@@ -1,90 +1,91 @@
-/* The Top-K cuts of several short tables at once.
+/* The Top-K cuts of several short tables at once, through buckets of their magnitudes.
  *
- * On a short table, kth_largest() mostly waits for its own results. Here each magnitude becomes one byte: its
- * bucket among 256 around the last cuts. Bisection then counts 32 entries at a time, without a branch, and the
- * tables keep step. If no bucket's edge has exactly k entries above it, kth_largest() searches that one bucket.
- *
- * The code is for 256-bit vectors, also where there are wider ones.
+ * Mostly some bucket's edge has exactly k entries above it. If none has, the few in the cut's bucket are ranked.
  */
 #pragma once
+#include "buckets.h"
 #include "select.h"
 
-#if WIDTH >= 8
-_Static_assert(MOST_TOGETHER == 8, "a table for each lane");
-enum { BUCKET_VECTOR = 32, OUTERMOST = 127, MOST_MISSES = 12, REST = 50 };
-typedef int32_t Eight __attribute__((vector_size(32), aligned(4)));
-typedef int8_t Buckets __attribute__((vector_size(BUCKET_VECTOR)));
+#if HAS_BUCKETS
+enum { MOST_IN_BUCKET = 8 };
 
-/* Bucket b holds the magnitudes from centre + (b << shift) on. Their order does not matter.
- * The tables' vectors of buckets lie in turn. */
-INLINE void fill_buckets(const float *v, int64_t padded, int32_t centre, int shift, Buckets *out) {
-    Eight shifts = shift + (Eight){0};
-    for (int64_t j = 0; j < padded; j += BUCKET_VECTOR, out += MOST_TOGETHER) {
-        __m256i x[4];
-        UNROLLED for (int i = 0; i < 4; i++)
-            x[i] = _mm256_srav_epi32((__m256i)((((const Eight *)(v + j))[i] & INT32_MAX) - centre), (__m256i)shifts);
-        *out = (Buckets)_mm256_packs_epi16(_mm256_packs_epi32(x[0], x[1]), _mm256_packs_epi32(x[2], x[3]));
+/* Bucket b holds the magnitudes from centre + (b << shift) on. */
+typedef struct {
+    int32_t centre;
+    int shift;
+} Scale;
+
+INLINE void bucket_magnitudes(const float *v, int64_t rows, Scale scale, Buckets buckets, int table) {
+    _Pragma("GCC unroll 2") for (int64_t row = 0; row < rows; row++, v += BYTES) {
+        Ints x[4];
+        EACH_OF(i, 4) x[i] = shift_down(magnitude(FLOATS(v + i * WIDTH)) - scale.centre, ints(scale.shift));
+        buckets[row][table] = as_bytes(x);
     }
 }
 
-/* For each table, how many of its buckets are above its bar. The tables go in fours. */
-INLINE Eight count_above(Buckets buckets[][MOST_TOGETHER], int count, int64_t padded, Eight bars) {
-    __m256i sums[MOST_TOGETHER / 2];
-    UNROLLED for (int half = 0; half < 2; half++) {
-        Buckets counts[4] = {{0}}, bar[4];
-        __m256i four = half ? _mm256_permute4x64_epi64((__m256i)bars, 0xee)
-                            : _mm256_permute4x64_epi64((__m256i)bars, 0x44);
-        EACH_OF(i, 4) bar[i] = (Buckets)_mm256_shuffle_epi8(four, _mm256_set1_epi8(4 * i));
-        for (int64_t j = 0; 4 * half < count && j < padded / BUCKET_VECTOR; j += 2)
-            EACH_OF(next, 2) EACH_OF(i, 4) counts[i] -= buckets[j + next][4 * half + i] > bar[i];
-        EACH_OF(i, 4) counts[i] = (Buckets)_mm256_sad_epu8((__m256i)counts[i], (__m256i){0});
-        EACH_OF(i, 2) sums[2 * half + i] = (__m256i)counts[2 * i] | (__m256i)counts[2 * i + 1] << 32;
+/* Find the cut among a bucket's entries, of which the `excess` smallest are not sent. Returns 0 for a crowd. */
+INLINE int cut_in_bucket(const float *v, Buckets buckets, int table, int64_t rows, int8_t bucket, int excess, Cut *cut) {
+    _Static_assert(LONGEST_TOGETHER / BYTES <= 64, "a bit for each row");
+    uint64_t places[LONGEST_TOGETHER / BYTES], rows_left = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        places[row] = equal_bits(buckets[row][table], bucket + (Bytes){0});
+        rows_left |= (uint64_t)(places[row] != 0) << row;
     }
-    Eight low = (Eight)(_mm256_unpacklo_epi64(sums[0], sums[1]) + _mm256_unpackhi_epi64(sums[0], sums[1]));
-    Eight high = (Eight)(_mm256_unpacklo_epi64(sums[2], sums[3]) + _mm256_unpackhi_epi64(sums[2], sums[3]));
-    return (Eight)_mm256_blend_epi32((__m256i)low, (__m256i)high, 0xf0) +
-           (Eight)_mm256_permute2x128_si256((__m256i)low, (__m256i)high, 0x21);
+    int32_t magnitudes[MOST_IN_BUCKET];
+    Ints found = ints(INT32_MAX);
+    int count = 0;
+    for (; rows_left; count++) {
+        if (count == MOST_IN_BUCKET) return 0;
+        int row = __builtin_ctzll(rows_left);
+        magnitudes[count] = ((const int32_t *)v)[entry_of_byte(row, __builtin_ctzll(places[row]))] & INT32_MAX;
+        found = pick_ints(above(ints(count), INTS(LANE_NUMBERS)), found, ints(magnitudes[count]));
+        places[row] &= places[row] - 1;
+        rows_left ^= (uint64_t)(places[row] == 0) << row;
+    }
+    /* The cut is the largest magnitude that has at most `excess` below it. */
+    unsigned used = (1u << count) - 1;
+    int32_t best = 0;
+    for (int i = 0; i < count; i++) {
+        int below = __builtin_popcount(mask_bits(above(ints(magnitudes[i]), found)) & used);
+        int32_t candidate = magnitudes[i] & -(below <= excess);
+        best = candidate > best ? candidate : best;
+    }
+    int below = __builtin_popcount(mask_bits(above(ints(best), found)) & used);
+    int higher = __builtin_popcount(mask_bits(above(found, ints(best))) & used);
+    *cut = (Cut){best, count - excess - higher, below < excess};
+    return 1;
 }
 
-INLINE void sift(float *const *tables, int count, int64_t padded, int64_t k, Message *message, Cut *cuts) {
-    Buckets buckets[LONGEST_TOGETHER / BUCKET_VECTOR][MOST_TOGETHER];
+INLINE void sift(float *const *tables, int count, int64_t padded, int32_t k, Message *message, Cut *cuts) {
+    Buckets buckets;
+    int64_t rows = padded / BYTES;
     /* The buckets reach 4 to 8 times as far as the cuts tend to lie from their mean. */
-    int32_t centre = message->hint.centre;
-    int shift = 63 - __builtin_clzll(message->hint.spread / 16 | 1);
-    for (int i = 0; i < count; i++) fill_buckets(tables[i], padded, centre, shift, &buckets[0][i]);
-    for (int i = count; i % 4; i++)
-        for (int64_t j = 0; j < padded / BUCKET_VECTOR; j++) buckets[j][i] = (Buckets){0};
-    Eight bucket = -OUTERMOST - 1 + (Eight){0}, reached = -1 + (Eight){0};
-    for (int step = OUTERMOST + 1; step; step /= 2) {
-        Eight found = count_above(buckets, count, padded, bucket + (step - 1)), enough = found >= (int32_t)k;
-        bucket += step & enough, reached ^= (reached ^ found) & enough;
-    }
+    Scale scale = {message->hint.centre, 63 - __builtin_clzll(message->hint.spread / 16 | 1)};
+    for (int i = 0; i < count; i++) bucket_magnitudes(tables[i], rows, scale, buckets, i);
+    Found found = find_buckets(buckets, count, rows, k);
     int misses = 0;
     for (int i = 0; i < count; i++) {
-        int64_t width = (int64_t)1 << shift, edge = centre + bucket[i] * width;
-        int inside = bucket[i] > -OUTERMOST - 1 && bucket[i] < OUTERMOST;
-        if (__builtin_expect(inside && reached[i] == k && edge > 0, 1)) {
+        int own = found.bucket[i], excess = found.reached[i] - k;
+        int64_t width = (int64_t)1 << scale.shift, edge = scale.centre + own * width;
+        int inside = own > LOWEST && own < HIGHEST;
+        if (__builtin_expect(inside && excess == 0 && edge > 0, 1)) {
             cuts[i] = (Cut){edge, 0, 0};
-            follow(&message->hint, edge);
-        } else {
+        } else if (!inside || !cut_in_bucket(tables[i], buckets, i, rows, own, excess, cuts + i)) {
             Hint near = inside ? (Hint){edge + width / 2, width / 4 + 1} : message->hint;
             cuts[i] = kth_largest(tables[i], padded, k, &near, message->work);
-            follow(&message->hint, cuts[i].magnitude);
             misses++;
         }
+        follow(&message->hint, cuts[i].magnitude);
     }
-    /* Where magnitudes tie or crowd together, sifting is in vain, and is left out for a while. */
-    message->misses += 2 * misses - count;
-    if (message->misses > MOST_MISSES) message->misses = 0, message->rest = REST;
-    if (message->misses < 0) message->misses = 0;
+    note_misses(message, misses, count);
 }
 #endif
 
 /* A cut may lie below the k-th largest magnitude, as long as it is above the next. */
 INLINE void find_cuts(float *const *tables, int count, const Rule *rule, Message *message, Cut *cuts) {
-#if WIDTH >= 8
-    if (message->rest) message->rest--;
-    else if (message->hint.spread >= 0) return sift(tables, count, rule->padded, rule->k, message, cuts);
+#if HAS_BUCKETS
+    if (message->hint.spread >= 0 && !is_resting(message))
+        return sift(tables, count, rule->padded, rule->k, message, cuts);
 #endif
     for (int i = 0; i < count; i++)
         cuts[i] = kth_largest(tables[i], rule->padded, rule->k, &message->hint, message->work);

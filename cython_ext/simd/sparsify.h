@@ -3,47 +3,44 @@
 #include "message.h"
 #include "random.h"
 
-/* A draw serves two strips, the second with its halves swapped. Each coin is exact to 2^-32, and the two have
- * a covariance below 2^-32. */
-INLINE Ints second_coin(Ints x) {
-#if WIDTH == 8
-    return (Ints)_mm256_shuffle_epi8((__m256i)x, (__m256i)(0x01000302 + 0x04040404 * (INTS(LANE_NUMBERS) & 3)));
-#else
-    return (Ints)((Words)x << 16 | (Words)x >> 16);
-#endif
+/* Uniform Sparsified-K, for k < d. With p = k / d, a coin comes up below the bar, and what is sent is multiplied by
+ * the gain. */
+typedef struct {
+    Ints bar;
+    Floats gain;
+    int64_t size;
+} Chance;
+
+INLINE Chance chance_of(const Rule *rule) {
+    int32_t bar = (int64_t)(0x1p32 * rule->k / rule->size + 0.5) + INT32_MIN;
+    return (Chance){ints(bar), floats((double)rule->size / rule->k), rule->size};
 }
 
-/* With p = k / d, a coin comes up below the bar, and what is sent is multiplied by the gain. */
-INLINE Ints uniform_bar(const Rule *rule) { return ints((int64_t)(0x1p32 * rule->k / rule->size + 0.5) + INT32_MIN); }
-INLINE Floats uniform_gain(const Rule *rule) { return floats((double)rule->size / rule->k); }
-
-/* Toss coins for the entries first..last; none comes up from `size` on. */
-INLINE Ints toss(const Message *message, int64_t first, int64_t last, int64_t size, int ragged, Ints bar,
-                 Floats gain, Generators *all) {
-    Ints count[2] = {{0}};
-    for (int64_t pair = first; pair < last; pair += 2 * LANES) EACH_PART(part) {
-        Ints x = draw(&all->parts[part]), coins[2] = {x, second_coin(x)};
-        UNROLLED for (int i = 0; i < 2; i++) {
-            int64_t j = pair + i * LANES + part * WIDTH;
-            Mask sent = above(ragged ? pick_ints(before(j, size), bar, ints(INT32_MIN)) : bar, coins[i]);
-            count[i] = tally(count[i], sent);
-            send_scaled(message, j, sent, gain);
-        }
-    }
-    return count[0] + count[1];
+/* Toss the coins of one part of the stride at `first`; none comes up in the padding.
+ *
+ * A draw serves two strips, the second with its halves swapped. Each coin is exact to 2^-32, and the two have
+ * a covariance below 2^-32. */
+INLINE void toss(const Chance *chance, Generator *g, int64_t first, int part, Mask sent[BATCH]) {
+    Ints x[BATCH];
+    EACH_OF(i, BATCH / 2) x[2 * i] = draw(g), x[2 * i + 1] = swap_halves(x[2 * i]);
+    if (__builtin_expect(first + STRIDE > chance->size, 0))
+        EACH_IN_BATCH(i) x[i] = pick_ints(before(first + i * LANES + part * WIDTH, chance->size), x[i], ints(INT32_MAX));
+    EACH_IN_BATCH(i) sent[i] = above(chance->bar, x[i]);
 }
 
 KERNEL int64_t sparsify_uniform(const Rule *rule, Message *given) {
     if (rule->k == rule->size) return send_all(rule, given);
     const Message message = *given;
-    int64_t size = rule->size, whole = size / (2 * LANES) * (2 * LANES);
-    Floats gain = uniform_gain(rule);
-    Ints bar = uniform_bar(rule);
+    const Chance chance = chance_of(rule);
     Generators all = resume(message.stream);
-    const Message plain = {.v = message.v, .sum = message.sum}; /* the usual case gets a loop of its own */
-    Ints count = message.feedback || message.codes ? toss(&message, 0, whole, size, 0, bar, gain, &all)
-                                                   : toss(&plain, 0, whole, size, 0, bar, gain, &all);
-    return lane_sum(count + toss(&message, whole, size, size, 1, bar, gain, &all));
+    Ints count = {0};
+    for (int64_t first = 0, padded = rule->padded; first < padded; first += STRIDE) EACH_PART(part) {
+        Mask sent[BATCH];
+        toss(&chance, &all.parts[part], first, part, sent);
+        EACH_IN_BATCH(i) count = tally(count, sent[i]);
+        EACH_IN_BATCH(i) send_scaled(&message, first + i * LANES + part * WIDTH, sent[i], chance.gain);
+    }
+    return lane_sum(count);
 }
 
 /* The level t at which p_j = min(1, |v_j| / t) adds up to k; 0 if at most k entries are not zero.

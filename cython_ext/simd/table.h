@@ -1,18 +1,18 @@
 /* All kernels, for the WIDTH and TARGET that the including file has chosen. */
-#include "abreast.h"
 #include "bellman.h"
 #include "epoch.h"
+#include "noisy.h"
 #include "quantise.h"
 #include "randk.h"
 #include "rounding.h"
 #include "sample.h"
 #include "server.h"
 #include "shortlist.h"
-#include "sort.h"
 #include "sparsify.h"
 #include "tally.h"
-#include "thinned.h"
 #include "topk.h"
+#include "tracking.h"
+#include "trim.h"
 
 KERNEL int64_t compress(const Rule *rule, Message *message) {
     switch (rule->family) {
@@ -32,27 +32,27 @@ static const Kernels table = {
     .name = NAME,
     .seed = seed,
     .normal_quantiles = normal_quantiles,
-    .burn = burn,
+    .raw_draws = raw_draws,
     .sample = sample,
     .tally_strip = tally_strip,
     .bellman_max = bellman_max,
     .slot_errors = slot_errors,
     .epoch = epoch,
-#if WIDTH == 8
-    .epochs_abreast = epochs_abreast,
-#endif
-#if WIDTH >= 8
-    .thinned_epoch = thinned_epoch,
-#endif
+    .is_noise_alone = is_noise_alone,
+    .noisy_epochs = noisy_epochs,
+    .sparsified_epochs = sparsified_epochs,
     .add_progress = add_progress,
     .compress = compress,
     .top_k_together = top_k_together,
+    .round_together = round_together,
     .shortlist = shortlist,
     .list_top_k = list_top_k,
     .all_finite = all_finite,
     .add = add,
-    .drain = drain,
-    .sort_columns = sort_columns,
+    .add_tables = add_tables,
+    .follow_update = follow_update,
+    .track_message = track_message,
+    .trimmed_mean = trimmed_mean,
     .server_step = server_step,
     .measure = measure,
 };

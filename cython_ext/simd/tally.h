@@ -1,16 +1,11 @@
 /* Drawing many samples of one strip's pairs, and keeping only their counts and sums.
  *
- * Every sample takes its own draws, for the outcome and then for the noise. Each lane adds up its samples in
- * the order drawn, so the sums do not depend on WIDTH.
+ * Samples are drawn a batch at a time, first the noise and then the outcomes; the last batch may be used only in
+ * part. Each lane adds up its samples in the order drawn, so the sums do not depend on WIDTH.
  */
 #pragma once
 #include "noise.h"
 #include "outcomes.h"
-
-/* Samples are drawn in groups of this many, in every variant; the last group may be used only in part. */
-enum { SAMPLE_GROUP = 4 };
-/* The vectors that take each step together. With 16 registers, the running sums leave room for only one strip. */
-enum { AT_ONCE = WIDTH == 16 ? BATCH : PARTS };
 
 /* What one vector has drawn. Element m is for the samples that fell on slot m or a later one. */
 typedef struct {
@@ -52,30 +47,27 @@ OUTLINED void hand_over(const Running *r, int part, int slots, int draws, Tally 
 
 INLINE void tally_as(int slots, NoiseKind kind, const Outcomes *model, int64_t strip, int draws, Stream *stream,
                      Tally *out) {
-    const Noise noise = noise_of(model->noise_std / out->unit, model->noise_clip / out->unit);
-    const int32_t *threshold = slots > 1 ? model->threshold + first_slot(strip, 0, slots) : NULL;
+    const Noise noise = noise_of(kind, model->noise_std, model->noise_clip, 1.0 / out->unit);
     Generators all = resume(stream);
-    Running running[PARTS] = {0};
-    int last = (draws + SAMPLE_GROUP - 1) / SAMPLE_GROUP * SAMPLE_GROUP;
-    for (int first = 0; first < last; first += AT_ONCE / PARTS) {
-        Ints outcome[AT_ONCE], x[AT_ONCE];
-        Floats drawn[AT_ONCE] = {0};
-        EACH_OF(i, AT_ONCE) {
-            outcome[i] = draw_for(slots, &all.parts[i % PARTS]);
-            x[i] = kind == SILENT ? ints(0) : draw(&all.parts[i % PARTS]);
+    for (int part = 0; part < PARTS; part++) {
+        const int32_t *threshold = slots > 1 ? model->threshold + first_slot(strip, part, slots) : NULL;
+        Generator g = all.parts[part];
+        Running running = {0};
+        for (int first = 0; first < draws; first += BATCH) {
+            Floats samples[BATCH] = {{0}};
+            if (kind != SILENT) noise_samples(kind, &noise, draw_noise(kind, &g), samples);
+            EACH_IN_BATCH(i) if (__builtin_expect(first + i < draws, 1)) {
+                Ints outcome = draw_for(slots, &g);
+                Floats drawn = samples[i] * noise.unit;
+                if (kind != SILENT) running.squares += drawn * drawn;
+                if (slots) note_in_slots(&running, threshold, slots, kind, outcome, drawn);
+                else note_in_rows(model, strip, part, outcome, drawn, out);
+            }
         }
-        if (kind != SILENT) noise_from(x, AT_ONCE, kind, &noise, drawn);
-        EACH_OF(i, AT_ONCE) if (__builtin_expect(first + i / PARTS < draws, 1)) {
-            int part = i % PARTS;
-            if (kind != SILENT) running[part].squares += drawn[i] * drawn[i];
-            if (slots) note_in_slots(&running[part], threshold + part * WIDTH, slots, kind, outcome[i], drawn[i]);
-            else note_in_rows(model, strip, part, outcome[i], drawn[i], out);
-        }
-    }
-    /* A copy, since hand_over() indexes it, which would keep the original out of registers. */
-    EACH_PART(part) {
-        Running finished = running[part];
+        /* A copy, since hand_over() indexes it, which would keep the original out of registers. */
+        Running finished = running;
         hand_over(&finished, part, slots, draws, out);
+        all.parts[part] = g;
     }
     suspend(all, stream);
 }
@@ -91,7 +83,7 @@ INLINE void tally_with(NoiseKind kind, const Outcomes *model, int64_t strip, int
 KERNEL void tally_strip(const Outcomes *model, int64_t strip, int draws, Stream *stream, Tally *out) {
     switch (noise_kind(model->noise_std, model->noise_clip)) {
     case SILENT: tally_with(SILENT, model, strip, draws, stream, out); break;
-    case MIDDLE_ONLY: tally_with(MIDDLE_ONLY, model, strip, draws, stream, out); break;
-    case WHOLE_CURVE: tally_with(WHOLE_CURVE, model, strip, draws, stream, out);
+    case COARSE: tally_with(COARSE, model, strip, draws, stream, out); break;
+    case FINE: tally_with(FINE, model, strip, draws, stream, out);
     }
 }

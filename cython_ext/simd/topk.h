@@ -45,15 +45,16 @@ INLINE void send_side_by_side(int count, int fresh, float *const *tables, const 
         Floats total = fresh ? floats(0) : FLOATS(sum + j), x[SIDE_BY_SIDE];
         UNROLLED for (int i = 0; i < count; i++) x[i] = FLOATS(v[i] + j);
         UNROLLED for (int i = 0; i < count; i++) {
-            Floats sent = pick(above(magnitude(x[i]), bars[i]), x[i], floats(0));
-            total += sent, FLOATS(v[i] + j) = x[i] - sent;
+            Mask sent = above(magnitude(x[i]), bars[i]);
+            total = add_where(total, sent, x[i]);
+            clear_where(v[i] + j, sent, x[i]);
         }
         FLOATS(sum + j) = total;
     }
 }
 
 KERNEL void top_k_together(const Rule *rule, Message *message, float *const *tables, int count, int apart) {
-    Cut cuts[MOST_TOGETHER];
+    Cut cuts[BLOCK];
     find_cuts(tables, count, rule, message, cuts);
     int64_t padded = rule->padded, i = 0, ties = 0;
     for (int table = 0; table < count; table++) ties += cuts[table].tied;

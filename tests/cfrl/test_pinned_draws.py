@@ -19,6 +19,7 @@ from run_cases import CASES, GRID, Corridor, Ring
 
 import cfrl
 from cfrl import streams
+from cfrl.compressors import QSGD, Lq, RandK, Sparsified, TernGrad
 from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext.learning import sample
 
@@ -114,6 +115,26 @@ def hash_of_draws():
 
 def test_the_draws_are_those_of_this_version():
     assert hash_of_draws() == json.loads(PINS.read_text())["draws"]
+
+
+@pytest.mark.parametrize(
+    ("compressor", "expected"),
+    [
+        (RandK(50), "c1b02a7e6b36e763"),
+        (Sparsified(50, "uniform"), "fee11855409ce54b"),
+        (Sparsified(50, "proportional"), "03edd439714f4a8d"),
+        (QSGD(4, "fixed"), "9006e3040008c49a"),
+        (QSGD(4, "elias"), "c2749b56a69421b0"),
+        (TernGrad(), "46531e6cc08bde90"),
+        (Lq(3), "a5824c01eca8cb82"),
+    ],
+    ids=str,
+)
+def test_a_random_compressor_sends_the_bytes_that_it_sent_in_0_2(compressor, expected):
+    """These hold in every version: a hub that resumes decodes stored messages, and repeats a broadcast."""
+    v = ((np.arange(1000) ** 2 % 97 - 48) / 16).astype(np.float32)
+    data, _ = compressor.encode(v, streams.Streams(5).generator(streams.DOWNLINK, 0, 7))
+    assert hash_of(np.frombuffer(data, np.uint8)) == expected
 
 
 @pytest.mark.parametrize("name", RUNS)

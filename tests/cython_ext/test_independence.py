@@ -10,7 +10,7 @@ from scipy import special, stats
 import cfrl
 from cfrl.compressors import Sparsified
 from cfrl.problems.mdp.kernel_model import kernel_model
-from cfrl.streams import COMPRESSION, SAMPLING, Streams
+from cfrl.streams import COMPRESSION, DROPOUT, SAMPLING, Streams
 from cython_ext.learning import sample
 
 UNLIKELY, SIZE, COUNT = 1e-6, 160, 3000
@@ -29,8 +29,8 @@ MDP = pure_noise()
 ONE_DRAW = {"gamma": 0, "learning_rate": 1, "server_rate": 1, "local_epochs": 1}
 
 
-def noise(seed=0, agent=0, round=0):
-    return sample(kernel_model(MDP), Streams(seed).key(SAMPLING, agent, round), 1)[1][0]
+def noise(seed=0, agent=0, round=0, mdp=MDP):
+    return sample(kernel_model(mdp), Streams(seed).key(SAMPLING, agent, round), 1)[1][0]
 
 
 def assert_uncorrelated(x, y=None):
@@ -64,6 +64,15 @@ def test_noise_is_independent_across_entries_and(across):
         assert_fill_the_square(draws[:, :gap], draws[:, gap : 2 * gap])
 
 
+@pytest.mark.parametrize("across", ["agent", "round", "seed"])
+def test_noise_from_16_bits_is_independent_across_entries_and(across):
+    clipped = replace(MDP, noise_clip=1.0)
+    draws = np.array([noise(mdp=clipped, **{across: number}) for number in range(COUNT)])
+    for feature in (draws, np.abs(draws)):
+        assert_uncorrelated(feature)
+        assert_uncorrelated(feature[1:], feature[:-1])
+
+
 def test_no_stream_comes_twice_under_other_numbers():
     numbers = [0, 1, 2, 255, 256, 2**16, 2**32, 2**32 + 1]
     keys = {
@@ -77,7 +86,7 @@ def test_no_stream_comes_twice_under_other_numbers():
 
 
 def test_python_and_the_kernels_agree_on_a_streams_key():
-    for purpose, agent, round in [(SAMPLING, 0, 0), (COMPRESSION, 3, 2**40), (SAMPLING, 10**9, 7)]:
+    for purpose, agent, round in [(DROPOUT, 0, 0), (COMPRESSION, 3, 2**40), (COMPRESSION, 10**9, 7)]:
         words = Streams(9).generator(purpose, agent, round).bit_generator.random_raw(2)
         assert Streams(9).key(purpose, agent, round) == tuple(words.tolist())
 

@@ -21,6 +21,11 @@ def noise(std, clip, epochs):
     return (rewards - mdp.reward)[:, noisy].ravel()
 
 
+def resolution(std, clip):
+    """Return how far a sample may lie from its quantile, as the manual states it."""
+    return std * (1e-4 if clip <= std else 1e-5)
+
+
 def assert_frequencies(counts, probabilities):
     assert stats.chisquare(counts, counts.sum() * np.asarray(probabilities)).pvalue > UNLIKELY
 
@@ -33,7 +38,16 @@ def test_each_draw_stands_for_its_quantile_of_the_normal_out_to_the_last(std, cl
     draws = np.concatenate([np.arange(-(2**31), 2**31, 40_009), 2**31 - ends, ends - 1 - 2**31])
     expected = np.clip(std * special.ndtri((draws + 2**31 + 0.5) / 2**32), -clip, clip)
     found = normal_quantiles(draws.astype(np.int32), std, clip)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * std)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=resolution(std, clip))
+    assert np.abs(found).max() <= clip * (1 + 2e-7)  # as far as float32 can tell
+
+
+@pytest.mark.parametrize("clip", [1, 0.999, 0.5, 0.01])
+def test_noise_from_16_bits_has_no_bias_and_the_right_variance(clip):
+    found = normal_quantiles(np.arange(-(2**31), 2**31, 2**16, dtype=np.int32), 1, clip).astype(float)
+    variance = 1 - 2 * clip * stats.norm.pdf(clip) + 2 * (clip**2 - 1) * stats.norm.sf(clip)
+    assert abs(found.mean()) < 2e-5 * (clip < 1) + 1e-8
+    assert found.var() == pytest.approx(variance, rel=1e-4)
 
 
 def test_unclipped_noise_is_normal_in_its_body_and_both_tails():
@@ -52,10 +66,12 @@ def test_unclipped_noise_is_normal_in_its_body_and_both_tails():
 @pytest.mark.parametrize(("std", "clip"), [(0.5, 0.5), (2, 0.25), (0.5, 1.5)])
 def test_clipped_noise_is_normal_inside_and_has_the_tails_mass_on_its_limits(std, clip):
     drawn = noise(std, clip, 2000)
-    assert (drawn.min(), drawn.max()) == (-clip, clip)
+    limit = clip - resolution(std, clip)
+    assert -clip <= drawn.min() < -limit
+    assert limit < drawn.max() <= clip
     edges = np.linspace(-clip, clip, 41)
-    inside = np.histogram(drawn[np.abs(drawn) < clip], edges)[0]
-    counts = np.array([(drawn == -clip).sum(), *inside, (drawn == clip).sum()])
+    inside = np.histogram(drawn[np.abs(drawn) < limit], edges)[0]
+    counts = np.array([(drawn <= -limit).sum(), *inside, (drawn >= limit).sum()])
     assert_frequencies(counts, np.diff([0, *special.ndtr(edges / std), 1]))
 
 

@@ -3,18 +3,21 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid
+from runs import COMPRESSORS, PROBLEMS, assert_same_bits, open_grid, trace
 
 import cfrl
 from cfrl.problems.mdp.kernel_model import kernel_model
 from cython_ext import variants
 from cython_ext.batches import first_not_finite
 from cython_ext.compression import Compression
+from cython_ext.estimates import trimmed_mean
 from cython_ext.learning import bellman_max, sample
-from cython_ext.messages import Sending, in_order
+from cython_ext.messages import Sending
 from cython_ext.streams import normal_quantiles
 
 
@@ -39,6 +42,17 @@ def test_runs(mdp, compression):
         assert_same_bits(other, first)
 
 
+@pytest.mark.parametrize("compression", COMPRESSORS.values(), ids=COMPRESSORS)
+@pytest.mark.parametrize("others", [{}, {"dropout": 0.3, "aggregator": "median"}], ids=["plain", "robust"])
+@pytest.mark.parametrize("side", [11, 20])
+def test_runs_of_single_epochs_on_a_map_that_all_share(side, others, compression):
+    keywords = {"agents": 13, "rounds": 12, "local_epochs": 1, "learning_rate": 0.01, "seed": 0}
+    mdp = open_grid(side)
+    first, *rest = on_each_variant(lambda: cfrl.run(mdp, **keywords, **compression, **others))
+    for other in rest:
+        assert_same_bits(other, first)
+
+
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_samples(problem):
     model = kernel_model(PROBLEMS[problem])
@@ -47,7 +61,7 @@ def test_samples(problem):
     )
 
 
-@pytest.mark.parametrize("clip", [0.3, 2, np.inf])
+@pytest.mark.parametrize("clip", [0.3, 0.7, 2, np.inf])
 def test_noise_out_to_the_tails(clip):
     draws = np.r_[-(2**31) : 2**31 : 20_011, 2**31 - 999 : 2**31, -(2**31) : 999 - 2**31].astype(np.int32)
     assert len(set(on_each_variant(lambda: normal_quantiles(draws, 0.7, clip).tobytes()))) == 1
@@ -99,11 +113,49 @@ def test_a_number_that_is_not_finite_is_found_anywhere(wrong, place):
     assert set(on_each_variant(lambda: first_not_finite(rows[:, :69]))) == {2}
 
 
+def times_trimmed(estimates, cut):
+    """Return how many of each row's entries are among the `cut` outermost. Equal values share places."""
+    places = np.arange(len(estimates))
+    is_outer = (places < cut) | (places >= len(estimates) - cut)
+    trimmed = np.zeros(len(estimates))
+    for column in estimates.T[np.ptp(estimates, axis=0) > 0]:
+        equal = column[:, None] == np.sort(column)
+        trimmed += (equal & is_outer).sum(axis=1) / equal.sum(axis=1)
+    return trimmed
+
+
 @pytest.mark.parametrize("rows", [*range(1, 20), 31, 32, 33, 50, 300])
-def test_columns_are_sorted_as_by_numpy(rows):
-    claims = np.random.default_rng(rows).normal(0, rows, (rows, 150)).round().astype(np.float32)[:, :149]
-    for ordered in on_each_variant(lambda: in_order(claims)):
-        np.testing.assert_array_equal(ordered, np.sort(claims, axis=0), strict=True)
+def test_the_trimmed_mean_and_its_tally_are_those_of_a_sort(rows):
+    estimates = np.random.default_rng(rows).normal(0, rows, (rows, 150)).round().astype(np.float32)[:, :149]
+    estimates[:, 7] = 3
+    disputed = np.count_nonzero(np.ptp(estimates, axis=0))
+    for cut, tallied in [(rows // 5, rows // 5), ((rows - 1) // 2, rows // 5)]:
+        middle = np.sort(estimates, axis=0)[cut : rows - cut].mean(axis=0, dtype=np.float64)
+        for mean, tally in on_each_variant(partial(trimmed_mean, estimates, cut, tallied)):
+            np.testing.assert_array_equal(mean, middle.astype(np.float32), strict=True)
+            np.testing.assert_allclose(tally[:, 0], times_trimmed(estimates, tallied), atol=1e-4)
+            np.testing.assert_allclose(tally[:, 1], disputed * 2 * tallied / rows)
+            assert (tally[:, 2] == (disputed if tallied else 0)).all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "compression", [{"compressor": "rounding"}, {"compressor": "topk", "k": 50}], ids=str
+)
+@pytest.mark.parametrize("noise", [0.5, 1e-6, 0])
+@pytest.mark.parametrize("shape", [(1, 3), (11, 4), (11, 3), (22, 4)])
+def test_agents_that_search_together_find_what_each_would_alone(shape, noise, compression):
+    """The rates make the median and the cut jump, and without noise the entries tie."""
+    side, actions = shape
+    rewards = np.random.default_rng(0).integers(-2, 3, (side * side, actions))
+    mdp = cfrl.MDP.from_arrays(np.tile(np.eye(side * side)[:, None], (1, actions, 1)), rewards)
+    mdp = replace(mdp, noisy=np.ones(side * side, bool), noise_std=noise, noise_clip=noise)
+    rates = np.repeat([0.01, 1e-20, 0.5, 1e-4], 8)
+    keywords = {"agents": 11, "rounds": len(rates), "learning_rate": rates, "local_epochs": 1, "seed": 0}
+    keywords |= compression | ({"k": 2} if side == 1 and "k" in compression else {})
+    alone = trace("local", mdp, every=10**9, gamma=0.8, **keywords).result
+    for together in on_each_variant(lambda: cfrl.run(mdp, gamma=0.8, **keywords)):
+        assert_same_bits(together, alone)
 
 
 def test_code_for_any_processor_is_always_there():

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 from cython_ext import batches, bitstream, entropy, learning, streams, variants
+from cython_ext.agents import Agents
 from cython_ext.broadcasts import Broadcasts
 from cython_ext.compression import Compression
 from cython_ext.distances import Reference
-from cython_ext.messages import Sending, Total, in_order
+from cython_ext.estimates import Estimates, trimmed_mean
+from cython_ext.messages import Sending, Total
 from cython_ext.model import Model
 from cython_ext.rounds import Rounds
 
@@ -26,9 +28,18 @@ def model_arguments(states=3, actions=2):
 
 
 def fused_run(models, compression, reference, seed, agents, active, epochs, threads, start, rates, out, team):
-    settings = {"seed": seed, "agents": agents, "active": active, "epochs": epochs, "threads": threads}
-    kernel = Rounds(models, compression, reference, gamma=0.5, server_rate=1, feedback=True, **settings)
+    learners = Agents(models, compression, seed=seed, count=agents, epochs=epochs, feedback=True)
+    kernel = Rounds(learners, reference, asked=active, gamma=0.5, server_rate=1, threads=threads)
     return kernel.advance(start, rates, out, team)
+
+
+def robust_run(agents, size, cut, tallied, patience, threads, dropout, quorum, newest_shares):
+    rule = {"cut": cut, "tallied": tallied, "patience": patience, "fewest": 9}
+    estimates = Estimates(agents, size, **rule, factor=1, whole=False, threads=threads)
+    learners = Agents([MODEL], TOP_2, seed=KEY, count=20, epochs=1, feedback=False, estimates=estimates)
+    links = {"asked": 20, "dropout": dropout, "quorum": quorum}
+    kernel = Rounds(learners, REFERENCE, **links, gamma=0.5, server_rate=1, threads=2)
+    return kernel.advance(0, TABLE, np.zeros((6, 5)), 2, newest_shares)
 
 
 MODEL, TOP_2, REFERENCE = Model(*model_arguments()), Compression("topk", 6, 35, 2), Reference(6, 6, TABLE)
@@ -57,13 +68,13 @@ CALLS = {
     "message": (Sending(TOP_2, 2, True).tables(ROWS).message, [1]),
     "lists": (Sending(Compression("topk", 2**14, 46, 2), 2, True).lists, [np.ones((2, 2**14), "f4"), AGENTS]),
     "add_rows": (lambda size, rows: Total(size).add_rows(rows), [6, ROWS]),
-    "in_order": (in_order, [ROWS]),
+    "trimmed_mean": (trimmed_mean, [np.stack([TABLE] * 3), 1, 1]),
     "add_entries": (Total(6).add_entries, [np.arange(6, dtype=np.uint32), TABLE]),
     "Broadcasts": (partial(Broadcasts, seed=KEY, purpose=3, factor=1, agents=2), [TOP_2, TABLE]),
     "encode": (entropy.encode, [np.arange(-2, 3, dtype=np.int32), 2]),
     "decode": (entropy.decode, [entropy.encode(np.arange(-2, 3, dtype=np.int32), 2)[0], 5, 2]),
     "decode_elias": (entropy.decode_elias, [entropy.encode_elias(np.arange(3, dtype=np.int32))[0], 3, 2]),
-    "noise_alone": (learning.noise_alone, [MODEL, KEY, 2, 2, 2]),
+    "raw_draws": (streams.raw_draws, [KEY, 5]),
     "key": (streams.key, [KEY, 0, 1, 2]),
     "participants": (streams.participants, [KEY, 0, 5, 2]),
     "normal_quantiles": (streams.normal_quantiles, [np.arange(6, dtype=np.int32), 1.0, 1.0]),
@@ -71,9 +82,10 @@ CALLS = {
     "read": (lambda data, *fields: bitstream.Reader(data).read(*fields), [b"abcd", 4, 8]),
     "read_rising": (lambda *fields: bitstream.Reader(b"abcd").read_rising(*fields), [4, 8]),
     "Rounds": (fused_run, [[MODEL], TOP_2, REFERENCE, KEY, 20, 10, 2, 2, 0, TABLE, np.zeros((6, 5)), 2]),
+    "robust Rounds": (robust_run, [20, 6, 4, 4, 9, 2, 0.3, 5, TABLE]),
 }
 MAY_BE_NONE = {("Reference", 2), ("tables", 1), ("tables", 2), ("lists", 1), ("random tables", 1)}
-MAY_BE_NONE |= {("tables", 0), ("lists", 0), ("local_progress", 4)}
+MAY_BE_NONE |= {("tables", 0), ("lists", 0), ("local_progress", 4), ("robust Rounds", 8)}
 
 
 def replaced(name, place, value):
@@ -130,6 +142,15 @@ def test_an_array_of_another_length_is_refused(name):
         ("Rounds", 7, 10**6),
         ("Rounds", 10, np.zeros((6, 3))),
         ("Rounds", 11, 3),
+        ("robust Rounds", 0, 19),
+        ("robust Rounds", 1, 7),
+        ("robust Rounds", 3, 5),
+        ("robust Rounds", 5, 1),
+        ("robust Rounds", 6, 1.0),
+        ("robust Rounds", 7, 21),
+        ("robust Rounds", 8, None),
+        ("robust Rounds", 8, TABLE[1:]),
+        ("trimmed_mean", 1, 2),
     ],
 )
 def test_values_that_do_not_fit_together_are_refused(name, place, value):

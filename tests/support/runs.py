@@ -73,7 +73,7 @@ def trace(engine, env, threads=None, every=1, **keywords):
     plan = make_plan(env, **keywords)
     reference, q_star = make_reference(plan, None)
     running = ENGINES[engine](plan, reference, threads)
-    tables = [running.q.reshape(q_star.shape).copy()]
+    tables = [running.params.reshape(q_star.shape).copy()]
     callbacks = Callbacks(False, lambda _, q: tables.append(np.where(plan.setup.feasible, q, 0)), every)
     result = drive(plan, running, reference, q_star, callbacks)
     memory = [state["memory"] for _, state in running.agent_states() if "memory" in state]

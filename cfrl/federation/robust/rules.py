@@ -8,10 +8,9 @@ from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cfrl.arguments import as_numbers
-from cfrl.compressors.base import Vector
 from cfrl.errors import NotFiniteError
 from cfrl.federation.batches import Rows
 
@@ -26,12 +25,6 @@ def cut_of(rule: str, trim: float, agents: int) -> int:
     if rule == "trimmed":  # of the fraction that was meant: 0.29 · 100 is 29, not just below it
         return min(math.floor(Fraction(trim).limit_denominator(10**12) * agents), (agents - 1) // 2)
     return (agents - 1) // 2 if rule == "median" else 0
-
-
-def trimmed_mean(ordered: Rows, cut: int) -> Vector:
-    """Return the mean of all rows but `cut` at each end."""
-    mean: NDArray[np.float64] = ordered[cut : len(ordered) - cut].mean(axis=0, dtype=np.float64)
-    return mean.astype(np.float32)
 
 
 def call_with_estimates(name: str, function: OfEstimates, estimates: Rows, *shapes: tuple[int, ...]) -> Rows:

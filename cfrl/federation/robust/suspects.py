@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer, check_number
-from cfrl.federation.batches import Rows
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
@@ -24,22 +23,6 @@ _LEAST_EXCESS, _MOST_EXCESS = 1 / 3, 0.9  # of the way from chance to always
 def new_tally(agents: int) -> NDArray[np.float64]:
     """Return three sums for each agent: its entries that were cut, that chance would cut, and all."""
     return np.zeros((agents, 3))
-
-
-def tally_round(estimates: Rows, ordered: Rows, cut: int) -> NDArray[np.float64]:
-    """Return one round's tally of these estimates. Entries on which all agree do not count."""
-    disputed = ordered[0] != ordered[-1]
-    tally, entries = new_tally(len(estimates)), np.count_nonzero(disputed)
-    for outer, inner, beyond in ((cut - 1, cut, np.less), (-cut, -1 - cut, np.greater)):
-        edge = ordered[inner]
-        outside = beyond(estimates, edge)
-        tally[:, 0] += np.bitwise_count(np.packbits(outside, axis=1)).sum(axis=1)
-        # Equal values on the edge share what is cut of them, so that an agent's number plays no part.
-        if (split := np.flatnonzero(disputed & (ordered[outer] == edge))).size:
-            tied = estimates[:, split] == edge[split]
-            tally[:, 0] += (tied * ((cut - outside[:, split].sum(axis=0)) / tied.sum(axis=0))).sum(axis=1)
-    tally[:, 1:] = entries * 2 * cut / len(estimates), entries
-    return tally
 
 
 def suspects(server: Mapping[str, Any]) -> dict[int, float]:

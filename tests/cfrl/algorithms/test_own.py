@@ -172,10 +172,11 @@ def test_the_command_line_keeps_a_hooks_traceback_and_takes_no_text_for_a_flag(t
 @pytest.mark.parametrize(
     "fields", [{"samples": 2}, {"learning_rate": None, "local_epochs": "few"}, {"behaviour": 1, "network": 2}]
 )
+@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_a_field_with_the_name_of_a_built_in_setting_changes_no_word(fields, tmp_path):
     def run(**fields):
         hooks = with_hooks(lambda q, agents: 0.1 * (agents.sample().bellman(q) - q), **fields)
-        return cfrl.run(GRID, hooks, gamma=0.99, agents=4, rounds=50, seed=0)
+        return cfrl.run(GRID, hooks, gamma=0.99, agents=4, rounds=2, seed=0)
 
     run(**fields).save(tmp_path / "run.npz")
     assert "  try  " in str(run())

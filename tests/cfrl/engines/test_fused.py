@@ -77,14 +77,14 @@ def test_topk_over_many_rounds_in_which_each_cut_guides_the_next_search(k):
 THIN = COMPRESSORS["uniform"] | {"local_epochs": 1}
 THINNED = PROBLEMS | {
     "whole stretches": open_grid(16),
-    "a stretch and a bit": open_grid(12, noise_clip=2),
+    "a stretch and a bit": open_grid(17, noise_clip=0.2),
     "walls": grid(["S" + ".#.." * 9, *["..#." * 9 + "."] * 9, "." * 36 + "G"]),
 }
 
 
 @pytest.mark.parametrize("share", [6, 10**6])
 @pytest.mark.parametrize("problem", THINNED)
-def test_one_epoch_of_which_only_the_entries_sent_are_worked_out(problem, share):
+def test_one_epoch_that_is_sparsified_as_it_is_learnt(problem, share):
     mdp = THINNED[problem]
     k = max(1, mdp.states * mdp.actions // share)
     assert_engines_agree(mdp, **THIN | {"k": k, "agents": 19, "participation": 0.7}, threads=2)

@@ -414,10 +414,27 @@ def test_the_samples_of_version_1_resume(algorithm, settings, path):
 
 
 @pytest.mark.parametrize("name", ["own", "downlink"])
-def test_the_samples_with_links_and_memory_end_as_an_unbroken_run(name, path):
+def test_the_samples_with_links_and_memory_resume(name, path):
     shutil.copy(SAMPLES / f"checkpoint-1-{name}.npz", path)
+    with np.load(path) as file:
+        errors = file["history"][:, 0]
+    with pytest.warns(RuntimeWarning, match="other random streams"):
+        result = cfrl.run(**CASES[name], checkpoint=path)
+    assert (result.rmse[:6].tolist(), result.rounds) == (errors.tolist(), 12)
+    assert result.rmse[-1] < errors[-1]
+
+
+@pytest.mark.parametrize(("name", "changes"), [("own", {}), ("downlink", {"downlink": "randk"})])
+def test_without_noise_such_samples_end_as_an_unbroken_run(name, changes, path):
+    """Since then only the agents' samples have changed, and the rounding of an epoch's last bit."""
+    keywords = CASES[name] | changes | {"env": gymnasium.make("NoisyGrid-5x5w-v0", noise_std=0)}
+    shutil.copy(SAMPLES / f"checkpoint-1-{name}-noiseless.npz", path)
     assert saved_rounds(path) == 5
-    assert_same(cfrl.run(**CASES[name], checkpoint=path), cfrl.run(**CASES[name]))
+    with pytest.warns(RuntimeWarning, match="other random streams"):
+        resumed = cfrl.run(**keywords, checkpoint=path)
+    unbroken = cfrl.run(**keywords)
+    np.testing.assert_allclose(resumed.q, unbroken.q, rtol=0, atol=1e-5)
+    np.testing.assert_array_equal(resumed.total_bits, unbroken.total_bits)
 
 
 def test_a_checkpoint_that_is_in_use_is_refused_and_free_again_afterwards(path, capsys):

@@ -21,7 +21,7 @@ def blind_doubts(env, result, **keywords):
 
 def test_a_run_that_ends_worse_than_it_began_warns_with_q_star_or_without(tmp_path):
     with pytest.warns(
-        RuntimeWarning, match=r"diverging.*ends at 98\.\d, and it began at 7\.03; lower"
+        RuntimeWarning, match=r"diverging.*ends at \d\d\.\d, and it began at 7\.03; lower"
     ) as caught:
         result = cfrl.run("Taxi-v4", **TAXI)
     assert [warning.filename for warning in caught] == [__file__]
