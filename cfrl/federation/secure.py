@@ -27,7 +27,7 @@ from cfrl.io.leb128 import pack_leb128, read_leb128
 from cfrl.io.state import saved_array, saved_arrays
 from cfrl.privacy.collector import Collector
 from cfrl.privacy.errors import ProtocolError
-from cfrl.privacy.member import KeyCheck, Member
+from cfrl.privacy.member import HandedOver, KeyCheck, Member
 from cfrl.privacy.messages import digest
 from cfrl.privacy.ring import Digits, Layout, Reals, Ring
 
@@ -210,7 +210,8 @@ class SecureAgents(AgentSide):
 
     def __init__(self, plain: RoundAgents, setup: Setup, agents: Collection[int], summands: Summands) -> None:
         self._plain, self._setup, self._summands = plain, setup, summands
-        self._members = {agent: Member(agent, setup.agents) for agent in agents}
+        keys: HandedOver = {}
+        self._members = {agent: Member(agent, setup.agents, handed_over=keys) for agent in agents}
         self._promises = dict.fromkeys(agents, _Promise())
 
     def identify(self, agent: int, identity: bytes, check: KeyCheck | None, terms: str) -> None:

@@ -43,6 +43,7 @@ from cfrl.privacy.secure_sum import agree
 from cfrl.privacy.sharing import ELEMENTS, deal, elements_from, pack_elements
 
 KeyCheck = Callable[[int, bytes], None]  # is shown each other agent's public key, and raises if it is wrong
+HandedOver = dict[tuple[tuple[int, bytes], tuple[int, bytes]], bytes]  # keys, by both numbers and entries
 
 OWN_SEED, ESCROW_KEY = range(2)  # the two secrets that an agent shares
 
@@ -53,6 +54,8 @@ class Member:
     A sum can be opened only among members that have the same `terms`, are in the same round, and were told of
     the same members and the same `note`. Otherwise a server could give all but one a coarser step, or less
     noise to add.
+
+    Members in one process may share a dict `handed_over`, so that only one of each two works out their key.
     """
 
     note: bytes  # what the server has announced to all members of the current sum
@@ -64,7 +67,9 @@ class Member:
         identity: bytes | None = None,
         check: KeyCheck | None = None,
         terms: bytes = b"",
+        handed_over: HandedOver | None = None,
     ) -> None:
+        self._handed_over = {} if handed_over is None else handed_over
         self._index, self._agents, self._check, self._terms = index, agents, check, terms
         self._identity = X25519PrivateKey.from_private_bytes(identity or secrets.token_bytes(KEY))
         self._entry = self._identity.public_key().public_bytes_raw() + secrets.token_bytes(SEED)
@@ -200,11 +205,20 @@ class Member:
             if agent != self._index and entry != self._roster.get(agent):
                 if self._check:
                     self._check(agent, entry[:KEY])
-                nonces = [own[KEY:] for _, own in sorted([(self._index, self._entry), (agent, entry)])]
-                purpose = b"secure sum" + b"".join(nonces) + self._terms
-                keys[agent] = agree(self._index, self._identity, agent, entry[:KEY], purpose)
+                keys[agent] = self._key_with(agent, entry)
         self._pair_keys |= keys
         self._roster, self._roster_digest = roster, digest(pack_roster(roster, self._agents))[:DIGEST]
+
+    def _key_with(self, agent: int, entry: bytes) -> bytes:
+        """Return the lasting key of this agent and another, whose entry in the roster is given."""
+        lower, higher = sorted([(self._index, self._entry), (agent, entry)])
+        if (lower, higher) in self._handed_over:
+            return self._handed_over.pop((lower, higher))
+        purpose = b"secure sum" + lower[1][KEY:] + higher[1][KEY:] + self._terms
+        key = self._handed_over[lower, higher] = agree(
+            self._index, self._identity, agent, entry[:KEY], purpose
+        )
+        return key
 
     def _derive(self, purpose: bytes, context: bytes, length: int) -> list[bytes]:
         """Return, for each member, bytes that only it and this agent can compute."""
