@@ -16,12 +16,12 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import sepsis
+from cfrl.algorithms.offline.private_pessimism import PrivatePessimism
 from measuring import print_table, spread
 from numpy.typing import NDArray
 from scipy import stats
 
 import cfrl
-from cfrl.algorithms.offline.private_pessimism import PrivatePessimism
 from cfrl.privacy.accounting import Privacy, epsilon_of
 from cfrl.privacy.ledger import Ledger
 from cfrl.privacy.noise import Noise

@@ -1,135 +1,166 @@
-"""What a policy from logs is worth, and how often an estimate's interval holds: the tables of docs/logs.md.
+"""What a policy from logs is worth, and how often its interval holds: the tables of docs/logs-reference.md.
 
-python benchmarks/logs.py [sepsis] [others] [intervals]
+python benchmarks/logs.py [policies] [sepsis] [safety] [intervals] [sepsis-intervals] [--trials N]
 """
 
+import argparse
 import dataclasses
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import gymnasium
+import logged_problems as problems
 import numpy as np
 import sepsis
+from logged_problems import Consortium
 from measuring import print_table, spread
 
 import cfrl
+from cfrl.results.summary import summary
 
-SEEDS = 5
-TRIALS = 400
-GAMMA = 0.99
-NOISY_GRID = "NoisyGrid-11x11-v0"
-
-
-def model_of(name: str) -> cfrl.MDP:
-    return cfrl.MDP.from_env(gymnasium.make(name, **({"slip": 0.1} if name == NOISY_GRID else {})))
+Trial = Callable[[int], Consortium]  # from a seed
+GRID = "NoisyGrid-11x11-v0"
 
 
-def changed_by_scaling(logs: Sequence[cfrl.Log], result: cfrl.Result) -> int:
+def learn(consortium: Consortium, seed: int, **settings: Any) -> cfrl.Result:
+    return cfrl.run(consortium.logs(seed), "offline", gamma=consortium.gamma, progress=False, **settings)
+
+
+def changed_by_scaling(consortium: Consortium, seed: int, result: cfrl.Result) -> int:
     """Count the actions that change when the rewards are 1,000 times as large."""
-    scaled = [dataclasses.replace(log, reward=1000 * log.reward) for log in logs]
-    return int((cfrl.run(scaled, "offline", gamma=result.config.gamma).policy != result.policy).sum())
+    scaled = [dataclasses.replace(log, reward=1000 * log.reward) for log in consortium.logs(seed)]
+    rounds = 2 * summary(result)["learning_rounds"]
+    return int(
+        (cfrl.run(scaled, "offline", gamma=consortium.gamma, rounds=rounds).policy != result.policy).sum()
+    )
 
 
-def sepsis_rows() -> Iterator[list[Any]]:
-    model, clinicians = sepsis.load()
-    for sites, episodes in ((1, 1000), (5, 1000), (20, 1000), (20, 5000)):
-        results, naive, changed = [], [], 0
-        for seed in range(SEEDS):
-            logs = sepsis.site_logs(model, clinicians, sites, episodes, seed)
-            results.append(cfrl.run(logs, "offline", gamma=sepsis.GAMMA))
-            naive.append(cfrl.run(logs, "offline", gamma=sepsis.GAMMA, pessimism=0))
-            changed += changed_by_scaling(logs, results[-1])
+def rounds_of(results: list[cfrl.Result]) -> str:
+    learning = np.mean([summary(result)["learning_rounds"] for result in results])
+    return f"{learning:.0f} of {np.mean([result.rounds for result in results]):.0f}"
+
+
+def policy_rows(trials: int | None) -> Iterator[list[Any]]:
+    cases = {
+        "FrozenLake, 1,000 random episodes": problems.random_walks("FrozenLake-v1", 1000),
+        "Taxi, 500": problems.random_walks("Taxi-v4", 500),
+        "11x11 with slip 0.1, 500": problems.random_walks(GRID, 500),
+        "100 buses, 120 months": problems.buses(100, good=False),
+    }
+    for name, consortium in cases.items():
+        seeds = range(trials or 20)
+        results = [learn(consortium, seed) for seed in seeds]
+        bernstein = [consortium.value(learn(consortium, seed, penalty="bernstein")) for seed in seeds]
         yield [
-            f"{sites} x {episodes:,}",
-            spread([sepsis.survival(model, result) for result in results]),
-            f"{np.mean([sepsis.survival(model, result) for result in naive]):.3f}",
-            f"{np.mean([result.rounds for result in results]):.0f}",
-            f"{np.mean([result.uplink_bits[-1] for result in results]) / 1e6:.1f}",
-            f"{np.mean([result.downlink_bits[-1] for result in results]) / 1e6:.1f}",
-            changed,
+            name,
+            f"{consortium.value():.3f}",
+            spread([consortium.value(result) for result in results]),
+            f"{np.mean(bernstein):.3f}",
+            f"{consortium.best():.3f}",
+            rounds_of(results),
+            sum(changed_by_scaling(consortium, seed, results[seed]) for seed in seeds[:5]),
         ]
 
 
-def other_rows() -> Iterator[list[Any]]:
-    for name, sizes in (("FrozenLake-v1", (200, 2000)), ("Taxi-v4", (100, 1000)), (NOISY_GRID, (100, 1000))):
-        model = model_of(name)
-        best = cfrl.evaluate(model, cfrl.solve(model, GAMMA).argmax(axis=1), GAMMA).value
-        for episodes in sizes:
-            values, naive, above, changed = [], [], 0, 0
-            for seed in range(SEEDS):
-                logs = [cfrl.collect(model, episodes=episodes, seed=100 * seed + site) for site in range(5)]
-                result = cfrl.run(logs, "offline", gamma=GAMMA)
-                values.append(cfrl.evaluate(model, result).value)
-                naive.append(cfrl.evaluate(model, cfrl.run(logs, "offline", gamma=GAMMA, pessimism=0)).value)
-                above += model.start @ result.q.max(axis=1) > values[-1]
-                changed += changed_by_scaling(logs, result)
-            yield [
-                name,
-                f"5 x {episodes:,}",
-                f"{best:.3f}",
-                spread(values),
-                f"{np.mean(naive):.3f}",
-                f"{above} of {SEEDS}",
-                changed,
-            ]
+def sepsis_rows(trials: int | None) -> Iterator[list[Any]]:
+    """The bits are those of one masked run, up and down, until its policy is learnt."""
+    for episodes, seeds in ((1000, 20), (20_000, 5), (100_000, 5)):
+        consortium = problems.icu_sepsis(episodes)
+        results = [learn(consortium, seed) for seed in range(trials or seeds)]
+        masked = learn(consortium, 0, secure=True)
+        learning = masked.total_bits[summary(masked)["learning_rounds"]]
+        bernstein = learn(consortium, 0, secure=True, penalty="bernstein", secure_limit=1e6)
+        yield [
+            f"{episodes:,}",
+            spread([sepsis.survival(consortium.worlds[0], result) for result in results]),
+            rounds_of(results),
+            f"{results[0].total_bits[summary(results[0])['learning_rounds']] / 1e6:.0f} of "
+            f"{results[0].total_bits[-1] / 1e6:.0f}",
+            f"{learning / 1e6:.0f} of {masked.total_bits[-1] / 1e6:.0f}",
+            f"{bernstein.total_bits[-1] / 1e6:.0f}",
+        ]
 
 
-def interval_row(model: cfrl.MDP, behaviour: Any, policy: Any, gamma: float, episodes: int) -> list[str]:
-    """Estimate one policy from many fresh pairs of logs."""
-    truth, trials = cfrl.evaluate(model, policy, gamma).value, []
-    for trial in range(TRIALS):
-        logs = [cfrl.collect(model, behaviour, episodes // 2, 10**6 + 2 * trial + site) for site in range(2)]
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always")
-            estimate = cfrl.evaluate(logs, policy, gamma)
-        low, high = estimate.interval
-        trials.append((low <= truth <= high, high - low, estimate.coverage, bool(warned)))
-    holds, width, coverage, warned = np.array(trials).T
+def safety_rows(trials: int | None) -> Iterator[list[Any]]:
+    cases: dict[str, Trial] = {
+        "Garnets, 50 episodes": lambda seed: problems.garnet(seed, 50, exploration=0.2),
+        "15 buses": lambda seed: problems.buses(15, good=True),
+        "One-step decisions, 200": lambda seed: problems.one_step(seed, 200, exploration=0.2),
+    }
+    for name, trial in cases.items():
+        gains = []
+        for seed in range(trials or 100):
+            consortium = trial(seed)
+            gains.append(consortium.value(learn(consortium, seed)) - consortium.value())
+        yield [name, f"{np.less(gains, 0).sum()} of {len(gains)}", spread(gains)]
+
+
+def interval_row(name: str, trial: Trial, trials: int) -> list[Any]:
+    """Hold each run's own interval against the true gain of the policy that it delivers."""
+    found = []
+    for seed in range(trials):
+        consortium = trial(seed)
+        result = learn(consortium, seed)
+        if gain := result.gain:
+            truth = consortium.value(result) - consortium.value()
+            found.append((truth, gain.value, *gain.interval))
+    truth, estimate, low, high = np.reshape(found, (-1, 4)).T
+    shares = [low > truth, high < truth, low > 0]
     return [
-        f"{episodes:,}",
-        f"{holds.mean():.1%}",
-        f"{np.median(width):.3f}",
-        f"{coverage.mean():.1%}",
-        f"{warned.mean():.0%}",
-        f"{holds[warned == 0].mean():.1%}" if (warned == 0).any() else "",
+        name,
+        trials,
+        trials - len(found),
+        *(f"{np.sum(share) / trials:.1%}" for share in shares),
+        f"{truth.mean():.3g}",
+        f"{estimate.mean():.3g}",
+        f"{np.median(high - low):.3g}",
     ]
 
 
-def interval_rows() -> Iterator[list[Any]]:
-    for name, sizes in (
-        ("FrozenLake-v1", (100, 1000, 10_000)),
-        ("Taxi-v4", (200, 1000)),
-        (NOISY_GRID, (30, 300)),
-    ):
-        model = model_of(name)
-        best = cfrl.solve(model, GAMMA).argmax(axis=1)
-        behaviour = 0.5 / model.actions + 0.5 * np.eye(model.actions)[best]
-        for episodes in sizes:
-            yield [name, *interval_row(model, behaviour, best, GAMMA, episodes)]
-    model, clinicians = sepsis.load()
-    learnt = cfrl.run(sepsis.site_logs(model, clinicians, 20, 1000, 0), "offline", gamma=sepsis.GAMMA)
-    for episodes in (1000, 5000, 20_000):
-        yield ["ICU-Sepsis", *interval_row(model, clinicians, learnt.policy, sepsis.GAMMA, episodes)]
+def interval_rows(trials: int | None) -> Iterator[list[Any]]:
+    cases: dict[str, Trial] = {
+        "FrozenLake, 1,000 random episodes": lambda seed: problems.random_walks("FrozenLake-v1", 1000),
+        "100 buses": lambda seed: problems.buses(100, good=False),
+        "Garnets, 200 episodes": lambda seed: problems.garnet(seed, 200, exploration=0.5),
+        "Garnets whose sites differ, 400": lambda seed: problems.unlike_garnets(seed, 400),
+        "One-step decisions, 1,000": lambda seed: problems.one_step(seed, 1000, exploration=0.5),
+        "Simpson's paradox, 4,000": lambda seed: problems.simpsons_case(),
+        "A rare harm, 2,000": lambda seed: problems.rare_harm(),
+    }
+    for name, trial in cases.items():
+        yield interval_row(name, trial, trials or 200)
 
 
-SCALED = "Actions changed by rewards x 1,000"
+def sepsis_interval_rows(trials: int | None) -> Iterator[list[Any]]:
+    yield interval_row("ICU-Sepsis, 20,000", lambda seed: problems.icu_sepsis(20_000), trials or 200)
+
+
+INTERVALS = [
+    "Logs",
+    "Trials",
+    "Not judged",
+    "Interval above the truth",
+    "Below it",
+    "Better than practice",
+    "True gain",
+    "Estimate",
+    "Width",
+]
 TABLES = {
-    "sepsis": (
-        ["Sites x episodes", "Survival", "With `pessimism=0`", "Rounds", "Mbit up", "Mbit down", SCALED],
-        sepsis_rows,
+    "policies": (
+        ["Logs", "Practice", "Learnt", "Bernstein", "Best", "Rounds", "Actions changed by rewards x 1,000"],
+        policy_rows,
     ),
-    "others": (
-        ["Problem", "Sites x episodes", "Best", "Learnt", "With `pessimism=0`", "Overestimated", SCALED],
-        other_rows,
-    ),
-    "intervals": (
-        ["Problem", "Episodes", "Holds", "Width", "Coverage", "Warned", "Holds where not warned"],
-        interval_rows,
-    ),
+    "sepsis": (["Episodes", "Survival", "Rounds", "Mbit", "Mbit under masks", "Bernstein's"], sepsis_rows),
+    "safety": (["Logs", "Below practice", "Gain"], safety_rows),
+    "intervals": (INTERVALS, interval_rows),
+    "sepsis-intervals": (INTERVALS, sepsis_interval_rows),
 }
 
 if __name__ == "__main__":
-    for title in sys.argv[1:] or TABLES:
-        print_table(title, TABLES[title][0], TABLES[title][1]())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
+    parser.add_argument("--trials", type=int, help="in place of each table's own number")
+    arguments = parser.parse_args()
+    for title in arguments.tables or TABLES:
+        header, rows = TABLES[title]
+        print_table(title, header, rows(arguments.trials))

@@ -11,9 +11,9 @@ import numpy as np
 from cfrl.compressors.base import Vector
 from cfrl.compressors.link import Link
 from cfrl.compressors.payload import Payload
-from cfrl.errors import NotFiniteError
+from cfrl.errors import NotFiniteError, blame
 from cfrl.federation.aggregator import Aggregator
-from cfrl.federation.batches import Payloads
+from cfrl.federation.batches import DenseBatch, Payloads
 from cfrl.federation.downlink import Broadcaster, Downlink, Listener
 from cfrl.federation.learner import BatchLearner
 from cfrl.federation.members import ContributorRecord, Members
@@ -89,6 +89,8 @@ class RoundServer(ServerSide):
 
         query, arrived = self.request(round).query, self.arrivals(round, senders)
         records, updates = detach_statistics(query, round, payloads, setup.screen)
+        if not query.update:
+            _refuse_updates(round, updates)
         # An agent whose answer `dropout` takes has drawn its samples all the same.
         samples = float(records["samples"].sum()) if query.counts_samples else None
         if len(arrived) < len(senders):
@@ -153,6 +155,14 @@ class RoundServer(ServerSide):
         self._downlink.restore(state)
         self._aggregator.restore(state)
         self.finished = self._aggregator.finished
+
+
+def _refuse_updates(round: int, updates: Payloads) -> None:
+    """Refuse whatever follows the statistics of a query that has no update."""
+    for agent in () if isinstance(updates, DenseBatch) else updates:
+        if updates[agent].data:
+            with blame(agent):
+                raise ValueError(f"the report of agent {agent} in round {round} is too long")
 
 
 class Answers(NamedTuple):

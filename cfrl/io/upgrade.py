@@ -183,7 +183,7 @@ def result_header(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
         header["returns"] = {}
     elif "coverage" in header:
         labels = {name: header["coverage"][name] for name in ("states", "actions")}
-        policy = {"kind": "labelled table", **labels}
+        policy = {"kind": "labelled table", "holds_chances": False, **labels}
         header["coverage"] = header["coverage"] | {
             "noisy": "privacy" in header,
             "dropped": 0,

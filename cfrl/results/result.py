@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import counts_behind, policy_frame
+from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
 from cfrl.policies.table import TablePolicy
+from cfrl.problems.logs.evaluation import assess_on
+from cfrl.problems.logs.log import Log
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 from cfrl.results.storage import read_record, write_record
@@ -80,6 +83,15 @@ class Result(Record):
         of many, which gives a Series. A record outside the logs gets `default`: it is left to practice.
         """
         return self._policy.act_on(observation, action_mask, default)
+
+    def _judged_by(self, log: Log) -> Self:
+        """Return a site's copy, which has the verdict from that site's own log too."""
+        evidence = self._section(Evidence)
+        if evidence is None or evidence.verdict.gain is None:
+            return self
+        found = assess_on([log], self._policy, self.config.gamma, taught=evidence.learning_rounds > 0)
+        own = replace(evidence, own=found.verdict)
+        return replace(self, _sections=tuple(own if one is evidence else one for one in self._sections))
 
     def _for_members(self) -> Self:
         """Return the copy that a hub sends to its sites."""

@@ -156,6 +156,11 @@ class Server(_Side):
         return self._rounds
 
     @property
+    def finished(self) -> bool:
+        """Whether all rounds are done, or the algorithm has ended the run early, as one on logs does."""
+        return self._server.finished or self._next == self._rounds
+
+    @property
     def q(self) -> Table:
         """A copy of the table so far: (S, A), with -inf for infeasible actions."""
         return self._plan.setup.for_user(self._server.params)

@@ -59,7 +59,7 @@ RESULT = (
     "gain own_gain verdict contributors"
 )
 MEMBERS = {
-    "Server": "rounds q act terms participants broadcast collect state restore",
+    "Server": "rounds finished q act terms participants broadcast collect state restore",
     "Agent": "check respond discard state restore",
     "Sweep": "plot to_csv to_frame to_latex",
     "Algorithm": "local combine",
@@ -69,7 +69,7 @@ MEMBERS = {
     "Result": RESULT,
 }
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
-COMMAND_NAMES = "run solve plot sweep reproduce vertical init serve join key status invite revoke"
+COMMAND_NAMES = "run evaluate solve plot sweep reproduce vertical init serve join key status invite revoke"
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
 HEAVY += " websockets"
 

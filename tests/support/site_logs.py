@@ -1,5 +1,6 @@
 """Small logs for the tests of learning from them."""
 
+import numpy as np
 import pandas as pd
 
 import cfrl
@@ -15,6 +16,29 @@ def log_of(rows, **keywords):
 def lakes(sites=3, episodes=400):
     """Return the sites' logs of random walks on the slippery lake."""
     return [cfrl.collect("FrozenLake-v1", episodes=episodes, seed=site) for site in range(sites)]
+
+
+LAKES = lakes()
+
+
+def learn(logs, gamma=0.95, **settings):
+    """Return a run on logs."""
+    return cfrl.run(logs, "offline", gamma=gamma, **{"seed": 0} | settings)
+
+
+def bandit(outcomes, state="case", **keywords):
+    """Return a log of one-step episodes, in a shuffled order, from each action's (successes, rows)."""
+    rows = [
+        (state, action, float(row < successes), None, True)
+        for action, (successes, count) in outcomes.items()
+        for row in range(count)
+    ]
+    return log_of([rows[row] for row in np.random.default_rng(0).permutation(len(rows))], **keywords)
+
+
+def simpsons_sites():
+    """Return two sites' logs. The new action is worse at both, and the better site prefers it."""
+    return [bandit({"old": (180, 200), "new": (1440, 1800)}), bandit({"old": (720, 1800), "new": (60, 200)})]
 
 
 def ward(name):

@@ -31,6 +31,7 @@ LEARNT = "learnt"  # the group that an inquiry writes into its notes once its po
 # A row adds about 1 at most to a statistic, so these hold a site's sums with 2³² rows.
 _GRIDS = {"<f4": Grid(2.0**-36, 2.0**34), "<f8": Grid(2.0**-80, 2.0**47)}
 _NOTES = "notes."
+_DONE = Query("done", update=False)  # for a transport that plays all its rounds, even after the end
 
 
 class Inquiring(Approach, Generic[Found]):
@@ -72,7 +73,7 @@ class Inquiring(Approach, Generic[Found]):
         return self.setup.agents - len(self.setup.absent)
 
     def queries(self) -> tuple[Query, ...]:
-        return tuple(self.query_of.values())
+        return (_DONE, *self.query_of.values())
 
     @cached_property
     def query_of(self) -> dict[type[Question], Query]:
@@ -125,6 +126,8 @@ class _Answering(BatchLearner):
 
     def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
         query = request.query
+        if query == _DONE:
+            return Learnt(None)
         if query.arguments.itemsize and request.arguments is None:
             raise ValueError(f"the question {query.name!r} must come with its arguments")
         question = self._kinds[query.name].from_arrays(request.arguments or {})
@@ -158,13 +161,15 @@ class _Inquirer(Aggregator):
 
     def request(self, round: int) -> Request:
         if self._question is None:
-            raise ValueError("the run has ended: the server has no more questions")
+            return Request(_DONE)
         return Request(self._approach.query_of[type(self._question)], self._question.to_arrays() or None)
 
     def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         raise NotImplementedError("no question has an update")
 
     def survey(self, round: int, params: Vector, statistics: Statistics) -> Vector:
+        if self.finished:
+            return params
         query, before = statistics.query, dict(self._notes.arrays)
         was_learning = not self._notes.read(LEARNT)
         try:

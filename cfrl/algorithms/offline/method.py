@@ -105,7 +105,7 @@ class Offline(RoundMethod):
             _complete_bernstein(setup, values)
         else:
             _check_own_range(setup)
-            values["rounds"] = self.rounds or MOST_QUESTIONS
+            values["rounds"] = self.rounds or _enough_questions(setup.gamma)
         return replace(self, **values)
 
     def config(self) -> dict[str, Any]:
@@ -178,6 +178,12 @@ class Offline(RoundMethod):
 def _penalty(given: Mapping[str, Any]) -> str:
     penalty: str = given.get("penalty") or (RELATIVE if given.get("epsilon") is None else BERNSTEIN)
     return penalty
+
+
+def _enough_questions(gamma: float) -> int:
+    """Return a limit that a run hardly ever reaches, though it iterates up to nine times."""
+    horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+    return round(min(1000 + 5 * HORIZONS * horizon, MOST_QUESTIONS))
 
 
 def _logs(worlds: Worlds) -> Logs:

@@ -27,6 +27,7 @@ from cfrl.problems.logs.tabular import levels, pooled, values
 from cfrl.problems.logs.tabular.assessment import (
     AskKnown,
     Assessment,
+    as_actions,
     as_chances,
     assess_candidate,
     assess_halves,
@@ -153,9 +154,17 @@ class TableJudging(_Tables):
         return self._candidate.chances[:, :-1].astype(np.float32).ravel()
 
     def policy_so_far(self, params: Vector, notes: Notes) -> Policy:
-        labels, decided = self.labels, params.reshape(self.shape).sum(axis=1) > 0
-        table = self.setup.for_user(params)
-        return LabelledPolicy(table, labels.states, labels.actions, self._counts(notes), decided)
+        labels, halves = self.labels, self._candidate.halves
+        return LabelledPolicy(
+            self.setup.for_user(params),
+            labels.states,
+            labels.actions,
+            self._counts(notes),
+            acted=params.reshape(self.shape).sum(axis=1) > 0,
+            halves=None if halves is None else as_actions(halves[:, :, :-1]),
+            marks=self._candidate.marks,
+            holds_chances=True,
+        )
 
 
 def _table(learnt: Arrays, whole: pooled.PooledLog, feasible: NDArray[np.bool_]) -> Vector:

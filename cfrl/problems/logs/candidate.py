@@ -80,13 +80,14 @@ class Candidate:
             chances[np.arange(len(states)), columns[chosen]] = chosen >= 0
             return chances
 
+        halves = None if policy.halves is None else np.array([chances_of(half) for half in policy.halves])
+        if policy.holds_chances:
+            chances = np.zeros((len(states), len(actions) + 1))
+            np.add.at(chances.T, columns, (policy.params.clip(0)[rows] * (rows >= 0)[:, None]).T)
+            return cls(chances, halves, policy.marks)
         behind = policy.counts[np.arange(len(policy.counts)), policy.actions]
-        return cls(
-            chances_of(policy.decisions),
-            None if policy.halves is None else np.array([chances_of(half) for half in policy.halves]),
-            policy.marks,
-            np.where((rows < 0) | (behind[rows] == 0), UNKNOWN_COUNT, behind[rows]),
-        )
+        counts = np.where((rows < 0) | (behind[rows] == 0), UNKNOWN_COUNT, behind[rows])
+        return cls(chances_of(policy.decisions), halves, policy.marks, counts)
 
     @classmethod
     def _of_table(cls, source: Any, states: Labels, actions: Labels) -> Self:
@@ -130,7 +131,7 @@ def _from_dict(policy: Mapping[Any, Any], states: Labels, actions: Labels) -> Nu
     keys = list(map(as_label, policy))
     are_chances = all(isinstance(value, float) and 0 <= value <= 1 for value in policy.values())
     are_decisions = are_chances and actions.numbers(map(as_label, policy.values())).min(initial=0) >= 0
-    if are_chances and (states.numbers(keys).max(initial=-1) < 0 or not are_decisions):
+    if keys and are_chances and (states.numbers(keys).max(initial=-1) < 0 or not are_decisions):
         return np.tile(_row_of("policy", policy, actions), (len(states), 1))
     choices = [("policy", key, choice) for key, choice in zip(keys, policy.values(), strict=True)]
     return _from_choices(choices, states, actions)

@@ -32,11 +32,11 @@ def unwrapped(policy: Any) -> tuple[Any, float | None]:
     return read_policy(path) if is_result else (path, None)
 
 
-def assess_on(logs: Sequence[Log], policy: Any, gamma: float) -> Assessment:
-    """Return what some logs, which are in one numbering, say of an `unwrapped` policy."""
+def assess_on(logs: Sequence[Log], policy: Any, gamma: float, taught: bool = False) -> Assessment:
+    """Return what some logs in one numbering say of an `unwrapped` policy, which they may have `taught`."""
     candidate = Candidate.of(policy, logs[0]._state_labels, logs[0]._action_labels)
     notes, sites = Notes((logs[0].states, logs[0].actions)), [SiteLog(log, gamma) for log in logs]
-    return inquire(assess_candidate(notes, gamma, len(sites), candidate), sites)
+    return inquire(assess_candidate(notes, gamma, len(sites), candidate, taught), sites)
 
 
 def evaluate_on_logs(logs: Sequence[Log], policy: Any, gamma: float) -> Assessment:

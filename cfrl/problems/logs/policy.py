@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arguments import check_flag
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Flags, check_mask, greedy
@@ -32,6 +33,8 @@ class LabelledPolicy(TablePolicy):
         policy on the log that it was learnt from.
     marks : array, or None
         By which those logs are known.
+    holds_chances : bool
+        Whether `params` holds the actions' probabilities, as after a run that has only judged a policy.
     """
 
     kind = "labelled table"
@@ -41,6 +44,7 @@ class LabelledPolicy(TablePolicy):
     acted: Flags
     halves: NDArray[np.int64] | None = None
     marks: Marks | None = None
+    holds_chances: bool = False
 
     @cached_property
     def decisions(self) -> NDArray[np.intp]:
@@ -95,6 +99,8 @@ class LabelledPolicy(TablePolicy):
     def for_members(self) -> Self:
         """Hide the counts below `FEW`, and the values of those pairs unless they are chosen."""
         hidden = replace(self, counts=np.where(self.counts < FEW, 0, self.counts))
+        if self.holds_chances:
+            return hidden
         feasible = self.params > -np.inf
         shown = hidden._tried() | ~feasible
         shown[np.arange(len(shown)), self.actions] = True
@@ -106,7 +112,8 @@ class LabelledPolicy(TablePolicy):
         labels = {"states": self.state_labels.to_json(), "actions": self.action_labels.to_json()}
         arrays: Arrays = {"q": self.params, "counts": self.counts, "acted": self.acted}
         optional = {"halves": self.halves, "marks": self.marks}
-        return labels, arrays | {name: array for name, array in optional.items() if array is not None}
+        entry = labels | {"holds_chances": self.holds_chances}
+        return entry, arrays | {name: array for name, array in optional.items() if array is not None}
 
     @classmethod
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
@@ -120,7 +127,8 @@ class LabelledPolicy(TablePolicy):
             marks = saved_array(arrays, "marks", np.zeros(MARKS_SHAPE, np.bool_))
         counts = saved_array(arrays, "counts", np.zeros(q.shape))
         acted = saved_array(arrays, "acted", np.zeros(len(q), np.bool_))
-        return cls(q, *stored_labels(entry, arrays), counts, acted, halves, marks)
+        holds_chances = check_flag("holds_chances", entry["holds_chances"])
+        return cls(q, *stored_labels(entry, arrays), counts, acted, halves, marks, holds_chances)
 
 
 def state_numbers(records: Records, labels: Labels) -> NDArray[np.int32]:

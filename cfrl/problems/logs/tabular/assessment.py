@@ -36,6 +36,11 @@ def as_chances(actions: NDArray[np.int64], columns: int) -> Numbers:
     return chances
 
 
+def as_actions(chances: Numbers) -> NDArray[np.int64]:
+    """Undo `as_chances`."""
+    return np.where(chances.sum(axis=-1) > 0, chances.argmax(axis=-1), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class AskKnown(Question):
     """How many sites' logs, and how many of their beginnings, are among those that made some marks."""
@@ -55,12 +60,17 @@ class AskKnown(Question):
         return {"sites": is_among(site.log, self.marks > 0)}
 
 
-def assess_candidate(notes: Notes, gamma: float, sites: int, candidate: Candidate) -> Inquiry[Assessment]:
-    """Assess any policy. If it was learnt from these logs, do so by its halves, or else mark the verdict."""
+def assess_candidate(
+    notes: Notes, gamma: float, sites: int, candidate: Candidate, taught: bool = False
+) -> Inquiry[Assessment]:
+    """Assess any policy. If it was learnt from these logs, do so by its halves, or else mark the verdict.
+
+    With `taught` it is known to have been. Otherwise its marks and its counts tell.
+    """
     survey = yield from take_survey(notes)
     pooled = yield from pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
-    same = grown = 0
-    if candidate.marks is not None:
+    same, grown = sites if taught else 0, 0
+    if candidate.marks is not None and not taught:
         known = yield from notes.ask("known", AskKnown(candidate.marks.view(np.uint8)))
         same, grown = round(known["sites"][WHOLE]), round(known["sites"][BEGINNING] - known["sites"][WHOLE])
     if same and not grown and candidate.halves is not None and not objection(survey.totals, gamma, True):

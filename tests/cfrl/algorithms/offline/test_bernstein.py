@@ -10,11 +10,10 @@ import pandas as pd
 import pytest
 from commands import mistake, output
 from matplotlib import pyplot
-from site_logs import lakes, log_of, ward
+from site_logs import LAKES, lakes, log_of, ward
 
 import cfrl
 
-LAKES = lakes()
 SAMPLES = Path(__file__).parents[3] / "samples"
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from site_logs import log_of
+from site_logs import log_of, simpsons_sites
 
 import cfrl
 from cfrl.problems import as_problem
@@ -63,3 +63,17 @@ def test_the_interval_stays_within_the_range_of_values():
     log = log_of([(0, 0, 1, None, True)] + [(0, 0, 0, None, True)] * 39)
     # The exact interval for 1 in 40 ends at 0.13.
     assert cfrl.evaluate(log, [0], 0.9).interval == pytest.approx((0, 0.13), abs=0.02)
+
+
+def test_a_sites_level_is_not_credited_to_the_action_that_it_prefers():
+    old, new = (cfrl.evaluate(simpsons_sites(), {"case": action}, 0.9) for action in ("old", "new"))
+    assert (old.value, new.value, new.gain.practice) == pytest.approx((0.65, 0.55, 0.6), abs=0.005)
+    assert old.verdict.better
+    assert new.gain.interval[1] < 0
+
+
+def test_an_outcome_that_was_never_seen_still_has_a_chance():
+    rows = [("case", "old", -float(row < 20), None, True) for row in range(2000)]
+    found = cfrl.evaluate(log_of(rows + [("case", "new", 0, None, True)] * 40), {"case": "new"}, 0.9)
+    assert found.interval == pytest.approx((-0.075, 0), abs=0.01)
+    assert not found.verdict.better

@@ -1,0 +1,71 @@
+"""Acting on records in the logs' own labels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from site_logs import learn, log_of
+
+import cfrl
+
+
+@pytest.fixture(scope="module")
+def wards():
+    """Treating pays where the risk is high. Nobody has acted in the ward C."""
+    rows = [
+        (ward, risk, care, float((care == "treat") == (risk == 2)), True)
+        for ward, count in (("A", 20), ("B", 4))
+        for risk in (1, 2)
+        for care in ["treat", "wait"] * count + ["wait"]
+    ]
+    frame = pd.DataFrame(rows, columns=["Ward", "risk", "care", "reward", "terminated"])
+    states = [(ward, risk) for ward in "ABC" for risk in (1, 2)]
+    return learn(cfrl.read_log(frame, columns={"state": ["Ward", "risk"], "action": "care"}, states=states))
+
+
+def test_a_record_may_be_a_tuple_a_dict_or_a_row(wards):
+    frame = pd.DataFrame({"risk": [2], "note": "x", "Ward": "A"})
+    records = [("A", 2), {"ward": "a", "risk": 2.0}, frame.iloc[0], next(frame.itertuples())]
+    assert [wards.act(record) for record in records] == ["treat"] * 4
+    with pytest.raises(ValueError, match="one column 'risk'"):
+        wards.act({"Ward": "A"})
+
+
+def test_what_lies_outside_the_logs_is_left_to_practice(wards):
+    assert [wards.act(record) for record in [("C", 1), ("D", 1), ("A", None)]] == [None] * 3
+    assert wards.act(("C", 2), default="as usual") == "as usual"
+    assert wards.policy[4:].tolist() == [1, 1]  # "wait" is the most common action
+
+
+def test_a_dataframe_gives_a_series_with_its_index(wards):
+    frame = pd.DataFrame(
+        {"risk": [2, 1, np.nan, 2, 1], "Ward": ["A", "B", "A", "C", None]}, index=list("vwxyz")
+    )
+    expected = pd.Series(["treat", "wait", "-", "-", "-"], frame.index, object, "care")
+    for records in (frame, frame.astype("category"), frame.convert_dtypes()):
+        pd.testing.assert_series_equal(wards.act(records, default="-"), expected)
+    assert wards.act(frame[:0]).empty
+
+
+def test_a_mask_never_leads_to_an_action_that_nobody_took():
+    result = learn(log_of([(0, action, action, None, True) for action in (0, 1)] * 20, actions=3))
+    assert [result.act(0, mask) for mask in ([1, 1, 1], [1, 0, 1], [0, 0, 1])] == [1, 0, None]
+
+
+def test_members_are_sent_the_same_decisions_and_no_small_count(wards, tmp_path):
+    wards._for_members().save(tmp_path / "sent.npz")
+    sent, table = cfrl.load(tmp_path / "sent.npz"), wards.policy_table()
+    assert sent.act(table).tolist() == wards.act(table).tolist()
+    assert sent.policy_table()["count"].tolist() == [21, 20, *["under 10"] * 4]
+    with np.load(tmp_path / "sent.npz") as file:
+        assert set(file["counts"].ravel()) == {0, 20, 21}
+
+
+def test_an_environment_may_have_states_that_the_logs_lack():
+    frame = cfrl.collect("FrozenLake-v1", episodes=3000, seed=0).to_frame()
+    frame["next_state"] = frame["next_state"].mask(frame["terminated"]).astype("Int64")
+    result = learn(cfrl.read_log(frame), 0.99)
+    assert len(result.policy) == 15
+    expected = cfrl.evaluate("FrozenLake-v1", [*result.policy, 0], 0.99).value
+    assert cfrl.evaluate("FrozenLake-v1", result).value == expected > 0.4
+    with pytest.raises(ValueError, match="states that env lacks"):
+        cfrl.evaluate(cfrl.MDP.from_arrays(np.ones((2, 4, 2)) / 2, np.zeros((2, 4))), result)
