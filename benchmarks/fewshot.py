@@ -18,7 +18,6 @@ import numpy as np
 from measuring import in_turns, milliseconds, print_table, ratio
 
 import cfrl
-from cfrl.experiments.pooling import pooled_rmse
 
 Cases = dict[str, dict[str, Any]]
 
@@ -75,7 +74,10 @@ def hard() -> Cases:
 def errors_row(name: str, keywords: dict[str, Any], seeds: int) -> list[object]:
     with warnings.catch_warnings(record=True, action="always") as warned:
         results = [cfrl.run(algorithm="fewshot", seed=seed, **keywords) for seed in range(seeds)]
-    floor = statistics.fmean(pooled_rmse(seed=seed, **keywords) for seed in range(seeds))
+    same = {name: value for name, value in keywords.items() if name != "corrections"}
+    floor = statistics.fmean(
+        cfrl.run(algorithm="pooled", seed=seed, **same).rmse[-1] for seed in range(seeds)
+    )
     error, up, down = (
         np.array([getattr(result, series)[-1] for result in results])
         for series in ("rmse", "uplink_bits", "downlink_bits")

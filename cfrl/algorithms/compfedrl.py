@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.generative import GenerativeModels
+from cfrl.algorithms.personal_tables import personal_tables
 from cfrl.algorithms.tabular import (
     LEARNING_RATE,
     Q0,
@@ -49,6 +50,7 @@ class CompFedRL(RoundMethod):
 
     name = "compfedrl"
     needs = Needs(GENERATIVE)
+    personalise = staticmethod(personal_tables)
 
     rounds: int = shared_setting(ROUNDS)
     learning_rate: LearningRate = shared_setting(LEARNING_RATE)

@@ -21,13 +21,15 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("result", metavar="RESULT", help="a file from cfrl run --out, or Result.save")
     parser.add_argument("--out", metavar="FILE", help="a .png, .pdf or .svg file (default: RESULT, as .png)")
-    add_plot_flags(parser, "rmse, max_error, update_size, returns, evaluations, map or coverage")
+    add_plot_flags(parser, "rmse, max_error, update_size, returns, evaluations, a metric, map or coverage")
     parser.set_defaults(handle=handle)
 
 
-def add_plot_flags(parser: argparse.ArgumentParser, heights: str) -> None:
+def add_plot_flags(parser: argparse.ArgumentParser, heights: str, more: str = "") -> None:
     """Add --x, --y and --size."""
-    parser.add_argument("--x", metavar="NAME", help="rounds, samples, total_bits, bits (up) or downlink_bits")
+    parser.add_argument(
+        "--x", metavar="NAME", help=f"rounds, samples, total_bits, bits (up), downlink_bits{more}"
+    )
     parser.add_argument("--y", metavar="NAME", help=heights)
     parser.add_argument("--size", choices=["column"], help="fit one of a paper's two columns")
 

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import cfrl
-from cfrl.arguments import check_number
+from cfrl.algorithms.returns import PLAY_SERIES
+from cfrl.arguments import check_choice, check_number
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import add_plot_flags, picture_path, save_picture
 from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.cli.study_file import read_study
 from cfrl.experiments.folder import check_folder
+from cfrl.experiments.groups import FIGURES
 from cfrl.experiments.job import FAILED
-from cfrl.experiments.table import check_axes
 from cfrl.io.files import check_destination
 
 _EXAMPLE = """\
@@ -47,7 +48,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--target", metavar="RMSE", type=float, help="add the bits to reach this error")
     parser.add_argument("--latex", metavar="FILE", help="also write a table of means and intervals")
     parser.add_argument("--plot", metavar="FILE", help="also draw this .pdf, .svg or .png, by the next flags")
-    add_plot_flags(parser, "rmse, max_error, update_size, returns, evaluations or value")
+    add_plot_flags(parser, "a column of runs.csv, such as rmse or value; or evaluations", "; or a setting")
     add_work_flags(parser)
     parser.set_defaults(handle=handle)
 
@@ -86,6 +87,20 @@ def _for_json(cell: object) -> object:
     return cell
 
 
+def _check_axes(x: str | None, y: str | None, study: dict[str, Any]) -> None:
+    """Refuse axes that the study's figure cannot have, before it is run."""
+    from cfrl.results.plots.style import X_AXES
+
+    points = [{name: [value] for name, value in study.items()}, *study["grid"]]
+    arguments = [name for point in points for some in point.get("env_kwargs", []) for name in some]
+    settings = [name for point in points for name in point if name not in ("grid", "env_kwargs")]
+    if x is not None:
+        check_choice("--x", x, [*X_AXES, *settings, *arguments, *(f"env_{name}" for name in arguments)])
+    is_built_in = all(isinstance(name, str) for point in points for name in point.get("algorithm", []))
+    if y is not None and is_built_in:  # a user's learner may record series of any name
+        check_choice("--y", y, [*FIGURES, *PLAY_SERIES, "personal_value"])
+
+
 def handle(arguments: argparse.Namespace) -> None:
     """Sweep, write the table and the pictures, and print."""
     keywords = read_study(arguments.study)
@@ -94,7 +109,7 @@ def handle(arguments: argparse.Namespace) -> None:
     table = None if arguments.latex is None else check_destination("--latex", arguments.latex)
     check_distinct({"STUDY": arguments.study, "--out": out / "runs.csv", "--plot": picture, "--latex": table})
     if picture is not None:
-        check_axes(arguments.x or "rounds", arguments.y)
+        _check_axes(arguments.x, arguments.y, keywords)
     elif arguments.x or arguments.y or arguments.size:
         raise ValueError("--x, --y and --size describe the picture of --plot; give that too")
     if arguments.target is not None:

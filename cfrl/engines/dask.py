@@ -12,6 +12,7 @@ from cfrl.engines.cluster import Cluster
 from cfrl.engines.host import BATCH_BYTES, pack_state, unpack_state
 from cfrl.engines.plan import Plan
 from cfrl.federation.batches import Payloads
+from cfrl.federation.personal import Personal, SharedRun
 from cfrl.federation.sides import ExchangeName
 from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
@@ -160,6 +161,17 @@ class DaskEngine(PayloadEngine):
                 yield from zip(rest, batch, strict=False)
                 done[name] += len(batch)
             method, requests = "more", {name: () for name in done if done[name] < len(agents_on[name])}
+
+    def personalise(self, shared: SharedRun) -> Personal:
+        """Let the agents make their own policies, on their workers."""
+        request = _pickled("the shared policy", (self.plan.method, self.plan.setup, shared))
+        answers = self._call("personalise", {name: [request] for name in self._placement.agents_on})
+        policies = [
+            own
+            for entry, packed in answers.values()
+            for own in Personal.from_stored(json.loads(entry), unpack_state(packed)).policies
+        ]
+        return Personal(tuple(sorted(policies, key=lambda own: own.agent)))
 
     def saved(self) -> None:
         if self._placement.pinned:

@@ -20,6 +20,7 @@ from cfrl.compressors.payload import Payload
 from cfrl.engines.pinned import AgentFiles
 from cfrl.errors import NotFiniteError, WorkerLostError, culprit
 from cfrl.federation.combinations import check_needs
+from cfrl.federation.personal import Personal
 from cfrl.federation.sides import AgentSide, ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
@@ -156,6 +157,13 @@ class Host:
             if (total := total + size) >= BATCH_BYTES:
                 break
         return batch
+
+    def personalise(self, pickled: bytes) -> tuple[str, dict[str, bytes]]:
+        """Return the agents' own policies, as a result's file holds them."""
+        method, setup, shared = pickle.loads(pickled)
+        worlds = {agent: problem.worlds[0] for agent, problem in self._problems.items()}
+        entry, arrays = Personal(tuple(method.personalise(setup, worlds, Threads(), shared))).stored()
+        return json.dumps(entry), pack_state(arrays)
 
     def saved(self) -> None:
         """Hear that the driver's checkpoint now holds the last states."""

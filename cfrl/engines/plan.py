@@ -49,7 +49,12 @@ class Plan:
         """The keywords that give this plan, with every default filled in."""
         setup, taken = self.setup, self.method.settings()
         config: dict[str, Any] = {"algorithm": self.method.name}
-        config |= {"agents": setup.agents, "gamma": setup.gamma, "seed": setup.seed}
+        config |= {
+            "agents": setup.agents,
+            "gamma": setup.gamma,
+            "seed": setup.seed,
+            "personal": setup.personal,
+        }
         shared = setup.links.config() | setup.rule.config()
         config |= {name: value for name, value in shared.items() if name in taken}
         return Config(config | self.method.config())

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,29 +20,44 @@ from cfrl.problems import FiniteMDP, Log, Problem, as_problem
 from cfrl.problems.names import is_benchmark
 from cfrl.problems.tables import check_table
 from cfrl.runs.planning import make_plan
+from cfrl.runs.recording import check_watch
 from cfrl.runs.running import check_fits
 
 MOST_RUNS = 100_000
 
-_WATCHING = ("q_star", "callback", "callback_every")  # keywords of a run that are no part of its plan
+# The keywords of a run that are no part of its plan.
+_WATCHING = ("q_star", "callback", "callback_every", "metrics", "metrics_every")
 _REFUSED = {
     "seed": "give seeds=, a count or a list",
     "checkpoint": "give out=, which saves each finished run",
     "checkpoint_every": "give out=, which saves each finished run",
     "client": "give executor=client.get_executor(pure=False)",
     "workers": "give executor=client.get_executor(pure=False)",
-    **dict.fromkeys(("seeds", "out", "executor", "threads", "progress"), "it belongs to the whole sweep"),
+    **dict.fromkeys(
+        ("seeds", "baselines", "out", "executor", "threads", "progress"), "it belongs to the whole sweep"
+    ),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Combination:
-    """One point of a grid. `keywords` are those of `cfrl.run`; `named` lists the ones that the grid gave."""
+    """One point of a grid. `keywords` are those of `cfrl.run`; `named` lists the ones that the grid gave.
+
+    `benchmark` is the name of one whose instance follows each run's seed. `plan` has that of seed 0.
+    """
 
     plan: Plan
     keywords: dict[str, Any]
     env_kwargs: dict[str, Any]
     named: tuple[str, ...]
+    benchmark: str | None = None
+
+    def for_seed(self, seed: int) -> "Combination":
+        """Return the combination that the run with this seed does."""
+        if self.benchmark is None or seed == 0:
+            return self
+        problem = as_problem(self.benchmark, self.env_kwargs | {"seed": seed}, self.keywords.get("agents"))
+        return combine(problem, self.keywords, self.env_kwargs, self.named)
 
     @cached_property
     def users_settings(self) -> dict[str, Any]:
@@ -53,6 +68,7 @@ class Combination:
             for name, value in sorted(self.keywords.items())
             if callable(value) and not (isinstance(value, Compressor) and built_in(value))
         }
+        own |= {f"metrics[{name!r}]": metric for name, metric in (self.keywords.get("metrics") or {}).items()}
         if isinstance(algorithm, Own):
             fields = own_settings(algorithm.hooks)
             described = {
@@ -161,13 +177,22 @@ def _combine(fixed: Mapping[str, Any], point: dict[str, Any], problems: dict[obj
     source = (env if isinstance(env, str | os.PathLike) else id(env), repr(agents), *map(id, parts))
     if source not in problems:
         problems[source] = as_problem(env, env_kwargs, agents)
+    combination = combine(problems[source], keywords, env_kwargs, tuple(point))
+    follows_seed = is_benchmark(env) and "seed" not in env_kwargs and keywords.get("q_star") is None
+    return replace(combination, benchmark=env) if follows_seed else combination
 
+
+def combine(
+    problem: Problem, keywords: dict[str, Any], env_kwargs: dict[str, Any], named: tuple[str, ...]
+) -> Combination:
+    """Check the keywords of `cfrl.run` for a problem."""
     settings = {keyword: value for keyword, value in keywords.items() if keyword not in _WATCHING}
-    plan = make_plan(problems[source], seed=0, **settings)
+    plan = make_plan(problem, seed=0, **settings)
     check_fits(plan, {})
     if keywords.get("q_star") is not None:
         check_table("q_star", keywords["q_star"], plan.setup.feasible, np.float64)
     if keywords.get("callback") is not None and not callable(keywords["callback"]):
         raise TypeError(f"callback must be a function of (round, q), got {keywords['callback']!r:.60}")
     check_integer("callback_every", keywords.get("callback_every", 1))
-    return Combination(plan, keywords, env_kwargs, tuple(point))
+    check_watch(keywords.get("metrics"), keywords.get("metrics_every"))
+    return Combination(plan, keywords, env_kwargs, named)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,14 @@ from cfrl.problems.fingerprints import trial_draws, trial_steps
 from cfrl.runs.comparison import trial_message
 
 
-def identities(combinations: Iterable[Combination]) -> Iterator[str]:
-    """Yield each one's hash of everything but the seed. It is new each time if the user's code is opaque."""
-    examined: dict[tuple[int, int], str] = {}
-    for combination in combinations:
+class Identities(dict[Combination, str]):
+    """Each combination's hash of everything but the seed. It is new each time for opaque code."""
+
+    def __init__(self) -> None:
+        self._examined: dict[tuple[int, int], str] = {}
+
+    def __missing__(self, combination: Combination) -> str:
+        examined = self._examined
         plan, given, size = combination.plan, combination.keywords, combination.plan.setup.size
         for part in combination.users_code:
             examined[id(part), size] = examined.get((id(part), size)) or _examine(part, size)
@@ -38,8 +41,10 @@ def identities(combinations: Iterable[Combination]) -> Iterator[str]:
             "settings": {name: _plain(value) for name, value in settings.items() if name != "seed"},
             "q_star": None if given.get("q_star") is None else _plain(np.asarray(given["q_star"], float)),
             "callback_every": int(given.get("callback_every", 1)) if given.get("callback") else None,
+            "metrics_every": _plain(given.get("metrics_every")),
         }
-        yield hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]
+        self[combination] = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]
+        return self[combination]
 
 
 def _plain(value: Any) -> Any:

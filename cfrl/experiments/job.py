@@ -13,6 +13,7 @@ from cfrl.experiments.serialised import SerialisedJob
 from cfrl.problems import Problem
 from cfrl.results.result import Result
 from cfrl.runs.divergence import DivergenceError, is_far_outside, largest
+from cfrl.runs.recording import Watch
 from cfrl.runs.running import run
 
 FINISHED, DIVERGED, FAILED = "finished", "diverged", "failed"
@@ -23,11 +24,12 @@ _BYTES_A_PAIR = 150  # the tables, the model and the solver's vectors
 
 @dataclass(frozen=True)
 class Job:
-    """A run to do. Jobs with the same `key` give the same result."""
+    """A run to do. Jobs with the same `key` give the same result. `agent` is the one that learns alone."""
 
     combination: Combination
     seed: int
     key: str
+    agent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def perform_serialised(job: SerialisedJob, seed: int, threads: int, release: str
 
 def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int) -> Outcome:
     """Do a run, and let no error of it escape."""
+    watch = Watch(keywords.get("metrics") or {}, keywords.get("metrics_every"), problem.model is not None)
+    keywords = keywords | {"metrics": watch}
     try:
         result = run(problem, seed=seed, threads=threads, progress=False, **keywords)
     except DivergenceError as error:

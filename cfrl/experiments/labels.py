@@ -1,6 +1,6 @@
 """A sweep's settings as cells of a table: plain values, with different text for different things."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from cfrl.experiments.grid import Combination
 from cfrl.results.config import brief
 
 Cells = dict[str, Any]
+Labels = Sequence[str] | Mapping[str, str] | Callable[[Cells], str] | None
 
 _BARE = ("env", "algorithm", "compressor")  # their values need no name in a label
 
@@ -60,6 +61,39 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
         del row["seed"]
         rows.append(row)
     return rows
+
+
+def is_of_the_problem(column: str) -> bool:
+    """Return whether a column names the environment, or holds one of its arguments."""
+    return column == "env" or column.startswith("env_")
+
+
+def renamed(words: Sequence[str], rows: Sequence[Cells], labels: Labels) -> list[str]:
+    """Return the user's names for rows with these labels. Rows that had one label still have."""
+    settings = dict(reversed(list(zip(words, rows, strict=True))))  # of the first row with each label
+    ours = list(dict.fromkeys(words))
+    theirs: Mapping[str, object]
+    if labels is None:
+        theirs = {}
+    elif isinstance(labels, Mapping):
+        theirs = labels
+        if unknown := [label for label in labels if label not in ours]:
+            raise ValueError(f"labels renames {unknown[0]!r}, but the labels are {ours}")
+    elif callable(labels):
+        theirs = {label: labels(dict(settings[label])) for label in ours if "baseline" not in settings[label]}
+    elif isinstance(labels, Sequence) and not isinstance(labels, str):
+        named = (
+            ours if len(labels) == len(ours) else [each for each in ours if "baseline" not in settings[each]]
+        )
+        if len(labels) != len(named):
+            raise ValueError(f"labels must have a name for each of {named}, got {len(labels)}")
+        theirs = dict(zip(named, labels, strict=True))
+    else:
+        raise TypeError(f"labels must be a list, a dict or a function of the settings, got {labels!r:.60}")
+    names = {label: str(theirs.get(label, label)) for label in ours}
+    if len(set(names.values())) < len(names):
+        raise ValueError(f"labels must tell {ours} apart, got {list(names.values())}")
+    return [names[label] for label in words]
 
 
 def varying(rows: Sequence[Cells]) -> list[str]:

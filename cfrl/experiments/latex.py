@@ -1,7 +1,8 @@
 """A table of means and confidence intervals, for a paper."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from cfrl.confidence import CONFIDENCE, mean_and_margin
 
@@ -10,9 +11,10 @@ HEADINGS = {
     "max_error": "largest error",
     "update_size": "last update",
     "value": "value",
+    "personal_value": "personal value",
     "optimal_value": "optimal value",
     "returns": "return",
-    "best_return": "best greedy return",
+    "best_return": "final return",
     "optimal_share": "optimal share",
     "rounds_run": "rounds",
     "samples_drawn": "samples",
@@ -24,6 +26,9 @@ HEADINGS = {
     "bits_to_target": "bits up to target",
     "total_bits_to_target": "total bits to target",
 }
+
+_WIDEST_COLUMN = 1e4  # the largest mean over the smallest
+_MOST_DIGITS = 6
 
 _ESCAPES = str.maketrans(
     {letter: f"\\{letter}" for letter in "&%$#_{}"}
@@ -38,41 +43,77 @@ def escape(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text).translate(_ESCAPES)
 
 
-def interval(values: Sequence[float]) -> str:
-    """Return the mean ± its margin, in the digits that this supports, and a count if values are missing."""
-    if not (present := [value for value in values if math.isfinite(value)]):
-        return "--"
-    mean, margin = map(float, mean_and_margin(present))
-    spread = margin > 1e-6 * abs(mean)
-    power = _exponent(max(abs(mean), margin if spread else 0))
+def column_cells(rows: Sequence[Sequence[float]]) -> list[str]:
+    """Return each row's mean ± its margin, all in one number format, and a count where values are missing.
+
+    The column has one power of ten and one count of decimals. If its means lie too far apart for that, each
+    cell is in scientific notation.
+    """
+    present = [[value for value in values if math.isfinite(value)] for values in rows]
+    numbers = [_mean_and_spread(values) for values in present if values]
+    sizes = [size for mean, margin in numbers if (size := max(abs(mean), margin))] or [1.0]
+    is_scientific = max(sizes) > _WIDEST_COLUMN * min(sizes)
+    power = _exponent(max(sizes))
     power = 0 if -3 <= power < 5 else power
-    mean, margin = mean / 10**power, margin / 10**power
-    decimals = max(0, min(1 - _exponent(margin), 4 - _exponent(mean)) if spread else 2 - _exponent(mean))
-    text = f"{mean:.{decimals}f}" + (f" \\pm {margin:.{decimals}f}" if spread else "")
-    if power:
-        text = (f"({text})" if spread else text) + f" \\times 10^{{{power}}}"
-    return f"${text}$" + (f" ({len(present)} of {len(values)})" if len(present) < len(values) else "")
+    decimals = max((_decimals(mean / 10**power, margin / 10**power) for mean, margin in numbers), default=0)
+    decimals = max(0, min(decimals, _MOST_DIGITS - 1 - _exponent(max(sizes) / 10**power)))
+    has_margins = any(margin for _, margin in numbers)
+
+    cells = []
+    for values, known in zip(rows, present, strict=True):
+        if not known:
+            cells.append("--")
+            continue
+        mean, margin = _mean_and_spread(known)
+        if is_scientific:
+            power, decimals = _exponent(max(abs(mean), margin)), 2
+        text = f"{mean / 10**power:.{decimals}f}"
+        if has_margins and len(known) > 1:
+            text += f" \\pm {margin / 10**power:.{decimals}f}"
+            text = f"({text})" if power or is_scientific else text
+        if power or is_scientific:
+            text += f" \\times 10^{{{power}}}"
+        cells.append(f"${text}$" + (f" ({len(known)} of {len(values)})" if len(known) < len(values) else ""))
+    return cells
+
+
+def _mean_and_spread(values: Sequence[float]) -> tuple[float, float]:
+    """The margin is 0 for one value, and for values that differ only by rounding."""
+    mean, margin = map(float, mean_and_margin(values))
+    return mean, margin if margin > 1e-6 * abs(mean) else 0.0
+
+
+def _decimals(mean: float, margin: float) -> int:
+    """Return those that show two digits of the margin and at most five of the mean; or three of the mean."""
+    return min(1 - _exponent(margin), 4 - _exponent(mean)) if margin else 2 - _exponent(mean)
 
 
 def _exponent(number: float) -> int:
     return math.floor(math.log10(abs(number))) if number and math.isfinite(number) else 0
 
 
-def tabular(columns: Sequence[str], rows: Sequence[tuple[str, Sequence[str]]], seeds: int) -> str:
-    """Return a row for each label and its cells, in plain LaTeX that needs no package."""
-    lines = [" & ".join([escape(label), *cells]) + r" \\" for label, cells in rows]
-    note = (
-        f"Mean of {seeds} seeds $\\pm$ {100 * CONFIDENCE:.0f}\\% confidence interval"
-        if seeds > 1
-        else "One seed"
-    )
+def tabular(labels: Sequence[str], columns: Mapping[tuple[str, str], Sequence[str]], seeds: int) -> str:
+    """Return plain LaTeX that needs no package. `columns` has the cells of each (environment, figure)."""
+    head = [" & ".join(["", *(HEADINGS.get(figure) or escape(figure) for _, figure in columns)])]
+    widths = Counter(environment for environment, _ in columns)
+    if len(widths) > 1:
+        spans = [
+            f"\\multicolumn{{{n}}}{{{'c' if n > 1 else 'r'}}}{{{escape(name)}}}" for name, n in widths.items()
+        ]
+        head.insert(0, " & ".join(["", *spans]))
+    body = [
+        " & ".join([escape(label), *cells]) for label, *cells in zip(labels, *columns.values(), strict=True)
+    ]
+    note = "One seed"
+    if seeds > 1:
+        note = f"Mean of {seeds} seeds $\\pm$ {100 * CONFIDENCE:.0f}\\% confidence interval"
     return "\n".join(
         [
             f"\\begin{{tabular}}{{l{'r' * len(columns)}}}",
             r"\hline",
-            " & ".join(["", *(HEADINGS[column] for column in columns)]) + r" \\",
+            *(line + r" \\" for line in head),
             r"\hline",
-            *lines,
+            *(line + r" \\" for line in body),
             r"\hline",
             f"\\multicolumn{{{len(columns) + 1}}}{{l}}{{\\footnotesize {note}.}} \\\\",
             "\\end{tabular}\n",

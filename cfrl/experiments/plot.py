@@ -1,25 +1,27 @@
-"""Curves over seeds: the mean, in its confidence band."""
+"""Drawing a sweep's curves: each a mean over the seeds, in its confidence band."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from numpy.typing import NDArray
+from matplotlib.ticker import NullLocator
 
-from cfrl.algorithms.returns import PLAY_SERIES
-from cfrl.confidence import CONFIDENCE, mean_and_margin
-from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Outcome
+from cfrl.confidence import CONFIDENCE
+from cfrl.experiments.curves import Curve, is_number
+from cfrl.experiments.job import DIVERGED, FAILED, FINISHED
+from cfrl.experiments.panels import SPEED_UP, Panel
 from cfrl.results.history import DISTANCES
-from cfrl.results.plots.curves import figure_of, series
+from cfrl.results.plots.curves import figure_of
 from cfrl.results.plots.style import (
-    AXIS_LABELS,
     MOST_LOOKS,
+    X_AXES,
     Size,
+    axis_label,
     count_along,
     look,
     new_figure,
@@ -27,55 +29,18 @@ from cfrl.results.plots.style import (
     sized,
     tidy,
 )
-from cfrl.results.result import Result
 
 MOST_PANELS = 24
 
-_MOST_POINTS = 600
-_MOST_RETURNS = 100  # they are noisy, and absent from some rounds, so neighbouring rounds are averaged
-_WIDE_RANGE = 8  # curves whose costs end further apart than this factor get a logarithmic axis
-_NEEDS = {
-    "value": "needs a model, and there is none for {}",
-    **dict.fromkeys(PLAY_SERIES, "needs agents that play episodes, and some on {} do not"),
-}
-
-Table = NDArray[np.float64]  # a row for each seed
+_MOST_TICKS = 8  # a setting with no more values than this gets a tick at each
 
 
-@dataclass(frozen=True)
-class Curve:
-    """One combination's runs; or, for the policy's value, those of several that differ only in length."""
-
-    label: str
-    groups: Sequence[Sequence[Outcome]]
-
-    @property
-    def statuses(self) -> list[str]:
-        """What came of each run."""
-        return [outcome.status for group in self.groups for outcome in group]
-
-    @property
-    def results(self) -> list[Result]:
-        """The runs to draw."""
-        return [result for group in self.groups for result in _shown(group)]
-
-
-def _shown(group: Sequence[Outcome]) -> list[Result]:
-    """Return the finished runs or, failing those, the diverged ones."""
-    finished = [outcome.result for outcome in group if outcome.result and outcome.status == FINISHED]
-    return finished or [outcome.result for outcome in group if outcome.result]
-
-
-def plot_panels(
-    panels: Mapping[str, Sequence[Curve]], x: str, y: str | None, ax: Axes | None, size: Size
-) -> Figure:
-    """Return a panel for each title, and one legend. In the user's axes, all curves share the one panel."""
-    heights = {title: _height(title, curves, y) for title, curves in panels.items()}
+def plot_panels(panels: Sequence[Panel], seeds: int, ax: Axes | None, size: Size) -> Figure:
+    """Return the panels, and one legend. In the user's axes, all curves share the one panel."""
     if ax is not None and len(panels) > 1:
-        every = [Curve(f"{t}, {c.label}".removesuffix(", "), c.groups) for t in panels for c in panels[t]]
-        panels, heights = {"": every}, {"": _height("some environment", every, y)}
+        panels = [_merged(panels)]
     statuses: dict[str, list[str]] = {}
-    for curve in (curve for curves in panels.values() for curve in curves):
+    for curve in (curve for panel in panels for curve in panel.curves):
         statuses.setdefault(curve.label, []).extend(curve.statuses)
     if len(statuses) > MOST_LOOKS or len(panels) > MOST_PANELS:
         raise ValueError(
@@ -83,22 +48,34 @@ def plot_panels(
             f"{len(statuses)} on {len(panels)}; sweep a part of the grid with the same out=, and plot that"
         )
     texts = {label: plain(noted(label, each)) for label, each in statuses.items()}
-    seeds = max(len(group) for curves in panels.values() for curve in curves for group in curve.groups)
     with sized(ax, size) as inches:
         all_axes = [ax] if ax else _new_axes(len(panels), list(texts.values()), inches, size == "column")
         lines, taken = {}, len(all_axes[0].lines)
-        for axes, (title, curves) in zip(all_axes, panels.items(), strict=True):
-            looks = [taken + list(texts).index(curve.label) for curve in curves]
-            for curve, line in zip(curves, draw_curves(axes, curves, looks, x, heights[title]), strict=True):
+        guides: dict[str, Line2D] = {}
+        for axes, panel in zip(all_axes, panels, strict=True):
+            looks = [taken + list(texts).index(curve.label) for curve in panel.curves]
+            for curve, line in zip(panel.curves, draw_panel(axes, panel, looks), strict=True):
                 line.set_label(texts[curve.label] or "mean")
                 lines[curve.label] = line
+            guides |= {guide.label: _draw_guide(axes, guide) for guide in panel.guides}
             if ax is None:
-                axes.set_title(plain(title))
-        if seeds > 1 or any(texts.values()):
-            _add_legend(
-                all_axes, [lines[label] for label in texts], seeds, ax is not None, inches is not None
-            )
+                axes.set_title(plain(panel.title))
+        if seeds > 1 or guides or any(texts.values()):
+            handles = [*(lines[label] for label in texts), *guides.values()]
+            _add_legend(all_axes, handles, seeds, ax is not None, inches is not None)
         return figure_of(all_axes[0])
+
+
+def _merged(panels: Sequence[Panel]) -> Panel:
+    if len(heights := dict.fromkeys(panel.y for panel in panels)) > 1:
+        raise ValueError(f"y must be given with ax, since the environments have {' and '.join(heights)}")
+    curves = [
+        replace(curve, label=f"{panel.title}, {curve.label}".removesuffix(", "))
+        for panel in panels
+        for curve in panel.curves
+    ]
+    guides = [guide for panel in panels for guide in panel.guides]
+    return replace(panels[0], curves=curves, guides=guides, logarithmic=any(p.logarithmic for p in panels))
 
 
 def band_note(seeds: int) -> str | None:
@@ -106,7 +83,7 @@ def band_note(seeds: int) -> str | None:
     return f"mean of {seeds} seeds, {CONFIDENCE:.0%} confidence band" if seeds > 1 else None
 
 
-def noted(label: str, statuses: list[str]) -> str:
+def noted(label: str, statuses: Sequence[str]) -> str:
     """Return a curve's label, with the runs that did not finish."""
     notes = [f"{statuses.count(s)} of {len(statuses)} {s}" for s in (DIVERGED, FAILED) if s in statuses]
     return f"{label} ({', '.join(notes)})".strip() if notes else label
@@ -148,76 +125,83 @@ def _add_legend(all_axes: list[Axes], lines: list[Line2D], seeds: int, own: bool
         axes.legend(lines, texts, loc="upper left", bbox_to_anchor=(1, 1), **style)
 
 
-def draw_curves(
-    axes: Axes, curves: Sequence[Curve], looks: Sequence[int], x: str, y: str, logarithmic: bool = False
-) -> list[Line2D]:
-    """Draw `y` against "round" or a cost, each curve in the look of its number."""
-    ends = [series(r, x)[-1] for curve in curves for r in curve.results if FINISHED in curve.statuses]
-    logarithmic |= (bool(ends) and max(ends) > _WIDE_RANGE * min(ends) > 0) or axes.get_xscale() == "log"
-    lines, tops, bottoms = [], [], []
+def draw_panel(axes: Axes, panel: Panel, looks: Sequence[int]) -> list[Line2D]:
+    """Draw a panel's curves, each in the look of its number."""
+    is_error = panel.y in DISTANCES and any((curve.means > 0).any() for curve in panel.curves)
     limits = axes.get_ylim() if axes.lines else ()
-    for curve, number in zip(curves, looks, strict=True):
-        xs, mean, margin = _finals(curve, x) if y == "value" else _course(curve.results, x, y, logarithmic)
-        style = look(number, len(xs))
-        lines += axes.plot(xs, mean, label=plain(curve.label), **style)
-        low, high = mean - margin, mean + margin
-        if len(xs) == 1:
-            axes.vlines(xs, low, high, color=style["color"], alpha=0.3, linewidth=5)
-        elif np.isfinite(margin).any():
-            axes.fill_between(xs, low, high, color=style["color"], alpha=0.2, linewidth=0)
-        if y in DISTANCES and (positive := mean > 0).any():
-            # Neither a band that reaches zero nor a blow-up may flatten the curves.
-            bottoms.append(np.fmin(mean, np.maximum(low, mean / 3))[positive].min())
-            top = np.fmax(mean, high)[positive & np.isfinite(mean)].max(initial=0)
-            tops.append(top if FINISHED in curve.statuses else 10 * mean[positive][0])
-    if tops:
+    lines = [
+        _draw_curve(axes, curve, number, is_error) for curve, number in zip(panel.curves, looks, strict=True)
+    ]
+    if is_error:
         axes.set_yscale("log")
-        bottom, top = min(bottoms) / 1.3, max(tops) * 1.3
+        bottom, top = _range_of_errors([*panel.curves, *panel.guides])
         axes.set_ylim(min([bottom, *(each for each in limits if each > 0)]), max([top, *limits]), auto=None)
-    if logarithmic:
+    if panel.logarithmic:
         axes.set_xscale("log")
-    else:
-        count_along(axes.xaxis)
-    tidy(axes, AXIS_LABELS[x], AXIS_LABELS[y])
+    places = {place for curve in panel.curves if curve.xs is not None for place in curve.xs}
+    if panel.x in X_AXES.values():
+        if axes.get_xscale() == "linear":
+            count_along(axes.xaxis)
+    elif len(places) <= _MOST_TICKS and all(map(is_number, places)):
+        axes.set_xticks(sorted(places), [f"{place:g}" for place in sorted(places)])
+        axes.xaxis.set_minor_locator(NullLocator())
+    tidy(axes, axis_label(panel.x.removeprefix("env_")), axis_label(panel.y))
     return lines
 
 
-def _height(title: str, curves: Sequence[Curve], y: str | None) -> str:
-    """Return what to show in a panel."""
-    results = [result for curve in curves for result in curve.results]
-    for name in [y] if y else ["rmse", "returns", "update_size"]:
-        if all(series(result, name) is not None for result in results):
-            return name
-    needs = _NEEDS.get(name, "needs Q*, which is unknown for {}; give the sweep q_star=")
-    raise ValueError(f"y={y!r} {needs.format(title)}")
+def band(curve: Curve, logarithmic: bool) -> tuple[Any, Any]:
+    """Return the ends of a curve's intervals.
+
+    On a logarithmic axis the interval is that of the mean's logarithm, by the delta method. It never reaches
+    0, as mean − margin often does with three seeds.
+    """
+    if not logarithmic:
+        return curve.means - curve.margins, curve.means + curve.margins
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        factor = np.exp(curve.margins / curve.means)
+        return curve.means / factor, curve.means * factor
 
 
-def _finals(curve: Curve, x: str) -> Table:
-    """Return the final cost of each group of runs, and the mean and the margin of their policies' values."""
-    points = [
-        (
-            np.mean([series(r, x)[-1] for r in results]),
-            *mean_and_margin([series(r, "value") for r in results]),
-        )
-        for results in filter(None, map(_shown, curve.groups))
-    ]
-    return np.array(sorted(points), float).reshape(-1, 3).T
+def _draw_curve(axes: Axes, curve: Curve, number: int, logarithmic: bool) -> Line2D:
+    low, high = band(curve, logarithmic)
+    if curve.xs is None:
+        style: dict[str, Any] = look(number) | {"marker": None}
+        if np.isfinite([low, high]).all():
+            axes.axhspan(low[0], high[0], color=style["color"], alpha=0.12, linewidth=0)
+        return axes.axhline(curve.means[0], **style)
+    xs, style = _places(curve), look(number, len(curve.xs))
+    are_names = any(isinstance(place, str) for place in xs)
+    if are_names:
+        style["linestyle"] = "none"
+    [line] = axes.plot(xs, curve.means, **style)
+    if len(xs) == 1 or are_names:
+        axes.vlines(xs, low, high, color=style["color"], alpha=0.3, linewidth=5)
+    elif np.isfinite(curve.margins).any():
+        axes.fill_between(xs, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    return line
 
 
-def _course(results: Sequence[Result], x: str, y: str, logarithmic: bool) -> Table:
-    """Return the same over the rounds that all runs have, thinned to what a page can show."""
-    first = int(logarithmic or y in ("update_size", *PLAY_SERIES))  # round 0 has no cost and no update
-    rounds = np.arange(first, min((result.rounds for result in results), default=-1) + 1)
-    if not len(rounds):
-        return np.empty((3, 0))
-    if len(rounds) > (most := _MOST_RETURNS if y in PLAY_SERIES else _MOST_POINTS):
-        spaced = (np.geomspace if logarithmic else np.linspace)(first, rounds[-1], most)
-        rounds = np.unique(spaced.round().astype(int))
-    xs, ys = (np.array([series(result, name)[: rounds[-1] + 1] for result in results]) for name in (x, y))
-    if y in PLAY_SERIES:
-        ys = np.array([mean_and_margin(part.T)[0] for part in np.split(ys, rounds[:-1] + 1, axis=1)]).T
-    points = np.array(
-        [xs[:, rounds].mean(axis=0), *mean_and_margin(ys if y in PLAY_SERIES else ys[:, rounds])]
-    )
-    shown: Table = points[:, ~np.isnan(points[1])]
-    return shown
+def _draw_guide(axes: Axes, guide: Curve) -> Line2D:
+    dashes = (0, (6, 3)) if guide.label == SPEED_UP else (0, (1, 1.5))
+    style: dict[str, Any] = {"color": "0.25", "linestyle": dashes, "linewidth": 1.1, "label": guide.label}
+    if guide.xs is None or len(guide.xs) == 1:
+        return axes.axhline(guide.means[0], **style)
+    return axes.plot(_places(guide), guide.means, **style)[0]
+
+
+def _places(curve: Curve) -> list[Any]:
+    """Return a curve's numbers; or, if any of its places is no number, their names."""
+    assert curve.xs is not None
+    return list(curve.xs) if all(map(is_number, curve.xs)) else [plain(str(place)) for place in curve.xs]
+
+
+def _range_of_errors(curves: Sequence[Curve]) -> tuple[float, float]:
+    """Neither a wide band nor a blow-up may flatten the curves."""
+    bottoms, tops = [], []
+    for curve in curves:
+        if (shown := (curve.means > 0) & np.isfinite(curve.means)).any():
+            means, (low, high) = curve.means[shown], band(curve, logarithmic=True)
+            bottoms.append(np.fmin(means, np.maximum(low[shown], means / 3)).min())
+            top = np.fmax(means, np.minimum(high[shown], means * 3)).max()
+            tops.append(top if FINISHED in curve.statuses or not curve.statuses else 10 * means[0])
+    return min(bottoms) / 1.3, max(tops) * 1.3

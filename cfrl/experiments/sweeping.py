@@ -6,9 +6,10 @@ from concurrent.futures import Executor
 from typing import Any
 
 from cfrl.arguments import check_flag, check_integer
+from cfrl.experiments.baselines import OPTIMUM, check_baselines
 from cfrl.experiments.folder import Folder, check_folder
-from cfrl.experiments.grid import check_seeds, combinations
-from cfrl.experiments.identity import identities
+from cfrl.experiments.grid import MOST_RUNS, check_seeds, combinations
+from cfrl.experiments.groups import make_groups, with_outcomes
 from cfrl.experiments.job import FINISHED, Job, Outcome, work
 from cfrl.experiments.pools import carry_out
 from cfrl.experiments.table import Sweep
@@ -20,6 +21,7 @@ from cfrl.results.history import SERIES
 Grid = Mapping[str, Any]
 
 _BYTES_A_PAIR = 4 + 8  # a result's q and q_star
+_BYTES_A_STATE = 150  # its past policies
 
 
 def sweep(
@@ -29,6 +31,7 @@ def sweep(
     out: PathLike | None = None,
     executor: Executor | None = None,
     *,
+    baselines: Sequence[str] = (),
     threads: int | None = None,
     progress: bool | None = None,
     **fixed: Any,
@@ -49,6 +52,9 @@ def sweep(
         A folder in which each run is saved as it ends. Runs found there are not done again.
     executor : concurrent.futures.Executor, optional
         Where the runs are done. It needs no access to `out`, and is left open.
+    baselines : list of str
+        "alone" adds the runs in which each agent learns by itself, and "pooled" those with all the data in
+        one place. "optimum" adds the best policy's value to figures, as a line.
     threads : int, optional
         The cores to use (default: all); with an executor, the threads of each run (default: 1).
     progress : bool, optional
@@ -56,7 +62,7 @@ def sweep(
     **fixed
         Keywords of `cfrl.run`, and `env_kwargs`, for the runs whose grid does not name them.
     """
-    seed_list = check_seeds(seeds)
+    seed_list, baselines = check_seeds(seeds), check_baselines(baselines)
     path = None if out is None else check_folder("out", out)
     if executor is not None and not isinstance(executor, Executor):
         hint = "; give client.get_executor(pure=False)" if hasattr(executor, "get_executor") else ""
@@ -64,10 +70,12 @@ def sweep(
     threads = None if threads is None else check_integer("threads", threads)
     progress = None if progress is None else check_flag("progress", progress)
 
-    checked = combinations(env, grid, fixed, len(seed_list))
-    named = zip(checked, identities(checked), strict=True)
-    jobs = [Job(combination, seed, f"{name}-{seed}") for combination, name in named for seed in seed_list]
-    distinct = {job.key: job for job in jobs}
+    groups = make_groups(combinations(env, grid, fixed, len(seed_list)), seed_list, baselines)
+    distinct = {job.key: job for group in groups for job in group.jobs}
+    if len(distinct) > MOST_RUNS:
+        raise ValueError(
+            f"baselines make {len(distinct):,} runs in all, and a sweep takes at most {MOST_RUNS:,}"
+        )
     check_memory({f"the results of {len(distinct):,} runs": sum(map(_result_bytes, distinct.values()))})
 
     folder = None if path is None else Folder(path)
@@ -87,9 +95,10 @@ def sweep(
             bar.update(len(outcomes), ", ".join(f"{n} {s}" for s, n in statuses.items() if s != FINISHED))
 
         carry_out(missing, executor, threads, done)
-    return Sweep(jobs, [outcomes[job.key] for job in jobs], reused)
+    return Sweep(with_outcomes(groups, outcomes), reused, OPTIMUM in baselines)
 
 
 def _result_bytes(job: Job) -> int:
     plan = job.combination.plan
-    return 8 * len(SERIES) * (plan.rounds + 1) + _BYTES_A_PAIR * plan.setup.size
+    past = _BYTES_A_STATE * plan.problem.states if plan.problem.model else 0
+    return 8 * len(SERIES) * (plan.rounds + 1) + _BYTES_A_PAIR * plan.setup.size + past

@@ -4,39 +4,31 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice, check_number
 from cfrl.experiments import latex
-from cfrl.experiments.grid import Combination
-from cfrl.experiments.job import DIVERGED, FAILED, FINISHED, Job, Outcome
-from cfrl.experiments.labels import Cells, curve_labels, settings_cells
+from cfrl.experiments.groups import Group, group_labels
+from cfrl.experiments.job import DIVERGED, FAILED, FINISHED
+from cfrl.experiments.labels import Labels, renamed
 from cfrl.io.files import PathLike, atomic_write, check_destination
 from cfrl.io.table import write_table
-from cfrl.results.history import DISTANCES
 from cfrl.results.result import Result
-from cfrl.results.summary import summary
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Column: its name in a result's summary. `rounds` and `samples` are also settings.
-_FIGURES = {
-    "rounds_run": "rounds",
-    **{name: name for name in (*DISTANCES, "optimal_share", "uplink_bits", "downlink_bits")},
-    "samples_drawn": "samples",
-    **{name: name for name in ("total_bits", "total_saving", "value", "optimal_value", "best_return")},
-}
 _MOST_LINES = 30
 
 
 class Sweep:
-    """The runs of a sweep, combination by combination and then seed by seed. It prints as a short table.
+    """The runs of a sweep, combination by combination and then seed by seed; then the baselines'.
+
+    It prints as a short table.
 
     Attributes
     ----------
@@ -46,9 +38,11 @@ class Sweep:
         How many runs were found in `out`, and not done again.
     """
 
-    def __init__(self, jobs: Sequence[Job], outcomes: Sequence[Outcome], reused: int) -> None:
-        self._jobs, self._outcomes = jobs, outcomes
-        self.results: list[Result | None] = [outcome.result for outcome in outcomes]
+    def __init__(self, groups: Sequence[Group], reused: int, optimum: bool) -> None:
+        self._groups, self._shows_optimum = groups, optimum
+        self._jobs = [job for group in groups for job in group.jobs]
+        self._outcomes = [outcome for group in groups for outcome in group.outcomes]
+        self.results: list[Result | None] = [outcome.result for outcome in self._outcomes]
         self.reused = reused
 
     def __len__(self) -> int:
@@ -61,27 +55,16 @@ class Sweep:
             f"Sweep of {len(self):,} runs: {tally}" + (f"; {self.reused:,} reused" if self.reused else "")
         ]
         labels = self._labels[:_MOST_LINES]
-        for label, outcomes in zip(labels, self._groups.values(), strict=False):
-            lines.append(f"  {label:<{max(map(len, labels))}}  {_line(outcomes)}")
+        for label, group in zip(labels, self._groups, strict=False):
+            lines.append(f"  {label:<{max(map(len, labels))}}  {_line(group)}")
         if len(self._groups) > _MOST_LINES:
             lines.append(f"  and {len(self._groups) - _MOST_LINES:,} more combinations")
         return "\n".join(lines)
 
     @cached_property
-    def _groups(self) -> dict[Combination, list[Outcome]]:
-        groups: dict[Combination, list[Outcome]] = {}
-        for job, outcome in zip(self._jobs, self._outcomes, strict=True):
-            groups.setdefault(job.combination, []).append(outcome)
-        return groups
-
-    @cached_property
-    def _cells(self) -> dict[Combination, Cells]:
-        return dict(zip(self._groups, settings_cells(list(self._groups)), strict=True))
-
-    @cached_property
     def _labels(self) -> list[str]:
-        labels = curve_labels(list(self._cells.values()), [combination.named for combination in self._cells])
-        return [label or cells["env"] for label, cells in zip(labels, self._cells.values(), strict=True)]
+        labels = group_labels(self._groups)
+        return [label or group.cells["env"] for label, group in zip(labels, self._groups, strict=True)]
 
     def to_frame(self, target: float | None = None, error: str = "rmse") -> "pd.DataFrame":
         """Return a row for each run: its settings, its status, and its final errors and costs.
@@ -91,24 +74,18 @@ class Sweep:
         """
         import pandas as pd
 
-        error = check_choice("error", error, ("rmse", "max_error"))
-        if target is not None:
-            target = check_number("target", target, 0, ends="[)")
-        rows = [self._cells[job.combination] for job in self._jobs]
+        target, error = _check_target(target, error)
+        rows = [group.cells | {"agent": job.agent} for group in self._groups for job in group.jobs]
         settings = {}
-        for column in dict.fromkeys(column for row in self._cells.values() for column in row):
+        for column in dict.fromkeys(column for row in rows for column in row):
             cells = [row.get(column) for row in rows]
             kinds = set(map(type, cells))
             if kinds != {NoneType}:  # gaps must not turn whole numbers into floats
                 settings[column] = pd.Series(cells, dtype="Int64" if kinds == {int, NoneType} else None)
+        figures = [row for group in self._groups for row in group.rows(target, error)]
         runs = pd.DataFrame(
-            {
-                "seed": job.seed,
-                "status": outcome.status,
-                **_figures(outcome.result, target, error),
-                "message": outcome.message,
-            }
-            for job, outcome in zip(self._jobs, self._outcomes, strict=True)
+            {"seed": job.seed, "status": outcome.status, **row, "message": outcome.message}
+            for job, outcome, row in zip(self._jobs, self._outcomes, figures, strict=True)
         )
         taken = {name: f"{name}_setting" for name in runs}  # a user's algorithm may have a field of any name
         return pd.concat([pd.DataFrame(settings).rename(columns=taken), runs], axis=1)
@@ -125,39 +102,63 @@ class Sweep:
         columns: Sequence[str] | None = None,
         target: float | None = None,
         error: str = "rmse",
+        labels: Labels = None,
     ) -> str:
         """Return a `tabular` of each combination's means and 95% confidence intervals; write it to `path`.
 
-        `columns` are figures of `to_frame(target, error)`. By default they are the RMSE, the policy's value
-        and the return, where known, and the total bits. Only finished runs count, and a cell says so.
+        Several environments stand side by side. `columns` are figures of `to_frame(target, error)`: by
+        default the RMSE, the policy's value and the return, where known, and the total bits; with several
+        environments only the value, or else the return. `labels` is as for `plot`.
         """
         destination = None if path is None else check_destination("path", path)
-        frame = self.to_frame(target, error)
-        figures = frame.iloc[:, list(frame).index("status") :]
-        if columns is None:
-            usual = ("rmse", "value", "returns", "total_bits", "total_bits_to_target")
-            columns = [name for name in usual if name in figures and figures[name].notna().any()]
-        known = [name for name in latex.HEADINGS if name in figures]
-        names = [
-            check_choice("columns", name, known)
-            for name in ([columns] if isinstance(columns, str) else columns)
-        ]
-        values = figures[names].where(figures.status == FINISHED).to_numpy(float)
-        groups = values.reshape(len(self._groups), len(self) // len(self._groups), len(names))
-        by_env: dict[str, list[tuple[str, list[str]]]] = {}
-        for label, cells, group in zip(self._labels, self._cells.values(), groups, strict=True):
-            by_env.setdefault(cells["env"], []).append((label, list(map(latex.interval, group.T))))
-        text = latex.tabular(names, [row for rows in by_env.values() for row in rows], groups.shape[1])
+        target, error = _check_target(target, error)
+        environments = dict.fromkeys(group.cells["env"] for group in self._groups)
+        words = (
+            self._labels if len(environments) == 1 else group_labels(self._groups, ["env"], given_only=True)
+        )
+        words = renamed(words, [group.cells for group in self._groups], labels)
+        rows = list(dict.fromkeys(words))
+        group_at = {
+            (label, group.cells["env"]): group for label, group in zip(words, self._groups, strict=True)
+        }
+        cells = {}
+        for environment in environments:
+            groups = [group_at.get((label, environment)) for label in rows]
+            for name in self._columns(columns, target, error, several=len(environments) > 1):
+                values = [list(group.by_seed(name, target, error)) if group else [] for group in groups]
+                cells[environment, name] = latex.column_cells(values)
+        text = latex.tabular(rows, cells, self._groups[0].seeds)
         if destination is not None:
             with atomic_write(destination) as file:
                 file.write(text.encode())
         return text
+
+    def _columns(
+        self, asked: Sequence[str] | None, target: float | None, error: str, several: bool
+    ) -> list[str]:
+        """Return the figures of a table. By default a value stands beside its optimum."""
+        rows = [row for group in self._groups for row in group.rows(target, error)]
+        if asked is not None:
+            every = dict.fromkeys(name for row in rows for name in row)
+            return [
+                check_choice("columns", name, every)
+                for name in ([asked] if isinstance(asked, str) else asked)
+            ]
+        known = {name for row in rows for name, value in row.items() if not np.isnan(value)}
+        values: list[str] = [name for name in ("value", "personal_value", "optimal_value") if name in known]
+        others: list[str] = [
+            name for name in ("rmse", "returns", "total_bits", "total_bits_to_target") if name in known
+        ]
+        if several:
+            return values or others[:1]
+        return [*others[:1], *values, *others[1:]]
 
     def plot(
         self,
         x: str = "rounds",
         y: str | None = None,
         *,
+        labels: Labels = None,
         ax: "Axes | None" = None,
         size: str | tuple[float, float] | None = None,
     ) -> "Figure":
@@ -165,65 +166,35 @@ class Sweep:
 
         Parameters
         ----------
-        x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"
-        y : "rmse", "max_error", "update_size", "returns", "evaluations" or "value"
-            By default the RMSE; where Q* is unknown, the returns or else the size of the update. A run has
-            one value, its last policy's, so a curve joins the runs that differ only in `rounds` or `samples`.
+        x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"; or any setting
+            Against a setting, a curve joins the final figures of the runs that differ only in that.
+        y : any figure of `to_frame()`, "evaluations", or the name of a metric
+            By default the RMSE; where Q* is unknown, the returns or else the size of the update.
+        labels : list, dict or function, optional
+            Your names for the curves: in their order, by their present labels, or from their settings.
         ax : matplotlib.axes.Axes, optional
             Where to draw all the curves, in place of a new figure with a panel for each environment.
         size : "column", or (width, height) in inches
         """
-        from cfrl.experiments.plot import Curve, plot_panels
+        from cfrl.experiments.panels import make_panels
+        from cfrl.experiments.plot import plot_panels
 
-        x, y = check_axes(x, y)
         if not any(self.results):
             raise ValueError(f"there is nothing to plot, as every run failed: {self._outcomes[0].message}")
-        joined = dict.fromkeys(("env", "rounds", "samples") if y == "value" else ("env",))
-        labels = curve_labels(
-            [cells | joined for cells in self._cells.values()], [c.named for c in self._cells]
-        )
-        panels: dict[str, dict[str, list[list[Outcome]]]] = {}
-        for label, (combination, outcomes) in zip(labels, self._groups.items(), strict=True):
-            groups = panels.setdefault(self._cells[combination]["env"], {}).setdefault(label, [])
-            groups += [outcomes] * (y == "value" or not groups)  # equal labels are otherwise equal runs
-        curves = {title: [Curve(*item) for item in panel.items()] for title, panel in panels.items()}
-        return plot_panels(curves, x, y, ax, size)
+        panels = make_panels(self._groups, x, y, labels, self._shows_optimum)
+        return plot_panels(panels, self._groups[0].seeds, ax, size)
 
 
-def check_axes(x: object, y: object) -> tuple[str, str | None]:
-    """Return the series that the arguments of `Sweep.plot` name."""
-    from cfrl.results.plots.style import X_AXES
-
-    heights = (*DISTANCES, *PLAY_SERIES, "value")
-    return X_AXES[check_choice("x", x, X_AXES)], None if y is None else check_choice("y", y, heights)
+def _check_target(target: float | None, error: str) -> tuple[float | None, str]:
+    error = check_choice("error", error, ("rmse", "max_error"))
+    return None if target is None else check_number("target", target, 0, ends="[)"), error
 
 
-def first_round_within(errors: Any, target: float) -> int | None:
-    """Return the first round whose error is at most `target`."""
-    reached = errors <= target
-    return int(reached.argmax()) if reached.any() else None
-
-
-def _figures(result: Result | None, target: float | None, error: str) -> dict[str, float]:
-    final = {} if result is None else summary(result)
-    row = {column: np.nan if final.get(name) is None else final[name] for column, name in _FIGURES.items()}
-    returns = None if result is None else result.returns
-    ended = np.empty(0) if returns is None else returns[~np.isnan(returns)]
-    row["returns"] = float(np.mean(ended[-max(1, len(ended) // 10) :])) if len(ended) else np.nan
-    if target is not None:
-        row |= dict.fromkeys(("rounds_to_target", "bits_to_target", "total_bits_to_target"), np.nan)
-        errors = getattr(result, error, None)
-        if result and errors is not None and (round := first_round_within(errors, target)) is not None:
-            row |= {"rounds_to_target": round, "bits_to_target": float(result.uplink_bits[round])}
-            row["total_bits_to_target"] = float(result.total_bits[round])
-    return row
-
-
-def _line(outcomes: Sequence[Outcome]) -> str:
-    """Return the mean figures of one combination, and what went wrong."""
-    words = []
-    if rows := [_figures(o.result, None, "") for o in outcomes if o.status == FINISHED]:
-        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+def _line(group: Group) -> str:
+    """Return the mean figures of one group, and what went wrong."""
+    words, outcomes = [], group.outcomes
+    if rows := [row for row, status in zip(group.rows(), group.statuses, strict=True) if status == FINISHED]:
+        columns = {name: np.array([row.get(name, np.nan) for row in rows]) for name in rows[0]}
         shown = {"RMSE": "rmse", "return": "returns", "last update": "update_size"}
         name = next((name for name in shown if not np.isnan(columns[shown[name]]).any()), "last update")
         finals = columns[shown[name]]
@@ -232,8 +203,11 @@ def _line(outcomes: Sequence[Outcome]) -> str:
             words[0] += " while exploring" * (name == "return") + f", {best:.3g} at the best evaluation"
         if not np.isnan(value := columns["value"].mean()):
             words[0] += f", value {value:.4g} (optimal {columns['optimal_value'].mean():.4g})"
-        up, down = (columns[name].mean() for name in ("uplink_bits", "downlink_bits"))
-        words[0] += f", {up:,.0f} bits up and {down:,.0f} down"
+        if "personal_value" in columns and not np.isnan(personal := columns["personal_value"].mean()):
+            words[0] += f", personal {personal:.4g}"
+        if not group.baseline:
+            up, down = (columns[name].mean() for name in ("uplink_bits", "downlink_bits"))
+            words[0] += f", {up:,.0f} bits up and {down:,.0f} down"
     if warned := [
         o.result.warnings for o in outcomes if o.status == FINISHED and o.result and o.result.warnings
     ]:

@@ -53,6 +53,8 @@ def check_combination(method: Method, setup: Setup) -> None:
     shrinkage(links.downlink, setup.size)
     if links.secure:
         _check_secure(method, setup)
+    if setup.personal and (reason := method.why_no_personal_policies()):
+        raise ValueError(f"personal=True does not go with algorithm {method.name!r}: {reason}")
     _check_quorum(links)
     _check_attack(method, setup)
     _check_rule(method, setup)

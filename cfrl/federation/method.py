@@ -13,6 +13,7 @@ from gymnasium.spaces import Discrete
 from cfrl.compressors.base import Vector
 from cfrl.federation.findings import Findings
 from cfrl.federation.learner import Worlds
+from cfrl.federation.personal import PersonalPolicy, SharedRun
 from cfrl.federation.setup import Setup
 from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
 from cfrl.federation.threads import Threads
@@ -135,6 +136,16 @@ class Method(ABC):
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         """Return what else a result is told after so many rounds."""
         return Findings()
+
+    def personalise(
+        self, setup: Setup, worlds: Worlds, threads: Threads, shared: SharedRun
+    ) -> list[PersonalPolicy]:
+        """Return these agents' own policies, each from its world and the finished run, with no message."""
+        raise NotImplementedError
+
+    def why_no_personal_policies(self) -> str | None:
+        """Return why `personalise` cannot work, or None if it can."""
+        return "it has no way to make them" if type(self).personalise is Method.personalise else None
 
     @abstractmethod
     def samples_drawn(self, setup: Setup, round: int) -> int:

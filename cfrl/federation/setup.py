@@ -23,6 +23,7 @@ class Setup:
     Attributes
     ----------
     parameters : the length of the vector that is learnt; None if a table is.
+    personal : whether each agent makes a policy of its own when the run has ended.
     absent : the agents without whom the run begins. They keep their numbers, and are never asked.
     live : whether an agent steps the very environment that it was given. Its state then has no episode.
     screen : sees the numbers that each agent has sent to a server, and may refuse them with a ValueError.
@@ -35,6 +36,7 @@ class Setup:
     links: Links
     rule: Rule
     parameters: int | None = None
+    personal: bool = False
     absent: frozenset[int] = frozenset()
     live: bool = False
     screen: Screen = accept

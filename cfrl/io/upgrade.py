@@ -113,7 +113,7 @@ def hub_keywords_of_0_2(given: Mapping[str, Any], own: Mapping[str, Any], sites:
 def _omitted(config: Mapping[str, Any]) -> dict[str, Any]:
     algorithm = config.get("algorithm")
     is_own = algorithm not in _BUILT_IN and "compressor" in config and "q0" in config
-    omitted = dict(_OMITTED.get(_OWN if is_own else str(algorithm), {}))
+    omitted = {"personal": False} | _OMITTED.get(_OWN if is_own else str(algorithm), {})
     for link, prefix in _LINKS.items():
         if config.get(link) == "qsgd":
             omitted[prefix + "coding"] = "fixed"

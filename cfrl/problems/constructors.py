@@ -88,7 +88,13 @@ class MDP(FiniteMDP):
 
 
 def benchmark(
-    name: str, *, agents: int = 5, heterogeneity: float = 0.5, seed: int = 0, **sizes: int
+    name: str,
+    *,
+    agents: int = 5,
+    heterogeneity: float = 0.5,
+    seed: int = 0,
+    noise_std: float = 0.0,
+    **sizes: int,
 ) -> list[MDP]:
     """Return a world for each agent, from one of the field's usual families.
 
@@ -99,11 +105,13 @@ def benchmark(
         κ: agent i's transitions are (1 − κ)P₀ + κP′ᵢ. With 0 all agents share one world.
     seed : int
         Fixes the rewards, P₀ and each P′ᵢ, whatever `agents` and `heterogeneity` are.
+    noise_std : float
+        The deviation of Gaussian noise on every reward. It makes one agent's samples too few.
     **sizes
         `states=50, actions=4, branching=3` for Garnet, `states=5, actions=5` for RandomMDP, and
         `rows=4, columns=4` for WindyCliff.
     """
-    return list(map(cache(_public), benchmark_worlds(name, agents, heterogeneity, seed, **sizes)))
+    return list(map(cache(_public), benchmark_worlds(name, agents, heterogeneity, seed, noise_std, **sizes)))
 
 
 def _public(model: FiniteMDP) -> MDP:

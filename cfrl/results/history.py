@@ -15,6 +15,7 @@ class History:
     def __init__(self, most_rounds: int) -> None:
         self._rows = np.zeros((most_rounds + 1, len(SERIES)))
         self.rounds = -1
+        self.metrics: dict[str, dict[int, float | None]] = {}  # the user's, by name and round
 
     @property
     def rows(self) -> NDArray[np.float64]:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.offline.evidence import Evidence
-from cfrl.algorithms.returns import Returns
+from cfrl.algorithms.returns import PLAY_SERIES, Returns
 from cfrl.errors import Notice
 from cfrl.federation.contributors import Contributors, Site
 from cfrl.federation.findings import BaselineBits, Section
 from cfrl.federation.links import asked_agents
+from cfrl.federation.personal import Personal, PersonalPolicy
 from cfrl.federation.robust.suspects import Suspects
 from cfrl.policies.base import Floats, Policy
 from cfrl.policies.table import TablePolicy
@@ -108,6 +109,18 @@ class Record:
         """The greedy policy's mean return after each round in which it was evaluated; None for a table."""
         section = self._section(Returns)
         return section.evaluations if section else None
+
+    @property
+    def metrics(self) -> dict[str, Series]:
+        """The user's own series by name: those of `metrics=`, and what a `Learner` returned."""
+        every = {name: series for section in self._sections for name, series in section.series().items()}
+        return {name: series for name, series in every.items() if name not in PLAY_SERIES}
+
+    @property
+    def personal(self) -> tuple[PersonalPolicy, ...] | None:
+        """With `personal=True`, each agent's own policy; at a hub's site, that site's alone."""
+        section = self._section(Personal)
+        return section.policies if section else None
 
     @property
     def coverage(self) -> Coverage | None:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import counts_behind, policy_frame
 from cfrl.algorithms.offline.evidence import Evidence
+from cfrl.federation.personal import Personal
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
 from cfrl.policies.table import TablePolicy
@@ -62,6 +63,10 @@ class Result(Record):
     value, optimal_value : float, or None without a model
         The exact value from the start of the greedy policy, and of the best one. They are worked out when
         first asked for.
+    metrics : dict of arrays of the same length
+        The series of `metrics=`, with NaN for the rounds in which they were not called.
+    personal : tuple, or None without `personal=True`
+        A policy for each agent, with `act`, `policy`, `value` and `shared_value`.
     warnings : tuple of str
         What the run's last check warned of.
     name : str
@@ -161,4 +166,8 @@ def load(path: PathLike, *, features: Any = None, network: Any = None) -> Result
     for keyword, code in {"features": features, "network": network}.items():
         if code is not None:
             fields["_policy"] = fields["_policy"].with_code(keyword, code)
+            fields["_sections"] = tuple(
+                section.with_code(keyword, code) if isinstance(section, Personal) else section
+                for section in fields["_sections"]
+            )
     return Result(**fields)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl import streams
-from cfrl.arguments import check_integer
+from cfrl.arguments import check_integer, check_number
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in, warn_caller
@@ -35,6 +35,7 @@ class Checkpoint:
         self.path, self.every = path, every
         self.rounds: int | None = None  # in the file, if there is one
         self._tried, self._cost = time.monotonic(), 0.0
+        self._metrics: dict[str, dict[int, float | None]] = {}
         # An empty file, as `mkstemp` leaves it, holds nothing to lose.
         if path.exists() and path.stat().st_size:
             with ArrayFile(path) as file:
@@ -43,7 +44,7 @@ class Checkpoint:
             with reading(self.path):
                 self._config, self._streams = join_config(header["config"], settings), header["streams"]
                 self._problem = {key: header["problem"][key] for key in ("name", "shape", "model", "draws")}
-                self._compressor = header["compressor"]
+                self._compressor, self._metrics = header["compressor"], _read_metrics(header)
                 self.rounds = check_integer("rounds", header["rounds"], 0)
 
     def keywords_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,6 +103,7 @@ class Checkpoint:
             "problem": self._problem,
             "compressor": self._compressor,
             "config": settings,
+            "metrics": {name: list(numbers.items()) for name, numbers in history.metrics.items()},
         }
         arrays |= {"history": history.rows} | ({} if self._q_star is None else {"q_star": self._q_star})
         # One side at a time, so that the agents' memory is never held twice.
@@ -138,6 +140,7 @@ class Checkpoint:
             except (KeyError, ValueError) as error:
                 raise ValueError(f"checkpoint {self.path} cannot be resumed: {fault_in(error)}") from None
         history.replace(rows)
+        history.metrics = self._metrics | history.metrics
 
     def _differences(self, problem: dict[str, Any], compressor: str | None) -> list[str]:
         assert self.rounds is not None
@@ -166,6 +169,16 @@ class Checkpoint:
                 f"checkpoint {self.path} is from another run: {'; '.join(differences)}. "
                 "Repeat that run's arguments, or give another path"
             )
+
+
+def _read_metrics(header: Mapping[str, Any]) -> dict[str, dict[int, float | None]]:
+    return {
+        name: {
+            check_integer("a metric's round", round, 0): None if value is None else check_number(name, value)
+            for round, value in numbers
+        }
+        for name, numbers in dict(header.get("metrics", {})).items()
+    }
 
 
 def _states(engine: Engine) -> Iterator[tuple[str, Arrays]]:

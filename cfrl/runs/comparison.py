@@ -38,7 +38,7 @@ def trial_message(compressor: Compressor, size: int) -> bytes:
 
 def changed_settings(before: Config, now: Config) -> list[str]:
     """Say how the settings differ. Most runs may change their length, and their schedule with it."""
-    names = set(before.differences(now))
+    names = set(before.differences(now)) - {"personal"}  # those policies are made after the last round
     if ALGORITHMS.get(now["algorithm"], Method).extensible:
         names.discard("rounds")
     if "algorithm" in names:

@@ -15,12 +15,14 @@ from cfrl.io.progress import Progress
 from cfrl.policies.table import TablePolicy
 from cfrl.problems.tables import Table
 from cfrl.results.history import History
+from cfrl.results.metrics import Metrics
 from cfrl.results.policy_value import Valuation
 from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.divergence import DivergenceError, why_not_finite
 from cfrl.runs.health import final_warnings
 from cfrl.runs.interrupts import GRACE, HeldInterrupt
+from cfrl.runs.recording import Recorder, Watch
 from cython_ext.distances import Reference
 
 Callback = Callable[[int, Table], object]
@@ -37,6 +39,7 @@ class Callbacks:
     callback: Callback | None = None
     callback_every: int = 1
     checkpoint: Checkpoint | None = None
+    watch: Watch | None = None
 
 
 def drive(
@@ -56,6 +59,7 @@ def drive(
         policy = method.policy(setup, engine.params, state)
         findings = method.findings(setup, rounds, state)
         suspected = (Suspects(suspects(state)),) if setup.rule.is_robust else ()
+        metrics = (Metrics.of(history.metrics, rounds),) if history.metrics else ()
         has_model = plan.problem.model is not None and isinstance(policy, TablePolicy)
         return Result(
             _policy=policy,
@@ -65,7 +69,7 @@ def drive(
             layout=plan.problem.layout,
             engine=engine.name,
             warnings=findings.warnings,
-            _sections=findings.sections + suspected,
+            _sections=findings.sections + suspected + metrics + recorder.past_policies(),
             _valuation=Valuation((plan.problem, policy.params, q_star, setup.gamma)) if has_model else None,
             _baseline=findings.baseline,
             _round_name=method.round_name,
@@ -73,8 +77,9 @@ def drive(
             **series,  # type: ignore[arg-type]
         )
 
+    recorder = Recorder(callbacks.watch or Watch({}), history, result)
     try:
-        _RunState(plan, engine, history, q_star, callbacks).finish()
+        _RunState(plan, engine, history, q_star, callbacks, recorder).finish()
     except NotFiniteError as error:
         where = f"round {history.rounds + 1}" + (f", at {error.where}" if error.where else "")
         message = f"the run became non-finite in {where}; {why_not_finite(plan)}"
@@ -96,9 +101,10 @@ class _RunState:
         history: History,
         q_star: NDArray[np.float64] | None,
         callbacks: Callbacks,
+        recorder: Recorder,
     ) -> None:
         self._plan, self._engine, self._history, self._q_star = plan, engine, history, q_star
-        self._callbacks, self._checkpoint = callbacks, callbacks.checkpoint
+        self._callbacks, self._checkpoint, self._recorder = callbacks, callbacks.checkpoint, recorder
         self._called_back = 0  # rounds that are repeated after a loss are not shown to the callback again
         self._last = plan.learning_rounds
         self._stopped = False  # by the callback
@@ -111,6 +117,7 @@ class _RunState:
                 self._engine.start()
                 if self._checkpoint:
                     self._checkpoint.resume(self._engine, self._history, self._q_star)
+                self._record()
                 self._run_stretches()
                 return self._close()
             except WorkerLostError as loss:
@@ -147,6 +154,8 @@ class _RunState:
             stop = min(self._last, start + max(1, pace))
             if self._callbacks.callback:
                 stop = min(stop, (start // every + 1) * every)
+            due = self._callbacks.watch.next_round(start) if self._callbacks.watch else self._last
+            stop = min(stop, due)
             began = time.perf_counter()
             self._engine.advance(history, stop)  # if this raises, the state is of no use
             took = time.perf_counter() - began
@@ -157,6 +166,8 @@ class _RunState:
                 progress.update(stop, f"{shown} {history.latest(shown):.3g}")
                 if stop % every == 0:
                     self._call_back(stop)
+                if stop in (due, self._last):
+                    self._record()
                 interrupt.release()
             except BaseException:
                 self._save_on_leaving(interrupt)
@@ -170,6 +181,10 @@ class _RunState:
         """Run the closing rounds. They follow the last save, so that a checkpoint can still be extended."""
         if not self._stopped and not self._engine.finished and self._history.rounds < self._plan.rounds:
             self._engine.advance(self._history, self._plan.rounds)
+
+    def _record(self) -> None:
+        if self._callbacks.watch:
+            self._recorder.record(self._plan.setup.for_user(self._engine.params))
 
     def _call_back(self, round: int) -> None:
         if self._callbacks.callback and round > self._called_back:

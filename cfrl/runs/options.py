@@ -23,6 +23,7 @@ class Shared:
     seed: int | None = setting(
         Count(0, 2**128 - 1), None, "N", "fixes every bit of the result", usual="fresh, and printed"
     )
+    personal: bool = setting(Flag(), False, "", "also give each agent a policy of its own")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,16 @@ _SYNONYMS = {
     "beta": "server_rate",
     "discount": "gamma",
 }
-_RUN_KEYWORDS = (*declared(Shared), *declared(Options), "callback", "callback_every", "client", "workers")
+_RUN_KEYWORDS = (
+    *declared(Shared),
+    *declared(Options),
+    "callback",
+    "callback_every",
+    "metrics",
+    "metrics_every",
+    "client",
+    "workers",
+)
 
 
 def every_setting() -> dict[str, Declaration]:
@@ -78,6 +87,7 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
         links=_make_links(kind, keywords, agents, size, rule),
         rule=rule,
         parameters=parameters,
+        personal=shared.personal,
     )
     values = with_defaults(values, kind.defaults(setup, values))
     method = kind(**values, **own).checked(setup)

@@ -1,8 +1,9 @@
 """`cfrl.run`: check the arguments, choose the engine, and go."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.driver import Callback, Callbacks, drive
 from cfrl.runs.options import DEFAULT_GAMMA, Options, Shared
+from cfrl.runs.personal import shared_run, with_personal
 from cfrl.runs.planning import make_plan
+from cfrl.runs.recording import Metric, check_watch
 from cfrl.settings import check_settings, declared
 from cython_ext.distances import Reference
 
@@ -46,6 +49,8 @@ def run(
     q_star: ArrayLike | None = None,
     callback: Callback | None = None,
     callback_every: int = 1,
+    metrics: Mapping[str, Metric] | None = None,
+    metrics_every: int | None = None,
     checkpoint: PathLike | None = None,
     checkpoint_every: float = Options.checkpoint_every,
     client: "Client | None" = None,
@@ -77,6 +82,10 @@ def run(
         The table that errors are measured against. By default it is solved for, where there is a model.
     callback : callable, optional
         Called as `callback(round, q)` after every `callback_every` rounds. A true result ends the run.
+    metrics : dict of functions, optional
+        Each takes the `Result` so far and returns a number, for the series `result.metrics[name]`. They are
+        called after every `metrics_every` rounds: by default after each of the first 20, and then ever more
+        seldom.
     checkpoint : path, optional
         A file to save to every `checkpoint_every` seconds, on Ctrl-C and at the end. If it exists, the run
         goes on from it, and takes from it every setting that is not given.
@@ -87,6 +96,8 @@ def run(
 
     Other Parameters
     ----------------
+    personal : bool
+        Whether each agent also gets a policy of its own, in `result.personal`.
     rounds : int
         Rounds of communication, T. The default is 1000; 200 for "linear" and "deep". "speedy" chooses them
         from gamma, and "offline" runs until it converges.
@@ -160,6 +171,7 @@ def run(
     """
     if callback is not None:
         _check_callback(callback)
+    watch = check_watch(metrics, metrics_every)
     given = {"threads": threads, "progress": progress, "checkpoint_every": checkpoint_every}
     options = Options(**check_settings(declared(Options), given))
     with ExitStack() as stack:
@@ -172,7 +184,7 @@ def run(
         if saves:
             keywords = saves.keywords_for(keywords)
         callbacks = Callbacks(
-            options.progress, callback, check_integer("callback_every", callback_every), saves
+            options.progress, callback, check_integer("callback_every", callback_every), saves, watch
         )
 
         if client is None:
@@ -199,7 +211,11 @@ def run(
         plan = make_plan(problem, **keywords | {"agents": placement.count(keywords["agents"])})
         check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
         reference, q_star = _prepare(plan, q_star, saves)
-        return drive(plan, DaskEngine(plan, reference, placement), reference, q_star, callbacks)
+        engine = DaskEngine(plan, reference, placement)
+        result = drive(plan, engine, reference, q_star, callbacks)
+        if not plan.setup.personal:
+            return result
+        return replace(result, _sections=(*result._sections, engine.personalise(shared_run(result))))
 
 
 def _check_callback(callback: Callback) -> None:
@@ -219,7 +235,8 @@ def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, callbac
     check_fits(plan, FusedEngine.memory_needs(plan, threads) if fused else LocalEngine.memory_needs(plan))
     reference, q_star = _prepare(plan, q_star, callbacks.checkpoint)
     engine = FusedEngine(plan, reference, threads) if fused else LocalEngine(plan, reference, threads)
-    return drive(plan, engine, reference, q_star, callbacks)
+    result = drive(plan, engine, reference, q_star, callbacks)
+    return with_personal(plan, result, range(plan.setup.agents), threads)
 
 
 def _prepare(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cfrl.algorithms.fewshot.model import EmpiricalModel, draw_tally, restored_model
+from cfrl.algorithms.empirical import EmpiricalModel, draw_tally, restored_model
 from cfrl.algorithms.fewshot.protocol import (
     STEPS,
     UNIT_GRADE,

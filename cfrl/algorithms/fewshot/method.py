@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cfrl.algorithms.empirical import model_bytes
 from cfrl.algorithms.fewshot.agent import FewShotAgent, FewShotAgents
-from cfrl.algorithms.fewshot.model import model_bytes
 from cfrl.algorithms.fewshot.protocol import Solvers
 from cfrl.algorithms.fewshot.server import FewShotServer
+from cfrl.algorithms.personal_tables import personal_tables
 from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
 from cfrl.federation.method import GENERATIVE, Method, Needs
@@ -35,6 +36,7 @@ class FewShot(Method):
 
     name = "fewshot"
     needs = Needs(GENERATIVE)
+    personalise = staticmethod(personal_tables)
     round_name = "exchange"
 
     samples: int = setting(Count(1, MOST_SAMPLES), 10_000, "N", "each agent's draws of each pair")

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Self
 
+from cfrl.algorithms.personal_tables import personal_tables
 from cfrl.algorithms.speedy.aggregator import IdentityStep, rms
 from cfrl.algorithms.speedy.learner import SpeedyEstimates
 from cfrl.algorithms.tabular import (
@@ -54,6 +55,7 @@ class Speedy(RoundMethod):
 
     name = "speedy"
     needs = Needs(GENERATIVE, estimates=True)
+    personalise = staticmethod(personal_tables)
     link_defaults = MappingProxyType({"compressor": "rounding", "downlink": "rounding"})
     extensible = False  # the samples are shared out over the rounds
 

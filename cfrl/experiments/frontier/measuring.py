@@ -16,7 +16,6 @@ from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Point, Study
 from cfrl.experiments.frontier.tuning import Schedule, climb, first_guesses
 from cfrl.experiments.grid import MOST_RUNS
 from cfrl.experiments.job import FAILED, FINISHED
-from cfrl.experiments.pooling import pooled_rmse
 from cfrl.experiments.sweeping import sweep
 from cfrl.io.files import PathLike, atomic_write, check_destination, make_folder
 from cfrl.results.plots.style import save_figure
@@ -63,8 +62,9 @@ def measure(study: Study, seeds: int, **options: Any) -> pd.DataFrame:
     for task in study.tasks:
         for method, agents in ((POOLED, study.agents), (ALONE, 1)):
             keywords = study.shared(task) | {"agents": agents, "samples": study.samples}
-            errors = [pooled_rmse(seed=seed, **keywords) for seed in range(seeds)]
-            rows.append({"problem": task.title, "method": method, **_spread(errors)})
+            [found] = _run([keywords | {"algorithm": "pooled"}], list(range(seeds)), options)
+            errors = {name: value for name, value in found.items() if name.endswith("rmse")}
+            rows.append({"problem": task.title, "method": method, **errors})
     table = pd.DataFrame(rows).astype({"epochs": "Int64"})
     names_first = ["problem", "method", "epochs", "schedule", "learning_rate"]
     return table[[*names_first, *table.columns.drop(names_first)]]

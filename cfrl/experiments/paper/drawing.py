@@ -9,12 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
+from cfrl.experiments.curves import Curve, course, shown_results
 from cfrl.experiments.job import Outcome
+from cfrl.experiments.panels import Panel
 from cfrl.experiments.paper import settings
 from cfrl.experiments.paper.figures import PaperFigure
 from cfrl.experiments.paper.measures import Runs, optimal_share
-from cfrl.experiments.plot import Curve, band_note, draw_curves, noted
+from cfrl.experiments.plot import band_note, draw_panel, noted
 from cfrl.problems import MDP
+from cfrl.results.plots.curves import series
 from cfrl.results.plots.grid import draw_values
 from cfrl.results.plots.style import COLOURS, new_figure
 from cfrl.results.summary import wrong_actions
@@ -41,10 +44,11 @@ def _curves(declared: PaperFigure, runs: Runs) -> Figure:
     drawn: dict[int, Line2D] = {}
     statuses: dict[int, list[str]] = {}
     for axes, panel in zip(all_axes, declared.panels, strict=True):
-        curves = [Curve(line.label, [runs[line.setting]]) for line in panel.lines]
+        curves = [_errors(line.label, runs[line.setting], panel.x) for line in panel.lines]
         looks = [line.look for line in panel.lines]
         # The rates span a factor of 50, and a linear axis would press the fast ones against its edge.
-        drawn |= zip(looks, draw_curves(axes, curves, looks, panel.x, "rmse", logarithmic=True), strict=True)
+        lines = draw_panel(axes, Panel(panel.title, panel.x, "rmse", curves, (), logarithmic=True), looks)
+        drawn |= zip(looks, lines, strict=True)
         for curve, look in zip(curves, looks, strict=True):
             statuses.setdefault(look, []).extend(curve.statuses)
             drawn[look].set_label(noted(curve.label, statuses[look]))
@@ -63,6 +67,12 @@ def _curves(declared: PaperFigure, runs: Runs) -> Figure:
     for axes in all_axes:
         axes.set_ylim(min(limits), max(limits))
     return figure
+
+
+def _errors(label: str, outcomes: Sequence[Outcome], x: str) -> Curve:
+    results = shown_results(outcomes)
+    xs, ys = ([series(result, name) for result in results] for name in (x, "rmse"))
+    return course(label, xs, ys, range(len(results)), "rmse", True, [each.status for each in outcomes])
 
 
 def _draw_map(axes: Axes, map: str) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.experiments.groups import first_round_within
 from cfrl.experiments.job import FINISHED, Outcome
 from cfrl.experiments.paper.settings import Configuration
-from cfrl.experiments.table import first_round_within
 from cfrl.results.result import Result
 from cfrl.results.summary import summary
 

@@ -65,4 +65,4 @@ def collect(settings: Iterable[Configuration], **options: Any) -> Runs:
             f"{len(failed)} of {len(study)} runs failed, the first with {failed[0].message}. "
             "The others are saved, so the same command does only these again"
         )
-    return dict(zip(distinct, study._groups.values(), strict=True))
+    return dict(zip(distinct, (list(group.outcomes) for group in study._groups), strict=True))

@@ -23,7 +23,7 @@ _ARCHIVE = b"PK"  # with which a saved result begins
 def unwrapped(policy: Any) -> tuple[Any, float | None]:
     """Return the policy and the discount of a result or its file; anything else as it is, with None."""
     if (learnt := getattr(policy, "_policy", None)) is not None:
-        return learnt, policy.config.gamma
+        return learnt, getattr(policy, "config", policy).gamma  # a personal policy has it itself
     if not isinstance(policy, str | Path):
         return policy, None
     path = check_path("policy", policy)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cfrl.arguments import check_choice, check_integer, check_number
 from cfrl.machine import check_memory
 from cfrl.problems.mdp.model import FiniteMDP
-from cfrl.problems.mdp.outcomes import assemble, check_size
+from cfrl.problems.mdp.outcomes import MAX_REWARD, assemble, check_size
 
 MOST_AGENTS = 100_000
 _BYTES_AN_OUTCOME = 21
@@ -26,15 +26,27 @@ Family = tuple[Transitions, Callable[[], Transitions], NDArray[np.float64], NDAr
 
 
 def benchmark_worlds(
-    name: str, agents: int = 5, heterogeneity: float = 0.5, seed: int = 0, **sizes: int
+    name: str,
+    agents: int = 5,
+    heterogeneity: float = 0.5,
+    seed: int = 0,
+    noise_std: float = 0.0,
+    **sizes: int,
 ) -> list[FiniteMDP]:
     """See `cfrl.benchmark`."""
     family = BENCHMARKS[check_choice("name", name, BENCHMARKS)]
     for size in sizes:
-        known = ["agents", "heterogeneity", "seed", *list(inspect.signature(family).parameters)[1:]]
+        known = [
+            "agents",
+            "heterogeneity",
+            "seed",
+            "noise_std",
+            *list(inspect.signature(family).parameters)[1:],
+        ]
         check_choice(f"each keyword of {name}", size, known)
     agents = check_integer("agents", agents, 1, MOST_AGENTS)
     kappa = check_number("heterogeneity", heterogeneity, 0, 1, "[]")
+    noise_std = check_number("noise_std", noise_std, 0, MAX_REWARD, "[)")
     rng = np.random.default_rng(check_integer("seed", seed, 0))
     (targets, chances), draw, rewards, start = family(rng, **sizes)
 
@@ -53,7 +65,13 @@ def benchmark_worlds(
             np.zeros(next_state.size, bool),
         )
         return assemble(
-            rewards.shape[1], np.arange(rewards.size + 1) * width, *columns, start=start, name=name
+            rewards.shape[1],
+            np.arange(rewards.size + 1) * width,
+            *columns,
+            start=start,
+            noisy=np.full(len(start), noise_std > 0),
+            noise_std=noise_std,
+            name=name,
         )
 
     if kappa == 0:

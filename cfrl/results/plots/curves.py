@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice
-from cfrl.results.history import DISTANCES
+from cfrl.results.history import DISTANCES, SERIES
 from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values
 from cfrl.results.plots.returns import draw_returns
@@ -18,6 +18,7 @@ from cfrl.results.plots.style import (
     AXIS_LABELS,
     X_AXES,
     Size,
+    axis_label,
     count_along,
     look,
     new_figure,
@@ -37,6 +38,7 @@ def plot_result(result: Record, x: str | None, y: str | None, ax: Axes | None, s
     known = [
         name for name in (*DISTANCES[:2], *PLAY_SERIES, DISTANCES[2]) if series(result, name) is not None
     ]
+    known += result.metrics
     pictures = _pictures(result)
     y = y and check_choice("y", y, [*known, *pictures])
     with sized(ax, size) as inches:
@@ -47,7 +49,7 @@ def plot_result(result: Record, x: str | None, y: str | None, ax: Axes | None, s
             pictures[y](axes)
         else:
             y = y or known[0]
-            _draw(axes, result, x or "round", {y: plain(method(result))}, AXIS_LABELS[y])
+            _draw(axes, result, x or "round", {y: plain(method(result))}, axis_label(y))
         return figure_of(axes)
 
 
@@ -59,7 +61,11 @@ def figure_of(axes: Axes) -> Figure:
 
 def series(result: Record, name: str) -> Any:
     """Return what a run recorded in each round under the name of an axis, or None."""
-    return np.arange(result.rounds + 1) if name == "round" else getattr(result, name, None)
+    if name in (metrics := result.metrics):
+        return metrics[name]
+    if name == "round":
+        return np.arange(result.rounds + 1)
+    return getattr(result, name) if name in (*SERIES, *PLAY_SERIES, "total_bits") else None
 
 
 def _pictures(result: Record) -> dict[str, Callable[[Axes], None]]:

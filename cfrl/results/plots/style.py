@@ -43,6 +43,12 @@ AXIS_LABELS = {
     "total_bits": "bits per agent, up and down",
     "samples": "samples per agent",
     "value": "value of the policy",
+    "optimal_value": "value of the best policy",
+    "personal_value": "value of the agents' own policies",
+    "optimal_share": "share of optimal actions",
+    "best_return": "return on fresh episodes",
+    "samples_drawn": "samples per agent",
+    "rounds_run": "rounds",
     "returns": "mean return",
     "evaluations": "return of the greedy policy",
 }
@@ -114,6 +120,11 @@ def tidy(axes: Axes, x_label: str, y_label: str) -> None:
 def plain(text: str) -> str:
     """Return a user's text so that Matplotlib shows it as typed, not as mathematics."""
     return text.replace("$", r"\$")
+
+
+def axis_label(name: str) -> str:
+    """Return the words for a series or a column; for a user's own, its name."""
+    return AXIS_LABELS.get(name) or plain(name)
 
 
 def check_picture(name: str, path: object) -> Path:

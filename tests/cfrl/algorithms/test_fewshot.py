@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from random_mdps import mdps, random_mdp
 
 import cfrl
-from cfrl.algorithms.fewshot import simulated
+from cfrl.algorithms import tallies
 from cfrl.algorithms.fewshot.safeguard import Safeguard
-from cfrl.experiments.pooling import pooled_rmse
 from cfrl.problems import as_problem
 from cython_ext import variants
 
@@ -36,7 +35,8 @@ def paying(mdp, times=1.0, plus=0.0):
 def against_the_floor(env, seeds=5, **keywords):
     """Return the mean RMSE over that of pooling, and the results."""
     results = [cfrl.run(env, "fewshot", seed=seed, threads=1, **keywords) for seed in range(seeds)]
-    floor = sum(pooled_rmse(env, seed=seed, **keywords) for seed in range(seeds))
+    same = {name: value for name, value in keywords.items() if name != "corrections"}
+    floor = sum(cfrl.run(env, algorithm="pooled", seed=seed, **same).rmse[-1] for seed in range(seeds))
     return sum(result.rmse[-1] for result in results) / floor, results
 
 
@@ -75,7 +75,9 @@ def test_two_thousand_bits_come_within_15_percent_of_pooling(name, keywords, gam
 def test_the_floor_is_the_standard_error_of_all_the_samples():
     # At γ = 0, Q is the mean reward. All cells but the goal have noise of variance 0.516 / 4.
     expected = np.sqrt(0.129 * 120 / 121 / (20 * 100))
-    floor = pooled_rmse("NoisyGrid-11x11-v0", gamma=0, agents=20, samples=100, seed=0)
+    floor = cfrl.run("NoisyGrid-11x11-v0", gamma=0, agents=20, samples=100, seed=0, algorithm="pooled").rmse[
+        -1
+    ]
     assert floor == pytest.approx(expected, rel=0.15)
 
 
@@ -222,9 +224,9 @@ def test_a_simulator_is_called_once_for_each_sample_and_learnt():
 
 def test_a_simulators_tally_does_not_depend_on_its_batches(monkeypatch):
     (world,) = as_problem(Sampled(slip=0.2)).worlds
-    whole = simulated.tally_simulator(world, np.random.default_rng(0), 50)
-    monkeypatch.setattr(simulated, "_BATCH", 1)
-    for one, other in zip(whole, simulated.tally_simulator(world, np.random.default_rng(0), 50), strict=True):
+    whole = tallies.tally_simulator(world, np.random.default_rng(0), 50)
+    monkeypatch.setattr(tallies, "_BATCH", 1)
+    for one, other in zip(whole, tallies.tally_simulator(world, np.random.default_rng(0), 50), strict=True):
         np.testing.assert_allclose(one, other, atol=1e-12)
 
     rng = np.random.default_rng(0)

@@ -10,7 +10,6 @@ from random_mdps import random_mdp
 from run_cases import CASES, Ring, assert_same, stop_at
 
 import cfrl
-from cfrl.experiments.pooling import pooled_rmse
 from cfrl.runs.planning import make_plan
 
 GRID = cfrl.MDP.from_env("NoisyGrid-11x11-v0")
@@ -64,7 +63,7 @@ def test_every_round_draws_and_the_batches_add_up(samples, rounds):
 
 @pytest.fixture(scope="module")
 def floor():
-    return np.mean([pooled_rmse(GRID, seed=seed) for seed in range(3)])
+    return np.mean([cfrl.run(GRID, seed=seed, algorithm="pooled").rmse[-1] for seed in range(3)])
 
 
 @pytest.mark.parametrize(
@@ -82,7 +81,9 @@ def test_it_ends_near_the_floor_in_few_bits(keywords, most_bits, share_drawn, fl
 def test_a_table_that_never_ends_and_moves_as_a_whole_reaches_its_floor():
     world, keywords = random_mdp(np.random.default_rng(0), 60, 5), {"gamma": 0.9, "agents": 10}
     errors = [cfrl.run(world, "speedy", seed=seed, **keywords).rmse[-1] for seed in range(4)]
-    assert np.mean(errors) < 1.5 * np.mean([pooled_rmse(world, seed=seed, **keywords) for seed in range(4)])
+    assert np.mean(errors) < 1.5 * np.mean(
+        [cfrl.run(world, seed=seed, **keywords, algorithm="pooled").rmse[-1] for seed in range(4)]
+    )
 
 
 def test_agents_that_differ_reach_their_average_world():

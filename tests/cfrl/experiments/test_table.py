@@ -1,6 +1,7 @@
 """A sweep as a table, as text, as a CSV file and as a figure."""
 
 import csv
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from runs import Simulated, grid
 
 import cfrl
 from cfrl.compressors import Function, TopK
-from cfrl.experiments.latex import interval
+from cfrl.experiments.latex import column_cells
 from cfrl.results.plots.style import COLOURS
 
 ENV = "NoisyGrid-5x5-v0"
@@ -101,7 +102,8 @@ def test_the_figure_shows_the_mean_in_a_band(study, x):
     )
     band = axes.collections[1].get_paths()[0].vertices[:, 1]
     margin = 4.302653 * errors.std(axis=0, ddof=1) / np.sqrt(3)  # Student's t, at two degrees of freedom
-    for edge in (errors.mean(axis=0) - margin, errors.mean(axis=0) + margin):
+    factor = np.exp(margin / errors.mean(axis=0))  # the interval of the mean's logarithm
+    for edge in (errors.mean(axis=0) / factor, errors.mean(axis=0) * factor):
         assert np.abs(band[:, None] - edge).min(axis=0).max() < 1e-7
     assert axes.get_legend().get_title().get_text() == "mean of 3 seeds, 95% confidence band"
 
@@ -148,12 +150,26 @@ def test_a_wrong_argument_is_named_and_opens_no_figure(study, keywords):
     ],
 )
 def test_a_cell_is_the_mean_and_the_margin_of_its_interval(values, cell):
-    assert interval(values) == cell
+    assert column_cells([values]) == [cell]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cells"),
+    [
+        ([[12.0], [0.5], [np.nan]], ["$12.000$", "$0.500$", "--"]),
+        ([[2e6], [3e4]], [r"$2.0000 \times 10^{6}$", r"$0.0300 \times 10^{6}$"]),
+        ([[1, 2, 3], [5, 5, 5]], [r"$2.00 \pm 2.48$", r"$5.00 \pm 0.00$"]),
+        ([[2e6], [3]], [r"$2.00 \times 10^{6}$", r"$3.00 \times 10^{0}$"]),
+    ],
+)
+def test_a_column_has_one_number_format(rows, cells):
+    assert column_cells(rows) == cells
 
 
 def test_latex_has_a_row_for_each_combination_and_keeps_users_text_as_text(study, tmp_path):
     text = study.to_latex(tmp_path / "a.tex", columns=["rmse", "uplink_bits"])
-    assert rf"topk, k=20 & {interval(list(study.to_frame().rmse[3:6]))} & $23400$ \\" in text.splitlines()
+    errors = column_cells(study.to_frame().rmse.to_numpy().reshape(3, 3))
+    assert rf"topk, k=20 & {errors[1]} & $23400$ \\" in text.splitlines()
     assert (tmp_path / "a.tex").read_text() == text
     with pytest.raises(ValueError, match="columns must be"):
         study.to_latex(columns=["gamma"])
@@ -209,19 +225,22 @@ def test_no_two_curves_look_the_same():
 
 
 def test_single_points_differ_without_colour_and_hide_no_other():
-    [axes] = cfrl.sweep(ENV, {"agents": range(1, 33)}, seeds=1, rounds=1).plot(y="value").axes
+    [axes] = cfrl.sweep(ENV, {"agents": range(1, 33), "rounds": 1}, seeds=1).plot(y="value").axes
     assert len({(line.get_marker(), line.get_fillstyle()) for line in axes.lines}) == 32
     assert {line.get_fillstyle() for line in axes.lines[:8]} == {"none"}
 
 
-def test_three_environments_stand_in_a_row_above_the_legend_and_together_in_the_table():
+def test_three_environments_stand_in_a_row_above_the_legend_and_side_by_side_in_the_table():
     envs = {"env": ["Garnet", "RandomMDP", "WindyCliff"]}
     study = cfrl.sweep(None, [envs | {"gamma": 0.5}, envs | {"gamma": 0.6}], seeds=1, **QUICK)
     (figure := study.plot()).draw_without_rendering()
     assert {axes.get_subplotspec().rowspan.start for axes in figure.axes} == {0}
     assert figure.legends[0].get_window_extent().y1 <= figure.axes[0].get_tightbbox().y0
-    labels = [row.partition(" &")[0] for row in study.to_latex().splitlines()[4:10]]
-    assert labels == [f"{env}, gamma={gamma}" for env in envs["env"] for gamma in (0.5, 0.6)]
+    head, figures, _, *rows = study.to_latex().splitlines()[2:7]
+    assert re.findall(r"\{c\}\{(\w+)\}", head) == envs["env"]
+    assert figures.count("value & optimal value") == 3
+    assert [row.partition(" &")[0] for row in rows] == ["gamma=0.5", "gamma=0.6"]
+    assert float(rows[1].split("$")[5]) == pytest.approx(study.results[4].value, rel=0.01)
 
 
 def test_returns_are_tabulated_and_drawn_where_episodes_ended():

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cfrl.algorithms.fewshot.protocol import Vector, pairs_of
-from cfrl.algorithms.fewshot.simulated import tally_simulator
+from cfrl.algorithms.tallies import tally_simulator
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
@@ -16,6 +16,8 @@ from cfrl.streams import SAMPLING
 from cython_ext import experience
 from cython_ext.model import Model
 
+Vector = NDArray[np.float64]
+
 # The arrays of a tally; see cython_ext/experience.pyx.
 TALLY = {"offsets": np.int64, "next_state": np.int32, "frequency": float, "reward": float, "scatter": float}
 _BYTES_A_PAIR, _BYTES_AN_OUTCOME = 16, 20
@@ -24,14 +26,19 @@ _SWEEPS = 300  # about what the exact solver costs on a small problem
 
 
 def draw_tally(
-    source: Model | Simulator, setup: Setup, agent: int, samples: int, check_cancelled: Callable[[], None]
+    source: Model | Simulator,
+    setup: Setup,
+    agent: int,
+    samples: int,
+    check_cancelled: Callable[[], None],
+    round: int = 0,
 ) -> Arrays:
-    """Draw an agent's samples, and return what they add up to. This is its only contact with its world."""
+    """Draw an agent's samples, from its stream for a round, and return what they add up to."""
     streams = setup.streams
     if isinstance(source, Simulator):
-        arrays = tally_simulator(source, streams.generator(SAMPLING, agent, 0), samples)
+        arrays = tally_simulator(source, streams.generator(SAMPLING, agent, round), samples)
     else:
-        arrays = experience.tally(source, streams.key(SAMPLING, agent, 0), samples, check_cancelled)
+        arrays = experience.tally(source, streams.key(SAMPLING, agent, round), samples, check_cancelled)
     return dict(zip(TALLY, arrays, strict=True))
 
 
@@ -49,7 +56,7 @@ class EmpiricalModel:
     def __init__(self, setup: Setup, tally: Arrays) -> None:
         self.tally = {name: tally[name] for name in TALLY}
         self._setup, self._gamma = setup, setup.gamma
-        self._kernel = experience.Experience(pairs_of(setup).first, *self.tally.values())
+        self._kernel = experience.Experience(offsets_of(setup.feasible.sum(axis=1)), *self.tally.values())
 
     def targets(self, values: Vector, pairs: slice) -> Vector:
         """Return r̂ + γP̂·values."""
