@@ -16,12 +16,12 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import sepsis
-from cfrl.algorithms.offline.private_pessimism import PrivatePessimism
 from measuring import print_table, spread
 from numpy.typing import NDArray
 from scipy import stats
 
 import cfrl
+from cfrl.algorithms.offline.bernstein.private_pessimism import PrivatePessimism
 from cfrl.privacy.accounting import Privacy, epsilon_of
 from cfrl.privacy.ledger import Ledger
 from cfrl.privacy.noise import Noise
@@ -38,6 +38,7 @@ DOUBT = 0.001  # the chance that one of the audit's bounds on a rate is wrong
 def curve() -> None:
     model, clinicians = sepsis.load()
     survival, exact = np.zeros((len(SUMS), len(EPSILONS), SEEDS)), []
+    megabits = np.zeros((len(SUMS), len(EPSILONS)))
     for seed in range(SEEDS):
         logs = sepsis.site_logs(model, clinicians, 20, 5000, seed)
         exact.append(sepsis.survival(model, cfrl.run(logs, "offline", gamma=sepsis.GAMMA)))
@@ -47,8 +48,10 @@ def curve() -> None:
             private = {"epsilon": epsilon, "delta": DELTA, "value_range": (0, 1)} | settings
             result = cfrl.run(logs, "offline", gamma=sepsis.GAMMA, **private)
             survival[row, column, seed] = sepsis.survival(model, result)
+            megabits[row, column] = result.total_bits[-1] / 1e6
     rows = ([epsilon, *map(spread, survival[:, column])] for column, epsilon in enumerate(EPSILONS))
     print_table(f"Survival; without privacy {spread(exact)}", ["ε", *SUMS], rows)
+    print_table("A site's Mbit, at most", list(SUMS), [megabits.max(axis=1).round(1)])
     draw(survival, {"no privacy": np.mean(exact), "the clinicians": sepsis.CLINICIANS})
 
 
@@ -124,14 +127,14 @@ def received(epsilon: float, sites: int, noise: float, **settings: Any) -> NDArr
     logs = [
         cfrl.read_log(frame, states=2 * TRIALS + 1, actions=1) for frame in [rows] + [other] * (sites - 1)
     ]
-    total, combine, make = np.zeros(2 * TRIALS + 1), PrivatePessimism.combine, Noise.__init__
+    total, improve, make = np.zeros(2 * TRIALS + 1), PrivatePessimism._improve, Noise.__init__
 
-    def listen(self: PrivatePessimism, round: int, q: Any, updates: Any) -> Any:
-        total[:] += updates.total().reshape(-1, len(total)).sum(axis=0)
-        return combine(self, round, q, updates)
+    def listen(self: PrivatePessimism, round: int, q: Any, releases: Any, sites: int) -> Any:
+        total[:] += releases.reshape(-1, len(total)).sum(axis=0)
+        return improve(self, round, q, releases, sites)
 
     with (
-        mock.patch.object(PrivatePessimism, "combine", listen),
+        mock.patch.object(PrivatePessimism, "_improve", listen),
         mock.patch.object(Noise, "__init__", lambda self, size, count: make(self, noise * size, count)),
     ):
         cfrl.run(logs, "offline", epsilon=epsilon, delta=DELTA, value_range=(0, 1), **settings)

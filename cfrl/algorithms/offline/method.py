@@ -8,7 +8,7 @@ from typing import Any, Self
 from cfrl.algorithms.offline.approach import Approach, Logs
 from cfrl.algorithms.offline.bernstein.approach import Bernstein, PrivateBernstein, sites_may_miss
 from cfrl.algorithms.offline.tables import TableJudging, TableLearning
-from cfrl.arguments import check_integer, check_number
+from cfrl.arguments import check_integer
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import Downlink
@@ -33,7 +33,6 @@ RELATIVE, BERNSTEIN = "relative", "bernstein"
 MOST_QUESTIONS = 100_000
 PRIVATE_ROUNDS = 12
 MOST_PRIVATE_ROUNDS = 10_000
-PRIVATE_LIMITS = 1e6, 1e12
 MOST_BERNSTEIN_ROUNDS = 10**6
 RESTLESS_ROUNDS = 200
 HORIZONS = 40  # of 1 / (1 − γ) rounds each, after which less than 1e-17 of any error is left
@@ -90,7 +89,8 @@ class Offline(RoundMethod):
 
     @classmethod
     def needs_everybody(cls, given: Mapping[str, Any]) -> bool:
-        return _penalty(given) == RELATIVE
+        """Only a run that names the penalty "bernstein" lets sites miss rounds."""
+        return given.get("penalty") != BERNSTEIN
 
     def checked(self, setup: Setup) -> Self:
         values = values_of(self)
@@ -100,7 +100,7 @@ class Offline(RoundMethod):
         if values["penalty"] == BERNSTEIN and setup.gamma == 1:
             raise ValueError(f"gamma must be below 1 with epsilon, and with penalty={BERNSTEIN!r}")
         if self.epsilon is not None:
-            _complete_private(setup, values)
+            _complete_private(values)
         elif values["penalty"] == BERNSTEIN:
             _complete_bernstein(setup, values)
         else:
@@ -210,7 +210,7 @@ def _complete_bernstein(setup: Setup, values: dict[str, Any]) -> None:
     values["rounds"] = values["rounds"] or (RESTLESS_ROUNDS if setup.links.secure and share < 1 else usual)
 
 
-def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
+def _complete_private(values: dict[str, Any]) -> None:
     if values["penalty"] != BERNSTEIN:
         raise ValueError(f"with epsilon, penalty must be {BERNSTEIN!r} or left out: no other is private")
     if values["value_range"] is None or values["value_range"][0] == values["value_range"][1]:
@@ -220,7 +220,4 @@ def _complete_private(setup: Setup, values: dict[str, Any]) -> None:
     values["rounds"] = check_integer(
         "rounds", values["rounds"] or PRIVATE_ROUNDS, 2, MOST_PRIVATE_ROUNDS, note="with epsilon"
     )
-    # A site refuses and rounds its own sums, which have only a share of the noise: neither may tell of them.
-    if setup.links.secure_limit is not None:
-        check_number("with epsilon, secure_limit", setup.links.secure_limit, *PRIVATE_LIMITS, "[]")
     values["delta"] = values["delta"] or DEFAULT_DELTA

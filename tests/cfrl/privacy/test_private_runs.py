@@ -6,6 +6,7 @@ from scipy import stats
 from site_logs import lakes, log_of
 
 import cfrl
+from cfrl.algorithms.offline.bernstein.learners import PrivateSums
 from cfrl.compressors import Identity
 from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
@@ -34,11 +35,12 @@ def releases(log, copies, **settings):
     agents = agents._plain if plan.links.secure else agents
     values = dict.fromkeys(range(copies), Identity().encode(np.full(log.states, 0.5)))
     rounds = [agents.respond(round, ExchangeName.UPDATE, values) for round in range(plan.config.rounds)]
-    sent = [[np.frombuffer(answers[site].data, "<f4") for answers in rounds] for site in range(copies)]
+    kind = "<f8" if plan.links.secure else "<f4"
+    sent = [[np.frombuffer(answers[site].data, kind) for answers in rounds] for site in range(copies)]
     return np.reshape(sent, (copies, -1, log.states * log.actions)), plan.method.privacy(plan.setup)
 
 
-@pytest.mark.parametrize("settings", [{}, {"dropout": 1e-9}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"penalty": "bernstein", "dropout": 1e-9}], ids=str)
 @pytest.mark.parametrize("halved", [False, True])
 def test_an_audit_finds_no_more_than_epsilon_unless_the_noise_is_halved(
     monkeypatch, repeatable_keys, halved, settings
@@ -84,9 +86,10 @@ def test_no_episode_moves_a_release_by_more_than_one():
     ("settings", "count", "sharers"),
     [
         ({}, 2, 1),
-        ({"participation": 0.5}, 4, 1),
+        ({"penalty": "bernstein", "participation": 0.5}, 4, 1),
         ({"secure": True}, 2, 8),
-        ({"secure": True, "quorum": 5}, 4, 5),
+        ({"secure": True, "quorum": 5}, 2, 8),
+        ({"penalty": "bernstein", "secure": True, "quorum": 5}, 4, 5),
     ],
 )
 def test_every_entry_has_noise_sized_for_the_fewest_sites_in_a_sum(settings, count, sharers):
@@ -97,7 +100,9 @@ def test_every_entry_has_noise_sized_for_the_fewest_sites_in_a_sum(settings, cou
     )
 
 
-@pytest.mark.parametrize("settings", [{}, {"secure": True}, {"secure": True, "quorum": 2}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"secure": True}, {"penalty": "bernstein", "secure": True, "quorum": 2}], ids=str
+)
 def test_a_private_run_learns(repeatable_keys, settings):
     moves = (
         [(0, 0, 0, 1, False), (1, 1, 1, None, True)],
@@ -109,6 +114,26 @@ def test_a_private_run_learns(repeatable_keys, settings):
     np.testing.assert_allclose(result.q[:2], [[0.9, 0.4], [0, 1]], atol=0.03)
     assert result.policy_table()["guess"].tolist() == [False, False, True]
     assert result.rounds == 12
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_every_sum_covers_every_site(secure):
+    """Each site has a state of its own."""
+    logs = [
+        log_of([(site, 0, 1, None, True, n) for n in range(50)], states=5, actions=1) for site in range(5)
+    ]
+    with pytest.warns(RuntimeWarning, match="participation and dropout do not apply"):
+        result = cfrl.run(logs, **PRIVATE | {"epsilon": 1000, "participation": 0.4, "secure": secure})
+    np.testing.assert_allclose(result.coverage.counts, 50, atol=2)
+
+
+def test_under_masks_nothing_rounds_or_refuses_a_large_release(monkeypatch):
+    """A site's release has only a share of the noise, so either would tell of its exact sums."""
+    count = 2.0**33 + 100  # the nearest float32 is 2**33
+    monkeypatch.setattr(PrivateSums, "_exact", lambda *_: np.full(2, count))
+    logs = [log_of([(0, 0, site / 3, None, True, 0)], **SHAPE) for site in range(3)]
+    result = cfrl.run(logs, **PRIVATE | {"secure": True, "secure_limit": 1, "rounds": 2})
+    np.testing.assert_allclose(result.coverage.counts - 3 * count, 0, atol=20)
 
 
 @pytest.mark.parametrize("state", [0, 1])
@@ -151,7 +176,6 @@ def test_a_resumed_run_sends_the_same_releases_and_cannot_buy_more(tmp_path):
         (LAKES, {"epsilon": 0}, "epsilon must be"),
         (LAKES, {"delta": 1}, "delta must be"),
         (LAKES, {"rounds": 1}, "rounds must be"),
-        *((LAKES, {"secure": True, "secure_limit": x}, "with epsilon, secure_limit") for x in (50, 1e20)),
         ("FrozenLake-v1", {"algorithm": "compfedrl"}, "no setting 'epsilon'.*'offline'"),
     ],
 )

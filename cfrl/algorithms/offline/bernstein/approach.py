@@ -11,7 +11,7 @@ import numpy as np
 from cfrl.algorithms.offline.approach import Approach, Logs
 from cfrl.algorithms.offline.bernstein.learners import LogSums, PrivateSums
 from cfrl.algorithms.offline.bernstein.messages import Seen, SumsSender
-from cfrl.algorithms.offline.bernstein.pessimism import Pessimism, SparsePessimism
+from cfrl.algorithms.offline.bernstein.pessimism import LARGEST_SUM, Pessimism, SparsePessimism
 from cfrl.algorithms.offline.bernstein.private_pessimism import PrivatePessimism
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.offline.evidence import Evidence
@@ -28,7 +28,8 @@ from cfrl.federation.uplink import Sender
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import Privacy
-from cfrl.privacy.noise import Noise
+from cfrl.privacy.noise import Noise, grid_step
+from cfrl.privacy.ring import Grid
 from cfrl.problems.logs.agreement import Range
 from cfrl.problems.logs.gain import Verdict
 from cfrl.problems.logs.policy import LabelledPolicy
@@ -50,7 +51,7 @@ class Bernstein(Approach):
         self._pessimism, self._range = pessimism, value_range
 
     def queries(self) -> tuple[Query, ...]:
-        return (LEARN,)
+        return (Pessimism.query,)
 
     def start(self) -> Vector:
         return np.where(self.setup.feasible.ravel(), self._range[0], 0).astype(np.float32)
@@ -113,6 +114,14 @@ class PrivateBernstein(Bernstein):
         sharers = setup.fewest_in_a_sum if setup.links.secure else 1
         self._deviation = privacy.noise_multiplier / math.sqrt(sharers)
 
+    def queries(self) -> tuple[Query, ...]:
+        """Under masks a release has only a share of the noise, so not even float32 may round it."""
+        if not self.setup.links.secure:
+            return (LEARN,)
+        layout = np.dtype([("noisy", "<f8", (self.update_size(),))])
+        grid = Grid(grid_step(self._deviation), LARGEST_SUM)
+        return (Query("release", layout, update=False, grids={"noisy": grid}),)
+
     def start(self) -> Vector:
         return np.where(self.setup.feasible.ravel(), sum(self._range) / 2, 0).astype(np.float32)
 
@@ -127,8 +136,9 @@ class PrivateBernstein(Bernstein):
         return PrivateSums(logs, self.setup.gamma, self._range, noises, self._recounts)
 
     def aggregator(self) -> Aggregator:
+        (query,) = self.queries()
         return PrivatePessimism(
-            self.setup, self._pessimism, self._range, self._rounds, self._deviation, self._recounts
+            self.setup, query, self._pessimism, self._range, self._rounds, self._deviation, self._recounts
         )
 
     def findings(self, rounds: int, state: Arrays) -> Findings:

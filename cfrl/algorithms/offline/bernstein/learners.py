@@ -85,7 +85,8 @@ class PrivateSums(BatchLearner):
             ]
             for agent in agents
         ]
-        return Learnt(np.array(rows, np.float32).reshape(len(agents), -1))
+        noisy = np.array(rows).reshape(len(agents), -1)
+        return Learnt(noisy.astype(np.float32)) if request.query.update else Learnt(None, {"noisy": noisy})
 
     def _exact(self, agent: int, release: int, values: Vector) -> NDArray[np.float64]:
         log, (pairs, weights), (low, high) = self._logs[agent], self._rows[agent], self._range

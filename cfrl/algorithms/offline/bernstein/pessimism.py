@@ -20,17 +20,19 @@ from cfrl.compressors.base import Vector
 from cfrl.errors import blame
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import state_values
-from cfrl.federation.query import Statistics
+from cfrl.federation.query import Query, Statistics
 from cfrl.federation.setup import Setup
 from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
+from cfrl.privacy.ring import Grid
 from cfrl.problems.logs.agreement import Range, unit_of
 from cython_ext.logs import add_sums
 
 ULP = 2.0**-23  # of a float32, relative
 NEGLIGIBLE = 1e-12  # of the range of values
 PATIENCE = 100  # rounds without a change, after which a site that stays away is not waited for
+LARGEST_SUM = 2.0**36  # of a site, under masks. A row adds about 1 at most, and no log has so many
 
 Numbers = NDArray[np.float64]
 
@@ -62,6 +64,8 @@ def table_of(bounds: Numbers, chosen: NDArray[np.intp], values: Numbers, value_r
 
 class Pessimism(Aggregator):
     """One step from the sum of the sites' dense rows of n, Σe and Σe². The run ends when V stands still."""
+
+    query = Query("learn", update_grid=Grid(2.0**-48, LARGEST_SUM))
 
     def __init__(self, setup: Setup, pessimism: float, value_range: Range) -> None:
         self._feasible, self._pessimism, self._range = setup.feasible, pessimism, value_range

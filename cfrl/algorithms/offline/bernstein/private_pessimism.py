@@ -7,12 +7,13 @@ noise. The rounds' noise is independent: the last table averages their advantage
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.bernstein.pessimism import best_actions, table_of
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import state_values
-from cfrl.federation.query import Statistics
+from cfrl.federation.query import Query, Statistics
 from cfrl.federation.setup import Setup
 from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
@@ -26,8 +27,16 @@ class PrivatePessimism(Aggregator):
     """The server's side of `PrivateSums`. `deviation` is that of one site's noise."""
 
     def __init__(
-        self, setup: Setup, pessimism: float, value_range: Range, rounds: int, deviation: float, recount: bool
+        self,
+        setup: Setup,
+        query: Query,
+        pessimism: float,
+        value_range: Range,
+        rounds: int,
+        deviation: float,
+        recount: bool,
     ) -> None:
+        self.query = query
         self._feasible, self._pessimism, self._range = setup.feasible, pessimism, value_range
         self._rounds, self._deviation, self._recount = rounds, deviation, recount
         self._counts = np.zeros(setup.feasible.shape)  # 0 where not credible
@@ -36,8 +45,15 @@ class PrivatePessimism(Aggregator):
         self._history = np.zeros((3, *setup.feasible.shape))
 
     def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
-        received = updates.total().astype(np.float64).reshape(-1, *self._feasible.shape)
-        deviation = self._deviation * math.sqrt(len(updates.agents))
+        return self._improve(round, params, updates.total().astype(np.float64), len(updates.agents))
+
+    def survey(self, round: int, params: Vector, statistics: Statistics) -> Vector:
+        return self._improve(round, params, statistics.total("noisy"), len(statistics.agents))
+
+    def _improve(self, round: int, params: Vector, total: NDArray[np.float64], sites: int) -> Vector:
+        """Return the next table, given the total of so many sites' releases."""
+        received = total.reshape(-1, *self._feasible.shape)
+        deviation = self._deviation * math.sqrt(sites)
         if self._recount or round == 0:
             self._noisy = received[0]
             self._counts = np.where(self._noisy > CREDIBLE * deviation, self._noisy, 0)
