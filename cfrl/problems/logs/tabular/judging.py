@@ -24,6 +24,7 @@ from cfrl.problems.logs.tabular.values import POLICY, PRACTICE, values_and_visit
 HIGHEST_DISCOUNT = 1 - 1e-9  # stands for 1, so that a policy which never ends has a finite value
 ENDLESS = 1e7  # steps
 FAILED_CHECK = 3.0  # standard errors
+OVERTIME = 0.01  # of the steps up to a time limit: more than the error of the visits
 WORSE_STILL = 0.25  # of the range of the values
 SURPRISES = 3  # imaginary rows, as in the rule of three
 MOST_UNLINKED = 0.5  # of the steps in which the policy departs from practice
@@ -39,11 +40,15 @@ class Judgement:
     value, gain : Estimate
     error : Estimate
         By the check on the state, how much more the policy is worth than the model says.
+    credit_for_age : Estimate
+        How much of the gain is due to when in their episodes the policy's actions were taken.
     steps, departures : float
         The policy's discounted steps in an episode, and those in which practice would act otherwise.
     lost, unlinked : float
         Of those: the steps that the logs lack, and the departures from an action that cannot be compared
         with the policy's within sites.
+    most_steps : float
+        The discounted steps of an episode that lasts until the logs' time limit; inf if they show none.
     thin : float
         The share of the policy's steps that the logs have fewer than `FEW` times.
     """
@@ -51,7 +56,9 @@ class Judgement:
     value: Estimate
     gain: Estimate
     error: Estimate
+    credit_for_age: Estimate
     steps: float
+    most_steps: float
     departures: float
     lost: float
     thin: float
@@ -62,16 +69,12 @@ class Judgement:
     def of_halves(cls, halves: Sequence["Judgement"]) -> Self:
         """Return the mean of two judgements, each of the policy that the other's episodes gave."""
         first, second = halves
-        error = Estimate(
-            (first.error.value + second.error.value) / 2,
-            (first.error.variance + second.error.variance) / 4,
-            first.error.episodes + second.error.episodes,
-        )
-        shares = ("steps", "departures", "lost", "thin", "unlinked")
+        shares = ("steps", "most_steps", "departures", "lost", "thin", "unlinked")
         return cls(
             Estimate.of_halves([first.value, second.value]),
             Estimate.of_halves([first.gain, second.gain]),
-            error,
+            _mean_of_independent(first.error, second.error),
+            _mean_of_independent(first.credit_for_age, second.credit_for_age),
             **{name: (getattr(first, name) + getattr(second, name)) / 2 for name in shares},
             converged=first.converged and second.converged,
         )
@@ -80,6 +83,14 @@ class Judgement:
     def state_is_enough(self) -> bool:
         """Whether the check on the state found nothing."""
         return abs(self.error.value) <= FAILED_CHECK * math.sqrt(self.error.variance)
+
+    @property
+    def needs_the_time(self) -> bool:
+        """Whether the policy seems to outlast the time limit, or owes much of its gain to age."""
+        if self.steps > (1 + OVERTIME) * self.most_steps:
+            return True
+        credit, chance = self.credit_for_age.value, math.sqrt(self.credit_for_age.variance)
+        return credit > FAILED_CHECK * chance and credit > math.sqrt(self.gain.variance) / 2
 
     @property
     def objection(self) -> str:
@@ -93,6 +104,12 @@ class Judgement:
                 "the sites share no action where the policy departs from practice, so a better action "
                 "cannot be told from a better site"
             )
+        if self.needs_the_time:
+            return (
+                "the state does not hold all that matters: what follows a step depends on how long its "
+                "episode has run, and the policy gets the credit for that; add the time to the state, "
+                "or mark the steps at a time limit as truncated"
+            )
         if not self.state_is_enough:
             outcome = "worse" if self.error.value < 0 else "better"
             return (
@@ -101,6 +118,11 @@ class Judgement:
                 "make it finer"
             )
         return ""
+
+
+def _mean_of_independent(first: Estimate, second: Estimate) -> Estimate:
+    value, variance = (first.value + second.value) / 2, (first.variance + second.variance) / 4
+    return Estimate(value, variance, first.episodes + second.episodes)
 
 
 def judge(
@@ -150,13 +172,19 @@ def judge(
         value=in_the_logs_unit(worth[POLICY], variance[_VALUE], *margins[_VALUE]),
         gain=in_the_logs_unit(worth[POLICY] - worth[PRACTICE], variance[_GAIN], *margins[_GAIN]),
         error=in_the_logs_unit(error, error_variance + rounding),
+        credit_for_age=in_the_logs_unit(*spread["credit_for_age"]),
         steps=float(visits[POLICY].sum()),
+        most_steps=_discounted_steps(float(spread["time_limit"]), pooled.gamma),
         departures=float(visits[POLICY] @ (used - pooled.habit).clip(0).sum(axis=1)),
         lost=float(lost.sum() + strays[POLICY]),
         thin=float(thin),
         unlinked=float(unlinked),
         converged=bool(model["converged"]),
     )
+
+
+def _discounted_steps(steps: float, gamma: float) -> float:
+    return steps if gamma == 1 or steps == math.inf else (1 - gamma**steps) / (1 - gamma)
 
 
 def follow(notes: Notes, pooled: PooledLog, covered: Numbers) -> Inquiry[Arrays]:

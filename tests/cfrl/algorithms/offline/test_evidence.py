@@ -71,6 +71,27 @@ def test_no_gain_is_claimed_where_the_state_hides_what_matters():
     assert "the state does not hold all that matters" in first_line(result)
 
 
+def test_an_action_gets_no_credit_for_being_taken_early():
+    """Every study ends after 12 weeks. Raising the dose does nothing, and is usual only early on."""
+    rng, week = np.random.default_rng(0), np.tile(np.arange(12), 400)
+    raised = rng.random(len(week)) < np.where(week < 3, 0.3, 0.02)
+    rows = pd.DataFrame({"episode": np.arange(400).repeat(12), "step": week, "terminated": week == 11})
+    rows = rows.assign(action=np.where(raised, "raise", "keep"), reward=rng.integers(2, size=len(week)))
+    without, with_time = (learn(cfrl.read_log(rows.assign(state=state))) for state in (0, week))
+    assert "add the time to the state" in without.verdict.reason
+    assert with_time.gain.interval[0] < 0 < with_time.gain.interval[1]
+
+
+def test_no_policy_outlasts_the_end_of_the_study():
+    """The dose cannot be raised in an episode's last week, so raising it seems to keep the episode going."""
+    rng, lengths = np.random.default_rng(0), np.random.default_rng(1).geometric(0.03, 300).clip(max=24)
+    rows = pd.DataFrame({"episode": np.arange(300).repeat(lengths), "state": 0, "reward": 1.0})
+    rows["terminated"] = rows["episode"].diff(-1) != 0
+    rows["action"] = np.where((rng.random(len(rows)) < 0.1) & ~rows["terminated"], "raise", "keep")
+    log = cfrl.read_log(rows)
+    assert "add the time to the state" in cfrl.evaluate(log, {0: "raise"}, 0.9).verdict.reason
+
+
 def test_rows_in_no_known_order_teach_a_policy_but_show_no_gain():
     rows = [(state, 0, float(state == 3), state + 1, state == 3) for state in range(4)] * 200
     log = log_of([rows[row] for row in np.random.default_rng(0).permutation(800)])
