@@ -55,6 +55,10 @@ def handle(arguments: argparse.Namespace) -> None:
     problem, keywords = problem_from(arguments), settings_from(arguments)
     if policy is not None and not problem.logs:
         raise ValueError("--policy writes the policy of a run on logs; for others, --out holds it")
+    if policy is not None and problem.logs[0].measurements is not None:
+        raise ValueError(
+            "--policy writes a table, and logs with measurements give a function; --out holds it"
+        )
     if arguments.workers is not None:
         keywords["workers"] = [name.strip() for name in arguments.workers.split(",")]
     try:

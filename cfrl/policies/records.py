@@ -41,6 +41,8 @@ def as_records(given: Any, columns: Sequence[str]) -> Records:
     One record is a dict, a row of a DataFrame or a named tuple; or else its cells in order, or its only cell.
     """
     pandas = sys.modules.get("pandas")
+    if isinstance(given, Mapping) or (pandas and isinstance(given, pandas.Series | pandas.DataFrame)):
+        given = _with_vectors_spread(given, columns)
     if pandas and isinstance(given, pandas.DataFrame):
         return Records([given.iloc[:, place].array for place in _places(given.columns, columns)], given.index)
     if isinstance(given, tuple) and hasattr(given, "_fields"):
@@ -58,6 +60,21 @@ def as_records(given: Any, columns: Sequence[str]) -> Records:
             f"of many; got {reprlib.repr(given)}"
         )
     return Records([np.fromiter([cell], object) for cell in cells])
+
+
+def _with_vectors_spread(given: Any, columns: Sequence[str]) -> Any:
+    """Give each part of a column of vectors its own column, such as state_0, as reading the logs did."""
+    for name in [column.removesuffix("_0") for column in columns if column.endswith("_0")]:
+        if name not in given or f"{name}_0" in given:
+            continue
+        if hasattr(given, "columns"):
+            parts = type(given)(given[name].tolist(), index=given.index).add_prefix(f"{name}_")
+            given = given.assign(**{part: parts[part].array for part in parts})
+        else:
+            given = dict(given) | {
+                f"{name}_{place}": part for place, part in enumerate(np.ravel(given[name]))
+            }
+    return given
 
 
 def _places(names: Iterable[object], columns: Sequence[str]) -> list[int]:

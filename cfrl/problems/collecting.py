@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
 from cfrl.machine import check_memory
+from cfrl.problems.collecting_vectors import collect_measured
+from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.log import Log
@@ -42,7 +44,8 @@ def collect(
     env : environment, id, MDP, path or simulator
         One site's problem.
     policy : Result, (S,) actions or (S, A) probabilities, optional
-        By default every feasible action is equally likely.
+        By default every feasible action is equally likely. For Box observations, which become measurements,
+        it is a result, or a function from an observation to an action or to the actions' probabilities.
     episodes, seed : int
         How many episodes, and what makes them repeatable.
     max_steps : int, optional
@@ -58,8 +61,10 @@ def collect(
         raise ValueError(f"env: {world.name} is a log already, and cannot be played")
     if len(problem.worlds) > 1:
         raise ValueError("env must be one site's problem, not a list; collect a log from each")
-    chances = action_probabilities(policy, problem.feasible)
     check_memory({f"episodes={episodes:,}": BYTES_A_STEP * episodes})
+    if isinstance(world, Continuous):
+        return collect_measured(world, policy, episodes, limit or world.time_limit or MAX_STEPS, rng)
+    chances = action_probabilities(policy, problem.feasible)
     if isinstance(world, FiniteMDP):
         own = world.max_steps
         limit = min(limit or 2**62, own) if own else limit or MAX_STEPS

@@ -116,10 +116,8 @@ def evaluate(
     problem = as_problem(env)
     if problem.logs:
         found = evaluate_on_logs(problem.logs, policy, gamma)
-        judged = found.judgement
-        coverage = 1 - min(judged.lost / judged.steps, 1)
         return Evaluation(
-            found.value, found.interval, None, judged.value.episodes, None, coverage, found.verdict
+            found.value, found.interval, None, found.episodes, None, found.coverage, found.verdict
         )
     if isinstance(policy, Path):
         raise ValueError(f"policy {policy} is no saved result; a policy table can be judged only on logs")

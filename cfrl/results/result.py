@@ -121,7 +121,7 @@ class Result(Record):
         """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""
         if self.coverage is None:
             instead = "result.policy has" if isinstance(self._policy, TablePolicy) else "result.act gives"
-            raise ValueError(f"only a run on logs has a policy table; {instead} the actions")
+            raise ValueError(f"only logs whose states are labels give a policy table; {instead} the actions")
         return policy_frame(self.coverage, self.q)
 
     def save_policy(self, path: PathLike) -> None:

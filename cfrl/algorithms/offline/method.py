@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from cfrl.algorithms.offline.approach import Approach, Logs
 from cfrl.algorithms.offline.bernstein.approach import Bernstein, PrivateBernstein, sites_may_miss
+from cfrl.algorithms.offline.measured.approach import FunctionJudging, FunctionLearning
 from cfrl.algorithms.offline.tables import TableJudging, TableLearning
 from cfrl.arguments import check_integer
 from cfrl.compressors.base import Vector
@@ -23,8 +24,10 @@ from cfrl.federation.uplink import Sender
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import DEFAULT_DELTA, MAX_EPSILON, MIN_DELTA, MIN_EPSILON, Privacy
-from cfrl.problems import Log, World
-from cfrl.problems.logs.agreement import Range, check_private
+from cfrl.problems import Log, Problem, World
+from cfrl.problems.logs.agreement import NO_PRIVATE_MEASUREMENTS, Agreement, Range, check_private
+from cfrl.problems.logs.measured.features import FEATURES
+from cfrl.problems.logs.measured.site import BYTES_A_ROW, shape_of
 from cfrl.problems.mdp.outcomes import MAX_REWARD
 from cfrl.problems.spec import Access
 from cfrl.settings import Choice, Interval, Number, setting, shared_setting, values_of
@@ -92,6 +95,15 @@ class Offline(RoundMethod):
         """Only a run that names the penalty "bernstein" lets sites miss rounds."""
         return given.get("penalty") != BERNSTEIN
 
+    @classmethod
+    def parameters(cls, problem: Problem, seed: int, given: Mapping[str, Any]) -> int | None:
+        labels = Agreement.of(problem.logs[0], None) if problem.logs else problem.spec.labels
+        if labels is None or not labels.states.measurements:
+            return None
+        _check_for_measurements(given)
+        _, _, actions, _ = shape_of(labels.states, labels.actions)
+        return actions * FEATURES
+
     def checked(self, setup: Setup) -> Self:
         values = values_of(self)
         values["penalty"] = _penalty(values)
@@ -132,8 +144,8 @@ class Offline(RoundMethod):
                 return PrivateBernstein(setup, self.pessimism, self.value_range, self.rounds, privacy)
             return Bernstein(setup, self.pessimism, self.value_range)
         if self.judged is not None:
-            return TableJudging(setup, self.judged)
-        return TableLearning(setup, self.pessimism)
+            return (FunctionJudging if setup.parameters else TableJudging)(setup, self.judged)
+        return (FunctionLearning if setup.parameters else TableLearning)(setup, self.pessimism)
 
     def queries(self, setup: Setup) -> tuple[Query, ...]:
         return self._approach(setup).queries()
@@ -166,6 +178,9 @@ class Offline(RoundMethod):
         return 0
 
     def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
+        if setup.parameters:
+            rows = sum(len(world) for world in worlds if isinstance(world, Log))
+            return {f"the features of {rows:,} rows": self._approach(setup).memory() + BYTES_A_ROW * rows}
         states, actions = setup.spec.shape
         what = f"the sums of {states:,} states and {actions:,} actions"
         advice = "if the logs' numbers are codes, list them in states= and actions="
@@ -184,6 +199,13 @@ def _enough_questions(gamma: float) -> int:
     """Return a limit that a run hardly ever reaches, though it iterates up to nine times."""
     horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
     return round(min(1000 + 5 * HORIZONS * horizon, MOST_QUESTIONS))
+
+
+def _check_for_measurements(given: Mapping[str, Any]) -> None:
+    if given.get("epsilon") is not None:
+        raise ValueError(NO_PRIVATE_MEASUREMENTS)
+    if _penalty(given) == BERNSTEIN:
+        raise ValueError(f"penalty={BERNSTEIN!r} is for tables, and these logs' states have measurements")
 
 
 def _logs(worlds: Worlds) -> Logs:

@@ -19,14 +19,13 @@ from cfrl.io.state import saved_array
 from cfrl.policies.base import Policy
 from cfrl.problems.logs.candidate import Candidate
 from cfrl.problems.logs.evaluation import unwrapped
-from cfrl.problems.logs.gain import Verdict, objection
+from cfrl.problems.logs.gain import Assessment, Verdict, objection
 from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers, Question, outcome
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.logs.tabular import levels, pooled, values
 from cfrl.problems.logs.tabular.assessment import (
     AskKnown,
-    Assessment,
     as_actions,
     as_chances,
     assess_candidate,

@@ -10,6 +10,12 @@ from cfrl.problems.logs.log import Log, joint_range
 
 Range = tuple[float, float]
 
+NO_PRIVATE_MEASUREMENTS = (
+    "epsilon is for states that are labels: the scales and features of measurements come from sums that have "
+    "no noise, so no guarantee would hold. Leave it out and use secure=True, or bin the measurements at "
+    "edges that the sites have agreed on beforehand"
+)
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -110,6 +116,8 @@ def unit_of(value_range: Range) -> float:
 
 def check_private(log: Log) -> None:
     """Refuse a log for which differential privacy cannot be promised."""
+    if log.measurements is not None:
+        raise ValueError(NO_PRIVATE_MEASUREMENTS)
     for name, labels in (("states", log._state_labels), ("actions", log._action_labels)):
         if labels.seen is not None:
             raise ValueError(

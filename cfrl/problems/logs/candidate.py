@@ -105,6 +105,13 @@ class StateRecord(tuple[Any, ...]):
 
     _columns: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, cells: Sequence[Any], columns: Sequence[str]) -> Self:
+        """Return the record of these cells."""
+        record = cls(cells)
+        record._columns = columns
+        return record
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return dict(zip(self._columns, self, strict=True))[key]
@@ -114,10 +121,7 @@ class StateRecord(tuple[Any, ...]):
 def _from_function(function: Callable[[Any], Any], states: Labels, actions: Labels) -> Numbers:
     choices = []
     for state in states.values:
-        given: Any = state
-        if isinstance(state, tuple):
-            given = StateRecord(state)
-            given._columns = states.columns
+        given = StateRecord.of(state, states.columns) if isinstance(state, tuple) else state
         try:
             choices.append(("policy", state, function(given)))
         except LookupError:
@@ -132,7 +136,7 @@ def _from_dict(policy: Mapping[Any, Any], states: Labels, actions: Labels) -> Nu
     are_chances = all(isinstance(value, float) and 0 <= value <= 1 for value in policy.values())
     are_decisions = are_chances and actions.numbers(map(as_label, policy.values())).min(initial=0) >= 0
     if keys and are_chances and (states.numbers(keys).max(initial=-1) < 0 or not are_decisions):
-        return np.tile(_row_of("policy", policy, actions), (len(states), 1))
+        return np.tile(row_of("policy", policy, actions), (len(states), 1))
     choices = [("policy", key, choice) for key, choice in zip(keys, policy.values(), strict=True)]
     return _from_choices(choices, states, actions)
 
@@ -146,7 +150,7 @@ def _from_choices(choices: Sequence[tuple[str, Label, Any]], states: Labels, act
     for row, (place, state, choice) in zip(rows, choices, strict=True):
         if row < 0:
             continue
-        own = _row_of(f"{place}, in the state {state!r:.60},", choice, actions)
+        own = row_of(f"{place}, in the state {state!r:.60},", choice, actions)
         if listed[row] and (own != chances[row]).any():
             raise ValueError(f"{place} gives the state {state!r:.60} a second, different action")
         chances[row], listed[row] = own, True
@@ -160,7 +164,7 @@ def _from_choices(choices: Sequence[tuple[str, Label, Any]], states: Labels, act
     return chances
 
 
-def _row_of(place: str, choice: Any, actions: Labels) -> Numbers:
+def row_of(place: str, choice: Any, actions: Labels) -> Numbers:
     """Return one state's chances, given None, an action, or probabilities as a dict or a list."""
     row = np.zeros(len(actions) + 1)
     if choice is None:

@@ -8,15 +8,13 @@ from cfrl.errors import warn_caller
 from cfrl.io.files import check_path
 from cfrl.policies.files import read_policy
 from cfrl.problems.logs.candidate import Candidate
-from cfrl.problems.logs.gain import FEW, UNKNOWN_STARTS, check_undiscounted
+from cfrl.problems.logs.gain import FLATTERED, UNKNOWN_STARTS, Assessment, check_undiscounted
 from cfrl.problems.logs.inquiry import Notes, inquire
 from cfrl.problems.logs.log import Log
-from cfrl.problems.logs.tabular.assessment import FLATTERED, Assessment, assess_candidate
+from cfrl.problems.logs.measured.assessment import assess_measured
+from cfrl.problems.logs.tabular.assessment import assess_candidate
 from cfrl.problems.logs.tabular.site import SiteLog
 
-MOST_LOST = 0.01
-MOST_THIN = 0.05
-FEWEST_EPISODES = 30
 _ARCHIVE = b"PK"  # with which a saved result begins
 
 
@@ -34,6 +32,8 @@ def unwrapped(policy: Any) -> tuple[Any, float | None]:
 
 def assess_on(logs: Sequence[Log], policy: Any, gamma: float, taught: bool = False) -> Assessment:
     """Return what some logs in one numbering say of an `unwrapped` policy, which they may have `taught`."""
+    if logs[0].measurements is not None:
+        return assess_measured(logs, policy, gamma, taught)
     candidate = Candidate.of(policy, logs[0]._state_labels, logs[0]._action_labels)
     notes, sites = Notes((logs[0].states, logs[0].actions)), [SiteLog(log, gamma) for log in logs]
     return inquire(assess_candidate(notes, gamma, len(sites), candidate, taught), sites)
@@ -53,21 +53,8 @@ def evaluate_on_logs(logs: Sequence[Log], policy: Any, gamma: float) -> Assessme
             "the policy was learnt from these logs, so the estimate is cross-fitted: each half of the "
             "episodes has judged the policy that the other half gives"
         )
-    elif reasons := _why_thin(found):
-        warn_caller(f"the logs' coverage of this policy is too thin to trust the estimate: {reasons}")
+    elif found.thin:
+        warn_caller(f"the logs' coverage of this policy is too thin to trust the estimate: {found.thin}")
     if dropped := sum(log.dropped for log in logs):
         warn_caller(f"{dropped:,} of the logs' steps are left out, since their next state is not recorded")
     return found
-
-
-def _why_thin(found: Assessment) -> str:
-    judgement, reasons = found.judgement, []
-    if judgement.lost > MOST_LOST:
-        reasons.append(
-            f"{min(judgement.lost, 1):.1%} of its episodes, discounted, come to a step that they lack"
-        )
-    if judgement.thin > MOST_THIN:
-        reasons.append(f"{judgement.thin:.0%} of its steps were seen fewer than {FEW} times")
-    if judgement.value.episodes < FEWEST_EPISODES:
-        reasons.append(f"they have fewer than {FEWEST_EPISODES} episodes")
-    return "; ".join(reasons)

@@ -6,7 +6,7 @@ Nothing here depends on what a state is: it serves tables and functions of measu
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -117,6 +117,31 @@ class Verdict:
         if not isinstance(plain["reason"], str):
             raise ValueError("the reason for a verdict must be text")
         return cls(None if plain["gain"] is None else Gain.from_json(plain["gain"]), plain["reason"])
+
+
+FLATTERED = "the policy was learnt from rows of these logs, which flatter it"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A policy's discounted return with its 95% interval, and whether it is better than practice.
+
+    `coverage` is the share of the policy's steps that the logs cover. If that is too thin, `thin` says how.
+    """
+
+    value: float
+    interval: tuple[float, float]
+    verdict: Verdict
+    episodes: int
+    coverage: float
+    thin: str = ""
+    cross_fitted: bool = False
+    flattered: bool = False
+
+    def as_flattered(self) -> Self:
+        """Return this, marked as the assessment of a policy by episodes that had taught it."""
+        verdict = replace(self.verdict, reason=self.verdict.reason or FLATTERED)
+        return replace(self, verdict=verdict, flattered=True)
 
 
 @dataclass(frozen=True)

@@ -137,12 +137,14 @@ class Labels:
     `columns` names the log's columns that hold labels. `seen` holds the labels that the numbering was worked
     out from, and is None if the user gave it, so that it tells nothing about the data. `measurements` names
     the state's other columns, which hold quantities; if it has only those, there is one label, 0.
+    `order` has the names of both kinds of column, in the order in which the user listed them.
     """
 
     values: Sequence[Label]
     columns: tuple[str, ...]
     seen: frozenset[Label] | None = None
     measurements: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
 
     @classmethod
     def given(cls, name: str, labels: object, columns: tuple[str, ...]) -> Self:
@@ -168,6 +170,12 @@ class Labels:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def all_columns(self) -> tuple[str, ...]:
+        """The columns of the labels and of the measurements, in the order of a record's cells."""
+        places = {name_key(name): place for place, name in enumerate(self.order)}
+        return tuple(sorted(self.columns + self.measurements, key=lambda name: places.get(name_key(name), 0)))
 
     @property
     def open_ended(self) -> bool:
@@ -202,7 +210,7 @@ class Labels:
         measurements = (*self.measurements, *(self.columns[column] for column in moved))
         if left.seen is None:
             return replace(left, values=tuple(dict.fromkeys(left.values)), measurements=measurements)
-        return replace(self.inferred(left.seen, left.columns), measurements=measurements)
+        return replace(self.inferred(left.seen, left.columns), measurements=measurements, order=self.order)
 
     def without_measurements(self, names: Iterable[str]) -> list[Label]:
         """Return what is left of each label when the columns with these names are measurements."""
@@ -240,14 +248,20 @@ class Labels:
         plain["columns"] = list(self.columns)
         if self.measurements:
             plain["measurements"] = list(self.measurements)
+            plain["order"] = list(self.order)
         return plain
 
     @classmethod
     def from_json(cls, name: str, plain: Any) -> Self:
         """Undo `to_json`, with checks."""
         columns, measurements = plain["columns"], plain.get("measurements", [])
-        lists = isinstance(columns, list) and isinstance(measurements, list)
-        if not (lists and columns + measurements and all(isinstance(n, str) for n in columns + measurements)):
+        order = plain.get("order", [])
+        lists = all(isinstance(names, list) for names in (columns, measurements, order))
+        if not (
+            lists
+            and columns + measurements
+            and all(isinstance(n, str) for n in columns + measurements + order)
+        ):
             raise ValueError(f"the columns of {name} must be a list of names")
         if len(measurements) > (MAX_MEASUREMENTS if name == "states" else 0):
             raise ValueError(f"{name} cannot have {len(measurements):,} measurements")
@@ -258,7 +272,7 @@ class Labels:
                 labels = replace(labels, values=_stored_ids(seen) or labels.values)
         else:
             labels = cls.given(name, plain["labels"], tuple(columns))
-        return replace(labels, measurements=tuple(measurements))
+        return replace(labels, measurements=tuple(measurements), order=tuple(order))
 
     def _with_columns(self, positions: list[int]) -> Self:
         def pick(label: Label) -> Label:
@@ -317,7 +331,8 @@ def agree(name: str, sites: Sequence[Labels]) -> Labels:
                 f"every log must have the measurements {reprlib.repr(list(measurements))} in its states, "
                 f"but one has the columns {reprlib.repr([*site.columns, *site.measurements])}"
             )
-    return replace(_joint_labels(name, sites), measurements=measurements)
+    order = min((site.order for site in sites if site.order), default=())
+    return replace(_joint_labels(name, sites), measurements=measurements, order=order)
 
 
 def _joint_measurements(sites: Sequence[Labels]) -> tuple[str, ...]:
@@ -351,7 +366,7 @@ def _joint_labels(name: str, sites: Sequence[Labels]) -> Labels:
     if not given:
         agreed = Labels.inferred(seen, columns, name)
         if not isinstance(agreed.values, range):
-            _warn_of_case(name, agreed.values)
+            _warn_of_look_alikes(name, agreed.values)
         return agreed
     if len(given) == 1 or all(isinstance(values, range) for values in given):
         agreed = Labels(max(given, key=len), columns)
@@ -366,12 +381,14 @@ def _joint_labels(name: str, sites: Sequence[Labels]) -> Labels:
     return agreed
 
 
-def _warn_of_case(name: str, labels: Sequence[Label]) -> None:
+def _warn_of_look_alikes(name: str, labels: Sequence[Label]) -> None:
+    """Warn of two labels that differ only in letter case, in the letters' width, or by a last full stop."""
     spellings: dict[object, Label] = {}
     for label in labels:
-        if (other := spellings.setdefault(tuple(map(_folded, parts_of(label))), label)) != label:
+        plain = tuple(unicodedata.normalize("NFKC", _folded(part)).rstrip(".") for part in parts_of(label))
+        if (other := spellings.setdefault(plain, label)) != label:
             warn_caller(
-                f"{other!r:.60} and {label!r:.60} count as two {name}; if they are one, list the {name} in "
-                f"{name}=, which reads either spelling"
+                f"{other!r:.60} and {label!r:.60} count as two {name}; if they are one, spell them alike, or "
+                f"list the {name} in {name}=, which reads any letter case"
             )
             return

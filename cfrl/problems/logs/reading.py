@@ -11,7 +11,7 @@ from typing import Any
 from cfrl.errors import printable, warn_caller
 from cfrl.io.files import check_path
 from cfrl.io.table import Row, split_head
-from cfrl.io.text import EncodingError, format_suffix
+from cfrl.io.text import format_suffix
 from cfrl.problems.logs.building import build_log
 from cfrl.problems.logs.columns import check_columns, resemblance
 from cfrl.problems.logs.formats import READERS, file_cells, frame_cells
@@ -86,8 +86,6 @@ def open_logs(sources: Sequence[Any], keywords: Mapping[str, Any]) -> list[Log]:
         if (earlier := sites.setdefault(key, site)) != site:
             raise ValueError(f"env[{earlier}] and env[{site}] are the same log, whose rows would count twice")
     logs = in_one_numbering([s if isinstance(s, Log) else read_log(s, **options.to_json()) for s in sources])
-    if names := logs[0]._state_labels.measurements:
-        raise ValueError(f"the states have the measurements {list(names)}; bin them first")
     if options.measurements is None and not isinstance(sources[0], Log):
         # Each log alone may have too few states for the reader to tell.
         labels, rows = logs[0]._state_labels, sum(map(len, logs))
@@ -108,10 +106,9 @@ def is_log(source: object, columns: object = None) -> bool:
     names = check_columns(columns)
     try:
         head = split_head(path)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError):
         # The reader says why, and which option would help.
-        is_foreign = isinstance(error, EncodingError) and suffix in (".csv", ".tsv")
-        return os.path.isfile(path) and (bool(names) or is_foreign or _has_header(path))
+        return os.path.isfile(path) and (bool(names) or suffix in (".csv", ".tsv") or _has_header(path))
     return bool(names) or any(
         _is_table(rows) or any(resemblance(cells, names) > 1 for _, cells in rows) for rows in head.values()
     )

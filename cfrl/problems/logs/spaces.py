@@ -21,6 +21,7 @@ MOST_FRACTIONAL_ACTIONS = 100
 
 _RARE = 0.02  # text in no more of a column's rows, among numbers, is more likely a mistake than a label
 _CODE = re.compile(r"([A-Za-z]{1,3}|0)[0-9][A-Za-z0-9.]*|[0-9]+\.[0-9]+(\.[0-9]+)+")
+_THOUSANDS = re.compile(r"[-+]?\d{1,3}([\s.,'’]\d{3})+([.,]\d*)?")
 # Among numbers: a missing one, a spreadsheet's error, one with thousands marks, or a printed Python object.
 _NO_LABEL = re.compile(
     r"n/?a|none|[-–?.]+|#[a-z/0]+[!?]|-?inf|\d{1,3}([\s.,'’]\d{3})+|[\w.]*[(\[{].*[)\]}]", re.IGNORECASE
@@ -105,14 +106,16 @@ def read_states(cells: Cells, options: ReadingOptions, uses: Sequence[Use]) -> N
     states = _number(cells, "states", given, columns, list(parts.values()), uses)
     if given is None and len(parts) == 1:
         _refuse_negative_code(cells, *parts.values())
-    if options.measurements is None and not measured:
+    if measured:
+        order = sorted(measured)
+        values = [
+            np.column_stack([cells.measurements(cells.found[use.role][i]) for i in order]) for use in uses
+        ]
+        labels = replace(states.labels, measurements=tuple(names[index] for index in order), order=names)
+        states = Numbered(labels, states.numbers, values)
+    if options.measurements is None:
         _refuse_quantities(cells, states.labels)
-    if not measured:
-        return states
-    order = sorted(measured)
-    values = [np.column_stack([cells.measurements(cells.found[use.role][i]) for i in order]) for use in uses]
-    labels = replace(states.labels, measurements=tuple(names[index] for index in order))
-    return Numbered(labels, states.numbers, values)
+    return states
 
 
 def listed_measurements(place: str, names: Sequence[str], listed: Sequence[str] | None) -> set[int]:
@@ -133,8 +136,11 @@ def listed_measurements(place: str, names: Sequence[str], listed: Sequence[str] 
 
 
 def quantity_columns(labels: Labels, rows: int) -> list[str]:
-    """Return the columns whose whole numbers are plainly quantities, if they make too many states."""
-    if labels.seen is None or not labels.columns or labels.measurements:
+    """Return the columns whose whole numbers are plainly quantities, if they make too many states.
+
+    Beside a measurement, twenty different numbers are enough: each would count as unrelated to the next.
+    """
+    if labels.seen is None or not labels.columns:
         return []
     states = len(labels.seen)
     seldom = rows < SELDOM * states
@@ -148,7 +154,7 @@ def quantity_columns(labels: Labels, rows: int) -> list[str]:
         # A column that is called "state" may well number thousands of them.
         numerous = len(numbers) >= MANY_STATES and name_key(name) != "state"
         combined = len(labels.columns) > 1 and states >= MANY_STATES and seldom
-        if scattered or numerous or combined:
+        if scattered or numerous or combined or labels.measurements:
             found.append(name)
     return found
 
@@ -257,8 +263,10 @@ def _refuse_strays(cells: Cells, name: str, part: list[_Column], strays: set[str
             if name == "states":
                 advice += ", and if a measurement is missing, name the column in measurements="
             label = column.coded.at(wrong.argmax())
-            problem = f"{label!r:.60} is not a whole number or a fraction, as the others are; {advice}"
-            cells.refuse(wrong.argmax(), [column.position], problem)
+            problem = f"{label!r:.60} is not a whole number or a fraction, as the others are"
+            if _THOUSANDS.fullmatch(str(label)):
+                advice = f"write it without thousands marks, or {advice}"
+            cells.refuse(wrong.argmax(), [column.position], f"{problem}; {advice}")
 
 
 def _number(

@@ -7,27 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cfrl.problems.logs.candidate import UNKNOWN_COUNT, Candidate
-from cfrl.problems.logs.gain import Gain, Verdict, objection
+from cfrl.problems.logs.gain import FEW, Assessment, Gain, Verdict, objection
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
-from cfrl.problems.logs.marks import BEGINNING, MARKS_SHAPE, WHOLE, is_among
+from cfrl.problems.logs.marks import BEGINNING, MARKS_SHAPE, WHOLE, Marks, is_among
 from cfrl.problems.logs.tabular.judging import HIGHEST_DISCOUNT, Judgement, follow, judge
 from cfrl.problems.logs.tabular.pooled import PooledLog, pool
 from cfrl.problems.logs.tabular.site import ALL_EPISODES, HALVES, SiteLog
 from cfrl.problems.logs.tabular.survey import Survey, take_survey
 
-FLATTERED = "the policy was learnt from rows of these logs, which flatter it"
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """A policy's discounted return with its 95% interval, and whether it is better than practice."""
-
-    value: float
-    interval: tuple[float, float]
-    verdict: Verdict
-    judgement: Judgement
-    cross_fitted: bool = False
-    flattered: bool = False  # whether the episodes judged a policy that they had taught
+MOST_LOST = 0.01
+MOST_THIN = 0.05
+FEWEST_EPISODES = 30
 
 
 def as_chances(actions: NDArray[np.int64], columns: int) -> Numbers:
@@ -60,6 +50,14 @@ class AskKnown(Question):
         return {"sites": is_among(site.log, self.marks > 0)}
 
 
+def count_known(notes: Notes, marks: Marks | None) -> Inquiry[tuple[int, int]]:
+    """Return how many sites' logs made these marks: as they are now, and before they grew."""
+    if marks is None:
+        return 0, 0
+    known = yield from notes.ask("known", AskKnown(marks.view(np.uint8)))
+    return round(known["sites"][WHOLE]), round(known["sites"][BEGINNING] - known["sites"][WHOLE])
+
+
 def assess_candidate(
     notes: Notes, gamma: float, sites: int, candidate: Candidate, taught: bool = False
 ) -> Inquiry[Assessment]:
@@ -69,16 +67,12 @@ def assess_candidate(
     """
     survey = yield from take_survey(notes)
     pooled = yield from pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
-    same, grown = sites if taught else 0, 0
-    if candidate.marks is not None and not taught:
-        known = yield from notes.ask("known", AskKnown(candidate.marks.view(np.uint8)))
-        same, grown = round(known["sites"][WHOLE]), round(known["sites"][BEGINNING] - known["sites"][WHOLE])
+    same, grown = (sites, 0) if taught else (yield from count_known(notes, candidate.marks))
     if same and not grown and candidate.halves is not None and not objection(survey.totals, gamma, True):
         return (yield from assess_halves(notes, survey, gamma, sites, candidate.halves, candidate.chances))
     found = yield from assess(notes, survey, gamma, sites, candidate.chances)
     if same or grown or _has_the_counts(candidate, pooled):
-        reason = found.verdict.reason or FLATTERED
-        return replace(found, verdict=replace(found.verdict, reason=reason), flattered=True)
+        return found.as_flattered()
     return found
 
 
@@ -135,8 +129,23 @@ def _conclude(survey: Survey, gamma: float, judgement: Judgement, cross_fitted: 
         # The model is wrong, so the episodes that followed the policy have the last word.
         value = replace(value, value=value.value + error.value, variance=value.variance + error.variance)
         low, high = min(low, value.interval[0]), max(high, value.interval[1])
+    coverage = 1 - min(judgement.lost / judgement.steps, 1)
+    rest = value.episodes, coverage, _why_thin(judgement), cross_fitted
     least, most = survey.value_range(min(gamma, HIGHEST_DISCOUNT))
     if least == most:  # every reward was 0
-        return Assessment(value.value, (low, high), verdict, judgement, cross_fitted)
+        return Assessment(value.value, (low, high), verdict, *rest)
     within = [min(max(number, least), most) for number in (value.value, low, high)]
-    return Assessment(within[0], (within[1], within[2]), verdict, judgement, cross_fitted)
+    return Assessment(within[0], (within[1], within[2]), verdict, *rest)
+
+
+def _why_thin(judgement: Judgement) -> str:
+    reasons = []
+    if judgement.lost > MOST_LOST:
+        reasons.append(
+            f"{min(judgement.lost, 1):.1%} of its episodes, discounted, come to a step that they lack"
+        )
+    if judgement.thin > MOST_THIN:
+        reasons.append(f"{judgement.thin:.0%} of its steps were seen fewer than {FEW} times")
+    if judgement.value.episodes < FEWEST_EPISODES:
+        reasons.append(f"they have fewer than {FEWEST_EPISODES} episodes")
+    return "; ".join(reasons)

@@ -74,3 +74,26 @@ def test_a_log_stays_read_only_when_it_is_copied():
     log = copy.deepcopy(cfrl.collect("FrozenLake-v1", episodes=2, seed=0))
     with pytest.raises(ValueError, match="read-only"):
         log.state[0] = 99
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", gymnasium.make("CartPole-v1").unwrapped])
+def test_box_observations_become_measurements(env):
+    log = cfrl.collect(env, lambda seen: [0.25, 0.75], episodes=70, seed=0, max_steps=15)
+    frame = log.to_frame()
+    assert (frame.episode.nunique(), frame.step.max()) == (70, 14)
+    assert (frame.propensity == np.where(frame.action == 1, 0.75, 0.25)).all()
+    assert frame.action.mean() == pytest.approx(0.75, abs=0.05)
+    assert frame.next_state_0.to_numpy() == pytest.approx(frame.state_0 + 0.02 * frame.state_1, abs=1e-6)
+    assert (frame.terminated == (frame.next_state_2.abs() > np.radians(12))).all()
+    assert (frame.state_3 == frame.next_state_3.shift())[frame.step > 0].all()
+
+
+def test_the_policies_that_play_box_observations():
+    by_rule = cfrl.collect("CartPole-v1", lambda seen: seen[3] > 0, episodes=2, seed=0)
+    assert (by_rule.action == (by_rule.measurements[:, 3] > 0)).all()
+    assert by_rule.propensity is None
+    for policy, message in ((lambda _: 2, "an action of"), (lambda _: [0.5, 0.6], "sum to 1")):
+        with pytest.raises(ValueError, match=message):
+            cfrl.collect("CartPole-v1", policy)
+    with pytest.raises(ValueError, match="must be discrete"):
+        cfrl.collect("Pendulum-v1")

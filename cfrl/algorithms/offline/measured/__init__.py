@@ -1,0 +1,1 @@
+"""Learning a function of measurements from logs, by cautious fitted Q iteration."""

@@ -1,0 +1,198 @@
+"""A policy's gain over practice, from the returns that really followed, weighed by practice's chances.
+
+The gain is the sum, over the policy's discounted steps, of how much better its action is than practice's if
+practice then goes on (Kakade and Langford, 2002). With G the return from a row, Q the fitted value under
+practice, ρ the policy's chance of the row's action over practice's, and W the product of the earlier ρ:
+
+    gain = mean over the episodes of  Σₜ γᵗ·W·(Q(s, policy) + ρ·(G − Q(s, a)) − G)
+
+Q only lowers the variance: if the chances are right, any Q gives the same mean. W grows with every step, so
+an episode is followed only while W stays below a limit, and only up to where its record stops. The rest of it
+counts as no gain, and widens the interval by the worst and the best that it might return.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cfrl.policies.base import Actions, Floats
+from cfrl.problems.logs.inquiry import Fields, Numbers, Question
+from cfrl.problems.logs.measured.features import FEATURES
+from cfrl.problems.logs.measured.site import HALVES, MODELS, Half, MeasuredSite
+from cfrl.problems.logs.measured.support import log_chances
+
+_POWERS = 2.0 ** (np.arange(-60, 81) / 4)
+RETURN_EDGES = np.concatenate([-_POWERS[::-1], [0], _POWERS])
+
+
+class Term(enum.IntEnum):
+    """What is summed over each episode. All but the first two are discounted and weighted."""
+
+    TRAJECTORIES = 0
+    RETURN = 1
+    GAIN = 2
+    LOST = 3  # the weight with which it is no longer followed
+    LOST_RETURN = 4  # that times practice's return from there
+    FINISHED = 5  # the weight that ends, or that the discount takes
+    MISFIT = 6  # 1 − ρ, whose mean is 0 if the chances are right
+
+
+_FIELDS: Fields = [
+    ("totals", "<f8", (2, len(Term))),
+    ("products", "<f8", (2, len(Term), len(Term))),
+    ("returns", "<u4", (len(RETURN_EDGES) - 1,)),
+    *((name, "<f8", (2,)) for name in ("episodes", "steps", "weight", "squared_weight", "decided")),
+    *((name, "<f8", (2,)) for name in ("own_variety", "pooled_variety")),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class AskWeighing(Question):
+    """The sums from which a policy's gain follows. A subclass says what the policy is.
+
+    Each half is judged with the model of practice that the other gave: `values` and `action_values` are those
+    of `Practice`, in `unit`. W may reach `limit`.
+    """
+
+    values: Floats
+    action_values: Floats
+    unit: float
+    limit: float
+
+    @classmethod
+    def arguments(cls, *shape: int) -> Fields:
+        return [
+            ("values", "<f4", (MODELS, FEATURES)),
+            ("action_values", "<f4", (MODELS, shape[2], FEATURES)),
+            ("unit", "<f8", ()),
+            ("limit", "<f8", ()),
+        ]
+
+    @classmethod
+    def statistics(cls, *shape: int) -> Fields:
+        return _FIELDS
+
+    def chances(self, site: MeasuredSite, number: int) -> Numbers:
+        """Return the policy's chances in one half, (actions, rows); all 0 where it leaves the decision."""
+        raise NotImplementedError
+
+    def answer(self, site: MeasuredSite) -> Mapping[str, ArrayLike]:
+        sums = {name: np.zeros(shape) for name, _, shape in _FIELDS}
+        halves = site.halves
+        pooled = [site.support(number, 1 - number).log_chance[:, : len(halves[number])] for number in HALVES]
+        calibrated = _calibrated(np.hstack(pooled), np.concatenate([half.action for half in halves]))
+        for number, own in enumerate(np.split(calibrated, [len(halves[0])], axis=1)):
+            half, features = halves[number], site.features(number)
+            if not len(half):
+                continue
+            tails = (features @ self.values[1 - number])[half.following]
+            returns = _returns(half, half.reward / self.unit, tails, site.gamma)
+            fitted = self.action_values[1 - number] @ features[: len(half)].T
+            fitted = fitted + np.mean(returns - fitted[half.action, np.arange(len(half))])  # the site's level
+            episodes = _Episodes(half, site.gamma, self.chances(site, number), own, self.limit)
+            for name, total in episodes.sums(returns, tails, fitted).items():
+                sums[name][number] = total
+            sums["returns"] += np.histogram(returns.clip(RETURN_EDGES[0], RETURN_EDGES[-1]), RETURN_EDGES)[0]
+            sums["own_variety"][number] = (1 - own.max(axis=0)).sum()
+            sums["pooled_variety"][number] = (1 - np.exp(pooled[number].max(axis=0))).sum()
+        return sums
+
+
+def as_chances(actions: Actions, count: int) -> Numbers:
+    """Return an action or `LEFT_TO_PRACTICE` for each row as `AskWeighing.chances` does."""
+    chances: Numbers = (actions == np.arange(count)[:, None]).astype(np.float64)
+    return chances
+
+
+def _calibrated(pooled: NDArray[np.floating], action: NDArray[np.int32]) -> Numbers:
+    """Return a site's own chances, from the logarithms of all the sites', (actions, rows).
+
+    The site may favour some actions, and may keep more or less strictly to the common rule. So it fits an
+    offset for each action, and one factor for all the logarithms.
+    """
+    from scipy.optimize import minimize
+
+    logits, taken = np.maximum(pooled, -30, dtype=np.float64), (action, np.arange(len(action)))
+    start = np.append(np.zeros(len(logits)), 1)
+
+    def logarithms(fit: Numbers) -> Numbers:
+        return log_chances(fit[-1] * logits + fit[:-1, None])
+
+    def loss(fit: Numbers) -> tuple[float, Numbers]:
+        own = logarithms(fit)
+        errors = np.exp(own)
+        errors[taken] -= 1
+        gradient = np.append(errors.sum(axis=1), np.vdot(errors, logits))
+        change = fit - start
+        return 0.05 * change @ change - own[taken].sum(), 0.1 * change + gradient
+
+    chances: Numbers = np.exp(logarithms(minimize(loss, start, jac=True, method="L-BFGS-B").x))
+    return np.maximum(chances, 1e-12)
+
+
+def _returns(half: Half, reward: Numbers, tails: Numbers, gamma: float) -> Numbers:
+    """Return the discounted return from each row. Where a record stops, `tails` stands for the rest."""
+    last = np.roll(half.first, -1)
+    returns = reward + np.where(last, half.discount * tails, 0)
+    # Each pass doubles the rows that a sum covers; `reach` is the discount across them, or 0 past the end.
+    reach, span = np.where(last, 0, gamma), 1
+    while reach.any():
+        returns[:-span] += reach[:-span] * returns[span:]
+        reach[:-span] *= reach[span:]
+        span *= 2
+    return returns
+
+
+class _Episodes:
+    """How far a policy can be followed through one half's rows, and with what weights."""
+
+    def __init__(self, half: Half, gamma: float, policy: Numbers, chances: Numbers, limit: float) -> None:
+        self._half, self._policy = half, policy
+        self._taken = (half.action, np.arange(len(half)))
+        self._start = np.maximum.accumulate(np.where(half.first, np.arange(len(half)), 0))
+        self._decided = policy.any(axis=0)
+        propensity = chances[self._taken] if half.propensity is None else half.propensity
+        self._ratio = np.where(self._decided, policy[self._taken] / propensity, 1)
+
+        parted = self._before(self._ratio == 0) > 0
+        logarithm = self._before(np.log(np.where(self._ratio > 0, self._ratio, 1)))
+        weight = np.where(parted, 0, np.exp(np.minimum(logarithm, 50)))
+        too_heavy = self._decided & (weight * (policy / chances).max(axis=0) > limit)
+        reached = self._before(too_heavy) == 0
+        self._weight = np.where(reached, weight, 0) * float(gamma) ** (np.arange(len(half)) - self._start)
+        self._stops = too_heavy
+
+    def _before(self, numbers: NDArray[np.generic]) -> Numbers:
+        """Return, for each row, the sum over the earlier rows of its trajectory."""
+        running = np.append(0, np.cumsum(numbers, dtype=np.float64)[:-1])
+        earlier: Numbers = running - running[self._start]
+        return earlier
+
+    def sums(self, returns: Numbers, tails: Numbers, fitted: Numbers) -> dict[str, ArrayLike]:
+        """Return the half's statistics. `tails` is the fitted value of each row's next state."""
+        half, ratio = self._half, self._ratio
+        followed = np.where(self._stops, 0, self._weight)
+        deciding = np.where(self._decided, followed, 0)
+        advantage = (self._policy * fitted).sum(axis=0) + ratio * (returns - fitted[self._taken]) - returns
+        stopped = self._weight - followed
+        cut = np.where(np.roll(half.first, -1), followed * ratio * half.discount, 0)
+
+        terms = np.empty((len(Term), len(half)))
+        terms[Term.TRAJECTORIES], terms[Term.RETURN] = half.first, half.first * returns
+        terms[Term.GAIN] = deciding * advantage
+        terms[Term.LOST], terms[Term.LOST_RETURN] = stopped + cut, stopped * returns + cut * tails
+        terms[Term.FINISHED] = followed * ratio * (1 - half.discount)
+        terms[Term.MISFIT] = deciding * (1 - ratio)
+        episodes = np.add.reduceat(terms, np.flatnonzero(half.begins_episode), axis=1)
+        return {
+            "totals": episodes.sum(axis=1),
+            "products": episodes @ episodes.T,
+            "episodes": episodes.shape[1],
+            "steps": deciding.sum(),
+            "weight": (deciding * ratio).sum(),
+            "squared_weight": ((deciding * ratio) ** 2).sum(),
+            "decided": np.count_nonzero(self._decided),
+        }
