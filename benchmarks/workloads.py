@@ -10,7 +10,7 @@ from peers import PEERS, open_grid
 if TYPE_CHECKING:
     from cfrl import MDP
 
-ETA, BETA = 0.01, 0.8
+ETA, BETA, GAMMA = 0.01, 0.8, 0.8  # as in the paper
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Workload:
     def keywords(self) -> dict[str, Any]:
         """Return the arguments of `cfrl.run`. The peers' sparsifier is the uniform one."""
         keywords = {"compressor": self.compressor, "k": self.k, "agents": self.agents, "rounds": self.rounds}
-        keywords |= {"local_epochs": self.epochs, "learning_rate": ETA, "server_rate": BETA}
+        keywords |= {"local_epochs": self.epochs, "learning_rate": ETA, "server_rate": BETA, "gamma": GAMMA}
         keywords |= {"probabilities": "uniform"} if self.compressor == "sparsified" else {}
         return keywords | {"progress": False}
 
@@ -49,8 +49,10 @@ class Workload:
         import cfrl
 
         model = self.model()
-        keywords = self.keywords() | {"q_star": cfrl.solve(model)} | changes
-        cfrl.run(model, agents=1, rounds=1, q_star=keywords["q_star"])  # lays the model out for the kernels
+        keywords = self.keywords() | {"q_star": cfrl.solve(model, GAMMA)} | changes
+        cfrl.run(
+            model, agents=1, rounds=1, local_epochs=1, q_star=keywords["q_star"]
+        )  # lays the model out for the kernels
         return lambda: cfrl.run(model, **keywords).rmse[-1]
 
     def peer(self, name: str) -> Work:

@@ -25,6 +25,7 @@ MAX_DEPTH = 16  # of Tuples and Dicts within each other
 WORD_BINS = 32  # a text is flattened to the counts of its words, hashed into so many bins
 
 Space = spaces.Space[Any]
+OwnSpaces = tuple[Space, Space]  # an environment's observation and action spaces
 Path = tuple[Any, ...]  # the keys and indices that lead to a part
 
 _MALFORMED = (LookupError, OverflowError, TypeError, ValueError)
@@ -51,13 +52,15 @@ class Encoding:
         self._counts = [count for part in self._parts for count in part.counts or ()]
         self.count = math.prod(self._counts) if finite else None
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether each element is its own number."""
         return isinstance(self.space, spaces.Discrete) and int(self.space.start) == 0
 
     def number(self, element: Any) -> int:
         """Return the number of an element of a finite space, from 0 to `count` − 1."""
+        if type(element) is int and self.is_plain and 0 <= element < self._counts[0]:
+            return element
         number = 0
         try:
             for part in self._parts:
@@ -73,6 +76,8 @@ class Encoding:
 
     def element(self, number: int) -> Any:
         """Return the element with this number, as the environment takes it. It has no mask."""
+        if self.is_plain:
+            return int(number)
         if isinstance(self.space, spaces.Discrete):
             return int(number) + int(self.space.start)
         digits = []
@@ -121,6 +126,8 @@ class Encoding:
         Where an action has several integers, the mask has flags for each of them: nested as Gymnasium's
         `sample` takes them, or joined end to end. It may also have a flag for each combination.
         """
+        if len(self._counts) == 1 and type(mask) is np.ndarray and mask.shape == (self.count,):
+            return mask.astype(np.bool_)
         try:
             flags: NDArray[np.bool_] = self._flags(mask, self.space) != 0
         except _MALFORMED:
@@ -229,6 +236,21 @@ class _Part:
         rows = np.zeros((length, self.size), np.float32)
         np.put_along_axis(rows, digits + counts.cumsum() - counts, 1, axis=1)
         return rows
+
+
+def describe_own(own: OwnSpaces | None) -> dict[str, Any]:
+    """Return the entry of a JSON object that holds a finite environment's own spaces, if it has any."""
+    return {} if own is None else {"spaces": [describe(space) for space in own]}
+
+
+def rebuild_own(entries: Mapping[str, Any], shape: tuple[int, ...]) -> OwnSpaces | None:
+    """Undo `describe_own`, for a table of this shape."""
+    if "spaces" not in entries:
+        return None
+    observations, actions = (rebuild(description) for description in entries["spaces"])
+    if (Encoding(observations).count, Encoding(actions).count) != shape:
+        raise ValueError(f"its spaces do not fit its table of shape {shape}")
+    return observations, actions
 
 
 def describe(space: Space) -> dict[str, Any]:

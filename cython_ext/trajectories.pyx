@@ -94,6 +94,45 @@ cdef inline int64_t choose(const Rule *rule, int64_t state, Key *rng) noexcept n
     return chosen
 
 
+cdef const uint8_t[::1] flags_of(allowed, int64_t actions):
+    cdef const uint8_t[::1] flags = np.ascontiguousarray(allowed, np.bool_).view(np.uint8)
+    if flags.shape[0] != actions:
+        raise ValueError(f"allowed must have a flag for each of {actions} actions")
+    return flags
+
+
+cdef float allowed_value(const Rule *rule, int64_t state, const uint8_t[::1] allowed) noexcept:
+    cdef float best = -INFINITY
+    cdef int64_t action
+    for action in range(rule.actions):
+        if allowed[action]:
+            best = max(best, rule.q[state * rule.actions + action])
+    return best
+
+
+cdef int64_t choose_allowed(const Rule *rule, int64_t state, const uint8_t[::1] allowed, Key *rng) noexcept:
+    """As `choose`, among the allowed actions. If the policy takes none of those, all are equally likely."""
+    cdef const float *row = rule.q + state * rule.actions
+    cdef const double *cumulative = rule.cumulative + state * rule.actions
+    cdef bint explores = rule.exploration >= 1 or uniform(rng) < rule.exploration
+    cdef float best = allowed_value(rule, state, allowed)
+    cdef double weight, total = 0
+    cdef int64_t action, chosen = 0, count = 0
+    # In one pass: each action replaces the choice so far with its share of the weights so far.
+    for action in range(rule.actions):
+        if not allowed[action]:
+            continue
+        count += 1
+        if explores:
+            weight = cumulative[action] - (cumulative[action - 1] if action else 0)
+        else:
+            weight = row[action] == best
+        total += weight
+        if uniform(rng) < (weight / total if total else 1.0 / count):
+            chosen = action
+    return chosen
+
+
 cdef inline void update(const Rule *rule, int64_t pair, float reward, int64_t next) noexcept nogil:
     cdef float target = reward if next == OVER else reward + rule.gamma * value(rule, next)
     rule.q[pair] += rule.rate * (target - rule.q[pair])
@@ -161,17 +200,26 @@ cdef class QLearning:
         self.states, self.rng, self.kept = q.shape[0], as_key(key), (q, cumulative)
         self.rule = Rule(&q[0, 0], &visits[0], &cumulative[0, 0], q.shape[1], exploration, gamma, rate)
 
-    def act(self, int64_t state):
-        """Return the next action."""
+    def act(self, int64_t state, allowed=None):
+        """Return the next action. `allowed` is the environment's mask, with a bool for each action."""
         check_index("state", state, self.states)
-        return choose(&self.rule, state, &self.rng)
+        if allowed is None:
+            return choose(&self.rule, state, &self.rng)
+        return choose_allowed(&self.rule, state, flags_of(allowed, self.rule.actions), &self.rng)
 
-    def learn(self, int64_t state, int64_t action, float reward, int64_t next_state, bint terminated):
-        """Take one step of Q-learning."""
+    def learn(
+        self, int64_t state, int64_t action, float reward, int64_t next_state, bint terminated, allowed=None
+    ):
+        """Take one step of Q-learning. `allowed` is the mask of the next state."""
         check_index("state", state, self.states)
         check_index("action", action, self.rule.actions)
         check_index("next_state", next_state, self.states)
-        update(&self.rule, state * self.rule.actions + action, reward, OVER if terminated else next_state)
+        cdef int64_t pair = state * self.rule.actions + action
+        if allowed is None or terminated:
+            update(&self.rule, pair, reward, OVER if terminated else next_state)
+        else:
+            future = allowed_value(&self.rule, next_state, flags_of(allowed, self.rule.actions))
+            update(&self.rule, pair, reward + self.rule.gamma * future, OVER)
 
     def walk(
         self, Transitions transitions not None, int64_t state, int64_t age, int64_t steps,

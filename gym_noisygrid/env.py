@@ -12,6 +12,7 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike, NDArray
 
 from gym_noisygrid.arguments import check_choice, check_integer
+from gym_noisygrid.discount import discount_of
 from gym_noisygrid.dynamics import ACTIONS, Dynamics, Outcomes, Sample, TransitionTable, check_indices
 from gym_noisygrid.layouts import MAPS, Layout
 from gym_noisygrid.rendering import FRAMES_PER_SECOND, Window, draw_frame, draw_text
@@ -35,6 +36,10 @@ class NoisyGridEnv(gymnasium.Env[Any, Any]):
     Episode end
     -----------
     Entering a goal or a hole terminates. Otherwise the episode is truncated after `max_steps`.
+
+    Discount
+    --------
+    ``metadata["discount"]`` is 0.8 if a goal is within 12 steps of every start, and else about 1 − 1/steps.
 
     Parameters
     ----------
@@ -87,6 +92,7 @@ class NoisyGridEnv(gymnasium.Env[Any, Any]):
         self._max_steps = None if max_steps is None else check_integer("max_steps", max_steps)
         self.observation_space = Discrete(self.dynamics.states)
         self.action_space = Discrete(ACTIONS)
+        self.metadata = {**self.metadata, "discount": discount_of(grid)}
 
         self._rows = grid.rows
         self._table = TransitionTable(self.dynamics)

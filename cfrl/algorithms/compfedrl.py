@@ -12,16 +12,19 @@
 `federation/round.py` puts the parts together. `cython_ext/rounds.pyx` is the fast twin of just these.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.generative import GenerativeModels
 from cfrl.algorithms.personal_tables import personal_tables
+from cfrl.algorithms.schedule import Schedule, epochs_at, falling_schedule, rounds_at
 from cfrl.algorithms.tabular import (
+    DECAY_ROUNDS,
+    DERIVED,
     LEARNING_RATE,
     Q0,
     SERVER_RATE,
@@ -30,9 +33,12 @@ from cfrl.algorithms.tabular import (
     check_q0,
     first_table,
     rates_of,
+    two_digits,
 )
 from cfrl.compressors.base import Vector
+from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Aggregator, Mean
+from cfrl.federation.coarseness import coarseness
 from cfrl.federation.learner import BatchLearner, Learnt, Worlds
 from cfrl.federation.method import GENERATIVE, Needs
 from cfrl.federation.query import Request
@@ -52,11 +58,35 @@ class CompFedRL(RoundMethod):
     needs = Needs(GENERATIVE)
     personalise = staticmethod(personal_tables)
 
-    rounds: int = shared_setting(ROUNDS)
+    rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
     learning_rate: LearningRate = shared_setting(LEARNING_RATE)
+    decay_rounds: int = shared_setting(DECAY_ROUNDS)
     server_rate: float = shared_setting(SERVER_RATE)
     q0: Table | None = shared_setting(Q0)
-    local_epochs: int = setting(Count(1, 10**9), 10, "K", "an agent's sweeps over all pairs in each round")
+    local_epochs: int = setting(Count(1, 10**9), None, "K", "sweeps over all pairs in a round", usual=DERIVED)
+
+    @classmethod
+    def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
+        links = coarseness(setup, tracked=setup.rule.is_robust)
+        agents = setup.agents * setup.links.presence
+        if values["learning_rate"] is not None:
+            rates = check_learning_rate(values["learning_rate"], values["rounds"])
+            epoch_step = values["server_rate"] * float(np.max(rates))
+            epochs = values["local_epochs"] or epochs_at(epoch_step, links, agents)
+            rounds = rounds_at(epoch_step * epochs, setup.gamma, epochs * agents * setup.size)
+            rounds = (values["decay_rounds"] or rounds) if isinstance(rates, float) else len(rates)
+            return {"decay_rounds": 0, "local_epochs": epochs, "rounds": rounds}
+
+        schedule = falling_schedule(setup.gamma, setup.size, agents, links, values["local_epochs"])
+        if schedule.falls_short and values["rounds"] is None:
+            warn_caller(_too_much_work(setup, schedule))
+        epoch_step = schedule.first_step / schedule.local_epochs
+        return {
+            "learning_rate": two_digits(epoch_step / values["server_rate"]),
+            "decay_rounds": schedule.wanted_rounds,
+            "local_epochs": schedule.local_epochs,
+            "rounds": values["decay_rounds"] or schedule.rounds,
+        }
 
     def checked(self, setup: Setup) -> Self:
         learning_rate = check_learning_rate(self.learning_rate, self.rounds)
@@ -84,11 +114,11 @@ class CompFedRL(RoundMethod):
 
     def rates(self, start: int, stop: int) -> NDArray[np.float32]:
         """Return η for the rounds start..stop."""
-        return rates_of(self.learning_rate, start, stop)
+        return rates_of(self.learning_rate, self.decay_rounds, start, stop)
 
     def rate(self, round: int) -> float:
         """Return η for one round."""
-        return float(rates_of(self.learning_rate, round, round + 1)[0])
+        return float(self.rates(round, round + 1)[0])
 
     def last_step(self) -> float:
         return self.rate(self.rounds - 1) * self.server_rate
@@ -98,6 +128,16 @@ class CompFedRL(RoundMethod):
 
     def divergence_hint(self) -> str:
         return "lower learning_rate, server_rate or local_epochs, or compress less, or use more agents"
+
+
+def _too_much_work(setup: Setup, schedule: Schedule) -> str:
+    factor = schedule.wanted_epochs * schedule.wanted_rounds / (schedule.local_epochs * schedule.rounds)
+    return (
+        f"at gamma={setup.gamma:g}, with {setup.size:,} pairs and these compressors, noisy rewards call for "
+        f"{factor:,.1f} times the work that a default run is limited to, so the policy may be poor; "
+        f"local_epochs={schedule.wanted_epochs} with rounds={schedule.wanted_rounds} would do. "
+        'algorithm="speedy", less compression or a lower gamma needs less'
+    )
 
 
 class LocalEpochs(BatchLearner):

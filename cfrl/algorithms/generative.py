@@ -149,8 +149,11 @@ class GenerativeModels:
 
     def _targets(self, draw: Draw, table: NDArray[np.float32]) -> NDArray[np.float32]:
         next_state, reward, terminated = draw
-        future = np.where(terminated, 0, bellman_max(table)[next_state])
-        return np.asarray(reward + self._setup.gamma * future, np.float32)
+        setup = self._setup
+        values = bellman_max(setup.for_user(table) if setup.infeasible.size else table)
+        targets = np.asarray(reward + setup.gamma * np.where(terminated, 0, values[next_state]), np.float32)
+        targets.flat[setup.infeasible] = 0
+        return targets
 
     def _models_of(self, agents: Sequence[int]) -> list[Model]:
         return self._shared or [self._models[agent] for agent in agents]

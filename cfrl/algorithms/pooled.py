@@ -13,6 +13,7 @@ import numpy as np
 
 from cfrl.algorithms.empirical import EmpiricalModel, draw_tally, model_bytes
 from cfrl.algorithms.personal_tables import personal_tables
+from cfrl.algorithms.tabular import SAMPLES, usual_samples
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator, Mean
 from cfrl.federation.downlink import state_values
@@ -24,7 +25,7 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.problems import FiniteMDP, Simulator, World
 from cfrl.problems.mdp.kernel_model import kernel_model
-from cfrl.settings import Count, setting, shared_setting
+from cfrl.settings import shared_setting
 
 _ACCURACY = 1e-6  # what is left of the first table's error
 
@@ -38,12 +39,12 @@ class Pooled(RoundMethod):
     personalise = staticmethod(personal_tables)
 
     rounds: int = shared_setting(ROUNDS, default=None, usual="chosen from gamma")
-    samples: int = setting(Count(1, 10**12), 10_000, "N", "each agent's draws of each pair, in all")
+    samples: int = shared_setting(SAMPLES)
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
         sweeps = math.log(_ACCURACY) / math.log(max(setup.gamma, _ACCURACY))
-        return {"rounds": math.ceil(sweeps / setup.links.presence)}
+        return {"rounds": math.ceil(sweeps / setup.links.presence), "samples": usual_samples(setup)}
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
         return Residuals(setup, worlds, threads, self.samples)

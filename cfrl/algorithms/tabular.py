@@ -3,16 +3,39 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.algorithms.schedule import round_up
 from cfrl.arguments import as_numbers, check_number
 from cfrl.federation.setup import Setup
 from cfrl.problems.tables import Table, check_table
-from cfrl.settings import Array, Declaration, Number
+from cfrl.settings import Array, Count, Declaration, Number
 
 LearningRate = float | NDArray[np.float64]
 
+DERIVED = "from gamma, the table and the links"  # what help says of such a default
+_USUAL_SAMPLES, _SAMPLES_A_SQUARED_HORIZON, _MOST_DRAWS = 10_000, 40, 5e10
+_LAST_SHARE = 1 / 32  # of the learning rate, after `decay_rounds`
+
 Q0 = Declaration(Array(), None, "FILE", "an .npy table to start from", "zeros")
 LEARNING_RATE = Declaration(
-    Array(or_number=True), 0.01, "ETA", "in (0, 1]; for a table also an .npy file with one a round"
+    Array(or_number=True),
+    None,
+    "ETA",
+    "in (0, 1]; for a table also an .npy file with one a round",
+    DERIVED,
+)
+DECAY_ROUNDS = Declaration(
+    Count(0, 10**12),
+    None,
+    "N",
+    "the rounds over which learning_rate falls; 0 keeps it",
+    "a whole default run, or 0 with a learning_rate",
+)
+SAMPLES = Declaration(
+    Count(1, 10**12),
+    None,
+    "N",
+    "each agent's draws of each pair, in all",
+    "10000, or more if gamma is near 1",
 )
 SERVER_RATE = Declaration(Number(0, 1, "(]"), 0.8, "BETA", "the server's step")
 
@@ -27,13 +50,14 @@ def first_table(q0: Table | None, setup: Setup) -> Table:
     return np.zeros(setup.size, np.float32) if q0 is None else q0.flatten()
 
 
-def check_learning_rate(learning_rate: object, rounds: int) -> LearningRate:
-    """Return one rate for all rounds, or one for each."""
+def check_learning_rate(learning_rate: object, rounds: int | None) -> LearningRate:
+    """Return one rate for all rounds, or one for each. Without `rounds`, there may be any number."""
     if callable(learning_rate):
         raise TypeError("learning_rate must be a number or one for each round, such as a list of f(t)")
     if not isinstance(learning_rate, list | tuple) and not np.ndim(learning_rate):  # type: ignore[arg-type]
         return check_number("learning_rate", learning_rate, 0, 1, "(]")
     rates = np.array(as_numbers("learning_rate", learning_rate), np.float64)
+    rounds = rounds or max(rates.size, 1)
     if rates.shape != (rounds,):
         raise ValueError(
             f"learning_rate must be a number or one for each of {rounds} rounds, got {rates.shape}"
@@ -43,8 +67,32 @@ def check_learning_rate(learning_rate: object, rounds: int) -> LearningRate:
     return rates
 
 
-def rates_of(learning_rate: LearningRate, start: int, stop: int) -> NDArray[np.float32]:
-    """Return η for the rounds start..stop."""
+def rates_of(learning_rate: LearningRate, decay_rounds: int, start: int, stop: int) -> NDArray[np.float32]:
+    """Return η for the rounds start..stop.
+
+    Over `decay_rounds` it falls linearly to 1/32 of itself. After them it falls as 1/round, so that a longer
+    run goes on improving.
+    """
     if isinstance(learning_rate, float):
-        return np.full(stop - start, learning_rate, np.float32)
-    return learning_rate[start:stop].astype(np.float32)
+        rates = np.full(stop - start, learning_rate)
+    else:
+        rates = learning_rate[start:stop]
+    if decay_rounds:
+        age = np.arange(start, stop) / decay_rounds
+        rates = rates * np.where(age < 1, 1 - (1 - _LAST_SHARE) * age, _LAST_SHARE / np.maximum(age, 1))
+    return rates.astype(np.float32)
+
+
+def usual_samples(setup: Setup) -> int:
+    """Return an agent's draws of each pair, for a method that ends with the error of pooling them.
+
+    Noise of the rewards' own size must not make a loop look better than a goal that is H steps away, and
+    that takes some tens of H² samples from all agents together.
+    """
+    wanted = _SAMPLES_A_SQUARED_HORIZON / (1 - setup.gamma) ** 2 / setup.agents
+    return max(_USUAL_SAMPLES, round_up(min(wanted, _MOST_DRAWS / (setup.agents * setup.size))))
+
+
+def two_digits(rate: float) -> float:
+    """Return a rate that is short to print, and the same on every machine."""
+    return float(f"{min(rate, 1):.2g}")

@@ -14,7 +14,9 @@ _BYTES_TO_MERGE = 200  # for each outcome so far, with the batch that joins them
 
 def tally_simulator(simulator: Simulator, rng: np.random.Generator, samples: int) -> tuple[NDArray[Any], ...]:
     """Call the simulator `samples` times, and return the arrays of `cython_ext.experience.tally`."""
-    states, size = simulator.states, simulator.states * simulator.actions
+    states, feasible = simulator.states, simulator.feasible
+    pairs = np.arange(states * simulator.actions) if feasible is None else np.flatnonzero(feasible)
+    size = len(pairs)
     # An outcome's key is pair·(S + 1) + next state. Rewards are taken from each pair's first one, so that a
     # large mean does not drown their squares.
     bases = np.arange(size) * (states + 1)
@@ -30,7 +32,7 @@ def tally_simulator(simulator: Simulator, rng: np.random.Generator, samples: int
         for row in range(batch):
             next_state, reward, terminated = simulator.sample(rng)
             next_state[terminated] = states
-            drawn[row], rewards[row] = next_state.ravel(), reward.ravel()
+            drawn[row], rewards[row] = next_state.ravel()[pairs], reward.ravel()[pairs]
         origin = rewards[0].copy() if origin is None else origin
         rewards -= origin
         squares += np.square(rewards).sum(axis=0)

@@ -15,7 +15,6 @@ from cfrl.cli.logs import add_log_flags, log_keywords
 from cfrl.io.archive import DAMAGE
 from cfrl.io.files import check_path
 from cfrl.problems import Problem, as_problem
-from cfrl.runs.options import DEFAULT_GAMMA
 
 Commands = Any  # argparse has no public name for what add_subparsers returns
 
@@ -54,8 +53,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gamma",
         type=float,
-        default=DEFAULT_GAMMA,
-        help="the discount, in [0, 1), or 1 for solve (default: %(default)s)",
+        help="the discount, in [0, 1), or 1 for solve (default: the problem's own, or else 0.99)",
     )
 
 

@@ -42,26 +42,28 @@ def handle(arguments: argparse.Namespace) -> None:
     out = None if arguments.out is None else check_destination("--out", arguments.out)
     picture = picture_path("--plot", arguments.plot)
     check_inputs_survive(problem_files(arguments), {"--out": out, "--plot": picture})
-    mdp = problem_from(arguments).require_model()
+    problem = problem_from(arguments)
+    mdp = problem.require_model()
+    gamma = problem.spec.usual_discount if arguments.gamma is None else arguments.gamma
     if picture is not None and mdp.layout is None:
         raise ValueError(f"--plot needs a grid, and {mdp.name} is not one")
-    q_star = cfrl.solve(mdp, arguments.gamma)
+    q_star = cfrl.solve(mdp, gamma)
     if out is not None:
         with atomic_write(out) as file:
             np.save(file, q_star)
     if picture is not None and mdp.layout is not None:
         from cfrl.results.plots.grid import plot_values
 
-        save_picture(plot_values(q_star, mdp.layout, f"{mdp.name}: Q* at γ = {arguments.gamma:g}"), picture)
+        save_picture(plot_values(q_star, mdp.layout, f"{mdp.name}: Q* at γ = {gamma:g}"), picture)
 
     values, policy = q_star.max(axis=1), q_star.argmax(axis=1)
     start_value = float(mdp.start @ values)
     if arguments.json:
-        sizes = {"env": mdp.name, "states": mdp.states, "actions": mdp.actions, "gamma": arguments.gamma}
+        sizes = {"env": mdp.name, "states": mdp.states, "actions": mdp.actions, "gamma": gamma}
         print_json({**sizes, "start_value": start_value, "values": values, "policy": policy})
         return
     size = f"{counted(mdp.states, 'state')}, {counted(mdp.actions, 'action')}"
-    print(f"{mdp.name}: {size}, gamma {arguments.gamma}")
+    print(f"{mdp.name}: {size}, gamma {gamma}")
     print(
         f"  V* is {start_value:.6g} at the start, and lies between {values.min():.6g} and {values.max():.6g}"
     )

@@ -4,6 +4,7 @@ import json
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cfrl.compressors.payload import Payload, check_payload
@@ -19,7 +20,7 @@ from cfrl.problems import as_problem
 from cfrl.problems.cloning import pickled
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.problem import Problem, is_builder
-from cfrl.problems.spec import Spec
+from cfrl.problems.spec import Access, Spec, joint_spec
 from cython_ext.distances import Reference
 
 
@@ -65,8 +66,9 @@ class Placement:
                 raise TypeError("env must give every agent a log, or none")
             self._agreement = Agreement.joint([Agreement.from_json(json.loads(text)) for text in proposals])
             self._agree()
-        (first, plain), *others = sorted(row for rows in self.call_all("specs").values() for row in rows)
-        for agent, other in others:
+        rows = sorted(row for rows in self.call_all("specs").values() for row in rows)
+        first, plain, _, _ = rows[0]
+        for agent, other, _, _ in rows:
             if other != plain:
                 raise ValueError(
                     f"every agent must have the same states and feasible actions, but env[{first}] and "
@@ -74,7 +76,9 @@ class Placement:
                     f"{tuple(other['shape'])}"
                 )
         name = "pinned logs" if self._agreement else "pinned environments"
-        return Problem.unseen(name, Spec.from_json(plain).with_labels(self._agreement), len(envs))
+        spaces = Spec.from_json(plain).with_labels(self._agreement)
+        specs = [replace(spaces, access=Access(access), discount=discount) for *_, access, discount in rows]
+        return Problem(name, joint_spec(specs), None, (), len(envs))
 
     def populate(self, plan: Plan) -> None:
         """Put fresh agents on the workers, in place of any that were there."""

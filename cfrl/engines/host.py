@@ -105,10 +105,11 @@ class Host:
             for agent, problem in self._each(self._problems.items())
         }
 
-    def specs(self) -> list[tuple[int, dict[str, Any]]]:
+    def specs(self) -> list[tuple[int, dict[str, Any], str, float | None]]:
         """Return all that the server has to know of the environments, with the first agent of each."""
         firsts = {problem: agent for agent, problem in reversed(self._problems.items())}
-        return [(agent, problem.spec.to_json()) for problem, agent in firsts.items()]
+        specs = {agent: problem.spec for problem, agent in firsts.items()}
+        return [(agent, spec.to_json(), str(spec.access), spec.discount) for agent, spec in specs.items()]
 
     def begin(self, pickled: bytes, pinned: bool, memory_limit: int | None = None) -> None:
         """Make the agents, before round 0."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from cfrl.experiments.grid import Combination
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator
 from cfrl.problems.cloning import deep_copy
 from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.episodes import Trajectory, drawing_from
 from cfrl.problems.fingerprints import trial_draws, trial_steps
 from cfrl.runs.comparison import trial_message
 
@@ -64,9 +66,9 @@ def _examine(part: Any, size: int) -> str:
         elif isinstance(part, Continuous):
             trial.append(trial_steps(part))
         elif isinstance(part, Episodic):
-            trial.append((part := deep_copy(part, {})).reset(0))
-            for action in np.random.default_rng(0).integers(part.actions, size=200).tolist():
-                trial += [step := part.step(action), any(step[2:]) and part.reset()]
+            part, rng = deep_copy(part, {}), np.random.default_rng(0)
+            at_random = drawing_from(np.ones((part.states, part.actions)), rng)
+            trial += [step[:-1] for step in islice(Trajectory.of(part, rng).steps(at_random), 200)]
             part.reset(0)  # as a run does, so where the user last left the environment does not count
     except Exception:  # the run itself will report it
         return secrets.token_hex(16)

@@ -131,7 +131,7 @@ class Method(ABC):
 
     def policy(self, setup: Setup, params: Vector, state: Arrays) -> Policy:
         """Return what has been learnt so far. `state` is the server's."""
-        return TablePolicy(setup.for_user(params))
+        return TablePolicy(setup.for_user(params), own_spaces=setup.spec.own_spaces)
 
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         """Return what else a result is told after so many rounds."""

@@ -26,8 +26,8 @@ _WHOLE_DOWNLINK = {"downlink": "none", "downlink_k": None}
 # What a stored config means where it lacks a setting. A new setting is added here, with the value under which
 # a run goes on as it did.
 _OMITTED: dict[str, dict[str, Any]] = {
-    "compfedrl": _LOSSES | _RULE | _WHOLE_DOWNLINK,
-    "fedasynq": _LOSSES | _RULE | _WHOLE_DOWNLINK,
+    "compfedrl": _LOSSES | _RULE | _WHOLE_DOWNLINK | {"decay_rounds": 0},
+    "fedasynq": _LOSSES | _RULE | _WHOLE_DOWNLINK | {"decay_rounds": 0},
     "fewshot": {},
     "speedy": _LOSSES | _RULE,
     "offline": _LOSSES | _RULE | {"epsilon": None, "delta": None, "penalty": "bernstein"},

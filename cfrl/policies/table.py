@@ -1,6 +1,7 @@
 """The greedy policy of a Q-table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,19 @@ from numpy.typing import NDArray
 from cfrl.arguments import check_integer
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Actions, Flags, Floats, Policy, check_mask, greedy
+from cfrl.spaces import Encoding, OwnSpaces, describe_own, rebuild_own
 
 
 @dataclass(frozen=True, eq=False)
 class TablePolicy(Policy):
-    """In each state the best action of `params`, (S, A); of equal ones, the lowest."""
+    """In each state the best action of `params`, (S, A); of equal ones, the lowest.
+
+    With `own_spaces`, `act` takes and gives the environment's own observations and actions.
+    """
 
     kind = "table"
     params: Floats
+    own_spaces: OwnSpaces | None = field(default=None, kw_only=True)
 
     @property
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
@@ -34,7 +40,11 @@ class TablePolicy(Policy):
         return greedy(self.params[observations], masks)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        if isinstance(observation, np.ndarray) and observation.size == 1:
+        if self.own_spaces:
+            observations, actions = self._encodings
+            mask = observations.mask(observation) if action_mask is None else action_mask
+            action_mask = None if mask is None else actions.allowed(mask)
+        elif isinstance(observation, np.ndarray) and observation.size == 1:
             observation = observation.item()
         state = self.state_of(observation)
         allowed = check_mask(action_mask, self.params.shape[1]) & (self.params[state] > -np.inf)
@@ -44,18 +54,25 @@ class TablePolicy(Policy):
 
     def state_of(self, observation: object) -> int:
         """Return the table's row for a user's observation."""
+        if self.own_spaces:
+            return self._encodings[0].number(observation)
         return check_integer("observation", observation, 0, len(self.params) - 1)
 
     def action_of(self, column: int) -> Any:
         """Return the user's action for a column of the table."""
-        return column
+        return self._encodings[1].element(column) if self.own_spaces else column
+
+    @cached_property
+    def _encodings(self) -> list[Encoding]:
+        return [Encoding(space) for space in self.own_spaces or ()]
 
     def stored(self) -> tuple[Any, Arrays]:
-        return {}, {"q": self.params}
+        return describe_own(self.own_spaces), {"q": self.params}
 
     @classmethod
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
-        return cls(stored_table(arrays, "q", np.dtype(np.float32)))
+        table = stored_table(arrays, "q", np.dtype(np.float32))
+        return cls(table, own_spaces=rebuild_own(entry, table.shape))
 
 
 def stored_table(arrays: Arrays, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:

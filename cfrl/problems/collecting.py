@@ -1,6 +1,7 @@
 """Recording a policy's episodes as a log."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from cfrl.arguments import check_integer
 from cfrl.machine import check_memory
 from cfrl.problems.collecting_vectors import collect_measured
 from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.envs.episodes import Step, Trajectory, drawing_from
 from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.log import Log
 from cfrl.problems.mdp.model import FiniteMDP
-from cfrl.problems.mdp.published import start_distribution
 from cfrl.problems.policies import action_probabilities
 from cfrl.problems.problem import as_problem
 from cython_ext.logs import Player
@@ -23,9 +24,7 @@ MAX_STEPS = 1000  # of an episode, where the problem has no time limit
 BLOCK = 2**16  # steps drawn at once
 BYTES_A_STEP = 64
 
-# state, action, reward, next state, terminated, and whether the episode is over
-Step = tuple[int, int, float, int, bool, bool]
-STEP = np.dtype("i4,i4,f8,i4,?,?")
+STEP = np.dtype(list(zip(Step._fields, ["i4", "i4", "f8", "i4", "?", "?"], strict=False)))
 Policy = NDArray[np.float64]
 
 
@@ -113,27 +112,8 @@ def _from_model(
 def _from_steps(
     world: Simulator | Episodic, policy: Policy, episodes: int, limit: int, rng: np.random.Generator
 ) -> Iterator[list[NDArray[Any]]]:
-    running = policy.cumsum(axis=1)
-    running /= running[:, -1:]
-    start = start_distribution(world.env, world.states) if isinstance(world, Simulator) else None
-
-    def play() -> Iterator[Step]:
-        if isinstance(world, Episodic):
-            state = world.reset(int(rng.integers(2**32)))
-        else:
-            state = int(rng.choice(world.states, p=start))
-        age, over = 0, False
-        while not over:
-            action = int(running[state].searchsorted(rng.random(), side="right"))
-            if isinstance(world, Episodic):
-                following, reward, terminated, over = world.step(action)
-            else:  # one call for each step: the draws within a call need not be independent of each other
-                following, reward, terminated = (table[state, action].item() for table in world.sample(rng))
-            age += 1
-            over = over or terminated or age == limit
-            yield state, action, reward, following, terminated, over
-            state = following
-
+    trajectory, choose = Trajectory.of(world, rng), drawing_from(policy, rng)
     for _ in range(episodes):
-        steps = np.fromiter(play(), STEP)
+        steps = np.fromiter((step[: len(STEP)] for step in islice(trajectory.episode(choose), limit)), STEP)
+        steps["over"][-1] = True
         yield [steps[name] for name in STEP.names or ()]

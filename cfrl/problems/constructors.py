@@ -23,6 +23,8 @@ class MDP(FiniteMDP):
         The distribution of an episode's first state.
     max_steps : int or None
         Where an episode is cut short. The limit does not enter Q*.
+    discount : float or None
+        The γ that the problem states, which is the default wherever it is used.
     """
 
     @staticmethod

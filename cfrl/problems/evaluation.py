@@ -15,13 +15,13 @@ from cfrl.arguments import as_numbers, check_integer
 from cfrl.confidence import mean_and_margin
 from cfrl.policies.base import Actions, Policy
 from cfrl.policies.table import TablePolicy
+from cfrl.problems.envs.episodes import Trajectory, best_of
 from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.logs.evaluation import evaluate_on_logs, unwrapped
 from cfrl.problems.logs.gain import Gain, Verdict
 from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.mdp.outcomes import as_indices, offsets_of, positions
-from cfrl.problems.mdp.published import start_distribution
 from cfrl.problems.mdp.solver import check_gamma, optimal_q
 from cfrl.problems.mdp.undiscounted import EndlessError, total_values
 from cfrl.problems.problem import Problem, World, as_problem
@@ -104,16 +104,17 @@ def evaluate(
         The action to take in each state. For logs also a policy table or its CSV file; or a dict or a
         function from a state's label to an action's, to a dict of probabilities, or to None for practice.
     gamma : float, optional
-        The discount: by default the result's own, and 0.8 for an array. 1 gives the total reward.
+        The discount: by default the result's; for an array the problem's own, or else 0.99. 1 gives the
+        total reward.
     episodes, max_steps, seed
         The number of rollouts, the most steps in one, and their seed. Unused with a model.
     """
     policy, own_gamma = unwrapped(policy)
     gamma = own_gamma if gamma is None else gamma
-    gamma = 0.8 if gamma is None else check_gamma(gamma)
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
     problem = as_problem(env)
+    gamma = check_gamma(problem.spec.usual_discount if gamma is None else gamma)
     if problem.logs:
         found = evaluate_on_logs(problem.logs, policy, gamma)
         return Evaluation(
@@ -142,7 +143,9 @@ def evaluate(
         played[:, 1] *= gamma**steps > NOTICEABLE
     else:
         actions = _check_policy(policy, problem)
-        player = cache(lambda world: _player(world, actions, gamma, rng))
+        chosen = actions[:, None] == np.arange(problem.actions)
+        preferences = learnt.params if isinstance(learnt, TablePolicy) else chosen
+        player = cache(lambda world: _player(world, preferences, gamma, rng))
         played = np.array(
             [_discounted(player(problem.worlds[agent])(), gamma, max_steps) for agent in agents]
         )
@@ -216,33 +219,17 @@ def chain_of(model: FiniteMDP, actions: NDArray[Any]) -> FiniteMDP:
 
 
 def _player(
-    world: World, actions: Actions, gamma: float, rng: np.random.Generator
+    world: World, preferences: NDArray[Any], gamma: float, rng: np.random.Generator
 ) -> Callable[[], Iterator[float]]:
-    """Return a function that plays one episode, and yields its rewards."""
+    """Return a function that plays one episode, and yields its rewards.
+
+    In each state it takes the allowed action that is highest in `preferences`, (S, A).
+    """
     if isinstance(world, FiniteMDP):
-        return partial(iter, [_exact(world, actions, gamma).value])
-    if isinstance(world, Simulator):
-        return partial(_simulate, world, start_distribution(world.env, world.states), actions, rng)
-    assert isinstance(world, Episodic)
-    return partial(_play, world, actions, rng)
-
-
-def _simulate(
-    world: Simulator, start: NDArray[np.float64], actions: Actions, rng: np.random.Generator
-) -> Iterator[float]:
-    # One call for each step: the draws within a call need not be independent of each other.
-    state, terminated = rng.choice(world.states, p=start), False
-    while not terminated:
-        state, reward, terminated = (table[state, actions[state]] for table in world.sample(rng))
-        yield float(reward)
-
-
-def _play(world: Episodic, actions: Actions, rng: np.random.Generator) -> Iterator[float]:
-    state, over = world.reset(int(rng.integers(2**32))), False
-    while not over:
-        state, reward, terminated, truncated = world.step(int(actions[state]))
-        over = terminated or truncated
-        yield reward
+        return partial(iter, [_exact(world, preferences.argmax(axis=1), gamma).value])
+    assert isinstance(world, Episodic | Simulator)
+    trajectory, choose = Trajectory.of(world, rng), best_of(preferences)
+    return lambda: (step.reward for step in trajectory.episode(choose))
 
 
 def _discounted(rewards: Iterator[float], gamma: float, max_steps: int) -> tuple[float, bool]:

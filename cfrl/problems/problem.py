@@ -20,7 +20,7 @@ from cfrl.problems.mdp.average import average, shared_layout
 from cfrl.problems.mdp.benchmarks import benchmark_worlds
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.names import from_name, is_benchmark
-from cfrl.problems.spec import Access, Spec
+from cfrl.problems.spec import Access, Spec, joint_spec
 
 World = FiniteMDP | Simulator | Episodic | Log
 
@@ -44,7 +44,7 @@ class Problem:
     @classmethod
     def unseen(cls, name: str, spec: Spec, agents: int | None = None) -> Self:
         """Return the problem of which only the spaces are known, and any labels."""
-        return cls(name, replace(spec, access=None), None, (), agents)
+        return cls(name, replace(spec, access=None, agents_differ=True), None, (), agents)
 
     @property
     def feasible(self) -> NDArray[np.bool_]:
@@ -106,11 +106,16 @@ class Problem:
 def spec_of(world: World) -> Spec:
     """Return what a server may know of one world."""
     if isinstance(world, Continuous):
-        return Spec.of_vectors(world.states, world.actions, Access.STEP, continuous=world.spaces.continuous)
+        spec = Spec.of_vectors(world.states, world.actions, Access.STEP, continuous=world.spaces.continuous)
+        return replace(spec, discount=world.discount)
     access = next(access for kind, access in _ACCESS if isinstance(world, kind))
-    if isinstance(world, FiniteMDP | Log) and world.feasible is not None:
-        return Spec.of_table(world.feasible, access)
-    return Spec.of_shape(world.states, world.actions, access)
+    if isinstance(world, Episodic) or world.feasible is None:
+        spec = Spec.of_shape(world.states, world.actions, access)
+    else:
+        spec = Spec.of_table(world.feasible, access)
+    if isinstance(world, Log):
+        return spec
+    return replace(spec, discount=world.discount, own_spaces=world.own_spaces)
 
 
 def is_builder(env: object) -> bool:
@@ -174,9 +179,12 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
     names = list(dict.fromkeys(world.name for world in distinct.values()))
     name = first.name if len(names) == 1 else f"{first.name} and {len(names) - 1} more"
     worlds = (first,) if len(distinct) == 1 else tuple(distinct[key] for key in keys)
-    # Agents that differ have the access that all of them have, which is the last in `Access`.
-    specs = [spec_of(world) for world in distinct.values()]
-    spec = max(specs, key=lambda spec: list(Access).index(spec.access or Access.MODEL))
+    spec = joint_spec([spec_of(world) for world in distinct.values()])
+    models = [world for world in distinct.values() if isinstance(world, FiniteMDP)]
+    if len(models) == len(distinct) > 1 and all(
+        model.fingerprint == models[0].fingerprint for model in models
+    ):
+        spec = replace(spec, agents_differ=False)
     return Problem(name, spec, shared_layout(list(distinct.values())), worlds, len(envs))
 
 
@@ -208,6 +216,11 @@ def _check_alike(first: World, other: World, agent: int) -> None:
         raise ValueError(
             f"every agent's map must have the same (rows, columns), but env[0] has {maps[0]} "
             f"and env[{agent}] has {maps[1]}"
+        )
+    own = [spec_of(world).own_spaces for world in (first, other)]
+    if None not in own and own[0] != own[1]:
+        raise ValueError(
+            f"every agent must have the same spaces, but env[0] has {own[0]} and env[{agent}] has {own[1]}"
         )
     differs = np.asarray(spec_of(first).feasible != spec_of(other).feasible)
     if differs.any():

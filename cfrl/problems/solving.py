@@ -10,15 +10,16 @@ from cfrl.problems.mdp.solver import check_gamma, solve_model
 from cfrl.problems.problem import as_problem
 
 
-def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
+def solve(env: Any, gamma: float | None = None) -> NDArray[np.float64]:
     """Return the optimal action values Q*.
 
     Parameters
     ----------
     env : environment, id, MDP, path, or a list of these
         Anything with a model. A list stands for the average of its MDPs.
-    gamma : float
-        The discount γ, from 0 to 1 − 1e-12; or 1 for the total reward, which must be finite.
+    gamma : float, optional
+        The discount γ, from 0 to 1 − 1e-12; or 1 for the total reward, which must be finite. By default the
+        problem's own where it states one, and else 0.99.
 
     Returns
     -------
@@ -26,8 +27,9 @@ def solve(env: Any, gamma: float = 0.8) -> NDArray[np.float64]:
         With `-inf` for infeasible actions. For γ < 1 the error is at most max(1e-12, 1e-15 / (1 − γ)) of
         the largest value or reward. Values too small for float64 give a warning.
     """
-    gamma = check_gamma(gamma)
-    q, lost = solve_model(as_problem(env).require_model(), gamma, True)
+    problem = as_problem(env)
+    gamma = check_gamma(problem.spec.usual_discount if gamma is None else gamma)
+    q, lost = solve_model(problem.require_model(), gamma, True)
     if lost.size:
         warn_caller(
             f"at gamma={gamma} the values of states far from any reward, such as {lost[0]}, are too small "

@@ -2,6 +2,7 @@
 
 import base64
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,8 +11,10 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
+from cfrl.problems.discount import USUAL_DISCOUNT
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.mdp.outcomes import check_size
+from cfrl.spaces import OwnSpaces, describe_own, rebuild_own
 
 _LONGEST_VECTOR = 2**20  # in what a peer says
 
@@ -35,6 +38,8 @@ class Spec:
     feasible : which actions each state allows, (S, A); None unless both spaces are finite.
     labels : the logs' names for the states and the actions, and their range of values.
     discount : γ, if the problem states one.
+    own_spaces : a finite environment's spaces, unless both are numbered from 0.
+    agents_differ : whether the agents' worlds differ, or may do so.
     """
 
     observations: "Discrete[np.int64] | Box"
@@ -43,6 +48,8 @@ class Spec:
     feasible: NDArray[np.bool_] | None = None
     labels: Agreement | None = None
     discount: float | None = None
+    own_spaces: OwnSpaces | None = None
+    agents_differ: bool = False
 
     @classmethod
     def of_table(cls, feasible: NDArray[np.bool_], access: Access | None = None) -> Self:
@@ -76,6 +83,11 @@ class Spec:
         """For the observations and for the actions: how many there are, or how many numbers one holds."""
         return _size(self.observations), _size(self.actions)
 
+    @property
+    def usual_discount(self) -> float:
+        """γ for a user who gave none: the problem's own, or else 0.99."""
+        return USUAL_DISCOUNT if self.discount is None else self.discount
+
     def with_labels(self, labels: Agreement | None) -> Self:
         """Return this with what the sites have settled about their logs."""
         return replace(self, labels=labels)
@@ -89,7 +101,7 @@ class Spec:
             plain["observations"] = "vectors"
         if isinstance(self.actions, Box):
             plain["actions"] = "vectors"
-        return plain
+        return plain | describe_own(self.own_spaces)
 
     @classmethod
     def from_json(cls, plain: Any) -> Self:
@@ -100,9 +112,24 @@ class Spec:
             return cls.of_vectors(observations, actions, continuous=plain.get("actions") == "vectors")
         if plain["feasible"] is None:
             check_size(observations, actions)
-            return cls.of_shape(observations, actions)
-        bits = np.unpackbits(np.frombuffer(base64.b64decode(plain["feasible"]), np.uint8))
-        return cls.of_table(bits[: observations * actions].reshape(observations, actions).astype(np.bool_))
+            spec = cls.of_shape(observations, actions)
+        else:
+            bits = np.unpackbits(np.frombuffer(base64.b64decode(plain["feasible"]), np.uint8))
+            spec = cls.of_table(
+                bits[: observations * actions].reshape(observations, actions).astype(np.bool_)
+            )
+        return replace(spec, own_spaces=rebuild_own(plain, spec.shape))
+
+
+def joint_spec(specs: Sequence[Spec]) -> Spec:
+    """Return the spec of agents whose worlds have the same spaces.
+
+    They have the access that all of them have, which is the last in `Access`. Of the discounts that they
+    state they take the largest, which sees every goal.
+    """
+    least = max(specs, key=lambda spec: list(Access).index(spec.access or Access.MODEL))
+    discount = max((spec.discount for spec in specs if spec.discount is not None), default=None)
+    return replace(least, discount=discount, agents_differ=len(specs) > 1)
 
 
 def _size(space: "Discrete[np.int64] | Box") -> int:

@@ -107,7 +107,7 @@ def summary_text(result: Record) -> str:
     if result._section(Contributors) is None:  # which has a line of its own
         size = f"{counted(config.agents, 'agent')}, {size}"
     lines = {heading: text for section in result._sections for heading, text in section.opening().items()}
-    lines["run"] = f"{size}, seed {config.seed}, {result.engine} engine"
+    lines["run"] = f"gamma {config.gamma}, {size}, seed {config.seed}, {result.engine} engine"
     if result.q_star is not None:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"
     elif isinstance(result._policy, TablePolicy) and result.coverage is None:

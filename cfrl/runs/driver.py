@@ -85,7 +85,7 @@ def drive(
         message = f"the run became non-finite in {where}; {why_not_finite(plan)}"
         raise DivergenceError(message, result()) from None
     finished = result()
-    warnings = final_warnings(plan, finished) or finished.warnings
+    warnings = finished.warnings + final_warnings(plan, finished)
     for warning in warnings:
         warn_caller(str(warning), RunWarning)
     return replace(finished, warnings=warnings)

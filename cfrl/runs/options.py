@@ -7,19 +7,20 @@ from typing import Any
 from cfrl.algorithms import ALGORITHMS
 from cfrl.settings import Array, Choice, Count, Flag, Number, ValueKind, setting
 
-DEFAULT_AGENTS = 50
-DEFAULT_GAMMA = 0.8
-
 
 @dataclass(frozen=True)
 class Shared:
     """Those that the server and every agent must agree on."""
 
-    algorithm: Any = setting(Choice(ALGORITHMS, objects=True), "compfedrl", "NAME", "how the agents learn")
-    agents: int | None = setting(
-        Count(1, 10**9), None, "I", "the number of agents", usual=str(DEFAULT_AGENTS)
+    algorithm: Any = setting(
+        Choice(ALGORITHMS, objects=True), None, "NAME", "how the agents learn", usual="to suit the problem"
     )
-    gamma: float = setting(Number(0, 1, "[]"), DEFAULT_GAMMA, "GAMMA", "the discount")
+    agents: int | None = setting(
+        Count(1, 10**9), None, "I", "the number of agents", usual="50, or 8 if they step environments"
+    )
+    gamma: float | None = setting(
+        Number(0, 1, "[]"), None, "GAMMA", "the discount", usual="the problem's own, or else 0.99"
+    )
     seed: int | None = setting(
         Count(0, 2**128 - 1), None, "N", "fixes every bit of the result", usual="fresh, and printed"
     )

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from cfrl.algorithms import ALGORITHMS
+from cfrl.algorithms.choice import usual_agents, usual_algorithm, usual_gamma
 from cfrl.algorithms.own.method import Algorithm, Own, own_settings
 from cfrl.arguments import suggestion
 from cfrl.compressors.names import with_defaults
@@ -19,9 +20,9 @@ from cfrl.federation.method import Method
 from cfrl.federation.rule import Rule
 from cfrl.federation.setup import Setup
 from cfrl.problems import Problem, as_problem
-from cfrl.problems.spec import Spec
+from cfrl.problems.spec import Access, Spec
 from cfrl.results.config import Config
-from cfrl.runs.options import DEFAULT_AGENTS, Options, Shared
+from cfrl.runs.options import Options, Shared
 from cfrl.settings import Choice, Declaration, check_settings, declared
 
 # Words that people bring from the paper and from other libraries, which no spelling check would find.
@@ -61,14 +62,17 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     keywords["algorithm"] = algorithm
     given = {name: value for name in declared(Shared) if (value := keywords.pop(name, None)) is not None}
     shared = Shared(**check_settings(declared(Shared), given))
-    kind, name, own = _choose_method(shared.algorithm, keywords)
+    problem = as_problem(env, agents=shared.agents)
+    algorithm = usual_algorithm(problem.spec) if shared.algorithm is None else shared.algorithm
+    kind, name, own = _choose_method(algorithm, keywords)
 
     if shared.gamma == 1 and not kind.needs.undiscounted:
         raise ValueError(
             f"gamma must be in [0, 1) for algorithm {name!r}; only logs whose episodes end take 1"
         )
-    problem = _as_learnt_by(kind, as_problem(env, agents=shared.agents))
-    agents = shared.agents or problem.agents or len(problem.logs) or DEFAULT_AGENTS
+    problem = _as_learnt_by(kind, problem)
+    gamma = usual_gamma(problem.spec) if shared.gamma is None else shared.gamma
+    agents = shared.agents or problem.agents or len(problem.logs) or usual_agents(problem.spec)
     if problem.agents not in (None, agents):
         raise ValueError(f"agents must be {problem.agents}, the length of the list env, got {agents}")
     check_needs(kind.needs, name, problem)
@@ -80,9 +84,9 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     size = parameters or problem.feasible.size
     rule = Rule.from_keywords(keywords, agents)
     setup = Setup(
-        spec=problem.spec.with_labels(problem.agreement(agents, shared.gamma)),
+        spec=problem.spec.with_labels(problem.agreement(agents, gamma)),
         agents=agents,
-        gamma=shared.gamma,
+        gamma=gamma,
         seed=seed,
         links=_make_links(kind, keywords, agents, size, rule),
         rule=rule,
@@ -95,6 +99,17 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     for world in problem.worlds:
         method.check_world(world)
     return Plan(problem, method, setup)
+
+
+def make_side_plan(env: Any, keywords: Mapping[str, Any]) -> Plan:
+    """The same for a server or an agent. They have only the spaces in common, so those set the defaults."""
+    problem = as_problem(env, agents=keywords.get("agents"))
+    spaces = dataclasses.replace(problem.spec, access=Access.LOG if problem.logs else None, discount=None)
+    usual: dict[str, Any] = {"algorithm": usual_algorithm(spaces), "gamma": usual_gamma(spaces)}
+    if problem.worlds and not problem.logs:
+        usual["agents"] = problem.agents or usual_agents(spaces)
+    problem = dataclasses.replace(problem, spec=dataclasses.replace(problem.spec, agents_differ=False))
+    return make_plan(problem, **with_defaults(keywords, usual))
 
 
 def resumed_keywords(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,13 +18,14 @@ from cfrl.errors import require_extra
 from cfrl.io.files import PathLike, check_destination, exclusive
 from cfrl.machine import check_memory
 from cfrl.problems import optimal_q
+from cfrl.problems.discount import USUAL_DISCOUNT
 from cfrl.problems.problem import is_builder
 from cfrl.problems.tables import check_table, for_user
 from cfrl.results.history import BYTES_A_ROUND
 from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.driver import Callback, Callbacks, drive
-from cfrl.runs.options import DEFAULT_GAMMA, Options, Shared
+from cfrl.runs.options import Options, Shared
 from cfrl.runs.personal import shared_run, with_personal
 from cfrl.runs.planning import make_plan
 from cfrl.runs.recording import Metric, check_watch
@@ -66,11 +67,13 @@ def run(
         name; or a list with one of these for each agent.
     algorithm : str or Algorithm
         "compfedrl", "speedy" or "fewshot" if agents can sample any state and action; "fedasynq" for
-        trajectories; "offline" for logs; "linear" or "deep" for Box observations; or your own.
+        trajectories; "offline" for logs; "linear" or "deep" for Box observations; or your own. By
+        default the one that suits the problem.
     agents : int, optional
-        The number of agents, I in the paper. By default 50, or the length of the list.
-    gamma : float, default 0.8
-        The discount γ, in [0, 1).
+        The number of agents, I in the paper. By default the length of the list; else 50, or 8 for an
+        environment that can only be stepped.
+    gamma : float, optional
+        The discount γ, in [0, 1). By default the problem's own where it states one, and else 0.99.
     seed : int, optional
         By default a fresh one, recorded as `result.config.seed`. Within one release it fixes every bit of
         the result, whatever the threads, but not the noise of a run with `epsilon`.
@@ -99,8 +102,9 @@ def run(
     personal : bool
         Whether each agent also gets a policy of its own, in `result.personal`.
     rounds : int
-        Rounds of communication, T. The default is 1000; 200 for "linear" and "deep". "speedy" chooses them
-        from gamma, and "offline" runs until it converges.
+        Rounds of communication, T. For a table the default follows from gamma, its size, the agents and the
+        compressors, as the rates do. It is 200 for "linear" and "deep", and "offline" runs until it
+        converges.
     compressor : str or Compressor
         The uplink's compressor: by default "none", but "rounding" for "speedy", "linear" and "deep". A name
         takes its class's arguments as keywords, such as `k`. See `cfrl.compressors`.
@@ -127,22 +131,27 @@ def run(
     q0 : (S, A) array
         The first table. The default is zeros.
     learning_rate : float or array
-        For "compfedrl" and "fedasynq": an agent's step η, in (0, 1], or one for each round. The default is
-        0.01. For "linear" and "deep": the first step, which falls linearly.
+        For "compfedrl" and "fedasynq": an agent's step η, in (0, 1], or one for each round. For "linear" and
+        "deep": the first step, which falls linearly.
+    decay_rounds : int
+        For "compfedrl" and "fedasynq": η falls linearly to 1/32 of itself over so many rounds, and as 1/round
+        after them. By default over a run of the default length; but 0, which keeps η, if you give that.
     server_rate : float
         For "compfedrl" and "fedasynq": the server's step β, in (0, 1]. The default is 0.8.
     local_epochs : int
-        For "compfedrl": an agent's sweeps over all pairs in a round, K. The default is 10.
+        For "compfedrl": an agent's sweeps over all pairs in a round, K.
     samples : int
-        For "speedy" and "fewshot": each agent's draws of each pair in the whole run. The default is 10,000.
+        For "speedy" and "fewshot": each agent's draws of each pair in the whole run. The default is
+        10,000, or more if gamma is near 1.
     corrections : int
-        For "fewshot": each takes three exchanges. The default is 1, or more if the samples are few or gamma
-        is near 1. Agents whose worlds differ need 3 or more.
+        For "fewshot": each takes three exchanges. The default is 1, or more if the samples are few, gamma is
+        near 1, or the agents' worlds differ.
     local_steps : int
-        An agent's steps in a round: by default 1000 for "fedasynq", and for "linear" and "deep" 32 in each
-        of its `copies` of the environment.
+        An agent's steps in a round: by default up to 1000 for "fedasynq", and for "linear" and "deep" 32 in
+        each of its `copies` of the environment.
     behaviour : str, float or array
-        For "fedasynq": "uniform", a number ε for ε-greedy, or probabilities, (S, A) or (agents, S, A).
+        For "fedasynq": a number ε for ε-greedy, by default 0.5; "uniform"; or probabilities, (S, A) or
+        (agents, S, A).
     averaging : str
         For "fedasynq": "importance", the default, weighs agents by their visits to a pair; "equal" does not.
     pessimism : float
@@ -205,7 +214,7 @@ def run(
         if keywords.get("value_range") is None:
             stated = keywords["gamma"]
             range_gamma = (
-                DEFAULT_GAMMA if stated is None else declared(Shared)["gamma"].check("gamma", stated)
+                USUAL_DISCOUNT if stated is None else declared(Shared)["gamma"].check("gamma", stated)
             )
         problem = placement.problem(env, range_gamma, private=keywords.get("epsilon") is not None)
         plan = make_plan(problem, **keywords | {"agents": placement.count(keywords["agents"])})

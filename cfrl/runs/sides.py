@@ -28,7 +28,7 @@ from cfrl.problems.spec import Spec
 from cfrl.problems.tables import Table
 from cfrl.results.config import Config, split_config
 from cfrl.runs.comparison import changed_settings
-from cfrl.runs.planning import make_plan, resumed_keywords
+from cfrl.runs.planning import make_side_plan, resumed_keywords
 from cfrl.runs.running import check_fits
 from cfrl.runs.terms import check_terms, terms_of
 from cfrl.screening import refuse_above, warn_if_absurd
@@ -50,7 +50,7 @@ class _Side(ABC):
         self._next = 0
 
     def _make_plan(self, env: Any, keywords: Mapping[str, Any]) -> Plan:
-        plan = make_plan(env, **keywords)
+        plan = make_side_plan(env, keywords)
         return replace(plan, setup=replace(plan.setup, **self._own_setup))
 
     @property
@@ -124,7 +124,8 @@ class Server(_Side):
     env : (states, actions), or an (S, A) bool array of the feasible pairs, or what `cfrl.run` takes
         The server uses only its shape.
     algorithm, agents, gamma, seed, **settings
-        As for `cfrl.run`. The server and every agent must be given the same.
+        As for `cfrl.run`. The server and every agent must be given the same. Since neither sees the other's
+        problem, gamma is 0.99 by default, and a table is learnt by "compfedrl" with 50 agents.
     max_update : float, optional
         An update with a larger entry is refused. Without it, one above 1e9 gives a warning.
     """

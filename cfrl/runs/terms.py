@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def terms_of(plan: Plan) -> dict[str, Any]:
     labels = plan.setup.spec.labels
     return {
         "release": RELEASE,
-        **plan.setup.spec.to_json(),
+        **replace(plan.setup.spec, own_spaces=None).to_json(),  # a server may know only the shape
         "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in LABELLED},
         "settings": {name: _plain(value) for name, value in plan.config.items() if name not in LOCAL},
     }

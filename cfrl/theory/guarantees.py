@@ -10,10 +10,10 @@ from cfrl.arguments import check_integer, check_number
 from cfrl.problems import as_problem
 from cfrl.problems.tables import check_table, for_user
 from cfrl.results.result import Result
-from cfrl.runs.options import DEFAULT_GAMMA
 from cython_ext.solver import Bellman
 
 MOST = 10**100  # of anything that the formulas count
+PAPERS_GAMMA = 0.8
 
 
 class Certificate(NamedTuple):
@@ -31,12 +31,13 @@ def certificate(env: Any, q: Result | ArrayLike, gamma: float | None = None) -> 
     ----------
     env : whatever `cfrl.solve` takes
     q : (S, A) array, or a Result
-    gamma : float in [0, 1), default the result's, or 0.8 for an array
+    gamma : float in [0, 1), default the result's, or for an array that of `cfrl.solve`
     """
+    problem = as_problem(env)
     if gamma is None:
-        gamma = q.config.gamma if isinstance(q, Result) else DEFAULT_GAMMA
+        gamma = q.config.gamma if isinstance(q, Result) else problem.spec.usual_discount
     gamma = check_number("gamma", gamma, 0, 1, "[)")
-    model = as_problem(env).require_model()
+    model = problem.require_model()
     table = check_table("q", q.q if isinstance(q, Result) else q, model.feasible, np.float64)
     # The last value is that of a terminated outcome.
     values = np.append(for_user(table, model.feasible).max(axis=1), 0)
@@ -44,7 +45,7 @@ def certificate(env: Any, q: Result | ArrayLike, gamma: float | None = None) -> 
     return Certificate(residual / (1 + gamma), residual / (1 - gamma), residual)
 
 
-def value_bound(reward_bound: float, gamma: float = DEFAULT_GAMMA) -> float:
+def value_bound(reward_bound: float, gamma: float = PAPERS_GAMMA) -> float:
     """Return r_max/(1 − γ). It bounds Q*, and every table of an uncompressed run whose Q₀ it bounds."""
     reward_bound = check_number("reward_bound", reward_bound, 0, ends="[)")
     return reward_bound / (1 - check_number("gamma", gamma, 0, 1, "[)"))
@@ -55,7 +56,7 @@ def round_contraction(
     learning_rate: float = 0.01,
     server_rate: float = 0.8,
     local_epochs: int = 10,
-    gamma: float = DEFAULT_GAMMA,
+    gamma: float = PAPERS_GAMMA,
 ) -> float:
     """Return 1 − β + β(1 − η(1 − γ))^K.
 

@@ -80,7 +80,8 @@ class Setting:
         largest = value_bound(reward_bound, config.gamma)
         distinct = {world.fingerprint for world in problem.worlds if isinstance(world, FiniteMDP)}
         assumptions = {
-            "one learning_rate for all rounds": np.ndim(config.learning_rate) == 0,
+            "one learning_rate for all rounds, such as the paper's 0.01": np.ndim(config.learning_rate) == 0
+            and not config.decay_rounds,
             "participation=1": config.participation == 1,
             "the mean of all answers, sent back whole": all(
                 config[name] == value for name, value in _AS_IN_THE_PAPER.items()

@@ -45,8 +45,8 @@ APPROXIMATE = AVERAGING.replace(" server_rate", "").replace(" q0", "") + (
 SETTINGS = {
     "linear": f"{APPROXIMATE} features",
     "deep": f"{APPROXIMATE} network minibatches device",
-    "compfedrl": f"{AVERAGING} local_epochs",
-    "fedasynq": f"{AVERAGING} local_steps behaviour averaging",
+    "compfedrl": f"{AVERAGING} decay_rounds local_epochs",
+    "fedasynq": f"{AVERAGING} decay_rounds local_steps behaviour averaging",
     "speedy": AVERAGING.replace("learning_rate server_rate", "samples"),
     "fewshot": "samples corrections",
     "offline": f"{ROBUST} "

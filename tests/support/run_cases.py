@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import papers
 from own_algorithms import TwoMomenta
 from random_mdps import random_mdp
 
@@ -67,7 +68,9 @@ def midrange(estimates):
 
 
 def _case(**keywords):
-    return {"env": GRID, "agents": 5, "seed": 3, "rounds": 12, "learning_rate": 0.1, **keywords}
+    return papers.settings(
+        **{"env": GRID, "agents": 5, "seed": 3, "rounds": 12, "learning_rate": 0.1} | keywords
+    )
 
 
 _HALF = cfrl.compressors.Function(lambda v, rng: v * (rng.random(v.size) < 0.5), bits=1600)
@@ -94,6 +97,7 @@ CASES = {
     "own": {
         "env": GRID,
         "algorithm": TwoMomenta(),
+        "gamma": 0.8,
         "agents": 5,
         "seed": 3,
         "rounds": 12,
@@ -108,14 +112,15 @@ CASES = {
     "own, own rule": {
         "env": GRID,
         "algorithm": TwoMomenta(),
+        "gamma": 0.8,
         "agents": 5,
         "seed": 3,
         "rounds": 12,
         "aggregator": midrange,
         "compressor": "sign",
     },
-    "fewshot": {"env": slippery(0.2), "algorithm": "fewshot", "agents": 5, "seed": 3, "corrections": 3},
-    "fewshot, simulator": {"env": Ring(), "algorithm": "fewshot", "agents": 15, "seed": 3, "samples": 40},
+    "fewshot": papers.settings("fewshot", env=slippery(0.2), agents=5, seed=3, corrections=3),
+    "fewshot, simulator": papers.settings("fewshot", env=Ring(), agents=15, seed=3, samples=40),
 }
 
 

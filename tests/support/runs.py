@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import papers
 from random_mdps import random_mdp
 
 import cfrl
@@ -70,7 +71,7 @@ class Trace(NamedTuple):
 
 def trace(engine, env, threads=None, every=1, **keywords):
     """Run on the engine of this name, and keep the table of every `every`th round."""
-    plan = make_plan(env, **keywords)
+    plan = make_plan(env, **papers.settings(**keywords))
     reference, q_star = make_reference(plan, None)
     running = ENGINES[engine](plan, reference, threads)
     tables = [running.params.reshape(q_star.shape).copy()]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.fedasynq import importance
+from cfrl.algorithms.fedasynq.barred import push_down
 from cfrl.algorithms.fedasynq.behaviour import Behaviour, Policies
 from cfrl.algorithms.fedasynq.samplers import make_sampler
 from cfrl.compressors.base import Vector
@@ -54,7 +55,7 @@ class LocalSteps(BatchLearner):
         def progress(agent: int) -> Vector:
             learnt, visits = self._play(round, first, agent)
             with np.errstate(over="ignore", invalid="ignore"):
-                return np.where(visits, learnt - params, 0)
+                return push_down(np.where(visits, learnt - params, 0), params, self._samplers[agent].barred())
 
         updates = self._threads.map(progress, agents, self._steps >= _STEPS_FOR_THREADS)
         return Learnt(np.array(list(updates.values())))
@@ -101,4 +102,5 @@ class WeightedLocalSteps(LocalSteps):
             with blame(agent), np.errstate(all="ignore"):
                 weights = importance.weights(visits, self._normalisers, rate)
                 update[visits.pairs] = self._active * weights * (learnt - params[visits.pairs])
+                update[:] = push_down(update, params, self._samplers[agent].barred())
         return Learnt(updates)

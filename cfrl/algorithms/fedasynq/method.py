@@ -9,17 +9,20 @@ An agent compresses n α_i (Q_i − Q̄), of which the server takes the plain me
 holds back already has its weight, and nothing is lost when the weights change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from cfrl.algorithms.fedasynq import schedule
 from cfrl.algorithms.fedasynq.behaviour import Behaviour, check_behaviour
 from cfrl.algorithms.fedasynq.importance import ImportanceMean
 from cfrl.algorithms.fedasynq.learner import LocalSteps, WeightedLocalSteps
 from cfrl.algorithms.fedasynq.samplers import check_playable
 from cfrl.algorithms.tabular import (
+    DECAY_ROUNDS,
+    DERIVED,
     LEARNING_RATE,
     Q0,
     SERVER_RATE,
@@ -30,7 +33,9 @@ from cfrl.algorithms.tabular import (
     rates_of,
 )
 from cfrl.compressors.base import Vector
+from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Mean
+from cfrl.federation.coarseness import coarseness
 from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
 from cfrl.federation.method import GENERATIVE, Needs
@@ -56,18 +61,45 @@ class FedAsynQ(RoundMethod):
         "and are 0 at most entries",
     )
 
-    rounds: int = shared_setting(ROUNDS)
-    learning_rate: LearningRate = shared_setting(LEARNING_RATE)
+    rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
+    learning_rate: LearningRate = shared_setting(LEARNING_RATE, usual=str(schedule.FIRST_RATE))
+    decay_rounds: int = shared_setting(DECAY_ROUNDS)
     server_rate: float = shared_setting(SERVER_RATE)
     q0: Table | None = shared_setting(Q0)
-    local_steps: int = setting(Count(1, 10**9), 1000, "N", "steps in each environment in each round")
+    local_steps: int = setting(
+        Count(1, 10**9), None, "N", "steps in each environment in each round", usual="up to 1000"
+    )
     behaviour: Behaviour = setting(
         Array(or_number=True, or_words=("uniform",)),
-        "uniform",
+        schedule.EXPLORATION,
         "POLICY",
         "uniform, an epsilon for epsilon-greedy, or an .npy file of probabilities",
     )
     averaging: str = setting(Choice(("importance", "equal")), "importance", "NAME", "how agents are weighed")
+
+    @classmethod
+    def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
+        local_steps = values["local_steps"] or schedule.usual_local_steps(coarseness(setup, tracked=False))
+        agents, steps = setup.agents * setup.links.presence, schedule.steps_wanted(setup.gamma, setup.pairs)
+        wanted = schedule.rounds_for(steps, agents, local_steps)
+        rounds = schedule.rounds_for(min(steps, schedule.MOST_STEPS), agents, local_steps)
+        if values["learning_rate"] is not None:
+            rates = check_learning_rate(values["learning_rate"], values["rounds"])
+            rounds = values["decay_rounds"] or max(rounds, ROUNDS.default)
+            rounds = rounds if isinstance(rates, float) else len(rates)
+            return {"decay_rounds": 0, "local_steps": local_steps, "rounds": rounds}
+        if rounds < wanted and values["rounds"] is None:
+            warn_caller(
+                f"at gamma={setup.gamma:g}, {setup.pairs:,} pairs call for about {steps:,.0f} steps, and a "
+                f"default run is limited to {schedule.MOST_STEPS:,}, so the policy may be poor if episodes "
+                f"reach most of the states; rounds={wanted} would do"
+            )
+        return {
+            "learning_rate": schedule.FIRST_RATE,
+            "decay_rounds": wanted,
+            "local_steps": local_steps,
+            "rounds": values["decay_rounds"] or rounds,
+        }
 
     def checked(self, setup: Setup) -> Self:
         return replace(
@@ -92,7 +124,7 @@ class FedAsynQ(RoundMethod):
 
     def rate(self, round: int) -> float:
         """Return η for one round."""
-        return float(rates_of(self.learning_rate, round, round + 1)[0])
+        return float(rates_of(self.learning_rate, self.decay_rounds, round, round + 1)[0])
 
     def last_step(self) -> float:
         return self.rate(self.rounds - 1) * self.server_rate

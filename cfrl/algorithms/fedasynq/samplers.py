@@ -1,19 +1,23 @@
 """An agent's one long trajectory, which goes on from round to round: in a model, or in a live environment."""
 
 from abc import ABC, abstractmethod
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
+from cfrl.algorithms.fedasynq.barred import SeenMasks
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.continuous import Continuous
-from cfrl.problems.envs.model_free import watching_global_generators
+from cfrl.problems.envs.episodes import Trajectory
+from cfrl.problems.envs.model_free import Allowed, watching_global_generators
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import QLearning, Transitions
 
@@ -31,6 +35,10 @@ class TrajectorySampler(ABC):
     @abstractmethod
     def play(self, learning: QLearning, steps: int) -> None:
         """Act and learn for some steps, through as many episodes as that takes."""
+
+    def barred(self) -> NDArray[np.bool_] | None:
+        """Return the pairs that the environment's masks have barred at every visit, if it has masks."""
+        return None
 
     @abstractmethod
     def state(self) -> Arrays:
@@ -93,33 +101,36 @@ class LiveSampler(TrajectorySampler):
         self._seed: int | None = self._first_seed
         env = world.env if setup.live else _own_environment(world, setup, agent, rng)
         self._live, self._episodes = setup.live, 0
-        self._world = Episodic(env, world.name, world.states, world.actions, world.reason)
-        self._state = _OVER
+        self._name = world.name
+        played = Episodic(env, world.name, world.states, world.actions, world.reason)
+        self._trajectory = Trajectory(played, self._next_seed)
+        self._masks = SeenMasks(world.states, world.actions)
 
     def play(self, learning: QLearning, steps: int) -> None:
         if self._seed is None or self._live:
             return self._play(learning, steps)
         # Apart, since a reset that seeds the generator may leave it just where an earlier run did.
-        with watching_global_generators(self._world.name):
-            self._begin()
-        with watching_global_generators(self._world.name):
+        with watching_global_generators(self._name):
+            self._trajectory.begin()
+        with watching_global_generators(self._name):
             self._play(learning, steps)
 
-    def _begin(self) -> int:
-        self._state, self._seed = self._world.reset(self._seed), None
+    def barred(self) -> NDArray[np.bool_] | None:
+        return self._masks.always_barred()
+
+    def _next_seed(self) -> int | None:
+        seed, self._seed = self._seed, None
         self._episodes += 1
-        return self._state
+        return seed
 
     def _play(self, learning: QLearning, steps: int) -> None:
-        state = self._state
-        for _ in range(steps):
-            if state == _OVER:
-                state = self._begin()
-            action = learning.act(state)
-            next_state, reward, terminated, truncated = self._world.step(action)
-            learning.learn(state, action, reward, next_state, terminated)
-            state = _OVER if terminated or truncated else next_state
-        self._state = state
+        def choose(state: int, allowed: Allowed) -> int:
+            self._masks.note(state, allowed)
+            return learning.act(state, allowed)
+
+        for step in islice(self._trajectory.steps(choose), steps):
+            state, action, reward, next_state, terminated, _, next_allowed = step
+            learning.learn(state, action, reward, next_state, terminated, next_allowed)
 
     def state(self) -> Arrays:
         if not self._live:
@@ -129,11 +140,12 @@ class LiveSampler(TrajectorySampler):
     def restore(self, state: Arrays) -> None:
         """Begin a new episode, with a seed that no earlier one had."""
         self._episodes = int(saved_array(state, "episodes", self.state()["episodes"]))
-        self._state, self._seed = _OVER, (self._first_seed + self._episodes) % 2**32
+        self._seed = (self._first_seed + self._episodes) % 2**32
+        self._trajectory.break_off()
 
     def _unsavable(self) -> ValueError:
         return ValueError(
-            f"the state of {self._world.name} cannot be saved, since it is a live environment with no known "
+            f"the state of {self._name} cannot be saved, since it is a live environment with no known "
             "model; run it without a checkpoint, or build its model with MDP.from_arrays"
         )
 

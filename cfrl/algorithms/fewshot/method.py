@@ -8,21 +8,23 @@ from typing import Any
 from cfrl.algorithms.empirical import model_bytes
 from cfrl.algorithms.fewshot.agent import FewShotAgent, FewShotAgents
 from cfrl.algorithms.fewshot.protocol import Solvers
+from cfrl.algorithms.fewshot.safeguard import Safeguard
 from cfrl.algorithms.fewshot.server import FewShotServer
 from cfrl.algorithms.personal_tables import personal_tables
-from cfrl.federation.findings import BaselineBits, Findings
+from cfrl.algorithms.tabular import SAMPLES, usual_samples
+from cfrl.errors import Notice
+from cfrl.federation.findings import UNSETTLED, BaselineBits, Findings
 from cfrl.federation.learner import Worlds
 from cfrl.federation.method import GENERATIVE, Method, Needs
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
-from cfrl.settings import Count, setting
+from cfrl.settings import Count, setting, shared_setting
 
-MOST_SAMPLES = 10**12
 MOST_CORRECTIONS = 10**6
 
-_MOST_USUAL_CORRECTIONS = 30
+_MOST_USUAL_CORRECTIONS, _CORRECTIONS_IF_AGENTS_DIFFER = 30, 6
 _SERVER_BYTES_A_PAIR = 160  # its tables, and the working copies of one exchange
 _AGENT_BYTES_A_PAIR = 20  # the past broadcasts, and what it has sent
 _AGENT_BYTES = 5_000  # of Python objects
@@ -39,18 +41,22 @@ class FewShot(Method):
     personalise = staticmethod(personal_tables)
     round_name = "exchange"
 
-    samples: int = setting(Count(1, MOST_SAMPLES), 10_000, "N", "each agent's draws of each pair")
+    samples: int = shared_setting(SAMPLES)
     corrections: int = setting(
         Count(1, MOST_CORRECTIONS),
         None,
         "N",
-        "three exchanges each; 3 or more if agents differ",
+        "three exchanges each",
         usual="by samples, agents and gamma",
     )
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"corrections": usual_corrections(values["samples"], setup.agents, setup.gamma)}
+        samples = values["samples"] or usual_samples(setup)
+        corrections = usual_corrections(samples, setup.agents, setup.gamma)
+        if setup.spec.agents_differ and setup.agents > 1:
+            corrections = max(corrections, _CORRECTIONS_IF_AGENTS_DIFFER)
+        return {"samples": samples, "corrections": corrections}
 
     def participants(self, setup: Setup, round: int) -> Sequence[int]:
         return self._solvers(setup).asked(setup.pairs, round)
@@ -77,7 +83,7 @@ class FewShot(Method):
         return "raise samples or corrections; or, if the values do not fit a float32, scale the rewards down"
 
     def server(self, setup: Setup) -> FewShotServer:
-        return FewShotServer(setup, self._solvers(setup), self.samples, self.length())
+        return FewShotServer(setup, self._solvers(setup), self.samples)
 
     def agents(self, setup: Setup, worlds: Worlds, threads: Threads) -> FewShotAgents:
         def in_kernels(round: int) -> bool:
@@ -94,7 +100,12 @@ class FewShot(Method):
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         """There is no uncompressed twin. The least that a plain method sends is one table each way."""
         table = 32.0 * setup.size
-        return Findings(baseline=BaselineBits(table, table, "one float32 table"))
+        warning = Safeguard.restored(state["judge"]).warning() if rounds == self.length() else None
+        text = f"the few-shot table may be far from what its samples allow: {warning}"
+        return Findings(
+            warnings=(Notice(text, UNSETTLED),) if warning else (),
+            baseline=BaselineBits(table, table, "one float32 table"),
+        )
 
     def _solvers(self, setup: Setup) -> Solvers:
         return Solvers(setup.agents, take_turns=self.corrections > 1)

@@ -25,7 +25,7 @@ from cfrl.algorithms.fewshot.protocol import (
 )
 from cfrl.algorithms.fewshot.safeguard import Safeguard
 from cfrl.compressors.payload import Payload
-from cfrl.errors import blame, warn_caller
+from cfrl.errors import blame
 from cfrl.federation.batches import Payloads
 from cfrl.federation.setup import Setup
 from cfrl.federation.sides import ExchangeName, ServerSide, check_senders
@@ -41,9 +41,9 @@ class FewShotServer(ServerSide):
 
     forgets = False
 
-    def __init__(self, setup: Setup, solvers: Solvers, samples: int, rounds: int) -> None:
+    def __init__(self, setup: Setup, solvers: Solvers, samples: int) -> None:
         self._setup, self._past, self._solvers = setup, PastBroadcasts(setup), solvers
-        self._pairs, self._samples, self._rounds = self._past.pairs, samples, rounds
+        self._pairs, self._samples = self._past.pairs, samples
         self.params = np.zeros(setup.size, np.float32)
         self._mean = np.zeros(setup.pairs)  # ȳ
         self._next = Payload(b"", 0)
@@ -67,8 +67,6 @@ class FewShotServer(ServerSide):
             Stage.OFFSETS: self._collect_offsets,
             Stage.CORRECTIONS: self._collect_corrections,
         }[Stage.of(round)](round, payloads)
-        if round + 1 == self._rounds and (warning := self._safeguard.warning()):
-            warn_caller(f"the few-shot table may be far from what its samples allow: {warning}")
 
     def _collect_values(self, round: int, payloads: Payloads) -> None:
         before = np.full(self._pairs.states, UNIT_GRADE, np.int16)

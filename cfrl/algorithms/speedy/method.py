@@ -22,14 +22,18 @@ from cfrl.algorithms.personal_tables import personal_tables
 from cfrl.algorithms.speedy.aggregator import IdentityStep, rms
 from cfrl.algorithms.speedy.learner import SpeedyEstimates
 from cfrl.algorithms.tabular import (
+    DERIVED,
     Q0,
+    SAMPLES,
     check_q0,
     first_table,
+    usual_samples,
 )
 from cfrl.arguments import check_integer
-from cfrl.compressors import Rounding
+from cfrl.compressors import Compressor, Rounding
 from cfrl.compressors.base import Vector
 from cfrl.errors import Notice, warn_caller
+from cfrl.federation.coarseness import loss_of
 from cfrl.federation.downlink import DampedDownlink, Downlink
 from cfrl.federation.findings import UNSETTLED, Findings
 from cfrl.federation.learner import Worlds
@@ -41,8 +45,10 @@ from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import World
 from cfrl.problems.tables import Table
-from cfrl.settings import Count, setting, shared_setting
+from cfrl.settings import shared_setting
 
+_CHEAP_WORK, _MOST_WORK = 2e8, 4e9  # in rounds of one pair at one agent
+_FOLDS_FOR_POLICY = 1.5
 _FEWEST_FOLDS = 6  # what is left of the first table's error is about e^−folds
 # A settled table may still move by so many deviations in its last round. Robust rules are less steady.
 _SIGMAS, _ROBUST_SIGMAS = 3, 8
@@ -59,13 +65,17 @@ class Speedy(RoundMethod):
     link_defaults = MappingProxyType({"compressor": "rounding", "downlink": "rounding"})
     extensible = False  # the samples are shared out over the rounds
 
-    rounds: int = shared_setting(ROUNDS, default=None, usual="chosen from gamma")
-    samples: int = setting(Count(1, 10**12), 10_000, "N", "each agent's draws of each pair, in all")
+    rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
+    samples: int = shared_setting(SAMPLES)
     q0: Table | None = shared_setting(Q0)
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"rounds": min(_rounds_needed(setup, values["samples"]), values["samples"])}
+        samples = values["samples"] or usual_samples(setup)
+        rounds = values["rounds"] or _usual_rounds(setup, samples)
+        if values["samples"] is None:
+            return {"rounds": rounds, "samples": max(samples, rounds)}
+        return {"rounds": min(rounds, samples)}
 
     def checked(self, setup: Setup) -> Self:
         check_integer("rounds", self.rounds, 1, self.samples, note="each takes one of the samples at least")
@@ -140,6 +150,25 @@ class Speedy(RoundMethod):
             "round, more than its samples explain. A compressor is too coarse for so few rounds: send more, "
             "as with a larger k or levels on both links, or raise rounds"
         )
+
+
+def _usual_rounds(setup: Setup, samples: int) -> int:
+    """Return the rounds that also allow for the compressors, as far as that is not too much work.
+
+    A compressor that delays an entry by some rounds makes each step of value iteration take that long.
+    """
+    plain, links = _rounds_needed(setup, samples), setup.links
+    up, down = (_slowness(link, setup.size) for link in (links.compressor, links.downlink))
+    slowness, work_a_round = up + down - 1, setup.size * setup.agents
+    for_good_policy = min(_FOLDS_FOR_POLICY * slowness / (1 - setup.gamma), _MOST_WORK / work_a_round)
+    affordable = max(_CHEAP_WORK / work_a_round, for_good_policy)
+    return max(plain, math.ceil(min(plain * slowness, affordable)))
+
+
+def _slowness(compressor: Compressor, size: int) -> float:
+    """One that picks the largest entries, or sends them all roughly, loses far less time than it might."""
+    loss = loss_of(compressor, size)
+    return loss if compressor.unbiased else math.sqrt(loss)
 
 
 def _rounds_needed(setup: Setup, samples: int) -> int:

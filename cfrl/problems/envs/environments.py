@@ -6,18 +6,22 @@ subclass or patched method stands between it and what the user's `reset` and `st
 
 import dis
 import inspect
-import numbers
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
+from gymnasium.spaces import Box, Discrete
 
 import gym_noisygrid
-from cfrl.problems.envs.continuous import from_box, observes_box
-from cfrl.problems.envs.model_free import Episodic, Simulator
+from cfrl.problems.discount import stated_by
+from cfrl.problems.envs.continuous import from_box
+from cfrl.problems.envs.masks import UnknownMasksError, masks_of, restricted
+from cfrl.problems.envs.model_free import Episodic, Simulator, encodings_of
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.mdp.outcomes import check_size
-from cfrl.problems.mdp.published import from_grid, from_toy_text, has_toy_text, list_outcomes
+from cfrl.problems.mdp.published import UnnumberedError, from_grid, from_toy_text, has_toy_text, list_outcomes
+from cfrl.spaces import Encoding
 
 # These watch, check or cut short an episode, and leave every transition as it is.
 HARMLESS = (
@@ -33,6 +37,7 @@ HARMLESS = (
 )
 PLAY = ("step", "reset")
 SPACES = ("observation_space", "action_space")
+MOST_COMPOSITE_PAIRS = 2**20  # a Tuple, Dict or MultiDiscrete with more is learnt as a vector
 
 
 def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
@@ -42,47 +47,68 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
         layers.append(layers[-1].env)
     core = layers[-1]
     name = getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
-    if observes_box(env):
+    discount = stated_by(env, name)
+    if has_toy_text(core) and not any(hasattr(env, space) for space in SPACES):
+        return from_toy_text(core, core.P, None, name=name, discount=discount)
+    observations, actions = encodings_of(env, name)
+    if not _suits_table(observations, actions):
         return from_box(env, name)
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError("env must be a single environment, not a vector one; set agents= to run many copies")
-    is_grid = isinstance(core, gym_noisygrid.NoisyGridEnv)
-    has_model = is_grid or has_toy_text(core)
-    if has_model and not any(hasattr(env, space) for space in SPACES):
-        return from_toy_text(core, core.P, None, name=name)
-    states, actions = (_count(env, name, space) for space in SPACES)
-    check_size(states, actions)
+    shape = observations.count or 0, actions.count or 0
+    check_size(*shape)
+    played = Episodic(env, name, *shape, "")
+    try:
+        return _beyond_playing(played, layers)
+    except _OnlyPlayable as error:
+        why, remedy = error.args
+    except UnknownMasksError as error:
+        why, remedy = str(error), "give it a method action_mask(state)"
+    except UnnumberedError as error:
+        why, remedy = f"the P of {name} does not fit its spaces ({error})", "index it by their elements"
+    if not all(callable(getattr(env, method, None)) for method in PLAY):
+        raise TypeError(f"{name} must have a toy-text P, a sample_all method, or reset and step")
+    return replace(played, reason=f'{why}; {remedy}, or learn from its episodes with algorithm="fedasynq"')
 
-    def played_only(why: str, remedy: str) -> Episodic:
-        reason = f'{why}; {remedy}, or learn from its episodes with algorithm="fedasynq"'
-        if not all(callable(getattr(env, method, None)) for method in PLAY):
-            raise TypeError(f"{name} must have a toy-text P, a sample_all method, or reset and step")
-        return Episodic(env, name, states, actions, reason)
 
-    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
-    if is_grid and core.max_steps is not None:
-        limits.append(core.max_steps)
-    max_steps = int(min(limits)) if limits else None
+def _suits_table(observations: Encoding, actions: Encoding) -> bool:
+    """A Box holds quantities, even if they are whole numbers."""
+    spaces = observations.space, actions.space
+    if not (observations.count and actions.count) or any(isinstance(space, Box) for space in spaces):
+        return False
+    return (
+        isinstance(observations.space, Discrete) or observations.count * actions.count <= MOST_COMPOSITE_PAIRS
+    )
 
+
+class _OnlyPlayable(Exception):
+    """Its arguments say why an environment has neither a model nor a sampler, and what would give it one."""
+
+
+def _beyond_playing(played: Episodic, layers: list[Any]) -> FiniteMDP | Simulator:
+    """Return the model or the sampler of the environment whose wrappers and core are `layers`."""
+    core, name = layers[-1], played.name
     for depth, wrapper in enumerate(layers[:-1]):
         if _definers(wrapper, "sample_all"):
-            return _simulator(env, wrapper, states, actions)
+            return _simulator(played, wrapper)
         if _changes_transitions(wrapper):
             if _has_own_table(wrapper, layers[depth + 1 :]):
                 starter = next(layer for layer in layers if layer is core or _changes_starts(layer))
-                return from_toy_text(starter, wrapper.P, (states, actions), name=name, max_steps=max_steps)
+                return _toy_text(played, layers, starter, wrapper.P)
             why = f"the wrapper {type(wrapper).__name__} may change {name} in ways that no model of it shows"
-            return played_only(why, "remove the wrapper, give it a sample_all or a P of its own")
+            raise _OnlyPlayable(why, "remove the wrapper, give it a sample_all or a P of its own")
 
+    is_grid = isinstance(core, gym_noisygrid.NoisyGridEnv)
+    has_model = is_grid or has_toy_text(core)
     # The class that first wrote `step` wrote the model with it. What was added since may disagree.
     steppers = [owner for owner in _definers(core, "step")[::-1] if owner is not core]
     publishers = [owner for owner in _definers(core, "P")[:1] if any(owner is other for other in steppers)]
     author = next(iter(publishers + steppers), type(core))
     samplers = _definers(core, "sample_all")
     if samplers and (not has_model or _is_later(samplers[0], author)):
-        return _simulator(env, core, states, actions)
+        return _simulator(played, core)
     if not has_model:
-        return played_only(
+        raise _OnlyPlayable(
             f"{name} has neither a toy-text P nor a sample_all", "add one, use MDP.from_arrays"
         )
     for method in PLAY:
@@ -91,39 +117,35 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
             why = (
                 f"{type(core).__name__} overrides {method}, so {author.__name__}'s model may not describe it"
             )
-            return played_only(why, "give it a sample_all, build its model with MDP.from_arrays")
+            raise _OnlyPlayable(why, "give it a sample_all, build its model with MDP.from_arrays")
     if getattr(core, "fickle_passenger", False):
         why = f"with fickle_passenger=True the P of {name} is not what its step does"
-        return played_only(why, "turn that off")
+        raise _OnlyPlayable(why, "turn that off")
 
     if is_grid:
-        return from_grid(core, name=name, max_steps=max_steps)
-    return from_toy_text(core, core.P, (states, actions), name=name, max_steps=max_steps)
+        return from_grid(core, name=name, max_steps=_time_limit(layers), discount=played.discount)
+    return _toy_text(played, layers, core, core.P)
 
 
-def _count(env: Any, name: str, attribute: str) -> int:
-    """Return the size of a space that is numbered from 0."""
-    space = getattr(env, attribute, None)
-    if space is None:
-        raise TypeError(
-            "env must be an environment, an id, an MDP (see MDP.from_arrays), a map or .npz file, "
-            f"a simulator, or a list of these, but {name} has no {attribute}"
-        )
-    size: Any = getattr(space, "n", None)
-    if isinstance(size, numbers.Integral) and not isinstance(space, gymnasium.spaces.MultiBinary):
-        if getattr(space, "start", 0) == 0:
-            return int(size)
-        found = f"starts at {space.start}"
-    elif isinstance(space, gymnasium.spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
-        found = "is continuous"
-    else:
-        found = f"is a {type(space).__name__}"
-    wrapper = "TransformObservation" if attribute == "observation_space" else "TransformAction"
-    flat = ', or to a Box with FlattenObservation and use algorithm="linear"' * (attribute == SPACES[0])
-    raise ValueError(
-        f"the {attribute} of {name} {found}, but a Q-table needs Discrete(n), numbered from 0; "
-        f'map it to one with gymnasium.wrappers.{wrapper} and use algorithm="fedasynq"{flat}'
+def _time_limit(layers: list[Any]) -> int | None:
+    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)]
+    if isinstance(core := layers[-1], gym_noisygrid.NoisyGridEnv) and core.max_steps is not None:
+        limits.append(core.max_steps)
+    return int(min(limits)) if limits else None
+
+
+def _toy_text(played: Episodic, layers: list[Any], starter: Any, table: Any) -> FiniteMDP:
+    model = from_toy_text(
+        starter,
+        table,
+        played.encodings,
+        name=played.name,
+        max_steps=_time_limit(layers),
+        discount=played.discount,
+        own_spaces=played.own_spaces,
     )
+    masks = masks_of(played, model)
+    return model if masks is None else restricted(model, masks)
 
 
 def _definers(env: Any, method: str) -> list[Any]:
@@ -170,7 +192,7 @@ def _changes_transitions(wrapper: Any) -> bool:
     return any(_definers(wrapper, method)[0] not in HARMLESS for method in PLAY)
 
 
-def _simulator(env: Any, source: Any, states: int, actions: int) -> Simulator:
+def _simulator(played: Episodic, source: Any) -> Simulator:
     name = type(source).__name__
     try:
         inspect.signature(source.sample_all).bind(rng=None)
@@ -178,4 +200,4 @@ def _simulator(env: Any, source: Any, states: int, actions: int) -> Simulator:
         raise TypeError(f"{name}.sample_all must be callable as sample_all(rng=generator)") from None
     except ValueError:
         pass  # a compiled function may have no signature to look at
-    return Simulator(env, source, name, states, actions)
+    return Simulator(played.env, source, name, played.states, played.actions, masks_of(played, None))

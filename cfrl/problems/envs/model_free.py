@@ -1,25 +1,82 @@
 """Problems without a model: those that can be sampled, and those that can only be played."""
 
-import operator
+import numbers
 import random
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers
 from cfrl.errors import warn_caller
-from cfrl.problems.mdp.outcomes import MAX_REWARD
+from cfrl.problems.discount import stated_by
+from cfrl.problems.mdp.outcomes import MAX_REWARD, check_size
 from cfrl.problems.resetting import reset
+from cfrl.spaces import Encoding, OwnSpaces, Space
+
+Allowed = NDArray[np.bool_] | None  # a flag for each action; None if the environment gave no mask
+
+
+class _Environment:
+    """What follows from a world's `env`."""
+
+    env: Any
+    name: str
+
+    @property
+    def discount(self) -> float | None:
+        """The γ that the environment states."""
+        return stated_by(self.env, self.name)
+
+    @cached_property
+    def encodings(self) -> tuple[Encoding, Encoding]:
+        """Those of the observations and of the actions."""
+        return encodings_of(self.env, self.name)
+
+    @property
+    def own_spaces(self) -> OwnSpaces | None:
+        """The environment's spaces, unless both are numbered from 0."""
+        observations, actions = self.encodings
+        return None if observations.is_plain and actions.is_plain else (observations.space, actions.space)
+
+
+def encodings_of(env: Any, name: str) -> tuple[Encoding, Encoding]:
+    """Return those of an environment's observations and actions."""
+    return (
+        Encoding(_space(env, name, "observation_space"), f"the observation from {name}"),
+        Encoding(_space(env, name, "action_space"), f"an action of {name}"),
+    )
+
+
+def _space(env: Any, name: str, attribute: str) -> Space:
+    """Return one of an environment's spaces. Anything with an `n`, such as Gym's, serves as a Discrete."""
+    space = getattr(env, f"single_{attribute}" if isinstance(env, VectorEnv) else attribute, None)
+    if space is None:
+        raise TypeError(
+            "env must be an environment, an id, an MDP (see MDP.from_arrays), a map or .npz file, "
+            f"a simulator, or a list of these, but {name} has no {attribute}"
+        )
+    if isinstance(space, spaces.Space):
+        return space
+    if not isinstance(getattr(space, "n", None), numbers.Integral):
+        raise ValueError(f"the {attribute} of {name} must be a Gymnasium space, got {reprlib.repr(space)}")
+    check_size(int(space.n), 1)
+    return spaces.Discrete(int(space.n), start=getattr(space, "start", 0))
 
 
 @dataclass(frozen=True, eq=False)
-class Episodic:
-    """An environment known only through `reset` and `step`. `reason` says why, and what would work."""
+class Episodic(_Environment):
+    """An environment known only through `reset` and `step`. `reason` says why, and what would work.
+
+    Its methods take and give the numbers of states and actions, whatever the environment's own spaces are.
+    """
 
     env: Any
     name: str
@@ -27,17 +84,18 @@ class Episodic:
     actions: int
     reason: str
 
-    def reset(self, seed: int | None = None) -> int:
-        """Begin an episode, and return its first state, checked."""
+    def reset(self, seed: int | None = None) -> tuple[int, Allowed]:
+        """Begin an episode. Return its first state, checked, and the actions that are allowed there."""
         began = reset(self.env, seed)
         if not isinstance(began, tuple | list) or len(began) != 2:
             raise TypeError(f"{self.name}.reset must return (observation, info), got {reprlib.repr(began)}")
-        self._note_mask(began[1])
-        return self._state("reset", began[0])
+        observation, info = began
+        return self.encodings[0].number(observation), self._allowed(observation, info, over=False)
 
-    def step(self, action: int) -> tuple[int, float, bool, bool]:
-        """Return (next state, reward, terminated, truncated), checked."""
-        moved = self.env.step(action)
+    def step(self, action: int) -> tuple[int, float, bool, bool, Allowed]:
+        """Return (next state, reward, terminated, truncated, the actions allowed next), checked."""
+        observations, actions = self.encodings
+        moved = self.env.step(actions.element(action))
         try:
             observation, reward, terminated, truncated, info = moved
             number = float(_scalar(reward) + 0)  # the sum refuses text
@@ -51,40 +109,31 @@ class Episodic:
             )
         if not abs(number) <= MAX_REWARD:
             raise ValueError(f"the reward from {self.name}.step must be finite in float32, got {reward}")
-        if info:
-            self._note_mask(info)
-        return self._state("step", observation), number, bool(terminated), bool(truncated)
+        allowed = None if terminated else self._allowed(observation, info, over=truncated)
+        return observations.number(observation), number, bool(terminated), bool(truncated), allowed
 
-    def _note_mask(self, info: object) -> None:
-        if (
-            "_masked" not in vars(self)
-            and isinstance(info, Mapping)
-            and not np.all(info.get("action_mask", True))
-        ):
-            vars(self)["_masked"] = True
-            warn_caller(
-                f"{self.name} gives an action_mask, which is ignored where a table is learnt from episodes "
-                "or played, so masked actions are taken too; give result.act the mask, or the environment a P"
-            )
-
-    def _state(self, method: str, observation: object) -> int:
-        try:
-            state = operator.index(_scalar(observation))
-        except TypeError:
-            state = -1
-        if not 0 <= state < self.states:
-            raise ValueError(
-                f"the observation from {self.name}.{method} must be an integer between 0 and "
-                f"{self.states - 1}, got {reprlib.repr(observation)}"
-            )
-        return state
+    def _allowed(self, observation: Any, info: Any, over: bool) -> Allowed:
+        observations, actions = self.encodings
+        mask = observations.mask(observation, info)
+        if mask is None:
+            return None
+        allowed = actions.allowed(mask)
+        if np.count_nonzero(allowed):
+            return allowed
+        if over:
+            return None
+        raise ValueError(
+            f"the action_mask from {self.name} allows no action at the observation "
+            f"{reprlib.repr(observation)}, although the episode goes on"
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Simulator:
+class Simulator(_Environment):
     """A user's object that draws an outcome for every pair.
 
-    `source` has the `sample_all`; `env` is the same object, inside whatever wrappers it came in.
+    `source` has the `sample_all`; `env` is the same object, inside whatever wrappers it came in. `feasible`
+    holds its action masks, (S, A), if they bar anything.
     """
 
     env: Any
@@ -92,6 +141,7 @@ class Simulator:
     name: str
     states: int
     actions: int
+    feasible: NDArray[np.bool_] | None = None
 
     @property
     def reason(self) -> str:

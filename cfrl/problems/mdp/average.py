@@ -49,6 +49,8 @@ def average(models: Sequence[FiniteMDP], name: str) -> FiniteMDP:
         start=start,
         max_steps=first.max_steps if all(model.max_steps == first.max_steps for model in copies) else None,
         layout=shared_layout(list(copies)),
+        discount=max((model.discount for model in copies if model.discount is not None), default=None),
+        own_spaces=first.own_spaces,
         name=name,
     )
 

@@ -18,6 +18,8 @@ from cfrl.problems.mdp.outcomes import MAX_REWARD, assemble, check_size
 
 MOST_AGENTS = 100_000
 _BYTES_AN_OUTCOME = 21
+# Those of Jin et al. A Garnet is a random MDP too, and takes the same.
+_DISCOUNTS = {"Garnet": 0.9, "RandomMDP": 0.9, "WindyCliff": 0.95}
 
 # The next states and their probabilities, each (pairs, outcomes).
 Transitions = tuple[NDArray[np.int64], NDArray[np.float64]]
@@ -72,6 +74,7 @@ def benchmark_worlds(
             noisy=np.full(len(start), noise_std > 0),
             noise_std=noise_std,
             name=name,
+            discount=_DISCOUNTS[name],
         )
 
     if kappa == 0:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.frozen import FrozenArrays
+from cfrl.spaces import OwnSpaces
 
 # Unclipped noise has no bound; one draw in 1e10 lies beyond this many deviations.
 NOISE_DEVIATIONS = 6.5
@@ -32,6 +33,8 @@ class FiniteMDP(FrozenArrays):
     noise_clip: float | None = None
     max_steps: int | None = None
     layout: tuple[str, ...] | None = None
+    discount: float | None = None
+    own_spaces: OwnSpaces | None = None  # the environment's, unless both are numbered from 0
     name: str = "MDP"
 
     def __repr__(self) -> str:
@@ -54,7 +57,7 @@ class FiniteMDP(FrozenArrays):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of everything that affects learning, which the name and the layout do not."""
+        """A hash of everything that affects learning, which names and a stated discount do not."""
         scalars = (self.states, self.actions, self.noise_std, self.noise_clip, self.max_steps)
         digest = hashlib.sha256(repr(scalars).encode())
         outcomes = (self.offsets, self.probability, self.next_state, self.reward, self.terminated)

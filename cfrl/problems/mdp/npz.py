@@ -12,12 +12,13 @@ from scipy import sparse
 from cfrl.arguments import check_choice, suggestion
 from cfrl.errors import printable, warn_caller
 from cfrl.io.archive import ArrayFile
+from cfrl.problems.discount import check_discount
 from cfrl.problems.mdp.arrays import from_arrays, from_pairs
 from cfrl.problems.mdp.model import FiniteMDP
 
 SPARSE_PARTS = ("P_data", "P_indices", "P_indptr", "P_shape")
 OPTIONS = ("action_first", "terminal", "start")
-NAMES = ("P", "R", "states", "actions", *OPTIONS, *SPARSE_PARTS)
+NAMES = ("P", "R", "states", "actions", *OPTIONS, *SPARSE_PARTS, "discount")
 
 
 def from_npz(path: Path, options: Mapping[str, Any]) -> FiniteMDP:
@@ -33,7 +34,8 @@ def from_npz(path: Path, options: Mapping[str, Any]) -> FiniteMDP:
             hint = f"; save a sparse P as {', '.join(SPARSE_PARTS)}" if "pickle" in str(error) else ""
             raise ValueError(f"{error}{hint}") from None
     try:
-        model = replace(_build(arrays | dict(options)), name=printable(path.name))
+        model = _build(arrays | dict(options))
+        model = replace(model, name=printable(path.name), discount=_discount(arrays))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
     _mention_ignored(path, names, _is_by_pairs(arrays))
@@ -48,18 +50,32 @@ def _check_names(path: Path, names: list[str]) -> None:
             f"numpy.savez(file, P=P, R=R), but it holds {', '.join(names[:12]) or 'nothing'}"
         )
     for name in names:
-        if name not in NAMES and (hint := suggestion(name, {"action_first", "terminal"} - set(names))):
+        if name not in NAMES and (
+            hint := suggestion(name, {"action_first", "terminal", "discount"} - set(names))
+        ):
             raise ValueError(f"{path}: the array {name!r} would be ignored{hint}")
 
 
 def _mention_ignored(path: Path, names: list[str], by_pairs: bool) -> None:
-    used = {"R", "terminal", "start", *(["P"] if "P" in names else SPARSE_PARTS)}
+    used = {"R", "terminal", "start", "discount", *(["P"] if "P" in names else SPARSE_PARTS)}
     used |= {"states", "actions"} if by_pairs else {"action_first"}
     if ignored := [name for name in names if name not in used]:
         hint = "".join(suggestion(name, {"start"} - used.intersection(names)) for name in ignored[:1])
         if any(word in name.lower() for name in ignored for word in ("discount", "gamma", "beta")):
-            hint = "; the discount is set by gamma= or --gamma"
+            hint = "; the array that holds gamma must be named discount"
         warn_caller(f"{path}: ignoring {reprlib.repr(ignored)[1:-1]}{hint}", UserWarning)
+
+
+def _discount(arrays: dict[str, Any]) -> float | None:
+    if "discount" not in arrays:
+        return None
+    stated = arrays["discount"]
+    if stated.size != 1:
+        raise ValueError(f"discount must be one number, got shape {stated.shape}")
+    # By its digits, so that 0.9 in float32 is 0.9.
+    return check_discount(
+        "discount", float(str(stated.flat[0])) if stated.dtype.kind == "f" else stated.item()
+    )
 
 
 def _is_by_pairs(arrays: dict[str, Any]) -> bool:

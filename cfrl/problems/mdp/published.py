@@ -13,6 +13,7 @@ from cfrl.problems.cloning import deep_copy
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.mdp.outcomes import assemble, check_distribution, check_size, offsets_of
 from cfrl.problems.resetting import reset
+from cfrl.spaces import Encoding
 
 RESETS = 1000  # to find the start distribution of an environment that does not state it
 FORM = "a list of (probability, next state, reward, terminated)"
@@ -51,16 +52,21 @@ def has_toy_text(env: Any) -> bool:
     return isinstance(entry, Sequence | np.ndarray) and not isinstance(entry, str)
 
 
-def from_toy_text(env: Any, table: Any, shape: tuple[int, int] | None, **details: Any) -> FiniteMDP:
+def from_toy_text(
+    env: Any, table: Any, encodings: tuple[Encoding, Encoding] | None, **details: Any
+) -> FiniteMDP:
     """Return the model in `table[s][a]`, whose episodes start as those of `env`.
 
-    An action that is absent, or has no outcomes, is infeasible.
+    An action that is absent, or has no outcomes, is infeasible. Without `encodings` of the environment's
+    spaces, the table itself tells how many states and actions there are.
     """
+    if encodings and not all(encoding.is_plain for encoding in encodings):
+        table = _numbered(table, *encodings)
     try:
-        states, actions = shape or (
-            len(table),
-            1 + max(a for _, row in _items(table) for a, _ in _items(row)),
-        )
+        if encodings:
+            states, actions = (encoding.count or 0 for encoding in encodings)
+        else:
+            states, actions = len(table), 1 + max(a for _, row in _items(table) for a, _ in _items(row))
         rows = [dict(_items(table[state])) for state in range(states)]
     except (LookupError, TypeError, ValueError):
         raise ValueError(f"P[s][a] must be {FORM}, for every state s from 0 on") from None
@@ -85,7 +91,41 @@ def from_toy_text(env: Any, table: Any, shape: tuple[int, int] | None, **details
     possible = np.diff(offsets_of(columns[0] != 0)[offsets_of(counts)])
     columns[0, np.isneginf(columns[2]) & np.repeat(possible == 0, counts.ravel())] = 1
     columns = _loop_where_ended(columns, counts)
-    return assemble(actions, offsets_of(counts), *columns, start=start_distribution(env, states), **details)
+    start = start_distribution(
+        env, encodings[0] if encodings else Encoding(gymnasium.spaces.Discrete(states))
+    )
+    return assemble(actions, offsets_of(counts), *columns, start=start, **details)
+
+
+class UnnumberedError(ValueError):
+    """A `P` does not speak of the elements of its environment's spaces."""
+
+
+def _numbered(table: Any, observations: Encoding, actions: Encoding) -> list[dict[int, Any]]:
+    """Return a table whose states and actions are an environment's own, by their numbers.
+
+    A state that the table omits, such as a Tuple that cannot occur, ends the episode.
+    """
+    listed: dict[int, dict[int, Any]] = {}
+    try:
+        for state, row in _items(table):
+            listed[observations.number(state)] = {
+                actions.number(action): [(p, observations.number(to), r, ends) for p, to, r, ends in outcomes]
+                for action, outcomes in _items(row)
+            }
+    except (TypeError, ValueError) as error:
+        raise UnnumberedError(str(error)) from None
+    onward = {
+        to for row in listed.values() for outcomes in row.values() for _, to, _, ends in outcomes if not ends
+    }
+    if missing := onward - listed.keys():
+        raise ValueError(
+            f"P leads to the state {observations.element(min(missing))!r}, but has no entry for it"
+        )
+    return [
+        listed.get(state) or {action: [(1, state, 0, True)] for action in range(actions.count or 0)}
+        for state in range(observations.count or 0)
+    ]
 
 
 def _loop_where_ended(columns: NDArray[np.float64], counts: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -108,8 +148,9 @@ def _items(container: Any) -> Any:
     return container.items() if isinstance(container, Mapping) else enumerate(container)
 
 
-def start_distribution(env: Any, states: int) -> NDArray[np.float64]:
+def start_distribution(env: Any, observations: Encoding) -> NDArray[np.float64]:
     """Return the start distribution that `env` states; else that of its resets; else the uniform one."""
+    states = observations.count or 0
     for attribute in ("initial_state_distrib", "isd"):
         if getattr(env, attribute, None) is not None:
             return check_distribution(attribute, getattr(env, attribute), states)
@@ -121,7 +162,7 @@ def start_distribution(env: Any, states: int) -> NDArray[np.float64]:
         twin = deep_copy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
         if getattr(twin, "render_mode", None):
             getattr(twin, "unwrapped", twin).render_mode = None
-        firsts = [reset(twin, None if i else 0)[0] for i in range(RESETS)]
+        firsts = [observations.number(reset(twin, None if i else 0)[0]) for i in range(RESETS)]
         return check_distribution("reset", np.bincount(firsts, minlength=states) / RESETS, states)
     except NotImplementedError:
         return uniform

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import gymnasium
 import numpy as np
+import papers
 import pytest
 from gymnasium import spaces, wrappers
 from runs import assert_same_bits
@@ -77,7 +78,7 @@ def test_a_live_environment_follows_the_plain_statement(settings, averaging):
     env, rates = Recorded(NoisyGridEnv(LAYOUT, slip=0.2, max_steps=7)), np.linspace(0.3, 0.1, 12)
     keywords = {"agents": 5, "rounds": 12, "local_steps": 40, "learning_rate": rates, "seed": 0, **settings}
     Recorded.steps.clear()
-    result = cfrl.run(env, "fedasynq", averaging=averaging, **keywords)
+    result = papers.run(env, "fedasynq", averaging=averaging, **keywords)
     assert 5 * result.samples[-1] == pytest.approx(len(Recorded.steps))
     log, roster = iter(Recorded.steps), cfrl.Server(env, "fedasynq", averaging="equal", **keywords)
     expected = plain_fedasynq(
@@ -109,7 +110,7 @@ def test_the_kernel_follows_the_plain_statement(steps, rate, averaging):
             states[agent] = envs[agent].reset()[0] if terminated or truncated else to
 
     keywords = {"local_steps": steps, "learning_rate": rate, "averaging": averaging, "rounds": 4}
-    result = cfrl.run(envs, "fedasynq", behaviour=np.eye(4)[policies], **keywords)
+    result = papers.run(envs, "fedasynq", behaviour=np.eye(4)[policies], **keywords)
     expected = plain_fedasynq(steps_of, lambda _: range(4), (9, 4), 4, [rate] * 4, averaging)
     np.testing.assert_allclose(result.q, expected, rtol=0, atol=1e-5)
 
@@ -133,7 +134,7 @@ class Treadmill(gymnasium.Env):
 @pytest.mark.parametrize(("terminates", "value"), [(False, 5), (True, 1)])
 def test_truncation_bootstraps_and_termination_does_not(terminates, value, hide):
     env = hide(wrappers.TimeLimit(Treadmill(terminates), 1))
-    result = cfrl.run(env, "fedasynq", agents=2, rounds=15, local_steps=50, learning_rate=0.5)
+    result = papers.run(env, "fedasynq", agents=2, rounds=15, local_steps=50, learning_rate=0.5)
     assert result.q.item() == pytest.approx(value, rel=1e-5)
 
 
@@ -141,7 +142,7 @@ def test_truncation_bootstraps_and_termination_does_not(terminates, value, hide)
 @pytest.mark.parametrize("participation", [1, 0.5])
 def test_every_bit_that_travels_is_counted(participation, averaging):
     keywords = {"agents": 4, "rounds": 3, "local_steps": 60, "compressor": "topk", "k": 5, "seed": 0}
-    keywords |= {"averaging": averaging, "participation": participation}
+    keywords |= {"averaging": averaging, "participation": participation, "gamma": 0.8}
     env = NoisyGridEnv(LAYOUT)
     server = cfrl.Server((9, 4), "fedasynq", **keywords)
     agents = [cfrl.Agent(env, index, "fedasynq", **keywords) for index in range(4)]
@@ -168,7 +169,7 @@ def test_every_bit_that_travels_is_counted(participation, averaging):
 
 
 def test_error_feedback_loses_nothing_of_the_weighted_update():
-    keywords = {"agents": 3, "rounds": 1, "local_steps": 200, "learning_rate": 0.1, "seed": 0}
+    keywords = {"agents": 3, "rounds": 1, "local_steps": 200, "learning_rate": 0.1, "gamma": 0.8, "seed": 0}
     env, compression = NoisyGridEnv(LAYOUT), {"compressor": "topk", "k": 2}
     server = cfrl.Server(env, "fedasynq", **keywords, **compression)
     agents = [cfrl.Agent(env, index, "fedasynq", **keywords, **compression) for index in range(3)]
@@ -184,11 +185,11 @@ def test_importance_averaging_learns_a_map_that_no_agent_covers():
     starts = [(row, column) for row in (0, 3, 6, 9) for column in (0, 3, 6, 9)]
     envs = [gymnasium.make("NoisyGrid-11x11-v0", start=start, max_steps=4, noise_std=0.1) for start in starts]
     for env in envs:
-        alone = cfrl.run(env, "fedasynq", agents=1, rounds=1, local_steps=100_000)
+        alone = papers.run(env, "fedasynq", agents=1, rounds=1, local_steps=100_000)
         assert alone.q.any(axis=1).sum() <= 25  # of 120 cells
     keywords = {"gamma": 0.9, "rounds": 40, "local_steps": 30_000, "seed": 0}
-    importance = cfrl.run(envs, "fedasynq", **keywords)
-    equal = cfrl.run(envs, "fedasynq", averaging="equal", **keywords)
+    importance = papers.run(envs, "fedasynq", **keywords)
+    equal = papers.run(envs, "fedasynq", averaging="equal", **keywords)
     assert importance.rmse[-1] < 0.2 * equal.rmse[-1]
     assert cfrl.evaluate(envs[0], importance).value == pytest.approx(0.9**19)  # a shortest way across
 
@@ -197,16 +198,16 @@ def test_importance_averaging_learns_a_map_that_no_agent_covers():
 def test_it_converges_to_q_star(hide):
     env, rates = NoisyGridEnv(["S.", ".G"], slip=0.2), np.geomspace(0.2, 0.01, 30)
     keywords = {"agents": 3, "rounds": 30, "local_steps": 300, "learning_rate": rates, "seed": 0}
-    result = cfrl.run(hide(env), "fedasynq", q_star=cfrl.solve(env), **keywords)
+    result = papers.run(hide(env), "fedasynq", q_star=cfrl.solve(env), **keywords)
     assert result.rmse[-1] < 0.06
-    assert_same_bits(result, cfrl.run(hide(env), "fedasynq", q_star=cfrl.solve(env), **keywords))
+    assert_same_bits(result, papers.run(hide(env), "fedasynq", q_star=cfrl.solve(env), **keywords))
 
 
 def test_each_agent_plays_its_own_copy_with_its_own_seed():
     env = Recorded(NoisyGridEnv(LAYOUT))
     Recorded.steps.clear()
-    cfrl.run(env, "fedasynq", agents=4, rounds=1, local_steps=1, behaviour=np.eye(4)[[0] * 9], seed=0)
-    cfrl.run(env, "fedasynq", agents=16, rounds=1, local_steps=1, behaviour=np.eye(4)[[0] * 9], seed=1)
+    papers.run(env, "fedasynq", agents=4, rounds=1, local_steps=1, behaviour=np.eye(4)[[0] * 9], seed=0)
+    papers.run(env, "fedasynq", agents=16, rounds=1, local_steps=1, behaviour=np.eye(4)[[0] * 9], seed=1)
     assert len({reward for _, _, reward, _, _ in Recorded.steps}) > 5
     assert "state" not in vars(env)
 
@@ -221,7 +222,7 @@ def test_agents_draw_apart_from_a_generator_that_reset_does_not_seed(generator):
     env.rng = generator(0)
     Recorded.steps.clear()
     for _ in range(2):
-        cfrl.run(Recorded(env), "fedasynq", agents=5, rounds=1, local_steps=1, seed=0)
+        papers.run(Recorded(env), "fedasynq", agents=5, rounds=1, local_steps=1, seed=0)
     assert len(set(Recorded.steps)) == 5
     assert Recorded.steps[:5] == Recorded.steps[5:]
     assert env.rng.random() == generator(0).random()
@@ -232,13 +233,15 @@ def test_an_environment_that_cannot_be_copied_needs_one_for_each_agent():
     for env in envs:
         env.lock = threading.Lock()
     with pytest.raises(ValueError, match=r"cannot be copied.*a separate one for each agent"):
-        cfrl.run(envs[0], "fedasynq", agents=2)
-    assert cfrl.run(envs, "fedasynq", rounds=1, local_steps=1, learning_rate=1).q.item() == pytest.approx(0.8)
+        papers.run(envs[0], "fedasynq", agents=2)
+    assert papers.run(envs, "fedasynq", rounds=1, local_steps=1, learning_rate=1).q.item() == pytest.approx(
+        0.8
+    )
 
 
 def test_threads_change_nothing():
     keywords = {"agents": 5, "rounds": 2, "local_steps": 70_000, "seed": 0}
-    one, two = (cfrl.run("FrozenLake-v1", "fedasynq", threads=threads, **keywords) for threads in (1, 2))
+    one, two = (papers.run("FrozenLake-v1", "fedasynq", threads=threads, **keywords) for threads in (1, 2))
     assert_same_bits(one, two)
 
 
@@ -246,16 +249,16 @@ def test_a_checkpoint_keeps_each_agents_place_in_its_episode(tmp_path):
     env = NoisyGridEnv(max_steps=9)
     keywords = {"agents": 3, "rounds": 8, "local_steps": 13, "compressor": "topk", "k": 3, "seed": 0}
     path = tmp_path / "run.ckpt"
-    assert cfrl.run(env, "fedasynq", checkpoint=path, callback=lambda t, _: t == 3, **keywords).rounds == 3
+    assert papers.run(env, "fedasynq", checkpoint=path, callback=lambda t, _: t == 3, **keywords).rounds == 3
     assert_same_bits(
-        cfrl.run(env, "fedasynq", checkpoint=path, **keywords), cfrl.run(env, "fedasynq", **keywords)
+        papers.run(env, "fedasynq", checkpoint=path, **keywords), papers.run(env, "fedasynq", **keywords)
     )
 
 
 def test_a_live_environment_refuses_a_checkpoint_before_any_step(tmp_path):
     Recorded.steps.clear()
     with pytest.raises(ValueError, match="without a checkpoint"):
-        cfrl.run(Recorded(NoisyGridEnv()), "fedasynq", agents=1, rounds=2, checkpoint=tmp_path / "run.ckpt")
+        papers.run(Recorded(NoisyGridEnv()), "fedasynq", agents=1, rounds=2, checkpoint=tmp_path / "run.ckpt")
     assert not Recorded.steps
 
 
@@ -274,7 +277,7 @@ def test_counts_that_are_not_a_rounds_steps_are_refused():
 def test_overflow_is_a_divergence():
     mdp = cfrl.MDP.from_arrays(np.ones((1, 2, 1)), [[3e38, -3e38]])
     with pytest.raises(cfrl.DivergenceError, match="scale the rewards down"):
-        cfrl.run(mdp, "fedasynq", agents=2, learning_rate=1, behaviour=0.5)
+        papers.run(mdp, "fedasynq", agents=2, learning_rate=1, behaviour=0.5)
 
 
 @pytest.mark.parametrize(
@@ -292,13 +295,13 @@ def test_what_step_returns_is_checked(moved, message):
     env = Treadmill(True)
     env.step = lambda action: moved
     with pytest.raises((TypeError, ValueError), match=message):
-        cfrl.run(env, "fedasynq", agents=1)
+        papers.run(env, "fedasynq", agents=1)
 
 
 def test_numpy_scalars_and_arrays_of_one_number_are_taken():
     env = Treadmill(True)
     env.step = lambda action: (np.array([0]), np.array([2], np.float32), np.True_, 0, {})
-    assert cfrl.run(env, "fedasynq", agents=1, rounds=1, learning_rate=1, server_rate=1).q.item() == 2
+    assert papers.run(env, "fedasynq", agents=1, rounds=1, learning_rate=1, server_rate=1).q.item() == 2
 
 
 @pytest.mark.parametrize(
@@ -318,4 +321,4 @@ def test_numpy_scalars_and_arrays_of_one_number_are_taken():
 )
 def test_wrong_settings_are_named(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        cfrl.run(cfrl.MDP.from_arrays(np.ones((1, 2, 1)), [[0, -np.inf]]), "fedasynq", agents=3, **settings)
+        papers.run(cfrl.MDP.from_arrays(np.ones((1, 2, 1)), [[0, -np.inf]]), "fedasynq", agents=3, **settings)

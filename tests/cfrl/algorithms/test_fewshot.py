@@ -6,6 +6,7 @@ from functools import cache
 
 import gymnasium
 import numpy as np
+import papers
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -34,9 +35,9 @@ def paying(mdp, times=1.0, plus=0.0):
 
 def against_the_floor(env, seeds=5, **keywords):
     """Return the mean RMSE over that of pooling, and the results."""
-    results = [cfrl.run(env, "fewshot", seed=seed, threads=1, **keywords) for seed in range(seeds)]
+    results = [papers.run(env, "fewshot", seed=seed, threads=1, **keywords) for seed in range(seeds)]
     same = {name: value for name, value in keywords.items() if name != "corrections"}
-    floor = sum(cfrl.run(env, algorithm="pooled", seed=seed, **same).rmse[-1] for seed in range(seeds))
+    floor = sum(papers.run(env, algorithm="pooled", seed=seed, **same).rmse[-1] for seed in range(seeds))
     return sum(result.rmse[-1] for result in results) / floor, results
 
 
@@ -84,7 +85,7 @@ def test_the_floor_is_the_standard_error_of_all_the_samples():
 @pytest.mark.parametrize("unit", [1e-30, 1e-6, 1e6, 1e30])
 def test_the_unit_of_the_rewards_changes_neither_the_error_nor_the_bits(unit):
     ratio, results = against_the_floor(paying(maze(), unit), samples=2000)
-    plain = cfrl.run(maze(), "fewshot", samples=2000, seed=0)
+    plain = papers.run(maze(), "fewshot", samples=2000, seed=0)
     assert ratio < 1.2
     assert results[0].uplink_bits[-1] == pytest.approx(plain.uplink_bits[-1], rel=0.25)
 
@@ -97,7 +98,7 @@ def test_a_large_constant_reward_does_not_drown_the_rest():
 def test_values_beyond_float32_are_a_divergence_that_names_the_cure():
     mdp = cfrl.MDP.from_arrays(np.ones((1, 1, 1)), [[1e38]])
     with pytest.raises(cfrl.DivergenceError, match="scale the rewards down"):
-        cfrl.run(mdp, "fewshot", agents=2, gamma=0.9, samples=5)
+        papers.run(mdp, "fewshot", agents=2, gamma=0.9, samples=5)
 
 
 def test_infeasible_actions_are_neither_sampled_nor_chosen():
@@ -139,7 +140,7 @@ def test_corrections_make_up_for_transitions_that_differ():
 def test_a_correction_that_removes_most_of_the_error_is_kept_though_the_residual_grows():
     # One agent's noise makes a loop look better than the goal, so the first values are off by about 5.
     world = model("NoisyGrid-11x11-v0", slip=0.2)
-    errors = np.array([cfrl.run(world, "fewshot", gamma=0.999, seed=seed).rmse for seed in range(5)])
+    errors = np.array([papers.run(world, "fewshot", gamma=0.999, seed=seed).rmse for seed in range(5)])
     assert errors[:, 7].sum() < errors[:, 4].sum() / 4
 
 
@@ -155,7 +156,7 @@ def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
 @pytest.mark.parametrize(
     ("slips", "keywords", "advice"),
     [
-        ((0, 0.2, 0.4, 0.6), {}, "not settled; raise corrections"),
+        ((0, 0.2, 0.4, 0.6), {"corrections": 1}, "not settled; raise corrections"),
         ((0.2,) * 10, {"gamma": 0.999, "samples": 100, "corrections": 1}, "not settled; raise corrections"),
         ((0.2,) * 10, {"gamma": 0.999, "samples": 2}, "stalled; raise samples"),
     ],
@@ -164,9 +165,9 @@ def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
 def test_a_table_far_from_the_floor_comes_with_a_warning(slips, keywords, advice):
     worlds = [model("NoisyGrid-11x11-v0", slip=slip) for slip in slips]
     with pytest.warns(RuntimeWarning, match=advice) as caught:
-        ratio, _ = against_the_floor(worlds, seeds=1, **keywords)
+        ratio, (result,) = against_the_floor(worlds, seeds=1, **keywords)
     assert ratio > 2
-    assert {warning.filename for warning in caught} == {__file__}
+    assert str(caught[0].message) in result.warnings
 
 
 def test_corrections_make_up_for_rewards_that_differ():
@@ -184,7 +185,7 @@ def test_corrections_converge_even_between_unrelated_worlds():
 @pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_too_few_samples_for_the_horizon_do_not_blow_the_table_up(samples):
     for seed in range(3):
-        result = cfrl.run("FrozenLake8x8-v1", "fewshot", agents=10, gamma=0.99, samples=samples, seed=seed)
+        result = papers.run("FrozenLake8x8-v1", "fewshot", agents=10, gamma=0.99, samples=samples, seed=seed)
         assert result.rmse[-1] < 0.3  # Q* lies in [0, 1]
 
 
@@ -198,26 +199,26 @@ def test_too_few_samples_for_the_horizon_do_not_blow_the_table_up(samples):
 )
 def test_without_chance_the_table_is_exact(mdp, gamma, agents, samples, corrections):
     keywords = {"agents": agents, "gamma": gamma, "samples": samples, "corrections": corrections}
-    assert cfrl.run(mdp, "fewshot", seed=0, **keywords).max_error[-1] < 1e-5 / (1 - gamma)
+    assert papers.run(mdp, "fewshot", seed=0, **keywords).max_error[-1] < 1e-5 / (1 - gamma)
 
 
 def test_an_outcome_that_nobody_drew_is_not_learnt():
     P, R = np.array([[[1 - 1e-9, 1e-9]], [[0, 1]]]), np.array([[[1, 1e12]], [[0, 0]]])
-    result = cfrl.run(cfrl.MDP.from_arrays(P, R), "fewshot", agents=3, samples=100, gamma=0.5, seed=0)
+    result = papers.run(cfrl.MDP.from_arrays(P, R), "fewshot", agents=3, samples=100, gamma=0.5, seed=0)
     assert result.q_star[0, 0] > 2000
     assert result.q[0, 0] == pytest.approx(2)
 
 
 def test_q_star_is_used_only_to_measure():
     keywords = {"agents": 5, "samples": 100, "seed": 0}
-    one, other = (cfrl.run(maze(), "fewshot", q_star=q, **keywords) for q in (None, np.ones((36, 4))))
+    one, other = (papers.run(maze(), "fewshot", q_star=q, **keywords) for q in (None, np.ones((36, 4))))
     np.testing.assert_array_equal(one.q, other.q)
 
 
 def test_a_simulator_is_called_once_for_each_sample_and_learnt():
     world = Sampled(slip=0.2)
     q_star = cfrl.solve(gymnasium.make("NoisyGrid-v0", layout=["S..", "#.G"], slip=0.2))
-    result = cfrl.run(world, "fewshot", agents=5, samples=400, seed=0, q_star=q_star)
+    result = papers.run(world, "fewshot", agents=5, samples=400, seed=0, q_star=q_star)
     assert len(world.rewards) == len(set(world.rewards)) == 5 * 400  # and no two agents draw the same
     assert result.rmse[-1] < 0.035  # the floor is about 0.013
 
@@ -243,7 +244,7 @@ def test_a_seed_fixes_every_bit_whatever_the_threads_and_the_kernels():
         for name in variants.available():
             variants.use(name)
             for threads in (1, 3):
-                result = cfrl.run(maze(), "fewshot", agents=7, samples=4001, seed=5, threads=threads)
+                result = papers.run(maze(), "fewshot", agents=7, samples=4001, seed=5, threads=threads)
                 runs.add(result.q.tobytes() + result.uplink_bits.tobytes() + result.downlink_bits.tobytes())
     finally:
         variants.use(before)
@@ -256,8 +257,8 @@ def test_a_seed_fixes_every_bit_whatever_the_threads_and_the_kernels():
 def test_a_run_goes_on_from_a_checkpoint_after_any_exchange(tmp_path, stop):
     keywords = {"agents": 4, "samples": 3, "gamma": 0.95, "corrections": 6, "seed": 0}
     saved = {"checkpoint": tmp_path / "run.npz", **keywords}
-    assert cfrl.run(maze(), "fewshot", callback=lambda round, q: round == stop, **saved).rounds == stop
-    resumed, straight = cfrl.run(maze(), "fewshot", **saved), cfrl.run(maze(), "fewshot", **keywords)
+    assert papers.run(maze(), "fewshot", callback=lambda round, q: round == stop, **saved).rounds == stop
+    resumed, straight = papers.run(maze(), "fewshot", **saved), papers.run(maze(), "fewshot", **keywords)
     np.testing.assert_array_equal(resumed.q, straight.q)
     np.testing.assert_array_equal(resumed.uplink_bits, straight.uplink_bits)
 
@@ -266,11 +267,11 @@ def test_models_that_cannot_fit_in_memory_are_refused(monkeypatch):
     dense = cfrl.MDP.from_arrays(np.full((300, 1, 300), 1 / 300), np.zeros((300, 1)))
     monkeypatch.setattr("cfrl.machine.free_memory", lambda: 10**8)  # 100 models take 180 MB
     with pytest.raises(ValueError, match="the models of agents=100"):
-        cfrl.run(dense, "fewshot", agents=100)
+        papers.run(dense, "fewshot", agents=100)
 
 
 def test_the_summary_counts_exchanges_and_compares_with_one_plain_table():
-    result = cfrl.run(maze(), "fewshot", agents=5, samples=1000, seed=0)
+    result = papers.run(maze(), "fewshot", agents=5, samples=1000, seed=0)
     assert "fewshot, 1,000 samples of each pair" in str(result)
     assert "4 exchanges" in str(result)
     assert f"than one float32 table; {32 * 144 / result.uplink_bits[-1]:.1f} times fewer up" in str(result)
@@ -288,4 +289,4 @@ def test_the_summary_counts_exchanges_and_compares_with_one_plain_table():
 )
 def test_bad_settings_are_refused_by_name(keywords, error, message):
     with pytest.raises(error, match=message):
-        cfrl.run(maze(), "fewshot", **keywords)
+        papers.run(maze(), "fewshot", **keywords)

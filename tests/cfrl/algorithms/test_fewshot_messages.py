@@ -5,6 +5,7 @@ from functools import cache
 
 import gymnasium
 import numpy as np
+import papers
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,7 +32,7 @@ class Exchange:
 
 
 def keywords(corrections):
-    return {"algorithm": "fewshot", "agents": AGENTS, "samples": 50, "corrections": corrections, "seed": 0}
+    return papers.settings("fewshot", agents=AGENTS, samples=50, corrections=corrections, seed=0)
 
 
 def converse(world, **shared):
@@ -57,7 +58,7 @@ def same(one, other):
 
 @pytest.mark.parametrize("corrections", [1, 2])
 def test_the_bits_counted_are_those_of_the_payloads(corrections):
-    (q, exchanges), result = recorded(corrections), cfrl.run(WORLD, **keywords(corrections))
+    (q, exchanges), result = recorded(corrections), papers.run(WORLD, **keywords(corrections))
     np.testing.assert_array_equal(result.q, q)
     up = [sum(bits for _, bits in exchange.answers.values()) for exchange in exchanges]
     down = [exchange.broadcast[1] * len(exchange.answers) for exchange in exchanges]
@@ -70,7 +71,7 @@ def test_the_bits_counted_are_those_of_the_payloads(corrections):
 
 def test_no_single_agent_sends_more_than_2050_bits():
     world = cfrl.MDP.from_env("NoisyGrid-11x11-v0")
-    _, exchanges = converse(world, algorithm="fewshot", agents=50, seed=0)
+    _, exchanges = converse(world, algorithm="fewshot", agents=50, gamma=0.8, seed=0)
     assert max(sum(exchange.answers[agent][1] for exchange in exchanges) for agent in range(50)) <= 2050
 
 

@@ -1,6 +1,7 @@
 """A compressed downlink, lost answers and quorums."""
 
 import numpy as np
+import papers
 import pytest
 from run_cases import GRID, Ring, assert_same, stop_at
 from runs import COMPRESSORS, PROBLEMS
@@ -28,11 +29,11 @@ def sides(env, **settings):
 @pytest.mark.parametrize("problem", ["no noise", "infeasible"])
 def test_every_compressor_works_on_the_downlink(name, problem):
     keywords = {"agents": 4, "seed": 0, "rounds": 600, "local_epochs": 1, "learning_rate": 0.03}
-    whole, result = (cfrl.run(PROBLEMS[problem], **keywords, **link) for link in ({}, down(name)))
+    whole, result = (papers.run(PROBLEMS[problem], **keywords, **link) for link in ({}, down(name)))
     assert result.rmse[-1] < 1.5 * whole.rmse[-1] + 0.02 * whole.rmse[0]
     assert (result.downlink_bits[-1] < whole.downlink_bits[-1] / 3) == (name != "none")
     assert result.total_saving == pytest.approx(whole.total_bits[-1] / result.total_bits[-1])
-    assert_same(result, cfrl.run(PROBLEMS[problem], **result.config))
+    assert_same(result, papers.run(PROBLEMS[problem], **result.config))
 
 
 def test_agents_learn_from_what_they_hold_and_the_result_is_the_servers_table():
@@ -40,7 +41,7 @@ def test_agents_learn_from_what_they_hold_and_the_result_is_the_servers_table():
     loops = cfrl.MDP.from_arrays([[[1, 0]], [[0, 1]]], [2, 1])
     keywords = {"gamma": 0, "agents": 1, "learning_rate": 1, "server_rate": 1, "local_epochs": 1}
     tables = []
-    result = cfrl.run(
+    result = papers.run(
         loops, rounds=3, downlink=TopK(1), callback=lambda _, q: tables.append(q.ravel().tolist()), **keywords
     )
     # W is (0, 0), then (2, 0), then (2, 2).
@@ -61,16 +62,16 @@ def test_agents_learn_from_what_they_hold_and_the_result_is_the_servers_table():
     ids=str,
 )
 def test_sides_checkpoints_and_a_run_agree_and_catching_up_is_counted(settings, tmp_path):
-    keywords, bits = SMALL | settings, 0
-    expected, (server, agents) = cfrl.run(GRID, **keywords), sides(GRID, **keywords)
+    keywords, bits = papers.settings(**SMALL | settings), 0
+    expected, (server, agents) = papers.run(GRID, **keywords), sides(GRID, **keywords)
     for round in range(server.rounds):
         messages = {i: server.broadcast(round, i) for i in server.participants(round)}
         server.collect(round, {i: agents[i].respond(round, message) for i, message in messages.items()})
         bits += sum(message.bits for message in messages.values())
         assert max(message.bits for message in messages.values()) <= 8 + 32 * 100
     assert (server.q.tobytes(), bits / 5) == (expected.q.tobytes(), expected.downlink_bits[-1])
-    cfrl.run(GRID, **keywords, checkpoint=tmp_path / "run", callback=stop_at(7))
-    assert_same(cfrl.run(GRID, **keywords, checkpoint=tmp_path / "run"), expected)
+    papers.run(GRID, **keywords, checkpoint=tmp_path / "run", callback=stop_at(7))
+    assert_same(papers.run(GRID, **keywords, checkpoint=tmp_path / "run"), expected)
 
 
 def test_an_agent_that_missed_rounds_gets_each_of_them():
@@ -92,10 +93,10 @@ def test_an_agent_that_missed_rounds_gets_each_of_them():
 
 def test_a_lost_answer_costs_its_bits_and_is_lost_as_often_as_stated():
     keywords = {"agents": 1, "seed": 0, "rounds": 4000, "local_epochs": 1}
-    lossy, whole = cfrl.run(GRID, dropout=0.3, **keywords), cfrl.run(GRID, **keywords)
+    lossy, whole = papers.run(GRID, dropout=0.3, **keywords), papers.run(GRID, **keywords)
     assert lossy.total_bits[-1] == whole.total_bits[-1]
     assert np.mean(lossy.update_size[1:] == 0) == pytest.approx(0.3, abs=0.03)
-    quorate = cfrl.run(GRID, **keywords | {"agents": 2}, dropout=0.3, quorum=2)
+    quorate = papers.run(GRID, **keywords | {"agents": 2}, dropout=0.3, quorum=2)
     assert np.mean(quorate.update_size[1:] == 0) == pytest.approx(1 - 0.7**2, abs=0.03)
 
 
@@ -130,7 +131,7 @@ def test_what_dropout_takes_stays_in_the_error_memory():
         "server_rate": 1,
         "local_epochs": 1,
     }
-    result = cfrl.run(ONE, **keywords, rounds=200, dropout=0.5, error_feedback=True)
+    result = papers.run(ONE, **keywords, rounds=200, dropout=0.5, error_feedback=True)
     last_arrival = np.flatnonzero(result.update_size)[-1]
     assert result.q.item() == pytest.approx(1e-6 * last_arrival, rel=1e-3)
 
@@ -144,22 +145,22 @@ def test_a_quorum_takes_the_mean_of_those_who_answered():
 
 
 def test_fedasynq_weighs_those_who_reported_when_others_are_away():
-    keywords = {"algorithm": "fedasynq", "seed": 1, "local_steps": 50, "learning_rate": 0.1}
+    keywords = papers.settings("fedasynq", seed=1, local_steps=50, learning_rate=0.1, rounds=3)
     server, agents = sides(GRID, agents=4, quorum=2, **keywords)
     for round in range(6):
         server.collect(round, {i: agents[i].respond(round, server.broadcast(round, i)) for i in (0, 1)})
-    np.testing.assert_allclose(server.q, cfrl.run(GRID, agents=2, rounds=3, **keywords).q, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(server.q, papers.run(GRID, agents=2, **keywords).q, rtol=0, atol=1e-6)
 
 
 def test_a_link_that_is_not_compressed_claims_no_saving():
-    assert "; no fewer up" in str(cfrl.run(GRID, **SMALL, downlink="sign"))
+    assert "; no fewer up" in str(papers.run(GRID, **SMALL, downlink="sign"))
 
 
 def test_fedasynqs_saving_counts_the_visit_counts_on_both_sides():
     keywords = {"algorithm": "fedasynq", "rounds": 20, "seed": 0}
     whole, result = (
-        cfrl.run("NoisyGrid-5x5-v0", **keywords),
-        cfrl.run("NoisyGrid-5x5-v0", compressor="topk", k=5, **keywords),
+        papers.run("NoisyGrid-5x5-v0", **keywords),
+        papers.run("NoisyGrid-5x5-v0", compressor="topk", k=5, **keywords),
     )
     assert "4.8 times fewer up" in str(result)
     assert (whole.total_saving, result.total_saving) == pytest.approx(
@@ -168,11 +169,11 @@ def test_fedasynqs_saving_counts_the_visit_counts_on_both_sides():
 
 
 def test_a_checkpoint_records_the_settings_that_were_not_given(tmp_path):
-    result = cfrl.run(Ring(), **SMALL, checkpoint=tmp_path / "run")
+    result = papers.run(Ring(), **SMALL, checkpoint=tmp_path / "run")
     assert (result.config["downlink"], result.config["dropout"]) == ("none", 0)
-    cfrl.run(Ring(), **SMALL, checkpoint=tmp_path / "run", downlink="none", dropout=0)
+    papers.run(Ring(), **SMALL, checkpoint=tmp_path / "run", downlink="none", dropout=0)
     with pytest.raises(ValueError, match="downlink was 'none', not 'sign'"):
-        cfrl.run(Ring(), **SMALL, checkpoint=tmp_path / "run", downlink="sign")
+        papers.run(Ring(), **SMALL, checkpoint=tmp_path / "run", downlink="sign")
 
 
 @pytest.mark.parametrize(
@@ -190,4 +191,4 @@ def test_a_checkpoint_records_the_settings_that_were_not_given(tmp_path):
 )
 def test_bad_arguments(keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        cfrl.run(GRID, **SMALL, **keywords)
+        papers.run(GRID, **SMALL, **keywords)

@@ -18,7 +18,7 @@ from cfrl.algorithms.compfedrl import CompFedRL
 from cfrl.cli import main
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-SMALL = {"agents": 5, "seed": 3, "rounds": 12}
+SMALL = {"gamma": 0.8, "agents": 5, "seed": 3, "rounds": 12}
 LINKS = {"compressor": "topk", "k": 9, "downlink": "sign", "participation": 0.6, "dropout": 0.2}
 
 

@@ -1,12 +1,11 @@
 """Both engines against a plain statement of Algorithm 1, and against errors measured independently."""
 
 import numpy as np
+import papers
 import pytest
 from algorithm_one import algorithm_one
 from random_mdps import random_mdp
 from runs import COMPRESSORS, ENGINES, PROBLEMS, trace
-
-import cfrl
 
 SETTINGS = {"seed": 3, "gamma": 0.9, "rounds": 5, "local_epochs": 3, "learning_rate": 0.1, "server_rate": 0.7}
 each_engine = pytest.mark.parametrize("engine", ENGINES)
@@ -71,7 +70,7 @@ def test_agents_that_differ_take_turns_from_a_given_table_on_a_schedule(engine, 
 def test_errors_at_the_papers_settings_match_a_separate_implementation(compression, bits, rmses, epochs):
     """Its figures are last rounds of two or three seeds, good to about 10%. Ours is a steadier mean."""
     rounds = 10_000 // epochs
-    result = cfrl.run(
+    result = papers.run(
         "NoisyGrid-11x11-v0", rounds=rounds, local_epochs=epochs, seed=0, threads=1, **compression
     )
     assert result.rmse[rounds // 2 :].mean() == pytest.approx(rmses[epochs == 10], rel=0.15)

@@ -4,6 +4,7 @@ Each is stated here in plain NumPy, and fed the draws that the run used.
 """
 
 import numpy as np
+import papers
 import pytest
 from gymnasium.spaces import Discrete
 from random_mdps import bellman, random_mdp
@@ -51,7 +52,7 @@ def run_on_the_fused_kernel(agents, rounds, epochs):
 
 
 def run(envs, rounds, epochs):
-    return cfrl.run(
+    return papers.run(
         envs, gamma=GAMMA, learning_rate=RATE, server_rate=1, rounds=rounds, local_epochs=epochs, seed=0
     )
 
@@ -88,5 +89,5 @@ def test_full_steps_without_randomness_are_value_iteration():
     q = np.zeros(SHAPE)
     for _ in range(6):
         q = bellman(mdp, q, GAMMA)
-    result = cfrl.run(mdp, gamma=GAMMA, learning_rate=1, server_rate=1, rounds=2, local_epochs=3)
+    result = papers.run(mdp, gamma=GAMMA, learning_rate=1, server_rate=1, rounds=2, local_epochs=3)
     np.testing.assert_allclose(result.q, q, atol=1e-5)

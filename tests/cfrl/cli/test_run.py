@@ -32,7 +32,7 @@ def test_the_main_job():
     result = cfrl.load("run.npz")
     assert out == f"{result}\n"
     assert result.rmse[-1] < 0.02
-    assert result.uplink_bits[-1] == 1000 * 50 * 41
+    assert result.uplink_bits[-1] == result.rounds * 50 * 41
     assert imread("run.png")[..., :3].std() > 0.05
     assert sorted(os.listdir()) == ["run.npz", "run.png"]
 

@@ -65,7 +65,7 @@ def test_the_total_reward_comes_with_a_policy_that_arrives():
     ("word", "value"), [("no", 0.8**5), ("OFF", 0.8**5), ("false", 0.8**5), ("yes", 0.0154)]
 )
 def test_a_flag_in_words(word, value):
-    printed = json.loads(output(f"solve FrozenLake-v1 --env-kwarg is_slippery={word} --json"))
+    printed = json.loads(output(f"solve FrozenLake-v1 --env-kwarg is_slippery={word} --gamma 0.8 --json"))
     assert printed["start_value"] == pytest.approx(value, abs=1e-4)
 
 

@@ -3,6 +3,7 @@
 import cProfile
 
 import numpy as np
+import papers
 import pytest
 from runs import Simulated, assert_same_bits, trace
 
@@ -38,13 +39,13 @@ def test_slips_average_to_the_mean_slip():
 
 def test_the_fused_kernel_learns_the_averaged_mdp_and_no_agents_own():
     models = [cfrl.MDP.from_arrays(*random_arrays(seed)) for seed in range(4)]
-    result = cfrl.run(
+    result = papers.run(
         models, rounds=10_000, local_epochs=1, learning_rate=np.geomspace(0.2, 1e-3, 10_000), seed=0
     )
     assert (result.engine, result.config.agents) == ("fused", 4)
-    np.testing.assert_array_equal(result.q_star, cfrl.solve(models))
+    np.testing.assert_array_equal(result.q_star, cfrl.solve(models, 0.8))
     assert result.rmse[-1] < 0.02
-    assert min(np.abs(result.q - cfrl.solve(model)).mean() for model in models) > 0.3
+    assert min(np.abs(result.q - cfrl.solve(model, 0.8)).mean() for model in models) > 0.3
 
 
 @pytest.mark.parametrize("participation", [1, 0.4])
@@ -92,7 +93,7 @@ def test_an_agent_that_sits_out_keeps_its_error_memory(engine):
 
 
 def test_a_list_may_mix_models_and_simulators():
-    result = cfrl.run([NoisyGridEnv(["S.", ".G"]), Simulated()], rounds=100, learning_rate=0.02, seed=0)
+    result = papers.run([NoisyGridEnv(["S.", ".G"]), Simulated()], rounds=100, learning_rate=0.02, seed=0)
     assert result.rmse is None
     np.testing.assert_allclose(result.q, cfrl.solve(NoisyGridEnv(["S.", ".G"])), atol=0.2)
 
@@ -110,14 +111,14 @@ def test_a_list_may_mix_models_and_simulators():
 )
 def test_agents_that_cannot_be_averaged_are_refused(envs, settings, message):
     with pytest.raises(ValueError, match=message):
-        cfrl.run(envs, **settings)
+        papers.run(envs, **settings)
 
 
 def test_the_work_of_averaging_grows_with_the_number_of_worlds_and_no_faster():
     def calls(count):
         worlds = [paying(reward) for reward in range(count)]
         with cProfile.Profile() as profile:
-            assert cfrl.solve(worlds).item() == pytest.approx(5 * (count - 1) / 2)
+            assert cfrl.solve(worlds, 0.8).item() == pytest.approx(5 * (count - 1) / 2)
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(400) < 4.5 * calls(100)

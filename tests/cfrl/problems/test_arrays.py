@@ -123,7 +123,7 @@ def test_a_wrong_start_is_named(start):
 
 def test_a_stored_zero_is_no_outcome():
     stored = sparse.csr_array(([1.0, 0.0], [0, 0], [0, 1, 2]), shape=(2, 1))
-    np.testing.assert_allclose(cfrl.solve(MDP.from_arrays(stored, [[1, -np.inf]])), [[5, -np.inf]])
+    np.testing.assert_allclose(cfrl.solve(MDP.from_arrays(stored, [[1, -np.inf]])), [[100, -np.inf]])
     assert stored.nnz == 2
 
 

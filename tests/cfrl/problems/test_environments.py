@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
+import papers
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import FrozenLakeEnv
@@ -45,7 +46,7 @@ def test_taxi_does_not_bootstrap_past_the_end():
 def test_a_fickle_passenger_has_no_model_but_can_be_played():
     env = gymnasium.make(TAXI)
     env.unwrapped.fickle_passenger = True
-    for use in (MDP.from_env, cfrl.solve, cfrl.run):
+    for use in (MDP.from_env, cfrl.solve, papers.run):
         with pytest.raises(ValueError, match=r"fickle_passenger=True.*not what its step does.*fedasynq"):
             use(env)
 
@@ -114,7 +115,7 @@ class Generous(FrozenLakeEnv):
     ],
 )
 def test_a_change_to_the_dynamics_is_refused_by_name(env, name):
-    for use in (cfrl.solve, cfrl.run):
+    for use in (cfrl.solve, papers.run):
         with pytest.raises(ValueError, match=f"{name}.*fedasynq"):
             use(env)
 
@@ -138,9 +139,7 @@ def with_spaces(observations):
     ("env", "message"),
     [
         ("CartPole-v1", "observation_space of CartPole-v1 is continuous.*TransformObservation"),
-        ("Blackjack-v1", "is a Tuple.*TransformObservation"),
-        (with_spaces(spaces.Discrete(3, start=1)), "starts at 1"),
-        (with_spaces(spaces.MultiBinary(3)), "is a MultiBinary"),
+        (with_spaces(spaces.Sequence(spaces.Discrete(3))), "has a Sequence space"),
         (with_spaces(spaces.Discrete(10**9)), "at most 100,000,000 states"),
         (with_spaces(spaces.Discrete(3)), "must have a toy-text P, a sample_all method, or reset and step"),
         (gymnasium.make_vec("NoisyGrid-v0", 2), "single environment"),
@@ -196,7 +195,7 @@ def test_a_base_class_of_placeholders_has_no_say(in_the_class):
 
     env = Mine()
     (Mine if in_the_class else env).P = {0: {0: [(1.0, 0, 1.0, False)]}}
-    np.testing.assert_allclose(cfrl.solve(env), [[5]])
+    np.testing.assert_allclose(cfrl.solve(env), [[100]])
 
 
 def test_a_state_that_only_ends_episodes_needs_no_actions():

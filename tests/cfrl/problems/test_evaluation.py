@@ -52,11 +52,11 @@ def test_the_interval_covers_the_truth_19_times_in_20(kind):
     env = played(NoisyGridEnv(["S.G"])) if kind == "played" else Simulated(["S.G"])
     if kind == "simulated":
         env.initial_state_distrib = [1, 0, 0]
-    found = [cfrl.evaluate(env, [3, 3, 3], episodes=10, seed=seed) for seed in range(300)]
+    found = [cfrl.evaluate(env, [3, 3, 3], 0.8, episodes=10, seed=seed) for seed in range(300)]
     low, high = np.array([evaluation.interval for evaluation in found]).T
     assert 0.9 < np.mean((low < 0.8) & (high > 0.8)) < 0.99
     assert (found[0].values, found[0].episodes) == (None, 10)
-    assert found[0].value == cfrl.evaluate(env, [3, 3, 3], episodes=10, seed=0).value != found[1].value
+    assert found[0].value == cfrl.evaluate(env, [3, 3, 3], 0.8, episodes=10, seed=0).value != found[1].value
 
 
 def test_a_simulator_starts_where_its_reset_does():

@@ -126,7 +126,7 @@ def test_a_sweep_of_a_simulator_keeps_and_finds_its_runs():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["run", "CartPole-v1"], "is continuous"),
+        (["run", "CartPole-v1", "--algorithm", "compfedrl"], "is continuous"),
         (["solve", "Hidden-v0"], "no known model"),
         (["run", "cells.csv"], "start="),
         (["solve", "arrays.npz"], "did you mean action_first=True"),

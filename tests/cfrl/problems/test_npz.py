@@ -37,7 +37,7 @@ def test_a_file_is_the_problem_of_its_arrays(tmp_path, arrays, save):
 @pytest.mark.parametrize(
     ("others", "words"),
     [
-        ({"discount": 0.9}, "'discount'; the discount is set by gamma="),
+        ({"gamma": 0.9}, "'gamma'; the array that holds gamma must be named discount"),
         ({"starts": 1}, "'starts'; did you mean 'start'"),
         ({"notes": np.array({"never": "unpickled"}), "states": 3}, "'notes', 'states'"),
     ],

@@ -131,11 +131,11 @@ def test_a_slippery_maze(gamma):
 
 
 def test_values_are_right_wherever_float64_holds_them_and_warned_of_beyond():
-    q = cfrl.solve(NoisyGridEnv(["S" + "." * 2998 + "G"]))
+    q = cfrl.solve(NoisyGridEnv(["S" + "." * 2998 + "G"]), 0.8)
     np.testing.assert_allclose(q.max(axis=1)[:-1], 0.8 ** np.arange(2999)[::-1], rtol=1e-10)
     assert (q.argmax(axis=1)[:-1] == 3).all()
     with pytest.warns(RuntimeWarning, match="policy is arbitrary there; raise gamma"):
-        cfrl.solve(NoisyGridEnv(["S" + "." * 3498 + "G"]))
+        cfrl.solve(NoisyGridEnv(["S" + "." * 3498 + "G"]), 0.8)
 
 
 @pytest.mark.parametrize("scale", [1e-265, 1e-305])
@@ -158,7 +158,7 @@ def river_swim(states, bank):
 
 
 def test_faint_values_keep_their_digits_where_moves_are_random():
-    values = cfrl.solve(river_swim(1000, 0)).max(axis=1)
+    values = cfrl.solve(river_swim(1000, 0), 0.8).max(axis=1)
     fading = np.roots([0.8 * 0.05, 0.8 * 0.6 - 1, 0.8 * 0.35]).min()
     np.testing.assert_allclose(values[20:-1] / values[21:], fading, rtol=1e-7)
 
@@ -203,7 +203,7 @@ def test_the_quick_method_serves_just_the_chains_that_mix_fast(successors, mixes
     assert (chain.relax(np.random.default_rng(0).random(500), 1e-8) is not None) == mixes_fast
 
 
-@pytest.mark.parametrize("gamma", [1.1, -0.1, float("nan"), 1 - 1e-14, "0.9", None])
+@pytest.mark.parametrize("gamma", [1.1, -0.1, float("nan"), 1 - 1e-14, "0.9"])
 def test_a_wrong_gamma_is_named(gamma):
     with pytest.raises((TypeError, ValueError), match="gamma must be"):
         cfrl.solve(random_mdp(np.random.default_rng(0), 2, 2), gamma)

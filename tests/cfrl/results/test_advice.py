@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import papers
 import pytest
 
 import cfrl
@@ -34,23 +35,23 @@ def advice(result):
         (GRID, {"rounds": 10, "gamma": 0.95}, "the run stopped while its error was still falling"),
         (GRID, {"learning_rate": 0.3, "gamma": 0.95, "agents": 10, "rounds": 100}, "the noise"),
         ("FrozenLake8x8-v1", {**WALKS, "gamma": 0.99, "rounds": 200}, "pairs that the agents seldom visit"),
-        (GRID, {**LIARS, "gamma": 0.95}, "the mean follows the agents that lie"),
+        (GRID, {**LIARS, "gamma": 0.95}, "the mean follows the attackers"),
         (SLIPPERY, {"algorithm": "fewshot", "gamma": 0.999, "samples": 1}, "the table's error"),
     ],
     ids=["17x17w", "open", "sparsified", "taxi", "short", "noisy", "seldom visited", "liars", "few samples"],
 )
 @pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_following_the_advice_gives_a_good_policy(env, settings, cause):
-    poor = cfrl.run(env, seed=0, **settings)
+    poor = papers.run(env, seed=0, **settings)
     assert re.search(rf"value .* the policy loses .*\n(.*\n)*  cause   {cause}", str(poor))
-    better = cfrl.run(env, seed=0, **settings | advice(poor))
+    better = papers.run(env, seed=0, **settings | advice(poor))
     assert better.value >= better.optimal_value - 0.2 * abs(better.optimal_value)
     assert "  try" not in str(better)
     assert not better.warnings
 
 
 def test_the_value_is_that_of_the_greedy_policy_and_stands_before_the_share():
-    result = cfrl.run("FrozenLake-v1", gamma=0.9, rounds=30, seed=0)
+    result = papers.run("FrozenLake-v1", gamma=0.9, rounds=30, seed=0)
     exact = cfrl.evaluate("FrozenLake-v1", result.policy, 0.9)
     assert result.value == pytest.approx(exact.value)
     assert result.optimal_value == pytest.approx(cfrl.solve("FrozenLake-v1", 0.9)[0].max())
@@ -58,8 +59,8 @@ def test_the_value_is_that_of_the_greedy_policy_and_stands_before_the_share():
 
 
 def test_a_q_star_of_the_users_does_not_change_the_best_value():
-    best = cfrl.solve(GRID)
-    assert cfrl.run(GRID, rounds=5, q_star=2 * best).optimal_value == pytest.approx(best[0].max())
+    best = cfrl.solve(GRID, 0.8)
+    assert papers.run(GRID, rounds=5, q_star=2 * best).optimal_value == pytest.approx(best[0].max())
 
 
 def test_json_files_and_sweeps_hold_the_value(tmp_path, capsys):
@@ -73,8 +74,8 @@ def test_json_files_and_sweeps_hold_the_value(tmp_path, capsys):
 
 
 def test_the_value_is_not_worked_out_until_it_is_asked_for(monkeypatch):
-    monkeypatch.setattr("cfrl.results.worth._appraise", lambda *_: 1 / 0)
-    result = cfrl.run(GRID, rounds=1)
+    monkeypatch.setattr("cfrl.results.policy_value._evaluate", lambda *_: 1 / 0)
+    result = papers.run(GRID, rounds=1)
     with pytest.raises(ZeroDivisionError):
         str(result)
 
@@ -92,4 +93,4 @@ def test_the_manuals_schedules_hold_at_other_discounts(page, gamma):
 
 
 def test_a_sweep_prints_the_value_beside_the_best_one():
-    assert "value 0 (optimal 0.01441)" in str(cfrl.sweep(GRID, {}, seeds=1, rounds=1, threads=1))
+    assert "value 0 (optimal 0.01441)" in str(cfrl.sweep(GRID, {}, seeds=1, gamma=0.8, rounds=1, threads=1))

@@ -62,7 +62,7 @@ def test_runs_share_the_users_axes_and_differ_without_colour():
 @pytest.mark.parametrize("side", [21, 51])
 def test_the_values_of_a_long_maze_can_be_told_apart(side):
     mdp = grid(generate_maze(side, side, seed=0))
-    axes = plot_values(cfrl.solve(mdp), mdp.layout, "").axes[0]
+    axes = plot_values(cfrl.solve(mdp, 0.8), mdp.layout, "").axes[0]
     shades = axes.images[-1].norm(axes.images[-1].get_array()).compressed()
     assert np.histogram(shades, 4, (0, 1))[0].min() > len(shades) / 8
     if side > 48:  # too fine for arrows

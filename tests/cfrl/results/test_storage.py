@@ -59,7 +59,7 @@ def test_the_sample_of_version_1_opens_whole():
     ],
 )
 def test_a_saved_run_comes_back_and_can_be_repeated(keywords, path):
-    result = cfrl.run(PROBLEMS["infeasible"], rounds=2, **keywords)
+    result = cfrl.run(PROBLEMS["infeasible"], gamma=0.8, rounds=2, **keywords)
     result.save(path)
     loaded = cfrl.load(path)
     assert_equal_results(loaded, result)

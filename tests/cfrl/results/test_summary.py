@@ -10,7 +10,7 @@ from cfrl.results.summary import summary
 def test_a_result_prints_its_error_bits_saving_and_share_of_optimal_actions():
     assert str(small_result()).splitlines() == [
         "corridor: compfedrl, topk k=2 with error feedback",
-        "  run     4 agents, 2 rounds, seed 7, fused engine",
+        "  run     gamma 0.5, 4 agents, 2 rounds, seed 7, fused engine",
         "  error   RMSE 0.25, largest 0.75",
         "  bits    912 for each agent: 144 up and 768 down",
         "  saving  1.7 times fewer bits in all than with no compression; 5.3 times fewer up",

@@ -62,7 +62,7 @@ def test_a_keyword_of_another_compressor(refused):
 def test_rates(refused, name):
     for value in (0, -0.1, 1.0001, NAN, INF):
         refused(ValueError, rf"^{name} must be in \(0, 1\], got", **{name: value})
-    for value in ("0.1", None, True, 1j):
+    for value in ("0.1", True, 1j):
         refused(TypeError, f"^{name} must be a number", **{name: value})
 
 
@@ -80,7 +80,7 @@ def test_schedules(refused):
 
 def test_gamma(refused):
     for value in (1, -0.01, 1.5, NAN):
-        refused(ValueError, r"^gamma must be in \[0, 1\), got", gamma=value)
+        refused(ValueError, r"^gamma must be in \[0, 1", gamma=value)
     for value in (-0.01, 1.5, NAN):
         with pytest.raises(ValueError, match=r"^gamma must be in"):
             cfrl.solve(ENV, value)
@@ -169,7 +169,12 @@ def test_lists_of_environments(refused):
 )
 def test_a_wrapper_that_would_be_ignored(refused, wrap):
     env = wrap(gymnasium.make(ENV))
-    refused(ValueError, f"the wrapper {type(env).__name__}", env=gymnasium.wrappers.TimeLimit(env, 9))
+    refused(
+        ValueError,
+        f"the wrapper {type(env).__name__}",
+        env=gymnasium.wrappers.TimeLimit(env, 9),
+        algorithm="compfedrl",
+    )
 
 
 @pytest.mark.parametrize(("state", "action"), [(25, 0), (-1, 0), (0, 4), ([0, 25], 0)])
@@ -182,7 +187,7 @@ def test_a_run_that_cannot_fit_in_memory(refused, monkeypatch):
     refused(ValueError, "GB is free; most of it is for the history of rounds=", rounds=10**12)
     monkeypatch.setattr(machine, "free_memory", lambda: 10**9)
     message = r"needs 5\.1 GB .* 1\.0 GB is free; .* agents=10000000; use fewer, or error_feedback=False"
-    refused(ValueError, message, agents=10**7, compressor="topk", k=1)
+    refused(ValueError, message, agents=10**7, rounds=1000, compressor="topk", k=1)
 
 
 def test_without_error_feedback_many_agents_need_no_memory(monkeypatch):

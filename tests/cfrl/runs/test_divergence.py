@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import papers
 import pytest
 from runs import COMPRESSORS, ENGINES, assert_same_bits, grid, trace
 
@@ -19,12 +20,12 @@ def divergence(engine, env=None, **keywords):
 
 def test_the_error_gives_the_round_the_remedy_and_the_run_so_far():
     with pytest.raises(cfrl.DivergenceError, match=r"non-finite in round \d+; lower learning_rate") as caught:
-        cfrl.run(grid(["SG"]), rounds=10_000, **WILD)
+        papers.run(grid(["SG"]), rounds=10_000, **WILD)
     error = caught.value
     assert f"round {error.round};" in str(error)
     assert np.isfinite(error.result.to_frame()).all(axis=None)
     with pytest.warns(RuntimeWarning, match="diverging"):
-        assert_same_bits(error.result, cfrl.run(grid(["SG"]), rounds=error.round - 1, **WILD))
+        assert_same_bits(error.result, papers.run(grid(["SG"]), rounds=error.round - 1, **WILD))
 
 
 @pytest.mark.parametrize(
@@ -67,9 +68,9 @@ def test_the_error_survives_pickling_and_its_result_saving(tmp_path):
 
 def test_a_run_that_ends_far_outside_the_bound_warns_at_the_callers_line():
     with pytest.warns(RuntimeWarning, match=r"far outside r_max/\(1-gamma\) = 7.5; lower") as caught:
-        cfrl.run(grid(["SG"]), rounds=60, **WILD)
+        cfrl.run(grid(["SG"]), **papers.settings(rounds=60, **WILD))
     assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_a_large_starting_table_is_not_taken_for_divergence():
-    assert cfrl.run(grid(), rounds=2, q0=np.full((15, 4), 1000)).q.max() > 900
+    assert papers.run(grid(), rounds=2, q0=np.full((15, 4), 1000)).q.max() > 900

@@ -15,7 +15,7 @@ GRID = "NoisyGrid-5x5-v0"
 @pytest.mark.parametrize(
     ("there", "here", "words"),
     [
-        ({"gamma": 0.9}, {}, "gamma is 0.8 here, and 0.9 there"),
+        ({"gamma": 0.9}, {}, "gamma is 0.99 here, and 0.9 there"),
         (
             {"compressor": "randk", "k": 5},
             {"compressor": "topk", "k": 4},

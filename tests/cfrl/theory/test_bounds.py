@@ -4,9 +4,9 @@ import math
 from dataclasses import astuple, replace
 
 import numpy as np
+import papers
 import pytest
 
-import cfrl
 from cfrl import theory
 from gym_noisygrid import NoisyGridEnv
 
@@ -112,7 +112,7 @@ def test_bad_constants_are_named():
 def test_the_setting_of_a_run():
     env = NoisyGridEnv(["SG"])
     keywords = {"agents": 3, "local_epochs": 2, "learning_rate": 0.1, "server_rate": 0.5, "gamma": 0.5}
-    result = cfrl.run(env, rounds=9, callback=lambda round, q: round == 4, **keywords)
+    result = papers.run(env, rounds=9, callback=lambda round, q: round == 4, **keywords)
     assert theory.Setting.from_run(env, result, delta=0.1) == theory.Setting(
         pairs=8, rounds=4, delta=0.1, reward_bound=1.5, initial_error=1, **keywords
     )
@@ -136,10 +136,10 @@ def test_the_setting_of_a_run():
 def test_runs_outside_the_theorems_are_refused(slips, keywords, assumption):
     envs = [NoisyGridEnv(["SG"], slip=slip) for slip in slips]
     with pytest.raises(ValueError, match=f"the theorems assume .?{assumption}"):
-        theory.Setting.from_run(envs, cfrl.run(envs, rounds=1, **keywords))
+        theory.Setting.from_run(envs, papers.run(envs, rounds=1, **keywords))
 
 
 def test_unclipped_noise_has_no_reward_bound():
     env = NoisyGridEnv(["SG"], noise_clip=None)
     with pytest.raises(ValueError, match="no r_max"):
-        theory.Setting.from_run(env, cfrl.run(env, rounds=1))
+        theory.Setting.from_run(env, papers.run(env, rounds=1))

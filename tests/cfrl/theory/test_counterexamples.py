@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import papers
 import pytest
 
 import cfrl
@@ -43,7 +44,7 @@ class Sometimes(Compressor):
 
 def diverging(env, **keywords):
     with pytest.warns(RuntimeWarning, match="diverging"):
-        return cfrl.run(env, **FULL_STEPS, **keywords)
+        return papers.run(env, **FULL_STEPS, **keywords)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -74,7 +75,7 @@ def test_theorem_5_2_fails_for_a_compressor_that_overshoots():
 
 
 def test_corollary_2_fails_where_theorem_5_2_holds():
-    result = cfrl.run(LOOP, compressor=Scaled(0.5), gamma=0.01, rounds=1, **FULL_STEPS | {"agents": 1000})
+    result = papers.run(LOOP, compressor=Scaled(0.5), gamma=0.01, rounds=1, **FULL_STEPS | {"agents": 1000})
     setting = theory.Setting.from_run(LOOP, result)
     figures = theory.biased_corollary(setting).total, result.max_error[-1]
     assert figures == pytest.approx((0.28, 0.51), abs=0.005)
@@ -86,7 +87,7 @@ def test_compression_takes_the_table_outside_the_range_that_the_proofs_assume():
 
     def largest(**compression):
         tables = []
-        cfrl.run(loops, rounds=10, callback=lambda _, q: tables.append(q), **FULL_STEPS, **compression)
+        papers.run(loops, rounds=10, callback=lambda _, q: tables.append(q), **FULL_STEPS, **compression)
         return np.abs(tables).max()
 
     # The last state waits for eight rounds, and then sends eight updates at once.

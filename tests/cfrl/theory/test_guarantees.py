@@ -15,7 +15,7 @@ SWAP = cfrl.MDP.from_arrays([[[0, 1]], [[1, 0]]], [0, 0])
 
 def test_both_ends_of_the_certificate_are_attained():
     # Q* = 5, and T3 = 3.4.
-    assert theory.certificate(LOOP, [[3]]) == pytest.approx((0.4 / 1.8, 2, 0.4))
+    assert theory.certificate(LOOP, [[3]], 0.8) == pytest.approx((0.4 / 1.8, 2, 0.4))
     # Q* = 0, and T(1, −1) = (−0.5, 0.5).
     assert theory.certificate(SWAP, [[1], [-1]], gamma=0.5) == pytest.approx((1, 3, 1.5))
 
