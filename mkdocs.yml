@@ -62,6 +62,7 @@ nav:
       - docs/hosts.md
       - docs/dask.md
       - docs/hub.md
+      - docs/hub-privacy.md
   - One shared world:
       - docs/vertical.md
       - docs/vertical-hosts.md
@@ -70,7 +71,6 @@ nav:
       - docs/interface.md
       - docs/reference.md
       - docs/formats.md
-      - docs/hub-formats.md
       - docs/performance.md
       - CHANGELOG.md
   - Develop:

@@ -6,7 +6,7 @@ import dataclasses
 import pkgutil
 import runpy
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from cfrl.algorithms import ALGORITHMS
@@ -18,8 +18,13 @@ from cfrl.runs.planning import every_setting
 from cfrl.settings import Array, Declaration
 
 
-def add_setting_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
-    """Add a flag for each setting, under the names of the algorithms that take it."""
+def add_setting_flags(
+    parser: argparse.ArgumentParser, without: Collection[str] = (), usual: Mapping[str, str] | None = None
+) -> None:
+    """Add a flag for each setting, under the names of the algorithms that take it.
+
+    `usual` describes the defaults that are not those of `cfrl run`.
+    """
     groups: dict[str, Any] = {}
     for name, setting in every_setting().items():
         if name in without:
@@ -30,6 +35,8 @@ def add_setting_flags(parser: argparse.ArgumentParser, without: Collection[str] 
             groups[title] = parser.add_argument_group(title)
         value = {"type": setting.kind.parse, "metavar": setting.placeholder}
         how = {"action": argparse.BooleanOptionalAction} if setting.kind.parse is bool else value
+        if usual and name in usual:
+            setting, owners = dataclasses.replace(setting, usual=usual[name]), {}
         groups[title].add_argument(flag(name), help=_help(setting, owners).replace("%", "%%"), **how)
     own = parser.add_argument_group(
         "an algorithm of your own", "is named as --algorithm FILE.py:CLASS or --algorithm MODULE:CLASS"

@@ -10,9 +10,9 @@ from cfrl.problems.logs.options import ENDS
 MOST_LABELS = 2**20
 
 
-def add_log_flags(parser: argparse.ArgumentParser) -> None:
+def add_log_flags(parser: argparse.ArgumentParser, title: str = "where ENV is a log") -> None:
     """Add the arguments of `cfrl.read_log`."""
-    group = parser.add_argument_group("where ENV is a log")
+    group = parser.add_argument_group(title)
     group.add_argument(
         "--column",
         metavar="ROLE=NAME,...",
@@ -32,10 +32,10 @@ def add_log_flags(parser: argparse.ArgumentParser) -> None:
         help="which rows terminate, if no column says so: the last of each episode, or every row",
     )
     group.add_argument("--encoding", metavar="CODEC", help="of a text file, such as cp1252 (default: utf-8)")
-    add_label_flags(group)
+    _add_label_flags(group)
 
 
-def add_label_flags(group: Any) -> None:
+def _add_label_flags(group: Any) -> None:
     """Add --states and --actions."""
     for name in ("states", "actions"):
         group.add_argument(
@@ -59,10 +59,10 @@ def log_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     for name in ("ends", "encoding"):
         if getattr(arguments, name) is not None:
             keywords[name] = getattr(arguments, name)
-    return keywords | label_keywords(arguments)
+    return keywords | _label_keywords(arguments)
 
 
-def label_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+def _label_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return `states` and `actions`, as far as they are given."""
     keywords: dict[str, Any] = {}
     for name in ("states", "actions"):

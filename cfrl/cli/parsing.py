@@ -80,17 +80,17 @@ def problem_from(arguments: argparse.Namespace) -> Problem:
     """Return the problem that those flags name."""
     envs = arguments.env
     return as_problem(
-        envs if len(envs) > 1 else envs[0], _env_kwargs(arguments), getattr(arguments, "agents", None)
+        envs if len(envs) > 1 else envs[0], env_kwargs_from(arguments), getattr(arguments, "agents", None)
     )
 
 
 def problem_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:
     """Return each of those flags that may name a file, with its value."""
-    map_file = _env_kwargs(arguments).get("map_file")
+    map_file = env_kwargs_from(arguments).get("map_file")
     return [("ENV", env) for env in arguments.env] + ([("map_file", str(map_file))] if map_file else [])
 
 
-def _env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
+def env_kwargs_from(arguments: argparse.Namespace) -> dict[str, Any]:
     return dict(name_and_value("--env-kwarg", text) for text in arguments.env_kwarg) | log_keywords(arguments)
 
 

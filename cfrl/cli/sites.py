@@ -1,15 +1,18 @@
 """`cfrl status`, `cfrl invite` and `cfrl revoke`, and what the commands of every kind of hub share."""
 
 import argparse
+import io
 import logging
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
 
 from cfrl.arguments import check_number
+from cfrl.cli.advice import Flags, in_flags
+from cfrl.cli.flags import own_class
 from cfrl.cli.parsing import Commands, print_json
 
 if TYPE_CHECKING:
@@ -32,12 +35,13 @@ def add_parser(commands: Commands) -> None:
         "invite",
         help="write a new invitation for a site",
         description="Write HUB/invitations/NAME.json, and void the site's earlier invitation. "
-        "A new name can be added until the hub is first served.",
+        "A new name can be added between runs.",
     )
     revoke = commands.add_parser(
         "revoke",
-        help="void a site's invitation",
-        description="Void a site's invitation. A hub that is running drops the site at once.",
+        help="void a site's invitation, and go on without it",
+        description="Void a site's invitation. A hub that is running drops the site at once, and its run "
+        "goes on without it while a majority of its sites remains, and at least two.",
     )
     for parser, handle in ((status, handle_status), (invite, handle_invite), (revoke, handle_revoke)):
         parser.add_argument("folder", metavar="HUB", help="the folder that cfrl init made")
@@ -84,11 +88,45 @@ def say_made(folder: "HubFolder") -> None:
     print(f"Give each site its file from {folder.path / 'invitations'}, in secret, and then delete the file.")
 
 
-@contextmanager
-def logging_to_stderr() -> Iterator[None]:
+def add_result_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of a command that ends with a run's result."""
+    parser.add_argument("--algorithm", metavar="FILE.py:CLASS", help="if the run has one of your own")
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Return those of some flags that were given."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def own_objects(algorithm: str | None) -> dict[str, Any]:
+    """Return the class that --algorithm names, as a keyword."""
+    if algorithm is None:
+        return {}
+    if ":" not in algorithm:
+        raise ValueError(
+            "--algorithm names one of your own here, as FILE.py:CLASS; cfrl init sets a built-in one"
+        )
+    return {"algorithm": own_class(algorithm)}
+
+
+def logging_to_stderr() -> AbstractContextManager[None]:
     """Show the log of a hub or a site."""
-    log, handler = logging.getLogger("cfrl.network"), logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    return _logging_to(sys.stderr, "%(asctime)s %(message)s")
+
+
+@contextmanager
+def logging_to_stdout(flags: Flags) -> Iterator[None]:
+    """Print what the library logs, as a part of the command's answer and in its flags."""
+    with _logging_to(said := io.StringIO(), "%(message)s"):
+        yield
+    print(in_flags(said.getvalue(), flags), end="")
+
+
+@contextmanager
+def _logging_to(stream: TextIO, pattern: str) -> Iterator[None]:
+    log, handler = logging.getLogger("cfrl.network"), logging.StreamHandler(stream)
+    handler.setFormatter(logging.Formatter(pattern, "%Y-%m-%d %H:%M:%S"))
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

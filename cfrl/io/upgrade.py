@@ -5,7 +5,7 @@ history: they stay as they are when a default changes. docs/formats.md lists the
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -84,10 +84,37 @@ def terms_of_0_2(terms: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in terms["settings"].items()
         if name not in omitted or value != omitted[name]
     }
+    if settings["algorithm"] == "offline":
+        settings["k"] = None
     return {name: terms[name] for name in ("release", "shape", "feasible", "labels")} | {"settings": settings}
 
 
-def hub_keywords_of_0_2(given: Mapping[str, Any], own: Mapping[str, Any], sites: int) -> dict[str, Any]:
+def hub_settings_of_0_2(stored: Mapping[str, Any], sites: Sequence[str]) -> dict[str, Any]:
+    """Return a hub's settings in today's version. 0.2.0 stored what was given, and any seed that it drew."""
+    keywords = stored["keywords"]
+    resolved = _hub_keywords_of_0_2(keywords["plain"], keywords["own"], len(sites))
+    given = {name: value for name, value in keywords["plain"].items() if value is not None}
+    if given["seed"] >= 2**32:  # it drew 53 bits
+        del given["seed"]
+    return dict(stored) | {
+        "sites": list(sites),
+        "keywords": keywords | {"plain": resolved},
+        "given": keywords | {"plain": given},
+        "reading": {},
+        "max_update": None if stored["max_update"] == 1e9 else stored["max_update"],
+        "judged": None,
+        "sites_before": [],
+    }
+
+
+def hub_state(header: dict[str, Any], arrays: Arrays) -> None:
+    """Bring a hub's state to today's version, in place. In version 1 it outlasted the run."""
+    if header["version"] == 1:
+        header |= {"attempt": 1, "left": []}
+        arrays["sites"], arrays["delivered"] = arrays["sites"][:3], arrays["sites"][3]
+
+
+def _hub_keywords_of_0_2(given: Mapping[str, Any], own: Mapping[str, Any], sites: int) -> dict[str, Any]:
     """Return the keywords of a hub of 0.2.0 with that release's defaults. `own` are the user's objects."""
     algorithm = given.get("algorithm", _OWN)
     given = {name: value for name, value in given.items() if value is not None}
@@ -229,8 +256,10 @@ def site_state(header: dict[str, Any], arrays: Arrays) -> None:
     In version 1 an answer had the site's samples beside its payload, as 0 unless only the site could count
     them. They now lead its statistics. Q(λ)'s broadcast began with another byte.
     """
-    message = arrays["answer"].tobytes()
-    if header["version"] > 1 or not message:
+    if header["version"] > 1:
+        return
+    header |= {"attempt": 1, "first_round": 0, "left": [], "problem": None}
+    if not (message := arrays["answer"].tobytes()):
         return
     round, at = read_leb128(message, 1)
     samples, at = read_leb128(message, at)

@@ -8,42 +8,80 @@ from cfrl.engines.base import PayloadEngine
 from cfrl.engines.plan import Plan
 from cfrl.errors import culprit
 from cfrl.federation.batches import Payloads, bits_of
+from cfrl.federation.contributors import listed
+from cfrl.federation.robust.estimates import TooFewEstimatesError
 from cfrl.federation.robust.suspects import suspects
 from cfrl.federation.sides import ExchangeName
 from cfrl.io.archive import Arrays
+from cfrl.network.departures import Departures
 from cfrl.network.exchange import Exchange
 from cfrl.network.hub_state import HubState
-from cfrl.network.messages import Ask, Kind, pack_json
+from cfrl.network.messages import Ask, Kind
 from cfrl.network.sessions import News, Session, Sessions
+from cfrl.privacy.errors import ProtocolError
 from cfrl.results.history import History
 from cfrl.transport.connections import log
-from cfrl.transport.status import listed, status_text
+from cfrl.transport.messages import pack_json
 from cfrl.transport.wait_log import TICK, WaitLog
 from cython_ext.distances import Reference
 
 _TABLE_SECONDS = 60  # between two tables of the sites in the log
 
 
-class _Stuck(Exception):
+class _PlayAgain(Exception):
     """The round cannot end with the sites that began it."""
 
 
-class HubEngine(PayloadEngine):
-    """It saves each round before it sends the next. A round that is cut short is played again."""
+class _Abandon(Exception):
+    """The round cannot end at all. To play it with other sites would show the hub two sums of one round."""
+
+
+class SavedEngine(PayloadEngine):
+    """A hub as it was after its last saved round. It plays no more."""
 
     name = "hub"
 
-    def __init__(
-        self, plan: Plan, reference: Reference, sessions: Sessions, state: HubState, deadline: float | None
-    ) -> None:
+    def __init__(self, plan: Plan, reference: Reference, state: HubState) -> None:
         super().__init__(plan, reference)
-        self._sessions, self._state, self._deadline = sessions, state, deadline
-        self._quorum, self._names = plan.links.quorum, sessions.names
+        self._state = state
+
+    @property
+    def finished(self) -> bool:
+        return True
+
+    def recall(self, history: History) -> None:
+        self._state.load(self.server, history)
+
+    def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
+        raise ValueError("the run has been stopped")
+
+    def agent_states(self) -> Iterator[tuple[int, Arrays]]:
+        raise ValueError("each site keeps its own state")
+
+    def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
+        raise ValueError("a hub goes on from its own folder")
+
+
+class HubEngine(SavedEngine):
+    """It saves each round before it sends the next. A round that is cut short is played again."""
+
+    def __init__(
+        self, plan: Plan, reference: Reference, state: HubState, sessions: Sessions, departures: Departures
+    ) -> None:
+        super().__init__(plan, reference, state)
+        self._sessions, self._departures, self._names = sessions, departures, sessions.names
+        self._deadline = departures.deadline if plan.links.quorum else None
         self.absent: set[int] = set()  # sites that have been waited for once, or were refused
         self._fresh: dict[int, Session] = {}  # those whose new states the server has yet to hear of
+        self._needed: set[int] = set()  # a robust rule cannot go on until one of these has answered
         self._used: dict[int, float] = {}
-        self._late_bits = self._tries = 0
+        self._late_bits = self._tries = self._first_round = 0
+        self._bits_up = self._bits_down = 0  # of this round's finished exchanges
         self._reported, self._logged = 0.0, time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        return self.server.finished
 
     def recall(self, history: History) -> None:
         self._history = history
@@ -55,15 +93,18 @@ class HubEngine(PayloadEngine):
     def advance(self, history: History, stop: int) -> None:
         while (round := history.rounds) < stop and not self.finished:
             self._used.clear()
+            self._bits_up = self._bits_down = 0
             try:
                 super().advance(history, round + 1)
-            except _Stuck:
-                log.warning(
-                    "round %d begins again, since it cannot end with the sites that began it", round + 1
-                )
+            except _PlayAgain as why:
+                log.warning("round %d begins again, since %s", round + 1, why)
                 self._tries += 1
                 self._state.rewind(self.server)
+            except _Abandon as why:
+                log.warning("round %d is left out, since %s", round + 1, why)
+                self._abandon(round)
             else:
+                self._count_answers(round)
                 self._close_round(round)
 
     def play(self, round: int, exchange: ExchangeName) -> tuple[int, int, int]:
@@ -72,34 +113,23 @@ class HubEngine(PayloadEngine):
             self._state.summed = list(self._exchange.messages)  # those who were asked to confirm the sum
             self.save()
         self._open(round, exchange, messages)
-        while True:
-            answers = self.deliver(round, exchange, messages)
-            try:
-                self.server.collect(round, exchange, answers)
-                break
-            except Exception as error:  # a user's compressor may raise anything
-                if (site := culprit(error)) not in answers or site is None:
-                    raise
-                del self._exchange.answers[site]
-                self._refuse(site, f"its answer to round {round + 1} is unfit: {error.__cause__ or error}")
+        answers = self._collect(round, exchange, messages)
         if not self.server.forgets:
             data, bits = next(iter(messages.values()))
             self._state.past.append([base64.b64encode(data).decode(), bits])
-        late, self._late_bits = self._late_bits, 0
         if self._deadline is not None:
             self.absent |= self._exchange.awaited - self._sessions.ready.keys()
-        return bits_of(answers) + late, sum(self._exchange.bits_down.values()), len(answers)
+        up, down = bits_of(answers) + self._late_bits, sum(self._exchange.bits_down.values())
+        self._late_bits, self._bits_up, self._bits_down = 0, self._bits_up + up, self._bits_down + down
+        return up, down, len(answers)
 
     def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
         current, reminder = self._exchange, WaitLog(self._sessions.acceptor, self._deadline)
         while (seconds := current.seconds_left()) > 0:
             if news := self._sessions.receive(min(seconds, TICK)):
                 self._hear(news)
-            else:
-                self._pass_over_revoked()
-                self._report_if_due()
-            if current.number and current.is_stuck(self._others, self._tries):
-                raise _Stuck
+            self._report_if_due()
+            self._check_round_can_end()
             reminder.tick(f"round {round + 1}", (self._names[site] for site in current.missing()))
         return {site: current.answers[site].payload for site in sorted(current.answers)}
 
@@ -107,29 +137,62 @@ class HubEngine(PayloadEngine):
         """Write the hub's state. The server's is that between two rounds."""
         self._state.save(self.server, self._history)
 
-    def report(self, finished: bool = False) -> None:
+    def report(self) -> None:
         """Bring the status up to date."""
-        rounds, suspected = self._history.rounds, suspects(self.server.state())
+        suspected = suspects(self.server.state())
         sites = {
             name: {"missed": missed, "suspect": site in suspected, "note": _note(suspected.get(site))}
             for site, (name, missed) in enumerate(zip(self._names, self._state.missed.tolist(), strict=True))
         }
-        last = rounds if finished else self.plan.rounds
-        self._sessions.acceptor.report({"round": rounds, "rounds": last, "finished": finished}, sites)
+        rounds = self.plan.learning_rounds
+        run = {"round": min(self._history.rounds, rounds), "rounds": rounds, "deadline": self._deadline}
+        self._sessions.acceptor.report(run, sites)
         self._reported = time.monotonic()
-
-    def log_status(self) -> None:
-        """Write the table of the sites into the log."""
-        status, invited = self._sessions.acceptor.status.now(), self._sessions.acceptor.invited()
-        sites = {name: facts | {"revoked": not invited[name]} for name, facts in status["sites"].items()}
-        log.info("%s", status_text(status | {"sites": sites}))
-        self._logged = time.monotonic()
 
     def _report_if_due(self) -> None:
         if (now := time.monotonic()) >= self._reported + TICK:
             self.report()
             if now >= self._logged + _TABLE_SECONDS:
-                self.log_status()
+                self._sessions.acceptor.log_status()
+                self._logged = now
+
+    def _collect(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
+        """Hand the server the answers, and return them. The sender of an unfit one is refused."""
+        while True:
+            answers = self.deliver(round, exchange, messages)
+            try:
+                self.server.collect(round, exchange, answers)
+            except TooFewEstimatesError as error:
+                self._needed = set(error.silent).intersection(self.server.participants(round))
+                raise (_PlayAgain if self._needed else _Abandon)(str(error)) from None
+            except Exception as error:  # a user's compressor may raise anything
+                if (site := culprit(error)) is None and isinstance(error, ProtocolError):
+                    raise ValueError(
+                        f"the sum of round {round + 1} is spoilt: {error}. Masks hide which site is at "
+                        "fault; serve the hub again, or end the run with `cfrl stop`"
+                    ) from None
+                if site is None or site not in answers:
+                    raise
+                del self._exchange.answers[site]
+                self._refuse(site, f"its answer to round {round + 1} is unfit: {error.__cause__ or error}")
+            else:
+                return answers
+
+    def _check_round_can_end(self) -> None:
+        current = self._exchange
+        if leaving := self._departures.leaving(current):
+            raise _Abandon(f"the run goes on without {listed([self._names[site] for site in leaving])}")
+        if self.plan.links.quorum:
+            current.awaited -= self._departures.revoked
+        if current.round < self._first_round:
+            raise _Abandon("a site has been in a sum of it before")
+        if current.number and current.is_stuck(self._others, self._tries):
+            raise _PlayAgain("it cannot end with the sites that began it")
+        if self._state.summed and self._deadline and not current.number:
+            enough = len(self._sessions.ready) >= (self.server.fewest_answers() or 0)
+            away = [site for site in current.missing() if site not in self._sessions.ready]
+            if enough and away and current.is_overdue(self._deadline):
+                raise _Abandon("its sum was being unmasked, and not all of its sites are back")
 
     def _broadcast(self, round: int, exchange: ExchangeName) -> Payloads:
         """A round whose secure sum may have been unmasked is played again only with the same sites."""
@@ -138,27 +201,21 @@ class HubEngine(PayloadEngine):
 
     def _open(self, round: int, exchange: ExchangeName, messages: Payloads) -> None:
         everybody = self._state.summed and exchange not in (ExchangeName.CONFIRM, ExchangeName.REVEAL)
-        fewest = len(messages) if everybody else self._quorum or len(messages)
+        fewest = len(messages) if everybody else self.server.fewest_answers() or len(messages)
         self._exchange = Exchange(
             round, self.plan.exchanges.index(exchange), messages, fewest, self._deadline, self._used
         )
+        self._exchange.needed = self._needed
         if self._deadline is not None:
             self._exchange.awaited -= self.absent
-        self._pass_over_revoked()
+        self._check_round_can_end()
         for site in list(self._sessions.ready):
             self._offer(site)
-
-    def _pass_over_revoked(self) -> None:
-        invited = self._sessions.acceptor.invited()
-        if self._quorum:
-            self._exchange.awaited -= {
-                site for site in self._exchange.awaited if not invited[self._names[site]]
-            }
 
     def _others(self) -> set[int]:
         """Return the sites that are free, and could take part if the round began again."""
         current = self._exchange
-        asked = set(self._state.summed or self.plan.participants(current.round))
+        asked = set(self._state.summed or self.server.participants(current.round))
         free = {site for site, session in self._sessions.ready.items() if session.question is None}
         return (free & asked) - current.answers.keys()
 
@@ -168,6 +225,8 @@ class HubEngine(PayloadEngine):
             self.absent.discard(site)
             if news.session.afresh or news.session.token != self._state.tokens[site]:
                 self._fresh[site] = news.session
+            if self.plan.links.secure:
+                self._first_round = max(self._first_round, news.session.first_round)
         elif news.question is self._exchange:
             self._exchange.take(site, news.answer)
         elif news.answer and news.answer.round < self._exchange.round:
@@ -178,6 +237,8 @@ class HubEngine(PayloadEngine):
     def _offer(self, site: int) -> None:
         """Ask a site that is ready, if its answer is wanted and it has no other question."""
         current = self._exchange
+        if current.round < self._first_round:
+            return
         if site in self._fresh:
             if current.number:  # the server can forget a site only before a round's first answers are in
                 if current.wants(site):
@@ -220,24 +281,33 @@ class HubEngine(PayloadEngine):
         else:
             self._exchange.awaited.discard(site)
 
-    def _close_round(self, round: int) -> None:
-        asked, state = self.plan.participants(round), self._state
-        counted = self.server.counted if self._quorum else asked
+    def _count_answers(self, round: int) -> None:
+        asked, state = self.server.participants(round), self._state
+        counted = self.server.counted if self.plan.links.quorum else asked
         state.counted[list(counted)] = round + 1
         if missed := sorted({*asked} - {*counted}):
             state.missed[missed] += 1
             if waited := [self._names[site] for site in missed if site in self._exchange.awaited]:
                 log.warning("round %d has closed without %s", round + 1, listed(waited))
-        state.summed, self._tries = [], 0
+
+    def _abandon(self, round: int) -> None:
+        """End a round with the parameters as they were, and let go the sites that are leaving."""
+        current, server = self._exchange, self.server
+        self._state.rewind(server)
+        server.abandon(round)
+        self._departures.let_go(server, round)
+        up = self._bits_up + sum(answer.payload.bits for answer in current.answers.values())
+        down = self._bits_down + sum(current.bits_down.values())
+        self._history.extend([(*self._reference.measure(server.params, server.params), up, down, 0)])
+        self._close_round(round)
+
+    def _close_round(self, round: int) -> None:
+        self._state.summed, self._needed, self._tries = [], set(), 0
         self.save()
-        self._sessions.acceptor.report({"round": round + 1, "waiting_for": []})
+        self._sessions.acceptor.report(
+            {"round": min(round + 1, self.plan.learning_rounds), "waiting_for": []}
+        )
         self._report_if_due()
-
-    def agent_states(self) -> Iterator[tuple[int, Arrays]]:
-        raise ValueError("each site keeps its own state")
-
-    def restore(self, server: Arrays, agent_state: Callable[[int], Arrays]) -> None:
-        raise ValueError("a hub goes on from its own folder")
 
 
 def _note(share: float | None) -> str | None:

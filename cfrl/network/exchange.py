@@ -29,8 +29,10 @@ class Exchange:
         self.answers: dict[int, Answer] = {}
         self.awaited = set(messages)
         self.lost: set[int] = set()  # those that cannot answer, unless the round begins again
+        self.needed: set[int] = set()  # if there are any, it does not close until one of these has answered
         self.bits_down: dict[int, int] = {}
         self._reached: set[int] = set()
+        self._opened = time.monotonic()
 
     def wants(self, site: int) -> bool:
         """Return whether an answer from this site would be taken."""
@@ -54,7 +56,7 @@ class Exchange:
 
     def seconds_left(self) -> float:
         """Return how long to wait for more answers; at most 0 if it can close."""
-        if len(self.answers) < self.fewest:
+        if self._lacks_answers():
             return math.inf
         if not self.awaited:
             return 0
@@ -75,5 +77,14 @@ class Exchange:
 
     def missing(self) -> Iterator[int]:
         """Yield the sites that hold it up."""
-        below = len(self.answers) < self.fewest
+        below = self._lacks_answers()
         yield from (site for site in self.messages if (self.wants(site) if below else site in self.awaited))
+
+    def is_overdue(self, deadline: float) -> bool:
+        """Return whether it has been open for so many seconds."""
+        return time.monotonic() > self._opened + deadline
+
+    def _lacks_answers(self) -> bool:
+        if self.needed and self.needed.isdisjoint(self.answers):
+            return True
+        return len(self.answers) < self.fewest

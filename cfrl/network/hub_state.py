@@ -1,21 +1,23 @@
-"""What a hub saves after every round. docs/hub-formats.md describes the files."""
+"""What a hub saves after every round. docs/formats.md describes the files."""
 
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cfrl.arguments import check_integer
 from cfrl.federation.sides import ServerSide
-from cfrl.io.archive import read_archive, reading, under, write_archive
+from cfrl.io import upgrade
+from cfrl.io.archive import Arrays, read_archive, reading, under, write_archive
 from cfrl.io.files import make_folder, remove_drafts
 from cfrl.io.state import saved_array
 from cfrl.results.history import SERIES, History
 
-VERSION = 1
+VERSION, _PAGE_VERSION = 2, 1
 PAGE = 256  # rows of the history in a file of their own, so that a save does not grow with the rounds
+STATE, PAGES = "state.npz", "history"
 _SERVER = "server/"
 
 
@@ -35,12 +37,14 @@ class SiteProgress(NamedTuple):
 class HubState:
     """The server's state and the history, and for each site what the hub knows of it."""
 
-    def __init__(self, folder: Path, sites: int, digests: Sequence[str]) -> None:
+    def __init__(self, folder: Path, sites: int, digests: Sequence[str], attempt: int) -> None:
         """`digests` are those by which the folder may know its run, with today's first."""
-        self.path, self._pages, self._digests = folder / "state.npz", folder / "history", digests
-        self._sites = np.zeros((4, sites), np.int64)
-        # Its state's token; `Ask.counted`; the rounds that went on without it; whether it has the result.
-        self.tokens, self.counted, self.missed, self.delivered = self._sites
+        self.path, self._pages = folder / STATE, folder / PAGES
+        self._digests, self._attempt = digests, attempt
+        self._sites = np.zeros((3, sites), np.int64)
+        # For each site: its state's token, `Ask.counted`, and the rounds that went on without it.
+        self.tokens, self.counted, self.missed = self._sites
+        self.left: dict[int, int] = {}  # the sites that were revoked, and the rounds that had ended by then
         self.past: list[list[str | int]] = []  # the broadcasts of a server that cannot forget a site
         self.summed: list[int] = []  # the sites in this round's secure sum, once it is being unmasked
         self._starts: list[list[int]] = []  # a random number for each `serve`, and its first round
@@ -52,10 +56,9 @@ class HubState:
         return self._starts[-1][0]
 
     def begin(self, server: ServerSide, history: History) -> None:
-        """Bring a new server and its history to the saved round, if there is one."""
+        """Load the saved round, and record that the hub has been started."""
         remove_drafts(self.path)
-        if self.path.exists():
-            self._load(server, history)
+        self.load(server, history)
         self._starts.append([secrets.randbits(52) + 1, history.rounds])
         self.save(server, history)
 
@@ -80,10 +83,11 @@ class HubState:
         while len(history.rows) > self._paged + PAGE:
             make_folder(self._pages, private=True)
             rows = {"history": history.rows[self._paged : self._paged + PAGE]}
-            write_archive(self._page(self._paged), "hub history", VERSION, {}, rows, private=True)
+            write_archive(self._page(self._paged), "hub history", _PAGE_VERSION, {}, rows, private=True)
             self._paged += PAGE
         header = {"terms": self._digests[0], "rounds": history.rounds, "starts": self._starts}
         header |= {"past": self.past, "summed": self.summed}
+        header |= {"attempt": self._attempt, "left": list(self.left.items())}
         arrays = {"sites": self._sites, "history": history.rows[self._paged :]}
         arrays |= {_SERVER + name: array for name, array in server.state().items()}
         write_archive(self.path, "hub state", VERSION, header, arrays, private=True)
@@ -91,10 +95,16 @@ class HubState:
 
     def rewind(self, server: ServerSide) -> None:
         """Bring the server back to the beginning of its round."""
-        server.restore(under(_SERVER, read_archive(self.path, "hub state", VERSION)[1]))
+        server.restore(under(_SERVER, read_state(self.path)[1]))
 
-    def _load(self, server: ServerSide, history: History) -> None:
-        header, arrays = read_archive(self.path, "hub state", VERSION)
+    def load(self, server: ServerSide, history: History) -> None:
+        """Bring a new server and its history to the saved round, if this attempt has one."""
+        if not self.path.exists():
+            return
+        header, arrays = read_state(self.path)
+        with reading(self.path):
+            if check_integer("its attempt", header["attempt"]) < self._attempt:
+                return
         if header.get("terms") not in self._digests:
             raise ValueError(
                 f"{self.path} is from a run with other settings or sites; undo the change, or make a new hub"
@@ -103,7 +113,8 @@ class HubState:
             rounds = check_integer("its rounds", header["rounds"], 0, 10**12)
         self._paged = rounds - rounds % PAGE
         pages = [
-            read_archive(self._page(row), "hub history", VERSION)[1] for row in range(0, self._paged, PAGE)
+            read_archive(self._page(row), "hub history", _PAGE_VERSION)[1]
+            for row in range(0, self._paged, PAGE)
         ]
         with reading(self.path):
             rows = np.concatenate([part["history"] for part in (*pages, arrays)])
@@ -111,10 +122,18 @@ class HubState:
             self._sites[:] = saved_array(arrays, "sites", self._sites)
             self._starts = [[int(start), int(first)] for start, first in header["starts"]]
             self.past = [[str(data), int(bits)] for data, bits in header["past"]]
-            self.summed = [
-                check_integer("a site", site, 0, len(self.tokens) - 1) for site in header["summed"]
-            ]
+            last = len(self.tokens) - 1
+            self.summed = [check_integer("a site", site, 0, last) for site in header["summed"]]
+            self.left = {check_integer("a site", site, 0, last): int(ended) for site, ended in header["left"]}
             server.restore(under(_SERVER, arrays))
 
     def _page(self, first: int) -> Path:
         return self._pages / f"{first}.npz"
+
+
+def read_state(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """Return the header and the arrays of a hub's state, in today's version."""
+    header, arrays = read_archive(path, "hub state", VERSION)
+    with reading(path):
+        upgrade.hub_state(header, arrays)
+    return header, arrays

@@ -16,10 +16,13 @@ from cfrl.arguments import as_numbers
 from cfrl.compressors import Compressor, names
 from cfrl.runs.terms import LOCAL
 
-_OWN = ("algorithm", "compressor", "downlink", "aggregator", "attack", "features", "network")
+OWN = ("algorithm", "compressor", "downlink", "aggregator", "attack", "features", "network")
+
+# "plain" has the settings, "own" the names of the user's objects, and "fields" those of the user's algorithm.
+Packed = dict[str, dict[str, Any]]
 
 
-def pack_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+def pack_keywords(keywords: Mapping[str, Any]) -> Packed:
     """Return some keywords of `cfrl.run`, which have been checked, as plain values."""
     given, own, fields = dict(keywords), {}, {}
     for link in ("compressor", "downlink"):
@@ -27,10 +30,9 @@ def pack_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
             given |= names.describe(given[link], link)
     if isinstance(algorithm := given.get("algorithm"), Algorithm):
         fields = {name: given.pop(name, value) for name, value in own_settings(algorithm).items()}
-    for name in _OWN:
+    for name in OWN:
         if not isinstance(given.get(name), str | None):
-            value = given.pop(name)
-            own[name] = getattr(value, "__name__", type(value).__name__)
+            own[name] = name_of(given.pop(name))
     return {
         "plain": {name: pack_value(value) for name, value in given.items() if name not in LOCAL},
         "own": own,
@@ -38,9 +40,22 @@ def pack_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def name_of(value: object) -> str:
+    """Return the name of a user's class, function or object; and a built-in one's name as it is."""
+    return value if isinstance(value, str) else getattr(value, "__name__", type(value).__name__)
+
+
+def check_packed(stored: Any) -> Packed:
+    """Return keywords that were read from a file, with checks."""
+    packed = {part: dict(stored[part]) for part in ("plain", "own", "fields")}
+    for value in (*packed["plain"].values(), *packed["fields"].values()):
+        unpack_value(value)
+    return packed
+
+
 def check_own(function: str, own: Mapping[str, Any]) -> None:
     """Refuse a keyword under which no object of the user's own is known."""
-    for name in own.keys() - {*_OWN, *LOCAL}:
+    for name in own.keys() - {*OWN, *LOCAL}:
         raise TypeError(f"{function} has no keyword {name!r}; a run's settings are given to init")
 
 

@@ -1,17 +1,13 @@
-"""The messages between a hub and a site. docs/hub-formats.md describes them.
+"""The messages between a hub and a site. docs/formats.md describes them.
 
 Each begins with a byte for its kind. Those of every round go on with numbers in LEB128, and a payload. Most
 others hold a JSON object.
 """
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cfrl.compressors.payload import Payload
-from cfrl.errors import fault_in
 from cfrl.io.leb128 import pack_leb128, read_leb128
 
 
@@ -23,13 +19,15 @@ class Kind(IntEnum):
     READY = 3
     ASK = 4
     ANSWER = 5
-    PROPOSE = 6
+    ANNOUNCEMENT = 6
     PROPOSAL = 7
     PAST = 8
     LOST = 9
     RESULT = 10
     DONE = 11
     BYE = 12
+    FETCH = 13
+    LEFT = 14
 
 
 class Ask(NamedTuple):
@@ -65,33 +63,6 @@ class Answer(NamedTuple):
     def unpack(data: bytes) -> "Answer":
         (round, bits), rest = _unpack(data, 2)
         return Answer(round, Payload(rest, bits))
-
-
-def kind_of(data: bytes, *expected: Kind) -> Kind:
-    """Return a message's kind, which must be one of these."""
-    if not data or data[0] not in expected:
-        raise ValueError(f"a message of kind {data[0] if data else 'none'} came out of turn")
-    return Kind(data[0])
-
-
-def pack_json(kind: int, content: Mapping[str, Any]) -> bytes:
-    """Return a message that holds an object."""
-    return bytes([kind]) + json.dumps(content, separators=(",", ":")).encode()
-
-
-@contextmanager
-def unpack_json(data: bytes) -> Iterator[dict[str, Any]]:
-    """Yield a message's object. What is then found missing in it, or of another type, is a ValueError."""
-    try:
-        content = json.loads(data[1:])
-    except (RecursionError, ValueError):
-        content = None
-    if not isinstance(content, dict):
-        raise ValueError("a message is not the JSON object that its kind promises")
-    try:
-        yield content
-    except (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError) as error:
-        raise ValueError(f"a message is malformed: {fault_in(error)}") from None
 
 
 def _pack(kind: Kind, numbers: tuple[int, ...], rest: bytes) -> bytes:

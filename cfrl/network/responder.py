@@ -21,7 +21,8 @@ class Responder:
     """It saves `state` before it gives the answer that holds a round's update.
 
     The same question gets the same answer. A round of several exchanges may be played again with other
-    sites, so there the agent goes back to where it was, but only for the same first broadcast.
+    sites, so there the agent goes back to where it was, but only for the same first broadcast, and only if
+    nobody has left since: two sums of one round could differ by a single update.
     """
 
     def __init__(self, plan: Plan, index: int, agent: AgentSide, state: SiteState, path: Path) -> None:
@@ -33,6 +34,16 @@ class Responder:
                 self._restore(state.agent)
             except (KeyError, ValueError) as error:
                 raise ValueError(f"{path} is damaged: {fault_in(error)}") from None
+        self.go_on_without([*plan.setup.absent, *state.left])
+
+    def go_on_without(self, sites: Sequence[int]) -> None:
+        """Hear that these sites have left for good, or refuse that with a ValueError."""
+        if self._index in sites:
+            raise ValueError("the hub says that this very site has left")
+        for site in sites:
+            self._agent.leave(site)
+        if not set(sites) <= set(self._state.left):
+            self._state.left, self._due = sorted({*self._state.left, *sites}), 0
 
     def respond(self, ask: Ask, start: int) -> bytes:
         """Return the message that answers a broadcast from this start of the hub."""
@@ -40,7 +51,10 @@ class Responder:
         if ask.round >= plan.rounds or ask.exchange >= len(plan.exchanges):
             raise ValueError("the run has no such round")
         exchange = plan.exchanges[ask.exchange]
-        question = hashlib.sha256(b"%d %d " % ask[:2] + ask.payload.data).hexdigest()[:32]
+        if ask.round < state.first_round:
+            raise ValueError("this site has been in a sum of that round, before it rejoined afresh")
+        left = b"".join(b"without %d " % site for site in state.left)
+        question = hashlib.sha256(left + b"%d %d " % ask[:2] + ask.payload.data).hexdigest()[:32]
         if question == self._last[0]:
             return self._last[1]
         if (ask.round, self._opening) == (self._round, upgrade.ANY_QUESTION):
@@ -76,7 +90,9 @@ class Responder:
     def _begin(self, ask: Ask, opening: str) -> None:
         state, again = self._state, ask.round == self._round
         if ask.round < self._round or (again and opening != self._opening):
-            raise ValueError(f"this site has answered another broadcast, of round {self._round + 1}")
+            raise ValueError(
+                f"this site has answered round {self._round + 1} for another broadcast or set of sites"
+            )
         if again:
             return self._restore(self._before)
         if ask.counted not in (state.confirmed, state.answered):
@@ -84,9 +100,7 @@ class Responder:
         if ask.counted < state.answered:
             self._agent.discard(state.answered - 1, self._index)
             if self._round == state.answered - 1:
-                log.warning(
-                    "round %d has closed without this site's answer, which came too late", state.answered
-                )
+                log.warning("round %d has closed without this site's answer", state.answered)
         state.confirmed, self._round, self._opening = ask.counted, ask.round, opening
         if len(self._plan.exchanges) > 1:
             self._before = self._snapshot()

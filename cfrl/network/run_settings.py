@@ -1,110 +1,121 @@
-"""What `cfrl init` settles about a run, and the hub's plan that follows from it."""
+"""The stored settings of one of a hub's runs, and the hub's plan that follows from them."""
 
 import math
-import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from cfrl.algorithms.offline.method import BERNSTEIN
 from cfrl.arguments import check_integer, check_number
 from cfrl.engines.plan import Plan
 from cfrl.io import upgrade
-from cfrl.network.keywords import pack_keywords, pack_value, unpack_keywords, unpack_value
-from cfrl.problems import Problem, as_problem
+from cfrl.network.announcement import Announcement, Stage
+from cfrl.network.keywords import Packed, check_packed, pack_value, unpack_value
+from cfrl.problems import Problem
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.problems.logs.labels import Labels, as_label
+from cfrl.problems.logs.labels import Labels
+from cfrl.problems.logs.options import ReadingOptions
 from cfrl.problems.mdp.outcomes import check_size
 from cfrl.problems.spec import Spec
-from cfrl.runs.planning import make_plan, resumed_keywords
-from cfrl.runs.running import check_fits, make_reference
-from cfrl.runs.sides import as_shape
-from cfrl.runs.terms import LABELLED
+from cfrl.runs.planning import make_plan
 from cfrl.screening import refuse_above
+from cfrl.transport.documents import read_document
+from cfrl.transport.folder import ROUNDS, HubFolder, check_sites
 
 VERSION = 2  # 1 had only the keywords that were given
+LARGEST_UPDATE = 1e30  # by default: no unit of rewards comes near it, and no sum of such numbers overflows
 _NAME = "the sites' problems"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class RunSettings:
-    """`spec` is None where the sites' logs settle the shape. `labels` has those that were given."""
+    """What `cfrl init` or `cfrl next` has settled.
 
-    keywords: dict[str, Any]  # packed, with every default filled in
+    Attributes
+    ----------
+    sites : the members of this run, in the order of their numbers.
+    keywords : those of `cfrl.run`, with every default filled in, so that no later release changes the run.
+    given : those that the user named. The next run begins from these.
+    spec : None where the sites' logs settle the shape.
+    labels : the states and the actions of the logs, as far as they were given.
+    reading : the other options with which the sites read their logs.
+    judged : the name of a file in the run's folder, if the run only evaluates that policy.
+    sites_before : the members of the run before this one.
+    """
+
+    sites: list[str]
+    keywords: Packed
+    given: Packed
     spec: Spec | None
     labels: dict[str, Labels]
+    reading: ReadingOptions
     q_star: Any
     deadline: float | None
-    max_update: float
+    max_update: float | None
+    judged: str | None = None
+    sites_before: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.deadline is not None:
             check_number("deadline", self.deadline, 0, 10**7, "(]")
-        check_number("max_update", self.max_update, 0, math.inf, "(]")
-
-    @classmethod
-    def checked(
-        cls, env: Any, sites: int, keywords: dict[str, Any], deadline: float | None, max_update: float
-    ) -> Self:
-        """Take the arguments of `init`, and refuse all that `serve` would."""
-        q_star, given = keywords.pop("q_star", None), {name: keywords.pop(name, None) for name in LABELLED}
-        labels = {name: _labels(name, values) for name, values in given.items() if values is not None}
-        if keywords.pop("agents", None) not in (None, sites):
-            raise ValueError(f"agents must be left out: each of the {sites} sites is one")
-        if keywords.get("seed") is None:
-            keywords["seed"] = secrets.randbits(53)
-        offline = keywords["algorithm"] == "offline"
-        if labels and not offline:
-            raise ValueError(
-                f"{next(iter(labels))} are the labels in logs, and go with the algorithm offline"
-            )
-        if env is None and not offline:
-            raise ValueError(
-                "the hub needs the shape of the sites' problem: give --shape, --feasible or --env"
-            )
-        spec = None if env is None else _spec_of(env)
-        if spec is None and len(labels) == len(LABELLED):
-            spec = _all_pairs(*(len(labels[name]) for name in LABELLED))
-        if offline and spec is not None:
-            for name, count in zip(LABELLED, spec.shape, strict=True):
-                if len(labels.setdefault(name, _labels(name, count))) != count:
-                    raise ValueError(
-                        f"{name} must have {count} labels, as the shape says, got {len(labels[name])}"
-                    )
-        settings = cls({}, spec, labels, q_star, deadline, max_update)
-        trial = Agreement.by_number(*((1, 1) if spec is None else spec.shape)) if offline else None
-        plan = settings._plan(keywords, sites, trial and replace(trial, value_range=(0.0, 1.0)))
-        make_reference(plan, q_star)
-        # The sites' logs settle the range of values later, unless it is given.
-        chosen = {name: value for name, value in plan.config.items() if name not in ("agents", "value_range")}
-        return replace(settings, keywords=pack_keywords(resumed_keywords(keywords, chosen)))
+        if self.max_update is not None:
+            check_number("max_update", self.max_update, 0, math.inf, "(]")
 
     @property
-    def needs_proposals(self) -> bool:
-        """Whether the sites must first tell the labels or the range of values of their logs."""
-        plain = self.keywords["plain"]
-        return plain.get("algorithm") == "offline" and (self.spec is None or not plain.get("value_range"))
+    def from_logs(self) -> bool:
+        """Whether the sites bring logs."""
+        return bool(self.keywords["plain"].get("algorithm") == "offline")
 
     @property
-    def question(self) -> dict[str, Any]:
-        """The arguments of `Agreement.of` for those proposals."""
+    def masked(self) -> bool:
+        """Whether the hub learns only sums."""
+        return bool(self.keywords["plain"].get("secure"))
+
+    @property
+    def needs_range(self) -> bool:
+        """Whether each site must tell the least and the most that an episode of its log can return."""
         plain = self.keywords["plain"]
-        gamma = None if plain.get("value_range") else plain["gamma"]
-        return {"gamma": gamma, "private": plain.get("epsilon") is not None}
+        return self.from_logs and plain["penalty"] == BERNSTEIN and not plain.get("value_range")
 
-    def plan(self, sites: int, own: Mapping[str, Any], agreement: Agreement | None = None) -> Plan:
-        """Return the hub's plan. `agreement` is what the proposals came to."""
-        if agreement is None and self.labels:
-            agreement = Agreement(self.labels["states"], self.labels["actions"])
-        return self._plan(unpack_keywords(self.keywords, own, "the hub"), sites, agreement)
+    @property
+    def roll_call_quorum(self) -> int | None:
+        """The fewest sites with which a run on logs may begin at its deadline."""
+        quorum: int | None = self.given["plain"].get("quorum") if self.from_logs else None
+        return quorum
 
-    def _plan(self, keywords: dict[str, Any], sites: int, agreement: Agreement | None) -> Plan:
+    @property
+    def fewest_sites(self) -> int:
+        """How many must remain for the run to go on without the others."""
+        majority = max(2, len(self.sites) // 2 + 1)
+        return min(majority, len(self.sites), self.roll_call_quorum or majority)
+
+    def announcement(self, run: int) -> Announcement:
+        """Return what the sites are told before anything has happened."""
+        plain = self.keywords["plain"]
+        labels: dict[str, Any] = {name: one.to_json()["labels"] for name, one in self.labels.items()}
+        return Announcement(
+            run=run,
+            attempt=1,
+            stage=Stage.ROLL_CALL if self.from_logs else Stage.ROUNDS,
+            sites=self.sites,
+            absent=[],
+            quorum=self.roll_call_quorum,
+            masked=self.masked,
+            epsilon=plain.get("epsilon") if self.from_logs else None,
+            delta=plain.get("delta") if self.from_logs else None,
+            reading=replace(self.reading, **labels) if self.from_logs else None,
+            gamma=plain["gamma"] if self.needs_range else None,
+            sites_before=self.sites_before,
+        )
+
+    def plan(self, keywords: Mapping[str, Any], agents: int, agreement: Agreement | None) -> Plan:
+        """Return the hub's plan for these keywords, unpacked. `agreement` is what the roll call came to."""
         spec = self.spec
         if spec is None:
             assert agreement
-            spec = _all_pairs(len(agreement.states), len(agreement.actions))
-        plan = make_plan(Problem.unseen(_NAME, spec.with_labels(agreement)), agents=sites, **keywords)
-        check_fits(plan, {f"the answers of {sites} sites": 8 * sites * plan.setup.size}, agents_here=False)
-        if self.deadline is not None and plan.links.quorum is None:
+            spec = all_pairs(len(agreement.states), len(agreement.actions))
+        plan = make_plan(Problem.unseen(_NAME, spec.with_labels(agreement)), agents=agents, **keywords)
+        if self.deadline is not None and plan.links.quorum is None and self.roll_call_quorum is None:
             raise ValueError(
                 "deadline needs quorum, the fewest answers with which a round may close"
                 if "quorum" in plan.method.settings()
@@ -112,65 +123,67 @@ class RunSettings:
             )
         if self.deadline is not None and plan.links.secure and plan.config.get("dropout"):
             raise ValueError(
-                "with secure and a deadline, leave dropout out: real losses would come on top of it"
+                "with secure=True and a deadline, leave dropout out: real losses would come on top of it"
             )
-        return replace(plan, setup=replace(plan.setup, screen=refuse_above(self.max_update)))
+        screen = refuse_above(self.max_update or LARGEST_UPDATE)
+        return replace(plan, setup=replace(plan.setup, screen=screen))
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values."""
         return {
             "version": VERSION,
+            "sites": self.sites,
             "keywords": self.keywords,
+            "given": self.given,
             **({"shape": None} if self.spec is None else self.spec.to_json()),
             "labels": {name: labels.to_json() for name, labels in self.labels.items()},
+            "reading": self.reading.to_json(),
             "q_star": pack_value(self.q_star),
             "deadline": self.deadline and float(self.deadline),
-            "max_update": float(self.max_update),
+            "max_update": self.max_update and float(self.max_update),
+            "judged": self.judged,
+            "sites_before": self.sites_before,
         }
 
     @classmethod
-    def from_json(cls, plain: Mapping[str, Any], sites: int) -> Self:
-        """Undo `to_json`."""
-        version = check_integer("the version of its settings", plain.get("version", 1), 1, VERSION)
-        keywords = {part: dict(plain["keywords"][part]) for part in ("plain", "own", "fields")}
-        for value in (*keywords["plain"].values(), *keywords["fields"].values()):
-            unpack_value(value)
-        if version == 1:
-            keywords["plain"] = upgrade.hub_keywords_of_0_2(keywords["plain"], keywords["own"], sites)
-        labels = {name: Labels.from_json(name, one) for name, one in plain["labels"].items()}
-        spec = None
-        if plain["shape"] is not None or keywords["plain"]["algorithm"] != "offline":
-            spec = Spec.from_json(plain)
+    def from_json(cls, plain: Mapping[str, Any], sites: Sequence[str]) -> Self:
+        """Undo `to_json`. `sites` are for version 1, which does not list them."""
+        if check_integer("the version of its settings", plain.get("version", 1), 1, VERSION) == 1:
+            plain = upgrade.hub_settings_of_0_2({**plain, "keywords": check_packed(plain["keywords"])}, sites)
+        keywords = check_packed(plain["keywords"])
+        check_sites(plain["sites"])
+        has_shape = plain["shape"] is not None or keywords["plain"]["algorithm"] != "offline"
         return cls(
-            keywords, spec, labels, unpack_value(plain["q_star"]), plain["deadline"], plain["max_update"]
+            sites=list(plain["sites"]),
+            keywords=keywords,
+            given=check_packed(plain["given"]),
+            spec=Spec.from_json(plain) if has_shape else None,
+            labels={name: Labels.from_json(name, one) for name, one in plain["labels"].items()},
+            reading=ReadingOptions.of(plain["reading"]),
+            q_star=unpack_value(plain["q_star"]),
+            deadline=plain["deadline"],
+            max_update=plain["max_update"],
+            judged=plain["judged"] and str(plain["judged"]),
+            sites_before=list(map(str, plain["sites_before"])),
         )
 
+    @classmethod
+    def of(cls, hub: HubFolder) -> Self:
+        """Return those of a hub's latest run."""
+        if hub.kind != ROUNDS:
+            raise ValueError(
+                f"{hub.path} is a hub of the kind {hub.kind!r:.40}, which has a single run; `cfrl serve` "
+                "starts it, and Ctrl-C stops it"
+            )
+        with read_document(hub.path / "hub.json", "hub") as content:
+            return cls.from_json(content["settings"], hub.sites)
 
-def check_labels(name: str, site: Labels, hub: Labels) -> None:
-    """Refuse a site's states or actions unless the hub has them all, in whatever order."""
-    used = site.values[: len(hub) + 1] if site.seen is None else list(site.seen)
-    if (numbers := hub.numbers(used)).min(initial=0) < 0:
-        label = used[int(numbers.argmin())]
-        raise ValueError(
-            f"its log has the label {label!r:.60}, which is not among the hub's {name}: {hub.describe()}"
-        )
-
-
-def _spec_of(env: Any) -> Spec:
-    problem = as_problem(as_shape(env))
-    if problem.logs:
-        raise ValueError(
-            "logs stay at their sites; leave env out, and give states and actions if you know them"
-        )
-    return problem.spec
+    def store(self, hub: HubFolder, run: int) -> None:
+        """Make this the hub's run."""
+        hub.set_run(run, self.to_json(), self.announcement(run).to_json())
 
 
-def _all_pairs(states: int, actions: int) -> Spec:
+def all_pairs(states: int, actions: int) -> Spec:
+    """Return the spec of logs with so many labels."""
     check_size(states, actions)
     return Spec.of_shape(states, actions)
-
-
-def _labels(name: str, values: Any) -> Labels:
-    first = as_label(values[0]) if isinstance(values, list | tuple) and values else 0
-    columns = [f"{name[:-1]}_{part + 1}" for part in range(len(first))] if isinstance(first, tuple) else []
-    return Labels.given(name, values, tuple(columns) or (name[:-1],))

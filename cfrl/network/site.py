@@ -1,39 +1,35 @@
-"""`join`: a site's talk with its hub."""
+"""`join`: a site's talk with its hub, from the announcement of a run to its result."""
 
-import base64
 import math
 import time
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, cast
+from contextlib import suppress
+from typing import Any
 
-from cfrl.arguments import check_flag, check_integer, check_number
-from cfrl.compressors.payload import Payload
-from cfrl.engines.plan import Plan
-from cfrl.errors import NotFiniteError
-from cfrl.federation.sides import AgentSide
-from cfrl.federation.threads import Threads
+from cfrl.arguments import check_flag
 from cfrl.io.files import PathLike, atomic_write
-from cfrl.network.consent import RevealingError, check_privacy, plan_for, propose
+from cfrl.network.announcement import Announcement, Stage
+from cfrl.network.consent import Consent
 from cfrl.network.keywords import check_own
-from cfrl.network.messages import Ask, Kind, kind_of, pack_json, unpack_json
-from cfrl.network.responder import Responder
-from cfrl.network.site_state import SiteState
-from cfrl.problems import FiniteMDP, Log, Problem, as_problem
-from cfrl.results.policy_value import Valuation
-from cfrl.results.result import Result, load
-from cfrl.runs.terms import digest_of_terms, digests_of_run, terms_of
+from cfrl.network.messages import Ask, Kind
+from cfrl.network.participation import Participation, warn_of_pair
+from cfrl.network.site_plan import RevealingError, propose
+from cfrl.network.site_problem import Source
+from cfrl.network.site_run import SiteRun, last_announcement, read_invitation
+from cfrl.problems import Problem
+from cfrl.results.result import Result
 from cfrl.transport.connections import Connection, Event, log
-from cfrl.transport.dialer import MOST_BYTES, Dialer
+from cfrl.transport.dialer import MOST_BYTES, Dialer, check_proxy
 from cfrl.transport.documents import printable
-from cfrl.transport.folder import ROUNDS
 from cfrl.transport.invitations import Invitation
+from cfrl.transport.messages import kind_of, pack_json, unpack_json
 from cfrl.transport.peers import Peers
 from cfrl.transport.site_folder import SiteFolder
 
-FAREWELL = 5.0  # seconds for which a site that has the result tries to say so
-_PROGRESS_SECONDS = 60
+FAREWELL = 5.0  # seconds for which a site that has just got the result tries to say so
+NEXT_RUN_SECONDS = 20.0  # for which a site that has finished a run looks for the next
+OPTIONS_SECONDS = 3.0  # for which a site that cannot read its log hopes for other options
 
 
 def join(
@@ -41,7 +37,12 @@ def join(
     env: Any,
     *,
     state: PathLike,
+    env_kwargs: Mapping[str, Any] | None = None,
+    proxy: str | None = None,
+    wait: bool = False,
     peers: PathLike | None = None,
+    secure: bool | None = None,
+    accept_membership_change: bool = False,
     max_epsilon: float | None = None,
     delta: float | None = None,
     **own: Any,
@@ -50,202 +51,208 @@ def join(
 
     Parameters
     ----------
-    env : what `cfrl.run` takes for one agent
-        An environment that has no known model is stepped itself, and not a copy of it.
+    env, env_kwargs : what `cfrl.run` takes for one agent
+        An environment that has no known model is stepped itself, and not a copy of it. A log is read with
+        the hub's options, unless `env_kwargs` overrides them.
     state : path
-        The site's own folder. The same call goes on from it.
+        The site's own folder. The same call goes on from it, and joins the hub's next run.
+    proxy : str, optional
+        The URL of an HTTP proxy through which to dial.
+    wait : bool
+        Whether a site that has finished a run waits for the next, however long that takes.
     peers : path, optional
-        A file of the other sites' keys. The site then takes part only in a secure sum with those.
+        A file of all the sites' keys. The site then takes part only in a secure sum with those.
+    secure : bool, optional
+        True insists on masks. False lets a log take part in a run that has neither masks nor `epsilon`.
+    accept_membership_change : bool
+        Whether the log may be added to a total over other sites than the last total that it was in.
     max_epsilon, delta : float, optional
         The most that all of this site's runs together may spend. The folder remembers it.
     **own
         The objects of your own that the run has, such as `algorithm`, since code never travels; and `device`.
     """
     check_own("join", own)
-    invited = Invitation.read(invitation)
-    if invited.kind != ROUNDS:
-        raise ValueError(f"{invitation} is for a hub of the kind {invited.kind!r:.40}; use `cfrl join`")
-    problem = as_problem(env)
-    if len(problem.logs) > 1:
-        raise ValueError(f"one site has one log, got {len(problem.logs)}; put their rows in one file")
+    invited, source, proxy = read_invitation(invitation), Source(env, env_kwargs), check_proxy(proxy)
+    secure = None if secure is None else check_flag("secure", secure)
+    accepts = check_flag("accept_membership_change", accept_membership_change)
     with SiteFolder(state) as folder:
         known = None if peers is None else Peers.read(peers, folder.public_key())
         folder.limit(max_epsilon, delta)
-        problem = replace(problem, agents=None) if problem.agents == 1 else problem
-        return _Site(invited, problem, folder, known, own).take_part()
+        site = _Site(invited, source, Consent(folder, known, secure, accepts), own, check_flag("wait", wait))
+        return site.take_part(proxy)
 
 
 class _Site:
-    _plan: Plan
-    _responder: Responder | None = None
+    """One call takes part in one run. Until the hub has said which, `_run` is the last that the site knew."""
 
     def __init__(
-        self,
-        invitation: Invitation,
-        problem: Problem,
-        folder: SiteFolder,
-        peers: Peers | None,
-        own: Mapping[str, Any],
+        self, invitation: Invitation, source: Source, consent: Consent, own: Mapping[str, Any], wait: bool
     ) -> None:
-        self._invitation, self._problem, self._folder = invitation, problem, folder
-        self._name, self._peers, self._own = invitation.site, peers, own
-        self._path, self._result = (folder.file_of(invitation.hub, what) for what in ("state", "result"))
-        self._state = SiteState.read(self._path, self._name)
-        self._digest, self._index, self._start = "", 0, 0
+        self._invitation, self._source, self._consent, self._own = invitation, source, consent, own
+        self._name, self._folder = invitation.site, consent.folder
+        self._announcement = last_announcement(invitation, self._folder)
+        self._run = SiteRun(self._folder, invitation, self._announcement.run if self._announcement else 1)
+        self._skips = self._run.number if wait and self._run.has_result else None
+        self._participation: Participation | None = None
         self._expected: tuple[Kind, ...] = ()
-        self._unsaved_spending, self._logged = False, -math.inf
-        self._leaves = time.monotonic() + FAREWELL if self._result.exists() else math.inf
+        self._has_joined = self._is_done = False
+        self._leaves = math.inf  # when it stops waiting for the hub
 
-    def take_part(self) -> Result:
-        models = tuple(world.fingerprint for world in self._problem.worlds if isinstance(world, FiniteMDP))
-        if self._result.exists() and self._state.run and models and not self._state.run.endswith(models):
-            raise ValueError(f"{self._name} has finished this run with another problem; give that one")
-        if self._state.finished and self._result.exists():
-            log.info("%s has finished this run already, and takes the result from its folder", self._name)
-        else:
-            self._state.finished = False
-            with Dialer(self._invitation) as dialer:
-                while not self._state.finished and (left := self._leaves - time.monotonic()) > 0:
-                    if event := dialer.receive(min(left, _PROGRESS_SECONDS)):
-                        self._handle(event)
-        return self._own_result()
+    def take_part(self, proxy: str | None) -> Result:
+        self._leaves = time.monotonic() + self._patience()
+        with Dialer(self._invitation, proxy) as dialer:
+            while not self._is_done and (left := self._leaves - time.monotonic()) > 0:
+                if event := dialer.receive(min(left, 60)):
+                    self._handle(event)
+        problem = self._problem()
+        self._run.check_finished_with(problem)
+        if not self._has_joined:
+            log.warning(
+                "%s has finished this run already, and has found no next one; it takes the result of run %d "
+                "from its folder",
+                self._name,
+                self._run.number,
+            )
+        sites = self._announcement.sites if self._announcement else []
+        return self._run.own_result(problem, sites, self._own)
+
+    def _patience(self) -> float:
+        """Return for how long to dial a hub that is away."""
+        if self._run.has_result:
+            log.info("%s has finished run %d, and looks for the next", self._name, self._run.number)
+            return NEXT_RUN_SECONDS if self._skips is None else math.inf
+        try:
+            self._problem()
+        except ValueError:
+            return OPTIONS_SECONDS
+        return math.inf
+
+    def _problem(self) -> Problem:
+        try:
+            return self._source.problem(self._announcement.reading if self._announcement else None)
+        except ValueError as error:
+            raise RevealingError(str(error), "it cannot read its log, or make its environment") from None
 
     def _handle(self, event: Event) -> None:
-        connection, data = event.connection, event.data
-        if event.kind == "opened":
-            self._expected = (Kind.WELCOME, Kind.PROPOSE)
-            connection.send(pack_json(Kind.HELLO, self._state.progress() | {"run": self._digest}))
-        elif event.kind == "message":
-            kind = kind_of(data, *self._expected)
-            if kind is Kind.ASK:
-                self._answer(connection, Ask.unpack(data))
-            elif kind is Kind.RESULT:
-                self._keep_result(connection, data[1:])
-            elif kind is Kind.BYE:
-                self._state.finished = True
-                self._state.write(self._path)
-            else:
-                self._prepare(connection, kind, data)
-
-    def _prepare(self, connection: Connection, kind: Kind, data: bytes) -> None:
-        handle = {Kind.WELCOME: self._welcome, Kind.PROPOSE: self._propose, Kind.PAST: self._catch_up}[kind]
+        if event.kind != "message":
+            self._expected = ()
+            return
         try:
-            with unpack_json(data) as content:
-                reply = handle(content)
-            if kind is Kind.WELCOME and self._responder is None:
-                check_privacy(self._plan, self._index, self._folder.ledger, self._state.token, self._peers)
-                self._unsaved_spending = bool(self._plan.config.get("epsilon"))
-                self._responder = Responder(
-                    self._plan, self._index, self._new_agent(), self._state, self._path
-                )
+            reply = self._reply_to(kind_of(event.data, Kind.ANNOUNCEMENT, *self._expected), event.data)
         except ValueError as error:
-            connection.refuse(error.public if isinstance(error, RevealingError) else str(error))
-            raise ValueError(printable(str(error))) from None
+            _refuse(event.connection, error)
+            raise ValueError(printable(str(error))) from error.__cause__
         if reply:
-            connection.send(reply)
+            event.connection.send(reply)
 
-    def _propose(self, content: Mapping[str, Any]) -> bytes:
-        gamma = content["gamma"] and check_number("gamma", content["gamma"], 0, 1, "[)")
-        private = check_flag("private", content["private"])
-        proposal = propose(self._problem, self._folder.ledger, gamma, private, self._name)
+    def _reply_to(self, kind: Kind, data: bytes) -> bytes | None:
+        participation = self._participation
+        if kind is Kind.ASK:
+            assert participation
+            return participation.answer(Ask.unpack(data))
+        if kind is Kind.RESULT:
+            self._keep_result(data[1:])
+            return self._say_done()
+        if kind is Kind.BYE:
+            self._is_done = True
+            return None
+        with unpack_json(data) as content:
+            if kind is Kind.ANNOUNCEMENT:
+                return self._hear_announcement(Announcement.from_json(content))
+            assert participation
+            if kind is Kind.WELCOME:
+                self._expected = (Kind.ASK, Kind.PAST, Kind.LEFT)
+                return participation.welcome(content)
+            (participation.catch_up if kind is Kind.PAST else participation.go_on_without)(content)
+        return None
+
+    def _hear_announcement(self, announcement: Announcement) -> bytes | None:
         self._expected = ()
-        log.info("%s has told the labels of its log", self._name)
-        return pack_json(Kind.PROPOSAL, proposal.to_json())
+        if announcement.run == self._skips:
+            return None
+        if self._folder.ledger.max_epsilon is not None:
+            self._check_before_reading(announcement)
+        self._turn_to(announcement)
+        if announcement.stage is Stage.ENDED:
+            self._run.check_finished_with(self._problem())
+            if self._run.has_result:
+                return self._say_done()
+            self._has_joined, self._expected = True, (Kind.RESULT,)
+            return bytes([Kind.FETCH])
+        self._has_joined = True
+        if self._name not in announcement.present:
+            log.warning("run %d goes on without %s, which waits for its result", announcement.run, self._name)
+            return None
+        problem = self._agree_to(announcement)
+        if announcement.stage is Stage.ROLL_CALL:
+            proposal = pack_json(Kind.PROPOSAL, propose(problem, announcement, self._name))
+            log.info("%s has told the labels of its log", self._name)
+            return proposal
+        if self._participation is None or self._participation.announcement != announcement:
+            self._participation = Participation(announcement, problem, self._run, self._consent, self._own)
+            if announcement.masked or problem.logs:
+                warn_of_pair(announcement.present, self._name)
+        self._expected = (Kind.WELCOME,)
+        return self._participation.hello()
 
-    def _catch_up(self, content: Mapping[str, Any]) -> bytes:
-        assert self._responder
-        past = content["broadcasts"][: self._plan.rounds]
-        self._responder.catch_up([Payload(base64.b64decode(data), int(bits)) for data, bits in past])
-        return b""
-
-    def _welcome(self, content: Mapping[str, Any]) -> bytes:
-        self._start = check_integer("start", content["start"], 1, 2**53)
-        if content["run"] is not None or not self._digest:
-            self._plan = plan_for(self._problem, content["run"], self._own, self._name)
-            self._index = check_integer("index", content["index"], 0, self._plan.setup.agents - 1)
-            self._digest = digest_of_terms(terms_of(self._plan))
-        world = self._plan.world_of(self._index)
-        run = (
-            f"{self._digest} {self._index} {world.fingerprint if isinstance(world, FiniteMDP | Log) else ''}"
-        )
-        digest, _, rest = self._state.run.partition(" ")
-        if digest in digests_of_run(self._plan):
-            self._state.run = f"{self._digest} {rest}"
-        if self._state.answered and self._state.run != run:
-            what = "problem" if self._state.run.split()[:2] == run.split()[:2] else "run"
+    def _turn_to(self, announcement: Announcement) -> None:
+        """Make this the site's run."""
+        last = self._run.number
+        if announcement.run < last:
             raise ValueError(
-                f"{self._name} has taken part with another {what}; go back to that, or delete "
-                f"{self._path.name} in its folder to rejoin afresh"
+                f"the hub has gone back to run {announcement.run}, and {self._name} knows of run {last}; the "
+                "hub must end its run with `cfrl stop`, and catch up with `cfrl next`"
             )
-        if self._state.run != run:
-            self._responder = None
-        if content["afresh"] is not None:
-            self._begin_afresh(printable(content["afresh"]))
-        self._state.run = run
-        self._expected = (Kind.ASK, Kind.PAST, Kind.RESULT)
-        return pack_json(Kind.READY, {"token": self._state.token})
-
-    def _begin_afresh(self, reason: str) -> None:
-        if self._state.answered and self._plan.config.get("epsilon"):
-            raise ValueError(
-                f"{self._name} cannot go on: {reason}. To answer again would spend more privacy; "
-                f"to allow that, delete {self._path.name} in its folder"
-            )
-        log.warning("%s rejoins afresh: %s", self._name, reason)
-        if self._state.answered or self._state.confirmed:
-            self._state = SiteState(self._name)
-        self._responder = None
-
-    def _new_agent(self) -> AgentSide:
-        plan, index = self._plan, self._index
-        agent = plan.agents([index], Threads())
-        if plan.links.secure:
-            from cfrl.federation.secure import SecureAgents
-
-            check = self._peers.check if self._peers else None
-            cast(SecureAgents, agent).identify(index, self._folder.identity, check, self._digest)
-            if not self._peers:
-                log.warning("the other sites' keys are taken on the hub's word; give --peers to check them")
-        return agent
-
-    def _answer(self, connection: Connection, ask: Ask) -> None:
-        assert self._responder
-        try:
-            answer = self._responder.respond(ask, self._start)
-        except ValueError as error:
-            what = f"{self._name} cannot answer round {ask.round + 1}"
-            connection.refuse("its update is not finite" if isinstance(error, NotFiniteError) else what)
-            raise ValueError(f"{what}: {error}") from error
-        # After the state, which holds the token: if the site is killed in between, the run is entered once.
-        if self._unsaved_spending and self._state.answered:
+        if announcement.run > last:
+            if self._participation:  # its owner has yet to say that the same file is for the next run too
+                raise ValueError(
+                    f"run {last} has ended while {self._name} was away; the same command joins run "
+                    f"{announcement.run}"
+                )
+            self._run = SiteRun(self._folder, self._invitation, announcement.run)
+        if announcement.run > 1 and self._folder.last_total is None:
+            SiteRun(self._folder, self._invitation, 1).remember_total_of_0_2(announcement)
+        self._announcement, self._leaves = announcement, math.inf
+        if self._folder.announced.get(self._invitation.hub) != announcement.to_json():
+            self._folder.announced[self._invitation.hub] = announcement.to_json()
             self._folder.save()
-            self._unsaved_spending = False
-            log.info("with this run the site has spent epsilon=%.3g", self._folder.ledger.spent)
-        connection.send(answer)
-        if time.monotonic() >= self._logged + _PROGRESS_SECONDS:
-            self._logged = time.monotonic()
-            log.info("in round %d of %d", ask.round + 1, self._plan.rounds)
 
-    def _keep_result(self, connection: Connection, packed: bytes) -> None:
+    def _agree_to(self, announcement: Announcement) -> Problem:
+        """Return the site's problem, unless it refuses the run."""
+        self._run.turn_to_attempt(announcement.attempt)
+        problem = self._problem()
+        self._consent.check_announcement(announcement, bool(problem.logs), self._run.state)
+        return problem
+
+    def _check_before_reading(self, announcement: Announcement) -> None:
+        """Refuse, for a site that limits epsilon, what would let the hub probe its rows.
+
+        A hub could list labels to see whether the site refuses them, or make each row an episode.
+        """
+        if not announcement.private and announcement.stage is not Stage.ENDED:
+            self._folder.ledger.charge("", None)
+        invited = None
+        with suppress(KeyError):  # an invitation of 0.2.0 says nothing of a run
+            invited = Announcement.from_json(self._invitation.preview).reading
+        if self._source.options(announcement.reading) != self._source.options(invited):
+            raise ValueError(
+                "this site limits epsilon, so it reads its log only as its invitation or its own flags say, "
+                "and the hub now hands out other options; check them with dry_run=True and give them "
+                "yourself, or ask for a new invitation"
+            )
+
+    def _keep_result(self, packed: bytes) -> None:
         try:
             data = zlib.decompressobj().decompress(packed, MOST_BYTES)
         except zlib.error as error:
             raise ValueError(f"the hub's result is damaged: {error}") from None
-        with atomic_write(self._result, private=True) as file:
+        with atomic_write(self._run.result, private=True) as file:
             file.write(data)
-        self._expected, self._leaves = (Kind.BYE,), time.monotonic() + FAREWELL
-        connection.send(bytes([Kind.DONE]))
 
-    def _own_result(self) -> Result:
-        """Return the hub's result, with what the policy is worth in this site's world."""
-        problem, functions = self._problem, {name: self._own.get(name) for name in ("features", "network")}
-        try:
-            result = replace(load(self._result, **functions), name=problem.name)
-        except ValueError:
-            self._result.unlink()  # so that the next call asks for it again
-            raise
-        if problem.model is not None and result.q.shape == problem.spec.shape:
-            appraisal = Valuation((problem, result.q, None, result.config.gamma))
-            result = replace(result, layout=problem.layout, _valuation=appraisal)
-        result.save(self._folder.path / "result.npz")
-        return result
+    def _say_done(self) -> bytes:
+        self._expected, self._leaves = (Kind.BYE,), time.monotonic() + FAREWELL
+        return bytes([Kind.DONE])
+
+
+def _refuse(connection: Connection, error: ValueError) -> None:
+    connection.refuse(error.public if isinstance(error, RevealingError) else str(error))

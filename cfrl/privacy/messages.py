@@ -1,4 +1,4 @@
-"""The fields of the secure sum's messages. docs/secure-sum.md lists the messages."""
+"""The fields of the secure sum's messages. docs/formats.md lists the messages."""
 
 import hashlib
 from collections.abc import Iterable, Mapping

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from typing import Any, Self
@@ -33,7 +33,7 @@ from cfrl.transport.documents import printable
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.invitations import digest_of
 from cfrl.transport.sockets import ListeningSocket
-from cfrl.transport.status import Status, serving
+from cfrl.transport.status import Status, serving, status_text
 
 CONNECTIONS = 20, 2  # that a site may open at once, and in each further second
 SPARE_FRAMES = 100, 50  # fragments, and pings and pongs beyond those of the keepalive, likewise
@@ -88,17 +88,24 @@ class _Guarded(WithLiveness, ServerConnection):
 class Acceptor(Endpoint):
     """Serves a folder, which no other process may do meanwhile. A message may have `most_bytes`.
 
-    A site has one connection at a time: the last one is "closed" before the next is "opened".
+    A site has one connection at a time: the last one is "closed" before the next is "opened". If `sites` are
+    given, any other that has an invitation is asked to dial later.
     """
 
-    def __init__(self, folder: HubFolder, most_bytes: int, listen: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: HubFolder,
+        most_bytes: int,
+        listen: str | None = None,
+        sites: Sequence[str] | None = None,
+    ) -> None:
         super().__init__()
         self._folder, self._most_bytes, self._address = folder, most_bytes, listen or folder.address
         self._context = hub_context(folder.certificate, folder.key)
         self._stamp, self._digests = folder.stamp(), folder.digests()
         self._connections: dict[str, Connection] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._attempts = {site: TokenBucket(*CONNECTIONS) for site in folder.sites}
+        self._attempts = {site: TokenBucket(*CONNECTIONS) for site in sites or folder.sites}
         self._complaints = TokenBucket(10, 0.1)  # about strangers, in the log
         self.status = Status(folder)
 
@@ -121,6 +128,12 @@ class Acceptor(Endpoint):
     def report(self, run: Mapping[str, Any], sites: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         """Say what `cfrl status` is to show of the run, such as "round" and "rounds", and of each site."""
         self.status.report(run, sites)
+
+    def log_status(self) -> None:
+        """Write the table of the sites into the log."""
+        status, invited = self.status.now(), self.invited()
+        sites = {name: facts | {"revoked": not invited[name]} for name, facts in status["sites"].items()}
+        log.info("%s", status_text(status | {"sites": sites}))
 
     def is_connected(self, site: str) -> bool:
         """Return whether a site has a connection."""

@@ -20,7 +20,7 @@ from websockets.frames import CloseCode
 
 from cfrl.transport.documents import LONGEST_REASON, printable
 
-PROTOCOL = 1  # docs/hub-formats.md describes it
+PROTOCOL = 2  # docs/formats.md describes it
 HANDSHAKE_SECONDS, CLOSING_SECONDS = 20, 2
 MOST_UNANSWERED = 4  # messages that a peer may send beyond one for each that it gets
 SILENT = "nothing came for twice the keepalive"

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cfrl.errors import fault_in
+from cfrl import errors
 from cfrl.io.archive import check_version
 from cfrl.io.files import atomic_write
 
-_VERSIONS = {"hub": 2}  # the other kinds are in version 1; docs/hub-formats.md describes them all
+_VERSIONS = {"hub": 2, "site": 2}  # the other kinds are in version 1; docs/formats.md describes them all
 LONGEST_REASON = 1000
 
 
@@ -37,9 +37,9 @@ def read_document(path: Path, kind: str, most_bytes: int = -1) -> Iterator[dict[
     try:
         yield content
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {fault_in(error)}") from None
+        raise ValueError(f"{path} is damaged: {errors.fault_in(error)}") from None
 
 
 def printable(text: str) -> str:
     """Return a peer's words as one short line that cannot steer a terminal or forge a line of the log."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_REASON])
+    return errors.printable(text[:LONGEST_REASON])

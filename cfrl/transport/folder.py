@@ -1,9 +1,11 @@
 """A hub's folder: its certificate, its sites, the digests of their secrets, and the number of its run."""
 
+import json
 import secrets
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +17,12 @@ from cfrl.transport.invitations import Invitation, check_keepalive, check_name, 
 
 MOST_SITES = 10_000
 KEEPALIVE = 20.0
+_LONGEST_PREVIEW = 2**18  # bytes in an invitation
 ROUNDS = "rounds"  # the kind of hub that runs an algorithm of `cfrl.run`
+
+
+class InUseError(ValueError):
+    """Another process holds the hub's lock."""
 
 
 class HubFolder:
@@ -29,6 +36,10 @@ class HubFolder:
         self.certificate, self.key = self.path / "certificate.pem", self.path / "key.pem"
         if not (self.path / "hub.json").is_file():
             raise ValueError(f"{self.path} is not a hub's folder: it has no hub.json; `cfrl init` makes one")
+        self._holds_lock = False
+        self._read()
+
+    def _read(self) -> None:
         with read_document(self.path / "hub.json", "hub") as content:
             self.id, self.kind, self.address = str(content["hub"]), str(content["kind"]), content["address"]
             split_address("its address", self.address)
@@ -102,6 +113,12 @@ class HubFolder:
         """Return the folder that keeps a run once it has ended."""
         return self.path / "runs" / str(run)
 
+    def make_run_folder(self, run: int) -> Path:
+        """Make that folder, for its owner alone, and return it."""
+        make_folder(self.folder_of(run).parent, private=True)
+        make_folder(self.folder_of(run), private=True)
+        return self.folder_of(run)
+
     @property
     def has_begun(self) -> bool:
         """Whether the run has been served."""
@@ -109,21 +126,36 @@ class HubFolder:
 
     @property
     def has_ended(self) -> bool:
-        """Whether the run has its result. Version 1 had a single run, and no folder for it."""
+        """Whether the run is over. Version 1 had a single run, and no folder for it."""
         if self.run == 1 and (self.path / "result.npz").exists():
             return True
-        return (self.folder_of(self.run) / "result.npz").exists()
+        return any((self.folder_of(self.run) / name).exists() for name in ("result.npz", "run.json"))
+
+    def ask_to_stop(self) -> None:
+        """Leave word, for whoever serves the run, that it is to end with what it has."""
+        write_document(self.make_run_folder(self.run) / "stop.json", "stop", {})
+
+    @property
+    def is_asked_to_stop(self) -> bool:
+        """Whether there is such word."""
+        return (self.folder_of(self.run) / "stop.json").exists()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep every other process from serving the folder, and from changing its run."""
+        if self._holds_lock:
+            yield
+            return
         with ExitStack() as stack:
             try:
                 stack.enter_context(exclusive("the hub", self.path / "hub.json"))
             except ValueError:
-                raise ValueError(
+                raise InUseError(
                     f"{self.path} is in use: another process serves it, as `cfrl status` shows"
                 ) from None
+            self._read()  # the last holder may have changed it
+            self._holds_lock = True
+            stack.callback(setattr, self, "_holds_lock", False)
             yield
 
     def invitation(self, site: str) -> Path:
@@ -140,13 +172,15 @@ class HubFolder:
         return facts.st_ino, facts.st_mtime_ns, facts.st_size
 
     def invite(self, site: str) -> Path:
-        """Write an invitation, which voids the site's earlier one. Before any `serve`, it may be new."""
+        """Write an invitation, which voids the site's earlier one. Between runs, the site may be new."""
         with exclusive("the list of sites", self.path / "sites.json"):
             digests, secret = self.digests(), secrets.token_urlsafe(32)
             if site not in digests:
                 check_sites([*digests, site])
-                if self.kind != ROUNDS or (self.path / "status.json").exists():
-                    self._check_known(site, ". Its sites are fixed by now; a newcomer can take over a name")
+                if self.kind != ROUNDS:
+                    self._check_known(site, ". Its sites are fixed; a newcomer can take over a name")
+                if self.has_begun and not self.has_ended:
+                    self._check_known(site, f". Its sites are fixed until run {self.run} has ended")
             public = self.certificate.read_text()
             invitation = Invitation(
                 self.id, self.kind, self.address, self.keepalive, public, site, secret, self.preview
@@ -184,6 +218,8 @@ def _invitation_path(folder: Path, site: str) -> Path:
 def _deliver(folder: Path, invitation: Invitation) -> Path:
     path = _invitation_path(folder, invitation.site)
     make_folder(path.parent, private=True)
+    if len(json.dumps(invitation.preview)) > _LONGEST_PREVIEW:
+        invitation = replace(invitation, preview={})
     invitation.write(path)
     return path
 

@@ -1,11 +1,11 @@
-"""What a site keeps from run to run: its key for secure sums, and what it has spent of its privacy."""
+"""What a site keeps from run to run: its key for secure sums, and what it has given away."""
 
 import hashlib
 import secrets
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -14,15 +14,32 @@ from cfrl.privacy.ledger import Ledger
 from cfrl.transport.documents import read_document, write_document
 
 
-class SiteFolder:
-    """A site's folder, which is made if it is missing. Within a `with`, no other process may use it."""
+class Total(NamedTuple):
+    """The sites with whose logs this site's was added up."""
 
-    identity: bytes  # the secret key
+    sites: list[str]
+    keys: dict[str, str]  # the others' public keys, by name; none without masks
+
+
+class SiteFolder:
+    """A site's folder, which is made if it is missing. Within a `with`, no other process may use it.
+
+    Attributes
+    ----------
+    identity : the secret key.
+    ledger : what the site has spent of its differential privacy.
+    last_total : the last total without noise that its log was in.
+    announced : for each hub, what it has last said of a run that the site has taken up.
+    """
+
+    identity: bytes
     ledger: Ledger
 
     def __init__(self, path: PathLike) -> None:
         self.path = check_path("state", path)
         self._file = self.path / "site.json"
+        self.last_total: Total | None = None
+        self.announced: dict[str, dict[str, Any]] = {}
 
     def __enter__(self) -> Self:
         if (self.path / "hub.json").exists():
@@ -40,11 +57,15 @@ class SiteFolder:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def peek(self) -> bool:
+        """Read the folder without taking or making it, and return whether it exists."""
+        if exists := self._file.exists():
+            self._read()
+        return exists
+
     def public_key(self) -> bytes:
         """Return the key that other sites list in their `peers`. It can be asked for while the site runs."""
-        if self._file.exists():
-            self._read()
-        else:
+        if not self.peek():
             with self:
                 pass
         return X25519PrivateKey.from_private_bytes(self.identity).public_key().public_bytes_raw()
@@ -59,17 +80,26 @@ class SiteFolder:
             self.save()
 
     def save(self) -> None:
-        """Write the key and the ledger."""
-        write_document(self._file, "site", {"identity": self.identity.hex(), "ledger": self.ledger.to_json()})
+        """Write all that the folder keeps from run to run."""
+        content = {
+            "identity": self.identity.hex(),
+            "ledger": self.ledger.to_json(),
+            "last_total": self.last_total and self.last_total._asdict(),
+            "announced": self.announced,
+        }
+        write_document(self._file, "site", content)
 
-    def file_of(self, hub: str, what: str) -> Path:
+    def file_of(self, hub: str, run: int, what: str) -> Path:
         """Return the path of one run's "state" or "result"."""
-        return self.path / f"{what}-{hashlib.sha256(hub.encode(errors='replace')).hexdigest()[:12]}.npz"
+        name = hashlib.sha256(hub.encode(errors="replace")).hexdigest()[:12]
+        return self.path / (f"{what}-{name}.npz" if run == 1 else f"{what}-{name}-{run}.npz")
 
     def _read(self) -> None:
         with read_document(self._file, "site") as content:
-            self.identity, self.ledger = (
-                bytes.fromhex(content["identity"]),
-                Ledger.from_json(content["ledger"]),
-            )
+            self.identity = bytes.fromhex(content["identity"])
             X25519PrivateKey.from_private_bytes(self.identity)
+            self.ledger = Ledger.from_json(content["ledger"])
+            # Version 1 has neither of these.
+            if total := content.get("last_total"):
+                self.last_total = Total(list(map(str, total["sites"])), dict(total["keys"]))
+            self.announced = {hub: dict(said) for hub, said in content.get("announced", {}).items()}

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from cfrl.federation.contributors import listed
 from cfrl.transport.documents import printable, read_document, write_document
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.sockets import MeteredSocket
@@ -31,7 +32,6 @@ _UNSEEN = {
     "suspect": False,
     "note": None,
 }
-_MOST_NAMES = 10
 
 
 class Status:
@@ -126,9 +126,18 @@ def read_status(folder: HubFolder) -> dict[str, Any]:
             status_text(status | {"sites": sites})
     for site, facts in sites.items():
         facts.update(connected=running and facts["connected"], revoked=digests[site] is None)
+    if folder.has_ended:  # even if the hub was killed before it could say so
+        status["finished"] = True
     if not running:
         status["waiting_for"] = []
     return status | {"run": folder.run, "serving": running, "sites": sites}
+
+
+def mark_finished(folder: HubFolder, rounds: int) -> None:
+    """Record that a run has ended while it was not being served."""
+    status = Status(folder)
+    status.report({"round": rounds, "rounds": rounds, "finished": True}, None)
+    status.write()
 
 
 def why_stalled(status: Mapping[str, Any], patience: float) -> str | None:
@@ -177,9 +186,3 @@ def status_text(status: Mapping[str, Any]) -> str:
 
 def _timestamp(seconds: float) -> str:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
-
-
-def listed(sites: list[str]) -> str:
-    """Return some names for a sentence."""
-    more = len(sites) - _MOST_NAMES
-    return ", ".join(sites[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -23,7 +23,7 @@ NAMES = {
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
     "memory_bound round_contraction sparsified_constants topk_alpha unbiased_bound unbiased_corollary "
     "unbiased_recipe value_bound",
-    "cfrl.network": "init join serve",
+    "cfrl.network": "dry_run init join next_run serve stop",
     "cfrl.vertical": "Coordinator Federation Maze Meter Microgrid Party Plant Profiles ProtocolError "
     "Settings coordinate read_profiles take_part train",
     "cfrl.vertical.hosts": "Actor init join serve serve_actions",

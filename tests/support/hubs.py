@@ -19,13 +19,16 @@ from relay import free_address
 import cfrl
 import cfrl.cli
 from cfrl.cli.sites import logging_to_stderr
-from cfrl.network.messages import Ask, Kind, pack_json
+from cfrl.network.messages import Ask, Kind
+from cfrl.network.responder import Responder
 from cfrl.transport.dialer import Dialer
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.invitations import Invitation
+from cfrl.transport.messages import pack_json
 from cfrl.transport.status import read_status
 
 GRID = "NoisyGrid-5x5-v0"
+READY = {"token": 1, "first_round": 0, "accepts_change": False}
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -40,6 +43,11 @@ def until(condition, pause=0.01):
         assert time.monotonic() < end, "waited in vain"
         time.sleep(pause)
     return value
+
+
+def all_end(*processes):
+    """Wait for each to succeed, and return all that they have written."""
+    return "".join(process.ends() for process in processes)
 
 
 class Process:
@@ -87,6 +95,8 @@ def _work(folder, log, pickled):
     signal.alarm(2 * PATIENCE)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(folder)
+    if Path("hurry").exists():
+        cfrl.network.site.NEXT_RUN_SECONDS = cfrl.network.site.OPTIONS_SECONDS = 0.1
     for descriptor in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), descriptor)
     if isinstance(work := cloudpickle.loads(pickled), str):
@@ -107,10 +117,19 @@ class Network(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.hub, self.address = folder, folder / "hub", free_address()
+        self._consent = {}
 
-    def init(self, env=(25, 4), sites="north south", **keywords):
-        self.sites = sites.split()
-        cfrl.network.init(self.hub, env, sites=self.sites, **{"address": self.address, "seed": 3} | keywords)
+    def init(self, env=GRID, sites="north south", **keywords):
+        """Make a hub whose updates are not masked, unless `secure` says otherwise. None is the default."""
+        self.sites, keywords = sites.split(), {"address": self.address, "seed": 3, "secure": False} | keywords
+        if keywords.get("algorithm") == "fewshot":
+            del keywords["secure"]
+        self._consent = {"secure": False} if keywords.get("secure") is False else {}
+        cfrl.network.init(self.hub, env, sites=self.sites, **keywords)
+
+    def hurry(self):
+        """Let the sites that start from now on give up at once where they would look for a hub."""
+        (self.folder / "hurry").touch()
 
     def start(self, name, work):
         self.callback((process := Process(self.folder, name, work)).kill)
@@ -135,8 +154,33 @@ class Network(ExitStack):
             marks.write("x")
 
     def join(self, site, env=GRID, state=None, **keywords):
+        keywords = self._consent | keywords
         work = partial(cfrl.network.join, self.invitation(site), env, state=state or site, **keywords)
         return self.start(state or site, work)
+
+    def join_and_die(self, site, round, exchange, env=GRID, **keywords):
+        """Start a site that is killed when it is asked for that exchange, in a round counted from 0."""
+        join = partial(cfrl.network.join, self.invitation(site), env, state=site, **self._consent | keywords)
+
+        def work():
+            respond = Responder.respond
+
+            def respond_or_die(self, ask, start):
+                if (ask.round, self._plan.exchanges[ask.exchange]) == (round, exchange):
+                    signal.raise_signal(signal.SIGKILL)
+                return respond(self, ask, start)
+
+            Responder.respond = respond_or_die
+            join()
+
+        return self.start(site, work)
+
+    def join_all(self, envs, **keywords):
+        """Start the first sites, one for each problem."""
+        return [self.join(site, env, **keywords) for site, env in zip(self.sites, envs, strict=False)]
+
+    def revoke(self, site):
+        HubFolder(self.hub).revoke(site)
 
     def run(self, envs=GRID, **own):
         """Take everybody to the end, and return the hub's result."""
@@ -205,6 +249,7 @@ class Puppet:
     def __init__(self, dialer):
         self._dialer = dialer
         self.connection = next_event(dialer, "opened").connection
+        self.announcement = self.hear()
 
     def hear(self):
         return next_event(self._dialer, "message").data
@@ -219,7 +264,7 @@ class Puppet:
 
     def first_question(self):
         self.hello()
-        self.send(pack_json(Kind.READY, {"token": 1}))
+        self.send(pack_json(Kind.READY, READY))
         return Ask.unpack(self.hear())
 
     def refusal(self):

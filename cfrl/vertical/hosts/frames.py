@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
-from cfrl.network.messages import unpack_json
 from cfrl.privacy.errors import ProtocolError
+from cfrl.transport.messages import unpack_json
 
 _HEADER = struct.Struct("<BQI")
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from cfrl.federation.contributors import listed
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.secure_sum import check_key
 from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.connections import Connection
-from cfrl.transport.status import listed
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.vouching import pass_tags
 from cfrl.vertical.protocol.coordinator import Coordinator

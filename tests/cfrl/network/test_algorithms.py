@@ -25,7 +25,7 @@ CASES = {
     "speedy": (GRID, {"algorithm": "speedy", "gamma": 0.5, "rounds": 9, "aggregator": "median"}),
     "fewshot": (SLIPPERY, {"algorithm": "fewshot", "samples": 50, "corrections": 2}),
     "importance": (SLIPPERY, {"algorithm": "fedasynq", "local_steps": 50, "rounds": 4}),
-    "live": (Corridor(), {"algorithm": "fedasynq", "local_steps": 20, "averaging": "equal", "rounds": 4}),
+    "live": (Corridor(), {"gamma": 0.8, "local_steps": 20, "averaging": "equal", "rounds": 4}),
     "linear": ("CartPole-v1", {"algorithm": "linear", "rounds": 5, "evaluate_every": 2, "local_steps": 8}),
 }
 
@@ -84,8 +84,8 @@ def test_objects_of_your_own_are_given_to_each_side(net):
 def test_a_site_is_told_what_the_policy_is_worth_in_its_own_world(net):
     worlds = [random_mdp(np.random.default_rng(1), 5, 3)] * 2
     solution = cfrl.solve(worlds[0], gamma=0.8)
-    net.init(worlds[0], rounds=3, q_star=solution)
-    expected = cfrl.run(worlds, seed=3, rounds=3)
+    net.init(worlds[0], gamma=0.8, rounds=3, q_star=solution)
+    expected = cfrl.run(worlds, gamma=0.8, seed=3, rounds=3)
     np.testing.assert_allclose(net.run(worlds).rmse, expected.rmse)
     assert net.result().value is None
     assert net.result("south").value == pytest.approx(expected.value)
@@ -96,7 +96,7 @@ def test_logs_settle_their_labels_and_their_range(net):
     net.init(None, algorithm="offline")
     result, expected = net.run(logs), cfrl.run(logs, "offline", seed=3)
     assert_same(result, expected)
-    assert net.result("north").policy_table().equals(expected.policy_table())
+    assert net.result("north").policy_table().to_csv() == expected.policy_table().to_csv()
 
 
 def test_the_hub_names_a_log_that_shares_no_state_with_the_others(net):
@@ -124,7 +124,7 @@ def test_a_log_with_another_label_is_refused(net, value_range):
 
 def test_with_a_deadline_logs_begin_without_a_site_that_is_away(net):
     logs = lakes(2, 50)
-    net.init(None, THREE, algorithm="offline", penalty="bernstein", rounds=3, deadline=0.2, quorum=2)
+    net.init(None, THREE, algorithm="offline", rounds=3, deadline=0.2, quorum=2)
     for process in (net.join("north", logs[0]), net.join("south", logs[1]), net.serve()):
         process.ends()
     assert net.result().coverage.counts.sum() == sum(len(log.state) for log in logs)
@@ -142,3 +142,15 @@ def test_the_status_names_a_site_that_lies(net):
     assert [site for site in status if status[site]["suspect"]] == ["c"]
     assert "suspect: " in status["c"]["note"]
     assert list(result.suspects) == [2]
+
+
+def test_a_personal_policy_is_made_at_its_site_and_stays_there(net):
+    settings = {"algorithm": "speedy", "gamma": 0.3, "rounds": 12, "personal": True}
+    net.init(SLIPPERY, THREE, secure=None, **settings)
+    result, expected = net.run(SLIPPERY), cfrl.run(SLIPPERY, seed=3, secure=True, **settings)
+    assert_same(result, expected)
+    assert result.personal is None
+    for site, own in zip(net.sites, expected.personal, strict=True):
+        (personal,) = net.result(site).personal
+        np.testing.assert_array_equal(personal.q, own.q)
+        assert (personal.agent, personal.value) == (own.agent, own.value)

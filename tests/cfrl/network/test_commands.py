@@ -36,7 +36,7 @@ def init(net, monkeypatch):
 def test_a_whole_run(net, init):
     (net.folder / "mine.py").write_text(OWN)
     output(
-        f"{init} --shape 25,4 --algorithm mine.py:Mine --setting rate=0.3 --rounds 40 --compressor topk --k 5"
+        f"{init} --env {GRID} --algorithm mine.py:Mine --setting rate=0.3 --rounds 40 --compressor topk --k 5"
     )
     assert output("status hub").startswith("Round 0, not being served\n")
     assert output("invite hub east") == "Wrote hub/invitations/east.json\n"
@@ -89,7 +89,7 @@ def test_logs_and_their_policy(net, init):
         ("--shape 25,4 --quorum 3", "quorum must be between 1 and 2"),
         ("--shape 25,4 --compressor topk --k 101", "k must be between 1 and 100"),
         ("--shape 25,4 --secure --dropout 0.1 --deadline 1", "leave dropout out"),
-        ("--shape 25,4 --states a,b", "go with the algorithm offline"),
+        ("--shape 25,4 --algorithm speedy --states a,b", "go with the algorithm offline"),
         ("--shape 25,4 --max-update 0", "max_update must be in"),
         ("--shape 25,4 --sites a,A", "differ by more than letter case"),
         ("--shape 25,4 --sites a,../b", "a site's name must be"),
@@ -129,17 +129,21 @@ def test_an_invitation_as_editors_save_it(net, init):
 
 
 def test_damaged_and_changed_files_are_named(net, init):
-    net.init(rounds=2)
-    net.run()
+    net.init(algorithm=Gated(), rounds=3)
+    net.hold("south", 2)
+    hub, *sites = net.serve(algorithm=Gated), *(net.join(site, algorithm=Gated) for site in net.sites)
+    net.reaches("south", 2)
+    for process in (hub, *sites):
+        process.kill()
     shutil.copytree(net.hub, "whole")
     for name, old, new, words in (
-        ("hub.json", b'"rounds": 2', b'"rounds": 3', "is from a run with other settings"),
+        ("hub.json", b'"rounds": 3', b'"rounds": 4', "is from a run with other settings"),
         ("hub.json", b'"keywords"', b'"words"', "hub.json is damaged: it has no 'keywords'"),
         ("hub.json", b'"version": 2', b'"version": 3', "upgrade CompFedRL"),
         ("state.npz", b'"rounds": 2', b'"rounds": 1', "state.npz is damaged"),
     ):
         (net.hub / name).write_bytes((net.folder / "whole" / name).read_bytes().replace(old, new))
-        assert words in net.start("hub", "serve hub").ends(2)
+        assert words in net.start("hub", "serve hub --algorithm hubs:Gated").ends(2)
         shutil.copy(net.folder / "whole" / name, net.hub / name)
     (state,) = net.folder.glob("north/state-*.npz")
     state.write_bytes(state.read_bytes()[:-30])

@@ -10,7 +10,7 @@ from cfrl.network.exchange import Exchange
 from cfrl.network.messages import Answer
 
 NOTHING = Payload(b"", 0)
-ANSWER = Answer(0, 0, NOTHING)
+ANSWER = Answer(0, NOTHING)
 
 
 @pytest.fixture

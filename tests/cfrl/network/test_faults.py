@@ -56,8 +56,9 @@ def test_kills_and_cuts_at_random_moments_change_nothing(net, case):
         assert "afresh" not in process.ends()
     assert "going on after round" in hub.output
     expected = cfrl.run(envs, seed=3, **settings)
+    sent = expected._for_members()
     for side in ("hub", *net.sites):
-        np.testing.assert_array_equal(net.result(side).q, expected.q)
+        np.testing.assert_array_equal(net.result(side).q, (expected if side == "hub" else sent).q)
         np.testing.assert_array_equal(net.result(side).uplink_bits, expected.uplink_bits)
     assert b"NoisyGrid" not in relay.seen
     assert b"Bearer" not in relay.seen
@@ -68,7 +69,12 @@ def test_under_a_deadline_both_sides_agree_on_which_answers_have_counted(net, se
     relay = net.enter_context(Relay(net.address, delay=0.003))
     settings = {"algorithm": "speedy", "rounds": 30 if secure else 100, "secure": secure}
     net.init(GRID, THREE, address=relay.address, deadline=0.03, quorum=2, **settings)
-    hub, sites = net.serve(), [net.join(site) for site in net.sites]
+
+    def serve_and_keep_the_state(folder=net.hub, address=net.address):
+        cfrl.network.ending.STATE = "nothing"
+        cfrl.network.serve(folder, listen=address)
+
+    hub, sites = net.start("hub", serve_and_keep_the_state), [net.join(site) for site in net.sites]
     storm(relay, hub, sites, random.Random(1))
     hub.ends()
     hub.start()  # for any site that was away at the end
@@ -97,7 +103,7 @@ def start(net):
 
 def by_hand(rounds, missing, agents=2, **settings):
     """Return the table of a run in which `missing` says for some (round, agent) "late" or "away"."""
-    settings |= LINKS | {"algorithm": Gated(), "agents": agents, "seed": 3, "rounds": rounds}
+    settings |= LINKS | {"algorithm": Gated(), "agents": agents, "gamma": 0.8, "seed": 3, "rounds": rounds}
     server, sites = cfrl.Server((25, 4), **settings), [cfrl.Agent(GRID, i, **settings) for i in range(agents)]
     for round in range(rounds):
         asked = [i for i in range(agents) if missing.get((round, i)) != "away"]
@@ -165,6 +171,7 @@ def test_a_site_that_is_away_is_waited_for_once(net):
     for process in (net.serve(algorithm=Gated), net.join("south", algorithm=Gated)):
         process.ends()
     np.testing.assert_array_equal(net.result("south").q, net.result().q)
+    net.hurry()
     assert "has finished this run already" in net.join("north", algorithm=Gated).ends()  # with no hub
     assert "with another problem" in net.join("north", "NoisyGrid-5x5w-v0", algorithm=Gated).ends(2)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hubs import GRID, PATIENCE
+from hubs import GRID, PATIENCE, READY
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from site_logs import ward
@@ -17,10 +17,12 @@ from websockets.exceptions import ConnectionClosed
 
 import cfrl
 from cfrl.compressors.payload import Payload
-from cfrl.network.messages import Answer, Ask, Kind, kind_of, pack_json, unpack_json
-from cfrl.problems.logs.agreement import Agreement
+from cfrl.network.messages import Answer, Ask, Kind
+from cfrl.network.proposals import make_proposal
+from cfrl.network.run_settings import RunSettings
 from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.folder import HubFolder
+from cfrl.transport.messages import kind_of, pack_json, unpack_json
 
 NUMBERS = st.integers(0, 2**49 - 1)
 PAYLOADS = st.builds(Payload, st.binary(max_size=20), NUMBERS)
@@ -29,13 +31,13 @@ JUNK = [None, -1, 0, 1.5, 2**70, float("nan"), "", "x", [], [[]], [0, 0], {}, {"
 
 @given(NUMBERS, NUMBERS, NUMBERS, PAYLOADS)
 def test_messages_come_back_as_they_were(first, second, third, payload):
-    ask, answer = Ask(max(first, third), second, min(first, third), payload), Answer(first, second, payload)
+    ask, answer = Ask(max(first, third), second, min(first, third), payload), Answer(first, payload)
     assert (Ask.unpack(ask.pack()), Answer.unpack(answer.pack())) == (ask, answer)
 
 
-def test_the_bytes_of_version_1():
+def test_the_bytes_of_version_2():
     assert Ask(300, 1, 298, Payload(b"ab", 15)).pack() == bytes([4, 172, 2, 1, 2, 15]) + b"ab"
-    assert Answer(5, 128, Payload(b"", 0)).pack() == bytes([5, 5, 128, 1, 0])
+    assert Answer(128, Payload(b"", 0)).pack() == bytes([5, 128, 1, 0])
 
 
 @settings(max_examples=500)
@@ -83,6 +85,7 @@ def mangled(data, chance):
 def converse(websocket, steps, chance):
     """Send each step's message after the hub's last, up to one that is spoilt. Return the hub's refusal."""
     *sound, step = steps[: chance.randrange(len(steps)) + 1]
+    websocket.recv(PATIENCE)  # the announcement
     for message in sound:
         websocket.send(pack_json(*message))
         websocket.recv(PATIENCE)
@@ -108,7 +111,7 @@ def test_a_hub_outlives_spoilt_conversations(net):
     for site in net.sites[1:]:
         for token in range(1, 16):  # a new state, or else an answer that was taken would stand
             with net.dial(site) as websocket:
-                steps = [HELLO, (Kind.READY, {"token": token}), Answer(0, 0, update).pack()]
+                steps = [HELLO, (Kind.READY, READY | {"token": token}), Answer(0, update).pack()]
                 refusals.append(converse(websocket, steps, chance))
     assert sum("kind 12" not in reason for reason in refusals) > 30
     for process in [net.join(site) for site in net.sites[1:]]:
@@ -123,10 +126,11 @@ def test_a_hub_outlives_spoilt_proposals(net):
     net.init(None, "north a b c", algorithm="offline")
     hub, chance = net.serve(), random.Random(0)
     hub.says("listening")
-    proposal = json.loads(json.dumps(Agreement.of(ward("north"), 0.8).to_json()))
+    announcement = RunSettings.of(HubFolder(net.hub)).announcement(1)
+    proposal = json.loads(json.dumps(make_proposal(ward("north"), announcement)))
     for site in net.sites[1:] * 15:
         with net.dial(site) as websocket:
-            converse(websocket, [HELLO, (Kind.PROPOSAL, proposal)], chance)
+            converse(websocket, [(Kind.PROPOSAL, proposal)], chance)
     logs = [ward("south"), ward("north"), ward("north"), ward("north")]
     others = [net.join(site, log) for site, log in zip(net.sites[1:], logs[1:], strict=True)]
     for process in others:
@@ -142,9 +146,10 @@ def test_a_site_stops_with_a_reason_whatever_its_hub_sends(net, monkeypatch):
     hub = net.serve()
     hub.says("listening")
     with net.dial("north") as websocket:
+        announcement = json.loads(websocket.recv()[1:])
         websocket.send(pack_json(*HELLO))
         welcome = json.loads(websocket.recv()[1:])
-        websocket.send(pack_json(Kind.READY, {"token": 1}))
+        websocket.send(pack_json(Kind.READY, READY))
         ask = websocket.recv()
     hub.kill()
 
@@ -160,8 +165,14 @@ def test_a_site_stops_with_a_reason_whatever_its_hub_sends(net, monkeypatch):
     others = [bytes([kind]) + rest for kind in Kind for rest in (b"", b"{}", b"x\x9c\3\0\0\0\0\1")]
     with Acceptor(HubFolder(net.hub), 2**20) as acceptor:
         while north.alive:
-            if (event := acceptor.receive(0.1)) and event.data[:1] == bytes([Kind.HELLO]):
+            if (event := acceptor.receive(0.1)) and event.kind == "opened":
                 chance = random.Random(next(seeds))
+                is_spoilt = chance.random() < 0.3
+                content = spoilt(announcement, chance) if is_spoilt else announcement
+                event.connection.send(pack_json(Kind.ANNOUNCEMENT, content))
+                if is_spoilt:
+                    event.connection.send(b"")
+            elif event and event.data[:1] == bytes([Kind.HELLO]):
                 content = spoilt(welcome, chance) if chance.random() < 0.7 else welcome
                 event.connection.send(pack_json(Kind.WELCOME, content))
             elif event and event.data[:1] == bytes([Kind.READY]):

@@ -15,13 +15,14 @@ from websockets.exceptions import ConnectionClosed
 import cfrl
 from cfrl.compressors import Identity
 from cfrl.compressors.payload import Payload
-from cfrl.network.consent import plan_for
-from cfrl.network.messages import Answer, Kind, pack_json
+from cfrl.network.messages import Answer, Kind
+from cfrl.network.site_plan import plan_for
 from cfrl.problems import as_problem
 from cfrl.runs.planning import make_plan
 from cfrl.runs.terms import terms_of
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.invitations import Invitation, split_address
+from cfrl.transport.messages import pack_json
 from cfrl.transport.sockets import SPARE_HANDSHAKES
 
 
@@ -33,7 +34,7 @@ def test_secrets_are_their_owners_alone_and_the_hub_keeps_only_digests(net):
     for process in (net.serve(), net.join("south"), north):
         assert secret not in process.ends()
     for path in (moved, net.hub, *net.hub.rglob("*"), net.folder / "north", *net.folder.glob("north/*")):
-        assert path.name == "result.npz" or stat.S_IMODE(path.stat().st_mode) & 0o77 == 0, path
+        assert path.name.startswith("result") or stat.S_IMODE(path.stat().st_mode) & 0o77 == 0, path
         assert path == moved or path.is_dir() or secret.encode() not in path.read_bytes()
 
 
@@ -85,7 +86,13 @@ def test_a_hub_cannot_make_a_site_run_or_touch_a_file(tmp_path, monkeypatch, key
     for value in ("mine.py:Mine", "mine:Mine", "mine.py"):
         keywords = {"plain": {"seed": 0, keyword: value}, "own": {}, "fields": {}}
         with pytest.raises(ValueError, match=f"north does not fit the hub: .*{keyword}"):
-            plan_for(problem, {"keywords": keywords, "agreement": None, "terms": terms}, {}, "north")
+            plan_for(
+                problem,
+                {"keywords": keywords, "agreement": None, "terms": terms, "code": {}},
+                None,
+                {},
+                "north",
+            )
     assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
 
 
@@ -110,15 +117,15 @@ def test_a_second_connection_never_counts_and_a_revoked_site_is_dropped(net):
 
 
 def answer(*numbers, round=0):
-    return Answer(round, 0, Payload(np.resize(np.float32(numbers), 100).tobytes(), 3200)).pack()
+    return Answer(round, Payload(np.resize(np.float32(numbers), 100).tobytes(), 3200)).pack()
 
 
 BAD_ANSWERS = {
-    "its answer to round 1 is unfit": Answer(0, 0, Identity().encode(np.zeros(99))).pack(),
+    "its answer to round 1 is unfit": Answer(0, Identity().encode(np.zeros(99))).pack(),
     "finite": answer(0, np.nan),
     "size 1e+30, and max_update is 1e+09": answer(0, 1e30),
     "asked for round 1, and answered 8": answer(0, round=7),
-    "claims 1,099,511,627,776 bits": Answer(0, 0, Payload(bytes(400), 2**40)).pack(),
+    "claims 1,099,511,627,776 bits": Answer(0, Payload(bytes(400), 2**40)).pack(),
     "ends within its header": bytes([Kind.ANSWER, 0x80]),
     "out of turn": pack_json(Kind.READY, {"token": 1}),
     "kind none": b"",
@@ -129,7 +136,7 @@ BAD_ANSWERS = {
 def test_bad_updates_floods_and_stalled_handshakes_cost_only_their_senders(tmp_path):
     liars = [f"liar{number}" for number in range(len(BAD_ANSWERS))]
     with Network(tmp_path) as net, ExitStack() as stack:
-        net.init(sites=" ".join(["north", *liars, "chatter", "pinger"]), rounds=3)
+        net.init(sites=" ".join(["north", *liars, "chatter", "pinger"]), rounds=3, max_update=1e9)
         hub, north = net.serve(), net.join("north")
         hub.says("north has connected")
         puppets = {}

@@ -44,14 +44,15 @@ def test_sites_check_each_others_keys(net):
 
 
 def test_a_site_refuses_a_number_that_is_not_the_place_of_its_key(net):
-    def serve_with_one_number_for_all(folder=net.hub):
-        honest = cfrl.network.sessions.pack_json
-        cfrl.network.sessions.pack_json = lambda kind, content: honest(kind, content | {"index": 1})
+    def serve_with_other_numbers(folder=net.hub):
+        honest = cfrl.network.announcement.pack_json
+        lie = {"sites": ["north", "east", "south"]}
+        cfrl.network.announcement.pack_json = lambda kind, content: honest(kind, content | lie)
         cfrl.network.serve(folder)
 
     net.init((16, 4), THREE, epsilon=3, secure=True, quorum=2, **PRIVATE)
     peers = list_keys(net)
-    net.start("hub", serve_with_one_number_for_all)
+    net.start("hub", serve_with_other_numbers)
     east = net.join("east", lakes(1, 30)[0], peers=peers, max_epsilon=3)
     assert "makes this site agent 1, and " in east.ends(2)
     assert spent(net, "east") == 0
@@ -90,7 +91,7 @@ def test_a_secure_round_survives_a_site_that_dies_in_the_middle_of_it(net):
     for process in (north, south, hub):
         process.ends()
     assert "begins again" not in hub.output
-    settings = {"algorithm": Gated(), "agents": 3, "seed": 3, "rounds": 3, "quorum": 2}
+    settings = {"algorithm": Gated(), "agents": 3, "gamma": 0.8, "seed": 3, "rounds": 3, "quorum": 2}
     server, agents = cfrl.Server((25, 4), **settings), [cfrl.Agent(GRID, i, **settings) for i in range(3)]
     for round, count in enumerate((3, 2, 2)):
         server.collect(round, {i: agents[i].respond(round, server.broadcast(round)) for i in range(count)})
@@ -121,7 +122,7 @@ def test_a_round_is_unmasked_for_one_set_of_sites_only(net):
         process.start()
     for process in (hub, north, south, east):
         process.ends()
-    assert [site["missed"] for site in net.status()["sites"].values()] == [0, 0, 1]
+    assert "round 1 is left out, since a site has been in a sum of it before" in hub.output
 
 
 def test_spending_adds_up_over_runs_and_stops_at_the_sites_limit(net):
@@ -175,7 +176,9 @@ def test_a_share_of_the_noise_needs_known_peers(net):
 
 def test_a_hub_cannot_ask_a_private_site_again(net):
     net.init((16, 4), epsilon=2, **PRIVATE)
-    hub, north = net.serve(), net.join("north", lakes(1, 30)[0])
+    logs = lakes(2, 30)
+    hub, north = net.serve(), net.join("north", logs[0])
+    net.join_and_die("south", 0, "update", logs[1])
     north.says("in round 1 of 3\n")
     assert "has spent epsilon=2" in north.output
     (state,) = net.folder.glob("north/state-*.npz")

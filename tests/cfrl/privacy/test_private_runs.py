@@ -136,6 +136,21 @@ def test_under_masks_nothing_rounds_or_refuses_a_large_release(monkeypatch):
     np.testing.assert_allclose(result.coverage.counts - 3 * count, 0, atol=20)
 
 
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_result_depends_on_the_rows_through_the_releases_alone(monkeypatch, tmp_path, secure):
+    monkeypatch.setattr(
+        noise.Noise, "add", lambda self, release, question, vector: np.full(vector.shape, 99.0)
+    )
+    published = []
+    for rows in (OTHERS, [*OTHERS, (1, 0, 1e6, None, True, 1)]):
+        logs = [log_of(rows, **SHAPE), log_of([(1, 0, 0, None, True, 0)], **SHAPE)]
+        result = cfrl.run(logs, secure=secure, **PRIVATE)
+        result.save(tmp_path / "result.npz")
+        with np.load(tmp_path / "result.npz") as file:
+            published.append((str(result), {name: array.tobytes() for name, array in file.items()}))
+    assert published[0] == published[1]
+
+
 @pytest.mark.parametrize("state", [0, 1])
 def test_a_hub_with_fewer_states_is_refused_whether_or_not_the_others_occur(state):
     run = {"keywords": pack_keywords({"epsilon": 1}), "agreement": Agreement.by_number(1, 1).to_json()}
