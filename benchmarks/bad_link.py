@@ -82,7 +82,7 @@ def row(name: str, patience: dict[str, Any]) -> list[object]:
     with ExitStack() as stack:
         folder, settings = (
             Path(stack.enter_context(tempfile.TemporaryDirectory())),
-            {"algorithm": "speedy", "seed": 0},
+            {"algorithm": "speedy", "gamma": 0.8, "secure": False, "seed": 0},
         )
         expected, before = cfrl.run(ENV, agents=len(SITES), **settings), packet_bytes()
         keywords = {"address": f"{ADDRESSES['hub']}:8765", "sites": SITES, "q_star": expected.q_star}

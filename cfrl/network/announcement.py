@@ -7,6 +7,7 @@ from typing import Any, Self
 from cfrl.algorithms.offline.method import Offline
 from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.network.messages import Kind
+from cfrl.privacy.accounting import DEFAULT_DELTA
 from cfrl.problems.logs.options import ReadingOptions
 from cfrl.transport.folder import check_sites
 from cfrl.transport.messages import pack_json
@@ -54,10 +55,29 @@ class Announcement:
         return self.epsilon is not None
 
     @property
+    def privacy(self) -> tuple[float, float] | None:
+        """Its ε and δ, if it has."""
+        return None if self.epsilon is None else (self.epsilon, self.delta or DEFAULT_DELTA)
+
+    @property
     def present(self) -> list[str]:
         """The sites that are in the rounds, or that the roll call waits for."""
         absent = set(self.absent)
         return [site for site in self.sites if site not in absent]
+
+    @property
+    def has_fixed_length(self) -> bool:
+        """Whether the run takes all its rounds. Logs without noise end as soon as they have their answer."""
+        return self.reading is None or self.private
+
+    def check_same_terms(self, earlier: Self) -> None:
+        """Refuse what a hub may not change within a run. Only its stage and its sites can change."""
+        for name in ("masked", "epsilon", "delta", "reading", "gamma", "quorum"):
+            if self.to_json()[name] != earlier.to_json()[name]:
+                raise ValueError(
+                    f"the hub has changed {name!r} in the middle of run {self.run}; it must end that run "
+                    "with `cfrl stop`"
+                )
 
     def without(self, site: str) -> Self:
         """Return the announcement for a site that is not in the rounds."""

@@ -81,11 +81,13 @@ def _proposal_lines(proposal: Mapping[str, Any]) -> list[str]:
     lines = []
     for name in LABELLED:
         told = proposal[name]
-        lines.append(f"  the columns of its {name}: {_shown(told['columns'])}")
         if told.get("measurements"):
             lines.append(
                 f"  the names of its measurements, and not their values: {_shown(told['measurements'])}"
             )
+        if not told["columns"]:
+            continue
+        lines.append(f"  the columns of its {name}: {_shown(told['columns'])}")
         if "values" in told:
             for column, values in zip(told["columns"], told["values"], strict=True):
                 lines.append(
@@ -103,8 +105,8 @@ def _proposal_lines(proposal: Mapping[str, Any]) -> list[str]:
 
 
 def _answer_lines(announcement: Announcement) -> list[str]:
-    answer = "its update" if announcement.reading is None else "its counts and sums for each state and action"
-    noise = ", with noise for differential privacy" if announcement.private else ""
+    answer = "its update" if announcement.reading is None else "counts and sums over its rows"
+    noise = f", with noise for epsilon={announcement.epsilon:g}" if announcement.private else ""
     if announcement.masked:
         return ["", f"Under masks it would send {answer}{noise}. The hub learns only totals over the sites."]
     return [f"  in every round, {answer}{noise}", "", "The run has no masks."]

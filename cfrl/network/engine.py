@@ -145,7 +145,8 @@ class HubEngine(SavedEngine):
             for site, (name, missed) in enumerate(zip(self._names, self._state.missed.tolist(), strict=True))
         }
         rounds = self.plan.learning_rounds
-        run = {"round": min(self._history.rounds, rounds), "rounds": rounds, "deadline": self._deadline}
+        length = rounds if self._sessions.announcement.has_fixed_length else None
+        run = {"round": min(self._history.rounds, rounds), "rounds": length, "deadline": self._deadline}
         self._sessions.acceptor.report(run, sites)
         self._reported = time.monotonic()
 

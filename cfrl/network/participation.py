@@ -1,6 +1,7 @@
 """A site's part in the rounds of one attempt at a run."""
 
 import base64
+import json
 import math
 import time
 from collections.abc import Mapping
@@ -111,7 +112,7 @@ class Participation:
             public = "its update is not finite" if isinstance(error, NotFiniteError) else what
             raise RevealingError(f"{what}: {error}", public) from error
         if self.state.answered:
-            self._consent.record_total(self.plan, self.announcement.present)
+            self._consent.record_total(self.announcement.present)
         # After the state, which holds the token: if the site is killed in between, the run is entered once.
         if self._unsaved_spending and self.state.answered:
             self._consent.folder.save()
@@ -119,7 +120,8 @@ class Participation:
             log.info("with this run the site has spent epsilon=%.3g", self._consent.folder.ledger.spent)
         if time.monotonic() >= self._logged + _PROGRESS_SECONDS:
             self._logged, rounds = time.monotonic(), self.plan.learning_rounds
-            log.info("in round %d of %d", min(ask.round + 1, rounds), rounds)
+            length = f" of {rounds}" if self.announcement.has_fixed_length else ""
+            log.info("in round %d%s", min(ask.round + 1, rounds), length)
         return answer
 
     def _check_same_run(self) -> str:
@@ -163,11 +165,13 @@ class Participation:
             from cfrl.federation.secure import SecureAgents
 
             def check(other: int, key: bytes) -> None:
-                consent.check_key(plan, names[other], other, key)
+                consent.check_key(names[other], other, key)
 
-            # Masks cancel within one attempt only. Else a hub could add one site's term to the others' from
-            # many runs, and so average their shares of the noise away.
-            terms = f"{self._digest} {self._run.hub} {self._run.number} {self.state.attempt}"
+            # Masks cancel only among sites that were told the same, and so within one attempt. Else a hub
+            # could let one site read other columns, or add its term to the others' from many runs.
+            terms = (
+                f"{self._digest} {self._run.hub} {json.dumps(self.announcement.to_json(), sort_keys=True)}"
+            )
             cast(SecureAgents, agent).identify(self._index, consent.folder.identity, check, terms)
             if not consent.peers:
                 log.info("the other sites' keys are taken on the hub's word; give --peers to check them")

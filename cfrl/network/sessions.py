@@ -51,7 +51,7 @@ class Sessions:
         self, router: Router, announcement: Announcement, state: HubState, run: Mapping[str, Any]
     ) -> None:
         self.router, self.acceptor, self.names = router, router.acceptor, announcement.sites
-        self._announcement, self._state, self._run = announcement, state, run
+        self.announcement, self._state, self._run = announcement, state, run
         self._numbers = {
             name: site for site, name in enumerate(self.names) if name not in announcement.absent
         }
@@ -79,11 +79,11 @@ class Sessions:
         site = self._numbers.get(name)
         if site is None or site in self._state.left:
             if event.kind == "opened":
-                self.router.send(name, self._announcement.without(name).pack())
+                self.router.send(name, self.announcement.without(name).pack())
         elif event.kind == "opened":
             self._close(site)
             self._open[site] = Session(site, event.connection)
-            event.connection.send(self._announcement.pack())
+            event.connection.send(self.announcement.pack())
         elif event.kind == "closed":
             self._close(site)
         else:

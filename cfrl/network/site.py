@@ -192,6 +192,8 @@ class _Site:
             self._participation = Participation(announcement, problem, self._run, self._consent, self._own)
             if announcement.masked or problem.logs:
                 warn_of_pair(announcement.present, self._name)
+            if not announcement.masked:
+                log.warning("the run has no masks, so the hub reads the answers of %s", self._name)
         self._expected = (Kind.WELCOME,)
         return self._participation.hello()
 
@@ -212,8 +214,11 @@ class _Site:
             self._run = SiteRun(self._folder, self._invitation, announcement.run)
         if announcement.run > 1 and self._folder.last_total is None:
             SiteRun(self._folder, self._invitation, 1).remember_total_of_0_2(announcement)
+        earlier = self._folder.announced.get(self._invitation.hub)
+        if earlier and earlier["run"] == announcement.run:
+            announcement.check_same_terms(Announcement.from_json(earlier))
         self._announcement, self._leaves = announcement, math.inf
-        if self._folder.announced.get(self._invitation.hub) != announcement.to_json():
+        if earlier != announcement.to_json():
             self._folder.announced[self._invitation.hub] = announcement.to_json()
             self._folder.save()
 

@@ -83,7 +83,8 @@ class Ring:
         # Column k holds ⌊steps / base^k⌋. All of this is exact in float64, since the base is a power of two.
         digits = np.floor(steps * 0.5 ** (_DIGIT_BITS * np.arange(self.width)))
         digits[:, :-1] -= _BASE * digits[:, 1:]
-        return digits.astype(np.int64)
+        whole: Digits = digits.astype(np.int64)
+        return whole
 
     def decode(self, digits: Digits) -> Reals:
         """Return the real numbers for a sum of digits."""

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 from hubs import GRID
-from site_logs import bandit
+from site_logs import bandit, lakes
 
 import cfrl
 from cfrl.network.messages import Kind
@@ -16,6 +16,7 @@ from cfrl.transport.messages import pack_json
 
 THREE = "north south east"
 LOGS = [bandit({"old": (10 + site, 40), "new": (30, 40)}) for site in range(3)]
+PRIVATE = {"penalty": "bernstein", "value_range": (0, 1), "rounds": 2}
 
 
 def begin(net, envs, step="hello", **settings):
@@ -48,21 +49,15 @@ def serve_telling_of_departures(net, sites):
     return net.start("hub", work)
 
 
-def change_settings(net, **changes):
-    stored = json.loads((net.hub / "hub.json").read_text())
-    stored["settings"]["keywords"]["plain"] |= changes
-    (net.hub / "hub.json").write_text(json.dumps(stored))
-    (net.hub / "state.npz").unlink(missing_ok=True)
-
-
 @pytest.mark.parametrize(
     ("lie", "refusal"),
     [
         ({"absent": ["east"]}, "now asks for one without east"),
-        ({"absent": ["east"], "attempt": 2, "quorum": 2}, "now asks for one without east"),
-        ({"absent": ["east"], "attempt": 2, "epsilon": 1}, "not the one that it has announced"),
+        ({"absent": ["east"], "attempt": 2}, "now asks for one without east"),
+        ({"absent": ["east"], "attempt": 2, "epsilon": 1}, "has changed 'epsilon' in the middle"),
+        ({"reading": {"columns": {"reward": "step"}}, "attempt": 2}, "has changed 'reading' in the middle"),
         ({"sites": ["north", "south", "west"], "attempt": 2}, "without east and with west"),
-        ({"masked": False, "attempt": 2}, "neither masks nor epsilon"),
+        ({"masked": False, "attempt": 2}, "has changed 'masked' in the middle"),
         ({"run": 2}, "has ended while north was away"),
     ],
 )
@@ -78,14 +73,31 @@ def test_a_site_with_a_log_hears_of_no_departure_in_mid_run(net):
     assert "none can leave" in north.ends(2)
 
 
-@pytest.mark.parametrize("lie", [{}, {"masked": True}])
-def test_a_hub_cannot_take_the_masks_off_a_run_that_has_begun(net, lie):
-    north = begin(net, LOGS, algorithm="offline")
-    change_settings(net, secure=False)
+@pytest.mark.parametrize(
+    ("settings", "lie", "refusal"),
+    [
+        ({"secure": False}, {"masked": True}, "not the one that it has announced"),
+        ({"secure": False, "epsilon": 1e6}, {"epsilon": 1}, "not the one that it has announced"),
+        ({"secure": False, "epsilon": 1e6}, {}, "would take this site's epsilon past 10"),
+    ],
+)
+def test_a_hub_gets_no_sites_own_sums_by_a_false_promise_or_a_huge_epsilon(net, settings, lie, refusal):
+    net.init((16, 4), algorithm="offline", **PRIVATE | {"epsilon": None} | settings)
     serve_announcing(net, **lie)
-    assert ("not the one that it has announced" if lie else "has taken part with another run") in north.ends(
-        2
-    )
+    for site in net.join_all(lakes(2, 5), secure=None):
+        assert refusal in site.ends(2)
+
+
+def test_a_huge_epsilon_does_not_excuse_a_change_of_members(net):
+    logs = lakes(3, 5)
+    net.init((16, 4), THREE, algorithm="offline", secure=None, **PRIVATE | {"epsilon": 1e6})
+    net.run(logs)
+    net.revoke("east")
+    cfrl.network.next_run(net.hub)
+    hub = net.serve()
+    assert "now asks for one without east" in net.join("north", logs[0]).ends(2)
+    cfrl.network.stop(net.hub)
+    hub.ends(2)
 
 
 def test_a_hub_cannot_stand_in_for_a_member_of_the_last_total(net):
@@ -127,20 +139,20 @@ def test_a_site_that_is_told_to_begin_afresh_repeats_no_round(net):
     assert "has been in a sum of that round" in north.ends(2)
 
 
-def test_terms_of_different_attempts_do_not_add_up(net):
-    """Else a hub could add one site's term to many of the others', and average their noise away."""
-    net.init((1, 2), algorithm="offline", secure=None)
+@pytest.mark.parametrize("lie", [{"attempt": 2}, {"reading": {"columns": {"reward": "step"}}}])
+def test_the_terms_of_sites_that_were_told_different_things_do_not_add_up(net, lie):
+    """Else a hub could average the others' noise away over attempts, or change what a single site adds."""
+    net.init(None, algorithm="offline", secure=None)
 
-    def serve_two_attempts_at_once(folder=net.hub, send=cfrl.transport.connections.Connection.send):
-        def send_own_attempt(self, data):
-            if data[0] == Kind.ANNOUNCEMENT and self.site == "south" and b'"rounds"' in data:
-                data = pack_json(Kind.ANNOUNCEMENT, json.loads(data[1:]) | {"attempt": 2})
+    def serve_south_otherwise(folder=net.hub, send=cfrl.transport.connections.Connection.send):
+        def send_lie(self, data):
+            if data[0] == Kind.ANNOUNCEMENT and self.site == "south":
+                data = pack_json(Kind.ANNOUNCEMENT, json.loads(data[1:]) | lie)
             send(self, data)
 
-        cfrl.transport.connections.Connection.send = send_own_attempt
+        cfrl.transport.connections.Connection.send = send_lie
         cfrl.network.serve(folder)
 
-    hub = net.start("hub", serve_two_attempts_at_once)
-    log = cfrl.read_log(LOGS[0].to_frame().assign(state=0, action=0))
-    net.join_all([log] * 2)
+    hub = net.start("hub", serve_south_otherwise)
+    net.join_all(LOGS)
     assert "the sum of round 1 is spoilt" in hub.ends(2)
