@@ -46,6 +46,7 @@ nav:
       - docs/logs.md
       - docs/reading-logs.md
       - docs/continuous.md
+      - docs/own-learner.md
       - docs/own-algorithm.md
   - Links and trust:
       - docs/compressors.md

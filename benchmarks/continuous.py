@@ -1,6 +1,6 @@
 """What the defaults of "linear" and "deep" learn, in how many bits and seconds, and what the others add.
 
-    python benchmarks/continuous.py [returns | others | held] [--seeds 101 102 103 104 105]
+    python benchmarks/continuous.py [returns | others] [--seeds 101 102 103 104 105]
     python benchmarks/speed.py continuous
 
 The first trains 8 agents with gamma=0.99, and then one alone with the same steps. Each result plays 100 new
@@ -29,25 +29,19 @@ CASES = {
     "returns": [
         ("CartPole-v1", "linear"),
         ("MountainCar-v0", "linear"),
-        ("CartPoles", "linear"),
+        ("Acrobot-v1", "linear"),
         ("CartPole-v1", "deep"),
-        ("CartPoles", "deep"),
+        ("Acrobot-v1", "deep"),
     ],
     "others": [
+        ("CartPoles", "linear"),
+        ("CartPoles", "deep"),
         ("CartPole-v1", "fourier"),
         ("MountainCar-v0", "fourier"),
         ("MountainCar-v0", "deep"),
-        ("Acrobot-v1", "linear"),
-        ("Acrobot-v1", "deep"),
-        ("LunarLander-v3", "linear"),  # needs Box2D
-        ("LunarLander-v3", "deep"),
     ],
-    "held": [("MountainCar-v0", "held"), ("Acrobot-v1", "held")],
 }
-VARIANTS: dict[str, dict[str, Any]] = {
-    "fourier": {"algorithm": "linear", "features": "fourier"},
-    "held": {"algorithm": "deep", "exploration_steps": 4},
-}
+VARIANTS: dict[str, dict[str, Any]] = {"fourier": {"algorithm": "linear", "features": "fourier"}}
 
 
 def cartpole(half_length: float) -> gymnasium.Env[Any, Any]:
@@ -118,7 +112,7 @@ def recorded_calls(env: Any, seed: int) -> list[Any]:
 
     makers = {name: recording(getattr(Continuous, name)) for name in ("single", "vectorised")}
     with mock.patch.multiple(Continuous, **makers):
-        train(env, "linear", seed, rounds=TIMED_ROUNDS)
+        train(env, "linear", seed, rounds=TIMED_ROUNDS, final_episodes=0)
     return calls
 
 
@@ -134,7 +128,10 @@ def stepping(seed: int, repeats: int) -> Iterator[list[str]]:
         env = worlds(name, seed)
         calls = recorded_calls(env, seed)
         runs, alone = zip(
-            *((train(env, "linear", seed, rounds=TIMED_ROUNDS)[0], replay(calls)) for _ in range(repeats)),
+            *(
+                (train(env, "linear", seed, rounds=TIMED_ROUNDS, final_episodes=0)[0], replay(calls))
+                for _ in range(repeats)
+            ),
             strict=True,
         )
         yield [name, spread(runs, ".1f"), spread(alone, ".1f"), ratio(runs, alone)]

@@ -26,6 +26,7 @@ PARTS = {
     "fewshot": "fewshot.speed",
     "fedasynq": "trajectories.speed",
     "continuous": "continuous.speed",
+    "ppo": "ppo.speed",
     "logs": "large_logs.speed",
     "solver": "solver.speed",
     "sweeps": "sweep.speed",

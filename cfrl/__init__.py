@@ -1,4 +1,4 @@
-"""Federated Q-learning over thin, unreliable links. Importing it registers the NoisyGrid environments."""
+"""Federated RL over thin, unreliable links. Importing it registers the NoisyGrid environments."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ except ModuleNotFoundError as _error:
 
 from cfrl import compressors
 from cfrl.algorithms.own.method import Algorithm
+from cfrl.policies.learner import Learner
 from cfrl.problems import MDP, Evaluation, Log, benchmark, collect, evaluate, read_log, solve
 from cfrl.results.result import Result, load
 from cfrl.runs.divergence import DivergenceError
@@ -33,6 +34,7 @@ __all__ = [
     "Algorithm",
     "DivergenceError",
     "Evaluation",
+    "Learner",
     "Log",
     "Result",
     "Server",

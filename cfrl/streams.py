@@ -16,6 +16,7 @@ SAMPLING = streams.SAMPLING
 COMPRESSION = streams.COMPRESSION
 DOWNLINK = streams.DOWNLINK
 DROPOUT = streams.DROPOUT
+OWN_AGENT, OWN_SERVER = 16, 17  # for the hooks of a user's algorithm
 # Times the number of batches that an agent has drawn in this round already.
 FURTHER_SAMPLING = streams.FURTHER_SAMPLING
 

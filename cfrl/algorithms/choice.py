@@ -7,6 +7,7 @@ from cfrl.problems.spec import Access, Spec
 
 SAMPLING_AGENTS = 50  # as in the paper
 STEPPING_AGENTS = 8  # each steps an environment in Python
+_MOST_LINEAR_INPUTS = 6  # tiles cover few of the interactions among more numbers
 
 
 def usual_algorithm(spec: Spec) -> str:
@@ -14,13 +15,14 @@ def usual_algorithm(spec: Spec) -> str:
     if spec.access == Access.LOG:
         return "offline"
     if isinstance(spec.observations, Box):
-        return "linear"
+        is_small = spec.shape[0] <= _MOST_LINEAR_INPUTS and not isinstance(spec.actions, Box)
+        return "linear" if is_small else "ppo"
     return "fedasynq" if spec.access == Access.STEP else "compfedrl"
 
 
 def usual_agents(spec: Spec) -> int:
     """Return the number of agents that share one world."""
-    steps = spec.access == Access.STEP or isinstance(spec.observations, Box)
+    steps = spec.access == Access.STEP or not spec.is_finite
     return STEPPING_AGENTS if steps else SAMPLING_AGENTS
 
 

@@ -73,7 +73,7 @@ def _is_from_a_hook(error: BaseException | None) -> bool:
     """A fault in the user's own algorithm needs its traceback."""
     while error is not None:
         frames = traceback.walk_tb(error.__traceback__)
-        if any(isinstance(frame.f_locals.get("self"), cfrl.Algorithm) for frame, _ in frames):
+        if any(isinstance(frame.f_locals.get("self"), cfrl.Algorithm | cfrl.Learner) for frame, _ in frames):
             return True
         error = error.__cause__
     return False

@@ -14,6 +14,7 @@ from cfrl.algorithms.own.method import Algorithm
 from cfrl.arguments import suggestion
 from cfrl.cli.parsing import name_and_value, read_npy
 from cfrl.io.files import check_path
+from cfrl.policies.learner import Learner, is_learner_class, learner_settings
 from cfrl.runs.planning import every_setting
 from cfrl.settings import Array, Declaration
 
@@ -80,24 +81,26 @@ def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
     keywords = {name: _value(name, settings[name], value) for name, value in _given(arguments).items()}
     fields = dict(name_and_value("--setting", text) for text in arguments.setting)
     if ":" in keywords.get("algorithm", ""):
-        keywords["algorithm"] = own_algorithm(keywords["algorithm"], fields)
+        keywords |= own_keywords(keywords["algorithm"], fields)
     elif fields:
         raise ValueError("--setting is for an algorithm of your own; a built-in one's settings have flags")
     return keywords
 
 
-def own_algorithm(name: str, fields: dict[str, Any]) -> Algorithm:
-    """Make the algorithm in FILE.py:CLASS or MODULE:CLASS."""
+def own_keywords(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords that give the algorithm or the learner in FILE.py:CLASS or MODULE:CLASS."""
     kind: Any = own_class(name)
-    known = [field.name for field in dataclasses.fields(kind) if field.init]
+    if is_learner := is_learner_class(kind):
+        known = list(learner_settings(kind))
+    else:
+        known = [field.name for field in dataclasses.fields(kind) if field.init]
     for field in fields.keys() - known:
         hint = suggestion(field, known) or f"; it has {', '.join(known) or 'none'}"
         raise ValueError(f"--setting: {kind.__name__} has no field {field!r}{hint}")
-    algorithm: Algorithm = kind(**fields)
-    return algorithm
+    return {"algorithm": kind, **fields} if is_learner else {"algorithm": kind(**fields)}
 
 
-def own_class(name: str) -> type[Algorithm]:
+def own_class(name: str) -> type[Algorithm] | type[Learner]:
     """Run that file or import that module, and return the class."""
     source, _, attribute = name.rpartition(":")
     if source.endswith(".py") and not check_path("--algorithm", source).is_file():
@@ -106,8 +109,13 @@ def own_class(name: str) -> type[Algorithm]:
         kind = runpy.run_path(source).get(attribute) if source.endswith(".py") else pkgutil.resolve_name(name)
     except (AttributeError, ImportError) as error:
         raise ValueError(f"--algorithm {name} cannot be loaded: {error}") from error
+    if is_learner_class(kind):
+        return kind
     if not (isinstance(kind, type) and issubclass(kind, Algorithm) and dataclasses.is_dataclass(kind)):
-        raise ValueError(f"--algorithm: {source} has no dataclass {attribute} that subclasses cfrl.Algorithm")
+        raise ValueError(
+            f"--algorithm: {source} has no dataclass {attribute} that subclasses cfrl.Algorithm, and no such "
+            "subclass of cfrl.Learner"
+        )
     return kind
 
 

@@ -22,7 +22,7 @@ from cfrl.cli.sites import (
     say_made,
     stopping_on_sigterm,
 )
-from cfrl.problems import as_problem
+from cfrl.problems.problem import problem_for
 
 _NOT_A_HUBS = ("agents", "threads", "progress", "checkpoint", "checkpoint_every", "device")
 _ALGORITHM_FILE = "algorithm.json"
@@ -123,7 +123,10 @@ def handle_init(arguments: argparse.Namespace) -> None:
     keywords = given(arguments, ("address", "keepalive", "certificate", "key")) | _run_keywords(arguments)
     with logging_to_stdout(arguments.flags):
         cfrl.network.init(
-            arguments.folder, _shape_from(arguments), sites=names_in(arguments.sites), **keywords
+            arguments.folder,
+            _shape_from(arguments, keywords.get("algorithm")),
+            sites=names_in(arguments.sites),
+            **keywords,
         )
     _remember_algorithm(arguments)
     say_made(open_folder(arguments))
@@ -142,7 +145,10 @@ def handle_next(arguments: argparse.Namespace) -> None:
     changes |= _run_keywords(arguments)
     with logging_to_stdout(arguments.flags):
         cfrl.network.next_run(
-            arguments.folder, _shape_from(arguments), evaluate=arguments.evaluate, **changes
+            arguments.folder,
+            _shape_from(arguments, changes.get("algorithm")),
+            evaluate=arguments.evaluate,
+            **changes,
         )
     _remember_algorithm(arguments)
     print("Start it with cfrl serve. Each site joins with the same command as before.")
@@ -181,9 +187,11 @@ def _run_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return given(arguments, ("deadline", "max_update")) | log_keywords(arguments) | settings_from(arguments)
 
 
-def _shape_from(arguments: argparse.Namespace) -> Any:
+def _shape_from(arguments: argparse.Namespace, algorithm: object) -> Any:
     if arguments.env is not None:
-        return as_problem(arguments.env, dict(name_and_value("--env-kwarg", x) for x in arguments.env_kwarg))
+        return problem_for(
+            algorithm, arguments.env, dict(name_and_value("--env-kwarg", x) for x in arguments.env_kwarg)
+        )
     if arguments.env_kwarg:
         raise ValueError("--env-kwarg goes with --env")
     if arguments.feasible is not None:

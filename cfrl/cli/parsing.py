@@ -14,7 +14,8 @@ from cfrl.arguments import suggestion
 from cfrl.cli.logs import add_log_flags, log_keywords
 from cfrl.io.archive import DAMAGE
 from cfrl.io.files import check_path
-from cfrl.problems import Problem, as_problem
+from cfrl.problems import Problem
+from cfrl.problems.problem import problem_for
 
 Commands = Any  # argparse has no public name for what add_subparsers returns
 
@@ -76,11 +77,14 @@ def add_env_flags(parser: argparse.ArgumentParser) -> None:
     add_log_flags(parser)
 
 
-def problem_from(arguments: argparse.Namespace) -> Problem:
+def problem_from(arguments: argparse.Namespace, algorithm: object = None) -> Problem:
     """Return the problem that those flags name."""
     envs = arguments.env
-    return as_problem(
-        envs if len(envs) > 1 else envs[0], env_kwargs_from(arguments), getattr(arguments, "agents", None)
+    return problem_for(
+        algorithm,
+        envs if len(envs) > 1 else envs[0],
+        env_kwargs_from(arguments),
+        getattr(arguments, "agents", None),
     )
 
 

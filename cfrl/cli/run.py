@@ -52,7 +52,8 @@ def handle(arguments: argparse.Namespace) -> None:
     check_inputs_survive([*problem_files(arguments), *setting_files(arguments)], outputs)
     if arguments.workers is not None and arguments.scheduler is None:
         raise ValueError("--workers names the workers of a Dask cluster, so it needs --scheduler")
-    problem, keywords = problem_from(arguments), settings_from(arguments)
+    keywords = settings_from(arguments)
+    problem = problem_from(arguments, keywords.get("algorithm"))
     if policy is not None and not problem.logs:
         raise ValueError("--policy writes the policy of a run on logs; for others, --out holds it")
     if policy is not None and problem.logs[0].measurements is not None:

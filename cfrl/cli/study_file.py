@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from cfrl.arguments import check_integer
-from cfrl.cli.flags import own_algorithm
+from cfrl.cli.flags import own_keywords
 from cfrl.cli.parsing import read_npy
 from cfrl.io.files import PathLike, check_path
 from cfrl.runs.planning import every_setting
@@ -116,7 +116,7 @@ def _value(name: str, value: Any, folder: Path) -> Any:
     if isinstance(kind, Array) and path.suffix.lower() == ".npy":
         return read_npy(name, str(path))
     if name == "algorithm" and ":" in value:
-        return own_algorithm(str(path) if ".py:" in value else value, {})
+        return own_keywords(str(path) if ".py:" in value else value, {})["algorithm"]
     if isinstance(kind, Choice) or (isinstance(kind, Array) and kind.or_words):
         return value.strip().lower()
     is_file = name == "map_file" or (

@@ -5,6 +5,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cfrl.compressors.payload import Payload, check_payload
@@ -18,8 +19,9 @@ from cfrl.federation.sides import ExchangeName
 from cfrl.io.archive import Arrays
 from cfrl.problems import as_problem
 from cfrl.problems.cloning import pickled
+from cfrl.problems.given import Given, lists_agents
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.problems.problem import Problem, is_builder
+from cfrl.problems.problem import Problem, given_problem, is_builder
 from cfrl.problems.spec import Access, Spec, joint_spec
 from cython_ext.distances import Reference
 
@@ -80,6 +82,27 @@ class Placement:
         specs = [replace(spaces, access=Access(access), discount=discount) for *_, access, discount in rows]
         return Problem(name, joint_spec(specs), None, (), len(envs))
 
+    def given_problem(self, env: Any) -> Problem:
+        """The same for a user's own learner. A function is called on a worker only if `workers` names one."""
+        envs = env if lists_agents(env) else [env] * len(self.names or ())
+        self.pinned = self.names is not None and any(map(is_builder, envs))
+        if not self.pinned:
+            return given_problem(env)
+        self.count(len(envs))
+        sources = {id(env): partial(_built_for_learner, env) for env in envs}
+        self._sources = [sources[id(env)] for env in envs]
+        self._build(len(envs))
+        self._fresh = True
+        rows = [row for rows in self.call_all("specs").values() for row in rows]
+        spec = joint_spec([replace(Spec.of_learner(Access.STEP), discount=discount) for *_, discount in rows])
+        return Problem("pinned environments", spec, None, (), len(envs), self._at_first_agent)
+
+    def _at_first_agent(self, function: Callable[[Given], Arrays]) -> Arrays:
+        assert self.names
+        worker = self.names[0]
+        answers = self.cluster.call("at_first_agent", {worker: [_pickled("the learner", function)]})
+        return unpack_state(answers[worker])
+
     def populate(self, plan: Plan) -> None:
         """Put fresh agents on the workers, in place of any that were there."""
         agents = plan.setup.agents
@@ -109,6 +132,11 @@ class Placement:
         for name, numbers in self.agents_on.items():
             sources = _pickled("env", {agent: self._sources[agent] for agent in numbers})
             self.cluster.call("build", {name: [sources]})
+
+
+def _built_for_learner(env: Any) -> Problem:
+    """Run on a worker."""
+    return replace(given_problem([env() if is_builder(env) else env]), agents=None)
 
 
 class DaskEngine(PayloadEngine):
@@ -175,7 +203,7 @@ class DaskEngine(PayloadEngine):
             for entry, packed in answers.values()
             for own in Personal.from_stored(json.loads(entry), unpack_state(packed)).policies
         ]
-        return Personal(tuple(sorted(policies, key=lambda own: own.agent)))
+        return Personal(tuple(sorted(policies, key=lambda own: own.agent))).at_hand(self.plan.at_hand)
 
     def saved(self) -> None:
         if self._placement.pinned:

@@ -111,6 +111,11 @@ class Host:
         specs = {agent: problem.spec for problem, agent in firsts.items()}
         return [(agent, spec.to_json(), str(spec.access), spec.discount) for agent, spec in specs.items()]
 
+    def at_first_agent(self, pickled: bytes) -> dict[str, bytes]:
+        """Return the arrays that a function finds in agent 0's world."""
+        self._busy_with = 0
+        return pack_state(pickle.loads(pickled)(self._problems[0].worlds[0]))
+
     def begin(self, pickled: bytes, pinned: bool, memory_limit: int | None = None) -> None:
         """Make the agents, before round 0."""
         method, setup = pickle.loads(pickled)

@@ -12,6 +12,7 @@ from cfrl.federation.method import Method
 from cfrl.federation.setup import Setup
 from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
 from cfrl.federation.threads import Threads
+from cfrl.policies.base import Policy
 from cfrl.problems import Problem, World
 from cfrl.results.config import Config
 
@@ -77,6 +78,10 @@ class Plan:
         """Return these agents before round 0."""
         worlds: Worlds = {agent: self.world_of(agent) for agent in numbers}
         return self.method.agents(self.setup, worlds, threads)
+
+    def at_hand(self, policy: Policy, agent: int = 0) -> Policy:
+        """Return a policy of this run ready to act, as this agent would."""
+        return self.method.at_hand(policy, self.world_of(agent) if self.problem.worlds else None)
 
     def check_sites(self) -> None:
         """Refuse to let several agents of one run learn from the same log."""

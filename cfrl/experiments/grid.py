@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from cfrl.algorithms.own.method import Own, own_settings, recorded
+from cfrl.algorithms.own_learner.method import OwnLearner
 from cfrl.arguments import check_integer
 from cfrl.compressors import Compressor
 from cfrl.compressors.names import built_in
 from cfrl.engines.plan import Plan
 from cfrl.experiments.digest import is_users
+from cfrl.policies.learner import is_learner_class
 from cfrl.problems import FiniteMDP, Log, Problem, as_problem
 from cfrl.problems.names import is_benchmark
+from cfrl.problems.problem import problem_for
 from cfrl.problems.tables import check_table
 from cfrl.runs.planning import make_plan
 from cfrl.runs.recording import check_watch
@@ -75,6 +78,11 @@ class Combination:
                 name: v for name, v in fields.items() if isinstance(recorded(v), str) and type(v) is not str
             }
             return own | described | {"algorithm": algorithm.hooks}
+        if isinstance(algorithm, OwnLearner):
+            keywords = algorithm.recipe.keywords
+            return own | {
+                n: v for n, v in keywords.items() if isinstance(recorded(v), str) and type(v) is not str
+            }
         return own | ({"algorithm": type(algorithm)} if is_users(type(algorithm).__module__) else {})
 
     @cached_property
@@ -175,8 +183,9 @@ def _combine(fixed: Mapping[str, Any], point: dict[str, Any], problems: dict[obj
     keywords.pop("env_kwargs", None)
     agents = keywords.get("agents") if is_benchmark(env) else None  # it makes a world for each
     source = (env if isinstance(env, str | os.PathLike) else id(env), repr(agents), *map(id, parts))
+    source += (is_learner_class(keywords.get("algorithm")),)
     if source not in problems:
-        problems[source] = as_problem(env, env_kwargs, agents)
+        problems[source] = problem_for(keywords.get("algorithm"), env, env_kwargs, agents)
     combination = combine(problems[source], keywords, env_kwargs, tuple(point))
     follows_seed = is_benchmark(env) and "seed" not in env_kwargs and keywords.get("q_star") is None
     return replace(combination, benchmark=env) if follows_seed else combination

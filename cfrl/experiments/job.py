@@ -72,7 +72,8 @@ def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int)
         return Outcome(DIVERGED, error.result)
     except (Exception, SystemExit) as error:
         return Outcome.of_error(error)
-    return Outcome(DIVERGED if is_far_outside(problem, result) else FINISHED, result)
+    learns_q = getattr(keywords.get("algorithm"), "learns_q", True)
+    return Outcome(DIVERGED if learns_q and is_far_outside(problem, result) else FINISHED, result)
 
 
 def stoppable(plan: Plan, keywords: dict[str, Any], stop: threading.Event) -> dict[str, Any]:

@@ -48,14 +48,17 @@ def settings_cells(combinations: Sequence[Combination]) -> list[Cells]:
         arguments = {f"env_{name}": names.cell(name, value) for name, value in combination.env_kwargs.items()}
         # Problems that differ in their arguments, or in their number of worlds, are told apart by those.
         label = names(
-            f"env {arguments} {len(problem.worlds)}", problem.name, problem.fingerprint or id(problem)
+            f"env {arguments} {len(problem.worlds)}",
+            problem.name,
+            problem.fingerprint or (*map(id, problem.worlds),),
         )
         row = {"env": label, **arguments}
         row |= {name: names.cell(name, value) for name, value in combination.plan.config.items()}
         for name, code in combination.users_settings.items():
             if isinstance(description := combination.plan.config.get(name), str):
                 # An algorithm's fields have columns of their own.
-                row[name] = names(name, _short(description), type(code) if name == "algorithm" else id(code))
+                is_instance = name == "algorithm" and not isinstance(code, type)
+                row[name] = names(name, _short(description), type(code) if is_instance else id(code))
         for name in {"q_star", "callback", "callback_every"}.intersection(combination.named):
             row[name] = names.cell(name, given[name])
         del row["seed"]

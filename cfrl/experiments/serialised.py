@@ -11,6 +11,7 @@ import cloudpickle
 
 from cfrl.experiments.digest import users_modules
 from cfrl.experiments.grid import Combination
+from cfrl.policies.learner import is_learner_class
 from cfrl.problems import FiniteMDP, Problem
 from cfrl.problems.cloning import deep_copy, pickled
 
@@ -43,7 +44,10 @@ class SerialisedJob:
 
 def serialise(combination: Combination) -> SerialisedJob | None:
     """Return a combination as bytes, or None if it holds what cannot leave this process."""
-    if isinstance(combination.users_settings.get("algorithm"), type):  # listed by name in this process alone
+    algorithm = combination.users_settings.get("algorithm")
+    if isinstance(algorithm, type) and not is_learner_class(
+        algorithm
+    ):  # listed by name in this process alone
         return None
     # A module that holds something like a lock can still be imported by the worker.
     for by_value in (users_modules() if combination.users_code else set(), set()):

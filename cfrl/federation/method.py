@@ -133,6 +133,14 @@ class Method(ABC):
         """Return what has been learnt so far. `state` is the server's."""
         return TablePolicy(setup.for_user(params), own_spaces=setup.spec.own_spaces)
 
+    def at_hand(self, policy: Policy, world: World | None) -> Policy:
+        """Return a policy ready to act: with the user's code, which no file holds, and any world at hand."""
+        return policy
+
+    def learns_q(self) -> bool:
+        """Return whether a table aims at Q*, so that it can be measured and judged as one."""
+        return True
+
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         """Return what else a result is told after so many rounds."""
         return Findings()

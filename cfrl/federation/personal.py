@@ -3,7 +3,7 @@
 Each agent makes its own after the run, from the shared policy and its own world. Nothing is sent for it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -103,9 +103,9 @@ class Personal(Section):
             lines["..."] = f"result.personal has all {len(self.policies):,} agents"
         return lines
 
-    def with_code(self, keyword: str, code: Any) -> Self:
-        """Return the section with the user's function in each policy; see `Policy.with_code`."""
-        policies = (replace(own, _policy=own._policy.with_code(keyword, code)) for own in self.policies)
+    def at_hand(self, complete: Callable[[Policy, int], Policy]) -> Self:
+        """Return the section after a function of each policy and its agent has given it the user's code."""
+        policies = (replace(own, _policy=complete(own._policy, own.agent)) for own in self.policies)
         return replace(self, policies=tuple(policies))
 
     def stored(self) -> tuple[Any, Arrays]:

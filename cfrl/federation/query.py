@@ -21,7 +21,6 @@ from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError, blame
 from cfrl.federation.batches import DenseBatch, Payloads
 from cfrl.federation.sparse import pack_sparse, read_sparse
-from cfrl.io.leb128 import pack_leb128, read_leb128
 from cfrl.privacy.ring import Grid
 from cfrl.screening import Screen
 
@@ -48,9 +47,8 @@ class Query:
     hundred bits. A long one should have a narrower grid in `grids`, under its name: a fixed one, or a
     function of the arguments. The `update_grid` serves the same end in a method whose updates must be exact.
 
-    A `padded` statistic has room that is seldom filled. Without masks it travels without the zero bytes at
-    its end, behind the number of the others in LEB128. If the query is `sparse`, its arguments and any
-    unmasked statistics travel without any of their zeros, as in `sparse.py`.
+    If the query is `sparse`, its arguments and any unmasked statistics travel without their zeros, as in
+    `sparse.py`.
     """
 
     name: str
@@ -59,7 +57,6 @@ class Query:
     update: bool = True
     grids: Mapping[str, Grid | Callable[[Arguments], Grid]] = field(default_factory=dict, hash=False)
     update_grid: Grid = FLOAT32_GRID
-    padded: tuple[str, ...] = ()
     sparse: bool = False
 
     @cached_property
@@ -69,7 +66,7 @@ class Query:
 
     @cached_property
     def bits(self) -> int:
-        """What one agent's statistics cost, if none is padded."""
+        """What one agent's statistics cost, unless they are sparse."""
         return self.bits_of(self.statistics.itemsize)
 
     def bits_of(self, length: int) -> int:
@@ -180,12 +177,12 @@ def attach_statistics(query: Query, records: Records, updates: Payloads) -> Payl
         return updates
 
     def joined(place: int, update: Payload) -> Payload:
-        packed = _pack_statistics(query, records[place : place + 1])
+        packed = pack_sparse(records[place]) if query.sparse else records[place].tobytes()
         return Payload(packed + update.data, query.bits_of(len(packed)) + update.bits)
 
     if not isinstance(updates, DenseBatch):
         return {agent: joined(place, update) for place, (agent, update) in enumerate(updates.items())}
-    if query.padded or query.sparse:
+    if query.sparse:
         bits = updates.bits + sum(joined(place, Payload(b"", 0)).bits for place in range(len(updates)))
     else:
         bits = updates.bits + query.bits * len(updates)
@@ -207,44 +204,13 @@ def detach_statistics(
     for place, agent in enumerate(sorted(answers)):
         data, bits = answers[agent]
         with blame(agent, f"the report of agent {agent} in round {round} is refused"):
-            records[place], length = _unpack_statistics(query, data)
+            records[place], length = _read_record(data, query.statistics, query.sparse)
             if bits < query.bits_of(length):
                 raise ValueError(f"it must begin with {length} bytes, and is too short")
             for name in measured:
                 screen(agent, records[name][place, ...])
         updates[agent] = Payload(data[length:], bits - query.bits_of(length))
     return records, updates
-
-
-def _pack_statistics(query: Query, record: Records) -> bytes:
-    if query.sparse:
-        return pack_sparse(record[0])
-    if not query.padded:
-        return record.tobytes()
-    parts = []
-    for name in query.statistics.names or ():
-        data = record[name].tobytes()
-        if name in query.padded:
-            data = data.rstrip(b"\0")
-            parts.append(pack_leb128(len(data)))
-        parts.append(data)
-    return b"".join(parts)
-
-
-def _unpack_statistics(query: Query, data: bytes) -> tuple[np.void, int]:
-    """Return the statistics with which an answer begins, and their length in bytes."""
-    if not query.padded:
-        return _read_record(data, query.statistics, query.sparse)
-    parts, at = [], 0
-    for name in query.statistics.names or ():
-        length = room = query.statistics[name].itemsize
-        if name in query.padded:
-            length, at = read_leb128(data, at)
-        if length > min(room, len(data) - at):
-            raise ValueError(f"its {name} is cut short, or too long")
-        parts.append(data[at : at + length].ljust(room, b"\0"))
-        at += length
-    return _read_record(b"".join(parts), query.statistics)[0], at
 
 
 def _goes_without_saying(queries: Sequence[Query]) -> bool:

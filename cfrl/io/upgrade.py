@@ -22,6 +22,7 @@ _BUILT_IN = ("compfedrl", "fedasynq", "fewshot", "speedy", "offline", "linear", 
 _LOSSES = {"dropout": 0.0, "quorum": None, "secure": False, "secure_limit": 1e6}
 _RULE = {"aggregator": "mean", "trim": 0.2, "attack": None, "attackers": None}
 _WHOLE_DOWNLINK = {"downlink": "none", "downlink_k": None}
+_FIRST_Q_LAMBDA = {"exploration_steps": 1, "stretch": False, "final_episodes": 0}
 
 # What a stored config means where it lacks a setting. A new setting is added here, with the value under which
 # a run goes on as it did.
@@ -31,8 +32,8 @@ _OMITTED: dict[str, dict[str, Any]] = {
     "fewshot": {},
     "speedy": _LOSSES | _RULE,
     "offline": _LOSSES | _RULE | {"epsilon": None, "delta": None, "penalty": "bernstein"},
-    "linear": _LOSSES | _RULE | {"exploration_steps": 1},
-    "deep": _LOSSES | _RULE | {"exploration_steps": 1},
+    "linear": _LOSSES | _RULE | _FIRST_Q_LAMBDA,
+    "deep": _LOSSES | _RULE | _FIRST_Q_LAMBDA,
     _OWN: _LOSSES | _RULE | _WHOLE_DOWNLINK,
 }
 
@@ -206,8 +207,9 @@ def result_header(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
             "family": header["family"],
             "actions": header["actions"],
             "seed": config["seed"],
+            "reward_unit": 1.0,
         }
-        header["returns"] = {}
+        header["returns"], arrays["usual"] = {}, arrays["bounds"].astype(np.float32)
     elif "coverage" in header:
         labels = {name: header["coverage"][name] for name in ("states", "actions")}
         policy = {"kind": "labelled table", "holds_chances": False, **labels}

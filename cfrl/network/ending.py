@@ -5,6 +5,7 @@ Every step can be done twice, so whoever finds a run half closed closes it.
 
 import shutil
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,14 @@ from cfrl.network.cohort import COHORT, OLD_AGREEMENT
 from cfrl.network.hub_run import with_contributors
 from cfrl.network.hub_state import PAGES, STATE, read_state
 from cfrl.network.run_settings import RunSettings
+from cfrl.policies.base import Policy
+from cfrl.policies.learner_policy import LearnerPolicy
+from cfrl.policies.vectors import VectorPolicy
+from cfrl.problems import World
+from cfrl.problems.envs.continuous import Continuous
+from cfrl.problems.given import Given
 from cfrl.results.result import Result, load
+from cfrl.runs.terms import LOCAL
 from cfrl.transport.documents import read_document, write_document
 from cfrl.transport.folder import HubFolder
 
@@ -88,9 +96,24 @@ class Ending:
         return with_contributors(result, sites, present, {}), sites, delivered
 
 
-def load_result(path: Path, own: Mapping[str, Any]) -> Result:
-    """Return a run's result, with those of the user's own objects that its policy needs."""
-    return load(path, features=own.get("features"), network=own.get("network"))
+def load_result(path: Path, own: Mapping[str, Any], world: World | None = None) -> Result:
+    """Return a run's result, with the user's own objects and the site's world, for its policy."""
+    result = load(path, features=own.get("features"), network=own.get("network"))
+
+    def at_hand(policy: Policy, agent: int) -> Policy:
+        if isinstance(policy, VectorPolicy) and isinstance(
+            world, Continuous
+        ):  # the hub may have had only a shape
+            return replace(policy, own_spaces=world.spaces.own_spaces)
+        if not isinstance(policy, LearnerPolicy):
+            return policy
+        make_env = world.maker(policy.seed) if isinstance(world, Given) else None
+        settings = {
+            name: own.get(name, value) if name in LOCAL else value for name, value in policy.settings.items()
+        }
+        return replace(policy, code=own.get("algorithm"), make_env=make_env, settings=settings)
+
+    return result._at_hand(at_hand)
 
 
 def copy_file(source: Path, target: Path) -> None:

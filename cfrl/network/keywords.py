@@ -36,7 +36,7 @@ def pack_keywords(keywords: Mapping[str, Any]) -> Packed:
     return {
         "plain": {name: pack_value(value) for name, value in given.items() if name not in LOCAL},
         "own": own,
-        "fields": {name: pack_value(value) for name, value in fields.items() if _is_plain(value)},
+        "fields": {name: pack_value(value) for name, value in fields.items() if is_plain(value)},
     }
 
 
@@ -72,7 +72,11 @@ def unpack_keywords(packed: Mapping[str, Any], own: Mapping[str, Any], side: str
         )
     keywords = {name: unpack_value(value) for name, value in packed["plain"].items() if name not in LOCAL}
     keywords |= own
-    if isinstance(kind := keywords.get("algorithm"), type) and dataclasses.is_dataclass(kind):
+    if (
+        isinstance(kind := keywords.get("algorithm"), type)
+        and issubclass(kind, Algorithm)
+        and dataclasses.is_dataclass(kind)
+    ):
         known = {field.name for field in dataclasses.fields(kind)} & packed["fields"].keys()
         keywords["algorithm"] = kind(**{name: unpack_value(packed["fields"][name]) for name in known})
     return keywords
@@ -101,7 +105,8 @@ def unpack_value(plain: Any) -> Any:
     return array.tolist() if plain["as"] == "list" else array
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
+    """Return whether `pack_value` takes it."""
     if isinstance(value, list | tuple):
         return all(isinstance(item, int | float) for item in value)
     if isinstance(value, np.ndarray | np.generic):

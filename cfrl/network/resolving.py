@@ -11,16 +11,18 @@ from cfrl.algorithms.own.method import Own
 from cfrl.arguments import check_integer
 from cfrl.compressors import names
 from cfrl.engines.plan import Plan
-from cfrl.network.keywords import OWN, name_of, pack_keywords, unpack_keywords
+from cfrl.network.keywords import OWN, is_plain, name_of, pack_keywords, unpack_keywords
 from cfrl.network.run_settings import RunSettings, all_pairs
-from cfrl.problems import as_problem
+from cfrl.policies.learner import is_learner_class
+from cfrl.problems import Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Labels, parts_of
 from cfrl.problems.logs.options import KEYWORDS, ReadingOptions
+from cfrl.problems.problem import given_problem
 from cfrl.problems.spec import Spec
 from cfrl.runs.options import Shared
-from cfrl.runs.planning import resumed_keywords
+from cfrl.runs.planning import make_plan, resumed_keywords
 from cfrl.runs.running import check_fits, make_reference
 from cfrl.runs.sides import as_shape
 from cfrl.runs.terms import LABELLED
@@ -36,8 +38,10 @@ class Resolved(NamedTuple):
     why_unmasked: str | None
 
 
-def spec_of(env: Any) -> Spec | None:
-    """Return all that a hub keeps of `env`."""
+def problem_of(env: Any, algorithm: object) -> Spec | Problem | None:
+    """Return all that a hub keeps of `env`; or what a user's learner makes its first weights with."""
+    if is_learner_class(algorithm):
+        return given_problem(env)
     if env is None:
         return None
     problem = as_problem(as_shape(env))
@@ -49,7 +53,7 @@ def spec_of(env: Any) -> Spec | None:
 
 
 def resolve(
-    spec: Spec | None,
+    spec: Spec | Problem | None,
     sites: Sequence[str],
     arguments: Mapping[str, Any],
     inherited: Mapping[str, Any] | None = None,
@@ -61,7 +65,9 @@ def resolve(
     reading = ReadingOptions.of({name: keywords.pop(name) for name in KEYWORDS if name in keywords})
     if reading.to_json() and keywords.setdefault("algorithm", "offline") != "offline":
         raise ValueError(f"{min(reading.to_json())}= is for logs, which go with the algorithm offline")
-    from_logs = keywords.get("algorithm") == "offline"
+    from_logs, seed = keywords.get("algorithm") == "offline", secrets.randbits(53)
+    if isinstance(spec, Problem):
+        spec = _with_first_weights(spec, len(sites), {"seed": seed, **keywords})
     if spec is None and not from_logs:
         raise ValueError(
             "the hub needs the shape of the sites' problem: give --shape, --feasible or --env; or, if they "
@@ -82,7 +88,7 @@ def resolve(
         deadline=deadline,
         max_update=max_update,
     )
-    chosen = {"seed": secrets.randbits(53), **(inherited or {}), **keywords}
+    chosen = {"seed": seed, **(inherited or {}), **keywords}
     if spec is not None:  # here, since the hub's plan does not know how the sites can reach their worlds
         chosen.setdefault("algorithm", usual_algorithm(spec))
     if from_logs and "quorum" in chosen:  # it is for the roll call: the rounds then need all who came
@@ -128,7 +134,9 @@ def revise(last: RunSettings, sites: Sequence[str], env: Any, changes: Mapping[s
         kept.pop("delta", None)
     kept |= {name: getattr(last, name) for name in _HUBS_OWN}
 
-    spec = last.spec if env is None else spec_of(env)
+    algorithm = (kept | changes).get("algorithm")
+    is_new_learner = is_learner_class(changes.get("algorithm"))
+    spec = last.spec if env is None and not is_new_learner else problem_of(env, algorithm)
     if last.from_logs and changes.get("algorithm", "offline") == "offline":
         reading = last.announcement(1).reading
         assert reading is not None
@@ -140,6 +148,19 @@ def revise(last: RunSettings, sites: Sequence[str], env: Any, changes: Mapping[s
         if changes.get("columns"):
             changes["columns"] = reading.columns | ReadingOptions.of({"columns": changes["columns"]}).columns
     return resolve(spec, sites, kept | changes, inherited)
+
+
+def _with_first_weights(problem: Problem, sites: int, keywords: Mapping[str, Any]) -> Spec:
+    """Return the spec of a user's learner. Its settings go to the sites, and so must be plain."""
+    of_run = {name: value for name, value in keywords.items() if name not in _HUBS_OWN}
+    plan = make_plan(problem, agents=sites, **of_run)
+    for name in of_run.keys() & set(plan.method.users_settings()):
+        if not is_plain(of_run[name]):
+            raise ValueError(
+                f"{name} cannot be sent to the sites, as it is no number, text or array; make it the default "
+                f"in {plan.method.name}, which every site has"
+            )
+    return plan.setup.spec
 
 
 def _kept_keywords(last: RunSettings, changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -11,6 +11,7 @@ from cfrl.engines.plan import Plan
 from cfrl.io import upgrade
 from cfrl.network.announcement import Announcement, Stage
 from cfrl.network.keywords import Packed, check_packed, pack_value, unpack_value
+from cfrl.policies.weights import Weights
 from cfrl.problems import Problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.labels import Labels
@@ -136,6 +137,7 @@ class RunSettings:
             "keywords": self.keywords,
             "given": self.given,
             **({"shape": None} if self.spec is None else self.spec.to_json()),
+            **({"weights": self.spec.weights.to_json()} if self.spec and self.spec.weights else {}),
             "labels": {name: labels.to_json() for name, labels in self.labels.items()},
             "reading": self.reading.to_json(),
             "q_star": pack_value(self.q_star),
@@ -153,11 +155,14 @@ class RunSettings:
         keywords = check_packed(plain["keywords"])
         check_sites(plain["sites"])
         has_shape = plain["shape"] is not None or keywords["plain"]["algorithm"] != "offline"
+        spec = Spec.from_json(plain) if has_shape else None
+        if spec and spec.is_for_learner:
+            spec = replace(spec, weights=Weights.from_json(plain["weights"]))
         return cls(
             sites=list(plain["sites"]),
             keywords=keywords,
             given=check_packed(plain["given"]),
-            spec=Spec.from_json(plain) if has_shape else None,
+            spec=spec,
             labels={name: Labels.from_json(name, one) for name, one in plain["labels"].items()},
             reading=ReadingOptions.of(plain["reading"]),
             q_star=unpack_value(plain["q_star"]),

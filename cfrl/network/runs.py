@@ -15,8 +15,9 @@ from cfrl.network.ending import Ending, copy_file
 from cfrl.network.hub_run import HubRun
 from cfrl.network.hub_state import STATE
 from cfrl.network.keywords import check_own
-from cfrl.network.resolving import Resolved, resolve, revise, spec_of
+from cfrl.network.resolving import Resolved, problem_of, resolve, revise
 from cfrl.network.run_settings import RunSettings
+from cfrl.policies.learner import Learner
 from cfrl.problems.logs.evaluation import unwrapped
 from cfrl.results.result import Result
 from cfrl.transport.connections import log
@@ -30,7 +31,7 @@ _SECONDS_TO_STOP = 120  # for a hub that is being served
 def init(
     folder: PathLike,
     env: Any = None,
-    algorithm: str | Algorithm | None = None,
+    algorithm: str | Algorithm | type[Learner] | None = None,
     *,
     address: str,
     sites: Sequence[str],
@@ -65,7 +66,7 @@ def init(
     if isinstance(sites, str) or not all(isinstance(site, str) for site in sites):
         raise TypeError(f"sites must be a list of names, got {sites!r:.60}")
     check_sites(sites)
-    resolved = resolve(spec_of(env), sites, {"algorithm": algorithm, **settings})
+    resolved = resolve(problem_of(env, algorithm), sites, {"algorithm": algorithm, **settings})
     hub = HubFolder.create(
         folder,
         address,

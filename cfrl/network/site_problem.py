@@ -5,15 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from cfrl.policies.learner import is_learner_class
 from cfrl.problems import FiniteMDP, Log, Problem, as_problem
 from cfrl.problems.logs.options import ReadingOptions
 from cfrl.problems.logs.reading import is_log
+from cfrl.problems.problem import given_problem
 
 
 class Source:
     """`env` and `env_kwargs` are the site's own, and those override the hub's options."""
 
-    def __init__(self, env: Any, env_kwargs: Mapping[str, Any] | None) -> None:
+    def __init__(self, env: Any, env_kwargs: Mapping[str, Any] | None, algorithm: object = None) -> None:
+        if is_learner_class(algorithm):  # which may read a log or anything else in its own way
+            env, env_kwargs = given_problem(env, env_kwargs), None
         if isinstance(env, list | tuple) and len(env) > 1 and is_log(env[0]):
             raise ValueError(f"one site has one log, got {len(env)}; put their rows in one file")
         self._env = env[0] if isinstance(env, list | tuple) and len(env) == 1 else env

@@ -10,6 +10,7 @@ from cfrl.network.announcement import Announcement
 from cfrl.network.ending import RESULT, load_result
 from cfrl.network.site_problem import fingerprint_of
 from cfrl.network.site_state import SiteState
+from cfrl.policies.learner_policy import LearnerPolicy
 from cfrl.problems import Log, Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.results.policy_value import Valuation
@@ -63,7 +64,7 @@ class SiteRun:
         That is the policy's value in its own model, the gain on its own log, and its personal policy.
         """
         try:
-            result = replace(load_result(self.result, own), name=problem.name)
+            result = replace(load_result(self.result, own, problem.worlds[0]), name=problem.name)
         except ValueError:
             self.result.unlink()  # so that the next call asks for it again
             raise
@@ -107,6 +108,11 @@ class SiteRun:
 def _with_own_policy(result: Result, problem: Problem, agent: int, own: Mapping[str, Any]) -> Result:
     if problem.logs:
         problem = as_problem(_in_numbering_of(result, problem.logs[0]))
+    if isinstance(policy := result._policy, LearnerPolicy):  # its config only describes some settings
+        own = {
+            **{name: policy.settings[name] for name in result._own_settings if name in policy.settings},
+            **own,
+        }
     plan = make_plan(problem, **resumed_keywords(own, result.config))
     return with_personal(replace(plan, setup=replace(plan.setup, live=True)), result, [agent])
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +15,8 @@ from cfrl.io.stored import Storable
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 Actions = NDArray[np.int64]
-# From observations (agents, copies, size) and masks (agents, copies, actions) to actions (agents, copies).
-Chooser = Callable[[Floats, Flags], Actions]
+# From observations (agents, copies, size) and masks (agents, copies, actions) to each copy's action.
+Chooser = Callable[[Floats, Flags], NDArray[Any]]
 
 
 class Policy(Storable):
@@ -39,6 +40,10 @@ class Policy(Storable):
     def act_on(self, records: Any, action_mask: Any = None, default: Any = None) -> Any:
         """Do `act`. A policy from logs also takes many records, and gives `default` for those it leaves."""
         return self.act(records, action_mask)
+
+    def with_params(self, params: Floats) -> Self:
+        """Return the policy with other parameters, and all else the same."""
+        return replace(self, params=params)  # type: ignore[type-var]
 
     def for_members(self) -> Self:
         """Return the policy as a hub sends it to its sites."""

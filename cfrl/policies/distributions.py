@@ -70,8 +70,7 @@ class Gaussian:
 
     def sample(self, noise: Floats) -> Floats:
         """Draw actions. They may lie outside the Box, to which the environment's side clips them."""
-        actions: Floats = self.mean + self.std * noise
-        return actions
+        return np.asarray(self.mean + self.std * noise, np.float32)
 
     def mode(self) -> Floats:
         """Return the likeliest actions."""

@@ -40,8 +40,8 @@ class Features(QFunction):
     def encode(self, observations: Floats) -> Encoded:
         """Return the features of flat observations."""
 
-    def bind(self, q: Vector) -> Values:
-        weights = q.reshape(-1, self.count)
+    def bind(self, params: Vector) -> Values:
+        weights = params.reshape(-1, self.count)
         return lambda observations: kernel.values(weights, self.encode(observations))
 
 
@@ -68,7 +68,7 @@ class Tiles(Features):
         super().__init__(size, actions, int(ends[-1]), tilings)
 
     def encode(self, observations: Floats) -> Encoded:
-        return kernel.tiles(self.to_unit(observations), *self._tilings)
+        return kernel.tiles(self.range.to_unit(observations), *self._tilings)
 
 
 def _subsets(size: int, order: int) -> Iterator[list[int]]:
@@ -101,7 +101,7 @@ class Fourier(Features):
         super().__init__(size, actions, len(terms), len(terms))
 
     def encode(self, observations: Floats) -> Encoded:
-        return kernel.fourier(self.to_unit(observations), self._orders, self._gains)
+        return kernel.fourier(self.range.to_unit(observations), self._orders, self._gains)
 
 
 def _shortest_first(size: int) -> Iterator[tuple[int, ...]]:

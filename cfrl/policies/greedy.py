@@ -9,20 +9,21 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 
-from cfrl.arguments import as_numbers, check_choice, check_integer
+from cfrl.arguments import check_choice, check_integer, check_number
 from cfrl.errors import require_extra
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Actions, Chooser, Flags, Floats, Policy, check_mask
+from cfrl.policies.base import Actions, Chooser, Flags, Floats
 from cfrl.policies.features import BUILT_IN, make_features
 from cfrl.policies.q_function import QFunction, check_bounds
-
-MAX_SIZE = 1024  # numbers in an observation
-MAX_ACTIONS = 2**16
+from cfrl.policies.scales import Range
+from cfrl.policies.vector_spaces import MAX_ACTIONS, MAX_INPUTS, rebuild_vector_spaces
+from cfrl.policies.vectors import VectorPolicy
+from cfrl.spaces import describe_own
 
 
 @dataclass(frozen=True, eq=False)
-class GreedyPolicy(Policy):
+class GreedyPolicy(VectorPolicy):
     """The weights of a `family` of Q-functions: a built-in one's name, or `keyword` for the user's `code`."""
 
     keyword: ClassVar[str]  # of `cfrl.run`, which names the family
@@ -30,7 +31,7 @@ class GreedyPolicy(Policy):
 
     params: Floats
     family: str
-    bounds: Floats  # (2, numbers in an observation)
+    range: Range
     actions: int
     seed: int
     code: Any = None
@@ -41,19 +42,16 @@ class GreedyPolicy(Policy):
         """Return the Q-functions that a name, or a user's function, stands for."""
 
     @property
+    def inputs(self) -> int:
+        """The numbers in a flat observation."""
+        return int(self.range.bounds.shape[1])
+
+    @property
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
-        return Box(-np.inf, np.inf, self.bounds.shape[1:]), Discrete(self.actions)
+        return Box(-np.inf, np.inf, (self.inputs,)), Discrete(self.actions)
 
     def choose(self, observations: NDArray[Any], masks: Flags) -> Actions:
         return self._chooser(observations, masks)
-
-    def act(self, observation: Any, action_mask: Any = None) -> int:
-        size = self.bounds.shape[1]
-        with np.errstate(over="ignore"):
-            flat = as_numbers("observation", observation).astype(np.float32).reshape(1, -1)
-        if flat.size != size or not np.isfinite(flat).all():
-            raise ValueError(f"observation must be {size} finite numbers, got {observation!r:.80}")
-        return int(self.choose(flat, check_mask(action_mask, self.actions)[None])[0])
 
     def with_code(self, keyword: str, code: Any) -> Self:
         if keyword != self.family:
@@ -69,12 +67,12 @@ class GreedyPolicy(Policy):
                 f"give it again, as cfrl.load(path, {self.keyword}=...)"
             )
         family = self.family if self.code is None else self.code
-        function = self.q_function(family, self.bounds.shape[1], self.actions, self.seed)
+        function = self.q_function(family, self.inputs, self.actions, self.seed)
         if function.size != self.params.size:
             raise ValueError(
                 f"{self.family} has {function.size:,} parameters, but the result has {self.params.size:,}"
             )
-        function.bounds = self.bounds
+        function.range = self.range
         return function
 
     @cached_property
@@ -85,18 +83,24 @@ class GreedyPolicy(Policy):
         return {name: value for name, value in vars(self).items() if name != "_chooser"}
 
     def stored(self) -> tuple[Any, Arrays]:
-        entry = {"family": self.family, "actions": self.actions, "seed": self.seed}
-        return entry, {"q": self.params, "bounds": self.bounds}
+        entry: dict[str, Any] = {"family": self.family, "actions": self.actions, "seed": self.seed}
+        entry["reward_unit"] = self.reward_unit
+        arrays = {"q": self.params, "bounds": self.range.bounds, "usual": self.range.usual}
+        return entry | describe_own(self.own_spaces), arrays
 
     @classmethod
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
-        inputs = check_integer("the columns of bounds", arrays["bounds"].size // 2, 1, MAX_SIZE)
+        inputs = check_integer("the columns of bounds", arrays["bounds"].size // 2, 1, MAX_INPUTS)
+        actions = check_integer("actions", entry["actions"], 1, MAX_ACTIONS)
+        bounds = check_bounds(arrays["bounds"], inputs)
         return cls(
-            saved_array(arrays, "q", np.zeros(arrays["q"].size, np.float32)),
-            check_choice("family", entry["family"], (*cls.built_in, cls.keyword)),
-            check_bounds(arrays["bounds"], inputs),
-            check_integer("actions", entry["actions"], 1, MAX_ACTIONS),
-            check_integer("seed", entry["seed"], 0),
+            params=saved_array(arrays, "q", np.zeros(arrays["q"].size, np.float32)),
+            family=check_choice("family", entry["family"], (*cls.built_in, cls.keyword)),
+            range=Range(bounds, saved_array(arrays, "usual", bounds)),
+            actions=actions,
+            seed=check_integer("seed", entry["seed"], 0),
+            own_spaces=rebuild_vector_spaces(entry, inputs, actions, continuous=False),
+            reward_unit=check_number("reward_unit", entry["reward_unit"], 0),
         )
 
 
@@ -115,7 +119,7 @@ class LinearPolicy(GreedyPolicy):
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
         policy = super().from_stored(entry, arrays)
         if policy.family in BUILT_IN:
-            features = make_features(policy.family, policy.bounds.shape[1], policy.actions)
+            features = make_features(policy.family, policy.inputs, policy.actions)
             if features.size != policy.params.size:
                 raise ValueError(f"q does not hold the weights of its {policy.family}")
         return policy

@@ -4,7 +4,7 @@ import copy
 import inspect
 import reprlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,21 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def plain_float32(device: str) -> Iterator[None]:
+    """Suspend what the caller may have set: another default dtype, autocast, and inference mode."""
+    default_dtype = torch.get_default_dtype()
+    with ExitStack() as stack:
+        if default_dtype is not torch.float32:
+            stack.callback(torch.set_default_dtype, default_dtype)
+            torch.set_default_dtype(torch.float32)
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        if torch.is_autocast_enabled(device_type := device.partition(":")[0]):
+            stack.enter_context(torch.autocast(device_type, enabled=False))
+        yield
 
 
 def check_network(what: str, network: object, shape: Sequence[int], outputs: int) -> None:
@@ -84,20 +99,23 @@ class Network(QFunction):
     """
 
     def __init__(self, make: Any, inputs: int, actions: int, device: str, seed: int) -> None:
-        with seeded(np.random.default_rng(seed)):
+        with plain_float32(device), seeded(np.random.default_rng(seed)):
             module = copy.deepcopy(_call(make, inputs, actions))
             check_network("what network returns", module, (inputs,), actions)
-        self.device, self._module = device, module.to(device)
-        self._parameters = {name: one for name, one in module.named_parameters() if one.requires_grad}
-        if not self._parameters:
-            raise ValueError("what network returns has no parameters to learn")
-        self._sizes = [one.numel() for one in self._parameters.values()]
-        self._first = nn.utils.parameters_to_vector(self._parameters.values()).detach().cpu().numpy()
-        super().__init__(inputs, sum(self._sizes))
+            self.device, self._module = device, module.to(device)
+            self._parameters = [one for one in module.parameters() if one.requires_grad]
+            if not self._parameters:
+                raise ValueError("what network returns has no parameters to learn")
+            self._sizes = [one.numel() for one in self._parameters]
+            self._place_of = _places(module, self._parameters)
+            self._first = nn.utils.parameters_to_vector(self._parameters).detach().cpu().numpy()
+            super().__init__(inputs, sum(self._sizes))
+            self._check_vmap(inputs)
+
+    def _check_vmap(self, inputs: int) -> None:
+        params = torch.tensor(self._first[None], device=self.device)
         try:
-            self.each(
-                torch.tensor(self._first[None], device=device), torch.zeros(1, 2, inputs, device=device)
-            )
+            self.each(params, torch.zeros(1, 2, inputs, device=self.device))
         except RuntimeError as error:
             why = str(error).splitlines()[0]
             raise ValueError(f"what network returns must work under torch.vmap, but failed: {why}") from error
@@ -107,30 +125,48 @@ class Network(QFunction):
 
     def inputs(self, observations: Floats) -> Tensor:
         """Return what the module is given for these observations."""
-        return torch.from_numpy(2 * self.to_unit(observations) - 1).to(self.device)
+        return torch.from_numpy(2 * self.range.to_unit(observations) - 1).to(self.device)
 
-    def bind(self, q: Vector) -> Values:
+    def bind(self, params: Vector) -> Values:
         """The function is good until the next call."""
         with torch.no_grad():
-            parts = torch.split(torch.tensor(q, device=self.device), self._sizes)
-            for parameter, part in zip(self._parameters.values(), parts, strict=True):
+            parts = torch.split(torch.tensor(params, device=self.device), self._sizes)
+            for parameter, part in zip(self._parameters, parts, strict=True):
                 parameter.copy_(part.view_as(parameter))
 
         def values(observations: Floats) -> Floats:
-            with torch.no_grad():
+            with plain_float32(self.device), torch.no_grad():
                 found: Floats = self._module(self.inputs(observations)).cpu().numpy()
             return found
 
         return values
 
-    def each(self, vectors: Tensor, inputs: Tensor) -> Tensor:
-        """Return, in one pass, each agent's values for its own inputs under its own parameters."""
-        parts = zip(self._parameters.items(), torch.split(vectors, self._sizes, dim=1), strict=True)
-        named = {name: part.view(len(vectors), *like.shape) for (name, like), part in parts}
-        found: Tensor = torch.vmap(lambda own, rows: torch.func.functional_call(self._module, own, rows))(
-            named, inputs
-        )
-        return found
+    def each(self, params: Tensor, inputs: Tensor) -> Tensor:
+        """Return, in one pass, each agent's Q-values for its own inputs under its own row of `params`."""
+        parts = zip(torch.split(params, self._sizes, dim=1), self._parameters, strict=True)
+        stacks = [part.view(len(params), *like.shape) for part, like in parts]
+
+        def of_one_agent(own: list[Tensor], own_inputs: Tensor) -> Any:
+            named = {name: own[place] for name, place in self._place_of.items()}
+            return torch.func.functional_call(self._module, named, own_inputs, tie_weights=False)
+
+        q_values: Tensor = torch.vmap(of_one_agent)(stacks, inputs)
+        return q_values
+
+
+def _places(module: nn.Module, parameters: Sequence[Tensor]) -> dict[str, int]:
+    """Return, by the name of each attribute that holds one of `parameters`, which one it holds.
+
+    A layer that is used twice is named once, since `functional_call` would put its parameters back wrongly.
+    A parameter that two layers share is named for both.
+    """
+    place_of = {id(parameter): place for place, parameter in enumerate(parameters)}
+    return {
+        name: place_of[id(parameter)]
+        for prefix, layer in module.named_modules()
+        for name, parameter in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
+        if id(parameter) in place_of
+    }
 
 
 def _call(make: Any, inputs: int, actions: int) -> Any:

@@ -8,37 +8,44 @@ import numpy as np
 
 from cfrl.arguments import as_numbers
 from cfrl.compressors.base import Vector
-from cfrl.policies.base import Chooser, Floats, greedy
+from cfrl.policies.base import Actions, Chooser, Flags, Floats, greedy
+from cfrl.policies.scales import Range
 
 Values = Callable[[Floats], Floats]  # from flat observations (rows, size) to their values (rows, actions)
 
 
 class QFunction(ABC):
-    """A family of Q-functions with `size` parameters. Its owner sets `bounds`, (2, inputs), when it can."""
+    """A family of Q-functions with `size` parameters. Its owner sets the observations' `range`."""
 
     def __init__(self, inputs: int, size: int) -> None:
-        self.size, self.bounds = size, check_bounds((0, 1), inputs)
+        self.size, self.range = size, Range.of(check_bounds((0, 1), inputs))
 
     def start(self) -> Vector:
         """Return the parameters before round 0."""
         return np.zeros(self.size, np.float32)
 
     @abstractmethod
-    def bind(self, q: Vector) -> Values:
+    def bind(self, params: Vector) -> Values:
         """Return the member that has these parameters."""
 
-    def greedy(self, q: Vector) -> Chooser:
+    def greedy(self, params: Vector) -> Chooser:
         """Return that member's greedy policy."""
-        values = self.bind(q)
-        return lambda seen, masks: greedy(
-            values(seen.reshape(-1, seen.shape[-1])).reshape(masks.shape), masks
-        )
+        q_values = self.bind(params)
 
-    def to_unit(self, observations: Floats) -> Floats:
-        """Map the range to the unit cube. What lies outside the one lies outside the other."""
-        low, high = self.bounds
-        unit: Floats = (observations - low) / (high - low)
-        return unit
+        def choose(observations: Floats, masks: Flags) -> Actions:
+            rows = observations.reshape(-1, observations.shape[-1])
+            return greedy(q_values(rows).reshape(masks.shape), masks)
+
+        return choose
+
+    def state_values(self, params: Vector) -> Callable[[Floats, Flags], Floats]:
+        """Return that member's V(s): the best allowed Q-value, for rows of observations and their masks."""
+
+        def best(observations: Floats, masks: Flags) -> Floats:
+            values: Floats = np.where(masks, self.bind(params)(observations), -np.inf).max(axis=1)
+            return values
+
+        return best
 
 
 def check_bounds(bounds: object, inputs: int) -> Floats:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Range:
 
     bounds: Floats
     usual: Floats
+
+    @classmethod
+    def of(cls, bounds: Floats) -> Self:
+        """Return the range that stretches nothing."""
+        return cls(bounds, bounds)
 
     def to_unit(self, observations: Floats) -> Floats:
         """Map `bounds` to the unit cube. What lies outside the one lies outside the other."""

@@ -1,6 +1,7 @@
 """An environment's spaces as a policy of vectors sees them: flat observations, and actions as numbers."""
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers
 from cfrl.policies.base import Flags, Floats
-from cfrl.spaces import UNBOUNDED, Encoding, Space
+from cfrl.spaces import UNBOUNDED, Encoding, OwnSpaces, Space, describe, rebuild
 
 MAX_INPUTS = 1024  # numbers in a flat observation
 MAX_ACTIONS = 2**16  # where they are numbered
@@ -112,8 +113,38 @@ class VectorSpaces:
             raise ValueError(f"action_mask must allow an action, got {reprlib.repr(mask)}")
         return vector, allowed
 
-    def matches(self, other: "VectorSpaces") -> bool:
-        """Return whether one policy can act in both. The observations' bounds may differ."""
-        if self.continuous != other.continuous or self.inputs != other.inputs:
-            return False
-        return bool(self.action_space == other.action_space)
+    @property
+    def own_spaces(self) -> OwnSpaces | None:
+        """What a policy must know of the spaces; None for a Box of observations and plain actions.
+
+        It leaves out the observations' bounds, in which agents may differ.
+        """
+        observations = self.observation_space
+        if isinstance(observations, spaces.Box):
+            if self.actions.is_plain:
+                return None
+            observations = spaces.Box(-np.inf, np.inf, (self.inputs,))
+        return _without_bounds(observations), self.action_space
+
+
+def rebuild_vector_spaces(
+    entries: Mapping[str, Any], inputs: int, outputs: int, continuous: bool
+) -> OwnSpaces | None:
+    """Undo `describe_own`, for a policy of this form."""
+    if "spaces" not in entries:
+        return None
+    observations, actions = (rebuild(description) for description in entries["spaces"])
+    found = VectorSpaces(observations, actions)
+    if (found.inputs, found.outputs, found.continuous) != (inputs, outputs, continuous):
+        raise ValueError(f"its spaces do not fit its {inputs} inputs and {outputs} outputs")
+    return observations, actions
+
+
+def _without_bounds(space: Space) -> Space:
+    if isinstance(space, spaces.Box):
+        return spaces.Box(-np.inf, np.inf, space.shape)
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([_without_bounds(inner) for inner in space.spaces])
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _without_bounds(inner)) for key, inner in space.spaces.items()])
+    return rebuild(describe(space))  # a plain Text, in place of a class of the environment's own

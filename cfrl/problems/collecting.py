@@ -13,6 +13,7 @@ from cfrl.problems.collecting_vectors import collect_measured
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.episodes import Step, Trajectory, drawing_from
 from cfrl.problems.envs.model_free import Episodic, Simulator
+from cfrl.problems.given import Given
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.log import Log
 from cfrl.problems.mdp.model import FiniteMDP
@@ -56,6 +57,7 @@ def collect(
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
     problem = as_problem(env)
     world = problem.worlds[0]
+    assert not isinstance(world, Given)
     if isinstance(world, Log):
         raise ValueError(f"env: {world.name} is a log already, and cannot be played")
     if len(problem.worlds) > 1:

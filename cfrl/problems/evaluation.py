@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from cfrl.arguments import as_numbers, check_integer
 from cfrl.confidence import mean_and_margin
 from cfrl.policies.base import Actions, Policy
+from cfrl.policies.learner_policy import LearnerPolicy
 from cfrl.policies.table import TablePolicy
 from cfrl.problems.envs.episodes import Trajectory, best_of
 from cfrl.problems.envs.model_free import Episodic, Simulator
@@ -24,7 +25,7 @@ from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.mdp.outcomes import as_indices, offsets_of, positions
 from cfrl.problems.mdp.solver import check_gamma, optimal_q
 from cfrl.problems.mdp.undiscounted import EndlessError, total_values
-from cfrl.problems.problem import Problem, World, as_problem
+from cfrl.problems.problem import Problem, World, as_problem, given_problem
 from cfrl.problems.returns import check_fits, sampled_returns
 
 NEGLIGIBLE = 1e-6  # a rollout ends once the discount has fallen to this
@@ -113,7 +114,7 @@ def evaluate(
     gamma = own_gamma if gamma is None else gamma
     episodes, max_steps = check_integer("episodes", episodes, 2), check_integer("max_steps", max_steps)
     rng = np.random.default_rng(None if seed is None else check_integer("seed", seed, 0))
-    problem = as_problem(env)
+    problem = given_problem(env) if isinstance(policy, LearnerPolicy) else as_problem(env)
     gamma = check_gamma(problem.spec.usual_discount if gamma is None else gamma)
     if problem.logs:
         found = evaluate_on_logs(problem.logs, policy, gamma)

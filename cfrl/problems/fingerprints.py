@@ -12,6 +12,7 @@ from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.copies import make_copies
 from cfrl.problems.envs.lockstep import Lockstep
 from cfrl.problems.envs.model_free import Simulator
+from cfrl.problems.given import Given
 from cfrl.problems.logs.log import Log
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.problem import Problem, World
@@ -67,9 +68,20 @@ def _hash_of_draws(world: World) -> str:
     if isinstance(world, Continuous):  # one that does not repeat itself may still be resumed, with a warning
         steps = trial_steps(world)
         return hashlib.sha256(steps).hexdigest() if steps == trial_steps(world) else ""
+    if isinstance(world, Given):
+        return hashlib.sha256(_contents(world)).hexdigest()
     if not isinstance(world, Simulator):
         return ""
     return hash_if_repeatable(partial(trial_draws, world), world.name, "sample_all")
+
+
+def _contents(world: Given) -> bytes:
+    """Return an array's numbers, or the arguments that an id was made with. No step is taken."""
+    if isinstance(world.source, np.ndarray) and world.source.dtype.kind in "biuf":
+        return world.source.tobytes()
+    arguments = getattr(getattr(world.source, "spec", None), "kwargs", None) if world.is_environment else None
+    plain = {name: value for name, value in (arguments or {}).items() if isinstance(value, int | float | str)}
+    return repr(sorted(plain.items())).encode()
 
 
 def hash_if_repeatable(call: Callable[[], bytes], owner: str, method: str) -> str:

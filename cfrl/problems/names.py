@@ -49,10 +49,7 @@ def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> FiniteMDP | Simu
     """Open what `name` stands for. A registered id wins over a file of the same name."""
     path = check_path("env", name)
     if isinstance(name, str) and (name in gymnasium.registry or not os.path.isfile(path)):
-        env = _make(name, env_kwargs)
-        if flags := _flags_in_words(env, env_kwargs):
-            env = _make(name, {**env_kwargs, **flags})
-        world = from_environment(env)
+        world = from_environment(make_environment(name, env_kwargs))
         return replace(world, registered=True) if isinstance(world, Continuous) else world
     if not os.path.isfile(path):
         raise ValueError(f"env: there is no file {str(path)!r}")
@@ -67,6 +64,13 @@ def from_name(name: PathLike, env_kwargs: Mapping[str, Any]) -> FiniteMDP | Simu
             raise
         raise ValueError(_not_a_map(path, str(error))) from None
     return replace(from_environment(grid), name=printable(path.name))
+
+
+def make_environment(name: str, env_kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
+    """Return the environment that an id stands for."""
+    env = _make(name, env_kwargs)
+    flags = _flags_in_words(env, env_kwargs)
+    return _make(name, {**env_kwargs, **flags}) if flags else env
 
 
 def _not_a_map(path: Path, why: str) -> str:

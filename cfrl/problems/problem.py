@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,9 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.io.archive import Arrays
+from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.environments import from_environment
 from cfrl.problems.envs.model_free import Episodic, Simulator
+from cfrl.problems.given import Given, as_given, lists_agents
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.reading import is_log, open_logs
@@ -22,7 +25,7 @@ from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.names import from_name, is_benchmark
 from cfrl.problems.spec import Access, Spec, joint_spec
 
-World = FiniteMDP | Simulator | Episodic | Log
+World = FiniteMDP | Simulator | Episodic | Log | Given
 
 _ACCESS = ((FiniteMDP, Access.MODEL), (Simulator, Access.SAMPLE), (Episodic, Access.STEP), (Log, Access.LOG))
 
@@ -32,7 +35,8 @@ class Problem:
     """What the agents face.
 
     `worlds` holds one world that all agents share, or one for each. `agents` is the length of the
-    user's list, or None if there was no list. A server whose agents keep their worlds has none.
+    user's list, or None if there was no list. A server whose agents keep their worlds has none; if it
+    can have a function called on agent 0's, `at_first_agent` does that.
     """
 
     name: str
@@ -40,6 +44,7 @@ class Problem:
     layout: tuple[str, ...] | None
     worlds: tuple[World, ...]
     agents: int | None = None
+    at_first_agent: Callable[[Callable[[Given], Arrays]], Arrays] | None = None
 
     @classmethod
     def unseen(cls, name: str, spec: Spec, agents: int | None = None) -> Self:
@@ -105,9 +110,11 @@ class Problem:
 
 def spec_of(world: World) -> Spec:
     """Return what a server may know of one world."""
+    if isinstance(world, Given):
+        return replace(Spec.of_learner(Access.STEP), discount=world.discount)
     if isinstance(world, Continuous):
         spec = Spec.of_vectors(world.states, world.actions, Access.STEP, continuous=world.spaces.continuous)
-        return replace(spec, discount=world.discount)
+        return replace(spec, discount=world.discount, own_spaces=world.spaces.own_spaces)
     access = next(access for kind, access in _ACCESS if isinstance(world, kind))
     if isinstance(world, Episodic) or world.feasible is None:
         spec = Spec.of_shape(world.states, world.actions, access)
@@ -147,6 +154,39 @@ def as_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None, agents: An
     return Problem(world.name, spec_of(world), shared_layout([world]), (world,))
 
 
+def problem_for(
+    algorithm: object, env: Any, env_kwargs: Mapping[str, Any] | None = None, agents: Any = None
+) -> Problem:
+    """Do `as_problem`, unless the algorithm is a user's own learner."""
+    if is_learner_class(algorithm) or isinstance(algorithm, Learner):
+        return given_problem(env, env_kwargs)
+    return as_problem(env, env_kwargs, agents)
+
+
+def given_problem(env: Any, env_kwargs: Mapping[str, Any] | None = None) -> Problem:
+    """Return the problem of a user's own learner, which gets `env` as it is, or its entry of a list."""
+    if isinstance(env, Problem):
+        if not env.spec.is_for_learner:
+            raise ValueError(f"env must be what the learner is made with, and {env.name} is only a shape")
+        return env
+    sources = env if lists_agents(env) else [env]
+    if not sources:
+        raise ValueError("env must list one environment for each agent, got an empty list")
+    keys = [source if isinstance(source, str) else id(source) for source in sources]
+    distinct = {
+        key: as_given(source, env_kwargs or {})
+        for key, source in dict(zip(keys, sources, strict=True)).items()
+    }
+    worlds = tuple(distinct.values()) if len(distinct) == 1 else tuple(distinct[key] for key in keys)
+    spec = joint_spec([spec_of(world) for world in distinct.values()])
+    return Problem(_joint_name(worlds), spec, None, worlds, len(sources) if sources is env else None)
+
+
+def _joint_name(worlds: Sequence[World]) -> str:
+    first, *others = dict.fromkeys(world.name for world in worlds)
+    return f"{first} and {len(others)} more" if others else first
+
+
 def _as_world(env: Any, env_kwargs: Mapping[str, Any]) -> World:
     if isinstance(env, str | os.PathLike):
         return from_name(env, env_kwargs)
@@ -176,8 +216,6 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
                 ) from error
             _check_alike(distinct[keys[0]], distinct[key], agent)
     first = distinct[keys[0]]
-    names = list(dict.fromkeys(world.name for world in distinct.values()))
-    name = first.name if len(names) == 1 else f"{first.name} and {len(names) - 1} more"
     worlds = (first,) if len(distinct) == 1 else tuple(distinct[key] for key in keys)
     spec = joint_spec([spec_of(world) for world in distinct.values()])
     models = [world for world in distinct.values() if isinstance(world, FiniteMDP)]
@@ -185,11 +223,13 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
         model.fingerprint == models[0].fingerprint for model in models
     ):
         spec = replace(spec, agents_differ=False)
-    return Problem(name, spec, shared_layout(list(distinct.values())), worlds, len(envs))
+    return Problem(_joint_name(worlds), spec, shared_layout(list(distinct.values())), worlds, len(envs))
 
 
 def _check_alike(first: World, other: World, agent: int) -> None:
     """Refuse worlds whose Q-tables cannot be averaged."""
+    if isinstance(first, Given) or isinstance(other, Given):
+        return  # only their learners know their spaces
     if isinstance(other, Log) != isinstance(first, Log):
         raise TypeError(f"env[{agent}] is a log and env[0] is not; give every agent a log, or none")
     if isinstance(first, Continuous) != isinstance(other, Continuous):
@@ -218,9 +258,10 @@ def _check_alike(first: World, other: World, agent: int) -> None:
             f"and env[{agent}] has {maps[1]}"
         )
     own = [spec_of(world).own_spaces for world in (first, other)]
-    if None not in own and own[0] != own[1]:
+    if (None not in own or isinstance(first, Continuous)) and own[0] != own[1]:
         raise ValueError(
-            f"every agent must have the same spaces, but env[0] has {own[0]} and env[{agent}] has {own[1]}"
+            f"every agent must have the same spaces, but env[0] has {own[0] or 'plain ones'} and "
+            f"env[{agent}] has {own[1] or 'plain ones'}"
         )
     differs = np.asarray(spec_of(first).feasible != spec_of(other).feasible)
     if differs.any():

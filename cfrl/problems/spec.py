@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
+from cfrl.policies.vector_spaces import rebuild_vector_spaces
+from cfrl.policies.weights import Weights
 from cfrl.problems.discount import USUAL_DISCOUNT
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.mdp.outcomes import check_size
@@ -32,24 +34,28 @@ class Access(enum.StrEnum):
 class Spec:
     """The spaces that agents learn in: numbered states or flat vectors, and numbered actions or a unit Box.
 
+    Only a user's own learner knows its spaces, so both are then an empty Dict.
+
     Attributes
     ----------
     access : the least that every agent has; None on a server that was told only the spaces.
     feasible : which actions each state allows, (S, A); None unless both spaces are finite.
     labels : the logs' names for the states and the actions, and their range of values.
     discount : γ, if the problem states one.
-    own_spaces : a finite environment's spaces, unless both are numbered from 0.
+    own_spaces : the environment's spaces, where a policy must translate to them.
     agents_differ : whether the agents' worlds differ, or may do so.
+    weights : the first weights of a user's own learner, once a plan has found them.
     """
 
-    observations: "Discrete[np.int64] | Box"
-    actions: "Discrete[np.int64] | Box"
+    observations: "Discrete[np.int64] | Box | Dict"
+    actions: "Discrete[np.int64] | Box | Dict"
     access: Access | None = None
     feasible: NDArray[np.bool_] | None = None
     labels: Agreement | None = None
     discount: float | None = None
     own_spaces: OwnSpaces | None = None
     agents_differ: bool = False
+    weights: Weights | None = None
 
     @classmethod
     def of_table(cls, feasible: NDArray[np.bool_], access: Access | None = None) -> Self:
@@ -72,6 +78,16 @@ class Spec:
         return cls(
             Box(-np.inf, np.inf, (size,)), Box(-1, 1, (actions,)) if continuous else Discrete(actions), access
         )
+
+    @classmethod
+    def of_learner(cls, access: Access | None = None) -> Self:
+        """Return the spec of whatever is given to a user's own learner."""
+        return cls(Dict(), Dict(), access)
+
+    @property
+    def is_for_learner(self) -> bool:
+        """Whether it is such a one."""
+        return isinstance(self.observations, Dict)
 
     @property
     def is_finite(self) -> bool:
@@ -99,6 +115,8 @@ class Spec:
             plain["feasible"] = base64.b64encode(np.packbits(self.feasible).tobytes()).decode()
         if isinstance(self.observations, Box):
             plain["observations"] = "vectors"
+        if self.is_for_learner:
+            plain["observations"] = "unknown"
         if isinstance(self.actions, Box):
             plain["actions"] = "vectors"
         return plain | describe_own(self.own_spaces)
@@ -106,10 +124,16 @@ class Spec:
     @classmethod
     def from_json(cls, plain: Any) -> Self:
         """Undo `to_json`."""
+        if plain.get("observations") == "unknown":
+            return cls.of_learner()
         observations, actions = (check_integer("the shape", size, 1, 2**31 - 1) for size in plain["shape"])
         if plain.get("observations") == "vectors":
             check_integer("the shape", max(observations, actions), 1, _LONGEST_VECTOR)
-            return cls.of_vectors(observations, actions, continuous=plain.get("actions") == "vectors")
+            continuous = plain.get("actions") == "vectors"
+            own_spaces = rebuild_vector_spaces(plain, observations, actions, continuous)
+            return replace(
+                cls.of_vectors(observations, actions, continuous=continuous), own_spaces=own_spaces
+            )
         if plain["feasible"] is None:
             check_size(observations, actions)
             spec = cls.of_shape(observations, actions)
@@ -132,5 +156,7 @@ def joint_spec(specs: Sequence[Spec]) -> Spec:
     return replace(least, discount=discount, agents_differ=len(specs) > 1)
 
 
-def _size(space: "Discrete[np.int64] | Box") -> int:
+def _size(space: "Discrete[np.int64] | Box | Dict") -> int:
+    if isinstance(space, Dict):
+        return 0
     return int(space.n) if isinstance(space, Discrete) else space.low.size

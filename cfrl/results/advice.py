@@ -21,6 +21,8 @@ _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 
 def value_lines(result: Record) -> dict[str, str]:
     """Return the summary's line on the policy's value and, if that is poor, those on what to do."""
+    if result.score and result.score.differs and not result.config.get("personal"):
+        return {"try": "personal=True, which gives each agent its own policy, since their returns differ"}
     if (found := result._policy_value) is None:
         return {}
     line = f"{found.value:.4g} from the start, where the best policy has {found.optimal_value:.4g}"

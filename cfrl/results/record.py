@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.offline.evidence import Evidence
-from cfrl.algorithms.returns import PLAY_SERIES, Returns
+from cfrl.algorithms.returns import PLAY_SERIES, Returns, Score
 from cfrl.errors import Notice
 from cfrl.federation.contributors import Contributors, Site
 from cfrl.federation.findings import BaselineBits, Section
 from cfrl.federation.links import asked_agents
 from cfrl.federation.personal import Personal, PersonalPolicy
 from cfrl.federation.robust.suspects import Suspects
+from cfrl.io.archive import Arrays
 from cfrl.policies.base import Floats, Policy
+from cfrl.policies.learner_policy import LearnerPolicy
 from cfrl.policies.table import TablePolicy
 from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.gain import Gain, Verdict
@@ -63,12 +65,18 @@ class Record:
         return self._policy.params
 
     @property
+    def weights(self) -> Arrays | None:
+        """A copy of the weights of a user's own learner, by their names."""
+        policy = self._policy
+        return policy.weights.with_vector(policy.params).arrays if isinstance(policy, LearnerPolicy) else None
+
+    @property
     def policy(self) -> NDArray[np.intp]:
         """The greedy action in each state; of equal ones, the lowest."""
         if not isinstance(self._policy, TablePolicy):
             raise AttributeError(
-                "policy lists an action for each state of a table, and this result has no table, since its "
-                "observations are continuous; use result.act(observation)"
+                "policy lists an action for each state of a table, and this result has no table; "
+                "use result.act(observation)"
             )
         return self._policy.actions
 
@@ -121,6 +129,12 @@ class Record:
         """With `personal=True`, each agent's own policy; at a hub's site, that site's alone."""
         section = self._section(Personal)
         return section.policies if section else None
+
+    @property
+    def score(self) -> Score | None:
+        """What the policy earned in fresh episodes at the end of the run; None if it played none."""
+        section = self._section(Returns)
+        return section.score if section else None
 
     @property
     def coverage(self) -> Coverage | None:

@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +12,9 @@ from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.federation.personal import Personal
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.table import write_table
+from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
+from cfrl.problems.given import as_given
 from cfrl.problems.logs.evaluation import assess_on
 from cfrl.problems.logs.log import Log
 from cfrl.results.history import SERIES
@@ -31,8 +34,10 @@ class Result(Record):
     Attributes
     ----------
     q : (S, A) float32 array
-        The server's last table, with -inf for infeasible actions. For "linear" and "deep" there is no
-        table, and this is the flat vector of the parameters that did best.
+        The server's last table, with -inf for infeasible actions. Where there is no table, the policy's
+        weights as one flat vector.
+    weights : dict of arrays, or None
+        Those of a `Learner` of your own, by their names.
     q_star : (S, A) float64 array or None
         The table that the errors are measured against.
     config : mapping
@@ -60,6 +65,8 @@ class Result(Record):
     returns, evaluations : arrays of the same length, or None for a table
         The mean return of the episodes that ended in each round; and of the greedy policy after each round
         in which it was evaluated. Both are undiscounted, and NaN where there is none.
+    score : Score or None
+        What a policy without a table earned in fresh episodes, as `value` and `interval`.
     value, optimal_value : float, or None without a model
         The exact value from the start of the greedy policy, and of the best one. They are worked out when
         first asked for.
@@ -97,6 +104,11 @@ class Result(Record):
         found = assess_on([log], self._policy, self.config.gamma, taught=evidence.learning_rounds > 0)
         own = replace(evidence, own=found.verdict)
         return replace(self, _sections=tuple(own if one is evidence else one for one in self._sections))
+
+    def _at_hand(self, complete: Callable[[Policy, int], Policy]) -> Self:
+        """Return the result after a function of each policy and its agent has given it the user's code."""
+        sections = (one.at_hand(complete) if isinstance(one, Personal) else one for one in self._sections)
+        return replace(self, _policy=complete(self._policy, 0), _sections=tuple(sections))
 
     def _for_members(self) -> Self:
         """Return the copy that a hub sends to its sites."""
@@ -156,18 +168,24 @@ class Result(Record):
         write_record(self, path)
 
 
-def load(path: PathLike, *, features: Any = None, network: Any = None) -> Result:
+def load(
+    path: PathLike, *, features: Any = None, network: Any = None, learner: Any = None, env: Any = None
+) -> Result:
     """Read a result that `Result.save` wrote, in this release or an earlier one.
 
-    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run. So a result
-    that was learnt with your own `features` or `network` function needs that again before it can act.
+    A damaged file, or one of another kind, is a ValueError. Nothing in the file is ever run. So a result that
+    was learnt with your own `features`, `network` or `learner` needs that again before it can act. The
+    learner is made with `env`.
     """
-    fields = vars(read_record(path))
-    for keyword, code in {"features": features, "network": network}.items():
-        if code is not None:
-            fields["_policy"] = fields["_policy"].with_code(keyword, code)
-            fields["_sections"] = tuple(
-                section.with_code(keyword, code) if isinstance(section, Personal) else section
-                for section in fields["_sections"]
-            )
-    return Result(**fields)
+    if env is not None and learner is None:
+        raise ValueError("env is what a learner of your own is made with, so it needs learner=")
+    result = Result(**vars(read_record(path)))
+    make_env = None if env is None else as_given(env, {}).maker(seed=0)
+    codes = {"features": features, "network": network, "learner": learner and (learner, make_env)}
+
+    def with_codes(policy: Policy, agent: int) -> Policy:
+        for keyword, code in codes.items():
+            policy = policy if code is None else policy.with_code(keyword, code)
+        return policy
+
+    return result._at_hand(with_codes)

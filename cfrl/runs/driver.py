@@ -56,11 +56,11 @@ def drive(
         if q_star is None:
             series.update(rmse=None, max_error=None)
         method, setup, state = plan.method, plan.setup, engine.server_state()
-        policy = method.policy(setup, engine.params, state)
+        policy = plan.at_hand(method.policy(setup, engine.params, state))
         findings = method.findings(setup, rounds, state)
         suspected = (Suspects(suspects(state)),) if setup.rule.is_robust else ()
         metrics = (Metrics.of(history.metrics, rounds),) if history.metrics else ()
-        has_model = plan.problem.model is not None and isinstance(policy, TablePolicy)
+        has_model = plan.problem.model is not None and isinstance(policy, TablePolicy) and method.learns_q()
         return Result(
             _policy=policy,
             q_star=q_star,

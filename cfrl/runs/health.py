@@ -23,7 +23,7 @@ _STALLED_ERROR, _SMALL_ERROR = 1e-3, 1e-2  # of the size of the values
 
 def final_warnings(plan: Plan, result: Result) -> tuple[Notice, ...]:
     """Return what to warn of. Weights and pessimistic tables do not aim at Q*, and have other checks."""
-    if plan.setup.parameters or not result.rounds:
+    if plan.setup.parameters or not plan.method.learns_q() or not result.rounds:
         return ()
     if result.coverage:
         cut_off = result.coverage.floor is not None and _cut_off(result)

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from cfrl.algorithms import ALGORITHMS
 from cfrl.algorithms.choice import usual_agents, usual_algorithm, usual_gamma
 from cfrl.algorithms.own.method import Algorithm, Own, own_settings
+from cfrl.algorithms.own_learner.method import OwnLearner
 from cfrl.arguments import suggestion
 from cfrl.compressors.names import with_defaults
 from cfrl.engines.plan import Plan
@@ -19,10 +20,19 @@ from cfrl.federation.links import Links
 from cfrl.federation.method import Method
 from cfrl.federation.rule import Rule
 from cfrl.federation.setup import Setup
-from cfrl.problems import Problem, as_problem
+from cfrl.policies.learner import Learner, is_learner_class
+from cfrl.problems import Problem
+from cfrl.problems.problem import problem_for
 from cfrl.problems.spec import Access, Spec
 from cfrl.results.config import Config
 from cfrl.runs.options import Options, Shared
+from cfrl.runs.own_learner import (
+    make_recipe,
+    own_setting_names,
+    stated_defaults,
+    stored_settings,
+    with_first_weights,
+)
 from cfrl.settings import Choice, Declaration, check_settings, declared
 
 # Words that people bring from the paper and from other libraries, which no spelling check would find.
@@ -62,9 +72,16 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     keywords["algorithm"] = algorithm
     given = {name: value for name in declared(Shared) if (value := keywords.pop(name, None)) is not None}
     shared = Shared(**check_settings(declared(Shared), given))
-    problem = as_problem(env, agents=shared.agents)
+    problem = problem_for(shared.algorithm, env, agents=shared.agents)
     algorithm = usual_algorithm(problem.spec) if shared.algorithm is None else shared.algorithm
     kind, name, own = _choose_method(algorithm, keywords)
+    if is_learner_class(algorithm):
+        stated = stated_defaults(algorithm)
+        keywords = with_defaults(keywords, {"rounds": stated["rounds"]} if "rounds" in stated else {})
+        if shared.gamma is None and "gamma" in stated:
+            shared = dataclasses.replace(
+                shared, gamma=declared(Shared)["gamma"].check("gamma", stated["gamma"])
+            )
 
     if shared.gamma == 1 and not kind.needs.undiscounted:
         raise ValueError(
@@ -80,6 +97,9 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     seed = secrets.randbits(53) if shared.seed is None else shared.seed
 
     values = check_settings(declared(kind), keywords)
+    if is_learner_class(algorithm):
+        own["recipe"] = make_recipe(algorithm, keywords, {"gamma": gamma, "agents": agents})
+        problem = with_first_weights(problem, own["recipe"], seed, scores=values["final_episodes"] > 0)
     parameters = kind.parameters(problem, seed, {name: values[name] for name in values if name in keywords})
     size = parameters or problem.feasible.size
     rule = Rule.from_keywords(keywords, agents)
@@ -103,9 +123,11 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
 
 def make_side_plan(env: Any, keywords: Mapping[str, Any]) -> Plan:
     """The same for a server or an agent. They have only the spaces in common, so those set the defaults."""
-    problem = as_problem(env, agents=keywords.get("agents"))
+    problem = problem_for(keywords.get("algorithm"), env, agents=keywords.get("agents"))
     spaces = dataclasses.replace(problem.spec, access=Access.LOG if problem.logs else None, discount=None)
     usual: dict[str, Any] = {"algorithm": usual_algorithm(spaces), "gamma": usual_gamma(spaces)}
+    if is_learner_class(algorithm := keywords.get("algorithm")):
+        usual |= stated_defaults(algorithm)
     if problem.worlds and not problem.logs:
         usual["agents"] = problem.agents or usual_agents(spaces)
     problem = dataclasses.replace(problem, spec=dataclasses.replace(problem.spec, agents_differ=False))
@@ -122,6 +144,9 @@ def resumed_keywords(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dic
     settings = declared(Shared)
     if isinstance(algorithm, Algorithm) and type(algorithm).__name__ == stored["algorithm"]:
         settings |= Own.settings()
+    elif is_learner_class(algorithm) and algorithm.__name__ == stored["algorithm"]:
+        settings |= OwnLearner.settings()
+        given = stored_settings(algorithm, stored) | dict(given)
     elif algorithm == stored["algorithm"] and algorithm in ALGORITHMS:
         settings |= ALGORITHMS[algorithm].settings()
 
@@ -163,12 +188,20 @@ def _choose_method(
     if isinstance(algorithm, str):
         _check_keywords(keywords, algorithm, ALGORITHMS[algorithm].settings())
         return ALGORITHMS[algorithm], algorithm, {}
+    if is_learner_class(algorithm):
+        names = own_setting_names(algorithm, (*_RUN_KEYWORDS, "env", "recipe"))
+        _check_keywords(keywords, algorithm.__name__, [*names, *OwnLearner.settings()])
+        return OwnLearner, algorithm.__name__, {"own_settings": tuple(names)}
+    if isinstance(algorithm, Learner):
+        raise TypeError(
+            f"algorithm must be the class {type(algorithm).__name__}: each agent makes its own object"
+        )
     if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
         raise TypeError(f"algorithm must be an instance, not the class {algorithm.__name__}; call it first")
     if not isinstance(algorithm, Algorithm):
         raise TypeError(
-            f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, or an instance of a subclass of "
-            f"cfrl.Algorithm, got {algorithm!r:.60}"
+            f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, a subclass of cfrl.Learner, "
+            f"or an instance of a subclass of cfrl.Algorithm, got {algorithm!r:.60}"
         )
     name, fields = type(algorithm).__name__, own_settings(algorithm)
     for field in fields:

@@ -17,6 +17,7 @@ from cfrl.engines.plan import Plan
 from cfrl.errors import require_extra
 from cfrl.io.files import PathLike, check_destination, exclusive
 from cfrl.machine import check_memory
+from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems import optimal_q
 from cfrl.problems.discount import USUAL_DISCOUNT
 from cfrl.problems.problem import is_builder
@@ -40,7 +41,7 @@ _BYTES_A_PAIR = 80  # the server's tables, Q*, and the kernels' copy of the mode
 
 def run(
     env: Any,
-    algorithm: str | Algorithm | None = None,
+    algorithm: str | Algorithm | type[Learner] | None = None,
     *,
     agents: int | None = None,
     gamma: float | None = None,
@@ -65,9 +66,9 @@ def run(
     env : problem, or list of problems
         A Gymnasium environment or its id, an `MDP`, a map or `.npz` file, a simulator, a log or a benchmark's
         name; or a list with one of these for each agent.
-    algorithm : str or Algorithm
+    algorithm : str, Algorithm, or a subclass of Learner
         "compfedrl", "speedy" or "fewshot" if agents can sample any state and action; "fedasynq" for
-        trajectories; "offline" for logs; "linear" or "deep" for Box observations; or your own. By
+        trajectories; "offline" for logs; "linear", "deep" or "ppo" for vectors; or your own. By
         default the one that suits the problem.
     agents : int, optional
         The number of agents, I in the paper. By default the length of the list; else 50, or 8 for an
@@ -106,7 +107,7 @@ def run(
         compressors, as the rates do. It is 200 for "linear" and "deep", and "offline" runs until it
         converges.
     compressor : str or Compressor
-        The uplink's compressor: by default "none", but "rounding" for "speedy", "linear" and "deep". A name
+        The uplink's compressor: by default "none", but "rounding" for "speedy" and for weights. A name
         takes its class's arguments as keywords, such as `k`. See `cfrl.compressors`.
     downlink : str or Compressor
         The broadcast's, with the same default. A name takes `downlink_k`, `downlink_levels` and so on.
@@ -164,7 +165,7 @@ def run(
         For "linear": "tiles", the default, "fourier", or a function from an observation to a vector.
     network : str or callable
         For "deep": "perceptron", the default, or a function that makes a `torch.nn.Module`. The manual's
-        page on continuous observations has the other settings of "linear" and "deep".
+        page on vector observations has the other settings of "linear" and "deep", and those of "ppo".
 
     Returns
     -------
@@ -199,7 +200,7 @@ def run(
         if client is None:
             if workers is not None:
                 raise ValueError("workers names the workers of a Dask cluster, so it needs client=")
-            if is_builder(env) and not isinstance(env, type):
+            if is_builder(env) and not isinstance(env, type) and not is_learner_class(algorithm):
                 raise TypeError(
                     "env is a function: call it first, or give client= and workers= to build it there"
                 )
@@ -216,7 +217,10 @@ def run(
             range_gamma = (
                 USUAL_DISCOUNT if stated is None else declared(Shared)["gamma"].check("gamma", stated)
             )
-        problem = placement.problem(env, range_gamma, private=keywords.get("epsilon") is not None)
+        if is_learner_class(algorithm):
+            problem = placement.given_problem(env)
+        else:
+            problem = placement.problem(env, range_gamma, private=keywords.get("epsilon") is not None)
         plan = make_plan(problem, **keywords | {"agents": placement.count(keywords["agents"])})
         check_fits(plan, LocalEngine.memory_needs(plan), agents_here=False)
         reference, q_star = _prepare(plan, q_star, saves)
@@ -275,7 +279,7 @@ def make_reference(plan: Plan, q_star: ArrayLike | None) -> tuple[Reference, NDA
     setup = plan.setup
     if q_star is not None and setup.parameters:
         raise ValueError(f'q_star is a table, and algorithm="{plan.method.name}" learns none; leave it out')
-    if q_star is None and plan.problem.model is None:
+    if q_star is None and (plan.problem.model is None or not plan.method.learns_q()):
         return Reference(setup.size, setup.pairs, None), None
     if q_star is None:
         table = np.nan_to_num(optimal_q(plan.problem.require_model(), setup.gamma), copy=False, neginf=0)

@@ -22,6 +22,7 @@ from cfrl.federation.threads import Threads
 from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
+from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems import Problem
 from cfrl.problems.mdp.outcomes import check_size
 from cfrl.problems.spec import Spec
@@ -122,7 +123,7 @@ class Server(_Side):
     Parameters
     ----------
     env : (states, actions), or an (S, A) bool array of the feasible pairs, or what `cfrl.run` takes
-        The server uses only its shape.
+        The server uses only its shape; or, for a `Learner`, makes agent 0's first weights with it.
     algorithm, agents, gamma, seed, **settings
         As for `cfrl.run`. The server and every agent must be given the same. Since neither sees the other's
         problem, gamma is 0.99 by default, and a table is learnt by "compfedrl" with 50 agents.
@@ -133,7 +134,7 @@ class Server(_Side):
     def __init__(
         self,
         env: Any,
-        algorithm: str | Algorithm | None = None,
+        algorithm: str | Algorithm | type[Learner] | None = None,
         *,
         seed: int,
         agents: int | None = None,
@@ -145,7 +146,7 @@ class Server(_Side):
             max_update = check_number("max_update", max_update, 0, math.inf, "(]")
         screen = warn_if_absurd if max_update is None else refuse_above(max_update)
         keywords = {"algorithm": algorithm, "seed": seed, "agents": agents, "gamma": gamma, **settings}
-        super().__init__(as_shape(env), keywords, screen=screen)
+        super().__init__(env if is_learner_class(algorithm) else as_shape(env), keywords, screen=screen)
         check_fits(self._plan, {}, agents_here=False)
         self._name, self._server = "the server", self._plan.server()
         self._messages: Payloads | None = None  # of the current round
@@ -167,11 +168,10 @@ class Server(_Side):
         return self._plan.setup.for_user(self._server.params)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return the greedy action so far, as `Result.act` would: for a Box, by the weights that did best."""
+        """Return the action of the policy so far, as `Result.act` would."""
         if self._policy is None:
-            self._policy = self._plan.method.policy(
-                self._plan.setup, self._server.params, self._server.state()
-            )
+            plan, server = self._plan, self._server
+            self._policy = plan.at_hand(plan.method.policy(plan.setup, server.params, server.state()))
         return self._policy.act(observation, action_mask)
 
     def terms(self) -> bytes:
@@ -251,7 +251,7 @@ class Agent(_Side):
         self,
         env: Any,
         index: int,
-        algorithm: str | Algorithm | None = None,
+        algorithm: str | Algorithm | type[Learner] | None = None,
         *,
         seed: int,
         agents: int | None = None,

@@ -21,8 +21,9 @@ LABELLED = ("states", "actions")
 
 def terms_of(plan: Plan) -> dict[str, Any]:
     """Return the release, the shape, the feasible pairs, any labels and the settings."""
-    labels = plan.setup.spec.labels
+    labels, weights = plan.setup.spec.labels, plan.setup.spec.weights
     return {
+        **({"weights": weights.layout()} if weights else {}),
         "release": RELEASE,
         **replace(plan.setup.spec, own_spaces=None).to_json(),  # a server may know only the shape
         "labels": labels and {name: _plain(getattr(labels, name).to_json()["labels"]) for name in LABELLED},
@@ -58,6 +59,10 @@ def check_terms(terms: Any, plan: Plan, agent: str, server: str) -> None:
         for name in sorted({*here, *there})
         if here.get(name) != there.get(name)
     ]
+    if not differences and own.get("weights") != terms.get("weights"):
+        differences = [
+            f"the weights are {own.get('weights')!r:.200} here, and {terms.get('weights')!r:.200} there"
+        ]
     if differences:
         raise ValueError(f"{agent} does not fit {server}: {'; '.join(differences)}")
 

@@ -17,7 +17,7 @@ from cfrl.compressors.names import BUILT_IN
 
 NAMES = {
     "cfrl": "MDP Agent Algorithm DivergenceError Evaluation Result Server Sweep compressors evaluate load "
-    "benchmark run solve sweep theory Log collect read_log",
+    "benchmark run solve sweep theory Learner Log collect read_log",
     "cfrl.compressors": "QSGD Compressor Function Identity Lq RandK Rounding Sign Sparsified "
     "TernGrad TopK check",
     "cfrl.theory": "Bound Certificate Recipe Setting biased_bound biased_corollary biased_recipe certificate "
@@ -53,7 +53,7 @@ SETTINGS = {
     "rounds participation dropout quorum secure secure_limit pessimism penalty value_range epsilon delta",
 }
 RESULT = (
-    "act returns evaluations suspects value optimal_value warnings "
+    "act returns evaluations score weights suspects value optimal_value warnings "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy "
     "gain own_gain verdict contributors"
@@ -62,7 +62,8 @@ MEMBERS = {
     "Server": "rounds finished q act terms participants broadcast collect state restore",
     "Agent": "check respond discard state restore",
     "Sweep": "plot to_csv to_frame to_latex",
-    "Algorithm": "local combine",
+    "Algorithm": "local combine learns_q",
+    "Learner": "get_weights set_weights learn act",
     # The last three are what every kind of world has, for the library's own use.
     "Log": "name states actions state action reward next_state terminated dropped to_frame "
     "feasible fingerprint reason",

@@ -18,6 +18,7 @@ from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.episodes import Trajectory
 from cfrl.problems.envs.model_free import Allowed, watching_global_generators
+from cfrl.problems.given import Given
 from cfrl.streams import SAMPLING
 from cython_ext.trajectories import QLearning, Transitions
 
@@ -51,7 +52,7 @@ class TrajectorySampler(ABC):
 
 def make_sampler(world: World, setup: Setup, agent: int) -> TrajectorySampler:
     """Return an agent's sampler, before its first episode."""
-    assert not isinstance(world, Log)
+    assert not isinstance(world, Log | Given)
     return ModelSampler(world) if isinstance(world, FiniteMDP) else LiveSampler(world, setup, agent)
 
 
@@ -59,7 +60,7 @@ def check_playable(world: World) -> None:
     """Refuse a world that has no episodes."""
     if isinstance(world, FiniteMDP):
         return
-    if isinstance(world, Log | Continuous):
+    if isinstance(world, Log | Continuous | Given):
         raise ValueError(world.reason)
     for method in ("step", "reset"):
         found = getattr(type(getattr(world.env, "unwrapped", world.env)), method, None)

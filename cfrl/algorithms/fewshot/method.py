@@ -20,6 +20,7 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import Episodic, FiniteMDP, Log, Simulator, World
+from cfrl.problems.given import Given
 from cfrl.settings import Count, setting, shared_setting
 
 MOST_CORRECTIONS = 10**6
@@ -71,7 +72,9 @@ class FewShot(Method):
         each_pair = _SERVER_BYTES_A_PAIR + _AGENT_BYTES_A_PAIR * setup.agents
         tables = each_pair * setup.pairs + (8 * len(setup.feasible) + _AGENT_BYTES) * setup.agents
         each = sum(
-            model_bytes(world, self.samples) for world in worlds if not isinstance(world, Episodic | Log)
+            model_bytes(world, self.samples)
+            for world in worlds
+            if not isinstance(world, Episodic | Log | Given)
         )
         what = f"the models of agents={setup.agents}; use fewer, or algorithm='compfedrl'"
         return {

@@ -1,6 +1,8 @@
 """What the hooks of a user's algorithm are given, and the checks of what they return."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from cfrl.federation.batches import Rows
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
+from cfrl.machine import check_memory
 from cfrl.problems.tables import Table
+from cfrl.streams import OWN_AGENT, OWN_SERVER
 from cython_ext.batches import first_not_finite
 
 MOST_DRAWS = 10**9
@@ -22,46 +26,85 @@ _SAVED = "memory."
 _FLOAT32 = np.dtype(np.float32)
 
 
+Shape = tuple[int, ...]
+Fetch = Callable[[str, Shape | None], Table]  # gives a memory of this name, and of this shape if it is new
+
+
 class _View:
-    def __init__(self, setup: Setup, round: int, fetch: Callable[[str], Table]) -> None:
+    def __init__(self, setup: Setup, round: int, fetch: Fetch, leading: Shape) -> None:
         self.round, self.gamma = round, setup.gamma
         self.feasible = setup.feasible
-        self._setup, self._fetch = setup, fetch
+        self._setup, self._fetch, self._leading = setup, fetch, leading
         self._memory: dict[str, Table] = {}
 
-    def memory(self, name: str) -> Table:
-        """Return the array of this name, to be changed in place: zeros at first, and kept between rounds."""
+    def memory(self, name: str, shape: int | Sequence[int] | None = None) -> Table:
+        """Return the array of this name, to be changed in place: zeros at first, and kept between rounds.
+
+        `shape` is (S, A) unless it is given. The agents' array has one of that shape for each of them.
+        """
         if not isinstance(name, str) or not name.isprintable() or {"/", "\\"} & set(name) or len(name) > 200:
             raise ValueError(f"a memory's name must be a short text without slashes, got {name!r:.60}")
+        wanted = None if shape is None else _check_shape(shape)
         if name not in self._memory:
-            self._memory[name] = self._fetch(name)
+            self._memory[name] = self._fetch(name, wanted)
+        found = self._memory[name].shape[len(self._leading) :]
+        if wanted not in (None, found):
+            raise ValueError(f"the memory {name!r} has shape {found}, and cannot change to {wanted}")
         return self._memory[name]
 
 
+def _check_shape(shape: object) -> Shape:
+    lengths = shape if isinstance(shape, tuple | list) else [shape]
+    return tuple(check_integer("each length in a memory's shape", length, 0) for length in lengths)
+
+
+def new_memory(name: str, shape: Shape) -> Table:
+    """Return zeros, if the machine has room for them."""
+    check_memory({f"the memory {name!r} of shape {shape}": 4 * math.prod(shape)})
+    return np.zeros(shape, np.float32)
+
+
 class ServerView(_View):
-    """The server, as `combine` sees it. It has `round`, `gamma`, `feasible` and an (S, A) `memory`."""
+    """The server, as `combine` sees it. It has `round`, `gamma`, `feasible` and `memory`.
+
+    `senders` are the numbers of the agents whose updates have arrived, in the order of their rows.
+    """
+
+    def __init__(self, setup: Setup, round: int, senders: Sequence[int], fetch: Fetch) -> None:
+        super().__init__(setup, round, fetch, ())
+        self.senders = np.array(senders)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """A generator that follows from the seed and the round."""
+        return self._setup.streams.generator(OWN_SERVER, 0, self.round)
 
 
 class Agents(_View):
     """The n agents that take part in this process, as `local` sees them. `len(agents)` is n.
 
-    They have `round` (from 0), `gamma`, `feasible` and an (n, S, A) `memory`.
+    They have `round` (from 0), `gamma`, `feasible` and `memory`. `index` holds their numbers in the run.
     """
 
     def __init__(
-        self,
-        setup: Setup,
-        round: int,
-        agents: Sequence[int],
-        models: GenerativeModels,
-        fetch: Callable[[str], Table],
+        self, setup: Setup, round: int, agents: Sequence[int], models: GenerativeModels, fetch: Fetch
     ) -> None:
-        super().__init__(setup, round, fetch)
+        super().__init__(setup, round, fetch, (len(agents),))
         self._agents, self._models = agents, models
         self._batches = self._draws = 0
 
     def __len__(self) -> int:
         return len(self._agents)
+
+    @cached_property
+    def index(self) -> NDArray[np.int64]:
+        """Each one's number in the run, (n,)."""
+        return np.array(self._agents, np.int64)
+
+    @cached_property
+    def rngs(self) -> list[np.random.Generator]:
+        """A generator for each, which follows from the seed, its number and the round."""
+        return [self._setup.streams.generator(OWN_AGENT, agent, self.round) for agent in self._agents]
 
     def sample(self, size: int = 1) -> "SampleBatch":
         """Let each agent draw `size` fresh outcomes of every pair."""
@@ -85,6 +128,15 @@ class SampleBatch:
                 f"bellman takes a q of shape {self._shape[1:]} or {self._shape}, got {tables.shape}"
             )
         return self._bellman(tables.reshape(-1, self._shape[1] * self._shape[2])).reshape(self._shape)
+
+    def backup(self, values: ArrayLike) -> NDArray[np.float32]:
+        """Return the mean of r + γ values(s′) over the draws, (n, S, A). `values` is (S,) or (n, S)."""
+        array, (agents, states, actions) = as_numbers("values", values), self._shape
+        if array.shape not in ((states,), (agents, states)):
+            raise ValueError(
+                f"backup takes values of shape {(states,)} or {(agents, states)}, got {array.shape}"
+            )
+        return self.bellman(array[..., None].repeat(actions, axis=-1))  # whose max is the value itself
 
 
 def call_hook(
@@ -137,9 +189,10 @@ def saved_memory(memory: Mapping[str, Table]) -> Arrays:
     return {_SAVED + name: table for name, table in memory.items()}
 
 
-def restore_memory(state: Arrays, setup: Setup) -> dict[str, Table]:
+def restore_memory(state: Arrays) -> dict[str, Table]:
     """Undo `saved_memory`."""
-    like = np.empty(setup.feasible.shape, np.float32)
     return {
-        name.removeprefix(_SAVED): saved_array(state, name, like) for name in state if name.startswith(_SAVED)
+        name.removeprefix(_SAVED): saved_array(state, name, np.empty(np.shape(array), np.float32))
+        for name, array in state.items()
+        if name.startswith(_SAVED)
     }

@@ -10,12 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cfrl.algorithms.generative import GenerativeModels
-from cfrl.algorithms.own.hooks import Agents, ServerView, call_hook, restore_memory, saved_memory
+from cfrl.algorithms.own.hooks import (
+    Agents,
+    ServerView,
+    Shape,
+    call_hook,
+    new_memory,
+    restore_memory,
+    saved_memory,
+)
 from cfrl.algorithms.tabular import (
     Q0,
     check_q0,
     first_table,
 )
+from cfrl.arguments import check_flag
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator, Mean
 from cfrl.federation.learner import BatchLearner, Learnt, Worlds
@@ -26,6 +35,7 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
 from cfrl.problems import World
 from cfrl.problems.tables import Table
 from cfrl.settings import shared_setting
@@ -39,7 +49,12 @@ class Algorithm(ABC):
 
     Tables are float32, and 0 at infeasible pairs. Both hooks return new arrays, and leave `q` as it is.
     Compressors, absent agents, checkpoints, sweeps and other hosts then work as for a built-in algorithm.
+
+    If the table does not aim at Q*, as in TD learning, set `learns_q = False` in the class. The run then
+    measures no error against Q*, and neither values nor judges a greedy policy.
     """
+
+    learns_q = True
 
     @abstractmethod
     def local(self, q: NDArray[np.float32], agents: Agents) -> ArrayLike:
@@ -68,6 +83,9 @@ class Own(RoundMethod):
     def name(self) -> str:  # type: ignore[override]
         """The class's name."""
         return type(self.hooks).__name__
+
+    def learns_q(self) -> bool:
+        return check_flag(f"{self.name}.learns_q", self.hooks.learns_q)
 
     def checked(self, setup: Setup) -> Self:
         _refuse_text(self.hooks)
@@ -155,24 +173,27 @@ class _Local(BatchLearner):
 
     def learn(self, round: int, params: Vector, agents: Sequence[int], request: Request) -> Learnt:
         setup, rows = self._setup, self.rows_of(agents)
-        view = Agents(setup, round, agents, self._models, lambda name: self._table(name)[rows])
+        view = Agents(setup, round, agents, self._models, lambda name, shape: self._of_all(name, shape)[rows])
         updates = call_hook(self._hooks, "local", setup, params, (view,), len(agents))
         for name, table in view._memory.items():
             self._memory[name][rows] = table
         return Learnt(updates, {"samples": view._draws * setup.pairs})
 
-    def _table(self, name: str) -> NDArray[np.float32]:
+    def _of_all(self, name: str, shape: Shape | None) -> NDArray[np.float32]:
         if name not in self._memory:
-            self._memory[name] = np.zeros((len(self.row_of), *self._setup.feasible.shape), np.float32)
+            shape = self._setup.feasible.shape if shape is None else shape
+            self._memory[name] = new_memory(name, (len(self.row_of), *shape))
         return self._memory[name]
 
     def state(self, agent: int) -> Arrays:
-        return saved_memory({name: table[self.row_of[agent]] for name, table in self._memory.items()})
+        return saved_memory({name: table[self.row_of[agent], ...] for name, table in self._memory.items()})
 
     def restore(self, agent: int, state: Arrays) -> None:
-        saved = restore_memory(state, self._setup)
-        for name in {*self._memory, *saved}:
-            self._table(name)[self.row_of[agent]] = saved.get(name, 0)
+        row, saved = self.row_of[agent], restore_memory(state)
+        for name, table in self._memory.items():
+            table[row] = saved_array(saved, name, table[row, ...]) if name in saved else 0
+        for name in saved.keys() - self._memory.keys():
+            self._of_all(name, saved[name].shape)[row] = saved[name]
 
 
 class _Combine(Aggregator):
@@ -184,16 +205,19 @@ class _Combine(Aggregator):
 
     def combine(self, round: int, params: Vector, updates: Updates, statistics: Statistics) -> Vector:
         setup = self._setup
-        view, rows = ServerView(setup, round, self._copy), updates.rows().reshape(-1, *setup.feasible.shape)
+        view = ServerView(setup, round, statistics.agents, self._copy)
+        rows = updates.rows().reshape(-1, *setup.feasible.shape)
         table: Vector = call_hook(self._hooks, "combine", setup, params, (rows, view))[0]
         self._memory |= view._memory
         return table
 
-    def _copy(self, name: str) -> NDArray[np.float32]:
-        return np.array(self._memory.get(name, np.zeros(self._setup.feasible.shape)), np.float32)
+    def _copy(self, name: str, shape: Shape | None) -> NDArray[np.float32]:
+        if name in self._memory:
+            return self._memory[name].copy()
+        return new_memory(name, self._setup.feasible.shape if shape is None else shape)
 
     def state(self) -> Arrays:
         return saved_memory(self._memory)
 
     def restore(self, state: Arrays) -> None:
-        self._memory = restore_memory(state, self._setup)
+        self._memory = restore_memory(state)

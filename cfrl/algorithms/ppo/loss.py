@@ -34,7 +34,7 @@ class Batch(NamedTuple):
         """Return each agent's own choice of its steps. `steps` is (agents, count)."""
         agents, length = self.valid.shape[:2]
         rows = steps + length * np.arange(agents)[:, None]
-        return self._make(array.reshape(-1, *array.shape[2:]).take(rows, axis=0) for array in self)
+        return type(self)(*(array.reshape(-1, *array.shape[2:]).take(rows, axis=0) for array in self))
 
 
 def advantages(
@@ -87,7 +87,8 @@ def loss_gradient(
     unclipped = (ratio - 1) * np.sign(batch.advantages) < clip_range
     # ∇ρ = ρ ∇ log π
     log_prob_weight = -weight * unclipped * ratio * batch.advantages
-    by_outputs, by_log_std = policy.gradients(batch.actions, log_prob_weight, -entropy_bonus * weight)
+    entropy_weight = np.asarray(-entropy_bonus * weight, np.float32)
+    by_outputs, by_log_std = policy.gradients(batch.actions, log_prob_weight, entropy_weight)
     backward(networks.actor, actor_activations, by_outputs, gradients.actor)
     if gradients.log_std is not None:
         gradients.log_std[:] = by_log_std

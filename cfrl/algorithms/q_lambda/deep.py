@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-from cfrl.algorithms.q_lambda.method import COPIES, EVALUATE_EVERY, LEARNING_RATE, QLambda
+from cfrl.algorithms.playing import COPIES, LEARNING_RATE, MINIBATCHES
+from cfrl.algorithms.q_lambda.method import EVALUATE_EVERY, EXPLORATION_STEPS, QLambda
+from cfrl.algorithms.scoring import EpisodeLearner
 from cfrl.arguments import check_integer
 from cfrl.errors import require_extra
-from cfrl.federation.learner import BatchLearner, Worlds
+from cfrl.federation.learner import Worlds
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.policies.greedy import NetworkPolicy
 from cfrl.problems import World
-from cfrl.settings import Choice, Count, ValueKind, setting, shared_setting
+from cfrl.settings import Choice, ValueKind, setting, shared_setting
 
 
 class _Device(ValueKind):
@@ -33,9 +35,11 @@ class Deep(QLambda):
 
     copies: int = shared_setting(COPIES, default=16)
     learning_rate: float = shared_setting(LEARNING_RATE, default=0.01)
+    # Linear weights start at 0, which draws them to untried actions. A network explores by ε alone.
+    exploration_steps: int = shared_setting(EXPLORATION_STEPS, default=4)
     evaluate_every: int = shared_setting(EVALUATE_EVERY, default=10)
     network: Any = setting(Choice(("perceptron",), objects=True), "perceptron", "NAME", "the Q-network")
-    minibatches: int = setting(Count(), 4, "N", "an agent's gradient steps in each round")
+    minibatches: int = shared_setting(MINIBATCHES)
     device: str = setting(_Device(), "cpu", "NAME", "PyTorch's, such as cuda")
 
     def checked(self, setup: Setup) -> Self:
@@ -43,12 +47,12 @@ class Deep(QLambda):
         check_integer("minibatches", self.minibatches, 1, steps, note="copies x local_steps")
         return super().checked(setup)
 
-    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         from cfrl.algorithms.q_lambda.deep_learner import DeepLearner
         from cfrl.policies.networks import Network
 
         network = cast(Network, self.q_function(setup, self.device))
-        return DeepLearner(setup, worlds, threads, self, network, self.minibatches)
+        return DeepLearner(setup, worlds, threads, self.learner_settings(setup), network, self.minibatches)
 
     def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         what = f"the networks and optimisers of agents={setup.agents}"

@@ -5,7 +5,8 @@ from typing import Any, cast
 
 from cfrl.algorithms.q_lambda.linear_learner import LinearLearner
 from cfrl.algorithms.q_lambda.method import QLambda
-from cfrl.federation.learner import BatchLearner, Worlds
+from cfrl.algorithms.scoring import EpisodeLearner
+from cfrl.federation.learner import Worlds
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.policies.features import BUILT_IN, Features
@@ -22,6 +23,6 @@ class Linear(QLambda):
 
     features: Any = setting(Choice(BUILT_IN, objects=True), "tiles", "NAME", "of an observation")
 
-    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
+    def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         features = cast(Features, self.q_function(setup))
-        return LinearLearner(setup, worlds, threads, self, features)
+        return LinearLearner(setup, worlds, threads, self.learner_settings(setup), features)

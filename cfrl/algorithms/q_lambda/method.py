@@ -8,75 +8,64 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from gymnasium.spaces import Box
 
+from cfrl.algorithms import playing
+from cfrl.algorithms.episode_method import EpisodeMethod
 from cfrl.algorithms.q_lambda.aggregator import QLambdaAggregator
-from cfrl.algorithms.q_lambda.scale import Queries
-from cfrl.algorithms.returns import PLAY_SERIES, Returns, best_round
+from cfrl.algorithms.q_lambda.learner import LearnerSettings
+from cfrl.algorithms.q_lambda.queries import Queries
+from cfrl.algorithms.q_lambda.scale import Scale
+from cfrl.algorithms.returns import best_round
+from cfrl.algorithms.scoring import FINAL_EPISODES, SCORE, returns_section
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.findings import Findings
 from cfrl.federation.method import Needs
-from cfrl.federation.query import Query
-from cfrl.federation.round_method import ROUNDS, RoundMethod
+from cfrl.federation.round_method import ROUNDS
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Floats, Policy
-from cfrl.policies.greedy import MAX_ACTIONS, MAX_SIZE, GreedyPolicy
+from cfrl.policies.greedy import GreedyPolicy
 from cfrl.policies.q_function import QFunction, check_bounds
+from cfrl.policies.scales import Range
 from cfrl.problems import Problem, World
-from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.spec import Access
-from cfrl.settings import Array, Count, Declaration, Number, setting, shared_setting
+from cfrl.settings import Array, Count, Declaration, Flag, Number, setting, shared_setting
 
-COPIES = Declaration(Count(1, 2**16), 8, "N", "of its environment, for each agent")
-LEARNING_RATE = Declaration(Number(0, 1, "(]"), 0.4, "ETA", "at first; it falls linearly to 0")
 EVALUATE_EVERY = Declaration(Count(), 20, "ROUNDS", "between evaluations of the greedy policy")
-
-_BYTES_A_COPY = 4000  # of a small environment
+EXPLORATION_STEPS = Declaration(Count(1, 10**6), 1, "N", "for which a random action is held")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class QLambda(RoundMethod):
+class QLambda(EpisodeMethod):
     """Agents play episodes, and improve one Q-function of their observations by Q(λ)."""
 
     policy_class: ClassVar[type[GreedyPolicy]]
     scales_rewards: ClassVar[bool] = False
     needs = Needs((Access.STEP,), observations=(Box,))
-    # With 3 levels, dense updates would cost over 2 bits an entry.
-    link_defaults = MappingProxyType(
-        {"compressor": "rounding", "levels": 2, "downlink": "rounding", "downlink_levels": 2}
-    )
+    link_defaults = MappingProxyType(playing.ROUNDING_BOTH_WAYS)
     extensible = False  # the learning rate and ε fall over the whole run
 
     rounds: int = shared_setting(ROUNDS, default=200)
     bounds: Floats | None = setting(
         Array(), None, "FILE", "an .npy file of the observations' lows and highs", usual="agreed"
     )
-    copies: int = shared_setting(COPIES)
-    local_steps: int = setting(Count(1, 10**6), 32, "N", "in each copy, in each round")
-    learning_rate: float = shared_setting(LEARNING_RATE)
-    trace_decay: float = setting(Number(0, 1, "[]"), 0.9, "LAMBDA", "of the λ-returns")
+    stretch: bool = setting(Flag(), True, "", "widen the range in which observations are seen", usual="yes")
+    copies: int = shared_setting(playing.COPIES)
+    local_steps: int = shared_setting(playing.LOCAL_STEPS)
+    learning_rate: float = shared_setting(playing.LEARNING_RATE)
+    trace_decay: float = shared_setting(playing.TRACE_DECAY)
     exploration: float = setting(Number(0, 1, "[]"), 0.05, "EPSILON", "after the first fifth of the rounds")
-    exploration_steps: int = setting(
-        Count(1, 10**6), 1, "N", "for which a random action is held; try 4 if no goal is found"
-    )
+    exploration_steps: int = shared_setting(EXPLORATION_STEPS)
     evaluate_every: int = shared_setting(EVALUATE_EVERY)
     evaluation_episodes: int = setting(Count(1, 2**16), 4, "N", "for each agent, in an evaluation")
+    final_episodes: int = shared_setting(FINAL_EPISODES)
 
     @classmethod
     def parameters(cls, problem: Problem, seed: int, given: Mapping[str, Any]) -> int:
-        for world in problem.worlds:
-            own = world.copies if isinstance(world, Continuous) else None
-            if own and given.get("copies", own) != own:
-                raise ValueError(f"copies must be left out, since the vector environment has its own {own}")
-        inputs, actions = problem.spec.shape
-        if inputs > MAX_SIZE or actions > MAX_ACTIONS:
-            raise ValueError(
-                f"an observation may hold {MAX_SIZE:,} numbers, with {MAX_ACTIONS:,} actions; "
-                f"got {inputs:,} and {actions:,}"
-            )
+        playing.check_vector_problem(problem, given)
         keyword = cls.policy_class.keyword
         family = given.get(keyword, cls.settings()[keyword].default)
-        return cls.policy_class.q_function(family, inputs, actions, seed).size
+        return cls.policy_class.q_function(family, *problem.spec.shape, seed).size
 
     def checked(self, setup: Setup) -> Self:
         if self.bounds is None:
@@ -98,46 +87,58 @@ class QLambda(RoundMethod):
         """Return the family of Q-functions."""
         return self.policy_class.q_function(self.family, *setup.spec.shape, setup.seed, device)
 
-    def evaluates(self, round: int) -> bool:
-        """Return whether the agents try the greedy policy of the parameters that they hold in this round."""
-        return round == self.rounds - 1 or (round > 0 and round % self.evaluate_every == 0)
+    def query_of(self, round: int) -> str:
+        """Return the name of a round's query, once the scale is agreed."""
+        if round == self.rounds:
+            return SCORE
+        evaluates = round == self.rounds - 1 or (round > 0 and round % self.evaluate_every == 0)
+        return "evaluate" if evaluates else "learn"
 
-    def given_scale(self, setup: Setup) -> Floats:
-        """Return what is known of the scale beforehand, and NaN for what the agents must agree on."""
-        scale = np.full(2 * setup.spec.shape[0] + 1, np.nan, np.float32)
+    def given_scale(self, setup: Setup) -> Scale:
+        """Return what is known of the scale beforehand. Bounds that the user gave are never stretched."""
+        unknown = np.full((2, setup.spec.shape[0]), np.nan, np.float32)
+        reward_size = np.nan if self.scales_rewards else 1.0
         if self.bounds is not None:
-            scale[:-1] = self.bounds.ravel()
-        if not self.scales_rewards:
-            scale[-1] = 1
-        return scale
+            return Scale(self.bounds, reward_size, None)
+        return Scale(unknown, reward_size, unknown if self.stretch else None)
 
-    def queries(self, setup: Setup) -> tuple[Query, ...]:
-        return Queries.of(self.given_scale(setup))
+    def learner_settings(self, setup: Setup) -> LearnerSettings:
+        """Return what the agents need to know."""
+        settings = {name: getattr(self, name) for name in LearnerSettings._fields if name != "given_scale"}
+        return LearnerSettings(**settings, given_scale=self.given_scale(setup))
+
+    def queries(self, setup: Setup) -> Queries:
+        return Queries.of(setup, self.given_scale(setup), self.final_episodes)
 
     def start(self, setup: Setup) -> Vector:
         return self.q_function(setup).start()
 
     def aggregator(self, setup: Setup) -> Aggregator:
-        return QLambdaAggregator(setup, self.start(setup), self.given_scale(setup), self.evaluates)
+        given = self.given_scale(setup)
+        return QLambdaAggregator(setup, self.start(setup), given, self.queries(setup), self.query_of)
 
     def policy(self, setup: Setup, params: Vector, state: Arrays) -> Policy:
         inputs, actions = setup.spec.shape
         best = params if best_round(state["evaluations"]) is None else state["best"]
-        agreed = np.isfinite(state["scale"]).all()
-        bounds = state["scale"][:-1].reshape(2, inputs) if agreed else check_bounds((0, 1), inputs)
-        if isinstance(self.family, str):
-            return self.policy_class(best.copy(), self.family, bounds, actions, setup.seed)
+        scale = self.given_scale(setup).saved(state)
+        built_in = isinstance(self.family, str)
         return self.policy_class(
-            best.copy(), self.policy_class.keyword, bounds, actions, setup.seed, self.family
+            params=best.copy(),
+            family=self.family if built_in else self.policy_class.keyword,
+            range=scale.range if scale.is_agreed else Range.of(check_bounds((0, 1), inputs)),
+            actions=actions,
+            seed=setup.seed,
+            code=None if built_in else self.family,
+            own_spaces=setup.spec.own_spaces,
+            reward_unit=scale.reward_size if scale.is_agreed else 1.0,
         )
 
+    def at_hand(self, policy: Policy, world: World | None) -> Policy:
+        assert isinstance(policy, GreedyPolicy)
+        return policy if isinstance(self.family, str) else replace(policy, code=self.family)
+
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
-        # The last rounds may have had no answer.
-        series = (
-            np.pad(state[name], (0, rounds + 1 - len(state[name])), constant_values=np.nan)
-            for name in PLAY_SERIES
-        )
-        return Findings(sections=(Returns(*series),))
+        return Findings(sections=(returns_section(state, rounds),))
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return self.copies * self.local_steps
@@ -147,7 +148,7 @@ class QLambda(RoundMethod):
         copies = setup.agents * (self.copies + self.evaluation_episodes)
         what = f"the steps of agents={setup.agents}; lower copies or local_steps"
         return super().memory_needs(setup, worlds) | {
-            what: copies * (_BYTES_A_COPY + self.local_steps * 16 * (inputs + actions + 64)),
+            what: copies * (playing.BYTES_A_COPY + self.local_steps * 16 * (inputs + actions + 64)),
             f"the updates of agents={setup.agents}": 16 * setup.size * setup.agents,
         }
 

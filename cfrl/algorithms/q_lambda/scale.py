@@ -1,70 +1,94 @@
-"""The scale of a problem, which agents agree on from their first steps.
+"""The scale of a problem, which agents agree on from their first steps."""
 
-As an array it is the observations' lows, their highs, and last the rewards' root mean square.
-"""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from cfrl.federation.query import SAMPLES, Query
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Flags, Floats
 from cfrl.policies.q_function import check_bounds
+from cfrl.policies.scales import Range, usual_range
 
 SURVEY_STEPS = 128  # at random, in each copy
 _LARGEST = 1e37  # so that a range's width is finite in float32
 
 
-def own_scale(box: Floats, observations: Floats, rewards: Floats, valid: Flags) -> Floats:
-    """Return one agent's. A low or high is its Box's where that is finite, else the furthest it has seen."""
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """Where observations lie, as in `Range`, and the rewards' root mean square. NaN is not agreed yet.
+
+    `usual` is None in a run that stretches nothing.
+    """
+
+    bounds: Floats
+    reward_size: float
+    usual: Floats | None
+
+    @property
+    def range(self) -> Range:
+        """What a Q-function needs of it."""
+        return Range(self.bounds, self.bounds if self.usual is None else self.usual)
+
+    @property
+    def is_agreed(self) -> bool:
+        """Whether nothing is open."""
+        return not np.isnan(self.flat()).any()
+
+    def flat(self) -> Floats:
+        """Return it as a state holds it."""
+        usual = () if self.usual is None else self.usual.ravel()
+        return np.array([*self.bounds.ravel(), self.reward_size, *usual], np.float32)
+
+    def from_flat(self, flat: Floats) -> Self:
+        """Undo `flat`, for a scale of this one's form."""
+        ends = self.bounds.size
+        usual = None if self.usual is None else flat[ends + 1 :].reshape(2, -1)
+        return type(self)(flat[:ends].reshape(2, -1), float(flat[ends]), usual)
+
+    def open_entries(self, scale: "Scale") -> Floats:
+        """Return the entries of `scale` that this one leaves open. Only those travel."""
+        return scale.flat()[np.isnan(self.flat())]
+
+    def filled(self, entries: Floats) -> Self:
+        """Undo `open_entries`."""
+        flat = self.flat()
+        flat[np.isnan(flat)] = entries
+        return self.from_flat(flat)
+
+    def checked(self) -> Self:
+        """Return a scale that came from a file or a server, or refuse it."""
+        check_bounds(self.bounds, self.bounds.shape[1])
+        if not self.reward_size > 0:
+            raise ValueError("the size of the rewards must be positive")
+        return self
+
+    def saved(self, state: Arrays) -> Self:
+        """Return the scale in a side's state, which is this one until one is agreed."""
+        if np.array_equal(state["scale"], self.flat(), equal_nan=True):
+            return self
+        return self.from_flat(saved_array(state, "scale", self.flat())).checked()
+
+
+def own_scale(box: Floats, observations: Floats, rewards: Floats, valid: Flags, stretch: bool) -> Scale:
+    """Return one agent's. A bound is its Box's where that is finite, and else the furthest it has seen."""
     seen = observations.reshape(-1, box.shape[1])
-    ends = np.where(np.isfinite(box), box, [seen.min(axis=0), seen.max(axis=0)])
-    size = np.sqrt(np.square(rewards[valid], dtype=np.float64).sum() / max(1, valid.sum()))
-    return np.array([*ends.ravel(), size], np.float32)
+    bounds = np.where(np.isfinite(box), box, [seen.min(axis=0), seen.max(axis=0)])
+    reward_size = np.sqrt(np.square(rewards[valid], dtype=np.float64).sum() / max(1, valid.sum()))
+    return Scale(bounds, float(reward_size), np.concatenate(usual_range(seen)) if stretch else None)
 
 
-def agreed_scale(scales: Sequence[Floats]) -> Floats:
-    """Return the range that covers every agent's, and the root mean square of all their rewards."""
-    table = np.clip(scales, -_LARGEST, _LARGEST)
-    lows, highs = np.split(table[:, :-1], 2, axis=1)
-    low, high = np.minimum(lows, highs).min(axis=0), np.maximum(lows, highs).max(axis=0)
+def agreed_scale(scales: list[Scale]) -> Scale:
+    """Return the ranges that cover every agent's, and the root mean square of all their rewards."""
+    low, high = _covering([scale.bounds for scale in scales])
     margin = np.where(high > low, 0, np.maximum(1, np.abs(low)))  # a number that has not moved yet may do so
-    size = np.sqrt(np.square(table[:, -1], dtype=np.float64).mean())
-    return np.array([*(low - margin), *(high + margin), np.float32(size) or 1], np.float32)
+    sizes = np.clip([scale.reward_size for scale in scales], -_LARGEST, _LARGEST)
+    reward_size = float(np.float32(np.sqrt(np.square(sizes).mean()))) or 1.0
+    usual = [scale.usual for scale in scales if scale.usual is not None]
+    return Scale(np.stack([low - margin, high + margin]), reward_size, _covering(usual) if usual else None)
 
 
-def check_scale(scale: Floats) -> Floats:
-    """Return a scale that came from a file or a server, checked."""
-    check_bounds(scale[:-1].reshape(2, -1), len(scale) // 2)
-    if not scale[-1] > 0:
-        raise ValueError("the size of the rewards must be positive")
-    return scale
-
-
-def saved_scale(state: Arrays, given: Floats) -> Floats:
-    """Return the scale in a side's state, which is `given` until one is agreed."""
-    if np.array_equal(state["scale"], given, equal_nan=True):
-        return given
-    return check_scale(saved_array(state, "scale", given))
-
-
-class Queries(NamedTuple):
-    """What the agents may be asked. Of a scale, only the entries travel that the settings leave open."""
-
-    learn: Query
-    evaluate: Query  # learn, and also try the greedy policy
-    survey: Query  # play at random, and tell the scale
-
-    @classmethod
-    def of(cls, given: Floats) -> "Queries":
-        """Return the queries for a scale that has NaN where it is open."""
-        play = [SAMPLES, ("episodes", "<f4"), ("return", "<f4")]
-        scale = [("scale", "<f4", (int(np.isnan(given).sum()),))]
-        return cls(
-            Query("learn", np.dtype(play), np.dtype(scale)),
-            Query("evaluate", np.dtype([*play, ("evaluation", "<f4")]), np.dtype(scale)),
-            Query("survey", np.dtype([*play, *scale]), update=False),
-        )
+def _covering(ranges: list[Floats]) -> Floats:
+    ends = np.clip(np.concatenate(ranges), -_LARGEST, _LARGEST)
+    return np.stack([ends.min(axis=0), ends.max(axis=0)])

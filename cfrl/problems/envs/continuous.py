@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
@@ -13,12 +13,9 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from cfrl.policies.base import Floats
-from cfrl.policies.vector_spaces import MAX_ACTIONS as MAX_ACTIONS
-from cfrl.policies.vector_spaces import MAX_INPUTS, VectorSpaces
+from cfrl.policies.vector_spaces import VectorSpaces
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.model_free import Episodic
-
-MAX_SIZE = MAX_INPUTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +45,10 @@ class Continuous(Episodic):
         """The copies in a user's own vector environment."""
         return self.env.num_envs if isinstance(self.env, VectorEnv) else None
 
-    @property
+    @cached_property
     def time_limit(self) -> int | None:
-        """The step at which episodes are truncated, if the environment's spec tells."""
-        return getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+        """The step at which episodes are truncated, if the environment tells."""
+        return time_limit_of(self.env)
 
     def vectorised(self, count: int, rng: np.random.Generator) -> Any:
         """Return a vector environment of this world, or None if none is known to behave as `env` does."""
@@ -72,7 +69,7 @@ class Continuous(Episodic):
         if self.registered:
             return gymnasium.make(self.env.spec, disable_env_checker=True)
         try:
-            return reseeded_copy(_without_processes(self.env), rng)
+            return reseeded_copy(without_processes(self.env), rng)
         except Exception as error:  # whatever a lock, a socket or a window raises
             raise ValueError(
                 f"each agent plays several copies of {self.name}, which cannot be copied ({error}); "
@@ -80,7 +77,15 @@ class Continuous(Episodic):
             ) from error
 
 
-def _without_processes(env: Any) -> Any:
+def time_limit_of(env: Any) -> int | None:
+    """Return the step at which an environment's spec, or its wrapper TimeLimit, truncates episodes."""
+    for layer in _layers(env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            return int(layer._max_episode_steps)
+    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
+
+
+def without_processes(env: Any) -> Any:
     """Return `env`, with a loop in place of an AsyncVectorEnv, whose pipes a copy would close."""
     if not isinstance(getattr(env, "unwrapped", None), AsyncVectorEnv):
         return env
@@ -88,13 +93,8 @@ def _without_processes(env: Any) -> Any:
         makers = [partial(copy.deepcopy, make()) for make in env.env_fns]  # they may all give one object
         return SyncVectorEnv(makers, autoreset_mode=env.autoreset_mode)
     wrapper = copy.copy(env)
-    wrapper.env = _without_processes(env.env)
+    wrapper.env = without_processes(env.env)
     return wrapper
-
-
-def observes_box(env: Any) -> bool:
-    """Return whether an environment, single or vector, has a Box of observations."""
-    return isinstance(_space(env, "observation_space"), spaces.Box)
 
 
 def from_box(env: Any, name: str) -> Continuous:

@@ -295,3 +295,92 @@ def test_each_example_is_short_and_does_what_it_says(name, better, gain):
     assert len(script.read_text("utf-8").splitlines()) < 25
     assert gain * names[better].rmse[-1] < names["plain"].rmse[-1]
     assert names[better].samples[-1] == names["plain"].samples[-1]
+
+
+@dataclass(frozen=True)
+class Evaluating(cfrl.Algorithm):
+    """Expected SARSA for the uniform policy, whose values each agent takes from a table of its own."""
+
+    learns_q = False
+
+    def local(self, q, agents):
+        values = np.tile(q.mean(axis=1), (len(agents), 1))
+        return 0.3 * (agents.sample(20).backup(values) - q)
+
+
+def test_a_table_that_is_not_q_is_learnt_by_backups_and_is_not_judged(tmp_path):
+    transitions = np.random.default_rng(0).dirichlet(np.ones(4), (4, 2))
+    rewards = np.array([[1.0, -9], [0, -3], [2, -5], [1, 1]])
+    model = cfrl.MDP.from_arrays(transitions, rewards)
+    result = cfrl.run(model, Evaluating(), gamma=0.8, agents=20, rounds=150, seed=0)
+    values = np.linalg.solve(np.eye(4) - 0.8 * transitions.mean(axis=1), rewards.mean(axis=1))
+    np.testing.assert_allclose(result.q, rewards + 0.8 * transitions @ values, atol=0.15)
+    result.save(tmp_path / "run.npz")
+    for one in (result, cfrl.load(tmp_path / "run.npz")):
+        assert (one.q_star, one.rmse, one.value, one.warnings) == (None, None, None, ())
+        assert not {"value", "policy", "warning"} & {line.split()[0] for line in str(one).splitlines()}
+
+    counts = dataclasses.make_dataclass(
+        "Counts", [], bases=(Evaluating,), frozen=True, namespace={"local": lambda _, q, agents: q[None] + 9}
+    )
+    assert (
+        cfrl.sweep(model, {}, 1, algorithm=counts(), agents=1, rounds=9).to_frame()["status"][0] == "finished"
+    )
+
+
+def test_the_server_knows_who_sent_which_row():
+    def combine(q, updates, server):
+        assert updates[:, 0, 0].tolist() == server.senders.tolist()
+        sizes.add(len(updates))
+        return q
+
+    sizes = set()
+    mine = with_hooks(lambda q, agents: agents.index[:, None, None] + 0 * q, combine)
+    cfrl.run(GRID, mine, participation=0.8, dropout=0.3, **SMALL)
+    assert len(sizes) > 1
+
+
+def drawing_local(q, agents):
+    history, count = agents.memory("history", (2, 3)), agents.memory("count", ())
+    history += [rng.random((2, 3)) for rng in agents.rngs]
+    count += 1
+    return (history.sum(axis=(1, 2)) / count)[:, None, None] - q
+
+
+def drawing_combine(q, updates, server):
+    weights = server.memory("weights", 5)
+    weights += server.rng.random(5)
+    return q + 0.1 * np.average(updates, axis=0, weights=weights[server.senders])
+
+
+def test_generators_and_memory_of_any_shape_are_the_same_when_resumed_or_apart(tmp_path):
+    mine, keywords = with_hooks(drawing_local, drawing_combine), SMALL | {"participation": 0.6, "gamma": 0.8}
+    keywords |= {"q_star": np.ones(cfrl.solve(GRID).shape) * 3}
+    unbroken = cfrl.run(GRID, mine, **keywords)
+    cfrl.run(GRID, mine, checkpoint=tmp_path / "run.ckpt", callback=stop_at(5), **keywords)
+    assert_same(cfrl.run(GRID, mine, checkpoint=tmp_path / "run.ckpt", **keywords), unbroken)
+    assert cfrl.run(GRID, mine, **keywords | {"seed": 4}).q[0, 0] != unbroken.q[0, 0]
+
+    del keywords["q_star"]
+    server, agents = (
+        cfrl.Server(GRID, mine, **keywords),
+        [cfrl.Agent(GRID, i, mine, **keywords) for i in range(5)],
+    )
+    for round in range(server.rounds):
+        asked = server.participants(round)
+        server.collect(round, {i: agents[i].respond(round, server.broadcast(round, i)) for i in asked})
+    np.testing.assert_array_equal(server.q, unbroken.q)
+
+
+@pytest.mark.parametrize(
+    ("local", "message"),
+    [
+        (lambda q, agents: [agents.memory("m", 2), agents.memory("m", 3)], r"'m' has shape \(2,\)"),
+        (lambda q, agents: agents.memory("m", (2, -1)), "memory's shape"),
+        (lambda q, agents: agents.memory("m", (10**6, 10**6)), "GB of memory.*'m'"),
+        (lambda q, agents: agents.sample().backup(q), r"backup takes values of shape \(25,\)"),
+    ],
+)
+def test_a_wrong_shape_for_a_member_is_refused(local, message):
+    with pytest.raises(ValueError, match=message):
+        cfrl.run(GRID, with_hooks(local), **SMALL)

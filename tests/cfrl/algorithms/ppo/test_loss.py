@@ -32,7 +32,7 @@ def losses(networks, batch):
 
 @pytest.mark.parametrize("continuous", [False, True])
 def test_the_gradient_is_the_slope_of_each_agents_loss(continuous):
-    rng, model = np.random.default_rng(0), ActorCritic(INPUTS, (5, 6), OUTPUTS, continuous)
+    rng, model = np.random.default_rng(0), ActorCritic(INPUTS, 5, OUTPUTS, continuous)
     params = rng.normal(0, 0.5, (AGENTS, model.size))
     inputs = rng.normal(size=(AGENTS, STEPS, INPUTS))
     masks = (rng.random((AGENTS, STEPS, OUTPUTS)) < 0.7) | (np.arange(OUTPUTS) == 2)

@@ -7,7 +7,8 @@ import pytest
 from boxes import Corridor, vector
 from gymnasium.vector import AutoresetMode
 
-from cfrl.algorithms.q_lambda.scale import agreed_scale, own_scale
+from cfrl.algorithms.q_lambda.learner import epsilon_greedy
+from cfrl.algorithms.q_lambda.scale import Scale, agreed_scale, own_scale
 from cfrl.policies.features import Fourier, Tiles, _shortest_first
 from cfrl.problems.envs.continuous import from_box
 from cfrl.problems.envs.rollout import EpisodePlayer, Rollout, roll_out
@@ -43,20 +44,24 @@ def test_the_fourier_terms_are_the_shortest_ones_once_each():
 
 def test_the_scale_keeps_the_finite_sides_and_covers_everybody():
     box, valid = F([[-9, -np.inf, -np.inf], [np.inf, 9, np.inf]]), np.array([True, False])
-    first = own_scale(box, F([[1, 2, 5], [3, -4, 5]]), F([3, 100]), valid)
-    second = own_scale(box, F([[7, 0, 5], [3, 1, 5]]), F([-3, 100]), valid)
-    assert first.tolist() == [-9, -4, 5, 3, 9, 5, 3]
-    assert agreed_scale([first, second]).tolist() == [-9, -4, 0, 7, 9, 10, 3]
-    assert agreed_scale([0 * first]).tolist() == [-1, -1, -1, 1, 1, 1, 1]
+    first = own_scale(box, F([[1, 2, 5], [3, -4, 5]]), F([3, 100]), valid, stretch=True)
+    second = own_scale(box, F([[7, 0, 5], [3, 1, 5]]), F([-3, 100]), valid, stretch=True)
+    assert first.bounds.tolist() == [[-9, -4, 5], [3, 9, 5]]
+    agreed = agreed_scale([first, second])
+    assert (agreed.bounds.tolist(), agreed.reward_size) == ([[-9, -4, 0], [7, 9, 10]], 3)
+    assert agreed.usual.tolist() == [[1, -4, 5], [7, 2, 5]]
+    assert agreed_scale([Scale(np.zeros((2, 1), F), 0, None)]).flat().tolist() == [-1, 1, 1]
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 def test_valid_steps_are_the_environments_own_and_returns_add_up_across_rounds(mode):
     keywords = {"length": 3, "limit": 5, "masked": True}
     env = Corridor(**keywords) if mode is None else vector(mode, **keywords)
-    player, paid, ended = EpisodePlayer(from_box(env, "Corridor"), Streams(0), 0, 3, 1), 0, 0
+    player, paid, ended = EpisodePlayer(from_box(env, "Corridor"), Streams(0), 0, 3), 0, 0
     for round in range(20):
-        steps, counts = roll_out([player], [player.generator(round)], lambda x: np.tile(x, 3), 4, 1.0)
+        at_random = epsilon_greedy(lambda x: np.tile(x, 3), 3, 1.0, 1, [player.generator(round)], 4, 3)
+        steps = roll_out([player], 4, at_random)
+        counts = np.column_stack(steps.tally)
         here, after = steps.observations[0, :-1, :, 0], steps.observations[0, 1:, :, 0]
         after = after.copy()
         for (_, step, copy), seen, _ in steps.cuts:
@@ -79,8 +84,10 @@ def test_the_deep_learners_returns_are_those_of_the_kernel():
     masks = (rng.random((1, 31, 4, 3)) < 0.5) | [False, True, False]
     # Every step takes action 0, so the kernel's own progress changes no value that it looks ahead to.
     masks[..., 0], values = False, rng.random(masks.shape, F)
-    flags = rng.random(shape) < 0.2, rng.random(shape) < 0.8
-    steps = Rollout(None, masks, np.zeros(shape, np.int64), rng.random(shape, F), *flags)
+    terminated, valid = rng.random(shape) < 0.2, rng.random(shape) < 0.8
+    steps = Rollout(
+        None, masks, np.zeros(shape, np.int64), rng.random(shape, F), terminated, None, valid, None
+    )
     weights, states = values.reshape(-1, 3).T.copy(), np.arange(124, dtype=np.int32).reshape(31, 4, 1)
     played = steps.masks[0], steps.actions[0], 2 * steps.rewards[0], steps.terminated[0], steps.valid[0]
     kernel.learn(weights, states, *played, 0.9, 0.7, 1.0, 0.0)

@@ -28,13 +28,13 @@ SHORT = {
     "evaluate_every": 3,
 }
 LONGER = SHORT | {"copies": 8, "local_steps": 24}  # enough for a policy that takes both actions
-SAMPLES = Path(__file__).parents[2] / "samples"
+SAMPLES = Path(__file__).parents[3] / "samples"
 
 
 def assert_same(first, second):
     for name in ("q", "returns", "evaluations", "total_bits", "samples", "update_size"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
-    np.testing.assert_array_equal(first._policy.bounds, second._policy.bounds)
+    np.testing.assert_array_equal(first._policy.range.bounds, second._policy.range.bounds)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_live_agent_plays_the_environment_itself_and_restarts_with_a_new_episo
     ("env", "algorithm", "keywords", "observations"),
     [
         ("CartPole-v1", "linear", LONGER, np.random.default_rng(0).normal(0, 0.2, (50, 4))),
-        ("NoisyGrid-5x5-v0", "compfedrl", {"agents": 3, "rounds": 8, "seed": 0}, range(25)),
+        ("NoisyGrid-5x5-v0", "compfedrl", {"agents": 3, "rounds": 8, "seed": 0, "gamma": 0.8}, range(25)),
     ],
     ids=["weights", "table"],
 )
@@ -114,14 +114,14 @@ def test_a_server_acts_as_the_result_does(env, algorithm, keywords, observations
 
 
 def test_a_bad_report_or_broadcast_is_refused_and_changes_nothing():
-    keywords = SHORT | {"agents": 1}
+    keywords = SHORT | {"agents": 1, "stretch": False}
     server, agent = cfrl.Server((1, 2), "linear", **keywords), cfrl.Agent(Corridor(), 0, "linear", **keywords)
     data, bits = server.broadcast(0)
-    for head in (b"\0", b"\7", b"\1" + np.float32([1, 1]).tobytes()):
-        with pytest.raises(ValueError, match=r"range|low < high"):
+    for head in (b"\0", b"\x09", b"\1" + np.float32([1, 1]).tobytes()):
+        with pytest.raises(ValueError, match=r"range|low < high|queries"):
             agent.respond(0, (head + data[1:], bits + 8 * len(head) - 8))
     data, bits = agent.respond(0, (data, bits))
-    for answer in ((data[:5], 40), (np.float32(np.nan).tobytes() + data[4:], bits)):
+    for answer in ((data[:5], 40), (data[:8] + np.float32(np.nan).tobytes() + data[12:], bits)):
         with pytest.raises(ValueError, match="the report of agent 0 in round 0 is refused"):
             server.collect(0, {0: answer})
     server.collect(0, {0: (data, bits)})
@@ -188,8 +188,10 @@ SMALL = {"linear": {"features": "fourier"}, "deep": {"network": small}}
 def test_a_stored_checkpoint_goes_on(tmp_path, algorithm):
     path, seen = shutil.copy(SAMPLES / f"checkpoint-1-{algorithm}.npz", tmp_path), {}
     keywords = SHORT | SMALL[algorithm] | {"compressor": "none", "downlink": "none"}
-    resumed = cfrl.run(Corridor(), algorithm, checkpoint=path, callback=seen.__setitem__, **keywords)
+    with pytest.warns(RuntimeWarning, match="other random streams"):
+        resumed = cfrl.run(Corridor(), algorithm, checkpoint=path, callback=seen.__setitem__, **keywords)
     assert min(seen) >= 4
+    keywords |= {"stretch": False, "exploration_steps": 1}
     np.testing.assert_allclose(resumed.q, cfrl.run(Corridor(), algorithm, **keywords).q, rtol=0, atol=1e-4)
 
 
@@ -202,7 +204,7 @@ def test_a_sweep_runs_and_keeps_its_runs(tmp_path):
     assert len(files) == 2
     assert files == {path: path.stat().st_mtime_ns for path in files}
     assert (first.to_frame()["best_return"] > 8).all()
-    assert f"while exploring, {first.to_frame()['best_return'][0]:.3g} at the best evaluation" in repr(first)
+    assert f"while exploring, {first.to_frame()['best_return'][0]:.3g} by the result's policy" in repr(first)
 
 
 @pytest.mark.parametrize("algorithm", BOTH)
@@ -229,7 +231,7 @@ def test_members_for_tables_and_wrong_arguments_say_so():
         (lambda: result.plot(y="rmse"), "rmse"),
         (lambda: result.act([1, 2]), "observation must be 1 finite numbers"),
         (lambda: result.act([np.nan]), "observation must be 1 finite numbers"),
-        (lambda: result.act([1], [0, 0]), "action_mask must be 2 flags, not all 0"),
+        (lambda: result.act([1], [0, 0]), "action_mask must allow an action"),
         (lambda: cfrl.evaluate("CartPole-v1", result), r"\(1, 2\), but CartPole-v1 has \(4, 2\)"),
         (lambda: cfrl.evaluate("FrozenLake-v1", result), "are discrete"),
         (lambda: cfrl.evaluate("CartPole-v1", table), "policy must be a result of"),
@@ -288,6 +290,5 @@ def test_the_command(tmp_path, capsys):
     np.save(tmp_path / "bounds.npy", [[-2] * 4, [2] * 4])
     flags = f"--algorithm linear --agents 2 --rounds 3 --features fourier --bounds {tmp_path / 'bounds.npy'}"
     assert main(["run", "CartPole-v1", *flags.split(), "--json", "--out", str(tmp_path / "run.npz")]) == 0
-    assert (
-        json.loads(capsys.readouterr().out)["best_return"] == cfrl.load(tmp_path / "run.npz").evaluations[2]
-    )
+    printed, score = json.loads(capsys.readouterr().out), cfrl.load(tmp_path / "run.npz").score
+    assert (printed["best_return"], *printed["return_interval"]) == (score.value, *score.interval)

@@ -1,5 +1,6 @@
 """Learning from Box observations, as a user meets it."""
 
+import contextlib
 import pickle
 import random
 import subprocess
@@ -134,21 +135,22 @@ def test_masked_actions_are_never_taken(algorithm):
 def test_worlds_that_differ_agree_on_a_range_and_have_their_own_values():
     worlds = [Corridor(length, bounded=False, spread=1) for length in (2, 4)]
     result = run(worlds)
-    assert result._policy.bounds.tolist() == [[0], [4]]
+    assert result._policy.range.bounds.tolist() == [[0], [4]]
     assert cfrl.evaluate(worlds, result, 1, episodes=6, seed=0).by_agent.tolist() == [-2, -4]
     assert result.evaluations[11] == -3
 
 
 def test_given_bounds_are_kept_and_the_first_round_learns():
     given, agreed = (run(Corridor(bounded=False), bounds=bounds, rounds=2) for bounds in ((-1, 7), None))
-    assert given._policy.bounds.tolist() == [[-1], [7]]
+    assert given._policy.range.bounds.tolist() == [[-1], [7]]
     assert given.update_size[1] > 0 == agreed.update_size[1]
 
 
 def test_every_byte_and_step_is_counted():
     plain = {"compressor": "none", "downlink": "none", "features": lambda _: [1], "evaluation_episodes": 2}
+    plain |= {"stretch": False, "final_episodes": 0}
     result = run(Treadmill(), rounds=3, **plain)
-    assert np.diff(result.uplink_bits).tolist() == [64 + 64 + 64, 64 + 64, 64 + 32 + 64]
+    assert np.diff(result.uplink_bits).tolist() == [64 + 64, 64 + 64, 64 + 32 + 64]
     assert np.diff(result.downlink_bits).tolist() == [8 + 64, 8 + 64 + 64, 8 + 64]
     assert np.diff(result.samples).tolist() == [3 * 96, 3 * 9, 3 * 9 + 2 * 3]
     assert result.total_saving < 1
@@ -174,10 +176,95 @@ def test_the_result_is_the_best_policy_and_not_the_last():
     best = int(np.flatnonzero(result.evaluations == 3)[-1])
     assert (result.evaluations[11], result.act([0])) == (0, 1)
     assert result.q.tolist() == seen[best].tolist() != seen[12].tolist()
-    assert (
-        f"round {best}, with a mean return of 3: the best of 6 evaluations, of which the last gave 0"
-        in str(result)
-    )
+    assert f"round {best}, which did best in 6 evaluations" in str(result)
+    assert result.score.value == 3
+
+
+@pytest.mark.parametrize("keywords", [{"quorum": 1}, {"secure": True}], ids=str)
+def test_the_score_is_of_the_best_policy_however_the_agents_come_by_it(keywords):
+    keywords = keywords | {"features": lambda _: [1], "bounds": (0, 1), "gamma": 0}
+    result = run(Souring(limit=3, spread=1), evaluate_every=2, exploration=1, **keywords)
+    assert (result.evaluations[11], result.score.value) == (0, 3)
+
+
+class Sign(gymnasium.Env):
+    """One step, which pays 1 if the action is the sign of x. That is uniform on ±1, but for `outliers`."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, bound, outliers=0.0):
+        self.observation_space, self.outliers = gymnasium.spaces.Box(-bound, bound, (1,)), outliers
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1) * (1e6 if self.np_random.random() < self.outliers else 1)
+        return np.float32([self.x]), {}
+
+    def step(self, action):
+        return np.float32([self.x]), float(action == (self.x > 0)), True, False, {}
+
+
+@pytest.mark.parametrize("algorithm", [*BOTH, "ppo"])
+@pytest.mark.parametrize("env", [Sign(1000), Sign(np.inf, outliers=0.02)], ids=["wide", "outliers"])
+def test_the_scale_comes_from_what_is_seen(tmp_path, algorithm, env):
+    run(env, algorithm, rounds=20, local_steps=24).save(tmp_path / "run.npz")
+    result = cfrl.load(tmp_path / "run.npz")
+    assert [result.act([x]) for x in (-0.9, -0.5, -0.2, 0.2, 0.5, 0.9)] == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("algorithm", [*BOTH, "ppo"])
+def test_a_mask_is_honoured_under_a_list_of_infos(algorithm):
+    env = gymnasium.wrappers.vector.DictInfoToList(vector(AutoresetMode.NEXT_STEP, masked=True, spread=1))
+    assert run(env, algorithm, rounds=20).score.value == -4  # the corridor fails on a masked action
+
+
+@pytest.mark.parametrize("algorithm", [*BOTH, "ppo"])
+def test_actions_may_start_anywhere(algorithm):
+    space = gymnasium.spaces.Discrete(2, start=-1)
+    result = run(gymnasium.wrappers.TransformAction(Corridor(), lambda action: action + 1, space), algorithm)
+    assert result.act([3]) == 0
+
+
+@needs_torch
+def test_what_the_caller_has_set_in_pytorch_changes_nothing():
+    import torch
+
+    @contextlib.contextmanager
+    def float64():
+        torch.set_default_dtype(torch.float64)
+        try:
+            yield
+            assert torch.get_default_dtype() == torch.float64
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    plain = run(Corridor(), "deep", rounds=3)
+    for context in (float64(), torch.inference_mode(), torch.autocast("cpu")):
+        with context:
+            result = run(Corridor(), "deep", rounds=3)
+            assert result.act([2]) == plain.act([2])
+        assert result.q.tolist() == plain.q.tolist()
+
+
+@needs_torch
+@pytest.mark.parametrize("shared", ["layer", "weight"])
+def test_a_network_may_use_a_layer_twice(shared):
+    import torch
+    from torch import nn
+
+    from cfrl.policies.networks import Network
+
+    def network(inputs, actions):
+        first, second = nn.Linear(8, 8), nn.Linear(8, 8)
+        second.weight = first.weight
+        second = first if shared == "layer" else second
+        return nn.Sequential(nn.Linear(inputs, 8), first, nn.Tanh(), second, nn.Linear(8, actions))
+
+    function = Network(network, 1, 2, "cpu", 0)
+    params, observations = np.random.default_rng(0).random(function.size, np.float32), np.float32([[0.3]])
+    in_training = function.each(torch.tensor(params[None]), function.inputs(observations[None]))
+    np.testing.assert_allclose(in_training[0], function.bind(params)(observations), rtol=1e-5)
+    assert run(Corridor(), "deep", network=network, rounds=4).update_size[2:].all()
 
 
 @pytest.mark.parametrize(
@@ -197,7 +284,7 @@ def test_the_other_parts_of_a_round_combine(keywords):
         pytest.importorskip("cryptography")
     result = run(Corridor(bounded=False, spread=1), agents=4, evaluate_every=2, **keywords)
     assert np.nanmax(result.evaluations) == pytest.approx(-4)
-    assert result._policy.bounds.tolist() == [[0], [4]]
+    assert result._policy.range.bounds.tolist() == [[0], [4]]
 
 
 def test_a_secure_sum_gives_the_plain_returns():
@@ -246,7 +333,7 @@ def test_the_units_of_the_rewards_do_not_matter():
         ),
         ("FrozenLake-v1", {}, "FrozenLake-v1 are discrete.*fedasynq"),
         ("Pendulum-v1", {}, "action_space of Pendulum-v1 is continuous"),
-        ("Blackjack-v1", {}, "is a Tuple.*FlattenObservation"),
+        ("Blackjack-v1", {}, "are discrete.*FlattenObservation"),
         (
             ["CartPole-v1", "Acrobot-v1"],
             {},
@@ -339,5 +426,5 @@ def test_the_median_withstands_a_liar_that_ruins_the_mean(algorithm):
 def test_under_a_robust_rule_no_one_report_sets_the_range_or_the_score():
     odd = gymnasium.wrappers.TransformReward(Corridor(1000, bounded=False, spread=999), lambda _: 50)
     result = run([odd, *[Corridor(bounded=False, spread=1)] * 2], agents=3, aggregator="median", rounds=20)
-    assert result._policy.bounds.tolist() == [[0], [4]]
+    assert result._policy.range.bounds.tolist() == [[0], [4]]
     assert result.evaluations[19] == -4

@@ -1,0 +1,1 @@
+"""A learner that the user writes, of which each agent has one object."""
