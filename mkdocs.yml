@@ -44,7 +44,9 @@ nav:
       - docs/fedasynq.md
       - docs/fewshot.md
       - docs/logs.md
+      - docs/logs-reference.md
       - docs/reading-logs.md
+      - docs/personal.md
       - docs/continuous.md
       - docs/own-learner.md
       - docs/own-algorithm.md

@@ -13,6 +13,7 @@ from scipy import sparse
 import cfrl
 
 Chances = NDArray[np.float64]
+NOISY = {"noise_std": 0.5, "noise_clip": None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,7 @@ def followed(result: cfrl.Result | None, habit: Chances) -> Chances:
     """Return the probabilities of doing as a result says, and by habit where it leaves the decision."""
     if result is None:
         return habit
-    acted = result.coverage.counts.any(axis=1)
+    acted = np.array([result.act(state) is not None for state in range(len(habit))])
     return np.where(acted[:, None], np.eye(habit.shape[1])[result.policy], habit)
 
 
@@ -132,6 +133,16 @@ def unlike_garnets(seed: int, episodes: int) -> Consortium:
     worlds = [as_world(moves, rewards + level) for level in rng.normal(0, 1, 4)]
     habits = [np.tile(0.1 + 0.6 * np.eye(4)[site], (len(moves), 1)) for site in range(4)]
     return Consortium(worlds, habits, episodes, 0.95)
+
+
+def drifting_garnets(seed: int, episodes: int, drift: float) -> Consortium:
+    """Eight sites that act at random. Each world is one Garnet, mixed with this share of one of its own."""
+    common = garnet_world(rng := np.random.default_rng(seed))
+    worlds = []
+    for _ in range(8):
+        moves, rewards = ((1 - drift) * a + drift * b for a, b in zip(common, garnet_world(rng), strict=True))
+        worlds.append(dataclasses.replace(as_world(moves, rewards), **NOISY))
+    return Consortium(worlds, [np.full(common[1].shape, 1 / 4)] * 8, episodes, 0.95)
 
 
 def one_step_world(successes: Chances) -> cfrl.MDP:

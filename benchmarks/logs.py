@@ -1,10 +1,11 @@
 """What a policy from logs is worth, and how often its interval holds: the tables of docs/logs-reference.md.
 
-python benchmarks/logs.py [policies] [sepsis] [safety] [intervals] [sepsis-intervals] [--trials N]
+python benchmarks/logs.py [policies] [sepsis] [safety] [personal] [intervals] [sepsis-intervals] [--trials N]
 """
 
 import argparse
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -134,6 +135,24 @@ def sepsis_interval_rows(trials: int | None) -> Iterator[list[Any]]:
     yield interval_row("ICU-Sepsis, 20,000", lambda seed: problems.icu_sepsis(20_000), trials or 200)
 
 
+def personal_rows(trials: int | None) -> Iterator[list[Any]]:
+    """The mean over the sites of each one's exact value."""
+    for episodes, drift in itertools.product((20, 200), (0, 0.1, 0.25, 0.5, 1)):
+        values = []
+        for seed in range(trials or 8):
+            consortium = problems.drifting_garnets(seed, 8 * episodes, drift)
+            gamma, shared = consortium.gamma, learn(consortium, seed, personal=True)
+            sites = zip(
+                consortium.worlds, consortium.habits, consortium.logs(seed), shared.personal, strict=True
+            )
+            for world, habit, log, personal in sites:
+                policies = (shared, cfrl.run(log, "offline", gamma=gamma), personal)
+                values.append(
+                    [problems.exact_value(world, problems.followed(one, habit), gamma) for one in policies]
+                )
+        yield [episodes, drift, *(f"{mean:.3f}" for mean in np.mean(values, axis=0))]
+
+
 INTERVALS = [
     "Logs",
     "Trials",
@@ -152,6 +171,7 @@ TABLES = {
     ),
     "sepsis": (["Episodes", "Survival", "Rounds", "Mbit", "Mbit under masks", "Bernstein's"], sepsis_rows),
     "safety": (["Logs", "Below practice", "Gain"], safety_rows),
+    "personal": (["Episodes a site", "Own share of its world", "Shared", "Alone", "Personal"], personal_rows),
     "intervals": (INTERVALS, interval_rows),
     "sepsis-intervals": (INTERVALS, sepsis_interval_rows),
 }

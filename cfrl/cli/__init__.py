@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Sequence
 
 import cfrl
-from cfrl.cli import evaluate, hub, join, plot, reproduce, run, sites, solve, sweep, vertical
+from cfrl.cli import act, evaluate, hub, join, plot, report, reproduce, run, sites, solve, sweep, vertical
 from cfrl.cli.advice import Flags, in_flags
 from cfrl.cli.parsing import Parser
 from cfrl.errors import printable
 
-COMMANDS = (run, evaluate, solve, plot, sweep, reproduce, vertical, hub, join, sites)
+COMMANDS = (run, evaluate, report, act, solve, plot, sweep, reproduce, vertical, hub, join, sites)
 
 FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 # Any other refusal by the system, such as a full disk, is not the user's mistake.

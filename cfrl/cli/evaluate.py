@@ -21,7 +21,7 @@ def add_parser(commands: Commands) -> None:
         "--policy",
         metavar="FILE",
         required=True,
-        help="a saved result; or, for logs, a CSV file with the columns of the state and the action",
+        help="a saved result; or, for logs, a CSV or JSON file with the columns of the state and the action",
     )
     parser.add_argument(
         "--gamma", type=float, help="the discount, in [0, 1] (default: a saved result's, or else as for run)"

@@ -206,7 +206,7 @@ def _shape_from(arguments: argparse.Namespace, algorithm: object) -> Any:
 
 def _remember_algorithm(arguments: argparse.Namespace) -> None:
     """Note where an algorithm of the user's own is, so that the hub's other commands find it."""
-    from cfrl.transport.documents import write_document
+    from cfrl.io.documents import write_document
 
     path = open_folder(arguments).path / _ALGORITHM_FILE
     source, colon, name = (arguments.algorithm or "").rpartition(":")
@@ -218,7 +218,7 @@ def _remember_algorithm(arguments: argparse.Namespace) -> None:
 
 
 def _remembered_algorithm(arguments: argparse.Namespace) -> str | None:
-    from cfrl.transport.documents import read_document
+    from cfrl.io.documents import read_document
 
     if not (path := open_folder(arguments).path / _ALGORITHM_FILE).exists():
         return None

@@ -31,7 +31,7 @@ def add_log_flags(parser: argparse.ArgumentParser, title: str = "where ENV is a 
         choices=ENDS,
         help="which rows terminate, if no column says so: the last of each episode, or every row",
     )
-    group.add_argument("--encoding", metavar="CODEC", help="of a text file, such as cp1252 (default: utf-8)")
+    add_encoding_flag(group)
     _add_label_flags(group)
 
 
@@ -48,12 +48,7 @@ def _add_label_flags(group: Any) -> None:
 
 def log_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return those arguments, as far as they are given."""
-    keywords: dict[str, Any] = {}
-    for text in arguments.column:
-        role, equals, names = text.partition("=")
-        if not equals:
-            raise ValueError(f"--column must be ROLE=NAME, such as state=ward, got {text!r}")
-        keywords.setdefault("columns", {})[role.strip().replace("-", "_")] = _split(names)
+    keywords: dict[str, Any] = {"columns": column_names(arguments.column)} if arguments.column else {}
     if arguments.measurements is not None:
         keywords["measurements"] = [name for text in arguments.measurements for name in _split(text)]
     for name in ("ends", "encoding"):
@@ -75,6 +70,22 @@ def _label_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
             if len(keywords[name]) > MOST_LABELS:
                 raise ValueError(f"--{name} may make at most {MOST_LABELS:,} combinations")
     return keywords
+
+
+def add_encoding_flag(group: Any) -> None:
+    """Add --encoding."""
+    group.add_argument("--encoding", metavar="CODEC", help="of a text file, such as cp1252 (default: utf-8)")
+
+
+def column_names(texts: list[str]) -> dict[str, list[str]]:
+    """Return the names that the flags --column give to each role."""
+    columns = {}
+    for text in texts:
+        role, equals, names = text.partition("=")
+        if not equals:
+            raise ValueError(f"--column must be ROLE=NAME, such as state=ward, got {text!r}")
+        columns[role.strip().replace("-", "_")] = _split(names)
+    return columns
 
 
 def _split(text: str) -> list[str]:

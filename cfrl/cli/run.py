@@ -1,6 +1,7 @@
 """`cfrl run`."""
 
 import argparse
+from pathlib import Path
 
 import cfrl
 from cfrl.cli.flags import add_setting_flags, setting_files, settings_from
@@ -15,6 +16,8 @@ from cfrl.cli.parsing import (
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.cli.scheduler import add_scheduler_flag, connect
 from cfrl.io.files import check_destination
+from cfrl.problems import Problem
+from cfrl.problems.logs.policy_table import is_json
 from cfrl.results.summary import summary
 
 
@@ -38,7 +41,9 @@ def add_parser(commands: Commands) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--out", metavar="FILE", help="save the result, for cfrl.load and cfrl plot")
     output.add_argument("--plot", metavar="FILE", help="save its picture, as .png, .pdf or .svg")
-    output.add_argument("--policy", metavar="FILE", help="from logs: save the policy as CSV, in their labels")
+    output.add_argument(
+        "--policy", metavar="FILE", help="save a table's policy as .json; or, from logs, as CSV"
+    )
     output.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
     parser.set_defaults(handle=handle)
 
@@ -54,12 +59,8 @@ def handle(arguments: argparse.Namespace) -> None:
         raise ValueError("--workers names the workers of a Dask cluster, so it needs --scheduler")
     keywords = settings_from(arguments)
     problem = problem_from(arguments, keywords.get("algorithm"))
-    if policy is not None and not problem.logs:
-        raise ValueError("--policy writes the policy of a run on logs; for others, --out holds it")
-    if policy is not None and problem.logs[0].measurements is not None:
-        raise ValueError(
-            "--policy writes a table, and logs with measurements give a function; --out holds it"
-        )
+    if policy is not None:
+        _check_has_table(problem, policy)
     if arguments.workers is not None:
         keywords["workers"] = [name.strip() for name in arguments.workers.split(",")]
     try:
@@ -77,6 +78,14 @@ def handle(arguments: argparse.Namespace) -> None:
     if picture is not None:
         save_picture(result.plot(), picture)
     print_result(result, arguments.json)
+
+
+def _check_has_table(problem: Problem, path: Path) -> None:
+    has_measurements = bool(problem.logs) and problem.logs[0].measurements is not None
+    if has_measurements or not problem.spec.is_finite:
+        raise ValueError("--policy writes a table, and measurements give a function; --out holds it")
+    if not problem.logs and not is_json(path):
+        raise ValueError("--policy writes CSV only for a run on logs; give it a name that ends in .json")
 
 
 def print_result(result: cfrl.Result, as_json: bool) -> None:

@@ -130,7 +130,9 @@ def _finals(by_label: Mapping[str, Sequence[Group]], x: str, y: str, is_setting:
     logarithmic = all(map(is_number, places)) and is_wide(places)
     if x == "agents" and y in ("rmse", "max_error") and curves[0].means.size:
         agents = np.array(sorted({*places}), np.float64)
-        line = curves[0].means[0] * np.sqrt(places[0] / agents)  # through the first curve's first point
+        first = curves[0]  # to which the line is fitted, on logarithmic axes
+        scaled = first.means * np.sqrt(np.array(first.xs, np.float64))
+        line = np.exp(np.nanmean(np.log(scaled.clip(np.finfo(np.float64).tiny)))) / np.sqrt(agents)
         guides.append(Curve(SPEED_UP, agents, line, np.full(len(agents), np.nan)))
         logarithmic = True
     return Panel("", x, y, [*curves, *personal], guides, logarithmic)

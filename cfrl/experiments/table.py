@@ -14,7 +14,7 @@ from cfrl.experiments.groups import Group, group_labels
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED
 from cfrl.experiments.labels import Labels, renamed
 from cfrl.io.files import PathLike, atomic_write, check_destination
-from cfrl.io.table import write_table
+from cfrl.io.spreadsheet import write_table
 from cfrl.results.result import Result
 
 if TYPE_CHECKING:

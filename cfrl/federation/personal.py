@@ -66,7 +66,7 @@ class PersonalPolicy:
 
     def act(self, observation: Any, *arguments: Any, **keywords: Any) -> Any:
         """Return the agent's action. The arguments are those of `Result.act`."""
-        return self._policy.act(observation, *arguments, **keywords)
+        return self._policy.act_on(observation, *arguments, **keywords)
 
     def _values(self) -> str:
         if self.value is None or self.shared_value is None:

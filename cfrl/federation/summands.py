@@ -190,7 +190,7 @@ class Summands(StatefulAgents, ABC):
             for name, if_lost in self._if_lost.items():
                 own[name][...] = own[if_lost]
 
-    def _encode(self, update: Reals, rings: Sequence[Ring]) -> Coded:
+    def _encode(self, update: Reals | Vector, rings: Sequence[Ring]) -> Coded:
         if self._limit is not None and (largest := np.abs(update).max()) > np.float32(self._limit):
             raise ProtocolError(
                 f"overflow: the update reaches {largest:.3g}, and the sum allows ±{self._limit:g}; raise "

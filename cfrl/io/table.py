@@ -7,18 +7,17 @@ finds the separator and the first line of data. `read_table` reads from there on
 import csv
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.io.files import atomic_write
 from cfrl.io.text import MAX_HEAD_LINES as MAX_HEAD_LINES
 from cfrl.io.text import TextFile
 from cfrl.machine import check_memory, usable_cores
@@ -163,6 +162,26 @@ def split_head(path: Path, encoding: str = "utf-8") -> dict[str, list[Row]]:
     return {separator: _split(head, separator) for separator in SEPARATORS}
 
 
+class Header(NamedTuple):
+    """The line that names a file's columns, and the first rows below it."""
+
+    separator: str
+    line: int
+    names: list[str]
+    top: list[list[str]]
+
+
+def find_header(path: Path, likeness: Callable[[list[str]], int], encoding: str = "utf-8") -> Header:
+    """Return the first of the lines that are most like the header, under any of the separators."""
+    head = split_head(path, encoding)
+    lines = [(separator, *row) for separator, rows in head.items() for row in rows]
+    if not lines:
+        raise ValueError(f"{path} is empty")
+    separator, line, names = max(lines, key=lambda row: (likeness(row[2]), -row[1], len(row[2])))
+    top = [cells for number, cells in head[separator] if number > line]
+    return Header(separator, line, names[: _filled(names)], top)
+
+
 def read_table(
     path: Path,
     separator: str,
@@ -224,21 +243,6 @@ def read_table(
     if frame[0].hasnans:
         frame = frame.dropna(how="all")
     return FileTable(str(path), frame, separator, file=file, above=above, first_line=first_line)
-
-
-def write_table(frame: "pd.DataFrame", path: Path) -> None:
-    """Write a CSV file atomically. Text is quoted, and gets a leading ' if it could be a formula."""
-    frame = frame.rename(columns=_no_formula)
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[column] = frame[column].map(_no_formula)
-    text = frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    with atomic_write(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
-
-
-def _no_formula(cell: Any) -> Any:
-    risky = isinstance(cell, str) and (cell.lstrip().startswith(tuple("=+-@")) or cell[:1] in ("\t", "\r"))
-    return f"'{cell}" if risky else cell
 
 
 def _too_wide(place: str, width: int) -> ValueError:

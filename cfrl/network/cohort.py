@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from cfrl.arguments import check_integer
+from cfrl.io.documents import read_document, write_document
 from cfrl.network.announcement import Announcement, Stage
 from cfrl.network.hub_state import STATE
 from cfrl.network.run_settings import RunSettings
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.transport.documents import read_document, write_document
 from cfrl.transport.folder import HubFolder, check_sites
 
 COHORT = "cohort.json"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cfrl.io.archive import reading
+from cfrl.io.documents import read_document, write_document
 from cfrl.io.files import atomic_write, remove_drafts
 from cfrl.network.cohort import COHORT, OLD_AGREEMENT
 from cfrl.network.hub_run import with_contributors
@@ -23,7 +24,6 @@ from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.given import Given
 from cfrl.results.result import Result, load
 from cfrl.runs.terms import LOCAL
-from cfrl.transport.documents import read_document, write_document
 from cfrl.transport.folder import HubFolder
 
 RESULT, SITES_RESULT, RECORD = "result.npz", "result-for-sites.npz", "run.json"

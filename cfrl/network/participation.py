@@ -26,8 +26,8 @@ from cfrl.network.site_state import SiteState
 from cfrl.problems import FiniteMDP, Log, Problem
 from cfrl.runs.terms import digest_of_terms, digests_of_run, terms_of
 from cfrl.transport.connections import log
-from cfrl.transport.documents import printable
 from cfrl.transport.messages import pack_json
+from cfrl.transport.peer_text import printable
 
 _PROGRESS_SECONDS = 60
 

@@ -9,6 +9,7 @@ from cfrl.algorithms.offline.method import BERNSTEIN
 from cfrl.arguments import check_integer, check_number
 from cfrl.engines.plan import Plan
 from cfrl.io import upgrade
+from cfrl.io.documents import read_document
 from cfrl.network.announcement import Announcement, Stage
 from cfrl.network.keywords import Packed, check_packed, pack_value, unpack_value
 from cfrl.policies.weights import Weights
@@ -20,7 +21,6 @@ from cfrl.problems.mdp.outcomes import check_size
 from cfrl.problems.spec import Spec
 from cfrl.runs.planning import make_plan
 from cfrl.screening import refuse_above
-from cfrl.transport.documents import read_document
 from cfrl.transport.folder import ROUNDS, HubFolder, check_sites
 
 VERSION = 2  # 1 had only the keywords that were given

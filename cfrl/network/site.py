@@ -21,9 +21,9 @@ from cfrl.problems import Problem
 from cfrl.results.result import Result
 from cfrl.transport.connections import Connection, Event, log
 from cfrl.transport.dialer import MOST_BYTES, Dialer, check_proxy
-from cfrl.transport.documents import printable
 from cfrl.transport.invitations import Invitation
 from cfrl.transport.messages import kind_of, pack_json, unpack_json
+from cfrl.transport.peer_text import printable
 from cfrl.transport.peers import Peers
 from cfrl.transport.site_folder import SiteFolder
 

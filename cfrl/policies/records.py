@@ -42,14 +42,16 @@ def as_records(given: Any, columns: Sequence[str]) -> Records:
     """
     pandas = sys.modules.get("pandas")
     if isinstance(given, Mapping) or (pandas and isinstance(given, pandas.Series | pandas.DataFrame)):
-        given = _with_vectors_spread(given, columns)
+        given = with_vectors_spread(given, columns)
     if pandas and isinstance(given, pandas.DataFrame):
-        return Records([given.iloc[:, place].array for place in _places(given.columns, columns)], given.index)
+        return Records(
+            [given.iloc[:, place].array for place in column_places(given.columns, columns)], given.index
+        )
     if isinstance(given, tuple) and hasattr(given, "_fields"):
-        cells = [given[place] for place in _places(given._fields, columns)]
+        cells = [given[place] for place in column_places(given._fields, columns)]
     elif isinstance(given, Mapping) or (pandas and isinstance(given, pandas.Series)):
         names, values = zip(*given.items(), strict=True) if len(given) else ((), ())
-        cells = [values[place] for place in _places(names, columns)]
+        cells = [values[place] for place in column_places(names, columns)]
     elif isinstance(given, np.ndarray) and given.ndim < 2:
         cells = list(given.reshape(-1))
     else:
@@ -62,7 +64,7 @@ def as_records(given: Any, columns: Sequence[str]) -> Records:
     return Records([np.fromiter([cell], object) for cell in cells])
 
 
-def _with_vectors_spread(given: Any, columns: Sequence[str]) -> Any:
+def with_vectors_spread(given: Any, columns: Sequence[str]) -> Any:
     """Give each part of a column of vectors its own column, such as state_0, as reading the logs did."""
     for name in [column.removesuffix("_0") for column in columns if column.endswith("_0")]:
         if name not in given or f"{name}_0" in given:
@@ -77,7 +79,7 @@ def _with_vectors_spread(given: Any, columns: Sequence[str]) -> Any:
     return given
 
 
-def _places(names: Iterable[object], columns: Sequence[str]) -> list[int]:
+def column_places(names: Iterable[object], columns: Sequence[str], owner: str = "observation") -> list[int]:
     """Return where each column is among the names. Case and spaces count only where they tell two apart."""
     texts = [str(name) for name in names]
     places = []
@@ -86,7 +88,7 @@ def _places(names: Iterable[object], columns: Sequence[str]) -> list[int]:
         found = found or [place for place, text in enumerate(texts) if _folded(text) == _folded(column)]
         if len(found) != 1:
             raise ValueError(
-                f"observation must have one column {column!r:.60}, and has {len(found)}: its columns are "
+                f"{owner} must have one column {column!r:.60}, and has {len(found)}: its columns are "
                 f"{reprlib.repr(texts)}"
             )
         places.append(found[0])

@@ -58,6 +58,10 @@ class TablePolicy(Policy):
             return self._encodings[0].number(observation)
         return check_integer("observation", observation, 0, len(self.params) - 1)
 
+    def observation_of(self, row: int) -> Any:
+        """Return the user's observation for a row of the table."""
+        return self._encodings[0].element(row) if self.own_spaces else row
+
     def action_of(self, column: int) -> Any:
         """Return the user's action for a column of the table."""
         return self._encodings[1].element(column) if self.own_spaces else column

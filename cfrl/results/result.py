@@ -11,14 +11,16 @@ from cfrl.algorithms.offline.coverage import counts_behind, policy_frame
 from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.federation.personal import Personal
 from cfrl.io.files import PathLike, check_destination
-from cfrl.io.table import write_table
+from cfrl.io.spreadsheet import write_table
 from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
 from cfrl.problems.given import as_given
 from cfrl.problems.logs.evaluation import assess_on
 from cfrl.problems.logs.log import Log
+from cfrl.problems.logs.policy_table import is_json
 from cfrl.results.history import SERIES
 from cfrl.results.record import Record
+from cfrl.results.service import write_policy_json
 from cfrl.results.storage import read_record, write_record
 from cfrl.results.summary import summary_text
 
@@ -137,8 +139,15 @@ class Result(Record):
         return policy_frame(self.coverage, self.q)
 
     def save_policy(self, path: PathLike) -> None:
-        """Write `policy_table()` as CSV, in which every label stays text for a spreadsheet."""
-        write_table(self.policy_table(), check_destination("path", path))
+        """Write `policy_table()` as CSV, in which every label stays text for a spreadsheet.
+
+        A path that ends in `.json` gets JSON for other programs, also of a table from an environment.
+        """
+        target = check_destination("path", path)
+        if is_json(target):
+            write_policy_json(self, target)
+        else:
+            write_table(self.policy_table(), target)
 
     def plot(
         self,

@@ -29,9 +29,9 @@ from cfrl.transport.connections import (
     log,
     quiet,
 )
-from cfrl.transport.documents import printable
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.invitations import digest_of
+from cfrl.transport.peer_text import printable
 from cfrl.transport.sockets import ListeningSocket
 from cfrl.transport.status import Status, serving, status_text
 

@@ -18,7 +18,7 @@ from websockets.asyncio.connection import Connection as WebSocket
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from cfrl.transport.documents import LONGEST_REASON, printable
+from cfrl.transport.peer_text import LONGEST_REASON, printable
 
 PROTOCOL = 2  # docs/formats.md describes it
 HANDSHAKE_SECONDS, CLOSING_SECONDS = 20, 2

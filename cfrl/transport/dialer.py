@@ -24,8 +24,8 @@ from cfrl.transport.connections import (
     log,
     quiet,
 )
-from cfrl.transport.documents import printable
 from cfrl.transport.invitations import Invitation
+from cfrl.transport.peer_text import printable
 
 MOST_BYTES = 2**30  # of a message from the hub
 LONGEST_PAUSE = 5.0

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from cfrl.arguments import check_integer, suggestion
+from cfrl.io.documents import read_document, write_document
 from cfrl.io.files import PathLike, atomic_write, check_path, exclusive, make_folder
 from cfrl.transport.certificates import make_certificate, read_certificate
-from cfrl.transport.documents import read_document, write_document
 from cfrl.transport.invitations import Invitation, check_keepalive, check_name, digest_of, split_address
 
 MOST_SITES = 10_000

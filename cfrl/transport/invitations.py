@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from cfrl.arguments import check_number
+from cfrl.io.documents import read_document, write_document
 from cfrl.io.files import PathLike, check_path
 from cfrl.transport.certificates import site_context
-from cfrl.transport.documents import read_document, write_document
 
 _ADDRESS = re.compile(
     r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*\.?)):([0-9]{1,5})"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from cfrl.io.documents import read_document, write_document
 from cfrl.io.files import PathLike, check_path, exclusive, make_folder
 from cfrl.privacy.ledger import Ledger
-from cfrl.transport.documents import read_document, write_document
 
 
 class Total(NamedTuple):

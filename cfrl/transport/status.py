@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from cfrl.federation.contributors import listed
-from cfrl.transport.documents import printable, read_document, write_document
+from cfrl.io.documents import read_document, write_document
 from cfrl.transport.folder import HubFolder
+from cfrl.transport.peer_text import printable
 from cfrl.transport.sockets import MeteredSocket
 
 _BEFORE_THE_RUN: dict[str, Any] = {

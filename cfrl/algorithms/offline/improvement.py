@@ -21,6 +21,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.compressors.base import Vector
 from cfrl.io.archive import Arrays
 from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers
 from cfrl.problems.logs.tabular import levels
@@ -33,9 +34,10 @@ BORROWED_ROWS = 8
 # How near a state's value must be to its next one, as a share of how much the outcomes there differ.
 ROUGH, FINE, TIE = 3e-2, 1e-4, 1e-6
 ROUNDING = 1e-9  # of the range of the values
-MOST_ROUGH_ROUNDS = 200
+MOST_ROUGH_ROUNDS, MOST_ROUNDS = 200, 20_000
 PLAIN_STEPS = 40  # without luck, plain value iteration is often exact by then
 MOST_ROUGH_POLICIES, MOST_POLICIES = 20, 1000
+_FLOAT32 = np.finfo(np.float32)
 
 
 def learn(
@@ -98,7 +100,7 @@ class _Improver:
         """Return `_step` at the fixed point. Without a `deviation` of y, this is the rough pass."""
         pooled, step, rough = self._pooled, partial(self._step, offset, deviation), deviation is None
         if pooled.moves is None and pooled.rounds_without_moves > 0:
-            most = min(pooled.rounds_without_moves, MOST_ROUGH_ROUNDS if rough else np.inf)
+            most = min(pooled.rounds_without_moves, MOST_ROUGH_ROUNDS if rough else MOST_ROUNDS)
             plain = 2 if pooled.has_luck else PLAIN_STEPS
             found = yield from notes.stage("iterated", lambda notes: iterate(notes, step, start, most, plain))
             if found["converged"] or most < pooled.rounds_without_moves:
@@ -149,6 +151,23 @@ class _Improver:
         pooled = self._pooled
         chain = pooled.gamma * np.einsum("sa,sat->st", pooled.mean(chances), moves)
         return exact_values(chain, (chances * pooled.reward).sum(axis=1) + bonus, pooled.logged)
+
+
+def as_table(learnt: Arrays, whole: PooledLog, feasible: NDArray[np.bool_]) -> Vector:
+    """Return a flat table in the logs' unit, whose greedy actions are the chosen ones.
+
+    A pair without rows is worth as much as the worst, and a state without rows takes the most common action.
+    """
+    seen, states = whole.counts > 0, np.arange(len(feasible))
+    most_common = np.where(feasible, whole.counts.sum(axis=0), -1).argmax(axis=1)
+    chosen = np.where(whole.logged, learnt["actions"], most_common)
+    best = np.where(whole.logged, learnt["q"][states, chosen], learnt["point"])
+    q = np.where(seen, learnt["q"], min(learnt["q"][seen].min(), best.min()))
+    q, best = ((whole.unit * x).clip(_FLOAT32.min / 2, _FLOAT32.max).astype(np.float32) for x in (q, best))
+    just_below = np.minimum(np.nextafter(best, _FLOAT32.min), best - _FLOAT32.tiny)
+    table: Vector = np.minimum(q, just_below[:, None])
+    table[states, chosen] = best
+    return table.ravel()
 
 
 def best_actions(q: Numbers, counts: Numbers, tie: Numbers) -> NDArray[np.intp]:

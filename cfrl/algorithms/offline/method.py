@@ -16,6 +16,7 @@ from cfrl.federation.downlink import Downlink
 from cfrl.federation.findings import Findings
 from cfrl.federation.learner import BatchLearner, Worlds
 from cfrl.federation.method import Needs
+from cfrl.federation.personal import PersonalPolicy, SharedRun
 from cfrl.federation.query import Query
 from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
@@ -105,6 +106,11 @@ class Offline(RoundMethod):
         return actions * FEATURES
 
     def checked(self, setup: Setup) -> Self:
+        if setup.personal and setup.parameters:
+            raise ValueError(
+                "personal=True is for logs whose states are labels; with measurements, add a column that "
+                "names the site to the state"
+            )
         values = values_of(self)
         values["penalty"] = _penalty(values)
         if self.epsilon is None and self.delta is not None:
@@ -173,6 +179,16 @@ class Offline(RoundMethod):
 
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
         return self._approach(setup).findings(rounds, state)
+
+    def personalise(
+        self, setup: Setup, worlds: Worlds, threads: Threads, shared: SharedRun
+    ) -> list[PersonalPolicy]:
+        approach = self._approach(setup)
+        assert isinstance(approach, TableLearning)
+        return approach.personalise(_logs(worlds), shared)
+
+    def why_no_personal_policies(self) -> str | None:
+        return None if self.penalty == RELATIVE else f"it needs the penalty {RELATIVE!r}, and so no epsilon"
 
     def samples_drawn(self, setup: Setup, round: int) -> int:
         return 0

@@ -4,15 +4,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cfrl.algorithms.offline.approach import Logs
 from cfrl.algorithms.offline.coverage import Coverage
 from cfrl.algorithms.offline.cross_fitting import learn_halves
 from cfrl.algorithms.offline.evidence import UNFINISHED, Evidence
-from cfrl.algorithms.offline.improvement import learn
+from cfrl.algorithms.offline.improvement import as_table, learn
 from cfrl.algorithms.offline.inquiring import LEARNT, Inquiring
+from cfrl.algorithms.offline.personal import PooledMeans, personal_policy
 from cfrl.compressors.base import Vector
 from cfrl.federation.findings import Section
+from cfrl.federation.personal import PersonalPolicy, SharedRun
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
@@ -51,7 +53,6 @@ _QUESTIONS = (
     AskInfluence,
     AskKnown,
 )
-_FLOAT32 = np.finfo(np.float32)
 
 
 class _Tables(Inquiring[Assessment | Verdict]):
@@ -99,7 +100,7 @@ class TableLearning(_Tables):
         whole = yield from pooled.pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
 
         def show(learnt: Arrays) -> None:
-            notes.write("table", {"q": _table(learnt, whole, self.setup.feasible)})
+            notes.write("table", {"q": as_table(learnt, whole, self.setup.feasible)})
 
         if not notes.read("table"):
             practice = {"actions": whole.counts.argmax(axis=1), "q": np.zeros(self.shape)}
@@ -107,7 +108,8 @@ class TableLearning(_Tables):
         learnt = yield from learn(whole, self._pessimism, show)
         if not notes.read(LEARNT):
             show(learnt)
-            notes.write(LEARNT, {"marks": survey.marks})
+            means = {"values": survey.unit * learnt["point"], "means": survey.unit * learnt["mean"]}
+            notes.write(LEARNT, {"marks": survey.marks} | means)
 
         if reason := objection(survey.totals, gamma, cross_fitted=True):
             return Verdict(reason=reason)
@@ -116,6 +118,23 @@ class TableLearning(_Tables):
         width = self.shape[1] + 1
         chances = as_chances(np.where(whole.logged, learnt["actions"], -1), width)
         return (yield from assess_halves(notes, survey, gamma, sites, as_chances(halves, width), chances))
+
+    def sections(
+        self, notes: Notes, found: Assessment | Verdict | None, learning_rounds: int
+    ) -> tuple[Section, ...]:
+        sections, learnt = super().sections(notes, found, learning_rounds), notes.read(LEARNT)
+        if not (self.setup.personal and learnt):
+            return sections
+        return (*sections, PooledMeans(learnt["values"], self._counts(notes), learnt["means"]))
+
+    def personalise(self, logs: Logs, shared: SharedRun) -> list[PersonalPolicy]:
+        policy, gamma = shared.policy, self.setup.gamma
+        means = next((section for section in shared.sections if isinstance(section, PooledMeans)), None)
+        if means is None or not isinstance(policy, LabelledPolicy):  # the run ended before it had learnt
+            return [PersonalPolicy(site, policy, None, None, gamma) for site in logs]
+        return [
+            personal_policy(site, log, gamma, self._pessimism, policy, means) for site, log in logs.items()
+        ]
 
     def params(self, notes: Notes) -> Vector:
         nothing = np.zeros(self.setup.size, np.float32)
@@ -164,20 +183,3 @@ class TableJudging(_Tables):
             marks=self._candidate.marks,
             holds_chances=True,
         )
-
-
-def _table(learnt: Arrays, whole: pooled.PooledLog, feasible: NDArray[np.bool_]) -> Vector:
-    """Return a flat table in the logs' unit, whose greedy actions are the chosen ones.
-
-    A pair without rows is worth as much as the worst, and a state without rows takes the most common action.
-    """
-    seen, states = whole.counts > 0, np.arange(len(feasible))
-    most_common = np.where(feasible, whole.counts.sum(axis=0), -1).argmax(axis=1)
-    chosen = np.where(whole.logged, learnt["actions"], most_common)
-    best = np.where(whole.logged, learnt["q"][states, chosen], learnt["point"])
-    q = np.where(seen, learnt["q"], min(learnt["q"][seen].min(), best.min()))
-    q, best = ((whole.unit * x).clip(_FLOAT32.min / 2, _FLOAT32.max).astype(np.float32) for x in (q, best))
-    just_below = np.minimum(np.nextafter(best, _FLOAT32.min), best - _FLOAT32.tiny)
-    table: Vector = np.minimum(q, just_below[:, None])
-    table[states, chosen] = best
-    return table.ravel()

@@ -5,14 +5,16 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cfrl.errors import require_extra
-from cfrl.io.table import MAX_COLUMNS, NUMBER, Table, read_table, split_head
+from cfrl.io.table import MAX_COLUMNS, NUMBER, Table, find_header, read_table
 from cfrl.io.text import MAX_HEAD_LINES, MAX_ROWS, EncodingError, TextFile, format_suffix
 from cfrl.machine import check_memory
 from cfrl.problems.logs.cells import Cells
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
 MAX_WORKBOOK_BYTES = 2**29  # once unpacked
 MAX_SHEET_CELLS = 20_000_000
 
+_PARQUET, _JSON_LINES, _WORKBOOK = (".parquet", ".pq"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm")
+OTHER_SUFFIXES = (*_PARQUET, *_JSON_LINES, *_WORKBOOK)
+
 _BYTES_PER_ROW = 64  # of a log, and of the work of making it
 _BYTES_PER_CELL = 16
 _BYTES_PER_OBJECT = 64  # of a cell that Python holds
@@ -51,19 +56,58 @@ _ADVICE = {
 
 
 def file_cells(path: Path, options: ReadingOptions) -> Cells:
-    """Read a file in the format that its suffix names; by default as CSV."""
-    suffix = format_suffix(path)
+    """Read a log in the format that its suffix names; by default as CSV."""
+    with opening(path):
+        if is_csv(path):
+            return _csv_cells(path, options)
+        frame = file_frame(
+            path,
+            options.encoding,
+            likeness=lambda header: resemblance(header, options.columns),
+            enough=len(REQUIRED),
+            unused=partial(_unused_columns, path, options),
+        )
+        return frame_cells(str(path), frame, options.columns)
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    """Refuse a file in a format that is not read. Within, an error in decoding names the option."""
     if not path.exists():
         raise ValueError(f"{path} does not exist")
-    if suffix in _ADVICE:
+    if (suffix := format_suffix(path)) in _ADVICE:
         raise ValueError(f"{path}: the {suffix} format is not read; {_ADVICE[suffix]}")
     try:
-        return READERS.get(suffix, _csv_cells)(path, options)
+        yield
     except EncodingError as error:
         raise ValueError(
             f"{error}, or name its encoding: encoding='cp1252' for Excel's plain CSV in Western Europe and "
             "the Americas, or encoding='utf-16' for its Unicode text"
         ) from None
+
+
+def is_csv(path: Path) -> bool:
+    """Return whether a file is read as CSV, as all are whose suffix names no other format."""
+    return format_suffix(path) not in OTHER_SUFFIXES
+
+
+def file_frame(
+    path: Path,
+    encoding: str | None,
+    likeness: Callable[[list[str]], int],
+    enough: int,
+    unused: Callable[[list[str]], list[int]] = lambda header: [],
+) -> "pd.DataFrame":
+    """Read a file that is not CSV.
+
+    `likeness` counts the wanted columns in what may be a sheet's header, and `enough` are all that it needs.
+    `unused` gives the positions in a header of those that need not be read.
+    """
+    if format_suffix(path) in _PARQUET:
+        return _parquet_frame(path, unused)
+    if format_suffix(path) in _JSON_LINES:
+        return _json_frame(path, encoding or "utf-8")
+    return _workbook_frame(path, likeness, enough)
 
 
 def frame_cells(name: str, frame: "pd.DataFrame", names: Names) -> Cells:
@@ -134,14 +178,8 @@ def _vector_parts(cells: Cells, position: int) -> "list[pd.Series[Any]] | None":
 
 def _csv_cells(path: Path, options: ReadingOptions) -> Cells:
     encoding, names = options.encoding or "utf-8", options.columns
-    head = split_head(path, encoding)
-    lines = [(separator, *row) for separator, rows in head.items() for row in rows]
-    if not lines:
-        raise ValueError(f"{path} is empty")
-    separator, line, header = max(lines, key=lambda row: (resemblance(row[2], names), -row[1], len(row[2])))
-    header = header[: max(column for column, name in enumerate(header) if name) + 1]
+    separator, line, header, top = find_header(path, lambda header: resemblance(header, names), encoding)
     found = find_columns(f"{path}, line {line}", header, names)
-    top = [cells for number, cells in head[separator] if number > line]
 
     labels = {position for role in (*LABELLED, "episode") for position in found.get(role, [])}
     labels |= {c for c in found.get("step", []) if all(map(MONTH_AND_YEAR.fullmatch, _column_of(top, c)))}
@@ -169,7 +207,15 @@ def _likely_quantities(found: Found, top: Sequence[list[str]]) -> list[tuple[int
     return [pair for pair in parts if has_fractions(pair[0])]
 
 
-def _parquet_cells(path: Path, options: ReadingOptions) -> Cells:
+def _unused_columns(path: Path, options: ReadingOptions, header: list[str]) -> list[int]:
+    """Return the columns that have no role in a log, unless they could make it ambiguous."""
+    found = find_columns(str(path), header, options.columns)
+    stated = {*found, *options.columns}
+    settled = "next_state" in found or options.ends == "every" or {"episode", "step"} <= stated
+    return unused_columns(len(header), found) if settled else []
+
+
+def _parquet_frame(path: Path, unused: Callable[[list[str]], list[int]]) -> "pd.DataFrame":
     """Read only the columns that matter, and only once the file's own account of its size has passed."""
     require_extra("logs", "pyarrow")
     import pandas as pd
@@ -193,20 +239,16 @@ def _parquet_cells(path: Path, options: ReadingOptions) -> Cells:
     indices = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
     stored = [name for name in dataset.schema.names if not name.startswith("__index_level_")]
     header = stored + [str(index["name"]) for index in indices if isinstance(index, dict) and index["name"]]
-    found = find_columns(str(path), header, options.columns)
-    stated = {*found, *options.columns}
-    settled = "next_state" in found or options.ends == "every" or {"episode", "step"} <= stated
-    skipped = unused_columns(len(header), found) if settled else []
+    skipped = unused(header)
     wanted = [name for position, name in enumerate(stored) if position not in skipped]
     check_memory({f"the {rows:,} rows of {path}": rows * _BYTES_PER_ROW + _parquet_bytes(files, wanted)})
     try:
         # As dictionaries, texts that repeat are held once.
-        frame = pd.read_parquet(
+        return pd.read_parquet(
             path.absolute(), "pyarrow", wanted, dtype_backend="numpy_nullable", read_dictionary=wanted
         )
     except (OSError, ValueError, pa.ArrowException) as error:
         raise unreadable(error) from None
-    return frame_cells(str(path), frame, options.columns)
 
 
 def _parquet_bytes(files: list[Any], wanted: list[str]) -> int:
@@ -220,10 +262,10 @@ def _parquet_bytes(files: list[Any], wanted: list[str]) -> int:
     )
 
 
-def _json_cells(path: Path, options: ReadingOptions) -> Cells:
+def _json_frame(path: Path, encoding: str) -> "pd.DataFrame":
     import pandas as pd
 
-    file = TextFile(path, options.encoding or "utf-8")
+    file = TextFile(path, encoding)
     if not "".join(file.head()).strip():
         raise ValueError(f"{path} is empty")
     survey = file.survey(",")
@@ -248,7 +290,7 @@ def _json_cells(path: Path, options: ReadingOptions) -> Cells:
                 check_memory({f"the {len(keys):,} keys of {path}": cells * _BYTES_PER_OBJECT + survey.size})
     frame = pd.concat(chunks, ignore_index=True)
     frame.index += 1
-    return frame_cells(str(path), frame, options.columns)
+    return frame
 
 
 def _json_fault(file: TextFile) -> str | None:
@@ -264,7 +306,7 @@ def _json_fault(file: TextFile) -> str | None:
     return None
 
 
-def _workbook_cells(path: Path, options: ReadingOptions) -> Cells:
+def _workbook_frame(path: Path, likeness: Callable[[list[str]], int], enough: int) -> "pd.DataFrame":
     require_extra("logs", "python_calamine")
     import pandas as pd
     from python_calamine import CalamineError
@@ -275,22 +317,21 @@ def _workbook_cells(path: Path, options: ReadingOptions) -> Cells:
             sheets = pd.read_excel(path, None, header=None, dtype=object, engine="calamine", na_filter=False)
     except (CalamineError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
-    names = options.columns
     headers = {}  # for each sheet: how many of the log's columns its likeliest header has, and its row
     for title, sheet in sheets.items():
         top = sheet.head(MAX_HEAD_LINES).to_numpy().tolist()
-        if scores := [resemblance(list(map(str, cells)), names) for cells in top]:
+        if scores := [likeness(list(map(str, cells))) for cells in top]:
             headers[title] = max(scores), scores.index(max(scores))
     if not headers:
         raise ValueError(f"{path} is empty")
     title = max(headers, key=lambda title: headers[title][0])
-    if len(logs := [title for title, (score, _) in headers.items() if score >= len(REQUIRED)]) > 1:
+    if len(logs := [title for title, (score, _) in headers.items() if score >= enough]) > 1:
         raise ValueError(f"{path} has a log in each of the sheets {logs!r:.200}; save each as its own file")
     sheet, row = sheets[title], headers[title][1]
     frame = sheet.iloc[row + 1 :].set_axis([str(name).strip() for name in sheet.iloc[row]], axis=1)
     frame = frame.mask(frame == "").dropna(how="all").infer_objects()
     frame.index += 1  # as the spreadsheet numbers its rows
-    return frame_cells(str(path), frame, names)
+    return frame
 
 
 def _check_workbook(path: Path) -> None:
@@ -312,10 +353,3 @@ def _check_workbook(path: Path) -> None:
         raise ValueError(f"{path} spans {cells:,} cells; the limit is {MAX_SHEET_CELLS:,}")
     text = int(np.take(lengths, np.array(used, np.intp), mode="clip").sum())
     check_memory({f"the cells of {path}": 2 * (cells * _BYTES_PER_OBJECT + text)})
-
-
-READERS: dict[str, Callable[[Path, ReadingOptions], Cells]] = {
-    **dict.fromkeys((".parquet", ".pq"), _parquet_cells),
-    **dict.fromkeys((".jsonl", ".ndjson"), _json_cells),
-    **dict.fromkeys((".xlsx", ".xlsm"), _workbook_cells),
-}

@@ -1,12 +1,17 @@
-"""Reading a policy from a table, as `Result.save_policy` writes it or as somebody has edited it."""
+"""Reading a policy from CSV or JSON, as `Result.save_policy` writes it or as somebody has edited it."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cfrl.io.table import Table, read_table, split_head
+from cfrl.io.documents import read_document
+from cfrl.io.spreadsheet import unguarded
+from cfrl.io.table import Table, find_header, read_table
 from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Label, Labels, as_label
+
+POLICY_KIND = "policy"
+MAX_JSON_BYTES = 2**30
 
 _COMPUTED = ("value", "count", "guess")  # the columns that follow the labels
 
@@ -21,9 +26,11 @@ class PolicyRow(NamedTuple):
 
 
 def policy_rows(source: Any, states: Labels, actions: Labels) -> Iterator[PolicyRow]:
-    """Yield the rows of a CSV file or a DataFrame that has the columns of these states and actions."""
-    if isinstance(source, Path):
-        table, header = _read_file(source, [*states.columns, *actions.columns])
+    """Yield the rows of a file or a DataFrame that has the columns of these states and actions."""
+    if isinstance(source, Path) and is_json(source):
+        table, header = _read_json(source)
+    elif isinstance(source, Path):
+        table, header = _read_csv(source, [*states.columns, *actions.columns])
     else:
         table, header = Table("policy", source), [str(name) for name in source.columns]
     positions = _label_positions(table.name, header, [*states.columns, *actions.columns])
@@ -37,20 +44,27 @@ def policy_rows(source: Any, states: Labels, actions: Labels) -> Iterator[Policy
         yield PolicyRow(table.place(row), as_label(parts[:width]), action, count)
 
 
-def _read_file(path: Path, wanted: Sequence[str]) -> tuple[Table, list[str]]:
+def is_json(path: Path) -> bool:
+    """Return whether a policy's file is JSON. Any other is CSV."""
+    return path.suffix.lower() == ".json"
+
+
+def _read_json(path: Path) -> tuple[Table, list[str]]:
+    import pandas as pd
+
+    with read_document(path, POLICY_KIND, MAX_JSON_BYTES) as document:
+        header = list(document["rows"][0]) if document["rows"] else []
+        rows = [[row[name] for name in header] for row in document["rows"]]
+    frame = pd.DataFrame(rows, range(1, len(rows) + 1), header, object)
+    return Table(str(path), frame), header
+
+
+def _read_csv(path: Path, wanted: Sequence[str]) -> tuple[Table, list[str]]:
     keys = {name_key(name) for name in (*wanted, *_COMPUTED)}
-    lines = [(separator, *row) for separator, rows in split_head(path).items() for row in rows]
-    if not lines:
-        raise ValueError(f"{path} is empty")
-
-    def likeness(line: tuple[str, int, list[str]]) -> tuple[int, int, int]:
-        _, number, names = line
-        return len(keys.intersection(map(name_key, names))), -number, len(names)
-
-    separator, number, header = max(lines, key=likeness)
-    table = read_table(path, separator, number + 1)
-    table.check_width(len(header))
-    return table, header
+    header = find_header(path, lambda names: len(keys.intersection(map(name_key, names))))
+    table = read_table(path, header.separator, header.line + 1)
+    table.check_width(len(header.names))
+    return table, header.names
 
 
 def _label_positions(name: str, header: Sequence[str], wanted: Sequence[str]) -> list[int]:
@@ -76,9 +90,5 @@ def _label_positions(name: str, header: Sequence[str], wanted: Sequence[str]) ->
 def _cells(table: Table, position: int) -> list[Any]:
     """Return a column without the mark that keeps a spreadsheet from taking a label for a formula."""
     codes, values = table.distinct(position)
-    values = [value[1:] if _is_guarded(value) else value for value in values]
+    values = list(map(unguarded, values))
     return [values[code] for code in codes.tolist()]
-
-
-def _is_guarded(cell: object) -> bool:
-    return isinstance(cell, str) and cell[:1] == "'" and cell[1:].lstrip().startswith(tuple("=+-@"))

@@ -14,7 +14,7 @@ from cfrl.io.table import Row, split_head
 from cfrl.io.text import format_suffix
 from cfrl.problems.logs.building import build_log
 from cfrl.problems.logs.columns import check_columns, resemblance
-from cfrl.problems.logs.formats import READERS, file_cells, frame_cells
+from cfrl.problems.logs.formats import OTHER_SUFFIXES, file_cells, frame_cells
 from cfrl.problems.logs.log import Log, in_one_numbering
 from cfrl.problems.logs.minari import from_minari, is_minari
 from cfrl.problems.logs.options import ReadingOptions
@@ -101,7 +101,7 @@ def is_log(source: object, columns: object = None) -> bool:
     path = check_path("env", source)
     suffix = format_suffix(path)
     is_packed = suffix != path.suffix.lower()
-    if is_minari(path) or ((suffix in READERS or is_packed) and os.path.exists(path)):
+    if is_minari(path) or ((suffix in OTHER_SUFFIXES or is_packed) and os.path.exists(path)):
         return True
     names = check_columns(columns)
     try:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from cfrl.arguments import check_number
+from cfrl.io.documents import read_document, write_document
 from cfrl.io.files import PathLike
 from cfrl.policies.networks import torch_threads
 from cfrl.transport.connections import log
-from cfrl.transport.documents import read_document, write_document
 from cfrl.transport.invitations import Invitation
 from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical.hosts.agreement import LONGEST_WAIT, TrainingTerms

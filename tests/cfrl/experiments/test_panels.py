@@ -32,7 +32,7 @@ def test_the_error_against_the_agents_follows_the_line_of_linear_speed_up(by_age
     (agents, errors), (_, line) = curves(figure).values()
     assert agents.tolist() == [1, 4, 16]
     np.testing.assert_allclose(errors, by_agents.to_frame().groupby("agents").rmse.mean())
-    np.testing.assert_allclose(line, errors[0] / np.array([1, 2, 4]))
+    np.testing.assert_allclose(line, np.cbrt(8 * np.prod(errors)) / np.array([1, 2, 4]))
     np.testing.assert_allclose(errors, line, rtol=0.4)
     assert (figure.axes[0].get_xscale(), figure.axes[0].get_yscale()) == ("log", "log")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +19,6 @@ from cfrl.problems.logs.measured.inputs import Levels
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
 from cfrl.problems.logs.measured.scales import BANDS, Scales
 from cfrl.problems.logs.measured.site import WHOLE, MeasuredSite, value_fields
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 NAMED = 8  # columns in a line of the summary
 
@@ -97,27 +94,20 @@ class Departures(Section):
         """The share of the logs' rows in which the policy takes another action than practice did."""
         return float((self.switches[:, :-1].sum() - np.trace(self.switches)) / max(self.switches.sum(), 1))
 
-    def to_frame(self, policy: MeasuredPolicy) -> "pd.DataFrame":
-        """Return a row for each group that occurs: its column, values and rows, and the actions' shares."""
-        import pandas as pd
-
-        labels, used = policy.state_labels, used_columns(policy)
+    @staticmethod
+    def groups(policy: MeasuredPolicy) -> list[tuple[str, str]]:
+        """Return the column of each group, and words for its values."""
+        labels, scales = policy.state_labels, policy.function.features.inputs.scales
         groups = [
             (name, band)
-            for name, edges in zip(
-                labels.measurements, policy.function.features.inputs.scales.bands(), strict=True
+            for name, *bounds in zip(
+                labels.measurements, scales.bands(), scales.low, scales.high, strict=True
             )
-            for band in _band_names(edges)
+            for band in _band_names(*bounds)
         ]
-        groups += [(own.columns[0], str(value)) for own in Levels(labels).columns for value in own.values]
-        frame = pd.DataFrame(groups, columns=["column", "values"])
-        frame["used"], frame["rows"] = frame["column"].isin(used), self.practice.sum(axis=1).astype(np.int64)
-        for who, counts in (("practice", self.practice), ("policy", self.policy)):
-            shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-            for action, label in enumerate(policy.action_labels.values):
-                frame[f"{who}: {label}"] = shares[:, action]
-        frame["left to practice"] = shares[:, -1]
-        return frame[frame["rows"] > 0].reset_index(drop=True)
+        return groups + [
+            (own.columns[0], str(value)) for own in Levels(labels).columns for value in own.values
+        ]
 
     def lines(self, policy: Policy) -> dict[str, str]:
         assert isinstance(policy, MeasuredPolicy)
@@ -165,10 +155,17 @@ def used_columns(policy: MeasuredPolicy) -> list[str]:
     return list(dict.fromkeys(name for name, matters in relevant if matters))
 
 
-def _band_names(edges: Numbers) -> list[str]:
-    texts = [f"{edge:,.12g}" for edge in edges]
-    between = [f"{low} to {high}" for low, high in pairwise(texts)]
-    return [f"under {texts[0]}", *between, f"{texts[-1]} and over", "blank"]
+def _band_names(edges: Numbers, lowest: float, highest: float) -> list[str]:
+    """An edge beyond all the logs' values, such as a negative age, is not named."""
+    names = []
+    for low, high in pairwise([-np.inf, *edges, np.inf]):
+        if low < lowest and high < np.inf:
+            names.append(f"under {high:,.12g}")
+        elif high > highest:
+            names.append(f"{low:,.12g} and over")
+        else:
+            names.append(f"{low:,.12g} to {high:,.12g}")
+    return [*names, "blank"]
 
 
 def _listed(names: list[str]) -> str:

@@ -10,7 +10,7 @@ from cfrl.problems.logs.candidate import UNKNOWN_COUNT, Candidate
 from cfrl.problems.logs.gain import FEW, Assessment, Gain, Verdict, objection
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
 from cfrl.problems.logs.marks import BEGINNING, MARKS_SHAPE, WHOLE, Marks, is_among
-from cfrl.problems.logs.tabular.judging import HIGHEST_DISCOUNT, Judgement, follow, judge
+from cfrl.problems.logs.tabular.judging import HIGHEST_DISCOUNT, Judgement, judge
 from cfrl.problems.logs.tabular.pooled import PooledLog, pool
 from cfrl.problems.logs.tabular.site import ALL_EPISODES, HALVES, SiteLog
 from cfrl.problems.logs.tabular.survey import Survey, take_survey
@@ -100,6 +100,9 @@ def assess_halves(
 
     Half the episodes teach less than all, so this leans low, and the whole policy's gain on its own episodes
     leans high. The interval's upper end is moved half of the way from the one to the other.
+
+    The whole policy may dare an action that neither half had enough rows for, and whose rare harm the logs
+    have missed. So the lower end is never above that of the whole policy on its own episodes.
     """
     judgements = []
     for half, policy in zip(HALVES, policies[::-1], strict=True):
@@ -109,10 +112,13 @@ def assess_halves(
     judgement = Judgement.of_halves(judgements)
 
     pooled = yield from pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
-    chains = yield from follow(notes.within("flattered"), pooled, whole[:, :-1] * (pooled.counts > 0))
-    own, practice = survey.unit * chains["values"] @ pooled.starts / pooled.starts.sum()
-    more = max(float(own - practice) - judgement.gain.value, 0) / 2
-    value, gain = (replace(one, above=one.above + more) for one in (judgement.value, judgement.gain))
+    own = yield from judge(notes.within("flattered"), survey, pooled, whole, bounded=False)
+    above = max(own.gain.value - judgement.gain.value, 0) / 2
+    below = max(judgement.gain.interval[0] - own.gain.interval[0], 0)
+    value, gain = (
+        replace(one, below=one.below + below, above=one.above + above)
+        for one in (judgement.value, judgement.gain)
+    )
     return _conclude(survey, gamma, replace(judgement, value=value, gain=gain), cross_fitted=True)
 
 

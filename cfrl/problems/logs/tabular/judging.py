@@ -187,7 +187,7 @@ def _discounted_steps(steps: float, gamma: float) -> float:
     return steps if gamma == 1 or steps == math.inf else (1 - gamma**steps) / (1 - gamma)
 
 
-def follow(notes: Notes, pooled: PooledLog, covered: Numbers) -> Inquiry[Arrays]:
+def _follow(notes: Notes, pooled: PooledLog, covered: Numbers) -> Inquiry[Arrays]:
     """Return `values_and_visits` for a policy that takes only pairs with rows, a little diluted.
 
     A pair whose few rows all stay in their state would hold the policy for ever. One more row, of practice,
@@ -200,7 +200,7 @@ def follow(notes: Notes, pooled: PooledLog, covered: Numbers) -> Inquiry[Arrays]
 
 def _fit(notes: Notes, pooled: PooledLog, covered: Numbers, used: Numbers) -> Inquiry[Arrays]:
     """Return both policies' values and visits, and what `levels.within_sites` makes of them."""
-    chains = yield from follow(notes, pooled, covered)
+    chains = yield from _follow(notes, pooled, covered)
     values, visits = chains["values"], chains["visits"]
 
     def targets_of(who: int) -> Inquiry[Arrays]:

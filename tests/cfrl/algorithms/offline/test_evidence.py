@@ -124,3 +124,10 @@ def test_each_site_gets_the_gain_on_its_own_rows(tmp_path):
     assert sent.own_gain is None
     own[0].save(tmp_path / "own.npz")
     assert "on this site's rows alone, better than practice" in str(cfrl.load(tmp_path / "own.npz"))
+
+
+def test_a_harm_that_the_logs_have_missed_lies_within_the_interval():
+    """Each half has too few rows to dare the new action, and all rows together do. Its harm is 2%."""
+    result = learn(bandit({"old": (1881, 1900), "new": (100, 100)}))
+    assert result.act("case") == "new"
+    assert result.gain.interval[0] < 0.98 - 0.99

@@ -194,10 +194,11 @@ def test_where_the_policy_departs_from_practice(result):
     departures = result._section(Departures)
     assert departures.switches.sum() == 4500
     assert departures.changed == pytest.approx(0.5, abs=0.03)
-    bands = departures.to_frame(result._policy)
-    assert bands["rows"].sum() == 4500
-    assert bands["practice: treat"].between(0.4, 0.6).all()
-    assert bands["policy: treat"].round().tolist() == [0] * 4 + [1] * 4
+    rows = departures.practice[:8].sum(axis=1)
+    assert rows.sum() == 4500
+    assert departures.practice[:8, 0] / rows == pytest.approx(0.5, abs=0.1)
+    assert (departures.policy[:8, 0] / rows).round().tolist() == [0] * 4 + [1] * 4
+    assert departures.groups(result._policy)[3:5] == [("kg", "74 to 80"), ("kg", "80 to 86")]
     shown = result._for_members()._section(Departures)
     assert not ((shown.policy > 0) & (shown.policy < 10)).any()
 

@@ -1,4 +1,4 @@
-"""Versioned JSON files, and text that came from a peer."""
+"""Versioned JSON files."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -6,18 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cfrl import errors
+from cfrl.errors import fault_in
 from cfrl.io.archive import check_version
 from cfrl.io.files import atomic_write
 
 _VERSIONS = {"hub": 2, "site": 2}  # the other kinds are in version 1; docs/formats.md describes them all
-LONGEST_REASON = 1000
 
 
-def write_document(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    """Write an object that only its owner can read, with the format's name and version added."""
+def write_document(path: Path, kind: str, content: Mapping[str, Any], *, private: bool = True) -> None:
+    """Write an object with the format's name and version added. Only its owner can read a `private` one."""
     document = {"format": f"cfrl {kind}", "version": _VERSIONS.get(kind, 1), **content}
-    with atomic_write(path, private=True) as file:
+    with atomic_write(path, private=private) as file:
         file.write(json.dumps(document).encode() + b"\n")
 
 
@@ -37,9 +36,4 @@ def read_document(path: Path, kind: str, most_bytes: int = -1) -> Iterator[dict[
     try:
         yield content
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {errors.fault_in(error)}") from None
-
-
-def printable(text: str) -> str:
-    """Return a peer's words as one short line that cannot steer a terminal or forge a line of the log."""
-    return errors.printable(text[:LONGEST_REASON])
+        raise ValueError(f"{path} is damaged: {fault_in(error)}") from None

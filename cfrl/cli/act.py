@@ -1,0 +1,74 @@
+"""`cfrl act`."""
+
+import argparse
+
+import cfrl
+from cfrl.cli.logs import add_encoding_flag, column_names
+from cfrl.cli.parsing import Commands, check_distinct
+from cfrl.errors import printable, warn_caller
+from cfrl.io.files import check_destination, check_path
+from cfrl.problems.logs.formats import is_csv
+from cfrl.problems.logs.labels import Labels
+from cfrl.problems.logs.options import ReadingOptions
+from cfrl.results.service import LogPolicy, decide_for_file
+from cfrl.results.summary import counted
+
+_MOST_ACTIONS = 12  # in the printed summary
+
+
+def add_parser(commands: Commands) -> None:
+    """Describe the command."""
+    parser = commands.add_parser(
+        "act",
+        help="decide for a file of new records",
+        description="Decide for new records, by a policy that was learnt from logs. The output has the "
+        "records' own columns, then the action, and whether the decision is left to practice.",
+        epilog="example:\n  cfrl act result.npz today.csv --out decisions.csv",
+    )
+    parser.add_argument("result", metavar="RESULT", help="the result of a run on logs")
+    parser.add_argument("records", metavar="NEW", help="a table with the state's columns, in a log's formats")
+    parser.add_argument("--out", metavar="FILE", required=True, help="the CSV file to write")
+    parser.add_argument(
+        "--column",
+        metavar="state=NAME,...",
+        action="append",
+        default=[],
+        help="the file's names for the state's columns, in their order, if the logs had other names",
+    )
+    add_encoding_flag(parser)
+    parser.set_defaults(handle=handle)
+
+
+def handle(arguments: argparse.Namespace) -> None:
+    """Decide, write, and print how often each action was chosen."""
+    out = check_destination("--out", arguments.out)
+    if not is_csv(out) or out.suffix.lower() in (".json", ".gz", ".bz2", ".xz", ".npz", ".xls"):
+        raise ValueError(f"--out is written as CSV, so it cannot end in {out.suffix}")
+    check_distinct({"RESULT": arguments.result, "NEW": arguments.records, "--out": out})
+    options = ReadingOptions.of({"columns": column_names(arguments.column), "encoding": arguments.encoding})
+    policy = cfrl.load(arguments.result)._policy
+    if not isinstance(policy, LogPolicy):
+        raise ValueError(f"{arguments.result} was not learnt from logs; in Python, result.act() decides")
+
+    source = check_path("NEW", arguments.records)
+    names = _state_names(options, policy.state_labels)
+    counts = decide_for_file(policy, source, out, names, options.encoding or "utf-8")
+
+    records, left = counts.total(), counts.pop(None)
+    print(f"{printable(str(out))}: {counted(records, 'record')}")
+    for action, count in counts.most_common(_MOST_ACTIONS):
+        print(f"  {count:>9,}  {printable(str(action))}")
+    if len(counts) > _MOST_ACTIONS:
+        print(f"  {sum(sorted(counts.values())[:-_MOST_ACTIONS]):>9,}  other actions")
+    print(f"  {left:>9,}  left to practice")
+    if records and left == records:
+        warn_caller("the policy decides for none of the records; are their labels and units the logs' own?")
+
+
+def _state_names(options: ReadingOptions, labels: Labels) -> list[str]:
+    if others := options.columns.keys() - {"state"}:
+        raise ValueError(f"--column can name only the state here, got {min(others)}")
+    names = options.columns.get("state", list(labels.all_columns))
+    if len(names) != len(labels.all_columns):
+        raise ValueError(f"--column state= must give a name for each of {list(labels.all_columns)!r:.200}")
+    return names
