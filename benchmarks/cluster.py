@@ -39,6 +39,7 @@ _TCP_INFO = "120xQQ"  # Linux's struct tcp_info, up to bytes_acked and bytes_rec
 def per_round(read: Callable[[], Any], env: Any, rounds: int, **keywords: Any) -> tuple[Any, cfrl.Result]:
     """Return how much a reading grows in a round, after as many rounds again to warm up."""
     readings = []
+    keywords = {"gamma": 0.8, "learning_rate": 0.01, "local_epochs": 10} | keywords
     keywords |= {"callback": lambda *_: readings.append(read()), "callback_every": rounds}
     result = cfrl.run(env, rounds=2 * rounds, seed=0, progress=False, **keywords)
     return (readings[1] - readings[0]) / rounds, result
@@ -112,7 +113,7 @@ def traffic(client: Any) -> Rows:
 def speedup(client: Any, repeats: int) -> Rows:
     layout = ["S" + "." * 255, *["." * 256] * 254, "." * 255 + "G"]
     mdp = cfrl.MDP.from_env(gymnasium.make("NoisyGrid-v0", layout=layout))
-    keywords = {"client": client, "local_epochs": 10, "q_star": cfrl.solve(mdp)}
+    keywords = {"client": client, "local_epochs": 10, "q_star": cfrl.solve(mdp, 0.8)}
     for title, settings in {
         "Top-2600": {"compressor": "topk", "k": 2600},
         "None": {},

@@ -62,8 +62,10 @@ def problems() -> Iterator[tuple[str, Callable[[int], Any]]]:
             yield name + (f", slip {slip}" if slip else ""), lambda seed, env=env: env
     yield "Open 32x32", lambda seed: gymnasium.make("NoisyGrid-v0", layout=OPEN)
     yield "Maze 31x31", lambda seed: gymnasium.make("NoisyGrid-v0", layout=generate_maze(31, 31, seed=seed))
-    for name in (*NAMED, "Garnet", "WindyCliff"):
+    for name in NAMED:
         yield name, lambda seed, name=name: name
+    for name in ("Garnet", "WindyCliff"):
+        yield name, lambda seed, name=name: cfrl.benchmark(name, seed=seed)
 
 
 def timed_run(env: Any, **keywords: Any) -> tuple[cfrl.Result, float, float]:

@@ -23,8 +23,20 @@ Cases = dict[str, dict[str, Any]]
 
 RIVALS: Cases = {
     "few-shot": {"algorithm": "fewshot"},
-    "Top-50, K=1": {"compressor": "topk", "k": 50, "local_epochs": 1, "rounds": 10_000},
-    "Top-50, K=10": {"compressor": "topk", "k": 50, "local_epochs": 10, "rounds": 1000},
+    "Top-50, K=1": {
+        "compressor": "topk",
+        "k": 50,
+        "learning_rate": 0.01,
+        "local_epochs": 1,
+        "rounds": 10_000,
+    },
+    "Top-50, K=10": {
+        "compressor": "topk",
+        "k": 50,
+        "learning_rate": 0.01,
+        "local_epochs": 10,
+        "rounds": 1000,
+    },
 }
 
 
@@ -72,6 +84,7 @@ def hard() -> Cases:
 
 
 def errors_row(name: str, keywords: dict[str, Any], seeds: int) -> list[object]:
+    keywords = {"gamma": 0.8, "samples": 10_000} | keywords
     with warnings.catch_warnings(record=True, action="always") as warned:
         results = [cfrl.run(algorithm="fewshot", seed=seed, **keywords) for seed in range(seeds)]
     same = {name: value for name, value in keywords.items() if name != "corrections"}

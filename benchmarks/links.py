@@ -13,6 +13,7 @@ from workloads import TOP_50
 import cfrl
 
 GRID = "NoisyGrid-11x11-v0"
+PAPER = {"gamma": 0.8, "learning_rate": 0.01, "rounds": 10_000, "local_epochs": 1}
 TOP_5 = {"compressor": "topk", "k": 5}
 BOTH = TOP_5 | {"downlink": "topk", "downlink_k": 5}
 LINKS: dict[str, dict[str, Any]] = {
@@ -27,10 +28,7 @@ LINKS: dict[str, dict[str, Any]] = {
 
 def links() -> Iterator[list[str]]:
     for name, link in LINKS.items():
-        runs = [
-            cfrl.run(GRID, rounds=10_000, local_epochs=1, seed=seed, progress=False, **link)
-            for seed in range(5)
-        ]
+        runs = [cfrl.run(GRID, **PAPER, seed=seed, progress=False, **link) for seed in range(5)]
         up, down, rmse = (
             statistics.median(getattr(run, series)[-1] for run in runs)
             for series in ("uplink_bits", "downlink_bits", "rmse")

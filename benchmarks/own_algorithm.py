@@ -25,7 +25,8 @@ def speed(repeats: int) -> None:
         "k": 50,
         "rounds": TOP_50.rounds,
         "progress": False,
-        "q_star": cfrl.solve(model),
+        "gamma": 0.8,
+        "q_star": cfrl.solve(model, 0.8),
     }
     contenders = {
         "`cfrl.Algorithm`": lambda: cfrl.run(model, AlgorithmOne(), **keywords).rmse[-1],

@@ -40,6 +40,7 @@ def attacks() -> Cases:
 
 def compfedrl() -> Cases:
     links = {"algorithm": "compfedrl", "compressor": "topk", "k": 50, "downlink": "topk", "downlink_k": 50}
+    links |= {"learning_rate": 0.01, "local_epochs": 10, "rounds": 1000}
     return {name: case | links for name, case in attacks().items()}
 
 
@@ -61,7 +62,13 @@ def measure(seeds: int, algorithm: str = "speedy", **keywords: Any) -> list[str]
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "the run is diverging")
                 result = cfrl.run(
-                    algorithm=algorithm, aggregator=rule, seed=seed, threads=1, progress=False, **keywords
+                    algorithm=algorithm,
+                    gamma=0.8,
+                    aggregator=rule,
+                    seed=seed,
+                    threads=1,
+                    progress=False,
+                    **keywords,
                 )
             world = keywords["env"][-1] if "q_star" in keywords else keywords["env"]
             value, best = (

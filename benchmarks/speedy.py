@@ -103,6 +103,7 @@ def floor_of(env: Any, result: cfrl.Result) -> float:
 
 
 def measure(seeds: int, env: Any, **keywords: Any) -> list[str]:
+    keywords = {"gamma": 0.8} | keywords
     figures, warned = [], 0
     for seed in range(seeds):
         problem = env(seed) if callable(env) else env
@@ -123,9 +124,11 @@ def measure(seeds: int, env: Any, **keywords: Any) -> list[str]:
 
 def timings(repeats: int) -> Iterator[list[object]]:
     for threads in (1, None):
-        run = partial(cfrl.run, GRID, seed=0, threads=threads, progress=False)
+        run = partial(cfrl.run, GRID, gamma=0.8, seed=0, threads=threads, progress=False)
         contenders = {
-            "Top-50": partial(run, compressor="topk", k=50, rounds=10_000, local_epochs=1),
+            "Top-50": partial(
+                run, compressor="topk", k=50, learning_rate=0.01, rounds=10_000, local_epochs=1
+            ),
             "Speedy": partial(run, "speedy"),
             "Speedy, trimmed": partial(run, "speedy", aggregator="trimmed"),
         }

@@ -16,6 +16,7 @@ import cfrl
 
 ENV = "NoisyGrid-11x11-v0"
 SEEDS = 4
+PAPER = {"gamma": 0.8, "learning_rate": 0.01, "local_epochs": 10}
 
 
 def above_the_mean(v: Any) -> Any:
@@ -35,12 +36,12 @@ WORKLOADS: dict[str, tuple[dict[str, list[Any]], int]] = {
 def loop(grid: dict[str, list[Any]], rounds: int) -> None:
     for *values, seed in itertools.product(*grid.values(), range(SEEDS)):
         settings = dict(zip(grid, values, strict=True))
-        cfrl.run(ENV, rounds=rounds, seed=seed, threads=1, progress=False, **settings)
+        cfrl.run(ENV, rounds=rounds, seed=seed, threads=1, progress=False, **PAPER, **settings)
 
 
 def sweep(grid: dict[str, list[Any]], rounds: int, threads: int | None) -> None:
     with tempfile.TemporaryDirectory() as out:
-        study = cfrl.sweep(ENV, grid, SEEDS, out, threads=threads, progress=False, rounds=rounds)
+        study = cfrl.sweep(ENV, grid, SEEDS, out, threads=threads, progress=False, rounds=rounds, **PAPER)
     assert all(study.results), study
 
 

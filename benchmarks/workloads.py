@@ -51,7 +51,7 @@ class Workload:
         model = self.model()
         keywords = self.keywords() | {"q_star": cfrl.solve(model, GAMMA)} | changes
         cfrl.run(
-            model, agents=1, rounds=1, local_epochs=1, q_star=keywords["q_star"]
+            model, agents=1, gamma=GAMMA, rounds=1, local_epochs=1, q_star=keywords["q_star"]
         )  # lays the model out for the kernels
         return lambda: cfrl.run(model, **keywords).rmse[-1]
 

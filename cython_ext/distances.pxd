@@ -9,7 +9,7 @@ cdef enum:
 
 cdef class Reference:
     cdef readonly int64_t size
-    cdef int64_t chunks, feasible
+    cdef int64_t chunks, feasible, judged
     cdef const double *q_star
     cdef float *copies
     cdef object table, scratch

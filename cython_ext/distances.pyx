@@ -12,12 +12,16 @@ from cython_ext.variants cimport kernels
 
 
 cdef class Reference:
-    """Measures tables of `size` entries, `feasible` of which count. The others hold 0, in `q_star` too."""
+    """Measures tables of `size` entries, `feasible` of which count. The others hold 0, in `q_star` too.
 
-    def __cinit__(self, int64_t size, int64_t feasible, q_star):
+    Errors leave out the entries where `q_star` is NaN, and `judged` is then the number of those that remain.
+    """
+
+    def __cinit__(self, int64_t size, int64_t feasible, q_star, int64_t judged=0):
         if not 1 <= feasible <= size or (q_star is not None and q_star.size != size):
             raise ValueError(f"q_star must have {size} entries, and some of them must be feasible")
         self.size, self.feasible, self.chunks = size, feasible, (size + CHUNK - 1) // CHUNK
+        self.judged = judged or feasible
         self.scratch = new_table(2 * padded_size((size - 1) % CHUNK + 1) + self.chunks * sizeof(Distances))
         self.copies = <float *>address(self.scratch)
         if q_star is not None:
@@ -39,7 +43,7 @@ cdef class Reference:
             total.error_squares += chunks[chunk].error_squares
             total.change_squares += chunks[chunk].change_squares
             total.largest_error = max(total.largest_error, chunks[chunk].largest_error)
-        out[0], out[1] = sqrt(total.error_squares / self.feasible), total.largest_error
+        out[0], out[1] = sqrt(total.error_squares / self.judged), total.largest_error
         out[2] = sqrt(total.change_squares / self.feasible)
 
     def measure(self, q, before):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from cfrl.federation.learner import Worlds
 from cfrl.federation.links import Links
 from cfrl.federation.members import check_remaining
@@ -14,7 +16,9 @@ from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
 from cfrl.federation.threads import Threads
 from cfrl.policies.base import Policy
 from cfrl.problems import Problem, World
+from cfrl.problems.mdp.reachable import reachable_states
 from cfrl.results.config import Config
+from cfrl.results.reach import Reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,14 @@ class Plan:
     def exchanges(self) -> tuple[ExchangeName, ...]:
         """The exchanges of a round, in their order."""
         return self.method.exchanges(self.setup)
+
+    @cached_property
+    def reach(self) -> Reach | None:
+        """The states that errors count, if the agents play episodes and those cannot come to every state."""
+        if not self.method.plays_episodes or not self.problem.models:
+            return None
+        states = np.logical_or.reduce([reachable_states(model) for model in set(self.problem.models)])
+        return None if states.all() else Reach(states)
 
     @property
     def config(self) -> Config:

@@ -59,6 +59,7 @@ class Method(ABC):
     link_defaults: ClassVar[Mapping[str, Any]] = {}  # where they are not those of `Links`
     extensible: ClassVar[bool] = True  # whether saved state can go on with another number of rounds
     round_name: ClassVar[str] = "round"
+    plays_episodes: ClassVar[bool] = False  # whether its table learns only of the states that those come to
 
     @classmethod
     def settings(cls) -> dict[str, Declaration]:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -47,7 +48,7 @@ class Evaluation:
     episodes : int
         The number of rollouts; 0 when the value is exact. From logs, their episodes.
     by_agent : array or None
-        The value in each agent's own world, for a list of them; else one entry. Its mean is QAvg's score.
+        The value in each agent's own world, for a list of them; else one entry.
     coverage : float or None
         From logs: the share of the policy's discounted steps whose state and action occur in them.
     gain : Gain or None
@@ -100,7 +101,7 @@ def evaluate(
     Parameters
     ----------
     env : anything that `cfrl.run` takes
-        A list stands for its averaged MDP. If it has none, each rollout picks an agent at random.
+        For a list the value is the mean over its worlds. Without models each rollout picks one at random.
     policy : Result, its file, or (S,) int array
         The action to take in each state. For logs also a policy table or its CSV file; or a dict or a
         function from a state's label to an action's, to a dict of probabilities, or to None for practice.
@@ -130,10 +131,8 @@ def evaluate(
     if isinstance(learnt, TablePolicy):
         policy = learnt.actions
     check_fits(function, problem)
-    if problem.model is not None:
-        actions = _check_policy(policy, problem)
-        exact = _exact(problem.model, actions, gamma)
-        return replace(exact, by_agent=_by_agent(problem, exact.value, actions, gamma))
+    if problem.models:
+        return _in_own_worlds(problem, _check_policy(policy, problem), gamma)
 
     # Every agent gets a rollout. Those beyond `episodes` are not drawn at random, and stay out of the mean.
     drawn = rng.integers(len(problem.worlds), size=episodes)
@@ -189,18 +188,25 @@ def _exact(model: FiniteMDP, actions: Actions, gamma: float) -> Evaluation:
     return Evaluation(value, (value, value), values, 0)
 
 
-def _by_agent(problem: Problem, shared: float, actions: Actions, gamma: float) -> NDArray[np.float64]:
-    if len(problem.worlds) == 1:
-        return np.full(problem.agents or 1, shared)
-
-    @cache
-    def value(world: FiniteMDP) -> float:
+def _in_own_worlds(problem: Problem, actions: Actions, gamma: float) -> Evaluation:
+    """Return the mean over the agents. A total that is endless in only some of their worlds is NaN."""
+    worlds = Counter(problem.models)
+    own_value: dict[FiniteMDP, float] = {}
+    values, endless = np.zeros(problem.states), []
+    for world, agents in worlds.items():
         try:
-            return _exact(world, actions, gamma).value
-        except EndlessError:
-            return math.nan
-
-    return np.array([value(world) for world in problem.worlds])
+            exact = _exact(world, actions, gamma)
+        except EndlessError as error:
+            endless.append(error)
+            own_value[world], values[:] = math.nan, math.nan
+        else:
+            own_value[world] = exact.value
+            values += np.multiply(exact.values, agents / len(problem.models))  # type: ignore[arg-type]
+    if len(endless) == len(worlds):
+        raise endless[0]
+    by_world = np.array([own_value[world] for world in problem.models])
+    value = float(by_world.mean())
+    return Evaluation(value, (value, value), values, 0, np.resize(by_world, problem.agents or 1))
 
 
 def chain_of(model: FiniteMDP, actions: NDArray[Any]) -> FiniteMDP:

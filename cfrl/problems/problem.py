@@ -71,17 +71,17 @@ class Problem:
     @cached_property
     def model(self) -> FiniteMDP | None:
         """The MDP that errors are measured against: the average, if the agents differ."""
-        return average(self._models, self.name) if self._models else None
+        return average(self.models, self.name) if self.models else None
 
     @cached_property
     def reward_bound(self) -> float | None:
         """r_max over all the worlds, if they have models."""
-        return max((model.reward_bound for model in self._models), default=None)
+        return max((model.reward_bound for model in self.models), default=None)
 
     @cached_property
     def fingerprint(self) -> str | None:
         """A hash of the worlds in their order, if they have models."""
-        prints = [model.fingerprint for model in self._models]
+        prints = [model.fingerprint for model in self.models]
         if len(set(prints)) > 1:
             return hashlib.sha256("".join(prints).encode()).hexdigest()
         return prints[0] if prints else None
@@ -102,7 +102,7 @@ class Problem:
         return self.model
 
     @cached_property
-    def _models(self) -> list[FiniteMDP]:
+    def models(self) -> list[FiniteMDP]:
         """The worlds if every one is a model, else nothing."""
         models = [world for world in self.worlds if isinstance(world, FiniteMDP)]
         return models if len(models) == len(self.worlds) else []

@@ -1,7 +1,6 @@
 """Why a policy is poor, and the settings to try. The tests follow this advice."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,22 +13,48 @@ from cfrl.results.record import Record, library_settings
 DIVERGING, STALLED = "diverging", "stalled"  # the codes of such warnings
 MUCH = 0.2  # of the best value, or of the episodes
 _ROUNDING = 1e-9  # of the largest |Q*|
-_CALM_RATE, _BOLD_RATE = 0.01, 0.1
+_CALMER = "smaller steps over more rounds, less compression, or more agents"
+_LONGER = 10
 _WOBBLE = 1.02
 _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 
 
 def value_lines(result: Record) -> dict[str, str]:
-    """Return the summary's line on the policy's value and, if that is poor, those on what to do."""
+    """Return the summary's lines on the policy's value and, if that is poor, those on what to do."""
     if result.score and result.score.differs and not result.config.get("personal"):
         return {"try": "personal=True, which gives each agent its own policy, since their returns differ"}
     if (found := result._policy_value) is None:
         return {}
     line = f"{found.value:.4g} from the start, where the best policy has {found.optimal_value:.4g}"
-    if not (faults := _faults(result, found)):
-        return {"value": line}
-    cause, cure = _diagnose(result, found)
-    return {"value": f"{line}: the policy {' and '.join(faults)}", "cause": cause, "try": cure}
+    lines, worst_loses_much = {"value": line}, False
+    if found.q_star_value is not None and found.by_agent and found.optimal_by_agent:
+        agent = int(np.argmin(found.by_agent))
+        lines = {
+            "value": f"{found.value:.4g} on average in the agents' own worlds, where their best policies "
+            f"have {found.optimal_value:.4g}",
+            "worst": f"{found.by_agent[agent]:.4g} for agent {agent}, whose best policy has "
+            f"{found.optimal_by_agent[agent]:.4g}",
+        }
+        best = np.array(found.optimal_by_agent)
+        worst_loses_much = bool(
+            (best - found.by_agent > MUCH * np.maximum(abs(best), abs(best).mean())).any()
+        )
+    if faults := _faults(result, found):
+        lines["value"] += f": the policy {' and '.join(faults)}"
+    if (faults or worst_loses_much) and _sharing_is_the_cause(found):
+        if result.personal is None:
+            lines["cause"] = (
+                "the agents' worlds differ, and even an exact shared table does not suit them all"
+            )
+            lines["try"] = "personal=True, which gives each agent a policy of its own"
+    elif faults:
+        lines["cause"], lines["try"] = _diagnose(result, found)
+    return lines
+
+
+def _sharing_is_the_cause(found: PolicyValue) -> bool:
+    """Return whether an exact table would remove less than half of the loss."""
+    return found.q_star_value is not None and found.q_star_value < (found.value + found.optimal_value) / 2
 
 
 def _faults(result: Record, found: PolicyValue) -> list[str]:
@@ -47,22 +72,24 @@ def _faults(result: Record, found: PolicyValue) -> list[str]:
 
 def _diagnose(result: Record, found: PolicyValue) -> tuple[str, str]:
     config, steps = library_settings(result), found.optimal_steps
-    gamma, takes_steps = config.gamma, "samples" not in config
+    codes = {warning.code for warning in result.warnings}
     if diagnosis := diagnose_attackers(config):
         return diagnosis
-    if takes_steps and (diagnosis := _diagnose_steps(result, config)):
-        return diagnosis
-    if any(warning.code == UNSETTLED for warning in result.warnings):
+    if result.rounds < config.get("decay_rounds", 0):
+        return "the run stopped before its learning rate had fallen", f"rounds={config.decay_rounds}"
+    if UNSETTLED in codes:
         return "the table had not settled when the run ended", "what the warning says"
-    if found.optimal_ends > 1 - MUCH and steps * (1 - gamma) > _FAR:
+    if "samples" not in config and (diagnosis := _diagnose_steps(result, config, codes)):
+        return diagnosis
+    if found.optimal_ends > 1 - MUCH and steps * (1 - config.gamma) > _FAR:
         # γ^L·(1 − γ), by which the first right step beats a wasted one, is largest near γ = 1 − 1/L.
         better = round(1 - 1 / steps, math.ceil(math.log10(steps)))
         return (
-            f"the end is {steps:,.0f} steps away, so at gamma={gamma:g} it counts for {gamma**steps:.2g} of "
-            "its reward, and the table's error hides that",
+            f"the end is {steps:,.0f} steps away, so at gamma={config.gamma:g} it counts for "
+            f"{config.gamma**steps:.2g} of its reward, and the table's error hides that",
             f"gamma={better}",
         )
-    return "the table's error is larger than the gaps between the actions", _less_noise(config)
+    return "the table's error is larger than the gaps between the actions", _cure(config, _CALMER)
 
 
 def diagnose_attackers(config: Config) -> tuple[str, str] | None:
@@ -80,72 +107,38 @@ def diagnose_attackers(config: Config) -> tuple[str, str] | None:
     )
 
 
-def _diagnose_steps(result: Record, config: Config) -> tuple[str, str] | None:
+def _diagnose_steps(result: Record, config: Config, codes: set[str]) -> tuple[str, str] | None:
     """Return what is wrong with the size or the number of the steps, if anything."""
-    codes = {warning.code for warning in result.warnings}
     if DIVERGING in codes:
-        if "learning_rate" in config and config.compressor == config.downlink == "none":
-            return "the noise of the samples is larger than the values", _less_noise(config)
-        return "the table is diverging, since updates overshoot", _smaller_steps(config)
+        return "the table is diverging, or lost in noise", _cure(config, _CALMER)
     if STALLED in codes:
-        larger = "a learning_rate that is 10 times higher" if "learning_rate" in config else "larger steps"
-        return "the steps are too small for float32", larger
+        return "the steps are too small for float32", _cure(config, "larger steps")
     if "behaviour" in config and (errors := result.max_error) is not None and errors[-1] > errors[0] / 2:
-        return "pairs that the agents seldom visit have hardly been learnt", _more_for_rare_pairs(config)
-    if factor := _rounds_short(result):
-        longer = _settings(config, rounds=_rounded_up(result.rounds * factor))
-        return "the run stopped while its error was still falling", longer
+        cure = _cure(config, "more rounds") + "; or starts and a behaviour that lead there"
+        return "pairs that the agents seldom visit have hardly been learnt", cure
+    if _is_still_falling(result):
+        return "the run stopped while its error was still falling", _cure(config, "more rounds")
     return None
 
 
-def _more_for_rare_pairs(config: Config) -> str:
-    if np.ndim(config.learning_rate) or config.learning_rate >= _BOLD_RATE:
-        return _settings(config, rounds=10 * config.rounds) + ", or starts and a behaviour that lead there"
-    return _settings(config, learning_rate=_BOLD_RATE) + ", or starts and a behaviour that lead there"
-
-
-def _rounds_short(result: Record) -> float | None:
-    """If the error is still falling, return how many times the rounds it needs at its present pace."""
+def _is_still_falling(result: Record) -> bool:
     if result.rmse is None or not result.rounds:
-        return None
+        return False
     first, half, last = result.rmse[[0, result.rounds // 2, -1]]
     steady = last <= result.rmse.min() * _WOBBLE  # noise alone goes up as often as down
-    if not (steady and 0 < last < half) or (last > 0.7 * half and last < 0.3 * first):
-        return None
-    return min(max(1 + math.log(1000) / math.log(half / last) / 2, 2), 10_000)
+    return bool(steady and 0 < last < half and (last <= 0.7 * half or last >= 0.3 * first))
 
 
-def _smaller_steps(config: Config) -> str:
-    if (epochs := config.get("local_epochs", 1)) >= 10 and np.max(config.learning_rate) <= _CALM_RATE:
-        return (
-            _settings(config, local_epochs=epochs // 10, rounds=10 * config.rounds) + ", or less compression"
-        )
-    return _slower(config) + ", or less compression"
-
-
-def _less_noise(config: Config) -> str:
+def _cure(config: Config, in_words: str) -> str:
+    """Return the settings for a more exact table. A user's own algorithm gets the advice `in_words`."""
     if "samples" in config:
-        enough = 100 * max(config.samples, round(1 / (1 - config.gamma)))
-        return _settings(config, samples=enough) + ", or more agents"
-    return _slower(config) + ", or more agents"
-
-
-def _slower(config: Config) -> str:
-    if "learning_rate" not in config:
-        return "smaller steps over more rounds"
-    if np.ndim(config.learning_rate):
-        return "a learning_rate that is 10 times lower, over 10 times the rounds"
-    factor = max(10, config.learning_rate / _CALM_RATE)
-    return _settings(
-        config, learning_rate=config.learning_rate / factor, rounds=round(factor * config.rounds)
-    )
-
-
-def _settings(config: Config, **settings: Any) -> str:
-    text = " with ".join(f"{name}={value:.10g}" for name, value in settings.items())
-    return text + (" and a learning_rate for each" if np.ndim(config.get("learning_rate", 0)) else "")
-
-
-def _rounded_up(number: float) -> int:
-    unit = 10 ** int(math.log10(number))
-    return int(math.ceil(number / unit) * unit)
+        return f"samples={100 * max(config.samples, round(1 / (1 - config.gamma)))}, or more agents"
+    if "decay_rounds" not in config:
+        return in_words
+    if config.decay_rounds and "local_epochs" in config:
+        return f"local_epochs={_LONGER * config.local_epochs} at the default learning_rate, or more agents"
+    if config.decay_rounds:
+        return f"decay_rounds={_LONGER * config.decay_rounds} with rounds={_LONGER * config.decay_rounds}"
+    if "behaviour" in config:
+        return "the defaults for learning_rate, behaviour and rounds"
+    return "the defaults for learning_rate, local_epochs and rounds"

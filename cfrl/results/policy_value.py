@@ -1,12 +1,15 @@
-"""What a result's greedy policy is worth in its problem's model, worked out when it is first asked for."""
+"""What a result's greedy policy is worth in each agent's own world, worked out when it is first asked for."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_number
+from cfrl.io.archive import Arrays
+from cfrl.io.state import saved_array
 from cfrl.problems import FiniteMDP, Problem, optimal_q
 from cfrl.problems.evaluation import chain_of
 from cfrl.problems.mdp.solver import FAINT
@@ -14,10 +17,13 @@ from cfrl.problems.tables import Table
 from cython_ext.solver import Bellman
 
 _PATIENCE = 1000  # steps for each state: an episode that is far longer counts as endless
+_NUMBERS = ("value", "optimal_value", "ends", "optimal_ends", "optimal_steps")
+_LISTS = ("by_agent", "optimal_by_agent")
 
 
-class PolicyValue(NamedTuple):
-    """The greedy policy beside the best one, both from the start."""
+@dataclass(frozen=True)
+class PolicyValue:
+    """The greedy policy beside the best one, both from the start, as means over the agents' own worlds."""
 
     value: float
     optimal_value: float
@@ -25,12 +31,25 @@ class PolicyValue(NamedTuple):
     optimal_ends: float
     optimal_steps: float  # the mean length of the best policy's episodes, if they end
     world: str  # from `hash_of_world`
+    by_agent: tuple[float, ...] | None = None
+    optimal_by_agent: tuple[float, ...] | None = None
+    q_star_value: float | None = None  # where worlds differ, of the policy that an exact shared table has
+
+    def stored(self) -> tuple[Any, Arrays]:
+        """Return its entry in a result's header, and its arrays."""
+        entry = {name: getattr(self, name) for name in (*_NUMBERS, "world", "q_star_value")}
+        return entry, {name: np.array(values) for name in _LISTS if (values := getattr(self, name))}
 
     @classmethod
-    def from_json(cls, stored: Any) -> "PolicyValue":
-        """Undo `_asdict`, checked."""
-        numbers = {name: check_number(name, stored[name]) for name in cls._fields[:-1]}
-        return cls(**numbers, world=str(stored["world"]))
+    def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
+        """Undo `stored`, with checks."""
+        fields: dict[str, Any] = {name: check_number(name, entry[name]) for name in _NUMBERS}
+        if entry.get("q_star_value") is not None:
+            fields["q_star_value"] = check_number("q_star_value", entry["q_star_value"])
+        if "by_agent" in arrays:
+            like = np.empty(max(arrays["by_agent"].size, 1))
+            fields |= {name: tuple(saved_array(arrays, name, like).tolist()) for name in _LISTS}
+        return cls(**fields, world=str(entry["world"]))
 
 
 class Valuation:
@@ -47,9 +66,8 @@ class Valuation:
         """The figures, or None if float64 cannot give them."""
         if (source := self._source) is None or isinstance(source, PolicyValue):
             return source
-        problem, *rest = source
         try:
-            self._source = _evaluate(problem.require_model(), *rest)  # type: ignore[arg-type]
+            self._source = _evaluate(*source)
         except ValueError:  # gamma is too near 1
             self._source = None
         return self._source
@@ -66,13 +84,48 @@ def hash_of_world(model: FiniteMDP) -> str:
     return replace(model, max_steps=None).fingerprint
 
 
-def _evaluate(model: FiniteMDP, q: Table, q_star: NDArray[np.float64] | None, gamma: float) -> PolicyValue:
-    if q_star is None or not _gives_optimal_value(model, q_star, gamma):
-        q_star = optimal_q(model, gamma, settle=True)
+class _InOneWorld(NamedTuple):
+    value: float
+    optimal_value: float
+    ends: float
+    optimal_ends: float
+    optimal_steps: float
+
+
+def _evaluate(problem: Problem, q: Table, q_star: NDArray[np.float64] | None, gamma: float) -> PolicyValue:
+    shared = problem.require_model()
+    if q_star is None or not _gives_optimal_value(shared, q_star, gamma):
+        q_star = optimal_q(shared, gamma, settle=True)
+    if problem.spec.agents_differ:
+        distinct = Counter(problem.models)
+        found = {
+            world: _in_world(world, q, optimal_q(world, gamma, settle=True), gamma) for world in distinct
+        }
+        rows = [found[world] for world in problem.models]
+        exact = [_start_value(chain_of(world, q_star.argmax(axis=1)), gamma) for world in distinct]
+        q_star_value = float(np.average(exact, weights=list(distinct.values())))
+    else:
+        rows, q_star_value = [_in_world(shared, q, q_star, gamma)], None
+    means = _InOneWorld(*np.mean(rows, axis=0).tolist())
+    rows *= (problem.agents or 1) // len(rows)
+    return PolicyValue(
+        *means,
+        world=hash_of_world(shared),
+        by_agent=tuple(row.value for row in rows),
+        optimal_by_agent=tuple(row.optimal_value for row in rows),
+        q_star_value=q_star_value,
+    )
+
+
+def _in_world(model: FiniteMDP, q: Table, q_star: NDArray[np.float64], gamma: float) -> _InOneWorld:
     greedy, optimal = (chain_of(model, table.argmax(axis=1)) for table in (q, q_star))
     optimal_value = float(model.start @ q_star.max(axis=1))
-    value = min(float(model.start @ optimal_q(greedy, gamma, settle=True)[:, 0]), optimal_value)
-    return PolicyValue(value, optimal_value, _ending(greedy)[0], *_ending(optimal), hash_of_world(model))
+    value = min(_start_value(greedy, gamma), optimal_value)
+    return _InOneWorld(value, optimal_value, _ending(greedy)[0], *_ending(optimal))
+
+
+def _start_value(chain: FiniteMDP, gamma: float) -> float:
+    return float(chain.start @ optimal_q(chain, gamma, settle=True)[:, 0])
 
 
 def _gives_optimal_value(model: FiniteMDP, q_star: NDArray[np.float64], gamma: float) -> bool:

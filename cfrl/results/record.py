@@ -82,13 +82,19 @@ class Record:
 
     @property
     def value(self) -> float | None:
-        """The greedy policy's exact value from the start; None without a model."""
+        """The greedy policy's exact value from the start, as a mean over the agents; None without a model."""
         return self._policy_value.value if self._policy_value else None
 
     @property
     def optimal_value(self) -> float | None:
-        """The best policy's value from the start; None without a model."""
+        """The mean of the agents' best values in their own worlds; None without a model."""
         return self._policy_value.optimal_value if self._policy_value else None
+
+    @property
+    def by_agent(self) -> NDArray[np.float64] | None:
+        """The policy's value in each world of a list, or one entry without a list; None without a model."""
+        found = self._policy_value
+        return np.array(found.by_agent) if found and found.by_agent else None
 
     @property
     def rounds(self) -> int:

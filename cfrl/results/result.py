@@ -70,8 +70,10 @@ class Result(Record):
     score : Score or None
         What a policy without a table earned in fresh episodes, as `value` and `interval`.
     value, optimal_value : float, or None without a model
-        The exact value from the start of the greedy policy, and of the best one. They are worked out when
-        first asked for.
+        The exact value from the start of the greedy policy, and of the best one. Where the agents' worlds
+        differ, both are means over those. They are worked out when first asked for.
+    by_agent : array, or None without a model
+        The policy's value in each agent's own world, for a list of them; else one entry.
     metrics : dict of arrays of the same length
         The series of `metrics=`, with NaN for the rounds in which they were not called.
     personal : tuple, or None without `personal=True`

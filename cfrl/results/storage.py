@@ -43,7 +43,8 @@ def write_record(result: Record, path: PathLike) -> None:
         "sections": [section.kind for section in result._sections],
     }
     if result._policy_value:
-        header["worth"] = result._policy_value._asdict()
+        header["worth"], value_arrays = result._policy_value.stored()
+        arrays |= value_arrays
     for section in result._sections:
         header[section.kind], section_arrays = section.stored()
         arrays |= section_arrays
@@ -58,6 +59,7 @@ def read_record(path: PathLike) -> Record:
         config = join_config(header["config"], arrays)
         header = upgrade.result_header(header, arrays)
         policy = Policy.of_kind(header["policy"]["kind"]).from_stored(header["policy"], arrays)
+        value = PolicyValue.from_stored(header["worth"], arrays) if "worth" in header else None
         warnings = zip(header["warnings"], header["warning_codes"], strict=True)
         return Record(
             _policy=policy,
@@ -69,7 +71,7 @@ def read_record(path: PathLike) -> Record:
             _sections=tuple(
                 Section.of_kind(kind).from_stored(header[kind], arrays) for kind in header["sections"]
             ),
-            _valuation=Valuation(PolicyValue.from_json(header["worth"])) if "worth" in header else None,
+            _valuation=Valuation(value) if value else None,
             _baseline=None if header["baseline"] is None else _baseline(*header["baseline"]),
             _round_name=check_text("round_name", header["round_name"]),
             _own_settings=_own_settings(header["own_settings"]),

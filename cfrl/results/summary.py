@@ -11,6 +11,7 @@ from cfrl.federation.robust.rules import TRIM
 from cfrl.policies.table import TablePolicy
 from cfrl.results.advice import value_lines
 from cfrl.results.config import Config
+from cfrl.results.reach import Reach
 from cfrl.results.record import Record, baseline_of, library_settings
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
@@ -33,6 +34,7 @@ def summary(result: Record) -> dict[str, Any]:
         "total_saving": result.total_saving,
         "value": result.value,
         "optimal_value": result.optimal_value,
+        "worst_value": None if result.by_agent is None else float(result.by_agent.min()),
         "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
     }
     for section in result._sections:
@@ -50,6 +52,8 @@ def optimal_states(result: Record) -> tuple[int, int]:
     if result.q_star is None:
         return 0, 0
     wrong = wrong_actions(result.q_star)
+    if reach := result._section(Reach):
+        wrong[~reach.states] = False
     deciding = int(wrong.any(axis=1).sum())
     return deciding - int(wrong[np.arange(len(wrong)), result.policy].sum()), deciding
 
@@ -110,6 +114,8 @@ def summary_text(result: Record) -> str:
     lines["run"] = f"gamma {config.gamma}, {size}, seed {config.seed}, {result.engine} engine"
     if result.q_star is not None:
         lines["error"] = f"RMSE {figures['rmse']:.3g}, largest {figures['max_error']:.3g}"
+        if reach := result._section(Reach):
+            lines["error"] += f", over the {reach.states.sum():,} states in which an episode can act"
     elif isinstance(result._policy, TablePolicy) and result.coverage is None:
         lines["error"] = f"unknown without q_star; the last update had size {figures['update_size']:.3g}"
     total, up, down = (figures[f"{way}_bits"] for way in ("total", "uplink", "downlink"))
@@ -119,9 +125,9 @@ def summary_text(result: Record) -> str:
         same = max(abs(saving - 1), abs(in_all - 1)) < 1e-9
         lines["saving"] = "none: nothing is compressed" if same else words
     advice = value_lines(result)
-    if "value" in advice:
-        lines["value"] = advice.pop("value")
-    if result.q_star is not None:
+    lines |= {heading: advice.pop(heading) for heading in ("value", "worst") if heading in advice}
+    # Where worlds differ, an action that is best in their average need not be so for anybody.
+    if result.q_star is not None and "worst" not in lines:
         lines["policy"] = _share_of_states(*optimal_states(result))
     for section in result._sections:
         lines |= section.lines(result._policy)

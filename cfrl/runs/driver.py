@@ -60,6 +60,7 @@ def drive(
         findings = method.findings(setup, rounds, state)
         suspected = (Suspects(suspects(state)),) if setup.rule.is_robust else ()
         metrics = (Metrics.of(history.metrics, rounds),) if history.metrics else ()
+        reach = (plan.reach,) if plan.reach and q_star is not None else ()
         has_model = plan.problem.model is not None and isinstance(policy, TablePolicy) and method.learns_q()
         return Result(
             _policy=policy,
@@ -69,7 +70,7 @@ def drive(
             layout=plan.problem.layout,
             engine=engine.name,
             warnings=findings.warnings,
-            _sections=findings.sections + suspected + metrics + recorder.past_policies(),
+            _sections=findings.sections + suspected + metrics + reach + recorder.past_policies(),
             _valuation=Valuation((plan.problem, policy.params, q_star, setup.gamma)) if has_model else None,
             _baseline=findings.baseline,
             _round_name=method.round_name,

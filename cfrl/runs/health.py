@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from cfrl.engines.plan import Plan
 from cfrl.errors import Notice
 from cfrl.results.advice import DIVERGING, STALLED, diagnose_attackers
+from cfrl.results.reach import Reach
 from cfrl.results.record import library_settings
 from cfrl.results.result import Result
 from cfrl.runs.divergence import is_far_outside, largest, value_bound
@@ -73,7 +74,7 @@ def _worse(plan: Plan, result: Result) -> str | None:
         before = f"it was {best:.3g} in {result._round_name} {result.rmse.argmin():,}"
     else:
         return None
-    if last <= _LARGE_ERROR * (_size(result.q_star) or math.inf):
+    if last <= _LARGE_ERROR * (_size(_judged(result, result.q_star)) or math.inf):
         return None
     return f", or lost in noise: its RMSE ends at {last:.3g}, and {before}"
 
@@ -125,7 +126,11 @@ def _few_samples(plan: Plan, result: Result) -> str | None:
     if not 0 < drawn < least or result.rounds < plan.rounds:
         return None
     error, q_star = result.rmse, result.q_star
-    if error is not None and q_star is not None and error[-1] <= _SMALL_ERROR * _size(q_star):
+    if (
+        error is not None
+        and q_star is not None
+        and error[-1] <= _SMALL_ERROR * _size(_judged(result, q_star))
+    ):
         return None
     more = "samples" if _has_budget(result) else "rounds"
     return (
@@ -137,6 +142,12 @@ def _few_samples(plan: Plan, result: Result) -> str | None:
 def _has_budget(result: Result) -> bool:
     """Return whether `samples` sets the draws in all, and not the rounds."""
     return "samples" in library_settings(result)
+
+
+def _judged(result: Result, q_star: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the rows that the result's errors count."""
+    reach = result._section(Reach)
+    return q_star[reach.states] if reach else q_star
 
 
 def _size(table: NDArray[np.floating]) -> float:

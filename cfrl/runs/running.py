@@ -285,5 +285,9 @@ def make_reference(plan: Plan, q_star: ArrayLike | None) -> tuple[Reference, NDA
         table = np.nan_to_num(optimal_q(plan.problem.require_model(), setup.gamma), copy=False, neginf=0)
     else:
         table = check_table("q_star", q_star, setup.feasible, np.float64)
-    reference = Reference(setup.size, setup.pairs, table)
+    if plan.reach:
+        counted = np.where(plan.reach.states[:, None], table, np.nan)
+        reference = Reference(setup.size, setup.pairs, counted, int(setup.feasible[plan.reach.states].sum()))
+    else:
+        reference = Reference(setup.size, setup.pairs, table)
     return reference, for_user(table, setup.feasible, copy=False)

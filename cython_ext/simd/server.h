@@ -51,6 +51,7 @@ KERNEL Distances measure(const float *q, const float *before, const double *q_st
         changes.halves[at] += change * change;
         if (!q_star) continue;
         Doubles error = now - DOUBLES(q_star + j + half * WIDTH / 2), square = error * error;
+        square = (Doubles)((Ints)(square == square) & (Ints)square); /* a NaN is not judged */
         errors.halves[at] += square;
         Ints grown = (Ints)(square > largest.halves[at]);
         largest.halves[at] = (Doubles)((grown & (Ints)square) | (~grown & (Ints)largest.halves[at]));

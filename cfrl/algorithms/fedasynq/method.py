@@ -55,6 +55,7 @@ class FedAsynQ(RoundMethod):
     """Federated asynchronous Q-learning."""
 
     name = "fedasynq"
+    plays_episodes = True
     needs = Needs(
         (*GENERATIVE, Access.STEP),
         mean_only="its agents learn from different states, so honest updates differ as much as attacks do, "

@@ -112,6 +112,11 @@ STUDY = Study(
         Method("QSGD up, 4 levels", {"compressor": "qsgd", "levels": 4}, _LONG),
         Method("TernGrad up", {"compressor": "terngrad"}, _LONG),
         Method("ℓ2 quantisation up", {"compressor": "lq", "norm": 2}, _LONG),
-        Method("FedAsynQ, from trajectories", {"algorithm": "fedasynq"}, (100,), tuning_agents=10),
+        Method(
+            "FedAsynQ, from trajectories",
+            {"algorithm": "fedasynq", "behaviour": "uniform"},
+            (100,),
+            tuning_agents=10,
+        ),
     ),
 )

@@ -59,7 +59,7 @@ def test_flags_are_the_keywords():
 def test_the_help_has_a_flag_for_every_keyword_that_text_can_give():
     keywords = {*inspect.signature(cfrl.run).parameters}
     keywords |= {keyword for kind in ALGORITHMS.values() for keyword in kind.settings()}
-    keywords -= {"env", "settings", "callback", "callback_every", "client"}
+    keywords -= {"env", "settings", "callback", "callback_every", "metrics", "metrics_every", "client"}
     words = output("run --help").replace(",", " ").split()
     assert {f"--{keyword.replace('_', '-')}" for keyword in keywords} <= set(words)
 
@@ -98,7 +98,7 @@ def test_json_stays_strict_with_an_infinite_norm():
         (f"run {ENV} --rounds many", "--rounds: invalid int value"),
         (f"run {ENV} --compressor topk", "needs k"),
         (f"run {ENV} --compressor topk --k 500", "k must be between 1 and 100"),
-        (f"run {ENV} --gamma nan", "gamma must be in [0, 1)"),
+        (f"run {ENV} --gamma nan", "gamma must be in [0, 1]"),
         (f"run {ENV} --learning-rate 2", "learning_rate must be in (0, 1]"),
         (f"run {ENV} --learning-rate 0,1", "--learning-rate: 0,1 is neither a number nor a file"),
         (f"run {ENV} --q0 absent.npy", "--q0: absent.npy cannot be read"),

@@ -116,7 +116,7 @@ def test_agents_live_where_they_are_put_and_only_for_the_run(cluster, client):
 
 @pytest.mark.parametrize("workers", [None, ["a"] * 11 + ["b"] * 8, ["a", "b"] * 9 + ["a"]])
 def test_sums_of_blocks_give_the_bits_of_one_process(workers, client):
-    case = {"env": open_grid(65), "seed": 3, "rounds": 3, "local_epochs": 2, "agents": 19}
+    case = {"env": open_grid(65), "gamma": 0.8, "seed": 3, "rounds": 3, "local_epochs": 2, "agents": 19}
     assert_same(cfrl.run(**case, client=client, workers=workers), cfrl.run(**case))
 
 

@@ -81,8 +81,8 @@ def test_a_worker_that_dies_inside_a_round(cluster, saving):
     doomed, calls = cluster.processes["a"].pid, []
 
     def top_half(v):
-        calls.append(1)
-        if os.getpid() == doomed and len(calls) == 10:  # its second agent, in round 5
+        calls.append(os.getpid())
+        if calls.count(doomed) == 10:  # its second agent, in round 5
             os._exit(1)
         return v * (abs(v) >= sorted(abs(v))[50])
 

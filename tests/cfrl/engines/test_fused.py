@@ -144,7 +144,8 @@ def test_random_problems(mdp, name, feedback, agents, data):
 def test_threads_change_no_bit(side, agents, participation, name):
     env = open_grid(side)
     keywords = SMALL | COMPRESSORS[name] | {"agents": agents, "participation": participation, "rounds": 2}
-    q_star = cfrl.solve(env)
+    keywords["gamma"] = 0.8
+    q_star = cfrl.solve(env, 0.8)
     alone = cfrl.run(env, threads=1, q_star=q_star, **keywords)
     for threads in (2, 3, 7, None):
         assert_same_bits(cfrl.run(env, threads=threads, q_star=q_star, **keywords), alone)
@@ -167,7 +168,7 @@ def test_a_subclass_of_a_built_in_compressor_is_really_called():
 
 
 def test_a_simulator_runs_on_the_local_engine_and_the_result_says_so():
-    assert "local engine" in str(cfrl.run(Simulated(), **SMALL))
+    assert "local engine" in str(cfrl.run(Simulated(), gamma=0.8, **SMALL))
 
 
 def test_the_mean_of_a_million_agents_keeps_its_digits():

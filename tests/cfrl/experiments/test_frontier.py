@@ -38,7 +38,7 @@ def drawn(tmp_path_factory):
 
 
 def test_the_study_has_every_algorithm_and_compressor_on_equal_samples():
-    algorithms, compressors = set(UNTUNED.values()), set()
+    algorithms, compressors = {"pooled", *UNTUNED.values()}, set()
     for point in STUDY.points():
         keywords = STUDY.keywords(point)
         plan = make_plan(keywords.pop("env"), **keywords)
@@ -66,7 +66,7 @@ def test_a_row_is_the_mean_of_plain_runs_on_the_seeds_shown(drawn):
     (row,) = drawn[2].query("method == 'Top-3' and epochs == 10 and schedule == 'constant'").itertuples()
     keywords = {"compressor": "topk", "k": 3, "agents": 8, "gamma": 0.5, "rounds": 20, "server_rate": 1}
     env, rate = SMALL.tasks[0].problem, float(row.learning_rate)
-    results = [cfrl.run(env, learning_rate=rate, seed=seed, **keywords) for seed in range(2)]
+    results = [cfrl.run(env, learning_rate=rate, local_epochs=10, seed=seed, **keywords) for seed in range(2)]
     assert row.rmse == pytest.approx(np.mean([result.rmse[-1] for result in results]), rel=1e-5)
     assert (row.uplink_bits, row.downlink_bits) == (20 * 3 * 37, 20 * 24 * 32)
 

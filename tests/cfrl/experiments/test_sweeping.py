@@ -67,7 +67,7 @@ def test_every_kind_of_problem_and_algorithm(tmp_path, threads):
         {"env": ENV, "compressor": Function(lambda v, rng: v * rng.integers(2, size=v.size), 9), **QUICK},
         {"env": ENV, "callback": lambda round, q: round >= 3, "callback_every": 2, **QUICK},
         {"env": ENV, **walking},
-        {"env": played, **walking},
+        {"env": played, "gamma": 0.8, **walking},
         {"env": ENV, "algorithm": "fewshot", "samples": 200, "agents": 3},
     ]
     grids = [{name: [value] for name, value in run.items()} for run in runs]

@@ -116,7 +116,7 @@ def test_the_users_axes_get_every_curve_and_keep_their_own(study):
     assert legend(right) == ["a bound", "no compression", "topk, k=20", "topk, k=50"]
     assert right.lines[2].get_xdata()[-1] == 30 * (780 + 3200)
     assert right.get_ylim()[0] <= 1e-4
-    cfrl.sweep(None, {"env": [ENV, "FrozenLake-v1"]}, seeds=1, **QUICK).plot(ax=left)
+    cfrl.sweep(None, {"env": [ENV, "FrozenLake-v1"]}, seeds=1, gamma=0.8, **QUICK).plot(ax=left)
     assert [line.get_label() for line in left.lines] == [ENV, "FrozenLake-v1"]
 
 

@@ -62,14 +62,14 @@ def test_attackers_who_answer_first_are_no_majority_and_those_who_have_left_stop
 
 @pytest.mark.parametrize("attack", ["flip", "alie", "ipm", "huge"])
 def test_speedy_withstands_a_fifth_of_attackers_and_names_them(attack):
-    result = cfrl.run(GRID, "speedy", aggregator="trimmed", attack=attack, attackers=10, seed=0)
+    result = cfrl.run(GRID, "speedy", gamma=0.8, aggregator="trimmed", attack=attack, attackers=10, seed=0)
     assert result.rmse[-1] <= 0.01
     assert list(result.suspects) == list(range(10))
 
 
 def test_speedy_withstands_poisoned_rewards():
     worlds = [GRID] * 40 + [dataclasses.replace(GRID, reward=GRID.reward + 1)] * 10
-    keywords = {"q_star": cfrl.solve(GRID), "seed": 0}
+    keywords = {"q_star": cfrl.solve(GRID, 0.8), "gamma": 0.8, "seed": 0}
     mean, trimmed = (cfrl.run(worlds, "speedy", aggregator=rule, **keywords) for rule in ("mean", "trimmed"))
     assert trimmed.rmse[-1] <= 0.01 < 0.3 < mean.rmse[-1]
     assert list(trimmed.suspects) == list(range(40, 50))

@@ -3,7 +3,6 @@
 import json
 import re
 from ast import literal_eval
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -15,39 +14,73 @@ from cfrl.cli import main
 
 GRID = "NoisyGrid-11x11-v0"
 OPEN = gymnasium.make("NoisyGrid-v0", layout=["S" + "." * 15, *["." * 16] * 14, "." * 15 + "G"])
-SLIPPERY = gymnasium.make("NoisyGrid-5x5-v0", slip=0.2, noise_std=0)
-WALKS = {"algorithm": "fedasynq", "agents": 20}
+PAPER = papers.settings()
+WALKS = papers.settings("fedasynq", gamma=0.99, rounds=200, agents=20)
 LIARS = {"attack": "ipm", "attackers": 7, "agents": 20}
 
 
 def advice(result):
+    """Return the keywords that the summary says to try. None stands for a default."""
     (line,) = (line for line in str(result).splitlines() if line.startswith("  try"))
-    return {name: literal_eval(value) for name, value in re.findall(r"(\w+)=([\d.e-]+|\"\w+\")", line)}
+    defaults = re.search(r"the defaults for ([^;]*)", line)
+    given = {name: literal_eval(value) for name, value in re.findall(r'(\w+)=([\d.]+|True|"\w+")', line)}
+    return given | dict.fromkeys(re.split(", | and ", defaults[1]) if defaults else ())
 
 
 @pytest.mark.parametrize(
     ("env", "settings", "cause"),
     [
-        ("NoisyGrid-17x17w-v0", {}, "the end is 32 steps away"),
-        (OPEN, {}, "the end is 30 steps away"),
-        (GRID, {"compressor": "sparsified", "k": 50}, "the end is 20 steps away"),
-        ("Taxi-v4", {"compressor": "topk", "k": 50, "agents": 2}, "the table is diverging"),
-        (GRID, {"rounds": 10, "gamma": 0.95}, "the run stopped while its error was still falling"),
-        (GRID, {"learning_rate": 0.3, "gamma": 0.95, "agents": 10, "rounds": 100}, "the noise"),
-        ("FrozenLake8x8-v1", {**WALKS, "gamma": 0.99, "rounds": 200}, "pairs that the agents seldom visit"),
-        (GRID, {**LIARS, "gamma": 0.95}, "the mean follows the attackers"),
-        (SLIPPERY, {"algorithm": "fewshot", "gamma": 0.999, "samples": 1}, "the table's error"),
+        ("NoisyGrid-17x17w-v0", PAPER, "the end is 32 steps away"),
+        (OPEN, {"gamma": 0.8}, "the end is 30 steps away"),
+        ("NoisyGrid-17x17w-v0", {"rounds": 100}, "the run stopped before its learning rate had fallen"),
+        ("Taxi-v4", PAPER | {"compressor": "topk", "k": 50, "agents": 2}, "the table is diverging"),
+        (GRID, {"learning_rate": 0.01, "rounds": 10}, "the run stopped while its error was still falling"),
+        (
+            GRID,
+            {"learning_rate": 0.3, "agents": 10, "rounds": 100},
+            "the table is diverging, or lost in noise",
+        ),
+        ("FrozenLake8x8-v1", WALKS, "pairs that the agents seldom visit"),
+        (GRID, LIARS, "the mean follows the attackers"),
+        (GRID, {"algorithm": "fewshot", "agents": 10, "samples": 20}, "the table"),
     ],
-    ids=["17x17w", "open", "sparsified", "taxi", "short", "noisy", "seldom visited", "liars", "few samples"],
+    ids=["17x17w", "open", "cut short", "taxi", "short", "noisy", "seldom visited", "liars", "few samples"],
 )
-@pytest.mark.filterwarnings("ignore:the run has far too few samples")
 def test_following_the_advice_gives_a_good_policy(env, settings, cause):
-    poor = papers.run(env, seed=0, **settings)
+    poor = cfrl.run(env, seed=0, **settings)
     assert re.search(rf"value .* the policy loses .*\n(.*\n)*  cause   {cause}", str(poor))
-    better = papers.run(env, seed=0, **settings | advice(poor))
+    better = cfrl.run(env, seed=0, **settings | advice(poor))
     assert better.value >= better.optimal_value - 0.2 * abs(better.optimal_value)
     assert "  try" not in str(better)
     assert not better.warnings
+
+
+def test_agents_that_differ_get_their_own_values_and_the_advice_to_keep_their_own_policies(tmp_path):
+    worlds = ["CliffWalking-v1", "CliffWalkingSlippery-v1"]
+    result = cfrl.run(worlds, seed=0)
+    own = [cfrl.evaluate(world, result).value for world in worlds]
+    best = [cfrl.solve(world)[36].max() for world in worlds]
+    result.save(tmp_path / "run.npz")
+    for found in (result, cfrl.load(tmp_path / "run.npz")):
+        assert found.by_agent == pytest.approx(own)
+        assert (found.value, found.optimal_value) == pytest.approx((np.mean(own), np.mean(best)))
+        assert f"worst   {own[0]:.4g} for agent 0, whose best policy has {best[0]:.4g}" in str(found)
+        assert advice(found) == {"personal": True}
+    assert cfrl.evaluate(worlds, result).value == pytest.approx(result.value)
+    better = cfrl.run(worlds, seed=0, personal=True)
+    assert [policy.value for policy in better.personal] == pytest.approx(best, rel=0.05)
+    assert "  try" not in str(better)
+
+
+def test_agents_that_differ_are_not_sent_to_personal_policies_when_the_run_was_too_short():
+    worlds = [gymnasium.make(GRID, slip=slip) for slip in (0.1, 0.1, 0.2)]
+    assert list(advice(cfrl.run(worlds, rounds=5, seed=0))) == ["rounds"]
+
+
+def test_agents_in_one_world_have_one_value():
+    result = cfrl.run(["NoisyGrid-5x5-v0"] * 3, seed=0)
+    assert result.by_agent.tolist() == [result.value] * 3
+    assert "worst" not in str(result)
 
 
 def test_the_value_is_that_of_the_greedy_policy_and_stands_before_the_share():
@@ -78,18 +111,6 @@ def test_the_value_is_not_worked_out_until_it_is_asked_for(monkeypatch):
     result = papers.run(GRID, rounds=1)
     with pytest.raises(ZeroDivisionError):
         str(result)
-
-
-@pytest.mark.parametrize("gamma", [0.95, 0.99])
-@pytest.mark.parametrize("page", ["choosing.md", "algorithm.md"])
-def test_the_manuals_schedules_hold_at_other_discounts(page, gamma):
-    text = (Path(__file__).parents[3] / "docs" / page).read_text("utf-8")
-    (recipe,) = re.findall(r"^gamma = 0\.8.*?\n(rates = .*?)^assert", text, re.MULTILINE | re.DOTALL)
-    names = {"np": np, "cfrl": cfrl, "gamma": gamma}
-    exec(recipe, names)
-    (result,) = (value for value in names.values() if isinstance(value, cfrl.Result))
-    assert result.rmse[-1] < 0.04 * result.rmse[0]
-    assert result.value > 0.99 * result.optimal_value or (page, gamma) == ("choosing.md", 0.99)
 
 
 def test_a_sweep_prints_the_value_beside_the_best_one():

@@ -105,7 +105,7 @@ def test_the_seed_is_adopted(path):
         ("topk", {"k": 6, "gamma": 0.5}, "gamma was 0.8, not 0.5; k was 5, not 6"),
         ("topk", {"agents": 3}, "agents was 19, not 3"),
         ("topk", {"error_feedback": False}, "error_feedback was True, not False"),
-        ("topk", {"algorithm": "fedasynq"}, r"run: algorithm was 'compfedrl', not 'fedasynq'\."),
+        ("fewshot", {"algorithm": "speedy"}, r"run: algorithm was 'fewshot', not 'speedy'\."),
         ("topk", {"rounds": 11}, "it has finished 12 rounds"),
         ("topk", {"env": "NoisyGrid-11x11-v0"}, r"env was .* \[25, 4\], not \[121, 4\]"),
         ("topk", {"env": "NoisyGrid-5x5-v0"}, "env was NoisyGrid-5x5w-v0, not NoisyGrid-5x5-v0"),
@@ -173,7 +173,9 @@ class OwnRandomness(Ring):
 )
 def test_state_that_cannot_be_saved_is_refused_at_the_start(change, path):
     with pytest.raises(ValueError, match="checkpoint cannot save"):
-        cfrl.run(**CASES["dense"] | change, checkpoint=path, callback=lambda *_: pytest.fail("it ran"))
+        cfrl.run(
+            **{"env": GRID, "rounds": 12} | change, checkpoint=path, callback=lambda *_: pytest.fail("it ran")
+        )
     assert os.listdir(path.parent) == []
 
 

@@ -1,0 +1,85 @@
+"""With nothing but the problem, a run gives a good policy and no alarm. benchmarks/defaults.py has more."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import cfrl
+from cfrl.runs.planning import make_plan
+
+GRID = "NoisyGrid-11x11-v0"
+TOP_50 = {"compressor": "topk", "k": 50}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("NoisyGrid-17x17w-v0", {}),
+        (GRID, {"compressor": "sparsified", "k": 50}),
+        (GRID, {"compressor": "sign", "downlink": "sign"}),
+        ("CliffWalking-v1", {"compressor": "topk", "k": 5, "agents": 4}),
+        ("Taxi-v4", {"agents": 2, **TOP_50}),
+        ("NoisyGrid-17x17w-v0", {"algorithm": "speedy"}),
+    ],
+    ids=str,
+)
+def test_the_policy_is_the_best_one(env, settings):
+    result = cfrl.run(env, seed=0, **settings)
+    assert result.value == pytest.approx(result.optimal_value)
+
+
+def test_frozen_lake_is_learnt_at_a_discount_that_succeeds_and_the_summary_names_it():
+    result = cfrl.run("FrozenLake-v1", seed=0)
+    assert cfrl.evaluate("FrozenLake-v1", result, gamma=1).value == pytest.approx(14 / 17)
+    assert str(result).startswith("FrozenLake-v1: compfedrl, no compression\n  run     gamma 0.99,")
+
+
+def test_the_error_of_the_demo_falls_to_the_end():
+    tenths = [part.mean() for part in np.array_split(cfrl.run(GRID, seed=0, **TOP_50).rmse, 10)]
+    assert tenths == sorted(tenths, reverse=True)
+
+
+def test_errors_of_trajectories_count_the_states_that_can_be_reached(tmp_path):
+    result = cfrl.run("Taxi-v4", "fedasynq", seed=0)
+    assert result.value > 0.98 * result.optimal_value
+    _, _, passenger, destination = np.unravel_index(np.arange(500), (5, 5, 5, 4))
+    error = (result.q - result.q_star)[passenger != destination]
+    assert (result.rmse[-1], result.max_error[-1]) == pytest.approx(
+        (np.sqrt(np.mean(error**2)), abs(error).max())
+    )
+    result.save(tmp_path / "run.npz")
+    text = str(cfrl.load(tmp_path / "run.npz"))
+    assert "over the 400 states" in text
+    assert " of 400)" in text
+
+
+def test_a_time_limit_bounds_what_can_be_reached():
+    envs = [gymnasium.make("NoisyGrid-v0", layout=["S.......G"], start=(0, at), max_steps=2) for at in (0, 5)]
+    assert "over the 5 states" in str(cfrl.run(envs, "fedasynq", rounds=1, seed=0))
+
+
+def test_few_shot_learning_corrects_for_worlds_that_differ():
+    usual, enough = (cfrl.run("Garnet", "fewshot", seed=0, corrections=count) for count in (None, 3))
+    assert usual.rmse[-1] < 1.1 * enough.rmse[-1]
+
+
+def test_speedy_allows_for_a_coarse_compressor():
+    links = {"compressor": "lq", "dropout": 0.3, "quorum": 4}
+    assert cfrl.run("NoisyGrid-5x5-v0", "speedy", agents=7, seed=3, **links).rmse[-1] < 0.01
+
+
+def test_the_old_keywords_give_a_constant_rate():
+    old = {"gamma": 0.8, "agents": 50, "rounds": 1000, "learning_rate": 0.01, "local_epochs": 10}
+    assert set(make_plan(GRID, **old).method.rates(0, 1000)) == {np.float32(0.01)}
+
+
+def test_a_default_schedule_does_not_depend_on_the_rounds(tmp_path):
+    cfrl.run("NoisyGrid-5x5-v0", seed=0, rounds=100, checkpoint=tmp_path / "run")
+    extended = cfrl.run("NoisyGrid-5x5-v0", rounds=500, checkpoint=tmp_path / "run")
+    assert np.array_equal(extended.q, cfrl.run("NoisyGrid-5x5-v0", seed=0, rounds=500).q)
+
+
+@pytest.mark.parametrize("algorithm", ["compfedrl", "fedasynq", "speedy", "fewshot"])
+def test_a_budget_that_cannot_be_enough_is_told_before_the_run_with_what_would_do(algorithm):
+    with pytest.warns(RuntimeWarning, match=r"the policy may be poor.*(rounds|samples)=\d+ would do"):
+        make_plan("NoisyGrid-17x17w-v0", algorithm, gamma=0.9999)
