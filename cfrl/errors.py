@@ -2,6 +2,9 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Self
 
@@ -31,6 +34,9 @@ class Notice(str):
         notice = super().__new__(cls, text)
         notice.code = code
         return notice
+
+
+_KEPT: ContextVar[list[Notice] | None] = ContextVar("kept", default=None)
 
 
 class blame:
@@ -68,8 +74,21 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+@contextmanager
+def keeping_warnings() -> Iterator[list[Notice]]:
+    """Yield a list that gets each warning which `warn_caller` gives within."""
+    kept: list[Notice] = []
+    token = _KEPT.set(kept)
+    try:
+        yield kept
+    finally:
+        _KEPT.reset(token)
+
+
 def warn_caller(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Give a warning that points at the user's line, however deep in `cfrl` it arises."""
+    if (kept := _KEPT.get()) is not None:
+        kept.append(message if isinstance(message, Notice) else Notice(message))
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "cfrl":
         frame, level = frame.f_back, level + 1

@@ -44,7 +44,10 @@ class Pooled(RoundMethod):
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
         sweeps = math.log(_ACCURACY) / math.log(max(setup.gamma, _ACCURACY))
-        return {"rounds": math.ceil(sweeps / setup.links.presence), "samples": usual_samples(setup)}
+        return {
+            "rounds": math.ceil(sweeps / setup.links.presence),
+            "samples": values["samples"] or usual_samples(setup),
+        }
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> BatchLearner:
         return Residuals(setup, worlds, threads, self.samples)

@@ -17,15 +17,16 @@ from typing import NamedTuple
 
 from cfrl.federation.coarseness import Coarseness
 
-# Work is counted in draws of one pair by one agent. A core makes some billions in a second.
-_CHEAP_WORK, _MOST_WORK = 4e9, 1.6e11
+# Work is counted in draws of one pair by one agent. A core makes about a billion in a second.
+_CHEAP_WORK, _MOST_WORK = 4e9, 1.1e11
 _CHEAP_ROUNDS, _MOST_ROUNDS = 20_000, 500_000
 _FEWEST_FOLDS, _MOST_FOLDS = 3, 10  # for a good policy, and for a table that is accurate too
+_FOLDS_TO_REACH_A_GOAL = 1.3  # in which a reward spreads back over H steps
 _SAMPLES_A_FOLD = 0.55  # times H³
 _PAPERS_SAMPLES, _PAPERS_EPOCHS, _PAPERS_ROUNDS = 10_000, 10, 1000  # of each pair and agent
 _LARGEST_STEP = 0.3
 _STEP_FOR_ONE_AGENT = 3.0  # that the local epochs allow, if no samples are to spare
-_BEARABLE_CUT = 3  # the samples allow for the worst noise, so a somewhat smaller run is likely to do
+BEARABLE_CUT = 3  # the samples allow for the worst noise, so a somewhat smaller run is likely to do
 
 
 class Schedule(NamedTuple):
@@ -40,7 +41,7 @@ class Schedule(NamedTuple):
     @property
     def falls_short(self) -> bool:
         """Whether the limit on work has taken so much that the policy may be poor."""
-        return self.wanted_epochs > _BEARABLE_CUT * self.local_epochs or self.rounds < self.wanted_rounds
+        return self.wanted_epochs > BEARABLE_CUT * self.local_epochs or self.rounds < self.wanted_rounds
 
 
 def falling_schedule(
@@ -56,11 +57,13 @@ def falling_schedule(
     step = min(largest_step(links, agents), _STEP_FOR_ONE_AGENT / agents * spare * links.variance)
     rounds_a_fold = 2 * horizon / step  # the mean step is half the first
     cheap_folds = min(cheap_samples / max(samples_a_fold, rounds_a_fold), _CHEAP_ROUNDS / rounds_a_fold)
-    folds = min(max(cheap_folds, _FEWEST_FOLDS), _MOST_FOLDS)
+    # Where the limit on work cuts the samples, a few calm folds give a better policy than more noisy ones.
+    affordable_folds = min(max(most_samples / samples_a_fold, _FOLDS_TO_REACH_A_GOAL), _FEWEST_FOLDS)
+    folds = min(max(cheap_folds, affordable_folds), _MOST_FOLDS)
     rounds = folds * rounds_a_fold
 
     # Only the last folds need be calm, and under a falling step they take this share of the rounds.
-    calm_share = math.sqrt(_FEWEST_FOLDS / folds)
+    calm_share = math.sqrt(min(_FEWEST_FOLDS / folds, 1))
     needed_samples = _FEWEST_FOLDS * samples_a_fold / calm_share
     if local_epochs and needed_samples > local_epochs * rounds:  # then more rounds must bring them
         step, rounds = step * local_epochs * rounds / needed_samples, needed_samples / local_epochs

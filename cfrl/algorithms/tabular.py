@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.schedule import round_up
+from cfrl.algorithms.schedule import BEARABLE_CUT, round_up
 from cfrl.arguments import as_numbers, check_number
+from cfrl.errors import warn_caller
 from cfrl.federation.setup import Setup
 from cfrl.problems.tables import Table, check_table
 from cfrl.settings import Array, Count, Declaration, Number
@@ -90,7 +91,14 @@ def usual_samples(setup: Setup) -> int:
     that takes some tens of H² samples from all agents together.
     """
     wanted = _SAMPLES_A_SQUARED_HORIZON / (1 - setup.gamma) ** 2 / setup.agents
-    return max(_USUAL_SAMPLES, round_up(min(wanted, _MOST_DRAWS / (setup.agents * setup.size))))
+    samples = max(_USUAL_SAMPLES, round_up(min(wanted, _MOST_DRAWS / (setup.agents * setup.size))))
+    if wanted > BEARABLE_CUT * samples:
+        warn_caller(
+            f"at gamma={setup.gamma:g}, with {setup.size:,} pairs, noisy rewards call for "
+            f"{wanted / samples:,.1f} times the samples that a default run is limited to, so the policy may "
+            f"be poor; samples={round_up(wanted)} would do. A lower gamma needs fewer"
+        )
+    return samples
 
 
 def two_digits(rate: float) -> float:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from cfrl.errors import Notice
 from cfrl.federation.learner import Worlds
 from cfrl.federation.links import Links
 from cfrl.federation.members import check_remaining
@@ -28,6 +29,7 @@ class Plan:
     problem: Problem
     method: Method
     setup: Setup
+    warnings: tuple[Notice, ...] = ()  # about its settings; they were given when it was made
 
     @property
     def links(self) -> Links:

@@ -79,7 +79,7 @@ class Result(Record):
     personal : tuple, or None without `personal=True`
         A policy for each agent, with `act`, `policy`, `value` and `shared_value`.
     warnings : tuple of str
-        What the run's last check warned of.
+        What the run warned of, about its settings and its result.
     name : str
         The problem's name.
     layout : tuple of str, or None

@@ -89,7 +89,7 @@ def drive(
     warnings = finished.warnings + final_warnings(plan, finished)
     for warning in warnings:
         warn_caller(str(warning), RunWarning)
-    return replace(finished, warnings=warnings)
+    return replace(finished, warnings=tuple(dict.fromkeys(warnings + plan.warnings)))
 
 
 class _RunState:

@@ -14,7 +14,7 @@ from cfrl.algorithms.own_learner.method import OwnLearner
 from cfrl.arguments import suggestion
 from cfrl.compressors.names import with_defaults
 from cfrl.engines.plan import Plan
-from cfrl.errors import warn_caller
+from cfrl.errors import keeping_warnings, warn_caller
 from cfrl.federation.combinations import check_combination, check_needs, why_no_setting
 from cfrl.federation.links import Links
 from cfrl.federation.method import Method
@@ -113,12 +113,13 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
         parameters=parameters,
         personal=shared.personal,
     )
-    values = with_defaults(values, kind.defaults(setup, values))
-    method = kind(**values, **own).checked(setup)
+    with keeping_warnings() as warnings:
+        values = with_defaults(values, kind.defaults(setup, values))
+        method = kind(**values, **own).checked(setup)
     check_combination(method, setup)
     for world in problem.worlds:
         method.check_world(world)
-    return Plan(problem, method, setup)
+    return Plan(problem, method, setup, tuple(warnings))
 
 
 def make_side_plan(env: Any, keywords: Mapping[str, Any]) -> Plan:

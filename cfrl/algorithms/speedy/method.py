@@ -30,7 +30,7 @@ from cfrl.algorithms.tabular import (
     usual_samples,
 )
 from cfrl.arguments import check_integer
-from cfrl.compressors import Compressor, Rounding
+from cfrl.compressors import Compressor, Rounding, Sign
 from cfrl.compressors.base import Vector
 from cfrl.errors import Notice, warn_caller
 from cfrl.federation.coarseness import loss_of
@@ -166,9 +166,9 @@ def _usual_rounds(setup: Setup, samples: int) -> int:
 
 
 def _slowness(compressor: Compressor, size: int) -> float:
-    """One that picks the largest entries, or sends them all roughly, loses far less time than it might."""
+    """One that picks the largest entries, or rounds them all, loses far less time than it might."""
     loss = loss_of(compressor, size)
-    return loss if compressor.unbiased else math.sqrt(loss)
+    return loss if compressor.unbiased or isinstance(compressor, Sign) else math.sqrt(loss)
 
 
 def _rounds_needed(setup: Setup, samples: int) -> int:

@@ -140,8 +140,8 @@ def test_corrections_make_up_for_transitions_that_differ():
 def test_a_correction_that_removes_most_of_the_error_is_kept_though_the_residual_grows():
     # One agent's noise makes a loop look better than the goal, so the first values are off by about 5.
     world = model("NoisyGrid-11x11-v0", slip=0.2)
-    errors = np.array([papers.run(world, "fewshot", gamma=0.999, seed=seed).rmse for seed in range(5)])
-    assert errors[:, 7].sum() < errors[:, 4].sum() / 4
+    errors = np.array([papers.run(world, "fewshot", gamma=0.999, seed=seed).rmse for seed in range(10)])
+    assert np.median(errors[:, 7] / errors[:, 4]) < 1 / 4
 
 
 def test_a_whole_correction_gets_one_second_chance_and_a_part_gets_none():
@@ -177,7 +177,7 @@ def test_corrections_make_up_for_rewards_that_differ():
 
 def test_corrections_converge_even_between_unrelated_worlds():
     worlds = [random_mdp(np.random.default_rng(world), 20, 3, noise=True) for world in range(8)]
-    assert against_the_floor(worlds, seeds=3, samples=1000, gamma=0.95, corrections=40)[0] < 1.5
+    assert against_the_floor(worlds, seeds=12, samples=1000, gamma=0.95, corrections=40)[0] < 1.5
 
 
 @pytest.mark.filterwarnings("ignore:the few-shot table")

@@ -31,7 +31,7 @@ def advice(result):
     ("env", "settings", "cause"),
     [
         ("NoisyGrid-17x17w-v0", PAPER, "the end is 32 steps away"),
-        (OPEN, {"gamma": 0.8}, "the end is 30 steps away"),
+        (OPEN, PAPER, "the end is 30 steps away"),
         ("NoisyGrid-17x17w-v0", {"rounds": 100}, "the run stopped before its learning rate had fallen"),
         ("Taxi-v4", PAPER | {"compressor": "topk", "k": 50, "agents": 2}, "the table is diverging"),
         (GRID, {"learning_rate": 0.01, "rounds": 10}, "the run stopped while its error was still falling"),
@@ -46,6 +46,7 @@ def advice(result):
     ],
     ids=["17x17w", "open", "cut short", "taxi", "short", "noisy", "seldom visited", "liars", "few samples"],
 )
+@pytest.mark.filterwarnings("ignore::cfrl.errors.RunWarning")
 def test_following_the_advice_gives_a_good_policy(env, settings, cause):
     poor = cfrl.run(env, seed=0, **settings)
     assert re.search(rf"value .* the policy loses .*\n(.*\n)*  cause   {cause}", str(poor))

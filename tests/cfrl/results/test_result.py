@@ -6,6 +6,8 @@ import pytest
 from results import SETTINGS, result_without_q_star, small_result
 from runs import assert_same_bits
 
+from cfrl.results.config import Config
+
 
 def test_the_policy_is_greedy_and_takes_the_lowest_of_equal_actions():
     assert small_result().policy.tolist() == [3, 2, 0]
@@ -34,7 +36,7 @@ def test_a_result_can_be_copied_and_pickled(clone):
 
 
 def test_the_config_is_a_read_only_mapping_with_attributes():
-    config = small_result().config
+    config = Config(SETTINGS)
     assert (config.seed, config["k"], config.get("levels"), list(config)) == (7, 2, None, list(SETTINGS))
     assert "k=2, rounds=2, learning_rate=<array (2,)>" in repr(config)
     with pytest.raises(AttributeError, match="no setting 'sede'; did you mean 'seed'"):
@@ -44,7 +46,7 @@ def test_the_config_is_a_read_only_mapping_with_attributes():
 
 
 def test_configs_are_compared_by_value_arrays_included():
-    config, other = small_result().config, SETTINGS | {"learning_rate": np.array([0.5, 0.5]), "k": 3}
+    config, other = Config(SETTINGS), SETTINGS | {"learning_rate": np.array([0.5, 0.5]), "k": 3}
     assert config == copy.deepcopy(SETTINGS)
     assert config != other
     assert config != SETTINGS | {"levels": None}

@@ -18,7 +18,7 @@ TOP_50 = {"compressor": "topk", "k": 50}
         (GRID, {"compressor": "sparsified", "k": 50}),
         (GRID, {"compressor": "sign", "downlink": "sign"}),
         ("CliffWalking-v1", {"compressor": "topk", "k": 5, "agents": 4}),
-        ("Taxi-v4", {"agents": 2, **TOP_50}),
+        ("Taxi-v4", TOP_50),
         ("NoisyGrid-17x17w-v0", {"algorithm": "speedy"}),
     ],
     ids=str,
@@ -83,3 +83,9 @@ def test_a_default_schedule_does_not_depend_on_the_rounds(tmp_path):
 def test_a_budget_that_cannot_be_enough_is_told_before_the_run_with_what_would_do(algorithm):
     with pytest.warns(RuntimeWarning, match=r"the policy may be poor.*(rounds|samples)=\d+ would do"):
         make_plan("NoisyGrid-17x17w-v0", algorithm, gamma=0.9999)
+
+
+def test_the_result_keeps_that_warning():
+    with pytest.warns(RuntimeWarning, match="would do") as caught:
+        result = cfrl.run(GRID, gamma=0.9999, callback=lambda round, q: True)
+    assert result.warnings == (str(caught[0].message),)
