@@ -18,7 +18,7 @@ from typing import NamedTuple
 from cfrl.federation.coarseness import Coarseness
 
 # Work is counted in draws of one pair by one agent. A core makes about a billion in a second.
-_CHEAP_WORK, _MOST_WORK = 4e9, 1.1e11
+_CHEAP_WORK, _MOST_WORK = 4e9, 1e11
 _CHEAP_ROUNDS, _MOST_ROUNDS = 20_000, 500_000
 _FEWEST_FOLDS, _MOST_FOLDS = 3, 10  # for a good policy, and for a table that is accurate too
 _FOLDS_TO_REACH_A_GOAL = 1.3  # in which a reward spreads back over H steps
@@ -26,7 +26,7 @@ _SAMPLES_A_FOLD = 0.55  # times H³
 _PAPERS_SAMPLES, _PAPERS_EPOCHS, _PAPERS_ROUNDS = 10_000, 10, 1000  # of each pair and agent
 _LARGEST_STEP = 0.3
 _STEP_FOR_ONE_AGENT = 3.0  # that the local epochs allow, if no samples are to spare
-BEARABLE_CUT = 3  # the samples allow for the worst noise, so a somewhat smaller run is likely to do
+BEARABLE_CUT = 3.5  # the samples allow for the worst noise, so a somewhat smaller run is likely to do
 
 
 class Schedule(NamedTuple):

@@ -47,8 +47,8 @@ from cfrl.problems import World
 from cfrl.problems.tables import Table
 from cfrl.settings import shared_setting
 
-_CHEAP_WORK, _MOST_WORK = 2e8, 4e9  # in rounds of one pair at one agent
-_FOLDS_FOR_POLICY = 1.5
+_CHEAP_WORK, _MOST_WORK = 1.2e8, 4e9  # in rounds of one pair at one agent
+_FOLDS_IF_UNBIASED, _FOLDS_IF_BIASED = 1.5, 5  # for a good policy. The slowness of the first is a worst case
 _FEWEST_FOLDS = 6  # what is left of the first table's error is about e^−folds
 # A settled table may still move by so many deviations in its last round. Robust rules are less steady.
 _SIGMAS, _ROBUST_SIGMAS = 3, 8
@@ -160,7 +160,8 @@ def _usual_rounds(setup: Setup, samples: int) -> int:
     plain, links = _rounds_needed(setup, samples), setup.links
     up, down = (_slowness(link, setup.size) for link in (links.compressor, links.downlink))
     slowness, work_a_round = up + down - 1, setup.size * setup.agents
-    for_good_policy = min(_FOLDS_FOR_POLICY * slowness / (1 - setup.gamma), _MOST_WORK / work_a_round)
+    folds = _FOLDS_IF_UNBIASED if links.compressor.unbiased else _FOLDS_IF_BIASED
+    for_good_policy = min(folds * slowness / (1 - setup.gamma), _MOST_WORK / work_a_round)
     affordable = max(_CHEAP_WORK / work_a_round, for_good_policy)
     return max(plain, math.ceil(min(plain * slowness, affordable)))
 

@@ -105,7 +105,6 @@ def test_the_seed_is_adopted(path):
         ("topk", {"k": 6, "gamma": 0.5}, "gamma was 0.8, not 0.5; k was 5, not 6"),
         ("topk", {"agents": 3}, "agents was 19, not 3"),
         ("topk", {"error_feedback": False}, "error_feedback was True, not False"),
-        ("fewshot", {"algorithm": "speedy"}, r"run: algorithm was 'fewshot', not 'speedy'\."),
         ("topk", {"rounds": 11}, "it has finished 12 rounds"),
         ("topk", {"env": "NoisyGrid-11x11-v0"}, r"env was .* \[25, 4\], not \[121, 4\]"),
         ("topk", {"env": "NoisyGrid-5x5-v0"}, "env was NoisyGrid-5x5w-v0, not NoisyGrid-5x5-v0"),
@@ -126,6 +125,12 @@ def test_another_run_is_refused_by_its_difference(name, change, message, path):
     with pytest.raises(ValueError, match=message):
         cfrl.run(**CASES[name] | change, checkpoint=path)
     assert path.read_bytes() == before
+
+
+def test_another_algorithm_is_refused_by_its_name(path):
+    cfrl.run(GRID, rounds=12, checkpoint=path)
+    with pytest.raises(ValueError, match=r"run: algorithm was 'compfedrl', not 'fedasynq'\."):
+        cfrl.run(GRID, "fedasynq", rounds=12, checkpoint=path)
 
 
 def test_the_same_problem_in_another_form_is_accepted(path):
