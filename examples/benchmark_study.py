@@ -30,5 +30,4 @@ study.plot("total_bits").savefig("benchmarks.pdf")
 study.to_latex("benchmarks.tex")
 
 runs = study.to_frame()
-runs["score"] = [cfrl.evaluate(worlds[run.name], run).by_agent.mean() for run in study.results]
-print(runs.groupby(["env", "algorithm"])[["rmse", "score", "total_bits"]].mean())
+print(runs.groupby(["env", "algorithm"])[["rmse", "value", "total_bits"]].mean())

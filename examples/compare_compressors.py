@@ -9,7 +9,7 @@ grids = [
     {"compressor": ["none", "sign"]},
     {"compressor": ["topk", "sparsified"], "k": [5, 50]},
 ]
-study = cfrl.sweep("NoisyGrid-11x11-v0", grids, seeds=3, out="compressors", rounds=300)
+study = cfrl.sweep("NoisyGrid-11x11-v0", grids, seeds=3, out="compressors", gamma=0.8, rounds=340)
 
 runs = study.to_frame(target=0.05)
 bits = runs.groupby(["compressor", "k"], dropna=False).bits_to_target.agg(["count", "median"])

@@ -17,7 +17,7 @@ class VarianceReduced(cfrl.Algorithm):
         return 0.5 * (batch.bellman(q) - batch.bellman(anchor) + target - q)
 
 
-shared = {"env": "NoisyGrid-11x11-v0", "agents": 10, "seed": 0}
+shared = {"env": "NoisyGrid-11x11-v0", "agents": 10, "gamma": 0.8, "seed": 0}
 reduced = cfrl.run(algorithm=VarianceReduced(), rounds=200, **shared)
 plain = cfrl.run(rounds=2200, local_epochs=1, learning_rate=0.5, server_rate=1, **shared)
 print(f"RMSE for the same samples: {plain.rmse[-1]:.3f} plain, {reduced.rmse[-1]:.3f} variance-reduced")

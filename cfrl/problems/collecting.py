@@ -116,6 +116,8 @@ def _from_steps(
 ) -> Iterator[list[NDArray[Any]]]:
     trajectory, choose = Trajectory.of(world, rng), drawing_from(policy, rng)
     for _ in range(episodes):
-        steps = np.fromiter((step[: len(STEP)] for step in islice(trajectory.episode(choose), limit)), STEP)
+        steps = np.fromiter(
+            (step[: len(STEP.names or ())] for step in islice(trajectory.episode(choose), limit)), STEP
+        )
         steps["over"][-1] = True
         yield [steps[name] for name in STEP.names or ()]

@@ -53,7 +53,7 @@ SETTINGS = {
     "rounds participation dropout quorum secure secure_limit pessimism penalty value_range epsilon delta",
 }
 RESULT = (
-    "act returns evaluations score weights suspects value optimal_value warnings "
+    "act returns evaluations score weights suspects value optimal_value by_agent warnings "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy "
     "gain own_gain verdict contributors"

@@ -11,5 +11,5 @@ Each state and each pair has one owner among the agents.
 
 The error left is of second order, (P̂_i − mean P̂)(max Q − V̄). A further correction repeats the last three
 exchanges from V̄ = max Q, and sends only what has changed. In a run with several, the values and each
-correction come from one agent in turn, not from the owners. docs/fewshot.md has the formats and the figures.
+correction come from one agent in turn, not from the owners. docs/formats.md has the messages.
 """

@@ -98,11 +98,12 @@ def test_cutting_rollouts_short_is_warned_of():
         assert cfrl.evaluate(env, [0, 0, 0], 0.5, episodes=5, max_steps=2).value == -1.5
 
 
-def test_a_list_is_its_averaged_mdp():
+def test_a_list_gives_the_mean_over_its_worlds():
     envs, policy = [NoisyGridEnv(slip=0.1), NoisyGridEnv(slip=0.3)], cfrl.solve(NoisyGridEnv()).argmax(axis=1)
-    assert cfrl.evaluate(envs, policy).value == pytest.approx(
-        cfrl.evaluate(NoisyGridEnv(slip=0.2), policy).value
-    )
+    first, second = (cfrl.evaluate(env, policy) for env in envs)
+    both = cfrl.evaluate([*envs, envs[0]], policy)
+    assert both.value == pytest.approx((2 * first.value + second.value) / 3)
+    assert both.values == pytest.approx((2 * first.values + second.values) / 3)
 
 
 @pytest.mark.parametrize(

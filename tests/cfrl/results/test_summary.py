@@ -32,6 +32,7 @@ def test_the_same_figures_as_plain_values():
         "total_saving": 1536 / 912,
         "value": None,
         "optimal_value": None,
+        "worst_value": None,
         "optimal_share": 0.5,
     }
 
@@ -45,6 +46,7 @@ def test_without_q_star_no_error_or_policy_is_claimed():
         "max_error",
         "value",
         "optimal_value",
+        "worst_value",
         "optimal_share",
     ]
 
