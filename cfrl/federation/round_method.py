@@ -35,6 +35,7 @@ from cfrl.settings import Count, Declaration, declared
 ROUNDS = Declaration(Count(1, 10**12), 1000, "T", "rounds of communication")
 
 _PATIENCE = 20  # in turns that an agent would have had. By chance it misses them all once in e²⁰ times
+_LEAST_PATIENCE = 3
 _COMPRESSION = {"error_feedback", *names.LINKS, *names.arguments("compressor"), *names.arguments("downlink")}
 
 
@@ -182,7 +183,10 @@ class RoundMethod(Method):
 
     def robust_aggregation(self, setup: Setup) -> RobustAggregation:
         """Return what the server does with tracked estimates."""
-        rule, patience = setup.rule, math.ceil(_PATIENCE / setup.links.presence)
+        rule, turns = setup.rule, _PATIENCE
+        if not rule.is_robust:  # or a short run's mean would end with an estimate from its first rounds
+            turns = min(turns, max(_LEAST_PATIENCE, self.rounds // 3))
+        patience = math.ceil(turns / setup.links.presence)
         return RobustAggregation(rule.aggregator, rule.trim, rule.simulated_attack, patience)
 
     def _behind_rule(self, setup: Setup, aggregator: Aggregator) -> Aggregator:

@@ -101,9 +101,8 @@ def load_result(path: Path, own: Mapping[str, Any], world: World | None = None) 
     result = load(path, features=own.get("features"), network=own.get("network"))
 
     def at_hand(policy: Policy, agent: int) -> Policy:
-        if isinstance(policy, VectorPolicy) and isinstance(
-            world, Continuous
-        ):  # the hub may have had only a shape
+        # The hub may have had only a shape.
+        if isinstance(policy, VectorPolicy) and isinstance(world, Continuous):
             return replace(policy, own_spaces=world.spaces.own_spaces)
         if not isinstance(policy, LearnerPolicy):
             return policy

@@ -75,6 +75,7 @@ class HubEngine(SavedEngine):
         self._fresh: dict[int, Session] = {}  # those whose new states the server has yet to hear of
         self._needed: set[int] = set()  # a robust rule cannot go on until one of these has answered
         self._used: dict[int, float] = {}
+        self._awaited_in_vain: set[int] = set()  # in this round
         self._late_bits = self._tries = self._first_round = 0
         self._bits_up = self._bits_down = 0  # of this round's finished exchanges
         self._reported, self._logged = 0.0, time.monotonic()
@@ -93,6 +94,7 @@ class HubEngine(SavedEngine):
     def advance(self, history: History, stop: int) -> None:
         while (round := history.rounds) < stop and not self.finished:
             self._used.clear()
+            self._awaited_in_vain.clear()
             self._bits_up = self._bits_down = 0
             try:
                 super().advance(history, round + 1)
@@ -117,6 +119,7 @@ class HubEngine(SavedEngine):
         if not self.server.forgets:
             data, bits = next(iter(messages.values()))
             self._state.past.append([base64.b64encode(data).decode(), bits])
+        self._awaited_in_vain |= self._exchange.awaited
         if self._deadline is not None:
             self.absent |= self._exchange.awaited - self._sessions.ready.keys()
         up, down = bits_of(answers) + self._late_bits, sum(self._exchange.bits_down.values())
@@ -288,7 +291,7 @@ class HubEngine(SavedEngine):
         state.counted[list(counted)] = round + 1
         if missed := sorted({*asked} - {*counted}):
             state.missed[missed] += 1
-            if waited := [self._names[site] for site in missed if site in self._exchange.awaited]:
+            if waited := [self._names[site] for site in missed if site in self._awaited_in_vain]:
                 log.warning("round %d has closed without %s", round + 1, listed(waited))
 
     def _abandon(self, round: int) -> None:

@@ -72,11 +72,8 @@ def join(
         The objects of your own that the run has, such as `algorithm`, since code never travels; and `device`.
     """
     check_own("join", own)
-    invited, source, proxy = (
-        read_invitation(invitation),
-        Source(env, env_kwargs, own.get("algorithm")),
-        check_proxy(proxy),
-    )
+    invited, proxy = read_invitation(invitation), check_proxy(proxy)
+    source = Source(env, env_kwargs, own.get("algorithm"))
     secure = None if secure is None else check_flag("secure", secure)
     accepts = check_flag("accept_membership_change", accept_membership_change)
     with SiteFolder(state) as folder:

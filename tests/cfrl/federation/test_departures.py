@@ -29,6 +29,15 @@ def test_the_estimate_of_an_agent_that_falls_silent_leaves_a_masked_sum(compress
     assert run.play(2).play(absent=[2]).error(GRID) < 2 * speedy_error(2)
 
 
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("answered", [2, 8, 14])
+@pytest.mark.filterwarnings("ignore:rounds=20 is too few")
+def test_it_leaves_a_short_run_too(secure, answered):
+    run = Rounds(GRID, "speedy", agents=3, secure=secure, quorum=2, rounds=20)
+    alone = Rounds(GRID, "speedy", agents=2, rounds=20).play()
+    assert run.play(answered).play(absent=[2]).error(GRID) < 2 * alone.error(GRID)
+
+
 def test_an_agent_that_was_taken_for_gone_counts_again_when_it_returns():
     worlds = [world(), world(), world(4)]
     run = Rounds(worlds, "speedy", secure=True, quorum=2, rounds=110).play(2).play(60, absent=[2])

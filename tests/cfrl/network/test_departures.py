@@ -54,15 +54,14 @@ def test_a_masked_run_goes_on_when_a_dead_site_is_revoked(net, quorum, step):
 
 @pytest.mark.parametrize("step", ["hello", "share", "mask", "confirm", "reveal"])
 def test_with_a_deadline_a_masked_run_goes_on_by_itself(net, step):
-    settings = SPEEDY | {"rounds": 36}
-    net.init(WORLD, THREE, secure=None, quorum=2, **settings)
+    net.init(WORLD, THREE, secure=None, quorum=2, **SPEEDY | {"rounds": 21})
     hub, sites = net.serve_until_told(), net.join_all([WORLD] * 2)
     net.join_and_die("east", 2, step, RICH_WORLD).ends(KILLED)
     hub.says("east has disconnected")
     until(lambda: net.pass_deadline() or not sites[0].alive, pause=0.3)
     all_end(*sites)
     net.revoke("east")  # or the hub would wait for it to fetch the result
-    hub.ends()
+    assert hub.ends().count("has closed without east") == (step in ("hello", "share", "mask"))
     assert_is_without_east(net)
 
 
