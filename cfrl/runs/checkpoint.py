@@ -1,4 +1,4 @@
-"""A run in progress as a file, which any engine can go on from. docs/checkpoints.md describes the format."""
+"""A run in progress as a file, which any engine can go on from. docs/formats.md describes the format."""
 
 import time
 from collections import defaultdict

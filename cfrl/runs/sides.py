@@ -34,7 +34,7 @@ from cfrl.runs.running import check_fits
 from cfrl.runs.terms import check_terms, terms_of
 from cfrl.screening import refuse_above, warn_if_absurd
 
-VERSION = 2  # of a side's state; docs/hosts.md describes it
+VERSION = 2  # of a side's state; docs/formats.md describes it
 
 
 class _Side(ABC):
