@@ -33,22 +33,24 @@ plugins:
 
 nav:
   - README.md
-  - Start:
-      - docs/choosing.md
+  - Tutorials:
+      - docs/study.md
+      - docs/logs.md
+      - docs/own-learner.md
+  - Problems:
       - docs/problems.md
       - docs/environments.md
+      - docs/reading-logs.md
       - docs/answers.md
   - Algorithms:
-      - docs/speedy.md
+      - docs/choosing.md
       - docs/algorithm.md
+      - docs/speedy.md
       - docs/fedasynq.md
       - docs/fewshot.md
-      - docs/logs.md
       - docs/logs-reference.md
-      - docs/reading-logs.md
-      - docs/personal.md
       - docs/continuous.md
-      - docs/own-learner.md
+      - docs/personal.md
       - docs/own-algorithm.md
   - Links and trust:
       - docs/compressors.md

@@ -1,6 +1,7 @@
 """The manual's examples run: each page's `python` blocks, in order, in an empty folder.
 
-A tutorial's `sh` blocks run between them, and it must print the lines of its `text` blocks.
+A tutorial's `sh` blocks run between them, and it must print the lines of its `text` blocks. A block that
+begins with a comment such as `# momentum.py` is saved as that file.
 """
 
 import os
@@ -28,7 +29,9 @@ def is_tutorial(page):
 def program(page):
     parts = []
     for language, text in blocks(page):
-        if language == "python":
+        if language == "python" and (named := re.match(r"# (\w+\.py)\n", text)):
+            parts.append(f"import pathlib\npathlib.Path({named[1]!r}).write_text({text!r})\n")
+        elif language == "python":
             parts.append(text)
         elif language == "sh" and is_tutorial(page):
             parts.append(f"import subprocess\nsubprocess.run(['bash', '-ec', {text!r}], check=True)\n")

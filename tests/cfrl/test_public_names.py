@@ -30,8 +30,8 @@ NAMES = {
     "gym_noisygrid": "NoisyGridEnv generate_maze",
 }
 RUN = (
-    "env algorithm agents gamma seed threads progress q_star callback callback_every checkpoint "
-    "checkpoint_every client workers settings"
+    "env algorithm agents gamma seed threads progress q_star callback callback_every metrics "
+    "metrics_every checkpoint checkpoint_every client workers settings"
 )
 ROBUST = "aggregator trim attack attackers"
 AVERAGING = (
@@ -41,6 +41,7 @@ AVERAGING = (
 )
 APPROXIMATE = AVERAGING.replace(" server_rate", "").replace(" q0", "") + (
     " bounds copies local_steps trace_decay exploration exploration_steps evaluate_every evaluation_episodes"
+    " stretch final_episodes"
 )
 SETTINGS = {
     "linear": f"{APPROXIMATE} features",
@@ -48,7 +49,11 @@ SETTINGS = {
     "compfedrl": f"{AVERAGING} decay_rounds local_epochs",
     "fedasynq": f"{AVERAGING} decay_rounds local_steps behaviour averaging",
     "speedy": AVERAGING.replace("learning_rate server_rate", "samples"),
+    "ppo": AVERAGING.replace(" q0", "")
+    + " copies local_steps local_epochs minibatches trace_decay clip_range"
+    " entropy_bonus hidden_units final_episodes",
     "fewshot": "samples corrections",
+    "pooled": f"{ROBUST} samples rounds participation dropout quorum secure secure_limit",
     "offline": f"{ROBUST} "
     "rounds participation dropout quorum secure secure_limit pessimism penalty value_range epsilon delta",
 }
@@ -56,7 +61,7 @@ RESULT = (
     "act returns evaluations score weights suspects value optimal_value by_agent warnings "
     "q q_star config rmse max_error update_size uplink_bits downlink_bits samples name layout engine rounds "
     "total_bits total_saving policy to_frame plot save coverage counts policy_table save_policy privacy "
-    "gain own_gain verdict contributors"
+    "gain own_gain verdict contributors metrics personal"
 )
 MEMBERS = {
     "Server": "rounds finished q act terms participants broadcast collect state restore",
@@ -66,13 +71,17 @@ MEMBERS = {
     "Learner": "get_weights set_weights learn act",
     # The last three are what every kind of world has, for the library's own use.
     "Log": "name states actions state action reward next_state terminated dropped to_frame "
+    "measurements next_measurements propensity starts_known "
     "feasible fingerprint reason",
     "Result": RESULT,
 }
 COMPRESSORS = "none topk sparsified randk qsgd terngrad lq sign rounding"
-COMMAND_NAMES = "run evaluate solve plot sweep reproduce vertical init serve join key status invite revoke"
+COMMAND_NAMES = (
+    "run evaluate report act solve plot sweep reproduce vertical "
+    "init next serve stop join key status invite revoke"
+)
 HEAVY = "pandas matplotlib scipy torch dask distributed loky tqdm psutil pettingzoo cryptography pygame"
-HEAVY += " websockets"
+HEAVY += " websockets jinja2"
 
 
 @pytest.mark.parametrize("name", NAMES)
