@@ -2,21 +2,24 @@
 
     pip install stable-baselines3 "gymnasium[box2d,mujoco]"
     python benchmarks/ppo.py returns [ENV ...] [--seeds 101 102 103 104 105] [--no-alone]
+    python benchmarks/ppo.py personal [--seeds 101 102 103]
     python benchmarks/ppo.py speed [--repeats 5]
 
 `returns` trains with no setting, and then one agent alone with as many steps as each of the eight. Each
 result plays 100 new episodes. `speed` times both libraries with matched settings, and then our share of a run
-that federates Stable-Baselines3's PPO as a `cfrl.Learner`. Seconds are CPU time, of one thread.
+that federates Stable-Baselines3's PPO as a `cfrl.Learner`. Seconds are CPU time, of one thread. `personal`
+compares the shared policy, each agent alone and `personal=True`, on four CartPoles.
 """
 
 import argparse
 import runpy
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from continuous import SEEDS, spread
+from continuous import SEEDS, cartpole, spread
 from measuring import print_machine, print_table, ratio
 
 import cfrl
@@ -32,6 +35,12 @@ TASKS = (
 )
 AGENTS, COPIES, LOCAL_STEPS, EPOCHS, MINIBATCHES = 8, 8, 64, 4, 4  # the defaults
 TIMED_ROUNDS = 15
+CARTPOLES = {  # each agent's half-length, and its motor's force
+    "Alike": [(0.5, 10)] * 4,
+    "Poles of 0.1 to 2, motors of 4 to 30": [(0.1, 30), (0.5, 10), (1, 20), (2, 4)],
+    "The same, with one motor reversed": [(0.1, 30), (0.5, -10), (1, 20), (2, 4)],
+}
+PERSONAL_ROUNDS, PERSONAL_EPISODES = 16, 20
 
 
 def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -53,6 +62,32 @@ def learning(names: Sequence[str], seeds: Sequence[int], alone: bool) -> Iterato
         values, steps, *others = zip(*(trained(name, seed, AGENTS) for seed in seeds), strict=True)
         own = spread([trained(name, seed, 1)[0] for seed in seeds]) if alone else ""
         yield [name, spread(values), own, f"{max(steps):.2f}", *map(spread, others)]
+
+
+def shared_alone_personal(poles: Sequence[tuple[float, float]], seed: int) -> list[float]:
+    """Return each one's mean return over the agents' own worlds."""
+    envs: list[Any] = [cartpole(half_length) for half_length, _ in poles]
+    for env, (_, force) in zip(envs, poles, strict=True):
+        env.unwrapped.force_mag = force
+    settings = {"rounds": PERSONAL_ROUNDS, "progress": False}
+    result = cfrl.run(envs, "ppo", personal=True, final_episodes=5, seed=seed, **settings)
+    alone = [
+        cfrl.run(env, "ppo", agents=1, final_episodes=0, seed=1000 * seed + agent, **settings)
+        for agent, env in enumerate(envs)
+    ]
+    assert result.personal
+    return [
+        statistics.mean(
+            cfrl.evaluate(env, policy, 1, episodes=PERSONAL_EPISODES, seed=seed).value
+            for env, policy in zip(envs, policies, strict=True)
+        )
+        for policies in ([result] * len(envs), alone, result.personal)
+    ]
+
+
+def personal(seeds: Sequence[int]) -> Iterator[list[str]]:
+    for name, poles in CARTPOLES.items():
+        yield [name, *map(spread, zip(*(shared_alone_personal(poles, seed) for seed in seeds), strict=True))]
 
 
 def our_pace() -> float:
@@ -133,7 +168,7 @@ def speed(repeats: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["returns", "speed"])
+    parser.add_argument("part", choices=["returns", "personal", "speed"])
     parser.add_argument("names", nargs="*", metavar="ENV", default=TASKS)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--alone", action=argparse.BooleanOptionalAction, default=True)
@@ -142,6 +177,10 @@ if __name__ == "__main__":
     print_machine()
     if arguments.part == "speed":
         speed(arguments.repeats)
+    elif arguments.part == "personal":
+        print_table(
+            "Medians over the seeds", ["CartPoles", "Shared", "Alone", "Personal"], personal(arguments.seeds)
+        )
     else:
         columns = ["Environment", "Return", "Alone", "Million steps", "Saving", "kB", "Seconds"]
         print_table(
