@@ -69,11 +69,14 @@ def shared_alone_personal(poles: Sequence[tuple[float, float]], seed: int) -> li
     envs: list[Any] = [cartpole(half_length) for half_length, _ in poles]
     for env, (_, force) in zip(envs, poles, strict=True):
         env.unwrapped.force_mag = force
-    settings = {"rounds": PERSONAL_ROUNDS, "progress": False}
-    result = cfrl.run(envs, "ppo", personal=True, final_episodes=5, seed=seed, **settings)
+    result = cfrl.run(
+        envs, "ppo", personal=True, rounds=PERSONAL_ROUNDS, final_episodes=5, seed=seed, progress=False
+    )
+    # A personal policy has learnt for twice the run's rounds, so the other two get as many.
+    twice = {"rounds": 2 * PERSONAL_ROUNDS, "final_episodes": 0, "progress": False}
+    shared = cfrl.run(envs, "ppo", seed=seed, **twice)
     alone = [
-        cfrl.run(env, "ppo", agents=1, final_episodes=0, seed=1000 * seed + agent, **settings)
-        for agent, env in enumerate(envs)
+        cfrl.run(env, "ppo", agents=1, seed=1000 * seed + agent, **twice) for agent, env in enumerate(envs)
     ]
     assert result.personal
     return [
@@ -81,7 +84,7 @@ def shared_alone_personal(poles: Sequence[tuple[float, float]], seed: int) -> li
             cfrl.evaluate(env, policy, 1, episodes=PERSONAL_EPISODES, seed=seed).value
             for env, policy in zip(envs, policies, strict=True)
         )
-        for policies in ([result] * len(envs), alone, result.personal)
+        for policies in ([shared] * len(envs), alone, result.personal)
     ]
 
 
