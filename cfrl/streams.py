@@ -17,6 +17,7 @@ COMPRESSION = streams.COMPRESSION
 DOWNLINK = streams.DOWNLINK
 DROPOUT = streams.DROPOUT
 OWN_AGENT, OWN_SERVER = 16, 17  # for the hooks of a user's algorithm
+FINAL_SCORE = 19
 # Times the number of batches that an agent has drawn in this round already.
 FURTHER_SAMPLING = streams.FURTHER_SAMPLING
 

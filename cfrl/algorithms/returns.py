@@ -87,6 +87,27 @@ class Score:
 
 
 @dataclass(frozen=True, eq=False)
+class TableScore(Section):
+    """The score of a table that was learnt in live environments."""
+
+    kind = "table_score"
+    score: Score
+
+    def figures(self, policy: Policy) -> dict[str, Any]:
+        return {"best_return": self.score.value, "return_interval": list(self.score.interval)}
+
+    def lines(self, policy: Policy) -> dict[str, str]:
+        return {"return": str(self.score)}
+
+    def stored(self) -> tuple[Any, Arrays]:
+        return self.score.to_json(), {}
+
+    @classmethod
+    def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
+        return cls(Score.from_json(entry))
+
+
+@dataclass(frozen=True, eq=False)
 class Returns(Section):
     """For each round, the mean return while exploring and that of the greedy policy; NaN if there is none.
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from cfrl.federation.coarseness import Coarseness
 
 # Work is counted in draws of one pair by one agent. A core makes about a billion in a second.
-_CHEAP_WORK, _MOST_WORK = 4e9, 1e11
+_CHEAP_WORK, _MOST_WORK = 4e9, 9e10
 _CHEAP_ROUNDS, _MOST_ROUNDS = 20_000, 500_000
 _FEWEST_FOLDS, _MOST_FOLDS = 3, 10  # for a good policy, and for a table that is accurate too
 _FOLDS_TO_REACH_A_GOAL = 1.3  # in which a reward spreads back over H steps

@@ -120,7 +120,7 @@ class ReturnLog:
             returns = statistics.rows("returns")[played]
             by_agent = np.full(self._setup.agents, np.nan)
             by_agent[np.array(statistics.agents)[played]] = returns.mean(axis=1)
-            differs = _means_differ(returns)
+            differs = means_differ(returns)
             if self._setup.rule.is_robust:
                 value, margin = np.median(mean_and_margin(returns.T), axis=1)
         interval = float(value - margin), float(value + margin)
@@ -167,7 +167,7 @@ def _score_in(state: Arrays) -> Score | None:
     return Score.from_json(json.loads(state["score"].tobytes())) if "score" in state else None
 
 
-def _means_differ(returns: NDArray[np.float64]) -> bool:
+def means_differ(returns: NDArray[np.float64]) -> bool:
     """A one-way analysis of variance, with a row for each agent."""
     agents, episodes = returns.shape
     if agents == 1:

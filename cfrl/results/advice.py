@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from cfrl.algorithms import ALGORITHMS
 from cfrl.federation.findings import UNSETTLED
+from cfrl.federation.method import Method
 from cfrl.federation.robust.rules import RULES, cut_of
 from cfrl.results.config import Config
 from cfrl.results.policy_value import PolicyValue
@@ -22,7 +24,7 @@ _FAR = 2.5  # steps to the end, in units of the horizon 1/(1 − γ)
 def value_lines(result: Record) -> dict[str, str]:
     """Return the summary's lines on the policy's value and, if that is poor, those on what to do."""
     if result.score and result.score.differs and not result.config.get("personal"):
-        return {"try": "personal=True, which gives each agent its own policy, since their returns differ"}
+        return {"try": f"{_own_policies(result)}, since their returns differ"}
     if (found := result._policy_value) is None:
         return {}
     line = f"{found.value:.4g} from the start, where the best policy has {found.optimal_value:.4g}"
@@ -46,10 +48,20 @@ def value_lines(result: Record) -> dict[str, str]:
             lines["cause"] = (
                 "the agents' worlds differ, and even an exact shared table does not suit them all"
             )
-            lines["try"] = "personal=True, which gives each agent a policy of its own"
+            lines["try"] = _own_policies(result)
     elif faults:
         lines["cause"], lines["try"] = _diagnose(result, found)
     return lines
+
+
+def _own_policies(result: Record) -> str:
+    """Return how to give each agent a policy of its own. Not every algorithm can make them."""
+    kind = ALGORITHMS.get(result.config.algorithm)
+    if result.weights is not None or (kind and kind.personalise is not Method.personalise):
+        how = "personal=True"
+    else:
+        how = 'algorithm="speedy" with personal=True' if result._policy_value else "a run for each agent"
+    return f"{how}, which gives each agent a policy of its own"
 
 
 def _sharing_is_the_cause(found: PolicyValue) -> bool:
@@ -138,7 +150,7 @@ def _cure(config: Config, in_words: str) -> str:
     if config.decay_rounds and "local_epochs" in config:
         return f"local_epochs={_LONGER * config.local_epochs} at the default learning_rate, or more agents"
     if config.decay_rounds:
-        return f"decay_rounds={_LONGER * config.decay_rounds} with rounds={_LONGER * config.decay_rounds}"
+        return f"decay_rounds={_LONGER * config.decay_rounds} with rounds={_LONGER * config.rounds}"
     if "behaviour" in config:
         return "the defaults for learning_rate, behaviour and rounds"
     return "the defaults for learning_rate, local_epochs and rounds"

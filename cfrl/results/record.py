@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.offline.evidence import Evidence
-from cfrl.algorithms.returns import PLAY_SERIES, Returns, Score
+from cfrl.algorithms.returns import PLAY_SERIES, Returns, Score, TableScore
 from cfrl.errors import Notice
 from cfrl.federation.contributors import Contributors, Site
 from cfrl.federation.findings import BaselineBits, Section
@@ -139,7 +139,7 @@ class Record:
     @property
     def score(self) -> Score | None:
         """What the policy earned in fresh episodes at the end of the run; None if it played none."""
-        section = self._section(Returns)
+        section = self._section(Returns) or self._section(TableScore)
         return section.score if section else None
 
     @property

@@ -68,7 +68,7 @@ class Result(Record):
         The mean return of the episodes that ended in each round; and of the greedy policy after each round
         in which it was evaluated. Both are undiscounted, and NaN where there is none.
     score : Score or None
-        What a policy without a table earned in fresh episodes, as `value` and `interval`.
+        What a policy from live environments earned in fresh episodes, as `value` and `interval`.
     value, optimal_value : float, or None without a model
         The exact value from the start of the greedy policy, and of the best one. Where the agents' worlds
         differ, both are means over those. They are worked out when first asked for.

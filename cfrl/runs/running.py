@@ -26,6 +26,7 @@ from cfrl.results.history import BYTES_A_ROUND
 from cfrl.results.result import Result
 from cfrl.runs.checkpoint import Checkpoint
 from cfrl.runs.driver import Callback, Callbacks, drive
+from cfrl.runs.final_score import with_score
 from cfrl.runs.options import Options, Shared
 from cfrl.runs.personal import shared_run, with_personal
 from cfrl.runs.planning import make_plan
@@ -249,7 +250,7 @@ def _run_here(plan: Plan, q_star: ArrayLike | None, threads: int | None, callbac
     reference, q_star = _prepare(plan, q_star, callbacks.checkpoint)
     engine = FusedEngine(plan, reference, threads) if fused else LocalEngine(plan, reference, threads)
     result = drive(plan, engine, reference, q_star, callbacks)
-    return with_personal(plan, result, range(plan.setup.agents), threads)
+    return with_personal(plan, with_score(plan, result), range(plan.setup.agents), threads)
 
 
 def _prepare(

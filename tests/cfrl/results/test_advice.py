@@ -73,6 +73,11 @@ def test_agents_that_differ_get_their_own_values_and_the_advice_to_keep_their_ow
     assert "  try" not in str(better)
 
 
+def test_an_algorithm_without_personal_policies_names_one_that_has_them():
+    result = cfrl.run(["CliffWalking-v1", "CliffWalkingSlippery-v1"], "fedasynq", seed=0)
+    assert advice(result) == {"algorithm": "speedy", "personal": True}
+
+
 def test_agents_that_differ_are_not_sent_to_personal_policies_when_the_run_was_too_short():
     worlds = [gymnasium.make(GRID, slip=slip) for slip in (0.1, 0.1, 0.2)]
     assert list(advice(cfrl.run(worlds, rounds=5, seed=0))) == ["rounds"]

@@ -53,6 +53,22 @@ def test_errors_of_trajectories_count_the_states_that_can_be_reached(tmp_path):
     assert " of 400)" in text
 
 
+def test_a_table_from_live_environments_is_scored_on_fresh_episodes(tmp_path):
+    def paying(amount):
+        return gymnasium.wrappers.TransformReward(
+            gymnasium.make("FrozenLake-v1"), lambda reward: reward + amount
+        )
+
+    worlds = [paying(0), paying(0.1)]
+    result = cfrl.run(worlds, rounds=15, seed=0)
+    truth = cfrl.evaluate(worlds, result, gamma=1, episodes=100, seed=1)
+    assert result.score.by_agent == pytest.approx(truth.by_agent, abs=0.2)
+    assert result.score.value == pytest.approx(truth.by_agent.mean(), abs=0.2)
+    result.save(tmp_path / "run.npz")
+    assert f"return  {result.score}" in str(cfrl.load(tmp_path / "run.npz"))
+    assert "the worst is agent 0's" in str(result)
+
+
 def test_a_time_limit_bounds_what_can_be_reached():
     envs = [gymnasium.make("NoisyGrid-v0", layout=["S.......G"], start=(0, at), max_steps=2) for at in (0, 5)]
     assert "over the 5 states" in str(cfrl.run(envs, "fedasynq", rounds=1, seed=0))
