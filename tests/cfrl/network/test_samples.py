@@ -107,6 +107,14 @@ def test_a_site_of_version_1_notices_a_new_member(net):
     assert "now asks for one with east" in net.join("north", net.folder / "north.csv").ends(2)
 
 
+def test_a_second_run_of_version_2(net):
+    unpack(net, "hub-2")
+    first = net.result()
+    output, _ = serve_logs(net)
+    assert ("afresh" in output, "going on after round 2" in output) == (False, True)
+    np.testing.assert_allclose(cfrl.load(net.hub / "runs" / "2" / "result.npz").q, first.q, atol=1e-6)
+
+
 @pytest.mark.parametrize("stored", json.loads((SAMPLES / "hub-1-settings.json").read_text()))
 def test_the_defaults_of_version_1_still_give_the_run_that_its_folders_know(stored):
     if stored["settings"]["keywords"]["plain"]["algorithm"] == "deep":
