@@ -10,8 +10,8 @@ from cfrl.algorithms.offline.bernstein.learners import PrivateSums
 from cfrl.compressors import Identity
 from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
-from cfrl.network.consent import plan_for
 from cfrl.network.keywords import pack_keywords
+from cfrl.network.site_plan import plan_for
 from cfrl.privacy import noise
 from cfrl.problems import as_problem
 from cfrl.problems.logs.agreement import Agreement
@@ -154,8 +154,9 @@ def test_a_result_depends_on_the_rows_through_the_releases_alone(monkeypatch, tm
 @pytest.mark.parametrize("state", [0, 1])
 def test_a_hub_with_fewer_states_is_refused_whether_or_not_the_others_occur(state):
     run = {"keywords": pack_keywords({"epsilon": 1}), "agreement": Agreement.by_number(1, 1).to_json()}
+    run["code"] = {}
     with pytest.raises(ValueError, match=r"must have all the states that were given for the log.* lacks 1"):
-        plan_for(as_problem(log_of([(state, *OTHERS[0][1:])], **SHAPE)), run, {}, "north")
+        plan_for(as_problem(log_of([(state, *OTHERS[0][1:])], **SHAPE)), run, None, {}, "north")
 
 
 def test_the_guarantee_is_stated_and_stored_and_the_seed_does_not_give_the_noise(tmp_path):
