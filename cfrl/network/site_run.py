@@ -15,6 +15,7 @@ from cfrl.problems import Log, Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.results.policy_value import Valuation
 from cfrl.results.result import Result, load
+from cfrl.results.service import LogPolicy
 from cfrl.runs.personal import with_personal
 from cfrl.runs.planning import make_plan, resumed_keywords
 from cfrl.transport.folder import ROUNDS
@@ -118,8 +119,10 @@ def _with_own_policy(result: Result, problem: Problem, agent: int, own: Mapping[
 
 
 def _in_numbering_of(result: Result, log: Log) -> Log:
-    coverage = result.coverage
-    return Agreement(coverage.states, coverage.actions).apply(log) if coverage else log
+    policy = result._policy
+    if not isinstance(policy, LogPolicy):
+        return log
+    return Agreement(policy.state_labels, policy.action_labels).apply(log)
 
 
 def read_invitation(path: PathLike) -> Invitation:

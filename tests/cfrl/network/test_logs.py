@@ -123,6 +123,17 @@ def test_measurements_give_what_they_give_in_one_process_and_do_not_travel(net):
     assert 'the names of its measurements, and not their values: ["kg"]' in printed
 
 
+def test_a_site_that_never_took_an_action_and_has_only_whole_measurements_gets_its_result(net):
+    frames = [clinic(0, 300), clinic(1, 60, habit=0).assign(kg=lambda rows: rows.kg.round().astype(int))]
+    net.init(None, secure=None, columns={"state": "kg"}, ends="every")
+    files = [net.folder / f"{site}.csv" for site in net.sites]
+    for file, frame in zip(files, frames, strict=True):
+        frame.to_csv(file, index=False)
+    net.run(files)
+    assert net.result("south").act({"kg": 90}) == "treat"
+    assert "on this site's rows alone" in str(net.result("south"))
+
+
 @pytest.mark.parametrize("secure", [None, False])
 def test_the_unit_of_rewards_never_matters(net, secure):
     rows = [("case", "old", 15e6, None, True), ("case", "new", 45e9, None, True)] * 200
