@@ -123,3 +123,14 @@ def test_the_defaults_of_version_1_still_give_the_run_that_its_folders_know(stor
     agreement = Agreement(**settings.labels) if settings.labels else None
     plan = settings.plan(unpack_keywords(settings.keywords, {}, "the hub"), 3, agreement)
     assert stored["digest"] in digests_of_run(plan)
+
+
+def test_a_masked_run_on_logs_of_version_2(net):
+    unpack(net, "0.3.0/hub")
+    net.sites = ["north", "south"]
+    sites = net.join_all(["north.csv", "south.csv"])
+    assert "afresh" not in "".join(process.ends() for process in [net.serve(), *sites])
+    result = net.result()
+    expected = cfrl.run([cfrl.read_log(net.folder / f"{site}.csv", ends="every") for site in net.sites])
+    assert result.gain.interval == pytest.approx(expected.gain.interval, abs=1e-4)
+    assert net.result("south").act("case") == "new"

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.offline.bernstein.anderson import Anderson
 from cfrl.algorithms.offline.bernstein.messages import Seen, read_sums
 from cfrl.compressors.base import Vector
 from cfrl.errors import blame
@@ -27,8 +26,10 @@ from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.privacy.ring import Grid
 from cfrl.problems.logs.agreement import Range, unit_of
+from cfrl.problems.logs.tabular.anderson import Anderson
 from cython_ext.logs import add_sums
 
+_PLAIN_STEPS = 24  # before any acceleration: a problem without cycles is often solved exactly by then
 ULP = 2.0**-23  # of a float32, relative
 NEGLIGIBLE = 1e-12  # of the range of values
 PATIENCE = 100  # rounds without a change, after which a site that stays away is not waited for
@@ -72,7 +73,7 @@ class Pessimism(Aggregator):
         self._counts = np.zeros(setup.feasible.shape)
         self._heard = np.zeros(setup.agents, np.bool_)  # since V last changed
         self._answered = np.ones(setup.agents, np.bool_)  # in the last round
-        self._still, self._anderson = 0, Anderson(len(setup.feasible))
+        self._still, self._anderson = 0, Anderson(len(setup.feasible), _PLAIN_STEPS, precision=1e-7)
 
     @property
     def finished(self) -> bool:

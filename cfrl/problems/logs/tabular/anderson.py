@@ -5,25 +5,24 @@ that fails it goes back to the best point so far, from which a plain step must g
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
+from cfrl.problems.logs.inquiry import Numbers
 
 MEMORY = 8
-FIRST_WAIT = 24  # plain steps; a problem without cycles is often solved exactly by then
 MOST_FAILURES = 8  # steps in a row that are no better than the best
-
-Numbers = NDArray[np.float64]
 
 
 class Anderson:
     """The steps so far, and where they point."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, plain_steps: int, precision: float) -> None:
+        """It begins with `plain_steps`. Differences below the relative `precision` of g are not trusted."""
+        self._precision = precision
         self._steps = np.zeros((2, MEMORY + 1, size))  # g(x) and its residual, the latest last
         self._best = np.zeros((2, size))
-        self._held, self._failures, self._wait, self._next_wait = 0, 0, FIRST_WAIT, MEMORY
+        self._held, self._failures, self._wait, self._next_wait = 0, 0, plain_steps, MEMORY
 
     def forget(self) -> None:
         """Hear that g has changed."""
@@ -44,7 +43,7 @@ class Anderson:
         if self._wait:
             return plain
         images, residuals = np.diff(self._steps[:, -self._held :], axis=1)
-        mixed: Numbers = image - np.linalg.lstsq(residuals.T, step[1], rcond=1e-7)[0] @ images
+        mixed: Numbers = image - np.linalg.lstsq(residuals.T, step[1], self._precision)[0] @ images
         return mixed
 
     def state(self) -> Arrays:
