@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
 from cfrl.federation.batches import Payloads, Rows
-from cfrl.federation.query import Request
+from cfrl.federation.query import Query, Request
+from cfrl.io.archive import Arrays
 from cfrl.io.state import StatefulAgents
 from cfrl.problems import World
 
@@ -42,6 +43,10 @@ class BatchLearner(StatefulAgents, ABC):
     def learn_onto(self, round: int, params: Vector, agents: Sequence[int], tables: list[Vector]) -> bool:
         """Add the updates to these padded tables in the same pass; or do nothing, and return False."""
         return False
+
+    def premises(self, agent: int, query: Query) -> Arrays:
+        """Return what an agent keeps of earlier requests for answering this query. All must have the same."""
+        return {}
 
     def report_visits(self, round: int, params: Vector, agents: Sequence[int]) -> Payloads:
         """Return the answers to the exchange VISITS, in a method that has it."""

@@ -216,11 +216,13 @@ class RoundAgents(AgentSide):
         self._request, messages = detach_request(self._queries, messages)
         self.params = self._downlink.receive(round, messages, first, self._answered[first] == round)
 
-    def question(self) -> bytes:
-        """Return the query, its arguments and the parameters. An honest server gives all agents the same."""
+    def question(self, agent: int) -> bytes:
+        """Return all that an agent is told for this answer. An honest server gives all agents the same."""
+        query = self._request.query
         arguments = [values.tobytes() for values in (self._request.arguments or {}).values()]
+        premises = [values.tobytes() for _, values in sorted(self._learner.premises(agent, query).items())]
         params = self.params + np.float32(0)  # without the sign of a zero, which a compressor may drop
-        return b" ".join([self._request.query.name.encode(), *arguments, params.tobytes()])
+        return b" ".join([query.name.encode(), *arguments, *premises, params.tobytes()])
 
     def answer(self, round: int, agents: Sequence[int]) -> Answers:
         """Let these agents learn from what has been received."""

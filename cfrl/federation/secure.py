@@ -239,7 +239,8 @@ class SecureAgents(AgentSide):
 
     def _hello(self, round: int, broadcasts: Payloads) -> dict[int, bytes]:
         self._plain.receive(round, broadcasts)
-        members, subject = self._plain.members, digest(self._plain.question())
+        subject = digest(self._plain.question(next(iter(broadcasts))))  # the same for a process's agents
+        members = self._plain.members
         asked = members.participants(round)
         return {
             agent: self._members[agent].hello(asked, members.quorum, round, subject) for agent in broadcasts

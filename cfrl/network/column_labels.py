@@ -26,15 +26,20 @@ def all_combinations(name: str, labels: Labels) -> Labels:
     """Return the numbering of every combination of these labels' values."""
     if len(labels.columns) < 2:
         return labels
-    return _combined(name, values_by_column(labels), labels.columns, labels.measurements)
+    return _combined(name, values_by_column(labels), labels)
+
+
+def pack_names(labels: Labels) -> dict[str, Any]:
+    """Return the names of the columns, and nothing that they hold."""
+    names = {"columns": list(labels.columns), "measurements": list(labels.measurements)}
+    return names | ({"order": list(labels.order)} if labels.measurements else {})
 
 
 def pack_labels(labels: Labels) -> dict[str, Any]:
     """Return a site's labels as plain values."""
     if len(labels.columns) < 2:
         return labels.to_json(seen=True)
-    columns = {"columns": list(labels.columns), "measurements": list(labels.measurements)}
-    return columns | {"values": values_by_column(labels)}
+    return pack_names(labels) | {"values": values_by_column(labels)}
 
 
 def pack_agreed_labels(name: str, labels: Labels) -> dict[str, Any]:
@@ -54,12 +59,10 @@ def unpack_labels(name: str, plain: Any) -> Labels:
     if len(values) < 2:
         raise ValueError(f"the {name} must have the values of two or more columns")
     names = Labels.from_json(name, plain | {"labels": [[0] * len(values)]})
-    return _combined(name, values, names.columns, names.measurements)
+    return _combined(name, values, names)
 
 
-def _combined(
-    name: str, values: Sequence[Sequence[Part]], columns: tuple[str, ...], measurements: tuple[str, ...]
-) -> Labels:
+def _combined(name: str, values: Sequence[Sequence[Part]], names: Labels) -> Labels:
     if (count := math.prod(map(len, values))) > MOST_COMBINATIONS:
         sizes = " x ".join(f"{len(column):,}" for column in values)
         raise ValueError(
@@ -69,4 +72,5 @@ def _combined(
         )
     cleaned = [Labels.given(name, list(column), ("column",)).values for column in values]
     combinations: list[Label] = list(itertools.product(*cleaned))  # type: ignore[arg-type]
-    return replace(Labels.inferred(combinations, columns, name), measurements=measurements)
+    combined = Labels.inferred(combinations, names.columns, name)
+    return replace(combined, measurements=names.measurements, order=names.order)

@@ -29,6 +29,8 @@ class Consent:
     accept_membership_change: bool
     _keys: dict[str, str] = field(default_factory=dict)  # the other sites', as the hub has given them
     _adds_exact_log: bool = True  # whether the run takes sums of a log, with too little noise or none
+    _sharers: list[str] = field(default_factory=list)  # the other sites, if they add shares of the noise
+    _shares: int = 0  # the fewest in a sum
 
     def check_announcement(self, announcement: Announcement, has_log: bool, state: SiteState) -> None:
         """Refuse a run before anything is sent. `site_plan.py` later holds the plan to the announcement."""
@@ -41,7 +43,7 @@ class Consent:
         if self._adds_exact_log and (announcement.stage is Stage.ROUNDS or announcement.quorum is None):
             self._check_members(announcement.present)
 
-    def check_plan(self, plan: Plan, state: SiteState) -> None:
+    def check_plan(self, plan: Plan, announcement: Announcement, state: SiteState) -> None:
         """Refuse a plan that gives less privacy than the site asks for, and else enter it in the ledger."""
         links = plan.links
         if links.secure and not plan.problem.logs and state.attempt > 1:
@@ -51,6 +53,11 @@ class Consent:
         if self._adds_exact_log and links.secure and sums_vary and is_new:
             raise ValueError(f"the sums of this run would not all cover the same sites. {_HOW_TO_ACCEPT}")
         privacy = plan.method.privacy(plan.setup) if isinstance(plan.method, Offline) else None
+        self._sharers = []
+        if privacy and links.secure and not self._adds_exact_log:
+            self._sharers = [site for site in announcement.present if site != state.site]
+            self._shares = plan.setup.fewest_in_a_sum
+            self._check_sharers()
         self.folder.ledger.charge(str(state.token), privacy)
 
     def check_key(self, site: str, agent: int, key: bytes) -> None:
@@ -65,15 +72,41 @@ class Consent:
                 f"folder, or somebody stands in for it. {_HOW_TO_ACCEPT}"
             )
         self._keys[site] = key.hex()
+        if (trusted := self._trusted) and trusted.keys.get(site, key.hex()) != key.hex():
+            self._check_sharers()
 
     def record_total(self, sites: list[str]) -> None:
         """Save the sites of a total, before this site's term of it is sent."""
-        last = self.folder.last_total
-        keys = (last.keys if last else {}) | self._keys
-        total = Total(sites, {site: keys[site] for site in sites if site in keys})
-        if self._adds_exact_log and total != last:
-            self.folder.last_total = total
-            self.folder.save()
+        folder, trusted = self.folder, self._trusted
+        before = folder.last_total, folder.sharers
+        if self._adds_exact_log:
+            keys = (folder.last_total.keys if folder.last_total else {}) | self._keys
+            folder.last_total, folder.sharers = _total_of(sites, keys), None
+        elif self._sharers and (trusted is None or self.accept_membership_change or self.peers):
+            folder.sharers = _total_of(sites, self._keys)
+        elif self._sharers and trusted:  # or a hub could bring in its own sites, a few in each run
+            folder.sharers = _total_of(trusted.sites, self._keys | trusted.keys)
+        if (folder.last_total, folder.sharers) != before:
+            folder.save()
+
+    @property
+    def _trusted(self) -> Total | None:
+        return self.folder.sharers or self.folder.last_total
+
+    def _check_sharers(self) -> None:
+        """Refuse a sum in which new sites would add most of the noise: the hub may have made them up."""
+        trusted = self._trusted
+        if trusted is None or self.peers or self.accept_membership_change:
+            return
+        rekeyed = {site for site, key in self._keys.items() if trusted.keys.get(site, key) != key}
+        known = set(trusted.sites) - rekeyed
+        strangers = [site for site in self._sharers if site not in known]
+        if 2 * len(strangers) > self._shares:
+            raise ProtocolError(
+                f"most of the noise would come from {listed(strangers)}, whose names or keys are new to this "
+                "site. If the hub stands in for them, it reads this site's sums with little noise. To take "
+                "part all the same, give accept_membership_change=True"
+            )
 
     def _check_unmasked(self, announcement: Announcement, state: SiteState) -> None:
         if self.peers:
@@ -120,6 +153,10 @@ class Consent:
             f"this site's log has been in a total over {listed(last.sites)}, and the hub now asks for one "
             f"{change}. {_HOW_TO_ACCEPT}"
         )
+
+
+def _total_of(sites: list[str], keys: dict[str, str]) -> Total:
+    return Total(sites, {site: keys[site] for site in sites if site in keys})
 
 
 def _check_peers(peers: Peers, sites: list[str], site: str) -> None:

@@ -56,7 +56,9 @@ def dry_run(
     lines += ["", f"{site} would send, unmasked:", "  its name and its invitation's secret"]
     if announcement.masked:
         lines.append("  its public key, and the random numbers of the secure sum")
-    lines.append("  how far it has come, and its reason if it refuses the run")
+    lines.append(
+        "  how far it has come, whether it accepts a change of members, and its reason if it refuses"
+    )
     if announcement.reading is not None:
         lines += _proposal_lines(propose(problem, announcement, site))
     lines += _answer_lines(announcement)
@@ -85,6 +87,8 @@ def _proposal_lines(proposal: Mapping[str, Any]) -> list[str]:
             lines.append(
                 f"  the names of its measurements, and not their values: {_shown(told['measurements'])}"
             )
+        if len(told.get("order", ())) > 1:
+            lines.append(f"  the order of its state's columns: {_shown(told['order'])}")
         if not told["columns"]:
             continue
         lines.append(f"  the columns of its {name}: {_shown(told['columns'])}")

@@ -50,6 +50,7 @@ class Participation:
         self._name, self._index = run.state.site, announcement.sites.index(run.state.site)
         self._responder: Responder | None = None
         self._digest = self._known = ""  # of the terms; and of those with the user's code
+        self._agreement: object = None  # on the logs' columns and labels, as the hub has sent it
         self._start, self._logged = 0, -math.inf
         self._unsaved_spending = False
 
@@ -67,7 +68,7 @@ class Participation:
         self._start = check_integer("start", content["start"], 1, 2**53)
         if content["run"] is not None or not self._digest:
             self.plan = plan_for(self._problem, content["run"], self.announcement, self._own, self._name)
-            terms = terms_of(self.plan)
+            terms, self._agreement = terms_of(self.plan), content["run"]["agreement"]
             self._digest = digest_of_terms(terms)
             self._known = digest_of_terms(terms | {"code": code_digests(self._own)})
         run = self._check_same_run()
@@ -75,7 +76,7 @@ class Participation:
             self._begin_afresh(printable(content["afresh"]))
         self.state.run, self.state.problem = run, fingerprint_of(self._problem)
         if self._responder is None:
-            self._consent.check_plan(self.plan, self.state)
+            self._consent.check_plan(self.plan, self.announcement, self.state)
             self._unsaved_spending = bool(self.plan.config.get("epsilon"))
             self._responder = Responder(self.plan, self._index, self._new_agent(), self.state, self._path)
         ready = {"token": self.state.token, "first_round": self.state.first_round}
@@ -169,9 +170,8 @@ class Participation:
 
             # Masks cancel only among sites that were told the same, and so within one attempt. Else a hub
             # could let one site read other columns, or add its term to the others' from many runs.
-            terms = (
-                f"{self._digest} {self._run.hub} {json.dumps(self.announcement.to_json(), sort_keys=True)}"
-            )
+            told = [self._digest, self._run.hub, self.announcement.to_json(), self._agreement]
+            terms = json.dumps(told, sort_keys=True)
             cast(SecureAgents, agent).identify(self._index, consent.folder.identity, check, terms)
             if not consent.peers:
                 log.info("the other sites' keys are taken on the hub's word; give --peers to check them")

@@ -5,7 +5,7 @@ from typing import Any
 
 from cfrl.arguments import check_number
 from cfrl.network.announcement import Announcement
-from cfrl.network.column_labels import pack_agreed_labels, pack_labels, unpack_labels
+from cfrl.network.column_labels import pack_agreed_labels, pack_labels, pack_names, unpack_labels
 from cfrl.network.run_settings import RunSettings
 from cfrl.problems import Log
 from cfrl.problems.logs.agreement import Agreement
@@ -23,7 +23,7 @@ def make_proposal(log: Log, announcement: Announcement) -> dict[str, Any]:
         if getattr(announcement.reading, name) is None:
             proposal[name] = pack_labels(labels)
         else:
-            proposal[name] = {"columns": list(labels.columns), "measurements": list(labels.measurements)}
+            proposal[name] = pack_names(labels)
     return proposal
 
 

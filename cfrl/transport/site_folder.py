@@ -29,6 +29,7 @@ class SiteFolder:
     identity : the secret key.
     ledger : what the site has spent of its differential privacy.
     last_total : the last total without noise that its log was in.
+    sharers : the sites that it trusts to add their shares of the noise, if not those of that total.
     announced : for each hub, what it has last said of a run that the site has taken up.
     """
 
@@ -39,6 +40,7 @@ class SiteFolder:
         self.path = check_path("state", path)
         self._file = self.path / "site.json"
         self.last_total: Total | None = None
+        self.sharers: Total | None = None
         self.announced: dict[str, dict[str, Any]] = {}
 
     def __enter__(self) -> Self:
@@ -85,6 +87,7 @@ class SiteFolder:
             "identity": self.identity.hex(),
             "ledger": self.ledger.to_json(),
             "last_total": self.last_total and self.last_total._asdict(),
+            "sharers": self.sharers and self.sharers._asdict(),
             "announced": self.announced,
         }
         write_document(self._file, "site", content)
@@ -99,7 +102,10 @@ class SiteFolder:
             self.identity = bytes.fromhex(content["identity"])
             X25519PrivateKey.from_private_bytes(self.identity)
             self.ledger = Ledger.from_json(content["ledger"])
-            # Version 1 has neither of these.
-            if total := content.get("last_total"):
-                self.last_total = Total(list(map(str, total["sites"])), dict(total["keys"]))
+            # Version 1 has none of these.
+            self.last_total, self.sharers = (_total(content.get(name)) for name in ("last_total", "sharers"))
             self.announced = {hub: dict(said) for hub, said in content.get("announced", {}).items()}
+
+
+def _total(plain: Any) -> Total | None:
+    return Total(list(map(str, plain["sites"])), dict(plain["keys"])) if plain else None

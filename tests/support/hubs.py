@@ -1,10 +1,13 @@
-"""Hubs and sites as real processes on 127.0.0.1. They are forked from one that has imported the library."""
+"""Hubs and sites on 127.0.0.1: as processes, forked from one that has imported the library, or as threads."""
 
+import gc
 import multiprocessing
 import os
+import queue
 import shlex
 import signal
 import sys
+import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -32,7 +35,11 @@ READY = {"token": 1, "first_round": 0, "accepts_change": False}
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["pytest", "cloudpickle", "pandas", "scipy.special", "cfrl.cli", "cfrl.network", "cfrl.federation.secure"]
+    [
+        *("pytest", "cloudpickle", "pandas", "scipy.special", "scipy.sparse", "encodings.idna"),
+        *("cryptography.hazmat.backends.openssl", "websockets.sync.client"),
+        *("cfrl.cli", "cfrl.network", "cfrl.federation.secure"),
+    ]
 )
 
 
@@ -92,6 +99,7 @@ class Process:
 
 
 def _work(folder, log, pickled):
+    gc.freeze()  # or a collection would copy every page that the fork shares
     signal.alarm(2 * PATIENCE)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(folder)
@@ -109,6 +117,26 @@ def _work(folder, log, pickled):
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def in_threads(*works):
+    """Run each function, on copies of its arguments, and raise the first error of any."""
+    errors = queue.SimpleQueue()
+
+    def attempt(work):
+        try:
+            work()
+        except BaseException as error:
+            errors.put(error)
+        else:
+            errors.put(None)
+
+    for work in works:
+        copy = cloudpickle.loads(cloudpickle.dumps(work))
+        threading.Thread(target=attempt, args=[copy], daemon=True).start()
+    for _ in works:
+        if error := errors.get(timeout=PATIENCE):
+            raise error
 
 
 class Network(ExitStack):
@@ -183,11 +211,14 @@ class Network(ExitStack):
         HubFolder(self.hub).revoke(site)
 
     def run(self, envs=GRID, **own):
-        """Take everybody to the end, and return the hub's result."""
+        """Take everybody to the end, in threads, and return the hub's result."""
         envs = envs if isinstance(envs, list) else [envs] * len(self.sites)
-        sites = [self.join(site, env, **own) for site, env in zip(self.sites, envs, strict=True)]
-        for process in [*sites, self.serve(**own)]:
-            process.ends()
+        join = partial(cfrl.network.join, **self._consent | own)
+        sites = [
+            partial(join, self.invitation(site), env, state=self.folder / site)
+            for site, env in zip(self.sites, envs, strict=True)
+        ]
+        in_threads(partial(cfrl.network.serve, self.hub, listen=self.address, **own), *sites)
         return self.result()
 
     def invitation(self, site):

@@ -62,7 +62,8 @@ class Coverage(Section):
         return coverage_lines(self, policy.params)
 
     def for_members(self) -> Self:
-        return replace(self, counts=np.where(self.counts < FEW, 0, self.counts), hides_few=True)
+        counts, dropped = np.where(self.counts < FEW, 0, self.counts), self.dropped * (self.dropped >= FEW)
+        return replace(self, counts=counts, dropped=dropped, hides_few=True)
 
     def figures(self, policy: Policy) -> dict[str, Any]:
         return {
@@ -123,8 +124,7 @@ def coverage_lines(coverage: Coverage, q: Table) -> dict[str, str]:
     if coverage.hides_few:
         lines["logs"] += f"; pairs with {UNDER_FEW} steps are not counted here"
     if coverage.dropped:
-        steps = UNDER_FEW if coverage.hides_few and coverage.dropped < FEW else f"{coverage.dropped:,}"
-        lines["dropped"] = f"{steps} more steps, since their next state is not recorded"
+        lines["dropped"] = f"{coverage.dropped:,} more steps, since their next state is not recorded"
     if not (noisy or coverage.converged):
         lines["values"] = "NOT converged: the run ended while they were still changing"
     if visits.any():
@@ -175,14 +175,15 @@ def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":
     """Return a row for each state: its labels, the action's, the value, the count, and if it is a guess."""
     import pandas as pd
 
-    policy = q.argmax(axis=1)
+    policy, values = q.argmax(axis=1), q.max(axis=1)
     counts = counts_behind(coverage, q).round().astype(np.int64)
     if coverage.hides_few:
+        values = np.where(counts < FEW, np.nan, values)
         counts = np.where(counts < FEW, UNDER_FEW, counts.astype(object))
     parts = [
         coverage.states.columns_of(np.arange(len(q))),
         coverage.actions.columns_of(policy),
-        {"value": q.max(axis=1), "count": counts, "guess": _is_guess(coverage, q)},
+        {"value": values, "count": counts, "guess": _is_guess(coverage, q)},
     ]
     columns: dict[str, Any] = {}
     for name, column in (item for part in parts for item in part.items()):

@@ -138,6 +138,9 @@ class _Answering(BatchLearner):
         fields = query.statistics.names or ()
         return Learnt(None, {name: np.array([answer[name] for answer in answers]) for name in fields})
 
+    def premises(self, agent: int, query: Query) -> Arrays:
+        return self.state(agent) if query != _DONE and self._kinds[query.name].uses_kept else {}
+
     def state(self, agent: int) -> Arrays:
         return self._sites[agent].state()
 

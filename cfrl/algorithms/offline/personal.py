@@ -45,7 +45,11 @@ class PooledMeans(Section):
 
     def for_members(self) -> Self:
         shown = self.counts >= FEW
-        return replace(self, counts=self.counts * shown, means=self.means * shown)
+        counts = self.counts * shown
+        rows = counts.sum(axis=1)
+        usual = rows @ self.values / max(rows.sum(), 1)
+        values = np.where(rows > 0, self.values, usual)
+        return replace(self, values=values, counts=counts, means=np.where(shown, self.means, 0))
 
     def stored(self) -> tuple[Any, Arrays]:
         return {}, {"pooled_values": self.values, "pooled_means": self.means}

@@ -31,6 +31,7 @@ class Question:
     """
 
     name: ClassVar[str]
+    uses_kept: ClassVar[bool] = True  # whether an answer may depend on what a site keeps of earlier questions
 
     @classmethod
     def arguments(cls, *shape: int) -> Fields:

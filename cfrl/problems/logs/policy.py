@@ -97,16 +97,20 @@ class LabelledPolicy(TablePolicy):
         return TablePolicy(np.where(feasible, table, np.float32(-np.inf)))
 
     def for_members(self) -> Self:
-        """Hide the counts below `FEW`, and the values of those pairs unless they are chosen."""
+        """Hide the counts below `FEW`, and the values of those pairs. Every state keeps its action.
+
+        In place of a hidden value stands one that follows from those that are shown.
+        """
         hidden = replace(self, counts=np.where(self.counts < FEW, 0, self.counts))
         if self.holds_chances:
             return hidden
         feasible = self.params > -np.inf
-        shown = hidden._tried() | ~feasible
-        shown[np.arange(len(shown)), self.actions] = True
-        least = self.params.min(where=shown & feasible, initial=np.inf)
-        below_all = np.nextafter(least, -np.inf, dtype=np.float32)
-        return replace(hidden, params=np.where(shown, self.params, below_all))
+        shown = feasible & (self.counts >= FEW)
+        least = self.params[shown].min() if shown.any() else np.float32(0)
+        params = np.where(shown | ~feasible, self.params, _next_to(least, -1))
+        (thin,) = np.nonzero(~shown[np.arange(len(shown)), self.actions])
+        params[thin, self.actions[thin]] = _next_to(params[thin].max(axis=1), +1)
+        return replace(hidden, params=params)
 
     def stored(self) -> tuple[Any, Arrays]:
         labels = {"states": self.state_labels.to_json(), "actions": self.action_labels.to_json()}
@@ -129,6 +133,12 @@ class LabelledPolicy(TablePolicy):
         acted = saved_array(arrays, "acted", np.zeros(len(q), np.bool_))
         holds_chances = check_flag("holds_chances", entry["holds_chances"])
         return cls(q, *stored_labels(entry, arrays), counts, acted, halves, marks, holds_chances)
+
+
+def _next_to(values: Any, direction: int) -> Any:
+    """Return the next float32 numbers above or below, but none so near 0 that a processor may flush it."""
+    step = np.maximum(np.abs(np.spacing(values)), np.finfo(np.float32).tiny)
+    return (values + direction * step).astype(np.float32)
 
 
 def state_numbers(records: Records, labels: Labels) -> NDArray[np.int32]:

@@ -99,11 +99,11 @@ def test_logs_settle_their_labels_and_their_range(net):
     assert net.result("north").policy_table().to_csv() == expected.policy_table().to_csv()
 
 
-def test_the_hub_names_a_log_that_shares_no_state_with_the_others(net):
+def test_the_hub_names_a_log_that_shares_no_state_with_the_others(net, caplog):
     logs = [log_of([(state, "wait", 1, None, True)]) for state in ("low", "low", 0)]
     net.init(None, THREE, algorithm="offline", rounds=1)
     net.run(logs)
-    output = (net.folder / "hub.log").read_text()
+    output = caplog.text
     assert ("has any of the states of east." in output, output.count("has any of")) == (True, 1)
 
 

@@ -6,13 +6,18 @@ Each case begins honestly. Then the hub is killed, and comes back with its messa
 import json
 import shutil
 
+import pandas as pd
 import pytest
-from hubs import GRID
+from hubs import GRID, all_end
+from measured_logs import clinic, decisions
 from site_logs import bandit, lakes
 
 import cfrl
 from cfrl.network.messages import Kind
+from cfrl.problems.logs.measured.site import MeasuredSite
+from cfrl.transport.folder import HubFolder
 from cfrl.transport.messages import pack_json
+from cfrl.transport.site_folder import SiteFolder
 
 THREE = "north south east"
 LOGS = [bandit({"old": (10 + site, 40), "new": (30, 40)}) for site in range(3)]
@@ -100,6 +105,27 @@ def test_a_huge_epsilon_does_not_excuse_a_change_of_members(net):
     hub.ends(2)
 
 
+@pytest.mark.parametrize("first", [{}, {"epsilon": 1}])
+def test_epsilon_does_not_excuse_a_sum_whose_noise_is_left_to_strangers(net, first):
+    """Each site adds only a share of the noise. Among many sites of the hub's own, that hides nothing."""
+    logs = lakes(2, 5)
+    net.init((16, 4), algorithm="offline", secure=None, **PRIVATE | first)
+    net.run(logs)
+    for site in ("east", "west"):
+        HubFolder(net.hub).invite(site)
+    net.sites += ["east", "west"]
+    cfrl.network.next_run(net.hub, epsilon=1)
+    assert net.run(logs * 2).contributors == net.sites  # half of them are known, which is enough
+
+    cfrl.network.next_run(net.hub)
+    shutil.rmtree(net.folder / "south")
+    hub, (north, *_) = net.serve(), net.join_all(logs * 2)
+    assert "most of the noise would come from south, east, west" in north.ends(2)
+    all_end(net.join("north", logs[0], accept_membership_change=True), hub)
+    with SiteFolder(net.folder / "north") as folder:
+        assert folder.sharers.keys.keys() == {"south", "east", "west"}
+
+
 def test_a_hub_cannot_stand_in_for_a_member_of_the_last_total(net):
     north = begin(net, LOGS, algorithm="offline")
     shutil.rmtree(net.folder / "east")
@@ -156,3 +182,41 @@ def test_the_terms_of_sites_that_were_told_different_things_do_not_add_up(net, l
     hub = net.start("hub", serve_south_otherwise)
     net.join_all(LOGS)
     assert "the sum of round 1 is spoilt" in hub.ends(2)
+
+
+def test_the_terms_of_sites_that_were_told_other_columns_do_not_add_up(net):
+    """Else a hub could turn one site's table round, and subtract the total in which it did not."""
+    net.init(None, secure=None, columns={"state": ["ill", "old"]}, ends="every")
+    frame = pd.DataFrame({"ill": [0, 0, 1], "old": [1, 1, 0], "action": "wait", "reward": 1})
+
+    def serve_south_otherwise(folder=net.hub, send=cfrl.transport.connections.Connection.send):
+        def send_lie(self, data):
+            if data[0] == Kind.WELCOME and self.site == "south":
+                welcome = json.loads(data[1:])
+                welcome["run"]["agreement"]["states"]["columns"].reverse()
+                data = pack_json(Kind.WELCOME, welcome)
+            send(self, data)
+
+        cfrl.transport.connections.Connection.send = send_lie
+        cfrl.network.serve(folder)
+
+    hub = net.start("hub", serve_south_otherwise)
+    net.join_all([frame, frame])
+    assert "the sum of round 1 is spoilt" in hub.ends(2)
+
+
+def test_the_terms_of_sites_that_keep_different_features_do_not_add_up(net):
+    """Else a hub could give all but one site features that are 0, in a round whose sum it gives up."""
+    net.init(None, algorithm="offline", secure=None)
+    logs = [decisions(clinic(seed, 40)) for seed in range(2)]
+
+    invitation = net.invitation("south")
+
+    def join_with_other_features(keep=MeasuredSite.keep_features):
+        MeasuredSite.keep_features = lambda site, told: keep(site, told | {"phases": told["phases"] + 1})
+        cfrl.network.join(invitation, logs[1], state="south")
+
+    hub = net.serve()
+    net.join("north", logs[0])
+    net.start("south", join_with_other_features)
+    assert "is spoilt" in hub.ends(2)

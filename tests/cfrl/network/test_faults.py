@@ -10,7 +10,7 @@ import time
 import gymnasium
 import numpy as np
 import pytest
-from hubs import GRID, Gated, until
+from hubs import GRID, Gated, all_end, until
 from relay import Relay
 from site_logs import lakes
 
@@ -34,7 +34,7 @@ def storm(relay, hub, sites, chance):
     for victim in victims:
         moment = relay.chunks + chance.randrange(10, 40)
         relay.most = moment + 10
-        until(lambda: relay.chunks >= moment or not hub.alive, pause=0.001)  # noqa: B023
+        until(lambda: relay.chunks >= moment or not hub.alive, pause=0.003)  # noqa: B023
         time.sleep(chance.uniform(0, 0.005))
         if victim:
             victim.kill()
@@ -203,7 +203,8 @@ def test_a_message_may_take_longer_to_cross_than_the_keepalive(net):
     wide = cfrl.MDP.from_arrays(np.ones((1, 30_000, 1)), np.ones((1, 30_000)))
     relay = net.enter_context(Relay(net.address, delay=0.05, chunk=4096))  # 1.5 s for a table
     net.init(wide, "north", address=relay.address, keepalive=0.4, rounds=1)
-    np.testing.assert_array_equal(net.run(wide).q, cfrl.run(wide, agents=1, seed=3, rounds=1).q)
+    all_end(net.join("north", wide), net.serve())
+    np.testing.assert_array_equal(net.result().q, cfrl.run(wide, agents=1, seed=3, rounds=1).q)
 
 
 def test_a_site_leaves_a_link_that_has_gone_dead(net):

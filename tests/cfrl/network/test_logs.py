@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,9 @@ from measured_logs import clinic, decisions
 from site_logs import bandit, log_of, simpsons_sites
 
 import cfrl
+from cfrl.network.proposals import make_proposal, pack_agreement, read_proposal, unpack_agreement
+from cfrl.network.run_settings import RunSettings
+from cfrl.transport.folder import HubFolder
 
 THREE = "north south east"
 PATIENTS = {"columns": {"state": ["age", "dose"]}, "ends": "every"}
@@ -26,6 +31,12 @@ def write_patients(net):
         frame = pd.DataFrame(rows, columns=["age", "dose", "action", "reward"])
         frame.to_csv(net.folder / f"{site}.csv", index=False)
     return [net.folder / f"{site}.csv" for site in net.sites]
+
+
+def dry_run_alone(net, site):
+    """Return a site's dry run while the hub is away."""
+    with mock.patch.object(sys.modules["cfrl.network.dry_run"], "ASKING_SECONDS", 0.01):
+        return cfrl.network.dry_run(net.invitation(site), net.folder / f"{site}.csv", state=net.folder / site)
 
 
 def test_by_default_the_hub_holds_totals_and_members_see_no_small_count(net):
@@ -43,6 +54,8 @@ def test_by_default_the_hub_holds_totals_and_members_see_no_small_count(net):
     assert sorted(result.coverage.counts[result.coverage.counts > 0]) == [1, 1, 1, 36]
     assert members.coverage.counts[members.coverage.counts > 0].tolist() == [36]
     assert set(members.policy_table()["count"].astype(str)) == {"36", "under 10"}
+    assert result.q.min() == pytest.approx(0.625)
+    assert np.allclose(members.q, result.q.max())  # the value of the 36 is the only one
     with np.load(next(net.folder.glob("north/result-*.npz"))) as sent:
         assert not [name for name in sent if "counts" in name and (sent[name] == 1).any()]
 
@@ -93,7 +106,7 @@ def test_a_dry_run_prints_what_the_site_then_sends(net):
         assert json.dumps(told) in printed
 
 
-def test_each_site_has_the_gain_on_its_own_rows_and_the_hub_has_none_of_them(net):
+def test_each_site_has_the_gain_on_its_own_rows_and_the_hub_has_none_of_them(net, caplog):
     logs = [bandit({"old": (100, 400), "new": (300, 400)}), bandit({"old": (200, 400), "new": (240, 400)})]
     net.init(None, algorithm="offline", secure=None)
     result, expected = net.run(logs), cfrl.run(logs, "offline", seed=3)
@@ -103,9 +116,7 @@ def test_each_site_has_the_gain_on_its_own_rows_and_the_hub_has_none_of_them(net
         assert net.result(site).gain == result.gain
         own = re.search(r"on this site's rows alone, .*? a gain of (\S+)", str(net.result(site)))[1]
         assert float(own) == pytest.approx(gain, abs=0.005)
-    assert (
-        "with only two sites, south can work out this site's sums" in (net.folder / "north.log").read_text()
-    )
+    assert "with only two sites, south can work out this site's sums" in caplog.text
 
 
 def test_measurements_give_what_they_give_in_one_process_and_do_not_travel(net):
@@ -119,19 +130,40 @@ def test_measurements_give_what_they_give_in_one_process_and_do_not_travel(net):
     assert result.gain.value == pytest.approx(expected.gain.value, abs=1e-3)
     assert [net.result("south").act({"kg": kg}) for kg in (70, 90)] == ["wait", "treat"]
     assert "on this site's rows alone" in str(net.result("south"))
-    printed = cfrl.network.dry_run(net.invitation("north"), files[0], state=net.folder / "north")
-    assert 'the names of its measurements, and not their values: ["kg"]' in printed
+    assert 'the names of its measurements, and not their values: ["kg"]' in dry_run_alone(net, "north")
 
 
-def test_a_site_that_never_took_an_action_and_has_only_whole_measurements_gets_its_result(net):
-    frames = [clinic(0, 300), clinic(1, 60, habit=0).assign(kg=lambda rows: rows.kg.round().astype(int))]
-    net.init(None, secure=None, columns={"state": "kg"}, ends="every")
+def test_sites_whose_logs_differ_in_ordinary_ways_get_the_policy_of_one_process(net):
+    """South lacks an action and a ward, and has its columns reversed. East has one row. Both round kg."""
+    rng = np.random.default_rng(0)
+    north, south = (
+        clinic(seed, 300).assign(ward=rng.choice(["A", "B"], 300), sex=rng.choice(["f", "m"], 300))
+        for seed in range(2)
+    )
+    south = south.query("ward == 'A' and action == 'wait'").iloc[:, ::-1].round({"kg": 0})
+    reading = {"columns": {"state": ["ward", "kg", "sex"]}, "ends": "every"}
+    net.init(None, THREE, secure=None, gamma=0.9, **reading)
     files = [net.folder / f"{site}.csv" for site in net.sites]
-    for file, frame in zip(files, frames, strict=True):
+    for file, frame in zip(files, [north, south, north[:1].assign(kg=70)], strict=True):
         frame.to_csv(file, index=False)
-    net.run(files)
-    assert net.result("south").act({"kg": 90}) == "treat"
+    result = net.run(files)
+    expected = cfrl.run(files, "offline", env_kwargs=reading, seed=3, gamma=0.9)
+    assert result.gain.value == pytest.approx(expected.gain.value, abs=1e-3)
+    for side in ("hub", *net.sites):
+        assert [net.result(side).act(("B", kg, "f")) for kg in (70, 90)] == ["wait", "treat"]
     assert "on this site's rows alone" in str(net.result("south"))
+    assert 'the values of "kg", apart from the other columns: [70]' in dry_run_alone(net, "east")
+    assert """the order of its state's columns: ["ward", "kg", "sex"]""" in dry_run_alone(net, "north")
+
+
+@pytest.mark.parametrize("states", [None, [("A", "f"), ("B", "m")]])
+def test_the_roll_call_keeps_a_measurement_in_its_place_among_labels(net, states):
+    reading = {"columns": {"state": ["ward", "kg", "sex"]}, "ends": "every", "measurements": ["kg"]}
+    net.init(None, secure=None, states=states, **reading)
+    settings = RunSettings.of(HubFolder(net.hub))
+    log = cfrl.read_log(clinic(0, 5).assign(ward="A", sex="f"), states=states, **reading)
+    heard = read_proposal(make_proposal(log, settings.announcement(1)), settings)
+    assert unpack_agreement(pack_agreement(heard)).states.all_columns == ("ward", "kg", "sex")
 
 
 @pytest.mark.parametrize("secure", [None, False])

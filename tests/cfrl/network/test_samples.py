@@ -18,6 +18,7 @@ from cfrl.network.run_settings import RunSettings
 from cfrl.problems.logs.agreement import Agreement
 from cfrl.runs.terms import digests_of_run
 from cfrl.transport.certificates import make_certificate
+from cfrl.transport.connections import log
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.site_folder import SiteFolder
 
@@ -77,11 +78,12 @@ def test_a_run_on_logs_of_version_1_goes_on_as_it_was(net, name):
 
 
 @pytest.mark.filterwarnings("ignore:rounds=8 is too few")
-def test_masked_speedy_of_version_1_goes_on_uncompressed(net):
+def test_masked_speedy_of_version_1_goes_on_uncompressed(net, caplog):
+    caplog.set_level("INFO", log.name)
     unpack(net, "hub-1-speedy-masked")
     net.sites = ["north", "south"]
     result = net.run()
-    assert "afresh" not in (net.folder / "hub.log").read_text()
+    assert ("afresh" in caplog.text, "going on after round" in caplog.text) == (False, True)
     assert (result.rounds, result.config.compressor) == (8, "none")
     unbroken = cfrl.run(GRID, **result.config)
     assert np.sqrt(np.mean((result.q - unbroken.q_star) ** 2)) < 1.5 * unbroken.rmse[-1]

@@ -29,6 +29,7 @@ class AskMagnitudes(Question):
     """How many rows there are, how many values lie below each power of 4, and how often each level occurs."""
 
     name = "magnitudes"
+    uses_kept = False
 
     @classmethod
     def arguments(cls, *shape: int) -> Fields:
@@ -57,6 +58,7 @@ class AskCounts(Question):
     """How many of each measurement's values lie below each of its `edges`."""
 
     name = "counts below"
+    uses_kept = False
     edges: Numbers
 
     @classmethod

@@ -25,6 +25,7 @@ class AskMoments(Question):
     """For each half: Σφφᵀ by action, Σφ·γφ′ᵀ and Σφr, with rewards in `unit`. The sites keep the features."""
 
     name = "moments"
+    uses_kept = False
     scales: Numbers
     shares: Numbers
     directions: Floats

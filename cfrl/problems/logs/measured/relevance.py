@@ -29,6 +29,7 @@ class AskRelevance(Question):
     """For each action, the sums of products among the terms and the targets. Rewards are in `unit`."""
 
     name = "relevance"
+    uses_kept = False
     scales: Numbers
     shares: Numbers
     unit: float

@@ -36,6 +36,7 @@ class AskKnown(Question):
     """How many sites' logs, and how many of their beginnings, are among those that made some marks."""
 
     name = "known"
+    uses_kept = False
     marks: NDArray[np.uint8]
 
     @classmethod

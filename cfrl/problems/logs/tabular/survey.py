@@ -28,6 +28,7 @@ class AskSurvey(Question):
     """Histograms of the rewards of the steps that go on and of the last steps, and `episode_sums`."""
 
     name = "survey"
+    uses_kept = False
 
     @classmethod
     def arguments(cls, *shape: int) -> Fields:

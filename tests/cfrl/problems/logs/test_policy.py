@@ -1,11 +1,14 @@
 """Acting on records in the logs' own labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from site_logs import learn, log_of
 
 import cfrl
+from cfrl.algorithms.offline.personal import PooledMeans
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,25 @@ def test_members_are_sent_the_same_decisions_and_no_small_count(wards, tmp_path)
     assert sent.policy_table()["count"].tolist() == [21, 20, *["under 10"] * 4]
     with np.load(tmp_path / "sent.npz") as file:
         assert set(file["counts"].ravel()) == {0, 20, 21}
+
+
+@pytest.mark.parametrize("busy_rows", [1, 30])
+def test_members_are_sent_nothing_of_the_reward_of_a_single_row(busy_rows, tmp_path):
+    def sent(reward):
+        rows = [("busy", "wait", 1, None, True)] * busy_rows + [("rare", "treat", reward, None, True)]
+        logs = [log_of(rows), log_of([("busy", "wait", 1, None, True)])]
+        learn(logs, personal=True)._for_members().save(tmp_path / "sent.npz")
+        return cfrl.load(tmp_path / "sent.npz")
+
+    low, high = sent(-0.5), sent(0.75)
+    np.testing.assert_array_equal(low.q, high.q)
+    np.testing.assert_array_equal(*(result._section(PooledMeans).values for result in (low, high)))
+    assert [low.act(state) for state in ("busy", "rare")] == ["wait", "treat"]
+    assert low.policy_table()["value"].isna().tolist() == [busy_rows < 10, True]
+
+
+def test_members_are_not_sent_a_small_count_of_dropped_steps(wards):
+    assert [replace(wards.coverage, dropped=steps).for_members().dropped for steps in (9, 10)] == [0, 10]
 
 
 def test_an_environment_may_have_states_that_the_logs_lack():
