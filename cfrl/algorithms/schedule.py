@@ -24,6 +24,7 @@ _FEWEST_FOLDS, _MOST_FOLDS = 3, 10  # for a good policy, and for a table that is
 _FOLDS_TO_REACH_A_GOAL = 1.3  # in which a reward spreads back over H steps
 _SAMPLES_A_FOLD = 0.55  # times H³
 _PAPERS_SAMPLES, _PAPERS_EPOCHS, _PAPERS_ROUNDS = 10_000, 10, 1000  # of each pair and agent
+_AMPLE, _MOST_AMPLE_SAMPLES = 30, 60_000  # times the needed samples, and in all
 _LARGEST_STEP = 0.3
 _STEP_FOR_ONE_AGENT = 3.0  # that the local epochs allow, if no samples are to spare
 BEARABLE_CUT = 3.5  # the samples allow for the worst noise, so a somewhat smaller run is likely to do
@@ -69,6 +70,8 @@ def falling_schedule(
         step, rounds = step * local_epochs * rounds / needed_samples, needed_samples / local_epochs
     wanted_rounds = round_up(rounds)
     wanted_epochs = local_epochs or math.ceil(needed_samples / wanted_rounds)
+    # Where they are cheap, more samples also settle the near ties that a small best value turns on.
+    ample_samples = max(ample_samples, min(_AMPLE * needed_samples, _MOST_AMPLE_SAMPLES, cheap_samples))
     epochs = local_epochs or max(wanted_epochs, round(ample_samples / wanted_rounds))
     epochs = local_epochs or max(1, min(epochs, int(most_samples / wanted_rounds)))
     rounds = max(1, min(wanted_rounds, _MOST_ROUNDS, int(most_samples / epochs)))

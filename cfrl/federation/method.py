@@ -21,7 +21,7 @@ from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
 from cfrl.problems import Problem, World
-from cfrl.problems.spec import Access
+from cfrl.problems.spec import Access, Spec
 from cfrl.settings import Declaration, declared, values_of
 
 
@@ -78,6 +78,11 @@ class Method(ABC):
     def parameters(cls, problem: Problem, seed: int, given: Mapping[str, Any]) -> int | None:
         """Return the length of the vector that is learnt, from the settings given; None for a table."""
         return None
+
+    @classmethod
+    def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:
+        """Return the problem's spec, with whatever the defaults must find out from the worlds themselves."""
+        return problem.spec
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:

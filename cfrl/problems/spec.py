@@ -4,7 +4,7 @@ import base64
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
@@ -30,6 +30,13 @@ class Access(enum.StrEnum):
     LOG = "log"  # read transitions that were recorded
 
 
+class Survey(NamedTuple):
+    """What only a process that holds the worlds can see. The defaults stand for worlds that are not seen."""
+
+    reward_noise: float = 0.0  # as a share of the rewards' mean square
+    has_models: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Spec:
     """The spaces that agents learn in: numbered states or flat vectors, and numbered actions or a unit Box.
@@ -44,6 +51,7 @@ class Spec:
     discount : γ, if the problem states one.
     own_spaces : the environment's spaces, where a policy must translate to them.
     agents_differ : whether the agents' worlds differ, or may do so.
+    survey : what a plan has found out about the worlds, if its method asked.
     weights : the first weights of a user's own learner, once a plan has found them.
     """
 
@@ -55,6 +63,7 @@ class Spec:
     discount: float | None = None
     own_spaces: OwnSpaces | None = None
     agents_differ: bool = False
+    survey: Survey | None = None
     weights: Weights | None = None
 
     @classmethod

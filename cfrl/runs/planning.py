@@ -23,7 +23,7 @@ from cfrl.federation.setup import Setup
 from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems import Problem
 from cfrl.problems.problem import problem_for
-from cfrl.problems.spec import Access, Spec
+from cfrl.problems.spec import Access, Spec, Survey
 from cfrl.results.config import Config
 from cfrl.runs.options import Options, Shared
 from cfrl.runs.own_learner import (
@@ -104,7 +104,7 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     size = parameters or problem.feasible.size
     rule = Rule.from_keywords(keywords, agents)
     setup = Setup(
-        spec=problem.spec.with_labels(problem.agreement(agents, gamma)),
+        spec=kind.surveyed(problem, values).with_labels(problem.agreement(agents, gamma)),
         agents=agents,
         gamma=gamma,
         seed=seed,
@@ -131,7 +131,8 @@ def make_side_plan(env: Any, keywords: Mapping[str, Any]) -> Plan:
         usual |= stated_defaults(algorithm)
     if problem.worlds and not problem.logs:
         usual["agents"] = problem.agents or usual_agents(spaces)
-    problem = dataclasses.replace(problem, spec=dataclasses.replace(problem.spec, agents_differ=False))
+    in_common = dataclasses.replace(problem.spec, agents_differ=False, survey=Survey())
+    problem = dataclasses.replace(problem, spec=in_common)
     return make_plan(problem, **with_defaults(keywords, usual))
 
 

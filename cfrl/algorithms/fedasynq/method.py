@@ -19,6 +19,7 @@ from cfrl.algorithms.fedasynq import schedule
 from cfrl.algorithms.fedasynq.behaviour import Behaviour, check_behaviour
 from cfrl.algorithms.fedasynq.importance import ImportanceMean
 from cfrl.algorithms.fedasynq.learner import LocalSteps, WeightedLocalSteps
+from cfrl.algorithms.fedasynq.noise import reward_noise
 from cfrl.algorithms.fedasynq.samplers import check_playable
 from cfrl.algorithms.tabular import (
     DECAY_ROUNDS,
@@ -35,7 +36,6 @@ from cfrl.algorithms.tabular import (
 from cfrl.compressors.base import Vector
 from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Mean
-from cfrl.federation.coarseness import coarseness
 from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
 from cfrl.federation.method import GENERATIVE, Needs
@@ -44,10 +44,12 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
-from cfrl.problems import World
-from cfrl.problems.spec import Access
+from cfrl.problems import Problem, World
+from cfrl.problems.spec import Access, Spec, Survey
 from cfrl.problems.tables import Table
 from cfrl.settings import Array, Choice, Count, setting, shared_setting
+
+_SURVEYED_WORLDS = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,43 +65,45 @@ class FedAsynQ(RoundMethod):
     )
 
     rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
-    learning_rate: LearningRate = shared_setting(LEARNING_RATE, usual=str(schedule.FIRST_RATE))
+    learning_rate: LearningRate = shared_setting(
+        LEARNING_RATE, usual=f"{schedule.FIRST_RATE}, or less if rewards are noisy"
+    )
     decay_rounds: int = shared_setting(DECAY_ROUNDS)
     server_rate: float = shared_setting(SERVER_RATE)
     q0: Table | None = shared_setting(Q0)
     local_steps: int = setting(
-        Count(1, 10**9), None, "N", "steps in each environment in each round", usual="up to 1000"
+        Count(1, 10**9), None, "N", "steps in each environment in each round", usual=DERIVED
     )
     behaviour: Behaviour = setting(
         Array(or_number=True, or_words=("uniform",)),
-        schedule.EXPLORATION,
+        None,
         "POLICY",
         "uniform, an epsilon for epsilon-greedy, or an .npy file of probabilities",
+        usual=f"{schedule.EXPLORATION}, or more if rewards are noisy",
     )
     averaging: str = setting(Choice(("importance", "equal")), "importance", "NAME", "how agents are weighed")
 
     @classmethod
+    def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:
+        if problem.spec.survey or not problem.worlds or values["learning_rate"] is not None:
+            return problem.spec
+        noise = max(map(reward_noise, problem.worlds[:_SURVEYED_WORLDS]))
+        return replace(problem.spec, survey=Survey(noise, problem.spec.access == Access.MODEL))
+
+    @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        local_steps = values["local_steps"] or schedule.usual_local_steps(coarseness(setup, tracked=False))
-        agents, steps = setup.agents * setup.links.presence, schedule.steps_wanted(setup.gamma, setup.pairs)
-        wanted = schedule.rounds_for(steps, agents, local_steps)
-        rounds = schedule.rounds_for(min(steps, schedule.MOST_STEPS), agents, local_steps)
+        usual = schedule.usual_schedule(setup, values["server_rate"], values["local_steps"])
+        steps = {"local_steps": usual.local_steps, "behaviour": usual.exploration}
         if values["learning_rate"] is not None:
             rates = check_learning_rate(values["learning_rate"], values["rounds"])
-            rounds = values["decay_rounds"] or max(rounds, ROUNDS.default)
-            rounds = rounds if isinstance(rates, float) else len(rates)
-            return {"decay_rounds": 0, "local_steps": local_steps, "rounds": rounds}
-        if rounds < wanted and values["rounds"] is None:
-            warn_caller(
-                f"at gamma={setup.gamma:g}, {setup.pairs:,} pairs call for about {steps:,.0f} steps, and a "
-                f"default run is limited to {schedule.MOST_STEPS:,}, so the policy may be poor if episodes "
-                f"reach most of the states; rounds={wanted} would do"
-            )
-        return {
-            "learning_rate": schedule.FIRST_RATE,
-            "decay_rounds": wanted,
-            "local_steps": local_steps,
-            "rounds": values["decay_rounds"] or rounds,
+            rounds = values["decay_rounds"] or max(usual.rounds, ROUNDS.default)
+            return steps | {"decay_rounds": 0, "rounds": rounds if isinstance(rates, float) else len(rates)}
+        if usual.falls_short and values["rounds"] is None:
+            warn_caller(_too_many_steps(setup, usual))
+        return steps | {
+            "learning_rate": usual.first_rate,
+            "decay_rounds": usual.decay_rounds,
+            "rounds": values["decay_rounds"] or usual.rounds,
         }
 
     def checked(self, setup: Setup) -> Self:
@@ -162,3 +166,12 @@ class FedAsynQ(RoundMethod):
         tables = 32 * setup.size * rounds * setup.links.asked
         up, down = (tables + state.get("weighing_bits", np.zeros(2))) / setup.agents
         return Findings(baseline=BaselineBits(float(up), float(down)))
+
+
+def _too_many_steps(setup: Setup, usual: schedule.Schedule) -> str:
+    factor = usual.wanted_local_steps * usual.decay_rounds / (usual.local_steps * usual.rounds)
+    return (
+        f"at gamma={setup.gamma:g}, {setup.pairs:,} pairs with these rewards call for {factor:,.1f} times "
+        "the steps that a default run is limited to, so the policy may be poor if episodes reach most of the "
+        f"states; local_steps={usual.wanted_local_steps} with rounds={usual.decay_rounds} would do"
+    )

@@ -1,34 +1,102 @@
-"""FedAsynQ's default steps, from γ, the table's size, the agents and the compressors.
+"""FedAsynQ's default steps, from γ, the table's size, the rewards' noise, the agents and the compressors.
 
 An environment that is stepped in Python takes 10 to 50 µs a step, so the run is as short as a good policy
-allows. The constants are measured, on Gymnasium's toy-text environments.
+allows. The constants are measured, on Gymnasium's toy-text environments and on noisy maps.
+
+Noisy rewards call for a longer and calmer run. The max over noisy values is too high, and a loop collects
+that bias for H = 1/(1 − γ) steps. A greedy agent then stays in the loop, and never learns of the goal.
 """
 
 import math
+from typing import NamedTuple
 
-from cfrl.algorithms.schedule import round_up
-from cfrl.federation.coarseness import Coarseness
+from cfrl.algorithms.schedule import BEARABLE_CUT, largest_step, round_up
+from cfrl.algorithms.tabular import two_digits
+from cfrl.federation.coarseness import Coarseness, coarseness
+from cfrl.federation.setup import Setup
+from cfrl.problems.spec import Survey
 
 FIRST_RATE = 0.5
 EXPLORATION = 0.5  # ε. At random alone, agents hardly ever come to a far goal
-MOST_STEPS = 20_000_000
+_NOISY_EXPLORATION = 0.9
 
+_MOST_STEPS, _MOST_NOISY_STEPS, _MOST_STEPS_IN_A_MODEL = 2e7, 1e7, 1e9
 _LOCAL_STEPS = 1000
 _USUAL_STEPS, _USUAL_AGENTS, _USUAL_HORIZON = 560_000, 8, 100
 _FEWEST_STEPS_A_PAIR, _MOST_STEPS_A_PAIR = 300, 10_000
+_STEPS_A_PAIR_IN_A_MODEL = 3000
+_MOST_VISITS_A_ROUND = 4
+_NOISY_STEPS_A_PAIR = 10  # times the noise, H² and the steps to a goal
+_FOLDS = 6  # by which the first table's error shrinks, at a pair with its even share of the visits
 
 
-def usual_local_steps(links: Coarseness) -> int:
-    """Return an agent's steps in a round. The fewer they are, the fewer entries a compressor must carry."""
-    return round_up(_LOCAL_STEPS / math.sqrt(links.delay * links.variance))
+class Schedule(NamedTuple):
+    """The rate falls over `decay_rounds`. `wanted_local_steps` ignores the limit on steps."""
+
+    first_rate: float
+    exploration: float
+    local_steps: int
+    rounds: int
+    decay_rounds: int
+    wanted_local_steps: int
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether the limit on steps has taken so much that the policy may be poor."""
+        return self.rounds < self.decay_rounds or self.wanted_local_steps > BEARABLE_CUT * self.local_steps
 
 
-def steps_wanted(gamma: float, pairs: int) -> float:
-    """Return the steps of all agents together."""
-    steps = min(max(_USUAL_STEPS, _FEWEST_STEPS_A_PAIR * pairs), _MOST_STEPS_A_PAIR * pairs)
-    return steps * max(1, 1 / (1 - gamma) / _USUAL_HORIZON)
+def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) -> Schedule:
+    """Return the schedule, around the user's `local_steps` if given."""
+    links, agents = coarseness(setup, tracked=False), setup.agents * setup.links.presence
+    horizon = 1 / (1 - setup.gamma)
+    steps = min(max(_USUAL_STEPS, _FEWEST_STEPS_A_PAIR * setup.pairs), _MOST_STEPS_A_PAIR * setup.pairs)
+    steps *= max(1.0, horizon / _USUAL_HORIZON)
+    if _noisy_steps(setup) > steps:
+        return _noisy_schedule(setup, links, steps, server_rate, local_steps)
+
+    # The fewer steps a round has, the fewer entries a compressor must carry.
+    each = local_steps or round_up(_LOCAL_STEPS / math.sqrt(links.delay * links.variance))
+    if _survey(setup).has_models and setup.spec.agents_differ and not local_steps:
+        # With many visits in a round, importance averaging gives a pair's whole weight to one agent's world.
+        each = min(each, round_up(_MOST_VISITS_A_ROUND * setup.pairs))
+    steps_a_round = min(agents, _USUAL_AGENTS) * each  # more than a few agents do not shorten a run
+    rounds, wanted = (round_up(total / steps_a_round) for total in (min(steps, _MOST_STEPS), steps))
+    if _survey(setup).has_models and not local_steps and links == (1, 1):
+        # A model's steps are cheap, so longer rounds also learn the pairs that a good policy avoids.
+        ample = min(
+            _STEPS_A_PAIR_IN_A_MODEL * setup.pairs / steps_a_round, _MOST_STEPS_IN_A_MODEL / agents / each
+        )
+        each = round_up(each * max(1.0, ample / rounds))
+    return Schedule(FIRST_RATE, EXPLORATION, each, rounds, wanted, each)
 
 
-def rounds_for(steps: float, agents: float, local_steps: int) -> int:
-    """Return the rounds in which `agents` take these steps. More than a few do not make a run shorter."""
-    return round_up(steps / min(agents, _USUAL_AGENTS) / local_steps)
+def _survey(setup: Setup) -> Survey:
+    return setup.spec.survey or Survey()
+
+
+def _noisy_steps(setup: Setup) -> float:
+    """Return the steps of all agents together that the noise calls for. A small map has no far goal."""
+    horizon = 1 / (1 - setup.gamma)
+    distance = min(horizon, 2 * math.sqrt(setup.spec.shape[0]))
+    return _NOISY_STEPS_A_PAIR * _survey(setup).reward_noise * setup.pairs * horizon**2 * distance
+
+
+def _noisy_schedule(
+    setup: Setup, links: Coarseness, fewest_steps: float, server_rate: float, local_steps: int | None
+) -> Schedule:
+    agents, wanted = setup.agents * setup.links.presence, _noisy_steps(setup) * links.variance
+    most = _MOST_STEPS_IN_A_MODEL if _survey(setup).has_models else _MOST_NOISY_STEPS
+    # Over the run, the steps βη of one agent's visits to a pair add up to this, at the first rate.
+    total_step = 2 * _FOLDS / (1 - setup.gamma)
+    # Fewer steps each need a larger rate, whose noise biases an agent's own table before any averaging.
+    wanted_each = max(wanted, fewest_steps) / min(agents, math.sqrt(_USUAL_AGENTS * agents))
+    steps_each = min(wanted_each, most / agents)
+    if local_steps:
+        rounds, decay_rounds = round_up(steps_each / local_steps), round_up(wanted_each / local_steps)
+        wanted_local_steps = local_steps
+    else:
+        rounds = decay_rounds = round_up(total_step / (2 * largest_step(links, agents)))
+        local_steps, wanted_local_steps = round_up(steps_each / rounds), round_up(wanted_each / rounds)
+    rate = two_digits(min(total_step * setup.pairs / (server_rate * local_steps * decay_rounds), FIRST_RATE))
+    return Schedule(rate, _NOISY_EXPLORATION, local_steps, rounds, decay_rounds, wanted_local_steps)

@@ -417,7 +417,8 @@ def test_the_samples_of_version_1_resume(algorithm, settings, path):
         result = cfrl.run(env, algorithm, agents=2, checkpoint=path, **settings)
     assert (header["version"], header["rounds"], result.rounds, result.config.seed) == (1, 2, 4, 1)
     np.testing.assert_array_equal(result.rmse[:3], history[:, 0])
-    assert result.rmse[-1] < result.rmse[0]
+    # The stored errors are over all pairs, and FedAsynQ's later ones over those that episodes reach.
+    assert np.sqrt(np.mean((result.q - result.q_star) ** 2)) < result.rmse[0]
 
 
 @pytest.mark.parametrize("name", ["own", "downlink"])

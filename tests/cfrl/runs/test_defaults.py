@@ -1,11 +1,15 @@
 """With nothing but the problem, a run gives a good policy and no alarm. benchmarks/defaults.py has more."""
 
+import re
+
 import gymnasium
 import numpy as np
 import pytest
 
 import cfrl
-from cfrl.runs.planning import make_plan
+from cfrl.problems import Problem
+from cfrl.problems.spec import Spec
+from cfrl.runs.planning import make_plan, make_side_plan
 
 GRID = "NoisyGrid-11x11-v0"
 TOP_50 = {"compressor": "topk", "k": 50}
@@ -35,13 +39,60 @@ def test_frozen_lake_is_learnt_at_a_discount_that_succeeds_and_the_summary_names
 
 
 def test_the_error_of_the_demo_falls_to_the_end():
-    tenths = [part.mean() for part in np.array_split(cfrl.run(GRID, seed=0, **TOP_50).rmse, 10)]
-    assert tenths == sorted(tenths, reverse=True)
+    rmse = cfrl.run(GRID, "speedy", seed=0).rmse
+    assert (rmse < 1.25 * np.minimum.accumulate(rmse)).all()
+    assert rmse[-1] < 1.1 * rmse.min()
+
+
+def test_cheap_samples_go_to_near_ties():
+    result = cfrl.run(gymnasium.make("NoisyGrid-17x17w-v0", slip=0.2), seed=1, threads=1, **TOP_50)
+    assert result.value == pytest.approx(result.optimal_value, rel=0.02)
+
+
+def stepped(env, scale=1.0):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: scale * reward)
+
+
+def test_trajectories_reach_a_far_goal_behind_noisy_rewards():
+    result = cfrl.run(GRID, "fedasynq", agents=8, seed=0)
+    assert result.value == pytest.approx(result.optimal_value)
+
+
+def test_trajectories_in_worlds_that_differ_do_not_follow_one_agent():
+    result = cfrl.run("WindyCliff", "fedasynq", seed=0)
+    assert result.value > 0.95 * result.optimal_value
+
+
+def test_a_live_environment_gets_more_steps_for_noise_whatever_its_unit():
+    def steps(scale, **noise):
+        method = make_plan(stepped(gymnasium.make(GRID, **noise), scale)).method
+        return method.rounds * method.local_steps
+
+    assert steps(1e-6) == steps(1e6) > 10 * steps(1, noise_std=0)
+
+
+def test_noise_that_a_live_run_cannot_average_out_is_told_with_settings_that_are_not_cut():
+    env = stepped(gymnasium.make("NoisyGrid-17x17w-v0"))
+    with pytest.warns(RuntimeWarning, match="would do") as caught:
+        make_plan(env)
+    advice = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+) ", str(caught[0].message))}
+    method = make_plan(env, **advice).method
+    assert method.decay_rounds == pytest.approx(method.rounds, rel=0.05)
+
+
+def test_an_agent_takes_the_steps_of_a_server_that_sees_no_noise():
+    settings = {"algorithm": "fedasynq", "agents": 2, "seed": 0}
+    agent, server = (
+        make_side_plan(GRID, settings).method,
+        make_side_plan(Problem.unseen("", Spec.of_shape(121, 4)), settings).method,
+    )
+    assert (agent.rounds, agent.local_steps) == (server.rounds, server.local_steps)
 
 
 def test_errors_of_trajectories_count_the_states_that_can_be_reached(tmp_path):
-    result = cfrl.run("Taxi-v4", "fedasynq", seed=0)
+    result = cfrl.run("Taxi-v4", "fedasynq", agents=8, seed=0)
     assert result.value > 0.98 * result.optimal_value
+    assert result.rmse[-1] < 0.5
     _, _, passenger, destination = np.unravel_index(np.arange(500), (5, 5, 5, 4))
     error = (result.q - result.q_star)[passenger != destination]
     assert (result.rmse[-1], result.max_error[-1]) == pytest.approx(

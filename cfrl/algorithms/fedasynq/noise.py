@@ -1,0 +1,64 @@
+"""How noisy a world's rewards are, from a short walk at random. FedAsynQ's default length follows from it."""
+
+from collections import defaultdict
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrl.algorithms.fedasynq.behaviour import Policies
+from cfrl.problems import Episodic, FiniteMDP, Simulator, World
+from cfrl.problems.cloning import reseeded_copy
+from cfrl.problems.envs.episodes import Trajectory
+from cfrl.problems.envs.model_free import Allowed
+from cython_ext.trajectories import QLearning, Transitions
+
+_STEPS = 2000
+_FEWEST_REPEATS = 4
+_TERMINATED = -1  # in place of the next state
+
+
+def reward_noise(world: World) -> float:
+    """Return the variance of a typical transition's reward, as a share of the mean squared reward.
+
+    Steps that terminate do not count, since no policy can collect their noise twice. The walk has a fixed
+    seed, so all runs on a world find the same. An environment that cannot be copied counts as free of noise.
+    """
+    rewards = defaultdict(list)
+    for state, action, reward, next_state in _walk(world).tolist():
+        if next_state != _TERMINATED:
+            rewards[state, action, next_state].append(reward)
+    repeated = [np.array(drawn) for drawn in rewards.values() if len(drawn) >= _FEWEST_REPEATS]
+    if not repeated or not (variance := np.median([(drawn - drawn[0]).var(ddof=1) for drawn in repeated])):
+        return 0.0
+    return float(f"{min(variance / np.square(np.concatenate(repeated)).mean(), 1):.1g}")
+
+
+def _walk(world: World) -> NDArray[np.float64]:
+    """Return a row for each step: its state, action, reward and next state."""
+    if isinstance(world, FiniteMDP):
+        uniform = Policies("uniform", world.feasible).cumulative(0)
+        walker = QLearning(np.zeros(uniform.shape, np.float32), uniform, 1.0, 0.0, 0.0, (1, 2))
+        walker.walk(Transitions(world), _TERMINATED, 0, _STEPS, log := np.zeros((_STEPS, 4)))
+        return log
+    if isinstance(world, Episodic | Simulator):
+        with suppress(Exception):  # the run itself will say what is wrong with it
+            return _walk_a_copy(world)
+    return np.zeros((0, 4))
+
+
+def _walk_a_copy(world: Episodic | Simulator) -> NDArray[np.float64]:
+    rng, seeds = np.random.default_rng(0), iter([0])
+    copy = Episodic(reseeded_copy(world.env, rng), world.name, world.states, world.actions, world.reason)
+
+    def choose(state: int, allowed: Allowed) -> int:
+        return int(rng.integers(world.actions) if allowed is None else rng.choice(np.flatnonzero(allowed)))
+
+    steps = islice(Trajectory(copy, lambda: next(seeds, None)).steps(choose), _STEPS)
+    return np.array(
+        [
+            (state, action, reward, _TERMINATED if terminated else next_state)
+            for state, action, reward, next_state, terminated, *_ in steps
+        ]
+    )
