@@ -19,5 +19,5 @@ class Corrected(cfrl.Algorithm):
 
 
 worlds = [cfrl.MDP.from_arrays([[row], [[0, 1]]], [1, 0]) for row in ([1, 0], [0, 1])]
-plain, corrected = (cfrl.run(worlds, Corrected(gain), rounds=300, seed=0) for gain in (0, 0.1))
+plain, corrected = (cfrl.run(worlds, Corrected(gain), gamma=0.8, rounds=300, seed=0) for gain in (0, 0.1))
 print(f"RMSE: {plain.rmse[-1]:.1g} without control variates, {corrected.rmse[-1]:.1g} with them")

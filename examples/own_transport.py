@@ -10,7 +10,8 @@ import gymnasium
 
 import cfrl
 
-SETTINGS = {"agents": 3, "seed": 7, "rounds": 200, "compressor": "topk", "k": 10}  # the same on every side
+# These are the same on every side.
+SETTINGS = {"agents": 3, "seed": 7, "gamma": 0.9, "rounds": 200, "compressor": "topk", "k": 10}
 ENVELOPE = struct.Struct("<QQ")  # the round, and the payload's length in bits
 
 

@@ -56,7 +56,7 @@ class Checkpoint:
         self._plan, problem, compressor = plan, describe_problem(plan.problem), hash_of_compressor(plan)
         if self.rounds is not None:
             self._refuse(self._differences(problem, compressor))
-            if self._streams != streams.VERSION:
+            if self._streams != streams.VERSION and not plan.problem.logs:  # logs need no samples
                 warn_caller(
                     f"checkpoint {self.path} is from a release with other random streams: the run goes on, "
                     "but will not equal an unbroken run of either release bit for bit"

@@ -78,10 +78,15 @@ def test_a_tally_holds_only_what_was_drawn(mdp, samples):
         assert np.isin(next_state[offsets[place] : offsets[place + 1]], possible).all()
 
 
-@pytest.mark.parametrize("unit", [2.0**-100, 2.0**100])
-def test_noise_of_any_size_keeps_its_scatter(unit):
-    plain, scaled = (draw(noisy_mdp(2, 0.5 * size, 0.5 * size), 100)[4] for size in (1, unit))
+@pytest.mark.parametrize(("unit", "clip"), [(2.0**-100, 1), (2.0**100, 1), (2.0**-40, 0.5), (2.0**100, 0.5)])
+def test_noise_of_any_size_keeps_its_scatter(unit, clip):
+    plain, scaled = (draw(noisy_mdp(2, 0.5 * size, clip * size), 100)[4] for size in (1, unit))
     np.testing.assert_allclose(scaled / unit**2, plain, rtol=1e-5)
+
+
+def test_noise_too_small_for_16_bit_draws_keeps_its_scatter():
+    plain, scaled = (draw(noisy_mdp(2, 0.5 * size, 0.5 * size), 100_000)[4] for size in (1, 2.0**-100))
+    np.testing.assert_allclose(scaled * 2.0**200, plain, rtol=0.03)
 
 
 @given(mdps(), st.floats(0, 0.9))

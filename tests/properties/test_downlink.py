@@ -17,6 +17,7 @@ FATES = st.tuples(*[st.sampled_from(["counts", "absent", "late", "late and resta
 )
 def test_under_any_absence_and_loss(rounds, link):
     keywords = {"agents": 3, "seed": 0, "quorum": 1, "compressor": "sign", "local_epochs": 1, **link}
+    keywords |= {"gamma": 0.8}
     server, agents = cfrl.Server(MDP, **keywords), [cfrl.Agent(MDP, i, **keywords) for i in range(3)]
     for round, others in enumerate(rounds):
         fates = dict(enumerate(("counts", *others)))

@@ -124,10 +124,10 @@ CASES = {
 }
 
 
-def assert_same(result, expected):
+def assert_same(result, expected, series=SERIES):
     """Compare every bit of two results."""
     assert result.q.tobytes() == expected.q.tobytes()
-    for name in SERIES:
+    for name in series:
         np.testing.assert_array_equal(getattr(result, name), getattr(expected, name), name, strict=True)
 
 

@@ -6,7 +6,8 @@ import pytest
 import cfrl
 from cfrl.compressors import Compressor, Function, RandK, Sign, Sparsified, TopK, check
 
-ENV, SHORT = "NoisyGrid-5x5-v0", {"agents": 3, "rounds": 20, "seed": 0}
+ENV = "NoisyGrid-5x5-v0"
+SHORT = {"agents": 3, "rounds": 20, "learning_rate": 0.01, "local_epochs": 10, "seed": 0}
 
 
 class Half(Compressor):

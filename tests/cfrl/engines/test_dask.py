@@ -31,6 +31,7 @@ from cfrl.engines.dask import DaskEngine
 from cfrl.engines.host import Host
 from cfrl.engines.pinned import AgentFiles
 from cfrl.problems import as_problem
+from cfrl.results.history import COSTS
 from cfrl.runs.planning import make_plan
 
 MAPS = {"a": "S..\n.#G\n", "b": "S#.\n..G\n"}
@@ -147,7 +148,13 @@ def test_pinned_agents_learn_from_files_that_only_their_hosts_have(settings, pin
     keywords = {"q_star": expected.q_star, "checkpoint": tmp_path / "run", **pinned, **settings}
     cfrl.run(**keywords, callback=stop_at(2))
     result = cfrl.run(**keywords)
-    assert_same(result, expected)
+    if (
+        settings.get("algorithm") == "fedasynq"
+    ):  # without the maps, nobody knows which states are out of reach
+        assert result.rmse[-1] == pytest.approx(np.sqrt(np.mean((expected.q - expected.q_star) ** 2)))
+        assert_same(result, expected, COSTS)
+    else:
+        assert_same(result, expected)
     assert result.layout is None
     with np.load(tmp_path / "run") as file:
         assert {name for name in file if "agents" in name} == {f"agents/{i}/receipt" for i in range(3)}

@@ -46,7 +46,7 @@ def test_the_study_has_every_algorithm_and_compressor_on_equal_samples():
         compressors.add(plan.config.compressor)
         drawn = plan.method.samples_drawn(plan.setup, 0) * plan.config.rounds
         assert (drawn, plan.config.agents) == (10_000 * plan.setup.pairs, 50)
-    of_models = set(ALGORITHMS) - {"offline", "linear", "deep"}
+    of_models = set(ALGORITHMS) - {"offline", "linear", "deep", "ppo"}
     assert (algorithms, compressors) == (of_models, set(BUILT_IN))
 
 

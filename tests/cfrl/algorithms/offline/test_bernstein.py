@@ -185,7 +185,7 @@ def test_from_csv_files_to_a_policy_table(tmp_path, monkeypatch):
     output(f"{line} --gamma 0.1 --states ward,low,high --policy policy.csv")
     assert pd.read_csv("policy.csv")["Care"].tolist() == ["wait", "'=treat", "treat"]
     assert "would overwrite" in mistake(f"{line} --policy north.csv")
-    assert "--algorithm offline" in mistake("run north.csv --column action=care")
+    assert ": offline" in output("run north.csv --column action=care")
 
 
 @pytest.mark.parametrize(("states", "actions"), [(["low", "high"], ["wait", "treat"]), ([1, 0], [50, 5])])

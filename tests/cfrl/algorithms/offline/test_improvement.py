@@ -8,6 +8,7 @@ import pytest
 from site_logs import LAKES, bandit, learn, log_of, simpsons_sites
 
 import cfrl
+from cfrl.results.summary import summary
 
 
 def machine_cycles():
@@ -42,7 +43,7 @@ def test_fleets_do_nearly_as_well_as_is_possible_in_few_rounds_at_any_horizon(ga
     result = learn([cfrl.collect(model, habit, 25, site, max_steps=100) for site in range(4)], gamma)
     best = cfrl.evaluate(model, cfrl.solve(model, gamma).argmax(axis=1), gamma).value
     assert cfrl.evaluate(model, result).value > 1.05 * best
-    assert result.rounds <= 30
+    assert summary(result)["learning_rounds"] <= 30
 
 
 @pytest.mark.parametrize("settings", [{}, {"secure": True}], ids=str)
