@@ -178,6 +178,9 @@ def find_header(path: Path, likeness: Callable[[list[str]], int], encoding: str 
     if not lines:
         raise ValueError(f"{path} is empty")
     separator, line, names = max(lines, key=lambda row: (likeness(row[2]), -row[1], len(row[2])))
+    if len(names) == 1:
+        # One column shows no separator. A comma in it that is not quoted can only be a decimal comma.
+        separator = ";" if any(len(cells) > 1 for number, cells in head[","] if number >= line) else ","
     top = [cells for number, cells in head[separator] if number > line]
     return Header(separator, line, names[: _filled(names)], top)
 

@@ -108,6 +108,15 @@ def test_decimal_commas_and_a_wrong_measurement(function, tmp_path):
     assert not (tmp_path / "other.csv").exists()
 
 
+def test_a_file_of_one_column_has_commas_unless_it_shows_a_decimal_comma(function, tmp_path):
+    (new := tmp_path / "new.csv").write_text("kg\n95.500\n66\n")
+    assert decided(function, new)[0][1:] == [["95.500", "treat", "False"], ["66", "wait", "False"]]
+    new.write_text("kg\n95,5\n")
+    assert decided(function, new, separator=";")[0][1:] == [["95,5", "treat", "False"]]
+    new.write_text('kg\n"95,500"\n')
+    assert "may mark thousands" in mistake(f"act {function} {new} --out {tmp_path}/other.csv")
+
+
 @pytest.mark.filterwarnings("default:the policy decides for none")
 def test_a_file_without_records_and_one_in_another_unit(function, tmp_path):
     (new := tmp_path / "new.csv").write_text("who,kg\n")
