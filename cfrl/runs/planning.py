@@ -22,6 +22,7 @@ from cfrl.federation.rule import Rule
 from cfrl.federation.setup import Setup
 from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems import Problem
+from cfrl.problems.logs.reading import refuse_reading_options
 from cfrl.problems.problem import problem_for
 from cfrl.problems.spec import Access, Spec, Survey
 from cfrl.results.config import Config
@@ -72,6 +73,8 @@ def make_plan(env: Any, /, algorithm: object = None, **keywords: Any) -> Plan:
     keywords["algorithm"] = algorithm
     given = {name: value for name in declared(Shared) if (value := keywords.pop(name, None)) is not None}
     shared = Shared(**check_settings(declared(Shared), given))
+    if shared.algorithm in (None, "offline"):
+        refuse_reading_options(env, keywords)
     problem = problem_for(shared.algorithm, env, agents=shared.agents)
     algorithm = usual_algorithm(problem.spec) if shared.algorithm is None else shared.algorithm
     kind, name, own = _choose_method(algorithm, keywords)

@@ -79,6 +79,10 @@ def find_columns(place: str, header: Sequence[object], names: Names) -> Found:
     }
     if len(found.get("next_state", found["state"])) != len(found["state"]):
         raise ValueError(f"{place}: next_state must have as many columns as state; name them in columns=")
+    if both := set(found["state"]) & set(found["action"]):
+        raise ValueError(
+            f"{place}: columns= names {texts[min(both)]!r:.60} for both the state and the action"
+        )
     for role, pattern in _LOOK_ALIKES.items():
         for column in unused_columns(len(header), found):
             if role not in (*found, *names) and re.fullmatch(pattern, keys[column]):

@@ -3,6 +3,7 @@
 import re
 import reprlib
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ Label = Part | tuple[Part, ...]  # a tuple where several columns make up a state
 IDS_PER_LABEL = {"states": 64, "actions": 4}
 MAX_MEASUREMENTS = 256
 
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
 _DECIMAL = re.compile(
     r"[-+]?(?=[.,]?[0-9])(0|[1-9][0-9]{0,14})?([.,][0-9]*(e[-+]?[0-9]{1,3})?|e[-+][0-9]{1,3})", re.IGNORECASE
@@ -364,6 +366,7 @@ def _joint_labels(name: str, sites: Sequence[Labels]) -> Labels:
     given = {site.values for site in sites if site.seen is None}
     seen = frozenset().union(*(site.seen or () for site in sites))
     if not given:
+        _refuse_own_spellings(name, sites)
         agreed = Labels.inferred(seen, columns, name)
         if not isinstance(agreed.values, range):
             _warn_of_look_alikes(name, agreed.values)
@@ -381,11 +384,47 @@ def _joint_labels(name: str, sites: Sequence[Labels]) -> Labels:
     return agreed
 
 
+def _plain(part: Part) -> str:
+    """Return what is left of a part without letter case, the letters' width and a last full stop."""
+    return unicodedata.normalize("NFKC", _folded(part)).rstrip(".")
+
+
+def _likely_meaning(part: Part) -> str:
+    """Programs also differ in whether they keep a code's leading zeros, and in how they write a flag."""
+    text = _plain(part)
+    return (text.lstrip("0") or "0") if text.isdecimal() else _FLAGS.get(text, text)
+
+
+def _refuse_own_spellings(name: str, sites: Sequence[Labels]) -> None:
+    """Refuse what may be one label that the sites spell differently. A site that has both tells them apart.
+
+    As two labels, each would have the rows of only some sites, and nobody who sees one log could notice.
+    """
+    if len(sites) < 2:
+        return
+    for column, title in enumerate(sites[0].columns):
+        by_site = [{parts_of(label)[column] for label in site.seen or ()} for site in sites]
+        spellings = defaultdict(set)
+        for part in set().union(*by_site):
+            spellings[_likely_meaning(part)].add(part)
+        doubtful = [
+            sorted(alike, key=_order)
+            for alike in spellings.values()
+            if len(alike) > 1 and all(len(alike & own) < 2 for own in by_site)
+        ]
+        if doubtful:
+            first, second, *_ = min(doubtful, key=lambda alike: _order(alike[0]))
+            raise ValueError(
+                f"in the column {title!r:.60}, one log has {first!r:.60} and another {second!r:.60}; if they "
+                f"are one label, spell them alike, and if they are two, list all the {name} in {name}="
+            )
+
+
 def _warn_of_look_alikes(name: str, labels: Sequence[Label]) -> None:
     """Warn of two labels that differ only in letter case, in the letters' width, or by a last full stop."""
     spellings: dict[object, Label] = {}
     for label in labels:
-        plain = tuple(unicodedata.normalize("NFKC", _folded(part)).rstrip(".") for part in parts_of(label))
+        plain = tuple(map(_plain, parts_of(label)))
         if (other := spellings.setdefault(plain, label)) != label:
             warn_caller(
                 f"{other!r:.60} and {label!r:.60} count as two {name}; if they are one, spell them alike, or "

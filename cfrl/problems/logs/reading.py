@@ -17,7 +17,7 @@ from cfrl.problems.logs.columns import check_columns, resemblance
 from cfrl.problems.logs.formats import OTHER_SUFFIXES, file_cells, frame_cells
 from cfrl.problems.logs.log import Log, in_one_numbering
 from cfrl.problems.logs.minari import from_minari, is_minari
-from cfrl.problems.logs.options import ReadingOptions
+from cfrl.problems.logs.options import KEYWORDS, ReadingOptions
 from cfrl.problems.logs.spaces import quantity_advice, quantity_columns
 
 
@@ -92,6 +92,17 @@ def open_logs(sources: Sequence[Any], keywords: Mapping[str, Any]) -> list[Log]:
         if quantities := quantity_columns(labels, rows):
             warn_caller(quantity_advice(quantities, len(labels), rows))
     return logs
+
+
+def refuse_reading_options(env: object, settings: Mapping[str, Any]) -> None:
+    """Point to `read_log` if a run on logs is given its options. The reader would only ask for them again."""
+    misplaced = [name for name in KEYWORDS if name in settings]
+    first = env[0] if isinstance(env, list | tuple) and env else env
+    if misplaced and is_log(first, settings.get("columns")):
+        raise TypeError(
+            f"{misplaced[0]} is an option of cfrl.read_log, and no setting of a run; read each log with it "
+            f"first, as in cfrl.run([cfrl.read_log(path, {misplaced[0]}=...) for path in paths])"
+        )
 
 
 def is_log(source: object, columns: object = None) -> bool:

@@ -196,8 +196,37 @@ def test_an_accent_is_one_label_however_it_is_stored():
 
 def test_labels_that_differ_in_case_are_warned_of_or_matched():
     with pytest.warns(RuntimeWarning, match="'Low' and 'low' count as two states"):
-        as_problem([labelled(["low"]), labelled(["Low"])])
+        as_problem([labelled(["low", "Low"]), labelled(["Low"])])
     assert labelled(["LOW", "high"], states=["low", "high"]).state.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [(["low"], ["Low"]), (["01", "02"], [1, 2]), ([True, False], [1, 0]), (["yes"], [True])]
+)
+def test_sites_that_may_spell_one_label_differently_are_refused(one, other):
+    with pytest.raises(ValueError, match=r"one log has .* and another .*states="):
+        as_problem([labelled(one), labelled(other)])
+    assert as_problem([labelled(own, states=one + other) for own in (one, other)]).states == len(one + other)
+
+
+def test_codes_that_one_site_tells_apart_are_two_at_all():
+    assert as_problem([labelled(["01", "1", "x"]), labelled(["01"]), labelled([1])]).states == 3
+    assert as_problem([labelled(["250.1", "V70"]), labelled(["250.10", "V70"])]).states == 3
+
+
+def test_one_column_cannot_be_the_state_and_the_action():
+    with pytest.raises(ValueError, match="'action' for both the state and the action"):
+        labelled([0], columns={"state": ["state", "action"]})
+
+
+def test_a_run_that_is_given_options_for_reading_points_to_read_log(tmp_path):
+    (path := tmp_path / "log.csv").write_text("bed,action,reward\n1,low,0\n")
+    for env, options in (
+        (path, {"columns": {"state": "bed", "action": "dose"}}),
+        ([path], {"ends": "every"}),
+    ):
+        with pytest.raises(TypeError, match=r"is an option of cfrl\.read_log"):
+            cfrl.run(env, **options)
 
 
 def test_what_is_not_a_list_of_distinct_logs_is_refused():
