@@ -25,7 +25,6 @@ from cfrl.transport.folder import ROUNDS, HubFolder, check_sites
 
 VERSION = 2  # 1 had only the keywords that were given
 LARGEST_UPDATE = 1e30  # by default: no unit of rewards comes near it, and no sum of such numbers overflows
-_NAME = "the sites' problems"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,7 +114,8 @@ class RunSettings:
         if spec is None:
             assert agreement
             spec = all_pairs(len(agreement.states), len(agreement.actions))
-        plan = make_plan(Problem.unseen(_NAME, spec.with_labels(agreement)), agents=agents, **keywords)
+        name = "the sites' logs" if agreement else "the sites' problems"
+        plan = make_plan(Problem.unseen(name, spec.with_labels(agreement)), agents=agents, **keywords)
         if self.deadline is not None and plan.links.quorum is None and self.roll_call_quorum is None:
             raise ValueError(
                 "deadline needs quorum, the fewest answers with which a round may close"

@@ -143,6 +143,6 @@ def _share_of_states(optimal: int, deciding: int) -> str:
 
 
 def _ratio(saving: float) -> str:
-    if abs(saving - 1) < 1e-9:
+    if 0.995 < saving < 1.05:  # it would be rounded to 1
         return "no fewer"
     return f"{saving:,.1f} times fewer" if saving >= 1 else f"{1 / saving:,.2f} times more"

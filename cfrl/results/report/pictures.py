@@ -22,9 +22,9 @@ def gain_picture(gains: Mapping[str, Gain]) -> Markup:
         colour = COLOURS[0] if row == 0 else "0.45"
         axes.plot(gain.interval, [row, row], color=colour, linewidth=4, solid_capstyle="butt")
         axes.plot(gain.value, row, "o", color=colour, markersize=10, markeredgecolor="white")
-        axes.annotate(
-            f"{gain.value:+.3g}", (gain.value, row), (0, 8), textcoords="offset points", ha="center"
-        )
+        # The figure stands on the side away from practice's line, which would strike it through.
+        side, offset = ("left", 3) if gain.value >= 0 else ("right", -3)
+        axes.annotate(f"{gain.value:+.3g}", (gain.value, row), (offset, 8), "data", "offset points", ha=side)
     axes.axvline(0, color="black", linewidth=1.2)
     for words, side, offset in (("← worse", "right", -6), ("better →", "left", 6)):
         axes.annotate(words, (0, 1), (offset, 3), ("data", "axes fraction"), "offset points", ha=side)

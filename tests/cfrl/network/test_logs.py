@@ -147,11 +147,12 @@ def test_sites_whose_logs_differ_in_ordinary_ways_get_the_policy_of_one_process(
     for file, frame in zip(files, [north, south, north[:1].assign(kg=70)], strict=True):
         frame.to_csv(file, index=False)
     result = net.run(files)
-    expected = cfrl.run(files, "offline", env_kwargs=reading, seed=3, gamma=0.9)
+    expected = cfrl.run([cfrl.read_log(file, **reading) for file in files], seed=3, gamma=0.9)
     assert result.gain.value == pytest.approx(expected.gain.value, abs=1e-3)
     for side in ("hub", *net.sites):
         assert [net.result(side).act(("B", kg, "f")) for kg in (70, 90)] == ["wait", "treat"]
     assert "on this site's rows alone" in str(net.result("south"))
+    assert str(result).startswith("the sites' logs")
     assert 'the values of "kg", apart from the other columns: [70]' in dry_run_alone(net, "east")
     assert """the order of its state's columns: ["ward", "kg", "sex"]""" in dry_run_alone(net, "north")
 

@@ -154,6 +154,12 @@ def test_measurements():
     assert ["92", "wait", "treat"] in page.rows["changes"]
 
 
+def test_only_a_long_label_may_be_broken_within_a_word_in_print():
+    page = render(learn(cases(busy="intensive_care_unit_north")))
+    assert '<td class="long">intensive_care_unit_north</td>' in page
+    assert "<td>new</td>" in page
+
+
 def test_a_run_on_an_environment():
     grid = cfrl.run("NoisyGrid-5x5-v0", compressor="topk", k=10, agents=5, seed=0)
     page = Page(render(grid, cfrl.run("NoisyGrid-5x5-v0", agents=2, rounds=1, seed=0)))
