@@ -1,4 +1,4 @@
-"""The fused kernel beside its peers and the noise alone, with other settings, and on threads."""
+"""The fused kernel beside its peers, with other settings, and on threads."""
 
 import statistics
 import subprocess
@@ -27,12 +27,12 @@ SAME_FALL = 0.05
 
 
 def race(title: str, job: Workload, repeats: int) -> list[str]:
-    """Time ours beside the peers and the noise alone, and stop if their errors differ."""
+    """Time ours beside the peers, and stop if their errors differ."""
     with ExitStack() as stack:
         peers = {name: stack.enter_context(Apart(job.peer, name)) for name in PEERS}
-        ours, noise = (stack.enter_context(Apart(prepare)) for prepare in (job.ours, job.noise_alone))
+        ours = stack.enter_context(Apart(job.ours))
         for _ in range(repeats):
-            for contender in (*peers.values(), ours, noise):
+            for contender in (*peers.values(), ours):
                 contender.take_turn()
     rmse = {name: statistics.median(one.results) for name, one in {"cfrl": ours, **peers}.items()}
     first = float(np.sqrt(np.mean(open_grid(job.side)[-1] ** 2)))  # a short run's RMSE stays close to this
@@ -45,20 +45,19 @@ def race(title: str, job: Workload, repeats: int) -> list[str]:
         ratio(fastest.seconds, ours.seconds),
         *(f"{milliseconds(one.seconds)}, {one.peak / 1e6:.0f} MB" for one in (ours, *peers.values())),
         f"{job.samples / statistics.median(ours.seconds) / 1e9:.1f} billion",
-        ratio(ours.seconds, noise.seconds),
         f"{rmse['cfrl']:.4f} ({min(rmse.values()):.4f} to {max(rmse.values()):.4f})",
     ]
 
 
 def races(repeats: int) -> None:
-    rows = [race(title, job, repeats) for title, job in RACES.items()]
     header = ["Workload", "Times as fast as the fastest peer", "cfrl", "NumPy", "Numba", "JAX"]
-    print_table("Beside the peers", header, (row[: len(header)] for row in rows))
-    limit = ["Workload", "Samples a second", "Time over the noise alone", "RMSE (of all contenders)"]
-    print_table("Beside the noise alone", limit, ([row[0], *row[len(header) :]] for row in rows))
+    header += ["Samples a second", "RMSE (of all contenders)"]
+    print_table("Beside the peers", header, (race(title, job, repeats) for title, job in RACES.items()))
 
 
 def settings(repeats: int) -> None:
+    from own_algorithm import as_own_algorithm
+
     contenders = {
         "Top-50": TOP_50.ours(),
         "Proportional Sparsified-50": TOP_50.ours(compressor="sparsified"),
@@ -66,8 +65,12 @@ def settings(repeats: int) -> None:
         **{name: TOP_50.ours(compressor=name, k=None) for name in ("qsgd", "terngrad", "sign", "rounding")},
         "qsgd, 16 levels": TOP_50.ours(compressor="qsgd", k=None, levels=16),
         "lq, q=3": TOP_50.ours(compressor="lq", k=None, norm=3),
+        "Top-50, 30% of the answers lost": TOP_50.ours(dropout=0.3),
+        "Top-50, a quorum of 30": TOP_50.ours(quorum=30),
         "Top-50, trimmed mean": TOP_50.ours(aggregator="trimmed"),
+        "Top-50, median": TOP_50.ours(aggregator="median"),
         "Top-50, slip 0.2": replace(TOP_50, slip=0.2).ours(),
+        "Top-50, as a `cfrl.Algorithm`": as_own_algorithm(),
     }
     seconds = in_turns(contenders, repeats)
     rows = ([name, milliseconds(times), ratio(times, seconds["Top-50"])] for name, times in seconds.items())

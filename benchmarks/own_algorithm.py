@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from measuring import in_turns, milliseconds, print_table, ratio
-from workloads import BETA, ETA, TOP_50
+from measuring import Work, in_turns, milliseconds, print_table, ratio
+from workloads import BETA, ETA, GAMMA, TOP_50
 
 import cfrl
 
@@ -18,18 +18,17 @@ class AlgorithmOne(cfrl.Algorithm):
         return q + BETA * updates.mean(axis=0)
 
 
-def speed(repeats: int) -> None:
+def as_own_algorithm() -> Work:
+    """Return the whole call of `cfrl.run`, with the model and Q* ready."""
     model = TOP_50.model()
-    keywords = {
-        "compressor": "topk",
-        "k": 50,
-        "rounds": TOP_50.rounds,
-        "progress": False,
-        "gamma": 0.8,
-        "q_star": cfrl.solve(model, 0.8),
-    }
+    keywords = {"compressor": "topk", "k": 50, "rounds": TOP_50.rounds, "gamma": GAMMA, "progress": False}
+    q_star = cfrl.solve(model, GAMMA)
+    return lambda: cfrl.run(model, AlgorithmOne(), q_star=q_star, **keywords).rmse[-1]
+
+
+def speed(repeats: int) -> None:
     contenders = {
-        "`cfrl.Algorithm`": lambda: cfrl.run(model, AlgorithmOne(), **keywords).rmse[-1],
+        "`cfrl.Algorithm`": as_own_algorithm(),
         "NumPy": TOP_50.peer("numpy"),
         "The fused kernel": TOP_50.ours(),
     }

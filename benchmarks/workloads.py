@@ -1,6 +1,5 @@
 """The jobs that the speed benchmark times."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -50,29 +49,13 @@ class Workload:
 
         model = self.model()
         keywords = self.keywords() | {"q_star": cfrl.solve(model, GAMMA)} | changes
-        cfrl.run(
-            model, agents=1, gamma=GAMMA, rounds=1, local_epochs=1, q_star=keywords["q_star"]
-        )  # lays the model out for the kernels
+        # A first, tiny run lays the model out for the kernels.
+        cfrl.run(model, agents=1, gamma=GAMMA, rounds=1, local_epochs=1, q_star=keywords["q_star"])
         return lambda: cfrl.run(model, **keywords).rmse[-1]
 
     def peer(self, name: str) -> Work:
         settings = self.compressor, self.k or 0, self.agents, self.rounds, self.epochs, ETA, BETA
         return PEERS[name](open_grid(self.side), *settings)
-
-    def noise_alone(self) -> Work:
-        """Return the drawing of this job's reward noise and nothing else, on all cores, which never meet."""
-        from cfrl.machine import usable_cores
-        from cfrl.problems.mdp.kernel_model import kernel_model
-        from cython_ext.learning import noise_alone
-
-        model, cores = kernel_model(self.model()), usable_cores()
-
-        def draw() -> None:
-            with ThreadPoolExecutor(cores) as pool:
-                share = self.agents, self.rounds // cores, self.epochs
-                list(pool.map(lambda core: noise_alone(model, (core, 1), *share), range(cores)))
-
-        return draw
 
 
 TOP_50 = Workload()

@@ -24,6 +24,9 @@ cdef struct Workspace:
     Message message
     float *updates  # a table for each agent of a group
     float *sent  # likewise, for messages that do not go straight into a sum
+    float *abreast  # room for two tables for each agent of a block, if they can train abreast
+    const float *trained  # the block's tables after their epochs, if those were run for all at once
+    int64_t trained_round  # for which trainer.q holds the table of agents who learn alike
     uint64_t bits  # of all the messages that this thread has made
     bint diverged  # whether one of those that went into no sum was not finite
 
@@ -38,7 +41,7 @@ cdef class Agents:
     cdef const Outcomes **models
     cdef Key seed
     cdef int64_t count, model_count, padded, epochs, group
-    cdef bint differ_by_noise
+    cdef bint differ_by_noise, learn_alike
     cdef float *remembered
     cdef float *zeros
 

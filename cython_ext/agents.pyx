@@ -2,6 +2,12 @@
 
 A block is up to BLOCK agents whose messages go into one sum. Its agents learn and compress in groups: all at
 once where tables are short, and else one by one, so that a table is still in the cache when it is compressed.
+
+Agents who share a model also share work, and get the same bits as they would alone:
+
+    differ by noise   One epoch of a deterministic model is a known error plus each agent's noise (noisy.h).
+    learn alike       Without noise too, nothing is drawn, and a thread runs a round's epochs once for all.
+    abreast           Otherwise a block runs its epochs together, with an agent in each lane (abreast.h).
 """
 
 import numpy as np
@@ -12,7 +18,7 @@ from libc.string cimport memset
 
 from cython_ext.compression cimport Compression, no_hint
 from cython_ext.estimates cimport Estimates
-from cython_ext.learning cimport Trainer, train
+from cython_ext.learning cimport Trainer, run_epochs, train
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
     BLOCK,
@@ -43,6 +49,13 @@ from cython_ext.variants cimport kernels
 
 cdef extern from "pages.h" nogil:
     void claim_pages(float *table, int64_t count)
+
+
+# Agents train abreast only within these limits.
+cdef enum:
+    FEWEST_ABREAST = 5  # an empty lane costs as much as a full one
+    LONGEST_ABREAST = 1 << 13  # entries: the block's tables stay in the cache
+    MOST_ABREAST_SAMPLES = 1 << 22  # of one agent in a round: Ctrl-C has to wait for them
 
 
 @cython.final
@@ -77,6 +90,7 @@ cdef class Agents:
         self.padded = compression.rule.padded
         self.group = BLOCK if self.padded <= LONGEST_TOGETHER else 1
         self.differ_by_noise = len(models) == 1 and epochs == 1 and kernels().is_noise_alone(self.models[0])
+        self.learn_alike = len(models) == 1 and epochs > 1 and draws_nothing(self.models[0])
         self.zeros = <float *>self.arena.allocate(self.padded)
         if feedback:
             memory = new_table(count * self.padded)
@@ -90,6 +104,8 @@ cdef class Agents:
         space.trainer.epochs, space.trainer.watch, space.trainer.member = self.epochs, watch, member
         space.updates = <float *>self.arena.allocate(self.group * self.padded)
         space.sent = <float *>self.arena.allocate(self.group * self.padded)
+        if can_train_abreast(self):
+            space.abreast = <float *>self.arena.allocate(2 * BLOCK * self.padded)
         space.message.work = <int32_t *>self.arena.allocate(self.padded, np.int32)
         space.message.feedback, space.message.hint = self.remembered != NULL, no_hint()
         return space
@@ -101,6 +117,7 @@ cdef class Agents:
         cdef float *tables[BLOCK]
         cdef int first = 0, size
         open_streams(self, lesson, agents, count, space)
+        train_together(self, lesson, count, space)
         if send_without_tables(self, lesson, agents, count, sum, space):
             return
         while first < count and not is_interrupted(self, self.group, space):
@@ -123,7 +140,8 @@ cdef class Agents:
         cdef Span span = Span(0, 0)
         space.message.v = epoch.out
         if self.epochs > 1:
-            train(&space.trainer, &epoch, space.sampling)
+            train_together(self, lesson, 1, space)
+            learn(self, &epoch, 0, space)
         while span.last < self.padded:
             span = Span(span.last, min(span.last + LONGEST_SPAN, self.padded))
             if self.epochs == 1:
@@ -142,10 +160,21 @@ cdef class Agents:
         while done < count and not is_interrupted(self, self.group, space):
             size = min(self.group, count - done)
             open_streams(self, lesson, agents + done, size, space)
+            train_together(self, lesson, size, space)
             prepare_vectors(self, lesson, agents + done, 0, size, tables, space)
             for i in range(size):
                 count_message(self, tables[i], i, space)
             done += size
+
+
+cdef inline bint draws_nothing(const Outcomes *model) noexcept:
+    return model.slots == 1 and (model.noise_std == 0 or model.noise_clip == 0)
+
+
+cdef inline bint can_train_abreast(Agents self) noexcept:
+    if self.model_count > 1 or self.learn_alike or not self.models[0].slots:
+        return False
+    return self.padded <= LONGEST_ABREAST and 1 < self.epochs <= MOST_ABREAST_SAMPLES // self.padded
 
 
 cdef inline bint is_interrupted(Agents self, int64_t agents, Workspace *space) noexcept nogil:
@@ -177,6 +206,31 @@ cdef inline Epoch first_epoch(Agents self, const Lesson *lesson, int64_t agent, 
     return epoch
 
 
+cdef inline void train_together(Agents self, const Lesson *lesson, int count, Workspace *space) noexcept nogil:
+    """Run the epochs of the agents whose streams are open all at once, if that pays, and set `space.trained`."""
+    cdef const Kernels *kernels = space.trainer.kernels
+    cdef float *tables
+    space.trained = NULL
+    if self.learn_alike:
+        if space.trained_round != lesson.round:
+            run_epochs(&space.trainer, &lesson.first, space.sampling)
+        space.trained, space.trained_round = space.trainer.q, lesson.round
+    elif space.abreast and kernels.epochs_abreast and count >= FEWEST_ABREAST:
+        if not is_interrupted(self, count * self.epochs, space):
+            space.trained = tables = space.abreast + BLOCK * self.padded
+            kernels.epochs_abreast(&lesson.first, self.epochs, space.sampling, space.abreast, tables)
+
+
+cdef inline void learn(Agents self, const Epoch *first, int place, Workspace *space) noexcept nogil:
+    """Do `train` for the agent at this place of the block, or what `train_together` has left of it."""
+    cdef const float *trained = space.trained
+    if trained:
+        trained += 0 if self.learn_alike else place * self.padded
+        space.trainer.kernels.add_progress(trained, first.q, first.base, self.padded, first.out)
+    else:
+        train(&space.trainer, first, &space.sampling[place])
+
+
 cdef inline bint send_without_tables(
     Agents self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
 ) noexcept nogil:
@@ -200,7 +254,7 @@ cdef inline bint send_without_tables(
                 break
             epoch = first_epoch(self, lesson, agents[i], sum)
             epoch.base = sum
-            train(&space.trainer, &epoch, &space.sampling[i])
+            learn(self, &epoch, i, space)
         space.bits += count * self.compression.bits(rule.size)
         return True
     if not (by_noise and rule.family == UNIFORM and rule.k < rule.size) or is_interrupted(self, count, space):
@@ -224,7 +278,7 @@ cdef inline void prepare_vectors(
         epoch = first_epoch(self, lesson, agents[first + i], space.updates + i * self.padded)
         tables[i] = epoch.out
         if not in_pairs:
-            train(&space.trainer, &epoch, &space.sampling[first + i])
+            learn(self, &epoch, first + i, space)
         if self.estimates is not None:
             self.estimates.follow_update(agents[first + i], lesson.newest_share, tables[i])
     if in_pairs:

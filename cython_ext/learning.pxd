@@ -15,11 +15,17 @@ cdef struct Trainer:
 
 cdef inline void train(Trainer *trainer, const Epoch *first, Stream *stream) noexcept nogil:
     """Lines 8 to 12 of Algorithm 1: first.out = first.base + (the table after all epochs - first.q)."""
+    if trainer.epochs == 1:
+        trainer.kernels.epoch(first, Span(0, first.model.padded), stream)
+    else:
+        run_epochs(trainer, first, stream)
+        trainer.kernels.add_progress(trainer.q, first.q, first.base, first.model.padded, first.out)
+
+
+cdef inline void run_epochs(Trainer *trainer, const Epoch *first, Stream *stream) noexcept nogil:
+    """Leave in trainer.q the table after all epochs."""
     cdef const Kernels *kernels = trainer.kernels
     cdef Span whole = Span(0, first.model.padded)
-    if trainer.epochs == 1:
-        kernels.epoch(first, whole, stream)
-        return
     cdef Epoch epoch = first[0]
     cdef int64_t _, padded = epoch.model.padded
     epoch.base, epoch.out = first.q, trainer.q
@@ -32,4 +38,3 @@ cdef inline void train(Trainer *trainer, const Epoch *first, Stream *stream) noe
             trainer.q, epoch.model.penalty, epoch.model.actions, 0, epoch.model.states, trainer.values
         )
         kernels.epoch(&epoch, whole, stream)
-    kernels.add_progress(trainer.q, first.q, first.base, padded, first.out)

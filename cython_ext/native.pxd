@@ -108,6 +108,7 @@ cdef extern from "simd/kernels.h" nogil:
         bint (*sparsified_epochs)(
             const Epoch *, const Rule *, int, Stream *, Stream *, float *, int64_t *
         ) noexcept nogil
+        void (*epochs_abreast)(const Epoch *, int64_t, const Stream *, float *, float *) noexcept nogil
         void (*add_progress)(const float *, const float *, const float *, int64_t, float *) noexcept nogil
         int64_t (*compress)(const Rule *, Message *) noexcept nogil
         void (*top_k_together)(const Rule *, Message *, float **, int, bint) noexcept nogil

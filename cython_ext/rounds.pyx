@@ -230,6 +230,7 @@ cdef class Rounds:
         self.kernels = kernels()
         for member in range(threads):
             self.spaces[member].trainer.kernels, self.spaces[member].diverged = self.kernels, False
+            self.spaces[member].trained_round = -1
         now.table, now.total = <float *>address(self.q), <float *>address(self.spare)
         self.members, self.shares = threads, min(self.reference.chunks, 4 * threads)
         memset(self.watch, 0, sizeof(Watch))

@@ -10,7 +10,6 @@ since its last answer, each behind its number of bytes in LEB128.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -142,6 +141,19 @@ class _Broadcast(NamedTuple):
     held: Vector  # W, once it has arrived
 
 
+class _PackedOnce:
+    """Gives all agents one and the same payload, which is packed when the first asks for it."""
+
+    def __init__(self, params: Vector) -> None:
+        self._params = params
+        self._payload: Payload | None = None
+
+    def __call__(self, place: int) -> Payload:
+        if self._payload is None:
+            self._payload = as_floats(self._params)
+        return self._payload
+
+
 class Broadcaster:
     """The server's end."""
 
@@ -156,8 +168,7 @@ class Broadcaster:
         """Return each agent's message."""
         if self._downlink.is_whole:
             whole = self._downlink.whole(params)
-            packed = cache(lambda: as_floats(whole))
-            return DenseBatch(agents, whole[None], 32 * whole.size * len(agents), lambda _: packed())
+            return DenseBatch(agents, whole[None], 32 * whole.size * len(agents), _PackedOnce(whole))
         current, behind = self._broadcast(round, params), round - self._heard
         missed = (behind if len(agents) == len(behind) else behind[agents]).tolist()
         messages = {

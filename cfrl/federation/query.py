@@ -65,6 +65,11 @@ class Query:
         return SAMPLES[0] in (self.statistics.names or ())
 
     @cached_property
+    def measured(self) -> list[str]:
+        """The names of the other statistics."""
+        return [name for name in self.statistics.names or () if name != SAMPLES[0]]
+
+    @cached_property
     def bits(self) -> int:
         """What one agent's statistics cost, unless they are sparse."""
         return self.bits_of(self.statistics.itemsize)
@@ -131,7 +136,9 @@ def as_total(query: Query, numbers: NDArray[np.float64]) -> Records:
 def make_records(query: Query, agents: Sequence[int], statistics: Mapping[str, ArrayLike]) -> Records:
     """Return what a learner has measured in the query's layout, or raise NotFiniteError."""
     records = np.empty(len(agents), query.statistics)
-    for name in query.statistics.names or ():
+    if query.counts_samples:
+        records[SAMPLES[0]] = statistics[SAMPLES[0]]
+    for name in query.measured:
         with np.errstate(over="ignore"):
             records[name] = statistics[name]
         if not (finite := np.isfinite(records[name])).all():
@@ -200,14 +207,13 @@ def detach_statistics(
     if isinstance(answers, DenseBatch):
         return answers.header, answers
     records, updates = np.empty(len(answers), query.statistics), {}
-    measured = [name for name in query.statistics.names or () if name != SAMPLES[0]]
     for place, agent in enumerate(sorted(answers)):
         data, bits = answers[agent]
         with blame(agent, f"the report of agent {agent} in round {round} is refused"):
             records[place], length = _read_record(data, query.statistics, query.sparse)
             if bits < query.bits_of(length):
                 raise ValueError(f"it must begin with {length} bytes, and is too short")
-            for name in measured:
+            for name in query.measured:
                 screen(agent, records[name][place, ...])
         updates[agent] = Payload(data[length:], bits - query.bits_of(length))
     return records, updates

@@ -133,6 +133,9 @@ typedef struct {
      * Returns 0, and does nothing, if a step might overflow. */
     int (*sparsified_epochs)(const Epoch *, const Rule *, int count, Stream *sampling, Stream *coins, float *sum,
                              int64_t *sent);
+    /* Write to `tables`, end to end, where so many epochs from the first one's q take each of BLOCK agents who
+     * share a model in slots. `work` has as much room. It is NULL in the variants where it does not pay. */
+    void (*epochs_abreast)(const Epoch *first, int64_t epochs, const Stream *, float *work, float *tables);
     void (*add_progress)(const float *q, const float *start, const float *base, int64_t count, float *out);
     int64_t (*compress)(const Rule *, Message *); /* returns the entries sent, or the bits of their code */
     /* Top-K with feedback for at most BLOCK tables of at most LONGEST_TOGETHER entries, in place of the

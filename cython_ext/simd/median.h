@@ -102,8 +102,8 @@ typedef struct {
 INLINE void split_vector(Split *split, Floats x, Floats bar) {
     Mask high = less(bar, x);
     split->higher = tally(split->higher, high);
-    split->over = pick(high, smaller(split->over, x), split->over);
-    split->under = pick(high, split->under, larger(split->under, x));
+    split->over = smaller(split->over, pick(high, x, floats(INFINITY)));
+    split->under = larger(split->under, pick(high, floats(-INFINITY), x));
     split->least = smaller(split->least, x), split->most = larger(split->most, x);
     split->sum += x;
 }

@@ -43,10 +43,13 @@ INLINE void coarse_normals(Shorts *u, int count) {
     EACH_OF(i, count) u[i] = saturated_sum(p[i], u[i]);
 }
 
-/* Two vectors of samples from one of those. A short reaches further down than up, so their mean is -0.6586.
- * That fraction, in the low half of each word, brings the mean to 0. */
+/* A short reaches further down than up, so the mean of those is -0.6586. This fraction of 2^16, in the low half
+ * of each word, brings the mean to 0. */
+enum { COARSE_FRACTION = (int16_t)43160 };
+
+/* Two vectors of samples from one of coarse normals. */
 INLINE void unpack_coarse(Shorts z, Floats out[2]) {
-    Shorts fraction = shorts((int16_t)43160);
+    Shorts fraction = shorts(COARSE_FRACTION);
     EACH_OF(half, 2) out[half] = to_floats(interleave(fraction, z, half));
 }
 

@@ -1,7 +1,7 @@
 /* The first epochs of several agents who share a deterministic model with coarse noise, as on the paper's maps.
  *
  * Each step is then a known error plus noise, so nearly all the time goes into drawing. A generator's draws wait
- * for each other, so two generators run side by side here: those of two agents, or an agent's noise and its coins.
+ * for each other, so two generators run side by side here: those of two agents.
  */
 #pragma once
 #include "noise.h"
@@ -62,27 +62,38 @@ KERNEL void noisy_epochs(const Epoch *e, int count, Stream *streams, float *cons
         }
 }
 
-/* Returns how many entries each lane has sent. */
-INLINE Ints add_sparse_steps(const Outcomes *model, const Noise *noise, const Chance *chance, const float *errors,
-                             Span span, int part, Stream *sampling, Stream *coins, float *sum) {
-    Generator g = resume_part(sampling, part), coin = resume_part(coins, part);
-    NoiseDraws next = draw_noise(COARSE, &g);
+/* Coins are tossed for so many entries before their noise is drawn, since the registers cannot hold both. */
+enum { TOSSED = 512 };
+typedef Mask Tosses[TOSSED / WIDTH];
+
+/* Toss an agent's coins for a span, note in `sent` which come up, and return how many do in each lane. */
+INLINE Ints toss_span(const Chance *chance, Span span, Stream *coins, Mask *sent) {
+    Generators all = resume(coins);
     Ints count = {0};
-    for (int64_t first = span.first; first < span.last; first += STRIDE) {
-        NoiseDraws z = next;
-        Floats steps[BATCH];
-        Mask sent[BATCH];
-        if (first + STRIDE < span.last) next = draw_noise(COARSE, &g);
-        toss(chance, &coin, first, part, sent);
-        noisy_steps(model, noise, errors, (Shorts *)z.vectors, first, part, steps);
-        EACH_IN_BATCH(i) {
-            float *at = sum + first + i * LANES + part * WIDTH;
-            FLOATS(at) = add_where(FLOATS(at), sent[i], steps[i] * chance->gain);
-            count = tally(count, sent[i]);
+    for (int64_t first = span.first; first < span.last; first += STRIDE) EACH_PART(part) {
+        Mask batch[BATCH];
+        toss(chance, &all.parts[part], first, part, batch);
+        EACH_IN_BATCH(i) *sent++ = batch[i], count = tally(count, batch[i]);
+    }
+    suspend(all, coins);
+    return count;
+}
+
+INLINE void add_sparse_steps(int agents, const Outcomes *model, const Noise *noise, Floats gain, const float *errors,
+                             Span span, int part, Stream *streams, Tosses *sent, float *sum) {
+    Generator g[PAIR];
+    EACH_OF(a, agents) g[a] = resume_part(streams + a, part);
+    for (int64_t first = span.first, at = part * BATCH; first < span.last; first += STRIDE, at += PARTS * BATCH) {
+        Shorts z[2 * PAIR];
+        EACH_OF(i, 2) EACH_OF(a, agents) z[2 * a + i] = (Shorts)draw(g + a);
+        coarse_normals(z, 2 * agents);
+        EACH_OF(a, agents) {
+            Floats steps[BATCH], *total = (Floats *)(sum + first) + part;
+            noisy_steps(model, noise, errors, z + 2 * a, first, part, steps);
+            EACH_IN_BATCH(i) total[i * PARTS] = add_where(total[i * PARTS], sent[a][at + i], steps[i] * gain);
         }
     }
-    suspend_part(g, sampling, part), suspend_part(coin, coins, part);
-    return count;
+    EACH_OF(a, agents) suspend_part(g[a], streams + a, part);
 }
 
 /* Whether no error and its noise can add up to infinity, which would have to reach the sum even if not sent. */
@@ -96,12 +107,16 @@ KERNEL int sparsified_epochs(const Epoch *e, const Rule *rule, int count, Stream
     const Outcomes model = *e->model;
     const Noise noise = noise_of(COARSE, model.noise_std, model.noise_clip, e->rate);
     const Chance chance = chance_of(rule);
-    for (int agent = 0; agent < count; agent++) {
-        Ints entries = {0};
-        for (int64_t start = 0; start < model.padded; start += STRETCH) for (int part = 0; part < PARTS; part++)
-            entries += add_sparse_steps(&model, &noise, &chance, e->errors, stretch_at(start, model.padded), part,
-                                        sampling + agent, coins + agent, sum);
-        sent[agent] = lane_sum(entries);
+    Tosses tosses[PAIR] __attribute__((aligned(64)));
+    memset(sent, 0, count * sizeof(*sent));
+    for (int agent = 0; agent < count; agent += PAIR) for (int64_t start = 0; start < model.padded; start += TOSSED) {
+        Span span = {start, model.padded - start < TOSSED ? model.padded : start + TOSSED};
+        int agents = agent + PAIR <= count ? PAIR : 1;
+        for (int a = 0; a < agents; a++) sent[agent + a] += lane_sum(toss_span(&chance, span, coins + agent + a, tosses[a]));
+        for (int part = 0; part < PARTS; part++)
+            if (agents == PAIR)
+                add_sparse_steps(PAIR, &model, &noise, chance.gain, e->errors, span, part, sampling + agent, tosses, sum);
+            else add_sparse_steps(1, &model, &noise, chance.gain, e->errors, span, part, sampling + agent, tosses, sum);
     }
     return 1;
 }

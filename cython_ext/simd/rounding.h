@@ -33,30 +33,36 @@ INLINE void count_many(const int32_t *codes, int64_t padded, int64_t levels, int
         UNROLLED for (int copy = 1; copy < COPIES; copy++) counts[s] += counts[copy * apart + s];
 }
 
-/* The nearest level to each entry of one vector, as a float. Adding 1.5 2^23 leaves no room for a fraction. */
-INLINE Floats nearest_level(Floats v, float centre, Floats divisor, float levels) {
-    return (v - centre) / divisor * levels + 0x1.8p23f - 0x1.8p23f;
+/* The nearest level to each entry of a batch, as a float. Adding 1.5 2^23 leaves no room for a fraction. */
+INLINE void nearest_levels(const Floats v[BATCH], float centre, Floats divisor, float levels, Floats out[BATCH]) {
+    EACH_IN_BATCH(i) out[i] = (v[i] - centre) / divisor;
+    EACH_IN_BATCH(i) out[i] = out[i] * levels + 0x1.8p23f - 0x1.8p23f;
 }
 
 /* Send the message, and count its codes. Returns whether they have to be sent: a constant vector needs none. */
 INLINE int send_rounded(const Rule *rule, Message *given, Spread spread, int32_t *counts) {
     const Message message = *given;
-    int64_t size = rule->size, padded = rule->padded, j = 0;
+    int64_t size = rule->size, padded = rule->padded;
     float centre = spread.median, up = fabsf(spread.most - centre), down = fabsf(spread.least - centre);
     float scale = up > down ? up : down, levels = rule->levels;
     given->centre = centre, given->scale = scale;
     if (!isfinite(scale)) return spoil(&message);
     Floats divisor = floats(scale > 0 ? scale : 1), step = floats(scale / levels);
-    for (; j + WIDTH <= size; j += WIDTH) {
-        Floats v = FLOATS(message.v + j), level = nearest_level(v, centre, divisor, levels);
-        Ints code = INTS(message.work + j) = __builtin_convertvector(level, Ints);
-        emit(&message, j, v, centre + level * step, code);
+    /* The divisions take long, so all levels are found before any is sent. */
+    for (int64_t j = 0; j < padded; j += BATCH * WIDTH) {
+        Floats level[BATCH];
+        nearest_levels((const Floats *)(message.v + j), centre, divisor, levels, level);
+        EACH_IN_BATCH(i) INTS(message.work + j + i * WIDTH) = __builtin_convertvector(level[i], Ints);
+    }
+    int64_t j = 0;
+    _Pragma("GCC unroll 2") for (; j + WIDTH <= size; j += WIDTH) {
+        Ints code = INTS(message.work + j);
+        emit(&message, j, FLOATS(message.v + j), centre + to_floats(code) * step, code);
     }
     for (; j < padded; j += WIDTH) {
         Mask real = before(j, size);
-        Floats v = FLOATS(message.v + j), level = pick(real, nearest_level(v, centre, divisor, levels), floats(0));
-        Ints code = INTS(message.work + j) = __builtin_convertvector(level, Ints);
-        emit(&message, j, v, pick(real, centre + level * step, floats(0)), code);
+        Ints code = INTS(message.work + j) = pick_ints(real, INTS(message.work + j), ints(0));
+        emit(&message, j, FLOATS(message.v + j), pick(real, centre + to_floats(code) * step, floats(0)), code);
     }
 #if HAS_BUCKETS
     if (rule->levels <= FEW_LEVELS) count_few(message.work, padded, rule->levels, counts);

@@ -1,4 +1,5 @@
 /* All kernels, for the WIDTH and TARGET that the including file has chosen. */
+#include "abreast.h"
 #include "bellman.h"
 #include "epoch.h"
 #include "noisy.h"
@@ -41,6 +42,9 @@ static const Kernels table = {
     .is_noise_alone = is_noise_alone,
     .noisy_epochs = noisy_epochs,
     .sparsified_epochs = sparsified_epochs,
+#if HAS_ABREAST
+    .epochs_abreast = epochs_abreast,
+#endif
     .add_progress = add_progress,
     .compress = compress,
     .top_k_together = top_k_together,

@@ -65,14 +65,16 @@ def new_memory(name: str, shape: Shape) -> Table:
 
 
 class ServerView(_View):
-    """The server, as `combine` sees it. It has `round`, `gamma`, `feasible` and `memory`.
-
-    `senders` are the numbers of the agents whose updates have arrived, in the order of their rows.
-    """
+    """The server, as `combine` sees it. It has `round`, `gamma`, `feasible` and `memory`."""
 
     def __init__(self, setup: Setup, round: int, senders: Sequence[int], fetch: Fetch) -> None:
         super().__init__(setup, round, fetch, ())
-        self.senders = np.array(senders)
+        self._senders = senders
+
+    @cached_property
+    def senders(self) -> NDArray[np.int64]:
+        """The numbers of the agents whose updates have arrived, in the order of their rows."""
+        return np.array(self._senders, np.int64)
 
     @cached_property
     def rng(self) -> np.random.Generator:
