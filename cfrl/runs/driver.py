@@ -78,9 +78,9 @@ def drive(
             **series,  # type: ignore[arg-type]
         )
 
-    recorder = Recorder(callbacks.watch or Watch({}), history, result)
+    recorder = Recorder(callbacks.watch or Watch({}), history)
     try:
-        _RunState(plan, engine, history, q_star, callbacks, recorder).finish()
+        _RunState(plan, engine, history, q_star, callbacks, recorder, result).finish()
     except NotFiniteError as error:
         where = f"round {history.rounds + 1}" + (f", at {error.where}" if error.where else "")
         message = f"the run became non-finite in {where}; {why_not_finite(plan)}"
@@ -103,9 +103,11 @@ class _RunState:
         q_star: NDArray[np.float64] | None,
         callbacks: Callbacks,
         recorder: Recorder,
+        so_far: Callable[[], Result],
     ) -> None:
         self._plan, self._engine, self._history, self._q_star = plan, engine, history, q_star
         self._callbacks, self._checkpoint, self._recorder = callbacks, callbacks.checkpoint, recorder
+        self._so_far = so_far
         self._called_back = 0  # rounds that are repeated after a loss are not shown to the callback again
         self._last = plan.learning_rounds
         self._stopped = False  # by the callback
@@ -185,7 +187,7 @@ class _RunState:
 
     def _record(self) -> None:
         if self._callbacks.watch:
-            self._recorder.record(self._plan.setup.for_user(self._engine.params))
+            self._recorder.record(self._plan.setup.for_user(self._engine.params), self._so_far)
 
     def _call_back(self, round: int) -> None:
         if self._callbacks.callback and round > self._called_back:

@@ -61,17 +61,17 @@ def check_watch(metrics: object, every: object) -> Watch | None:
 class Recorder:
     """Writes a run's metrics into its history, which a checkpoint saves, and keeps its past policies."""
 
-    def __init__(self, watch: Watch, history: History, so_far: Callable[[], Result]) -> None:
-        self.watch, self._history, self._so_far = watch, history, so_far
+    def __init__(self, watch: Watch, history: History) -> None:
+        self.watch, self._history = watch, history
         self._actions: dict[int, NDArray[Any]] = {}
 
-    def record(self, params: NDArray[np.float32]) -> None:
+    def record(self, params: NDArray[np.float32], so_far: Callable[[], Result]) -> None:
         """Look at the run after its last finished round. `params` are in the user's form."""
         round = self._history.rounds
         if self.watch.policies and params.ndim == 2:
             self._actions[round] = params.argmax(axis=1).astype(np.min_scalar_type(params.shape[1]))
         if self.watch.metrics:
-            result = self._so_far()
+            result = so_far()
             for name, function in self.watch.metrics.items():
                 self._history.metrics.setdefault(name, {})[round] = _as_number(name, function(result))
 
