@@ -1,4 +1,4 @@
-"""Print the speed figures of docs/performance.md, each beside its peer. Run it on Linux, on an idle machine.
+"""Print the speed figures, each beside its peer. Run it on Linux, on an idle machine.
 
     python benchmarks/speed.py [PART ...] [--repeats N]
 
