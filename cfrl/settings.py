@@ -137,6 +137,12 @@ def check_settings(settings: Mapping[str, Declaration], given: Mapping[str, Any]
     return {name: one.check(name, given.get(name, one.default)) for name, one in settings.items()}
 
 
+def check_fields(settings: object) -> None:
+    """Check the settings of a frozen dataclass that has just been made, and give them their clean values."""
+    for name, value in check_settings(declared(type(settings)), values_of(settings)).items():
+        object.__setattr__(settings, name, value)
+
+
 def values_of(settings: object) -> dict[str, Any]:
     """Return the values of a dataclass's settings, by name."""
     return {name: getattr(settings, name) for name in declared(type(settings))}

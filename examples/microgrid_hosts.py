@@ -2,7 +2,7 @@
 
     python examples/microgrid_hosts.py [UPDATES]
 
-The default of 20 updates only shows the parts at work; the preset's own number takes some minutes.
+Its 20 updates only show the parts at work; the library's default of 4000 takes some minutes.
 Writes home_1.csv and the other meter files, and a folder for the hub and for each party.
 """
 
@@ -45,7 +45,7 @@ def main(updates):
         write_meter_files()
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        hosts.init("hub", address=address, sites=PARTIES, preset="narrow", updates=updates, timeout=120)
+        hosts.init("hub", address=address, sites=PARTIES, updates=updates, timeout=120)
 
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["cfrl.vertical.hosts", "pandas"])  # PyTorch loads once

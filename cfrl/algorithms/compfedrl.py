@@ -14,6 +14,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -67,17 +68,19 @@ class CompFedRL(RoundMethod):
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        links = coarseness(setup, tracked=setup.rule.is_robust)
         agents = setup.agents * setup.links.presence
+        links = partial(
+            coarseness, setup, tracked=setup.rule.is_robust
+        )  # which may try the user's compressor
         if values["learning_rate"] is not None:
             rates = check_learning_rate(values["learning_rate"], values["rounds"])
             epoch_step = values["server_rate"] * float(np.max(rates))
-            epochs = values["local_epochs"] or epochs_at(epoch_step, links, agents)
+            epochs = values["local_epochs"] or epochs_at(epoch_step, links(), agents)
             rounds = rounds_at(epoch_step * epochs, setup.gamma, epochs * agents * setup.size)
             rounds = (values["decay_rounds"] or rounds) if isinstance(rates, float) else len(rates)
             return {"decay_rounds": 0, "local_epochs": epochs, "rounds": rounds}
 
-        schedule = falling_schedule(setup.gamma, setup.size, agents, links, values["local_epochs"])
+        schedule = falling_schedule(setup.gamma, setup.size, agents, links(), values["local_epochs"])
         if schedule.falls_short and values["rounds"] is None:
             warn_caller(_too_much_work(setup, schedule))
         epoch_step = schedule.first_step / schedule.local_epochs

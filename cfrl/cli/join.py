@@ -55,6 +55,7 @@ def add_parser(commands: Commands) -> None:
         "--max-epsilon", metavar="EPSILON", type=float, help="the most for all its runs; DIR remembers it"
     )
     privacy.add_argument("--delta", type=float, help="the chance that goes with that (default: 1e-06)")
+    vertical_hosts.add_join_flags(privacy)
     join.set_defaults(handle=handle_join)
 
     key = commands.add_parser(

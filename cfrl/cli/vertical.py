@@ -14,15 +14,14 @@ from cfrl.cli.plot import picture_path, save_picture
 from cfrl.io.files import check_destination, check_path, make_folder
 
 if TYPE_CHECKING:
-    from cfrl.vertical.studies.comparisons import MazeStudy, MicrogridStudy
+    from cfrl.vertical.studies.comparisons import Study
 
-PRESET = "narrow"
 _SETTINGS = {
-    "updates": (int, "gradient steps for each learner"),
-    "width": (int, "numbers in a mid-product (default: the preset's; 16 in the maze)"),
-    "noise": (float, "deviation of the Gaussian noise on the mid-products (default: 0)"),
-    "bits": (int, "32, 16 or 8, for each number of a mid-product (default: the preset's; 32 in the maze)"),
-    "gamma": (float, "the discount for one step"),
+    "updates": (int, "gradient steps for each learner (default: 4000)"),
+    "width": (int, "numbers in a mid-product (default: 1)"),
+    "noise": (float, "deviation of the Gaussian noise on the mid-products (default: 0.004)"),
+    "bits": (int, "32, 16 or 8, for each number of a mid-product (default: 16)"),
+    "gamma": (float, "the discount for one step (default: 0.99)"),
 }
 _COSTS = {
     "federated": "federated",
@@ -56,12 +55,6 @@ def add_parser(commands: Commands) -> None:
         action="append",
         default=[],
         help="equipment or a price, such as battery_kw=2 or tariff=0.25; may be repeated",
-    )
-    grid.add_argument(
-        "--preset",
-        choices=("narrow", "wide"),
-        default=PRESET,
-        help=f"narrow costs, reveals and sends less (default: {PRESET})",
     )
     grid.add_argument(
         "--privacy", action="store_true", help="measure what the members can recover of each other's data"
@@ -101,9 +94,7 @@ def handle_microgrid(arguments: argparse.Namespace) -> None:
 
     kinds = {field.name: type(field.default) for field in dataclasses.fields(Plant)}
     plant = dict(_plant_value(text, kinds) for text in arguments.plant)
-    study = MicrogridStudy(
-        meters.profiles(arguments), Plant(**plant), preset=arguments.preset, **_changes(arguments)
-    )
+    study = MicrogridStudy(meters.profiles(arguments), Plant(**plant), **_changes(arguments))
     picture = _picture(arguments, "microgrid", meters.files(arguments))
     summary = _run(study, arguments)
     if arguments.privacy:
@@ -176,15 +167,13 @@ def _picture(arguments: argparse.Namespace, name: str, inputs: Sequence[str | No
     return picture
 
 
-def _run(study: "MicrogridStudy | MazeStudy", arguments: argparse.Namespace) -> dict[str, Any]:
-    from cfrl.vertical import Federation
-
+def _run(study: "Study", arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.out is not None:
         make_folder(check_path("--out", arguments.out))
         check_destination("--out", check_path("--out", arguments.out) / "coordinator.npz")
     for kind in study.KINDS:
         team = study.run(kind, arguments.progress)
-        if arguments.out is not None and isinstance(team, Federation):
+        if arguments.out is not None and kind == "federated":
             team.save(arguments.out)
     return study.summary()
 

@@ -21,16 +21,15 @@ def add_parser(worlds: Commands) -> None:
         "init",
         help="make a hub for parties on other hosts",
         description="Make a hub's folder for a vertical federation. cfrl serve and cfrl join then train it.",
-        epilog="example:\n  cfrl vertical init hub --address hub.example:8765 --sites a,b,c --preset narrow",
+        epilog="example:\n  cfrl vertical init hub --address hub.example:8765 --sites a,b,c",
     )
     add_folder_flags(init)
-    init.add_argument("--preset", choices=("narrow", "wide"), help="(default: the defaults of train)")
     init.add_argument(
         "--set",
         metavar="NAME=VALUE",
         action="append",
         default=[],
-        help="a setting, such as updates=1000, or copies; may be repeated",
+        help="a setting, such as updates=1000; may be repeated",
     )
     init.add_argument("--seed", type=int, help="fixes the episodes and the batches (default: a fresh one)")
     init.add_argument("--checkpoint-every", metavar="UPDATES", type=int, default=250, help="(default: 250)")
@@ -57,17 +56,32 @@ def add_serve_flags(serve: argparse.ArgumentParser) -> None:
     )
 
 
+def add_join_flags(join: argparse._ActionsContainer) -> None:
+    """Add the flags that only a vertical federation's party has."""
+    join.add_argument(
+        "--allow",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="for a vertical party: accept a setting that reveals more than the default; may be repeated",
+    )
+
+
 def handle_init(arguments: argparse.Namespace) -> None:
     """Make the folder."""
     from cfrl.vertical.hosts import init
-    from cfrl.vertical.settings import choose_settings
+    from cfrl.vertical.hosts.terms import check_allowed, revealing
+    from cfrl.vertical.settings import make_settings
 
     settings = dict(name_and_value("--set", text) for text in arguments.set)
-    choose_settings(arguments.preset, settings)  # so that no other keyword of `init` passes for a setting
-    names = ("address", "preset", "seed", "checkpoint_every", "timeout", "keepalive", "certificate", "key")
+    checked = make_settings(settings)  # so that no other keyword of `init` passes for a setting
+    names = ("address", "seed", "checkpoint_every", "timeout", "keepalive", "certificate", "key")
     own = {name: getattr(arguments, name) for name in names}
     init(arguments.folder, sites=names_in(arguments.sites), **own, **settings)
     say_made(open_folder(arguments))
+    if excess := revealing(checked, check_allowed(None)):
+        flags = " ".join(f"--allow {name}={value}" for name, value in excess.items())
+        print(f"These settings reveal more than the defaults, so each party must join with {flags}")
 
 
 def handle_serve(arguments: argparse.Namespace) -> None:
@@ -77,11 +91,8 @@ def handle_serve(arguments: argparse.Namespace) -> None:
     _refuse_other_flags(arguments, ["folder", "listen", "act"])
     with logging_to_stderr():
         if arguments.act is None:
-            _report(
-                arguments,
-                Path(arguments.folder, "coordinator.npz"),
-                serve(arguments.folder, listen=arguments.listen).settings,
-            )
+            coordinator = serve(arguments.folder, listen=arguments.listen)
+            _report(arguments, Path(arguments.folder, "coordinator.npz"), coordinator.settings)
             return
         moments = serve_actions(arguments.folder, listen=arguments.listen, idle=arguments.act)
     if arguments.json:
@@ -95,12 +106,14 @@ def handle_join(arguments: argparse.Namespace) -> None:
     from cfrl.vertical.hosts import join
     from cfrl.vertical.worlds.environment import make_if_named
 
-    _refuse_other_flags(arguments, ["invitation", "env", "env_kwarg", "state", "peers"])
+    _refuse_other_flags(arguments, ["invitation", "env", "env_kwarg", "state", "peers", "allow", "proxy"])
     if len(arguments.env) > 1:
         raise ValueError(f"a party has one ENV, its own side of the world, got {len(arguments.env)}")
     keywords = dict(name_and_value("--env-kwarg", text) for text in arguments.env_kwarg)
+    allow = dict(name_and_value("--allow", text) for text in arguments.allow)
+    own = {"state": arguments.state, "peers": arguments.peers, "proxy": arguments.proxy}
     with logging_to_stderr(), make_if_named(arguments.env[0], **keywords) as env:
-        party = join(arguments.invitation, env, state=arguments.state, peers=arguments.peers)
+        party = join(arguments.invitation, env, allow=allow, **own)
     _report(arguments, Path(arguments.state, "party.npz"), party.settings)
 
 

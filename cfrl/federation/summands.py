@@ -196,7 +196,7 @@ class Summands(StatefulAgents, ABC):
                 f"overflow: the update reaches {largest:.3g}, and the sum allows ±{self._limit:g}; raise "
                 "secure_limit or leave it out, unless the run is diverging"
             )
-        return self.code.encode(update, rings)
+        return self.code.encode(np.asarray(update), rings)
 
 
 class Steps(Summands):

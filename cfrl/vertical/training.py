@@ -14,19 +14,17 @@ from cfrl.arguments import check_choice, check_flag, check_integer
 from cfrl.io.progress import Progress
 from cfrl.policies.networks import seeded, torch_threads
 from cfrl.vertical.learning.networks import stream
-from cfrl.vertical.learning.team import Team
+from cfrl.vertical.learning.replay import ENOUGH_ROWS
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.federation import Federation, check_encoders
 from cfrl.vertical.protocol.party import Party
-from cfrl.vertical.settings import Settings, choose_settings
-from cfrl.vertical.worlds.copies import WorldCopies
+from cfrl.vertical.settings import Settings, make_settings
+from cfrl.vertical.worlds.copies import EVALUATION_EPISODES, WorldCopies, mean_returns
 from cfrl.vertical.worlds.split import Columns, Split
 
 AnyEnv = TypeVar("AnyEnv")
-AnyTeam = TypeVar("AnyTeam", bound=Team)
 UPDATES_PER_STEP = 2
-# Steps of all copies together, at random, before the first update.
-WARM_UP = 1536
+WARM_UP_STEPS = 50  # of each copy, at least, before the first update
 
 
 def train(
@@ -36,8 +34,6 @@ def train(
     actor: str | None = None,
     encoders: Mapping[str, nn.Module] | None = None,
     myopic: Collection[str] | None = None,
-    preset: str | None = None,
-    copies: int | None = None,
     seed: int | None = None,
     threads: int = 1,
     progress: bool | None = None,
@@ -46,6 +42,8 @@ def train(
     **settings: Any,
 ) -> Federation:
     """Train a party for each agent of `env`, and their coordinator, with every message encrypted.
+
+    The result has the weights that earned most in the evaluations, which play the same episodes each time.
 
     Parameters
     ----------
@@ -60,10 +58,6 @@ def train(
     myopic
         The parties whose action changes only their own reward for that step. By default, those in
         ``env.metadata["myopic"]``.
-    preset
-        "narrow" or "wide": other defaults for `copies` and the settings. "narrow" reveals and sends far less.
-    copies
-        Copies of `env` that are stepped side by side: by default, 16. Two updates follow each step.
     seed
         Fixes the result, but not the keys.
     threads
@@ -71,69 +65,74 @@ def train(
     progress
         Whether to show a bar. By default, on a terminal or in a notebook.
     callback, callback_every
-        Called as ``callback(update, federation)`` at that interval. A true result ends the training.
+        Called as ``callback(update, federation)`` at that interval. A true result ends the training,
+        with the weights of that moment.
     **settings
         The fields of `Settings`.
     """
-    agreed, copies = choose_settings(preset, settings if copies is None else {**settings, "copies": copies})
+    agreed = make_settings(settings)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, got {type(callback).__name__}")
     check_integer("callback_every", callback_every)
     check_integer("threads", threads, 1, 1024)
     shown = None if progress is None else check_flag("progress", progress)
     rng = stream(seed)
-    envs = copies_of(env, lambda one: _parallel(one, columns, actor), copies)
+    envs = copies_of(env, lambda one: _parallel(one, columns, actor), copies_needed(agreed))
     try:
         federation = new_federation(envs[0], agreed, encoders, myopic, rng)
-        with seeded(stream(seed)):  # for encoders that draw from PyTorch's stream, as dropout does
-            fit(
-                federation,
-                envs,
-                rng,
-                threads=threads,
-                progress=shown,
-                callback=callback,
-                every=callback_every,
-            )
+        bar = Progress(agreed.updates, "update", shown)
+        # Encoders may draw from PyTorch's stream, as dropout does.
+        with seeded(stream(seed)), torch_threads(threads), bar:
+            for update in fit(federation, envs, rng):
+                bar.update(update, "federated")
+                if callback is not None and update % callback_every == 0 and callback(update, federation):
+                    break
     finally:
         for each in envs:
             each.close()
     return federation
 
 
-def fit(
-    team: AnyTeam,
-    envs: Sequence[ParallelEnv],
-    rng: np.random.Generator,
-    *,
-    threads: int = 1,
-    progress: bool | None = None,
-    callback: Callable[[int, AnyTeam], object] | None = None,
-    every: int = 1,
-) -> None:
-    """Act and learn in turn."""
-    worlds = WorldCopies(envs, rng, team.settings.twins)
-    with (
-        torch_threads(threads),
-        torch.enable_grad(),
-        Progress(team.settings.updates, "update", progress) as bar,
-    ):
-        for update, learns in schedule(team.settings, len(envs)):
-            if not learns:
-                taken, returns = worlds.step(team.choose(worlds.views, explore=True))
-                team.record(taken)
-                team.history += [(update, total) for total in returns]
-                continue
-            team.learn()
-            bar.update(update + 1, team.label)
-            if callback is not None and (update + 1) % every == 0 and callback(update + 1, team):
-                break
+def fit(federation: Federation, envs: Sequence[ParallelEnv], rng: np.random.Generator) -> Iterator[int]:
+    """Act and learn in turn, and yield the count after each update. At the end, take the best weights.
+
+    Those of `envs` beyond the settings' `copies` are for the evaluations.
+    """
+    settings, parties = federation.settings, federation.parties.values()
+    worlds = WorldCopies(envs[: settings.copies], rng, settings.twins)
+    evaluation_seed = int(rng.integers(2**63))
+    for update, learns in schedule(settings):
+        if not learns:
+            step, returns = worlds.step(federation.choose(worlds.views, explore=True))
+            for party in parties:
+                party.record(*step.of(party.name))
+            federation.history += [(update, total) for total in returns]
+            continue
+        with torch.enable_grad():
+            federation.learn()
+        if settings._evaluates_after(update + 1):
+            _evaluate(federation, WorldCopies(envs[settings.copies :], stream(evaluation_seed)))
+        yield update + 1
+    federation.coordinator.trainer.return_to_best()
+    for party in parties:
+        party.trainer.return_to_best()
 
 
-def schedule(settings: Settings, copies: int, start: int = 0) -> Iterator[tuple[int, bool]]:
+def _evaluate(federation: Federation, worlds: WorldCopies) -> None:
+    returns = mean_returns(lambda: worlds.step(federation.choose(worlds.views, explore=False))[0])
+    federation._keep_if_best(returns)
+
+
+def copies_needed(settings: Settings) -> int:
+    """Return how many environments the training and its evaluations take together."""
+    evaluates = settings._evaluates_after(settings.updates)
+    return settings.copies + (EVALUATION_EPISODES if evaluates else 0)
+
+
+def schedule(settings: Settings, start: int = 0) -> Iterator[tuple[int, bool]]:
     """Yield, for all that follows `start` updates, the updates so far and whether to learn or else to act."""
     if not start:
-        yield from [(0, False)] * (WARM_UP // copies)
+        yield from [(0, False)] * max(WARM_UP_STEPS, ENOUGH_ROWS // settings.copies)
     for update in range(start, settings.updates):
         if update % UPDATES_PER_STEP == 0:
             yield update, False
@@ -170,6 +169,7 @@ def new_federation(
     encoders: Mapping[str, nn.Module] | None,
     myopic: Collection[str] | None,
     rng: np.random.Generator,
+    party_class: type[Party] = Party,
 ) -> Federation:
     """Return an untrained federation with a party for each agent of `env`."""
     names = [str(agent) for agent in env.possible_agents]
@@ -182,7 +182,7 @@ def new_federation(
         check_choice("a party in myopic", name, names)
     coordinator = Coordinator(names, settings, seed=int(rng.integers(2**63)))
     parties = [
-        Party(
+        party_class(
             name,
             env.observation_space(agent),
             env.action_space(agent),

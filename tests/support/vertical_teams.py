@@ -5,7 +5,17 @@ from gymnasium import spaces
 
 from cfrl.vertical import Coordinator, Federation, Party, Settings
 
-SMALL = Settings(batch_size=8, width=4, outputs=3, hidden=5, replay_size=64)
+# Without noise, twins or rounding, so that a test can work out every number.
+EXACT = {
+    "twins": 1,
+    "bits": 32,
+    "noise": 0,
+    "error_noise": 0,
+    "penalty": 0,
+    "temperature": 0,
+    "reward_scale": 1,
+}
+SMALL = Settings(batch_size=8, width=4, outputs=3, hidden=5, replay_size=64, **EXACT)
 # Name: numbers observed, and actions.
 SHAPES = {"home": (3, 3), "plant": (2, 4), "sun": (1, 1)}
 

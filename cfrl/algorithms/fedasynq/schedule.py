@@ -50,7 +50,9 @@ def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) ->
     """Return the schedule, around the user's `local_steps` if given."""
     links, agents = coarseness(setup, tracked=False), setup.agents * setup.links.presence
     horizon = 1 / (1 - setup.gamma)
-    steps = min(max(_USUAL_STEPS, _FEWEST_STEPS_A_PAIR * setup.pairs), _MOST_STEPS_A_PAIR * setup.pairs)
+    steps: float = min(
+        max(_USUAL_STEPS, _FEWEST_STEPS_A_PAIR * setup.pairs), _MOST_STEPS_A_PAIR * setup.pairs
+    )
     steps *= max(1.0, horizon / _USUAL_HORIZON)
     if _noisy_steps(setup) > steps:
         return _noisy_schedule(setup, links, steps, server_rate, local_steps)

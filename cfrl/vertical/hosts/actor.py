@@ -4,7 +4,6 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from torch import nn
 
@@ -14,9 +13,9 @@ from cfrl.privacy.errors import ProtocolError
 from cfrl.transport.connections import log
 from cfrl.transport.dialer import Dialer
 from cfrl.transport.site_folder import SiteFolder
-from cfrl.vertical.hosts.agreement import LONGEST_WAIT
+from cfrl.vertical.hosts.connection import MODEL_FILE, HubConnection, read_invitation
 from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
-from cfrl.vertical.hosts.line import MODEL_FILE, Line, read_invitation
+from cfrl.vertical.hosts.terms import LONGEST_WAIT
 from cfrl.vertical.protocol.party import Party
 
 
@@ -25,7 +24,7 @@ class Actor:
 
     Parameters
     ----------
-    invitation, state, peers
+    invitation, state, peers, proxy
         As they were for `join`.
     encoder
         One of the same build, if the party had its own.
@@ -44,26 +43,25 @@ class Actor:
         *,
         state: PathLike,
         peers: PathLike | None = None,
+        proxy: str | None = None,
         encoder: nn.Module | None = None,
         timeout: float = 10,
     ) -> None:
-        self._invitation = read_invitation(invitation)
+        self._invitation, self._proxy = read_invitation(invitation), proxy
         self.timeout = check_number("timeout", timeout, 0, LONGEST_WAIT)
         self.party = Party.load(check_path("state", state) / MODEL_FILE, encoder)
         if self.party.name != self._invitation.site:
             raise ValueError(
                 f"state: {state} holds the model of {self.party.name}, not {self._invitation.site}"
             )
-        self._line, self._moment = Line(self._invitation, SiteFolder(state), peers), -1
+        self._hub, self._moment = HubConnection(self._invitation, SiteFolder(state), peers, proxy), -1
         self._dialling: ExitStack | None = None
         self.fallback: str | None = None
 
     def __enter__(self) -> Self:
         self._dialling = ExitStack()
-        self._line.dialer, self._line.connection = (
-            self._dialling.enter_context(Dialer(self._invitation)),
-            None,
-        )
+        self._hub.dialer = self._dialling.enter_context(Dialer(self._invitation, self._proxy))
+        self._hub.connection = None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -78,26 +76,22 @@ class Actor:
         """
         if self._dialling is None:
             raise RuntimeError("an Actor acts only within `with Actor(...) as actor:`")
-        seen, allowed = self.party.role.copy_view(observation, {"action_mask": mask})
-        view = seen[None], np.asarray(allowed)[None]
-        action = self.party.act_alone(*view)  # first, as it checks them
+        view = self.party.role.batch_of_one(observation, mask)
         self._moment = check_integer("moment", moment, self._moment + 1, 2**63)
-        line, self.fallback = self._line, None
-        line.attempt, line.deadline = self._moment, time.monotonic() + self.timeout
+        hub, self.fallback = self._hub, None
+        hub.attempt, hub.deadline = self._moment, time.monotonic() + self.timeout
         try:
             while True:
                 with suppress(LostMemberError):
-                    if line.connection is None:
-                        line.receive()
-                    line.connect(
-                        self.party,
-                        line.exchange(FrameKind.ASK, as_json(key=line.key.hex()), FrameKind.RESUME),
-                    )
-                    return int(line.take_part(self.party.act(*view))[0])
+                    if hub.connection is None:
+                        hub.receive()
+                    resume = hub.exchange(FrameKind.ASK, as_json(key=hub.key.hex()), FrameKind.RESUME)
+                    hub.connect(self.party, resume)
+                    return int(hub.take_part(self.party.act(*view))[0])
         except (TimeoutError, ValueError) as error:
             self.fallback = str(error)
             log.warning("%s acts alone at moment %d: %s", self.party.name, moment, error)
             if not isinstance(error, ProtocolError | TimeoutError):  # the dialer has stopped at a refusal
                 self.__exit__()
                 self.__enter__()
-        return int(action[0])
+        return self.party.model.act(observation, mask)

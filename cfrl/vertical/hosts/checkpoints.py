@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
+from cfrl.io import upgrade_vertical as upgrade
 from cfrl.io.archive import read_archive, write_archive
 from cfrl.io.files import remove_drafts
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.party import Party
 
-VERSION = 1
+VERSION = 2
 _KIND = "vertical checkpoint"
 _NAME = re.compile(r"checkpoint-([1-9][0-9]*)\.npz")
 
@@ -21,14 +22,14 @@ class Checkpoints:
 
     def updates(self, every: int) -> list[int]:
         """Return those from which it can carry on. The start is one only until the second checkpoint."""
-        written = self._written()
+        written = self.written()
         return written if written and written[-1] > every else [0, *written]
 
     def write(self, update: int, member: Coordinator | Party) -> None:
         """Save all that `member` needs to carry on."""
         remove_drafts(self._path(update))
         write_archive(self._path(update), _KIND, VERSION, *member.state(), private=True)
-        for older in self._written()[:-2]:
+        for older in self.written()[:-2]:
             self._path(older).unlink()
 
     def resume(self, update: int, member: Coordinator | Party) -> None:
@@ -36,6 +37,7 @@ class Checkpoints:
         if update:
             header, arrays = read_archive(path := self._path(update), _KIND, VERSION)
             try:
+                upgrade.vertical_checkpoint(header, arrays, isinstance(member, Party) and member.role.myopic)
                 member.restore(header, arrays)
             except (LookupError, RuntimeError, TypeError, ValueError) as error:
                 raise ValueError(f"{path} does not fit this member's spaces or encoder: {error}") from None
@@ -43,11 +45,12 @@ class Checkpoints:
 
     def delete_after(self, update: int) -> None:
         """Delete the later checkpoints."""
-        for later in self._written():
+        for later in self.written():
             if later > update:
                 self._path(later).unlink()
 
-    def _written(self) -> list[int]:
+    def written(self) -> list[int]:
+        """Return the updates of which it has a checkpoint."""
         names = (_NAME.fullmatch(file.name) for file in self._folder.iterdir())
         return sorted(int(found[1]) for found in names if found)
 

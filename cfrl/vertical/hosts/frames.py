@@ -20,7 +20,7 @@ _HEADER = struct.Struct("<BQI")
 class FrameKind(enum.IntEnum):
     """What a frame holds."""
 
-    BEGIN = 0  # down, the agreement; up, the party's key, its side and the updates that it can resume from
+    BEGIN = 0  # down, the terms; up, the party's key, its side and the updates that it can resume from
     RESUME = 1  # down: all parties' keys, and in training the update from which all carry on
     STEP = 2  # a message of the protocol
     END = 3  # up: the model is written; down: everybody's is

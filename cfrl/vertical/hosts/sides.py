@@ -1,5 +1,6 @@
 """Copies of one party's side of the world, stepped side by side with the other parties' elsewhere."""
 
+import hashlib
 import json
 import zlib
 from collections.abc import Callable, Sequence
@@ -9,11 +10,13 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.policies.base import Actions
 from cfrl.vertical.worlds.copies import Step, episode_seeds, stack
 from cfrl.vertical.worlds.environment import make_if_named
-from cfrl.vertical.worlds.role import Actions, Role
+from cfrl.vertical.worlds.role import Role
 
 MOST_FLOWS = 64
+PROBE_STEPS = 200  # that a digest of a side's data covers
 Side = gymnasium.Env[Any, Any]
 # Given this party's flows, a row for each copy, it returns the totals to the party that reads them.
 AddFlows = Callable[[NDArray[np.float64]], NDArray[np.float64] | None]
@@ -48,6 +51,30 @@ def describe(name: str, side: Side) -> dict[str, Any]:
     }
 
 
+def digest_of(name: str, side: Side, flows: int) -> str:
+    """Return a digest of a side's data, by which its party notices other data after a restart.
+
+    It covers the metadata "world" and "data", and a few seeded episodes if they come out the same twice.
+    """
+
+    def add_flows(own: NDArray[np.float64]) -> NDArray[np.float64] | None:
+        return own if side.has_wrapper_attr("read_flows") else None
+
+    def play() -> bytes:
+        sides, seen = Sides(role, [side], np.random.default_rng(0), 1, flows), []
+        for _ in range(PROBE_STEPS):
+            sides.restart(add_flows)
+            observations, masks = sides.views[name]
+            step = sides.step(masks.argmax(1) + role.first_action, add_flows)
+            seen += [observations.tobytes(), step.rewards[name].tobytes()]
+        return b"".join(seen)
+
+    role = role_of(name, side)
+    described = json.dumps([side.metadata.get("world"), side.metadata.get("data")], default=str)
+    episodes = play()
+    return hashlib.sha256(described.encode() + (episodes if episodes == play() else b"")).hexdigest()
+
+
 class Sides:
     """Steps `envs` together. Equal `rng`s give all parties the same episodes.
 
@@ -79,12 +106,10 @@ class Sides:
             outcomes[row] = self._copy(seen, reward, info)
             ends.append((terminated, truncated))
         ended, name = np.array(ends, bool), self._role.name
-        self._over, self.clock = (
-            np.flatnonzero(ended.any(1)).tolist(),
-            zlib.crc32(ended.tobytes(), self.clock),
-        )
+        self._over = np.flatnonzero(ended.any(1)).tolist()
+        self.clock = zlib.crc32(ended.tobytes(), self.clock)
         rewards = np.array(self._settle(outcomes, add_flows), np.float32)
-        return Step(before, {name: actions}, {name: rewards}, self.views, ended[:, 0])
+        return Step(before, {name: actions}, {name: rewards}, self.views, ended[:, 0], ended.max(1))
 
     def _copy(self, seen: Any, reward: Any, info: dict[str, Any]) -> tuple[Any, float, NDArray[np.float64]]:
         if (flow := np.array(info.get("flow", ()), float)).shape != (self._flows,):

@@ -4,61 +4,63 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cfrl.io.archive import Arrays
 from cfrl.machine import check_memory
+from cfrl.policies.base import Actions, Flags, Floats
 from cfrl.vertical.settings import Settings
-from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
+from cfrl.vertical.worlds.role import Role
+
+ENOUGH_ROWS = 1536  # to measure the sizes of rewards and observations
+# Of so many steps in training, all parties play the last by their fallback heads, which learn from those.
+# From the others they would learn to read their neighbours' actions, which then no longer mean the same.
+_FALLBACK_PERIOD = 16
+
+
+def played_alone(numbers: NDArray[np.int64]) -> Flags:
+    """Return which steps the fallback heads play, given their numbers in the order of recording."""
+    alone: Flags = numbers % _FALLBACK_PERIOD == _FALLBACK_PERIOD - 1
+    return alone
 
 
 class PartySteps(NamedTuple):
     """One party's side of some steps, a row for each. Actions count from 0."""
 
     observations: Floats
-    masks: Masks
+    masks: Flags
     actions: Actions
     rewards: Floats
     next_observations: Floats
-    next_masks: Masks
-    terminated: Masks
+    next_masks: Flags
+    terminated: Flags
 
-    @classmethod
-    def checked(
-        cls,
-        role: Role,
-        observations: ArrayLike,
-        masks: ArrayLike | None,
-        actions: ArrayLike,
-        rewards: ArrayLike,
-        next_observations: ArrayLike,
-        next_masks: ArrayLike | None,
-        terminated: ArrayLike,
-    ) -> "PartySteps":
-        """Return the experience of the party with `role`, from what an environment gave."""
-        seen = role.check_observations(observations)
-        self = cls(
+    def checked(self, role: Role) -> "PartySteps":
+        """Return the steps of the party with `role`, which so far are as an environment gave them."""
+        seen = role.check_observations(self.observations)
+        steps = PartySteps(
             seen,
-            role.check_masks(masks, len(seen)),
-            np.asarray(actions, np.int64) - role.first_action,
-            np.asarray(rewards, np.float32),
-            role.check_observations(next_observations),
-            role.check_masks(next_masks, len(seen)),
-            np.asarray(terminated, bool),
+            role.check_masks(self.masks, len(seen)),
+            np.asarray(self.actions, np.int64) - role.first_action,
+            np.asarray(self.rewards, np.float32),
+            role.check_observations(self.next_observations),
+            role.check_masks(self.next_masks, len(seen)),
+            np.asarray(self.terminated, bool),
         )
-        shapes = {self.actions.shape, self.rewards.shape, self.terminated.shape}
-        if shapes != {(len(seen),)} or len(self.next_observations) != len(seen):
+        shapes = {steps.actions.shape, steps.rewards.shape, steps.terminated.shape}
+        if shapes != {(len(seen),)} or len(steps.next_observations) != len(seen):
             raise ValueError(f"{role.name!r} must record one of everything for each of {len(seen)} rows")
-        if not np.isfinite(self.rewards).all():
+        if not np.isfinite(steps.rewards).all():
             raise ValueError(f"a reward of {role.name!r} is not finite")
-        if self.actions.min() < 0 or self.actions.max() >= role.actions or (np.asarray(actions) % 1).any():
+        is_whole = not (np.asarray(self.actions) % 1).any()
+        if steps.actions.min() < 0 or steps.actions.max() >= role.actions or not is_whole:
             raise ValueError(f"an action of {role.name!r} is outside its action space")
-        return self
+        return steps
 
 
 class ReplayBatch(NamedTuple):
-    """Rows of a `PartySteps`, as tensors."""
+    """Rows of a `PartySteps`, as tensors, and the indices of those that were `played_alone`."""
 
     observations: Tensor
     masks: Tensor
@@ -67,10 +69,11 @@ class ReplayBatch(NamedTuple):
     next_observations: Tensor
     next_masks: Tensor
     terminated: Tensor
+    alone: Tensor = torch.zeros(0, dtype=torch.int64)
 
 
 class Replay:
-    """A ring of the last `size` steps. Row j is the same moment in every party's ring."""
+    """A ring of the last `replay_size` steps. Row j is the same moment in every party's ring."""
 
     def __init__(self, settings: Settings) -> None:
         self.recorded = 0
@@ -89,7 +92,7 @@ class Replay:
             column[rows] = np.asarray(part)
         self.recorded += len(rows)
 
-    def sample(self, rng: np.random.Generator) -> ReplayBatch:
+    def sample(self, rng: np.random.Generator, reward_scale: float = 1) -> ReplayBatch:
         """Return a batch, with twins side by side. Equal streams pick equal moments."""
         if not self.recorded:
             raise ValueError("there is nothing to learn from: record some steps first")
@@ -98,22 +101,38 @@ class Replay:
             min(self.recorded, self._size) // twins, size=self._settings.batch_size // twins
         )
         rows = (twins * groups[:, None] + np.arange(twins)).ravel()
-        return ReplayBatch(*(torch.from_numpy(column.take(rows, 0)) for column in self._columns))
+        batch = ReplayBatch(*(torch.from_numpy(column.take(rows, 0)) for column in self._columns))
+        alone = torch.from_numpy(np.flatnonzero(played_alone(rows)))
+        return batch._replace(rewards=reward_scale * batch.rewards, alone=alone)
+
+    def steps(self) -> PartySteps:
+        """Return the rows that are in use, if there are any."""
+        return PartySteps(*(column[: self.recorded] for column in self._columns))
+
+    def reward_size(self) -> float:
+        """Return by how much these rewards set twins apart, or 0 while there are too few to tell.
+
+        The end of an episode counts as the loss of all later rewards, at their mean. The size is at least
+        half that mean, which bounds the scaled Q-values.
+        """
+        if self.recorded < min(ENOUGH_ROWS, self._size):
+            return 0.0
+        steps, gamma, twins = self.steps(), self._settings.gamma, self._settings.twins
+        rewards = steps.rewards.astype(float)
+        later_rewards = gamma * rewards.mean() / max(1 - gamma, 0.01) * ~steps.terminated
+        groups = (rewards + later_rewards).reshape(-1, twins if twins > 1 else len(rewards))
+        return float(max(np.sqrt(groups.var(1).mean()), abs(rewards.mean()) / 2))
 
     def state(self) -> Arrays:
         """Return the rows that are in use, and the count of all that were ever recorded."""
-        columns = zip(PartySteps._fields, self._columns, strict=False)
-        return {name: column[: self.recorded] for name, column in columns} | {
-            "recorded": np.array(self.recorded)
-        }
+        columns = self.steps()._asdict() if self.recorded else {}
+        return columns | {"recorded": np.array(self.recorded)}
 
     def restore(self, arrays: Arrays, role: Role) -> None:
         """Undo `state`, in a ring that is empty."""
         if recorded := int(arrays["recorded"]):
-            columns = {name: arrays[name] for name in PartySteps._fields}
-            self.add(
-                PartySteps.checked(role, **columns | {"actions": columns["actions"] + role.first_action})
-            )
+            steps = PartySteps(*(arrays[name] for name in PartySteps._fields))
+            self.add(steps._replace(actions=steps.actions + role.first_action).checked(role))
             if self.recorded != min(recorded, self._size):
                 raise ValueError(f"its replay buffer has {self.recorded} of {recorded} rows")
             self.recorded = recorded

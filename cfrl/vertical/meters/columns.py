@@ -126,7 +126,7 @@ def _placeholders(values: NDArray[np.float64]) -> NDArray[np.float64]:
     sizes = np.sort(abs(values[values != 0]))
     upper_half = sizes[len(sizes) // 2 :]
     leaps = upper_half[1:][upper_half[1:] > np.maximum(_LEAP * upper_half[:-1], _HUGE)]
-    return distinct[odd | (abs(distinct) >= leaps.min(initial=np.inf))]
+    return np.extract(odd | (abs(distinct) >= leaps.min(initial=np.inf)), distinct)
 
 
 def read_units(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDArray[Any]:

@@ -71,7 +71,7 @@ def whole_days(file: Intervals, clock: Clock, *, pv: bool) -> Days:
     skipped = hours[:-1][np.diff(hours) == 2] + 1
     means[skipped] = (means[skipped - 1] + means[skipped + 1]) / 2
     table = means.reshape(-1, HOURS)
-    whole = np.isfinite(table).all(axis=1)
+    whole = np.asarray(np.isfinite(table).all(axis=1))
     # Samples of power stand for the hour that they fall in, and PV often has no rows at night.
     invented = np.floor(filled) if file.is_power and file.meter.gaps == "interpolate" else filled
     by_hour = np.bincount(hours, invented, size).reshape(-1, HOURS)

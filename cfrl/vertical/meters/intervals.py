@@ -97,7 +97,7 @@ def _add_columns(times: Times, columns: list[int], meter: Meter) -> tuple[Reals,
         raise ValueError(
             f"{layout.place}: the columns are never all filled in; if a blank is 0, give gaps='zero'"
         )
-    return total, energy.any(0), " plus ".join(read)
+    return total, np.asarray(energy.any(0)), " plus ".join(read)
 
 
 def _describe_steps(times: Times, lengths: Seconds) -> str:

@@ -63,19 +63,14 @@ class Profiles:
 
         With under five weeks of data, single days take turns in the same way.
         """
-        return split_days(len(self), split)
-
-
-def split_days(count: int, split: str) -> NDArray[np.intp]:
-    """Return those of `count` days that are in a split, as `Profiles.days` describes it."""
-    check_choice("split", split, SPLITS)
-    days = np.arange(count)
-    if split == "all":
-        return days
-    if count < 5:
-        raise ValueError(f"the profiles must cover at least 5 whole days to be split, got {count}")
-    turn = days // (7 if count >= 35 else 1) % 5
-    return days[np.isin(turn, {"test": [0], "validation": [2], "train": [1, 3, 4]}[split])]
+        check_choice("split", split, SPLITS)
+        days = np.arange(len(self))
+        if split == "all":
+            return days
+        if len(days) < 5:
+            raise ValueError(f"the profiles must cover at least 5 whole days to be split, got {len(days)}")
+        turn = days // (7 if len(days) >= 35 else 1) % 5
+        return days[np.isin(turn, {"test": [0], "validation": [2], "train": [1, 3, 4]}[split])]
 
 
 def _days(name: str, values: ArrayLike) -> NDArray[np.float64]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cfrl.io.files import PathLike, check_path
 from cfrl.vertical.meters.hours import Days, local_clocks, whole_days
@@ -36,17 +35,17 @@ def read_profiles(
         The options of `Meter`, for every file that does not set them itself.
     """
     named = _named(households)
-    meters = [meter._with_defaults(options) for meter in (*named.values(), _meter("pv", pv))]
+    meters = [meter._with_defaults(options) for meter in (*named.values(), as_meter("pv", pv))]
     files = [read_intervals(meter) for meter in meters]
     _check_pv(files[-1])
     clocks = local_clocks(files)
     days = [whole_days(file, clock, pv=file is files[-1]) for file, clock in zip(files, clocks, strict=True)]
     common = reduce(np.intersect1d, (each.dates for each in days))
     if any(len(each.dates) > len(common) for each in days):
-        spans = "; ".join(f"{m.path} has {_span(each.dates)}" for m, each in zip(meters, days, strict=True))
+        spans = "; ".join(f"{m.path} has {span(each.dates)}" for m, each in zip(meters, days, strict=True))
         if not len(common):
             raise ValueError(f"the files have no whole day in common: {spans}")
-        warnings.warn(f"the files are cut to their common {_span(common)}: {spans}", stacklevel=2)
+        warnings.warn(f"the files are cut to their common {span(common)}: {spans}", stacklevel=2)
     kw = [each.kw[np.isin(each.dates, common)] for each in days]
     profiles = Profiles(dict(zip(named, kw[:-1], strict=True)), kw[-1])
     profiles.sources = tuple(map(describe, meters, days))
@@ -55,28 +54,15 @@ def read_profiles(
 
 def read_meter(source: Source, *, pv: bool = False, **options: Any) -> Days:
     """Return the whole days of one file, for a party that holds no other."""
-    file = read_intervals(_meter("meter", source)._with_defaults(options))
+    file = read_intervals(as_meter("meter", source)._with_defaults(options))
     if pv:
         _check_pv(file)
     return whole_days(file, local_clocks([file])[0], pv=pv)
 
 
-def read_days(
-    source: Source, dates: NDArray[np.datetime64], options: Mapping[str, Any], *, pv: bool
-) -> tuple[NDArray[np.float64], str]:
-    """Return the hourly kW of one file on `dates`, and a line on what was read."""
-    days = read_meter(meter := _meter("meter", source)._with_defaults(options), pv=pv)
-    if len(missing := np.setdiff1d(dates, days.dates)):
-        raise ValueError(
-            f"{meter.path} has {_span(days.dates)}, and lacks {_span(missing)}; all parties must give "
-            f"another first or last, or leave days out, as in without={','.join(map(str, missing[:3]))}"
-        )
-    return days.kw[np.isin(days.dates, dates)], describe(meter, days)
-
-
 def describe(meter: Meter, days: Days) -> str:
     """Say in a line what was read from a file."""
-    return f"{meter.path}: {days.read}; {_span(days.dates)}; mean {days.kw.mean():.4g} kW"
+    return f"{meter.path}: {days.read}; {span(days.dates)}; mean {days.kw.mean():.4g} kW"
 
 
 def _check_pv(file: Intervals) -> None:
@@ -85,11 +71,13 @@ def _check_pv(file: Intervals) -> None:
         raise ValueError(f"{lowest}: the PV output is mostly negative; give scale=-1 for this file")
 
 
-def _span(dates: Any) -> str:
+def span(dates: Any) -> str:
+    """Return the number of some days, and the first and the last."""
     return f"{len(dates):,} {'day' if len(dates) == 1 else 'days'}, {dates[0]} to {dates[-1]}"
 
 
-def _meter(name: str, source: Source) -> Meter:
+def as_meter(name: str, source: Source) -> Meter:
+    """Return a path as a `Meter` without options."""
     return source if isinstance(source, Meter) else Meter(check_path(name, source))
 
 
@@ -97,9 +85,9 @@ def _named(households: Mapping[str, Source] | Iterable[Source]) -> dict[str, Met
     if isinstance(households, str) or not isinstance(households, Iterable):
         raise TypeError(f"households must be a list or a dict of files, got {households!r}")
     if isinstance(households, Mapping):
-        named = {name: _meter("households", source) for name, source in households.items()}
+        named = {name: as_meter("households", source) for name, source in households.items()}
     else:
-        meters = [_meter("households", source) for source in households]
+        meters = [as_meter("households", source) for source in households]
         named = {Path(meter.path).stem: meter for meter in meters}
         if len(named) < len(meters):
             named = {f"{Path(meter.path).stem}_{number}": meter for number, meter in enumerate(meters, 1)}

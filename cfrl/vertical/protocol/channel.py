@@ -25,6 +25,13 @@ class Topic(enum.IntEnum):
     TD_ERRORS = 3
     GRADIENTS = 4
     FLOWS = 5
+    REWARD_SIZES = 6
+    RETURNS = 7
+
+
+def is_about(topic: Topic, message: bytes) -> bool:
+    """Return whether a message claims this topic. Only `Channel.open` tells whether it is genuine."""
+    return message[1:2] == bytes([topic])
 
 
 class Channel:

@@ -12,11 +12,11 @@ from cfrl.io.files import PathLike
 from cfrl.policies.networks import seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint
-from cfrl.vertical.learning.networks import Trainer, federated_model, stream
+from cfrl.vertical.learning.networks import Perceptron, Trainer, load_weights, stream, weights_of
 from cfrl.vertical.learning.q_learning import loss_slope
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.links import CoordinatorLink, CoordinatorStep, check_parties
-from cfrl.vertical.protocol.storage import reading, restore, stamp_after, write_model
+from cfrl.vertical.protocol.storage import reading, stamp_after, write_model
 from cfrl.vertical.settings import Settings, check_settings
 
 
@@ -39,7 +39,7 @@ class Coordinator:
         self.parties, self.settings = check_parties(parties), check_settings(settings)
         self._rng = stream(seed)
         with seeded(self._rng):
-            self.model = federated_model(settings)
+            self.model = Perceptron(settings.width, settings.hidden, settings.outputs)
         self.trainer = Trainer(self.model, settings)
         # Every party's file repeats this name, so models that were not trained together cannot be mixed.
         self._federation = secrets.token_hex(8)
@@ -69,11 +69,15 @@ class Coordinator:
         link, rows = self._connected_link, self.settings.batch_size
         self.trainer.clear()
 
-        # Step 4: aggregate the mid-products, and train the federated model.
         messages = yield {}
-        total, next_total = self._total(Topic.MID_PRODUCTS, link.codes.mid_products, messages).view(
-            2, rows, -1
-        )
+        if self.trainer.reward_scale is None:
+            size, replies = link.add_statistic(Topic.REWARD_SIZES, messages)
+            self.trainer.scale_rewards(size)
+            messages = yield replies
+
+        # Step 4: aggregate the mid-products, and train the federated model.
+        totals = self._total(Topic.MID_PRODUCTS, link.codes.mid_products, messages)
+        total, next_total = totals.view(2, rows, -1)
         total = total.detach().requires_grad_()
         features = self.model(total)
         both = torch.cat([features.detach(), self.trainer.target(next_total)])
@@ -88,19 +92,28 @@ class Coordinator:
         assert total.grad is not None
         return link.reply(Topic.GRADIENTS, total.grad.numpy() * link.codes.reply_scale, actors_only=False)
 
+    def keep_if_best(self) -> CoordinatorStep:
+        """Add up the parties' mean returns, and remember the weights if no earlier ones earned more."""
+        link = self._connected_link
+        score, replies = link.add_statistic(Topic.RETURNS, (yield {}))
+        self.trainer.keep_if_best(score)
+        return replies
+
     def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write the federated model and the settings to an `.npz` file."""
         stamp = stamp or stamp_after(self.stamp, self.trainer.updates)
         header = {"parties": self.parties, "federation": self._federation, "save": stamp}
-        write_model(path, "vertical coordinator", self.settings, header, self.model)
+        write_model(path, "vertical coordinator", self.trainer, header, weights_of(self.model))
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Return the coordinator that `save` wrote."""
         with reading(path, "vertical coordinator") as (settings, header, arrays):
             self = cls(header["parties"], settings)
-            self._federation, self.stamp = header["federation"], header.get("save", "")
-            restore(self.trainer, arrays)
+            self._federation, self.stamp = header["federation"], header["save"]
+            self.trainer.reward_scale = header["reward_scale"] or settings.reward_scale
+            load_weights(self.model, arrays)
+            load_weights(self.trainer.target, arrays)
         return self
 
     def state(self) -> tuple[dict[str, Any], Arrays]:

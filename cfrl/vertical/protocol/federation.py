@@ -1,28 +1,27 @@
 """A coordinator and its parties in one process. They still exchange only bytes."""
 
+import copy
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-import numpy as np
+from pettingzoo import ParallelEnv
 from torch import nn
 
 from cfrl.arguments import check_choice
 from cfrl.io.files import PathLike, check_path
-from cfrl.vertical.learning.replay import ReplayBatch
-from cfrl.vertical.learning.team import Team
+from cfrl.policies.base import Actions
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
 from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.protocol.storage import COORDINATOR_FILE, newest, replacing
 from cfrl.vertical.protocol.transport import answer
-from cfrl.vertical.worlds.copies import Step, Views
-from cfrl.vertical.worlds.role import Actions, Floats
+from cfrl.vertical.worlds.copies import Views, look, stack
 
 T = TypeVar("T")
 
 
-class Federation(Team):
+class Federation:
     """Connects `coordinator` and `parties`, with fresh keys, and carries their messages.
 
     Attributes
@@ -40,7 +39,10 @@ class Federation(Team):
         names = [party.name for party in members]
         if sorted(names) != sorted(coordinator.parties):
             raise ValueError(f"the coordinator expects the parties {list(coordinator.parties)}, got {names}")
-        super().__init__("federated", [party.role for party in members], coordinator.settings)
+        if not any(party.role.acts for party in members):
+            raise ValueError("at least one party must have two or more actions")
+        self.roles, self.settings = [party.role for party in members], coordinator.settings
+        self.history: list[tuple[int, float]] = []
         self.coordinator, self.parties = coordinator, dict(zip(names, members, strict=True))
         self.uplink_bytes, self.downlink_bytes = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
         self.connect()
@@ -73,6 +75,33 @@ class Federation(Team):
                 raise ValueError(f"{source / files[name]} and {COORDINATOR_FILE} come from different saves")
         return self
 
+    def act(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        agents: Collection[Any] | None = None,
+    ) -> dict[Any, int]:
+        """Return the best actions for `env.step`, given what a PettingZoo environment returned.
+
+        Pass `env.agents` as `agents` if some end before others: they get a last observation and no action.
+        """
+        if isinstance(agents, str) or not isinstance(agents, Collection | None):
+            raise TypeError(f"agents must be a list such as env.agents, got {agents!r:.60}")
+        names = [role.name for role in self.roles]
+        if not isinstance(observations, Mapping):
+            raise TypeError(f"observations must be a dict by party, got {type(observations).__name__}")
+        keys = {str(agent): agent for agent in observations if str(agent) in names}
+        if not keys:
+            raise ValueError(f"observations must be keyed by the parties {names}, got {list(observations)}")
+        if len(keys) < len(names):
+            # A party that is absent has left, unless its name is misspelt. "common" is PettingZoo's own key.
+            for key in observations.keys() - {"common"}:
+                check_choice("a key of observations", str(key), names)
+        present = [agent for agent in keys.values() if agents is None or agent in agents]
+        sight = look(self.roles, [keys.get(name, name) for name in names], observations, infos or {}, present)
+        actions = self.choose(stack(self.roles, [sight]), explore=False)
+        return {agent: int(actions[str(agent)][0]) for agent in present}
+
     def act_alone(
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
     ) -> dict[Any, int]:
@@ -83,31 +112,39 @@ class Federation(Team):
         actions = {}
         for agent, seen in observations.items():
             party = self.parties[check_choice("a key of observations", str(agent), self.parties)]
-            row, mask = party.role.copy_view(seen, (infos or {}).get(agent, {}))
-            actions[agent] = int(party.act_alone(row[None], np.asarray(mask)[None])[0])
+            actions[agent] = party.model.act(seen, (infos or {}).get(agent, {}).get("action_mask"))
         return actions
 
+    def play(self, env: ParallelEnv, starts: Sequence[dict[str, Any]]) -> list[ParallelEnv]:
+        """Play a greedy episode for each of the reset options `starts`, and return the finished copies."""
+        envs, agents = [copy.deepcopy(env) for _ in starts], env.possible_agents
+        running = [(each, *each.reset(seed=row, options=starts[row])) for row, each in enumerate(envs)]
+        while running:
+            sights = [look(self.roles, agents, seen, infos, each.agents) for each, seen, infos in running]
+            actions = self.choose(stack(self.roles, sights), explore=False)
+            for row, (each, *_) in enumerate(running):
+                seen, *_, infos = each.step({agent: int(actions[str(agent)][row]) for agent in each.agents})
+                running[row] = each, seen, infos
+            running = [episode for episode in running if episode[0].agents]
+        return envs
+
     def choose(self, views: Views, *, explore: bool) -> dict[str, Actions]:
+        """Return every party's actions, a row for each copy of the environment."""
         steps = {name: party.act(*views[name], explore=explore) for name, party in self.parties.items()}
         return self._carry(self.coordinator.act(), steps)
 
-    def record(self, step: Step) -> None:
-        for name, party in self.parties.items():
-            party.record(*step.of(name))
-
     def learn(self) -> None:
+        """Make one update."""
         self._carry(self.coordinator.learn(), {name: party.learn() for name, party in self.parties.items()})
 
-    def _replay_batches(self, batches: Mapping[str, ReplayBatch]) -> list[Floats]:
-        """Learn from `batches`, and return the coordinator's three totals, each followed by its reply."""
-        with self.coordinator._connected_link.recording() as heard:
-            self._carry(
-                self.coordinator.learn(), {n: party.learn(batches[n]) for n, party in self.parties.items()}
-            )
-        return heard
-
     def networks(self) -> nn.Module:
+        """Return all the members' networks."""
         return nn.ModuleList([self.coordinator.model, *(party.model for party in self.parties.values())])
+
+    def _keep_if_best(self, returns: Mapping[str, float]) -> None:
+        """Remember the weights if no earlier ones earned more, given each party's mean return."""
+        steps = {name: party.keep_if_best(returns[name]) for name, party in self.parties.items()}
+        self._carry(self.coordinator.keep_if_best(), steps)
 
     def _carry(self, coordinator: CoordinatorStep, parties: Mapping[str, PartyStep[T]]) -> dict[str, T]:
         next(coordinator)

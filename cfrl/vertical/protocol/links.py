@@ -12,13 +12,13 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from numpy.typing import NDArray
 
+from cfrl.policies.base import Floats
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint, Integers
 from cfrl.privacy.secure_sum import PairwiseMasks, add_masked, agree
 from cfrl.vertical.protocol.channel import VERSION, Channel, Topic
 from cfrl.vertical.protocol.codes import Codes
 from cfrl.vertical.settings import Settings
-from cfrl.vertical.worlds.role import Floats
 
 T = TypeVar("T")
 # A step of the protocol is a generator: it yields what it sends, and is given what it receives.
@@ -83,6 +83,12 @@ class PartyLink:
         pad = np.frombuffer((secrets.token_bytes if reads else bytes)(integers.nbytes), code.dtype)
         reply = self._channel.open(Topic.FLOWS, (yield self._seal(Topic.FLOWS, integers + pad)))
         return code.decode(np.frombuffer(reply, code.dtype) - pad).reshape(flows.shape) if reads else None
+
+    def add_statistic(self, topic: Topic, value: float) -> PartyStep[float]:
+        """Add one number to a sum that all members learn, and return the sum."""
+        code = self.codes.statistics
+        reply = yield self._seal(topic, code.encode(np.array([value]), self._name))
+        return code.decode(np.frombuffer(self._channel.open(topic, reply), code.dtype)).item()
 
     def _seal(self, topic: Topic, integers: Integers, stamp: int = 0) -> bytes:
         masked = self._masks.hide(integers)
@@ -166,6 +172,11 @@ class CoordinatorLink:
         """Pass the padded sum of the parties' flows to the one that reads it."""
         total = self._add(Topic.FLOWS, self.codes.flows, (yield {}))
         return self._seal(Topic.FLOWS, total.tobytes(), [reader])
+
+    def add_statistic(self, topic: Topic, messages: Mapping[str, bytes]) -> tuple[float, dict[str, bytes]]:
+        """Return the sum of one number from each party, and the replies that tell it to all."""
+        total = self._add(topic, self.codes.statistics, messages)
+        return self.codes.statistics.decode(total).item(), self._seal(topic, total.tobytes(), self._channels)
 
     def _add(self, topic: Topic, code: FixedPoint, messages: Mapping[str, bytes]) -> Integers:
         # After a refused sum the streams of masks may have parted, and later totals would be noise.

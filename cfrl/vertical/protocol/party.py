@@ -1,7 +1,8 @@
 """A party: it keeps its observations, actions, rewards and weights, and sends only masked integers.
 
-`act` and `learn` mirror the coordinator's methods of the same names. The step numbers are those of Qi et al.
-(2021), "Federated reinforcement learning: techniques, applications, and open challenges", Figure 12.
+The methods that return a `PartyStep` mirror the coordinator's of the same names. The step numbers are those
+of Figure 12 in Qi et al. (2021), "Federated reinforcement learning: techniques, applications, and open
+challenges".
 """
 
 from collections.abc import Mapping
@@ -13,50 +14,28 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from cfrl.arguments import check_flag, check_integer
+from cfrl.arguments import check_flag, check_text
 from cfrl.io.archive import Arrays
 from cfrl.io.files import PathLike
-from cfrl.policies.networks import check_network, seeded
+from cfrl.policies.base import Actions, Floats
+from cfrl.policies.networks import seeded
 from cfrl.privacy.errors import ProtocolError
-from cfrl.vertical.learning.networks import Perceptron, Trainer, q_head, stream
-from cfrl.vertical.learning.q_learning import choose, errors, loss_slope, penalty_slope
-from cfrl.vertical.learning.replay import PartySteps, Replay, ReplayBatch
+from cfrl.vertical.learning.local_model import LocalModel
+from cfrl.vertical.learning.networks import Trainer, stream
+from cfrl.vertical.learning.q_learning import (
+    REWARD_THRESHOLD,
+    choose,
+    errors,
+    imitation_slope,
+    loss_slope,
+    penalty_slope,
+)
+from cfrl.vertical.learning.replay import ENOUGH_ROWS, PartySteps, Replay, ReplayBatch, played_alone
 from cfrl.vertical.protocol.channel import Topic
-from cfrl.vertical.protocol.codes import mid_product_limit
 from cfrl.vertical.protocol.links import PartyLink, PartyStep, join
-from cfrl.vertical.protocol.storage import reading, restore, stamp_after, write_model
+from cfrl.vertical.protocol.storage import reading, stamp_after, write_model
 from cfrl.vertical.settings import Settings, check_settings
-from cfrl.vertical.worlds.role import Actions, Floats, Role
-
-_RECENT = 0.02  # the weight of the newest batch in a running mean
-
-
-class LocalModel(nn.Module):
-    """A party's encoder and, if it acts, its Q-head and the recent mean of the federated model's output."""
-
-    usual_output: Tensor
-
-    def __init__(self, role: Role, settings: Settings, encoder: nn.Module | None) -> None:
-        super().__init__()
-        self.role, self.custom = role, encoder is not None
-        self.register_buffer("scale", role.scale)
-        self.register_buffer("usual_output", torch.zeros(settings.outputs), persistent=False)
-        self.encoder = Perceptron(role.size, settings.hidden, settings.width) if encoder is None else encoder
-        self.head = q_head(role, settings) if role.acts else None
-
-    def mid_product(self, observations: Tensor) -> Tensor:
-        """Return the encoder's output, squeezed into [-1, 1] so that a fixed-point sum can hold it."""
-        return torch.tanh(self.encode(observations))
-
-    def encode(self, observations: Tensor) -> Tensor:
-        """Return the encoder's output."""
-        encoded: Tensor = self.encoder(observations if self.custom else self.role.flat(observations))
-        return encoded
-
-    def q(self, features: Tensor, observations: Tensor) -> Tensor:
-        """Return the Q-head's output, given the federated model's output."""
-        assert self.head is not None
-        return self.head.forward(torch.cat([features, self.role.flat(observations)], 1))
+from cfrl.vertical.worlds.role import Role
 
 
 class Party:
@@ -90,20 +69,21 @@ class Party:
         myopic: bool = False,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"name must be a string, got {name!r}")
-        self.name, self.settings = name, check_settings(settings)
-        self.role = Role.of(name, observation_space, action_space, check_flag("myopic", myopic))
-        self._rng = stream(seed)
+        self.settings, self._rng = check_settings(settings), stream(seed)
+        role = Role.of(
+            check_text("name", name), observation_space, action_space, check_flag("myopic", myopic)
+        )
         with seeded(self._rng):
-            if encoder is not None:
-                check_network(f"the encoder of {name!r}", encoder, self.role.scale.shape, settings.width)
-            self.model = LocalModel(self.role, settings, encoder).eval()
-        self.trainer = Trainer(self.model, settings)
+            self._adopt(LocalModel(role, settings, encoder))
         self._replay = Replay(settings)
         self.stamp = ""  # of the save that it was loaded from
+        self._is_scaled = False  # whether `role.scale` is final
         self._link: PartyLink | None = None
         self._federation: str | None = None
+
+    def _adopt(self, model: LocalModel) -> None:
+        self.model, self.role, self.name = model, model.role, model.role.name
+        self.trainer = Trainer(model, self.settings)
 
     @property
     def fingerprint(self) -> str:
@@ -128,7 +108,7 @@ class Party:
         allowed = self.role.check_masks(masks, len(seen))
         self._set_training(False)
         with torch.no_grad():
-            mid_product = self._add_noise(self.model.mid_product(seen))
+            mid_product = self._add_noise(self.model.encode(seen).tanh())
         reply = yield link.send(Topic.ACTING, link.codes.mid_products, mid_product)
         features = torch.from_numpy(link.receive(Topic.ACTING, reply))
         if not self.role.acts:
@@ -136,20 +116,18 @@ class Party:
         with torch.no_grad():
             q = self.model.q(features.view(len(seen), -1), seen)
         epsilon = self.settings.epsilon(self.trainer.updates) if explore else 0.0
-        return choose(q, allowed, epsilon, self.settings.temperature, self._rng) + self.role.first_action
+        actions = choose(q, allowed, epsilon, self.settings.temperature, self._rng) + self.role.first_action
+        if explore and (alone := played_alone(self._replay.recorded + np.arange(len(seen)))).any():
+            actions[alone] = self.act_alone(seen.numpy()[alone], allowed[alone])
+        return actions
 
     def act_alone(self, observations: ArrayLike, masks: ArrayLike | None = None) -> Actions:
-        """Choose without the others, as if the federated model had given its mean output of late training.
+        """Choose without the others, by the fallback head, which has learnt the Q-head's mean advantages.
 
-        This is the fallback for when `act` fails because a member is missing. It sends nothing.
+        This is for when `act` fails because a member is missing. It sends nothing.
         """
-        seen = torch.from_numpy(self.role.check_observations(observations))
-        allowed = self.role.check_masks(masks, len(seen))
-        if not self.role.acts:
-            return np.full(len(seen), self.role.first_action)
-        with torch.no_grad():
-            q = self.model.q(self.model.usual_output.expand(len(seen), -1), seen)
-        return choose(q, allowed, 0.0, 0.0, self._rng) + self.role.first_action
+        seen = self.role.check_observations(observations)
+        return self.model.choose(seen, self.role.check_masks(masks, len(seen))) + self.role.first_action
 
     def record(
         self,
@@ -162,22 +140,26 @@ class Party:
         terminated: ArrayLike,
     ) -> None:
         """Remember some steps, a row for each. All parties must record the same steps in the same order."""
-        self._replay.add(
-            PartySteps.checked(
-                self.role, observations, masks, actions, rewards, next_observations, next_masks, terminated
-            )
-        )
+        columns: Any = observations, masks, actions, rewards, next_observations, next_masks, terminated
+        self._replay.add(PartySteps(*columns).checked(self.role))
 
     def learn(self, batch: ReplayBatch | None = None) -> PartyStep[None]:
         """Take part in one update, on the rows of its replay buffer that all parties pick, or on `batch`."""
         link, settings, online, target = self._connected_link, self.settings, self.model, self.trainer.target
-        batch = self._replay.sample(self._batches) if batch is None else batch
+        if self.trainer.updates == 0 and not self._is_scaled and self._replay.recorded >= ENOUGH_ROWS:
+            self.role.rescale(self._replay.steps().observations)
+            self._is_scaled = True
+        if self.trainer.reward_scale is None:
+            size = yield from link.add_statistic(Topic.REWARD_SIZES, self._replay.reward_size())
+            self.trainer.scale_rewards(size)
+        if batch is None:
+            batch = self._replay.sample(self._batches, self.trainer.reward_scale or 1)
         self._set_training(True)
         self.trainer.clear()
 
         # Step 3: the mid-products of s, and of s′ under the target weights.
         mid_product = torch.tanh(encoded := online.encode(batch.observations))
-        both = torch.cat([mid_product.detach(), target.mid_product(batch.next_observations)])
+        both = torch.cat([mid_product.detach(), target.encode(batch.next_observations).tanh()])
         sent = self._add_noise(both, settings.twins)
         reply = yield link.send(Topic.MID_PRODUCTS, link.codes.mid_products, sent, self._replay.recorded)
         outputs = torch.from_numpy(link.receive(Topic.MID_PRODUCTS, reply))
@@ -185,25 +167,20 @@ class Party:
         # Step 4: this party's term of the TD error, and of the gradient at the federated model's output.
         if self.role.acts:
             features, next_features = outputs.view(2, settings.batch_size, -1)
-            online.usual_output.lerp_(features.mean(0), max(_RECENT, 1 / (self.trainer.updates + 1)))
             features = features.detach().requires_grad_()
-            next_q = target.q(next_features, batch.next_observations)
-            term, *own = errors(
+            q, next_q = (
                 online.q(features, batch.observations),
-                next_q,
-                batch,
-                settings,
-                self.role.myopic,
-                self.trainer.updates,
+                target.q(next_features, batch.next_observations),
             )
+            self._train_fallback(q.detach(), batch)
+            term, *own = errors(q, next_q, batch, settings, self.role.myopic, self.trainer.updates)
         else:
-            term = -settings.reward_scale * batch.rewards
-        reply = yield link.send(Topic.TD_ERRORS, link.codes.td_errors, self._add_error_noise(term.detach()))
-        slopes = torch.from_numpy(link.receive(Topic.TD_ERRORS, reply))
+            term = -batch.rewards
+        slopes = yield from self._loss_slopes(term.detach())
         # The mean's 1/batch_size is applied after the sum, so that it costs no fixed-point digits.
         gradient = np.zeros((settings.batch_size, settings.outputs), np.float32)
         if self.role.acts:
-            all_slopes = [slopes, *(loss_slope(error.detach()) for error in own)]
+            all_slopes = [slopes, *(loss_slope(error.detach(), threshold=REWARD_THRESHOLD) for error in own)]
             torch.autograd.backward([term, *own], [slope / settings.batch_size for slope in all_slopes])
             assert features.grad is not None
             gradient = (features.grad.numpy() * settings.batch_size).clip(
@@ -218,77 +195,61 @@ class Party:
             torch.autograd.backward([mid_product, encoded], [at_sum.view_as(mid_product), slopes])
         self.trainer.step()
 
+    def keep_if_best(self, mean_return: float) -> PartyStep[None]:
+        """Add its mean return to the others', and remember the weights if no earlier ones earned more."""
+        scaled = mean_return * (self.trainer.reward_scale or 1)
+        self.trainer.keep_if_best((yield from self._connected_link.add_statistic(Topic.RETURNS, scaled)))
+
     def save(self, path: PathLike, stamp: str | None = None) -> None:
         """Write this party's own model and the settings to an `.npz` file, without its data or keys."""
-        role = self.role
-        header = {
-            "name": self.name,
-            "federation": self._federation,
-            "actions": [role.actions, role.first_action],
-            "myopic": role.myopic,
-            "own_encoder": self.model.custom,
-            "first_state": role.first_state,
-            "usual_output": self.model.usual_output.tolist(),
-            "save": stamp or stamp_after(self.stamp, self.trainer.updates),
-        }
-        write_model(path, "vertical party", self.settings, header, self.model)
+        header, arrays = self.model.stored()
+        stamp = stamp or stamp_after(self.stamp, self.trainer.updates)
+        header |= {"federation": self._federation, "save": stamp}
+        write_model(path, "vertical party", self.trainer, header, arrays)
 
     @classmethod
     def load(cls, path: PathLike, encoder: nn.Module | None = None) -> Self:
         """Return the party that `save` wrote. If it had its own `encoder`, pass one of the same build."""
         with reading(path, "vertical party") as (settings, header, arrays):
-            if header["own_encoder"] != (encoder is not None):
-                had = (
-                    "its own encoder: pass one of the same build"
-                    if encoder is None
-                    else "the default encoder"
-                )
-                raise ValueError(f"{header['name']!r} had {had}")
-            count, first = header["actions"]
-            seen: spaces.Space[Any] = spaces.Box(-1, 1, arrays["scale"].shape)
-            if header.get("first_state") is not None:
-                seen = spaces.Discrete(arrays["scale"].size, start=header["first_state"])
-            done = spaces.Discrete(check_integer("actions", count), start=first)
-            self = cls(header["name"], seen, done, settings, encoder=encoder, myopic=header["myopic"])
-            self._federation, self.stamp = header["federation"], header.get("save", "")
-            restore(self.trainer, arrays)
-            usual = np.array(header.get("usual_output", [0] * settings.outputs), np.float32)
-            if usual.shape != (settings.outputs,) or not np.isfinite(usual).all():
-                raise ValueError(f"usual_output must be {settings.outputs} finite numbers")
-            self.model.usual_output.copy_(torch.from_numpy(usual))
+            model = LocalModel.from_stored(header, arrays, encoder)
+            self = cls(header["name"], *model.spaces, settings)
+            self._adopt(model)
+            self._federation, self.stamp, self._is_scaled = header["federation"], header["save"], True
+            self.trainer.reward_scale = header["reward_scale"] or settings.reward_scale
         return self
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """Return all that it needs to carry on training, its replay buffer too, as a header and arrays."""
         header = {"federation": self._federation, "rng": self._rng.bit_generator.state}
-        usual = {"usual_output": self.model.usual_output.numpy()}
-        return header, self.trainer.state() | self._replay.state() | usual
+        return header, self.trainer.state() | self._replay.state()
 
     def restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
         """Undo `state`, in a new party."""
         self._federation, self._rng.bit_generator.state = header["federation"], header["rng"]
         self.trainer.restore(arrays)
         self._replay.restore(arrays, self.role)
-        self.model.usual_output.copy_(torch.tensor(arrays["usual_output"]))
+
+    def _train_fallback(self, q: Tensor, batch: ReplayBatch) -> None:
+        if len(rows := batch.alone):
+            guess = self.model.fallback.forward(self.role.flat(batch.observations[rows]))
+            torch.autograd.backward(guess, imitation_slope(guess.detach(), q[rows], batch.masks[rows]))
+
+    def _loss_slopes(self, term: Tensor) -> PartyStep[Tensor]:
+        """Add its `term` to the team's TD error, and return the slope of the loss in each row."""
+        link, settings = self._connected_link, self.settings
+        noisy = term.numpy() + self._draw_noise(settings.error_noise, term, settings.twins)
+        reply = yield link.send(Topic.TD_ERRORS, link.codes.td_errors, noisy)
+        return torch.from_numpy(link.receive(Topic.TD_ERRORS, reply))
 
     def _add_noise(self, mid_product: Tensor, twins: int = 1) -> Floats:
-        values: Floats = mid_product.numpy()
-        if not self.settings.noise:
-            return values
-        limit = mid_product_limit(self.settings)
-        noise = self.settings.noise * self._draw_noise(values, twins)
-        return np.clip(values + noise, -limit, limit)
+        noisy: Floats = mid_product.numpy() + self._draw_noise(self.settings.noise, mid_product, twins)
+        limit = self._connected_link.codes.mid_products.limit
+        return noisy.clip(-limit, limit)
 
-    def _add_error_noise(self, term: Tensor) -> Floats:
-        values: Floats = term.numpy()
-        deviation, twins = self.settings.error_noise, self.settings.twins
-        if not deviation:
-            return values
-        return values + deviation * self._draw_noise(values, twins)
-
-    def _draw_noise(self, rows: Floats, twins: int) -> Floats:
+    def _draw_noise(self, deviation: float, like: Tensor, twins: int) -> Floats:
         # Twins share a draw: it then cancels in their differences, and their mean does not thin it out.
-        return self._rng.standard_normal((len(rows) // twins, *rows.shape[1:]), np.float32).repeat(twins, 0)
+        shape = len(like) // twins, *like.shape[1:]
+        return deviation * self._rng.standard_normal(shape, np.float32).repeat(twins, 0)
 
     def _set_training(self, training: bool) -> None:
         if self.model.custom and self.model.training != training:

@@ -1,32 +1,31 @@
 """Models on disk: for each member an archive of its weights by name, with the settings in the header."""
 
+import dataclasses
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import nn
-
+from cfrl.arguments import check_number
+from cfrl.errors import fault_in
+from cfrl.io import upgrade_vertical as upgrade
 from cfrl.io.archive import Arrays, read_archive, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path, exclusive, make_folder, sync_folder
 from cfrl.vertical.learning.networks import Trainer
 from cfrl.vertical.settings import Settings
 
-VERSION = 1
+VERSION = 2
 COORDINATOR_FILE = "coordinator.npz"
 _UNFINISHED, _FINISHED = ".saving", ".saved"
 
 
 def write_model(
-    path: PathLike, kind: str, settings: Settings, header: Mapping[str, Any], model: nn.Module
+    path: PathLike, kind: str, trainer: Trainer[Any], header: Mapping[str, Any], arrays: Arrays
 ) -> None:
-    """Write the weights and buffers of `model`."""
-    arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    described = {**header, "settings": settings._stored()}
-    write_archive(check_destination("path", path), kind, VERSION, described, arrays)
+    """Write a member's file, with the settings and the reward scale of its `trainer` added to the header."""
+    added = {"settings": dataclasses.asdict(trainer.settings), "reward_scale": trainer.reward_scale}
+    write_archive(check_destination("path", path), kind, VERSION, {**header, **added}, arrays)
 
 
 def stamp_after(loaded: str, updates: int) -> str:
@@ -39,33 +38,12 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[Settings, dict[str, Any
     """Yield a file's settings, header and arrays. Whatever the block finds wrong with them names the file."""
     header, arrays = read_archive(check_path("path", path), kind, VERSION)
     try:
+        upgrade.vertical_model(header, arrays)
+        if header["reward_scale"] is not None:
+            check_number("reward_scale", header["reward_scale"], 0)
         yield Settings(**header["settings"]), header, arrays
-    except KeyError as error:
-        raise ValueError(f"{path} cannot be loaded: it has no {error}") from None
-    except (AssertionError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} cannot be loaded: {error}") from None
-
-
-def stored_settings(path: PathLike, kind: str) -> Settings:
-    """Return the settings in a member's file."""
-    with reading(path, kind) as (settings, *_):
-        return settings
-
-
-def restore(trainer: Trainer[Any], arrays: Arrays) -> None:
-    """Put `arrays` into a trainer's network and its target copy."""
-    wanted = {name: tuple(tensor.shape) for name, tensor in trainer.online.state_dict().items()}
-    found = {name: array.shape for name, array in arrays.items()}
-    for name in sorted(wanted.keys() | found.keys()):
-        if wanted.get(name) != found.get(name):
-            raise ValueError(
-                f"{name} has shape {found.get(name)} in the file and {wanted.get(name)} in the model"
-            )
-        if np.isnan(arrays[name]).any():
-            raise ValueError(f"{name} holds NaN")
-    state = {name: torch.tensor(array) for name, array in arrays.items()}
-    trainer.online.load_state_dict(state)
-    trainer.target.load_state_dict(state)
+    except (AssertionError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} cannot be loaded: {fault_in(error)}") from None
 
 
 @contextmanager

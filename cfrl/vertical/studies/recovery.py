@@ -35,10 +35,10 @@ def recovery(
 
     `splits` are the training, validation and test days, and `earlier` some weights from along the training.
 
-    "clock" has nothing else. "one_sum" also has the sum on which the federation acts at that step. "sum" has
-    all that the coordinator sees, and keeps the score of "one_sum" where that is better. With `parties`,
-    "own_data" and "party" hold, for each party that acts, what it recovers of the others from its own side
-    alone, and with all that it receives.
+    "clock" has nothing else, and "net_demand" the total load less the PV output, which any dispatch needs.
+    "one_sum" has the sum on which the federation acts at that step. "sum" has all that the coordinator sees,
+    and keeps the score of "one_sum" where that is better. With `parties`, "own_data" and "party" hold, for
+    each party that acts, what it recovers of the others from its own side alone, and with all its replies.
     """
     names = [f"{home}.{what}" for home in splits[0].households for what in ("charge", "load")]
     names += ["power_company.total_load", "pv_company.output"]
@@ -61,6 +61,9 @@ def recovery(
         transcripts = [eavesdrop(federation, env, earlier, rng) for env in splits]
         found = {
             "clock": attack(lambda t: [], _ONE_STEP),
+            "net_demand": attack(
+                lambda t: _with_twins(t.secrets[..., [-2]] - t.secrets[..., [-1]]), _WHOLE_DAY
+            ),
             "one_sum": attack(lambda t: [t.acting_sum], _ONE_STEP),
         }
         found["sum"] = attack(

@@ -16,8 +16,7 @@ from cfrl.vertical.protocol.federation import Federation
 from cfrl.vertical.settings import MOST_ROWS
 from cfrl.vertical.training import new_federation
 from cfrl.vertical.worlds.copies import WorldCopies
-from cfrl.vertical.worlds.grid_rules import CLOCK_COLUMNS
-from cfrl.vertical.worlds.microgrid import Microgrid
+from cfrl.vertical.worlds.microgrid import CLOCK_COLUMNS, Microgrid
 
 STEPS = 2 * HOURS
 
@@ -48,7 +47,11 @@ def eavesdrop(
         rows = [torch.as_tensor(column).float().reshape(STEPS, len(days), twins, -1) for column in columns]
         return torch.cat(rows, 3).permute(1, 2, 0, 3)
 
-    settings = dataclasses.replace(federation.settings, batch_size=STEPS * len(days) * twins)
+    scale = federation.coordinator.trainer.reward_scale or 1
+    batches = {name: batch._replace(rewards=scale * batch.rewards) for name, batch in batches.items()}
+    settings = dataclasses.replace(
+        federation.settings, batch_size=STEPS * len(days) * twins, reward_scale=scale
+    )
     encoders = {name: p.model.encoder for name, p in federation.parties.items() if p.model.custom}
     sums, replies = [], []
     for weights in [*earlier, federation.networks().state_dict()]:
@@ -57,7 +60,9 @@ def eavesdrop(
         trainers: list[Trainer[Any]] = [party.trainer for party in stand_in.parties.values()]
         for trainer in (stand_in.coordinator.trainer, *trainers):
             trainer.target.load_state_dict(trainer.online.state_dict())
-        heard = stand_in._replay_batches(batches)
+        with stand_in.coordinator._connected_link.recording() as heard:
+            steps = {name: party.learn(batches[name]) for name, party in stand_in.parties.items()}
+            stand_in._carry(stand_in.coordinator.learn(), steps)
         mid_products, outputs, errors, slopes, gradients, at_sum = (
             torch.tensor(values).float().view(-1, settings.batch_size, size)
             for values, size in zip(
@@ -108,6 +113,6 @@ def _play(
     for role in federation.roles:
         columns = zip(*(step.of(role.name) for step in steps), strict=True)
         batches[role.name] = ReplayBatch(
-            *map(torch.from_numpy, PartySteps.checked(role, *map(np.concatenate, columns)))
+            *map(torch.from_numpy, PartySteps(*map(np.concatenate, columns)).checked(role))
         )
     return batches, np.concatenate(sums)

@@ -4,41 +4,38 @@ This is the simulator of the world, and no member of the federation: it stands f
 and switches.
 """
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pettingzoo import ParallelEnv
 
-from cfrl.vertical.worlds.role import Actions, Floats, Masks, Role
+from cfrl.policies.base import Actions, Flags, Floats
+from cfrl.vertical.worlds.role import Role
+
+# An evaluation plays so many episodes, each for at most so many steps.
+EVALUATION_EPISODES, EVALUATION_STEPS = 64, 1000
 
 # For each party, its observations and its action masks, a row for each copy.
-Views = dict[str, tuple[Floats, Masks]]
+Views = dict[str, tuple[Floats, Flags]]
 # One copy's observation and action mask, for each party in turn.
 Sight = list[tuple[Floats, ArrayLike]]
 
 
 class Step(NamedTuple):
-    """One step of every copy."""
+    """One step of every copy. An episode has `ended` if it has `terminated` or is cut off."""
 
     before: Views
     actions: Mapping[str, Actions]
     rewards: dict[str, Floats]
     after: Views
-    terminated: Masks
+    terminated: Flags
+    ended: Flags
 
-    def of(self, name: str) -> tuple[Floats, Masks, Actions, Floats, Floats, Masks, Masks]:
+    def of(self, name: str) -> tuple[Floats, Flags, Actions, Floats, Floats, Flags, Flags]:
         """Return one party's side, in the order of `Party.record`."""
         return *self.before[name], self.actions[name], self.rewards[name], *self.after[name], self.terminated
-
-
-def roles_of(env: ParallelEnv, myopic: Collection[str] = ()) -> list[Role]:
-    """Return the role of each agent. An agent that is not named by a string gets its `str` as a name."""
-    return [
-        Role.of(str(a), env.observation_space(a), env.action_space(a), str(a) in myopic)
-        for a in env.possible_agents
-    ]
 
 
 def look(
@@ -69,6 +66,20 @@ def episode_seeds(rng: np.random.Generator, copies: int, twins: int) -> list[np.
     return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=copies // twins).repeat(twins)]
 
 
+def mean_returns(advance: Callable[[], Step]) -> dict[str, float]:
+    """Step until every copy has ended its first episode, and return each party's mean return in those."""
+    returns: dict[str, float] = {}
+    running: Any = True
+    for _ in range(EVALUATION_STEPS):
+        step = advance()
+        for name, rewards in step.rewards.items():
+            returns[name] = returns.get(name, 0) + float((rewards * running).mean(dtype=float))
+        running = running & ~step.ended
+        if not running.any():
+            break
+    return returns
+
+
 class WorldCopies:
     """Steps `envs` together, and starts each again when all its agents are done.
 
@@ -76,8 +87,8 @@ class WorldCopies:
     """
 
     def __init__(self, envs: Sequence[ParallelEnv], rng: np.random.Generator, twins: int = 1) -> None:
-        self._envs = envs
-        self._roles, self._agents = roles_of(envs[0]), list(envs[0].possible_agents)
+        self._envs, self._agents, env = envs, list(envs[0].possible_agents), envs[0]
+        self._roles = [Role.of(str(a), env.observation_space(a), env.action_space(a)) for a in self._agents]
         self._returns = np.zeros(len(envs))
         self._seeds = episode_seeds(rng, len(envs), twins) if twins > 1 else None
         sights = [self._reset(row, rng) for row in range(len(envs))]
@@ -98,10 +109,11 @@ class WorldCopies:
             terminated[row] = not env.agents and all(ended.values())
         table = np.array(paid, dtype=np.float32)
         after = stack(self._roles, sights)
-        step = Step(self.views, actions, dict(zip(after, table.T, strict=True)), after, terminated)
+        is_over = np.array([not env.agents for env in self._envs])
+        step = Step(self.views, actions, dict(zip(after, table.T, strict=True)), after, terminated, is_over)
 
         self._returns += table.sum(1)
-        over = [row for row, env in enumerate(self._envs) if not env.agents]
+        over = np.flatnonzero(is_over).tolist()
         returns = self._returns[over].tolist()
         self._returns[over] = 0
         for row in over:

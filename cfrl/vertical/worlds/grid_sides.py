@@ -4,170 +4,139 @@ The sides are joined by two flows, the total load and the PV output, which the p
 they give the observations and rewards of `Microgrid`.
 """
 
-import abc
 import dataclasses
 import datetime
+import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_choice, check_integer
-from cfrl.vertical.meters.profiles import HOURS, split_days
-from cfrl.vertical.meters.reading import Source, read_days
-from cfrl.vertical.worlds.grid_rules import CLOCK_COLUMNS, MOVES, GridRules, View
+from cfrl.policies.base import Floats
+from cfrl.settings import declared
+from cfrl.vertical.meters.profiles import COMPANY, HOURS, PV, Profiles
+from cfrl.vertical.meters.reading import Source, as_meter, describe, read_meter, span
+from cfrl.vertical.worlds.microgrid import Microgrid
 from cfrl.vertical.worlds.plant import Plant
-from cfrl.vertical.worlds.role import Floats
 
 MOST_DAYS = 36_600
+_HOME = "household"
 
 log = logging.getLogger("cfrl.network")
 
 
-class GridSide(gymnasium.Env[Floats, int], abc.ABC):
-    """What the sides have in common. All must be given the same values.
+class GridSide(gymnasium.Env[Floats, int]):
+    """One party's view of a `Microgrid` in which all other parties have no load and no sun, and do nothing.
 
     Parameters
     ----------
     first, last, without
         The first and the last day, as "2024-01-31", and any between them to leave out.
-    split
-        The days to draw from, as for `Microgrid`.
-    plant
-        A `Plant`, or a dict of its fields.
+    split, plant
+        As for `Microgrid`; `plant` may be a dict of its fields. All sides must agree on these and the days.
+    meter, **options
+        The file of a household or of the PV company, and the options of `Meter`.
     """
+
+    party: str
 
     def __init__(
         self,
+        meter: Source | None = None,
         *,
         first: str,
         last: str,
         without: Sequence[str] | str = (),
         split: str = "train",
         plant: Plant | Mapping[str, Any] = Plant(),
+        **options: Any,
     ) -> None:
         if isinstance(plant, Mapping):
-            fields = dataclasses.asdict(Plant())
-            plant = Plant(**{check_choice("a name in plant", name, fields): x for name, x in plant.items()})
-        if not isinstance(plant, Plant):
-            raise TypeError(f"plant must be a Plant or a dict of its fields, got {type(plant).__name__}")
+            plant = Plant(**{check_choice("a name in plant", k, declared(Plant)): plant[k] for k in plant})
         start, end = _date("first", first), _date("last", last)
-        check_integer(
-            "the number of days from first to last", int((end - start).astype(int)) + 1, 1, MOST_DAYS
-        )
+        length = int((end - start).astype(int)) + 1
+        check_integer("the number of days from first to last", length, 1, MOST_DAYS)
         named = without.split(",") if isinstance(without, str) else without
         left_out = np.unique(np.array([_date("without", day) for day in named], "datetime64[D]"))
         self.dates = np.setdiff1d(np.arange(start, end + 1), left_out)
-        self.plant, self._rules, self._days = plant, GridRules(plant), split_days(len(self.dates), split)
-        days = {"first": str(start), "last": str(end), "without": list(map(str, left_out)), "split": split}
-        self.metadata = {"render_modes": [], "world": days | dataclasses.asdict(plant)}
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> View:
+        kw, zeros = self._read(meter, options), np.zeros((len(self.dates), HOURS))
+        load, pv = (zeros, kw) if self.party == PV else (kw, zeros)
+        self._grid = Microgrid(Profiles({_HOME: load}, pv), split, plant)
+        self.observation_space = self._grid.observation_space(self.party)
+        self.action_space = self._grid.action_space(self.party)
+        days = {"first": str(start), "last": str(end), "without": list(map(str, left_out)), "split": split}
+        self.metadata = {
+            "render_modes": [],
+            "myopic": self.party == COMPANY,
+            "world": days | dataclasses.asdict(plant),
+            "data": hashlib.sha256(kw.astype(np.float32).tobytes()).hexdigest(),
+        }
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Floats, dict[str, Any]]:
         super().reset(seed=seed)
-        self._day, self._hour, self._turn = self.np_random.choice(self._days), 0, False
-        self._charge, self._draw = 0, 0.0
-        return self._view()
+        seen, infos = self._grid.reset(options={"day": self.np_random.choice(self._grid.days)})
+        return seen[self.party], infos[self.party] | {"flow": self._grid._flows()}
 
     def step(self, action: int) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
-        reward = self._act(action)
-        self._hour, self._turn = self._hour + self._turn, not self._turn
-        seen, info = self._view()
-        return seen, reward, self._hour == HOURS, False, info
+        seen, rewards, ended, _, infos = self._grid.step({_HOME: 0, COMPANY: 0, self.party: action})
+        info = infos[self.party] | {"flow": self._grid._flows()}
+        return seen[self.party], rewards[self.party], ended[self.party], False, info
 
-    def _set_spaces(self, numbers: int, actions: int) -> None:
-        self.observation_space = spaces.Box(-np.inf, np.inf, (CLOCK_COLUMNS + numbers,))
-        self.action_space = spaces.Discrete(actions)  # type: ignore[assignment]
-
-    def _read(self, meter: Source, options: Mapping[str, Any], *, pv: bool) -> None:
-        kw, line = read_days(meter, self.dates, options, pv=pv)
-        log.info("%s", line)
-        # The last observation, at the next midnight, shows no load and no sun.
-        self._kw = np.pad(kw, ((0, 0), (0, 1)))
-
-    def _now(self) -> float:
-        return float(self._kw[self._day, self._hour])
-
-    def _act(self, action: int) -> float:
-        return 0.0
-
-    @abc.abstractmethod
-    def _view(self) -> View:
-        """Return the observation, and the info with the action mask and the flows."""
+    def _read(self, source: Any, options: Mapping[str, Any]) -> NDArray[np.float64]:
+        """Return the party's own kW, for each of the `dates` and each hour."""
+        days = read_meter(meter := as_meter("meter", source)._with_defaults(options), pv=self.party == PV)
+        if len(missing := np.setdiff1d(self.dates, days.dates)):
+            raise ValueError(
+                f"{meter.path} has {span(days.dates)}, and lacks {span(missing)}; all parties must give "
+                f"another first or last, or leave days out, as in without={','.join(map(str, missing[:3]))}"
+            )
+        log.info("%s", describe(meter, days))
+        return days.kw[np.isin(days.dates, self.dates)]
 
 
 class Household(GridSide):
-    """A household with its `meter` file. Further keywords are those of `GridSide` and of `Meter`."""
+    """A household, with its meter file."""
 
-    def __init__(self, meter: Source, **keywords: Any) -> None:
-        super().__init__(**_take_shared(keywords))
-        self._read(meter, keywords, pv=False)
-        self._set_spaces(2, len(MOVES))
-
-    def _act(self, action: int) -> float:
-        if self._turn:
-            self._draw = 0.0
-            return 0.0
-        chosen = check_integer("action", action, 0, len(MOVES) - 1)
-        self._charge, self._draw, reward = self._rules.shift(self._charge, self._now(), chosen)
-        return reward
-
-    def _view(self) -> View:
-        seen, info = self._rules.household_view(self._hour, self._turn, self._charge, load := self._now())
-        return seen, info | {"flow": (load + self._draw, 0.0)}
+    party = _HOME
 
 
 class PVCompany(GridSide):
-    """The PV company with its `meter` file. Further keywords are those of `GridSide` and of `Meter`."""
+    """The PV company, with its meter file."""
 
-    def __init__(self, meter: Source, **keywords: Any) -> None:
-        super().__init__(**_take_shared(keywords))
-        self._read(meter, keywords, pv=True)
-        self._set_spaces(1, 1)
-
-    def _view(self) -> View:
-        seen, info = self._rules.pv_view(self._hour, self._turn, output := self._now())
-        return seen, info | {"flow": (0.0, output)}
+    party = PV
 
 
 class PowerCompany(GridSide):
     """The power company. It has no file: it reads the total load and the PV output off the flows."""
 
-    def __init__(self, **shared: Any) -> None:
-        super().__init__(**shared)
-        self.metadata["myopic"] = True
-        self._set_spaces(1, self.plant.diesel_steps + 1)
-        self._demand = self._reward = 0.0
+    party = COMPANY
+    _reward = 0.0
+
+    def step(self, action: int) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        seen, self._reward, terminated, _, info = super().step(action)
+        return seen, self._reward, terminated, False, info | {"flow": (0.0, 0.0)}
 
     def read_flows(self, total: NDArray[np.float64]) -> tuple[Floats, float]:
         """Return the observation and the reward of the last step, given the sum of all sides' flows."""
-        load, pv = total.tolist()
-        self._demand = load - pv
-        seen, _ = self._rules.company_view(self._hour, self._turn, load)
-        return seen, self.plant.tariff * load if self._turn else self._reward
+        grid, (load, pv) = self._grid, total.tolist()
+        grid._loads[_HOME][len(grid.hours)], grid._pv[len(grid.hours)] = load, pv
+        return grid._observe()[0][COMPANY], grid.plant.tariff * load if grid._company_turn else self._reward
 
-    def _act(self, action: int) -> float:
-        step = check_integer("action", action, 0, self.plant.diesel_steps)
-        self._reward = -self.plant._supply_cost(self._demand, step) if self._turn else 0.0
-        return self._reward
-
-    def _view(self) -> View:
-        seen, info = self._rules.company_view(self._hour, self._turn, 0.0)
-        return seen, info | {"flow": (0.0, 0.0)}
+    def _read(self, source: Any, options: Mapping[str, Any]) -> NDArray[np.float64]:
+        if source is not None or options:
+            raise TypeError(f"the power company reads no file, and takes no {next(iter(options), 'meter')}")
+        return np.zeros((len(self.dates), HOURS))
 
 
 def register() -> None:
     """Give the sides their Gymnasium ids."""
     for side in (Household, PVCompany, PowerCompany):
         gymnasium.register(f"Microgrid{side.__name__}-v0", f"{__name__}:{side.__name__}")
-
-
-def _take_shared(keywords: dict[str, Any]) -> dict[str, Any]:
-    names = ("first", "last", "without", "split", "plant")
-    return {name: keywords.pop(name) for name in names if name in keywords}
 
 
 def _date(name: str, day: object) -> np.datetime64:

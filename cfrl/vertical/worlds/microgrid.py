@@ -1,5 +1,6 @@
 """The microgrid of Qi et al. (2021): households, a power company and a PV company."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,8 +10,14 @@ from gymnasium import spaces
 from cfrl.arguments import check_integer
 from cfrl.vertical.meters.profiles import COMPANY, HOURS, PV, Profiles
 from cfrl.vertical.worlds.environment import Infos, Observations, Outcome, SharedWorld
-from cfrl.vertical.worlds.grid_rules import CLOCK_COLUMNS, MOVES, GridRules
 from cfrl.vertical.worlds.plant import Plant
+
+MOVES = (0, 1, -1)  # what the households' actions (idle, charge, discharge) do to the charge
+CLOCK_COLUMNS = 4
+_CLOCKS = [
+    (math.sin(2 * math.pi * hour / HOURS), math.cos(2 * math.pi * hour / HOURS), hour / HOURS)
+    for hour in range(HOURS + 1)
+]
 
 
 class Hour(NamedTuple):
@@ -79,7 +86,7 @@ class Microgrid(SharedWorld):
         self.households = list(self.profiles.loads)
         self.cost = 0.0
         self.hours: list[Hour] = []
-        self._rules = GridRules(plant)
+        self._draws = dict(zip(MOVES, plant.battery_draw(MOVES).tolist(), strict=True))
         sizes = {**dict.fromkeys(self.households, 2), COMPANY: 1, PV: 1}
         seen = {name: spaces.Box(-np.inf, np.inf, (CLOCK_COLUMNS + size,)) for name, size in sizes.items()}
         counts = {**dict.fromkeys(self.households, len(MOVES)), COMPANY: plant.diesel_steps + 1}
@@ -117,12 +124,14 @@ class Microgrid(SharedWorld):
         return check_integer(f"the action of {name!r}", action, 0, last)
 
     def _shift(self, actions: dict[str, int]) -> dict[str, float]:
-        rewards = {COMPANY: 0.0}
+        plant, rewards = self.plant, {COMPANY: 0.0}
         for name, action in actions.items():
-            load = self._loads[name][len(self.hours)]
-            self._charge[name], draw, rewards[name] = self._rules.shift(self._charge[name], load, action)
-            self._batteries += draw
-            rewards[COMPANY] += self.plant.tariff * (load + draw)
+            move = MOVES[action] if 0 <= self._charge[name] + MOVES[action] <= plant.battery_hours else 0
+            self._charge[name] += move
+            self._batteries += self._draws[move]
+            bill = plant.tariff * (self._loads[name][len(self.hours)] + self._draws[move])
+            rewards[name] = -bill - plant.wear * plant.battery_kw * abs(move)
+            rewards[COMPANY] += bill
         return rewards
 
     def _dispatch(self, step: int) -> dict[str, float]:
@@ -132,12 +141,22 @@ class Microgrid(SharedWorld):
         demand, self._batteries = load + self._batteries - pv, 0.0
         return {COMPANY: -plant._supply_cost(demand, step)}
 
+    def _flows(self) -> tuple[float, float]:
+        """Return the total load, with the batteries on the power company's turn, and the PV output."""
+        hour = len(self.hours)
+        return self._batteries + sum([load[hour] for load in self._loads.values()]), self._pv[hour]
+
     def _observe(self) -> tuple[Observations, Infos]:
-        rules, hour, turn = self._rules, len(self.hours), self._company_turn
-        seen, infos, total = {}, {}, self._batteries
+        plant, hour, turn = self.plant, len(self.hours), self._company_turn
+        seen: dict[str, tuple[float, ...]] = {}
+        allowed: dict[str, tuple[int, ...]] = {}
         for name, charge in self._charge.items():
-            total += (load := self._loads[name][hour])
-            seen[name], infos[name] = rules.household_view(hour, turn, charge, load)
-        seen[COMPANY], infos[COMPANY] = rules.company_view(hour, turn, total)
-        seen[PV], infos[PV] = rules.pv_view(hour, turn, self._pv[hour])
-        return seen, infos
+            seen[name] = charge / plant.battery_hours, self._loads[name][hour] / plant.battery_kw
+            allowed[name] = 1, not turn and charge < plant.battery_hours, not turn and charge > 0
+        (total_load, pv), unit = self._flows(), plant.diesel_kw / 4
+        seen[COMPANY], allowed[COMPANY] = (total_load / unit,), (1, *[turn] * plant.diesel_steps)
+        seen[PV], allowed[PV] = (pv / unit,), (1,)
+        return (
+            {name: np.array((*_CLOCKS[hour], turn, *own), np.float32) for name, own in seen.items()},
+            {name: {"action_mask": np.array(mask, np.int8)} for name, mask in allowed.items()},
+        )

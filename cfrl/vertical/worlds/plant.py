@@ -6,49 +6,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfrl.arguments import check_integer, check_number
+from cfrl.settings import Count, Number, check_fields, setting
+
+_POWER, _PRICE = Number(0), Number(0, ends="[)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plant:
-    """The microgrid's equipment and prices.
+    """The microgrid's equipment and prices. docs/vertical.md lists them. A surplus is spilled, for free."""
 
-    Attributes
-    ----------
-    battery_kw, battery_hours, efficiency
-        A battery's charge moves by `battery_kw` kWh in an hour, and is full after `battery_hours` such moves.
-        Charging draws ``battery_kw / efficiency``, and discharging delivers ``battery_kw * efficiency``.
-    diesel_kw, diesel_steps
-        The generator runs at 0 to `diesel_kw`, in `diesel_steps` equal steps.
-    fuel_price, fuel_curve
-        An hour at g kW costs ``fuel_price * g + fuel_curve * g**2``.
-    shortfall_price
-        The cost of a kWh of demand that is not met. A surplus is spilled, for free.
-    wear
-        The cost of a kWh into or out of a battery.
-    tariff
-        What a household pays the power company for a kWh, or is paid for one that it feeds back.
-    """
-
-    battery_kw: float = 1.0
-    battery_hours: int = 4
-    efficiency: float = 0.95
-    diesel_kw: float = 8.0
-    diesel_steps: int = 8
-    fuel_price: float = 0.2
-    fuel_curve: float = 0.04
-    shortfall_price: float = 1.5
-    wear: float = 0.01
-    tariff: float = 0.3
+    battery_kw: float = setting(_POWER, 1.0, "KW", "the kWh by which a battery's charge moves in an hour")
+    battery_hours: int = setting(Count(1, 24), 4, "N", "the moves that fill a battery")
+    efficiency: float = setting(Number(0, 1, "(]"), 0.95, "SHARE", "of charging, and of discharging")
+    diesel_kw: float = setting(_POWER, 8.0, "KW", "the generator's top output")
+    diesel_steps: int = setting(Count(1, 100), 8, "N", "the equal steps in which it gets there")
+    fuel_price: float = setting(_PRICE, 0.2, "PRICE", "an hour at g kW costs this times g")
+    fuel_curve: float = setting(_PRICE, 0.04, "PRICE", "and this times g²")
+    shortfall_price: float = setting(_PRICE, 1.5, "PRICE", "for a kWh of demand that is not met")
+    wear: float = setting(_PRICE, 0.01, "PRICE", "for a kWh into or out of a battery")
+    tariff: float = setting(_PRICE, 0.3, "PRICE", "for a kWh that a household buys, or feeds back")
 
     def __post_init__(self) -> None:
-        check_number("battery_kw", self.battery_kw, 0)
-        check_integer("battery_hours", self.battery_hours, 1, 24)
-        check_number("efficiency", self.efficiency, 0, 1, "(]")
-        check_number("diesel_kw", self.diesel_kw, 0)
-        check_integer("diesel_steps", self.diesel_steps, 1, 100)
-        for price in ("fuel_price", "fuel_curve", "shortfall_price", "wear", "tariff"):
-            check_number(price, getattr(self, price), 0, ends="[)")
+        check_fields(self)
 
     def battery_draw(self, moves: ArrayLike) -> NDArray[np.float64]:
         """Return the kW that `moves` charging batteries draw. Negative moves discharge."""

@@ -11,22 +11,21 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from cfrl.arguments import check_integer
-
-Floats = NDArray[np.float32]
-Masks = NDArray[np.bool_]
-Actions = NDArray[np.int64]
+from cfrl.policies.base import Flags, Floats
 
 MAX_ACTIONS = MAX_STATES = 10_000
 # A Box often spells "unbounded" as the largest float.
 _LARGEST_BOUND = 1e6
+_MOST_STRETCH = 20  # as a good policy may go far beyond where random play did
+_LARGEST_SIZE = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Role:
     """A party's spaces.
 
-    `scale` has the shape of an observation, and brings bounded entries into [-1, 1]. A Discrete observation
-    becomes one-hot, and `first_state` is then its lowest value.
+    `scale` has the shape of an observation, and at first brings bounded entries into [-1, 1]. A Discrete
+    observation becomes one-hot, and `first_state` is then its lowest value.
     """
 
     name: str
@@ -71,6 +70,17 @@ class Role:
         """Numbers in an observation."""
         return self.scale.numel()
 
+    def __deepcopy__(self, memo: object) -> "Role":
+        # A target network must see what `rescale` does.
+        return self
+
+    def rescale(self, observations: Floats) -> None:
+        """Change `scale`, so that each number of these observations has a size from 1 to 3."""
+        scaled = torch.from_numpy(observations) * self.scale
+        size = torch.maximum(scaled.square().mean(0).sqrt(), scaled.abs().amax(0) / 3)
+        factor = (size.clamp(1, _LARGEST_SIZE) / size).clamp(max=_MOST_STRETCH)
+        self.scale.mul_(torch.where(size > 0, factor, 1))
+
     def flat(self, observations: Tensor) -> Tensor:
         """Return observations as the default networks take them: scaled, in one row each."""
         return (observations * self.scale).reshape(-1, self.size)
@@ -96,15 +106,20 @@ class Role:
         """
         if seen is None:
             return np.zeros(self.scale.shape, np.float32), np.zeros(self.actions, bool)
-        seen, mask = (seen["observation"], seen["action_mask"]) if isinstance(seen, dict) else (seen, None)
-        mask = info.get("action_mask") if mask is None else mask
+        mask = info.get("action_mask")
+        if isinstance(seen, dict):
+            seen, mask = seen["observation"], seen["action_mask"]
         if self.first_state is not None:
             seen = self._one_hot(np.asarray(seen), self.first_state)
-        return np.array(seen, np.float32), np.ones(self.actions, bool) if mask is None else np.array(
-            mask, bool
-        )
+        allowed = np.ones(self.actions, bool) if mask is None else np.array(mask, bool)
+        return np.array(seen, np.float32), allowed
 
-    def check_masks(self, masks: ArrayLike | None, rows: int) -> Masks:
+    def batch_of_one(self, observation: Any, mask: ArrayLike | None) -> tuple[Floats, Flags]:
+        """Return one observation of a user's and its mask, checked, as batches."""
+        seen, allowed = self.copy_view(observation, {"action_mask": mask})
+        return self.check_observations(seen[None]), self.check_masks(np.asarray(allowed)[None], 1)
+
+    def check_masks(self, masks: ArrayLike | None, rows: int) -> Flags:
         """Return which actions each row allows. A row that allows none, as out of turn, gets the first."""
         if masks is None:
             return np.ones((rows, self.actions), dtype=bool)

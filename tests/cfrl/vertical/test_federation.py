@@ -11,7 +11,7 @@ from vertical_teams import SHAPES, SMALL, experience, make_federation, make_part
 
 from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, Settings, coordinate, take_part
 from cfrl.vertical.learning.networks import Trainer
-from cfrl.vertical.learning.q_learning import HUBER_THRESHOLD, REWARD_WEIGHT
+from cfrl.vertical.learning.q_learning import HUBER_THRESHOLD, REWARD_THRESHOLD, REWARD_WEIGHT
 
 
 def one_piece_gradients(federation, rows):
@@ -35,18 +35,23 @@ def one_piece_gradients(federation, rows):
     def taken(values, name):
         return values[torch.arange(len(rows)), data[name][2]]
 
+    def dueling(head):
+        return head[:, :1] + head[:, 1:] - head[:, 1:].mean(1, keepdim=True)
+
     def best(values, masks):
         return values.masked_fill(~masks, -torch.inf).max(1).values
 
     (home, plant), (next_home, next_plant) = heads(online, 0), heads(target, 4)
     guess = plant[:, 1:].detach()
-    q = taken(home[:, :1] + home[:, 1:], "home")
+    q = taken(dueling(home), "home")
     q = q + plant[:, 0] + taken(guess, "plant") - best(guess, data["plant"][1])
-    future = best(next_home[:, :1] + next_home[:, 1:], data["home"][5]) + next_plant[:, 0]
+    future = best(dueling(next_home), data["home"][5]) + next_plant[:, 0]
     paid = {name: settings.reward_scale * data[name][3] for name in SHAPES}
     goal = sum(paid.values()) + settings.gamma * torch.where(data["home"][6], 0, future)
     huber = nn.HuberLoss("none", HUBER_THRESHOLD)
-    own = huber(REWARD_WEIGHT * taken(plant[:, 1:], "plant"), REWARD_WEIGHT * paid["plant"])
+    own = nn.HuberLoss("none", REWARD_THRESHOLD)(
+        REWARD_WEIGHT * taken(plant[:, 1:], "plant"), REWARD_WEIGHT * paid["plant"]
+    )
     own = own * (data["plant"][1].sum(1) > 1)
     for model in online.values():
         model.zero_grad()
@@ -96,7 +101,9 @@ def test_the_gradients_are_those_of_the_network_in_one_piece(bits, penalty):
         expected = one_piece_gradients(federation, rows)
         federation.learn()
         for name, member in {**federation.parties, "hub": federation.coordinator}.items():
-            for weight, gradient in zip(member.model.parameters(), expected[name], strict=True):
+            for (part, weight), gradient in zip(member.model.named_parameters(), expected[name], strict=True):
+                if part.startswith("fallback"):  # It has a loss of its own.
+                    continue
                 assert gradient.abs().max() > 1e-4
                 torch.testing.assert_close(weight.grad, gradient, rtol=0, atol=2e-6)
 

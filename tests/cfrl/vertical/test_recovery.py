@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from torch import nn
+from vertical_teams import EXACT
 
 from cfrl.vertical import Microgrid, Profiles, Settings
 from cfrl.vertical.studies.recovery import recovery
@@ -13,7 +14,7 @@ SPLITS = [Microgrid(PROFILES, split) for split in ("train", "validation", "test"
 
 def telling(party):
     """Return a federation whose sum and reply are the load or output of one party, or nothing."""
-    settings = Settings(width=1, outputs=1, hidden=8, twins=2)
+    settings = Settings(hidden=8, **EXACT | {"twins": 2})
     encoders = {
         name: nn.Linear(SPLITS[0].observation_space(name).shape[0], 1) for name in SPLITS[0].possible_agents
     }
@@ -35,6 +36,10 @@ def scores():
 def test_one_sum_gives_away_what_it_holds_and_the_clock_nothing(scores):
     assert scores["one_sum"]["a.load"] > 0.9
     assert max(scores["clock"]["a.load"], scores["one_sum"]["b.load"]) < 0.1
+
+
+def test_the_net_demand_gives_away_a_share_of_each_load_whatever_is_sent(scores):
+    assert 0.15 < scores["net_demand"]["b.load"] < 0.5  # a third of its variance
 
 
 def test_the_coordinator_also_has_the_replays_under_earlier_weights(scores):

@@ -1,13 +1,14 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from disks import room_for
 from torch import nn
 from vertical_teams import make_federation, views, weights
 
 from cfrl.io.archive import read_archive, write_archive
+from cfrl.policies.base import Policy
 from cfrl.vertical import Federation, Maze, Party, ProtocolError, train
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "vertical-1"
@@ -30,14 +31,33 @@ def test_a_loaded_federation_acts_as_the_saved_one(tmp_path):
 
 
 def test_the_scale_of_the_observations_is_kept(tmp_path):
-    train("CartPole-v1", columns={"a": [0, 1], "b": [2, 3]}, updates=1).save(tmp_path)
-    np.testing.assert_allclose(Party.load(tmp_path / "party-1.npz").role.scale, [1 / 4.8, 1])
+    federation = train("CartPole-v1", columns={"a": [0, 1], "b": [2, 3]}, updates=1, copies=4)
+    federation.save(tmp_path)
+    scale = Party.load(tmp_path / "party-1.npz").role.scale
+    np.testing.assert_array_equal(scale, federation.parties["a"].role.scale)
+    assert scale[0] > 1  # the cart stays far within its bound of 4.8
 
 
 def test_version_1_files_still_solve_their_maze():
     maze = Maze(["S..", ".#.", "G#."])
     walks = Federation.load(SAMPLE).play(maze, [{"start": cell} for cell in maze.distances])
     assert [len(walk.path) - 1 for walk in walks] == list(maze.distances.values())
+
+
+@pytest.mark.parametrize("name", ["vertical-0.2.0", "vertical-2"])
+def test_stored_models_act_and_fall_back_as_when_they_were_saved(name):
+    federation = Federation.load(SAMPLE.with_name(name))
+    expected = json.loads((SAMPLE.with_name(name) / "actions.json").read_text())
+    alone = {name: party.act_alone(*views()[name]) for name, party in federation.parties.items()}
+    np.testing.assert_equal({"together": federation.choose(views(), explore=False), "alone": alone}, expected)
+
+
+def test_a_model_keeps_the_settings_that_its_file_omits(tmp_path):
+    settings = Federation.load(SAMPLE).settings
+    assert (settings.twins, settings.temperature, settings.penalty, settings.error_noise) == (1, 0, 0, 0)
+    assert (settings.width, settings.reward_scale, settings.evaluate_every) == (4, 1, 0)
+    Federation.load(SAMPLE).save(tmp_path)
+    assert Federation.load(tmp_path).settings == settings
 
 
 def test_models_of_two_federations_cannot_be_mixed(tmp_path):
@@ -54,7 +74,7 @@ def test_models_of_two_federations_cannot_be_mixed(tmp_path):
         (lambda header, arrays: header.update(actions=[10**12, 0]), "actions"),
         (lambda header, arrays: header["settings"].update(hidden=10**9), "hidden must be"),
         (lambda header, arrays: arrays["head.outer.bias"].fill(np.nan), "holds NaN"),
-        (lambda header, arrays: header.update(version=2), "upgrade"),
+        (lambda header, arrays: header.update(version=3), "upgrade"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, damage, message):
@@ -128,17 +148,12 @@ def test_files_of_two_saves_are_refused(tmp_path, save):
         Federation.load(tmp_path / "late")
 
 
-def test_a_party_alone_acts_on_the_mean_output_and_sends_nothing(tmp_path):
-    federation, outputs = make_federation(), []
-    federation.coordinator.model.register_forward_hook(lambda *call: outputs.append(call[2].detach()))
-    for _ in range(3):
-        federation.learn()
-    federation.save(tmp_path)
-    loaded, (seen, masks) = Federation.load(tmp_path), views()["plant"]
-    sent, usual = dict(loaded.uplink_bytes), torch.cat(outputs).mean(0)
-    torch.testing.assert_close(loaded.parties["plant"].model.usual_output, usual)
-    q = federation.parties["plant"].model.q(usual.expand(20, -1), torch.tensor(seen)).detach().numpy()
-    for row, best in enumerate(np.where(masks, q[:, 1:], -np.inf).argmax(1)):
+def test_a_party_alone_acts_by_its_own_policy_and_sends_nothing():
+    federation, (seen, masks) = make_federation(), views()["plant"]
+    sent, policy = dict(federation.uplink_bytes), federation.parties["plant"].model
+    assert isinstance(policy, Policy)
+    for row, best in enumerate(policy.choose(seen, masks)):
         infos = {"plant": {"action_mask": masks[row]}}
-        assert loaded.act_alone({"plant": seen[row], "sun": [0]}, infos) == {"plant": best, "sun": 0}
-    assert loaded.uplink_bytes == sent
+        assert federation.act_alone({"plant": seen[row], "sun": [0]}, infos) == {"plant": best, "sun": 0}
+        assert masks[row, best]
+    assert federation.uplink_bytes == sent

@@ -10,24 +10,24 @@ from pettingzoo import ParallelEnv
 from torch import nn
 from vertical_teams import weights
 
-from cfrl.vertical import Federation, Maze, Microgrid, Plant, Profiles, Settings, train
-from cfrl.vertical.learning.baselines import Baseline
-from cfrl.vertical.learning.q_learning import choose, errors, loss_slope
+from cfrl.vertical import Federation, Maze, Microgrid, Settings, train, training
+from cfrl.vertical.learning.q_learning import HUBER_THRESHOLD, choose, errors, loss_slope
 from cfrl.vertical.learning.replay import ReplayBatch
-from cfrl.vertical.settings import PRESETS
-from cfrl.vertical.studies.comparisons import MicrogridStudy, run_trial
-from cfrl.vertical.training import fit
-from cfrl.vertical.worlds.copies import WorldCopies, roles_of
+from cfrl.vertical.studies.baselines import PooledMicrogrid, new_baseline
+from cfrl.vertical.worlds.copies import WorldCopies
 
-QUICK = {"updates": 4, "batch_size": 16}
+QUICK = {"updates": 4, "batch_size": 16, "copies": 8}
 COLUMNS = {"cart": [0, 1], "pole": [2, 3]}
-DROPOUT = nn.Sequential(nn.Linear(2, 16), nn.Dropout(0.5))
+DROPOUT = nn.Sequential(nn.Linear(2, 1), nn.Dropout(0.5))
 
 
 class Riddle(ParallelEnv):
     """Agent 0 must name the picture that agent 1 sees, and agent 1 is paid for it. Agent 2 leaves at once."""
 
     possible_agents = (0, 1, 2)
+
+    def __init__(self, prize=1.0):
+        self.prize = prize
 
     def observation_space(self, agent):
         if agent == 0:
@@ -53,7 +53,13 @@ class Riddle(ParallelEnv):
         seen, last = self.observe(), 2 not in self.agents
         ended = {agent: last or agent == 2 for agent in self.agents}
         self.agents = [agent for agent in self.agents if not ended[agent]]
-        return seen, {1: float(actions[0] == 11 + self.picture)}, ended, dict.fromkeys(ended, False), {}
+        return (
+            seen,
+            {1: self.prize * (actions[0] == 11 + self.picture)},
+            ended,
+            dict.fromkeys(ended, False),
+            {},
+        )
 
 
 def riddle_score(team):
@@ -67,49 +73,57 @@ def riddle_score(team):
     return score
 
 
-def test_a_foreign_parallel_env_is_learnt_from_another_partys_view_and_reward():
-    federation = train(Riddle(), updates=100, batch_size=32, seed=0)
+@pytest.mark.parametrize("prize", [1e-4, 1, 1e5])
+def test_a_foreign_parallel_env_is_learnt_from_another_partys_view_in_any_unit_of_reward(prize):
+    federation = train(Riddle(prize), updates=300, batch_size=64, copies=16, seed=0)
     assert riddle_score(federation) == pytest.approx(1)
-    returns = np.array(federation.history)
-    assert returns[:200, 1].mean() < 1.2 < 1.7 < returns[-200:, 1].mean()
+    returns = np.array(federation.history)[:, 1] / prize
+    assert returns[:200].mean() < 1.2 < 1.7 < returns[-200:].mean()
 
 
-@pytest.mark.parametrize(("kind", "solved"), [("centralised", True), ("jointly", False)])
-def test_only_the_centralised_baseline_sees_the_others_observations(kind, solved):
-    rng = np.random.default_rng(0)
-    team = Baseline(kind, roles_of(Riddle()), Settings(updates=100, batch_size=32), rng)
-    fit(team, [Riddle() for _ in range(16)], rng)
-    assert (riddle_score(team) > 0.99) == solved
+def test_the_fallback_learns_what_is_best_without_the_others():
+    federation = train(Maze(["S..G"]), updates=150, batch_size=64, copies=16, gamma=0.8, seed=0)
+    assert federation.act_alone({"row": [1]}) == {"row": 3}
+
+
+def trained_baseline(kind, **settings):
+    rng, settings = np.random.default_rng(0), Settings(**QUICK | settings)
+    baseline = new_baseline(kind, Riddle(), settings, rng)
+    list(training.fit(baseline, [Riddle() for _ in range(training.copies_needed(settings))], rng))
+    return baseline
+
+
+def test_a_local_baseline_sees_nothing_of_the_others():
+    assert riddle_score(trained_baseline("jointly", updates=100, batch_size=64, copies=16)) < 0.8
+
+
+def test_the_centralised_baseline_sees_every_observation():
+    pooled, grid = PooledMicrogrid(), Microgrid()
+    (seen, _), (apart, _) = pooled.reset(options={"day": 9}), grid.reset(options={"day": 9})
+    for name in grid.possible_agents:
+        assert seen[name] in pooled.observation_space(name)
+        assert set(seen[name]) == set(np.concatenate(list(apart.values())))
 
 
 @pytest.mark.parametrize(("kind", "moved"), [("jointly", True), ("alone", False)])
 def test_a_party_alone_is_blind_to_the_others_rewards(kind, moved):
-    learnt = []
-    for scale in (1, 0.01):  # Only agent 1 is paid.
-        rng = np.random.default_rng(0)
-        team = Baseline(kind, roles_of(Riddle()), Settings(reward_scale=scale, **QUICK), rng)
-        fit(team, [Riddle() for _ in range(16)], rng)
-        learnt.append(nn.utils.parameters_to_vector(team._trainer.online.parameters()))
-    assert torch.equal(*learnt) != moved
+    first, second = (weights(trained_baseline(kind, reward_scale=x).parties["0"]) for x in (1, 0.01))
+    assert np.array_equal(first, second) != moved  # Only agent 1 is paid.
 
 
-@pytest.mark.parametrize("kind", ["federated", "alone"])
-def test_a_trial_can_end_with_the_weights_that_scored_lowest(kind):
-    seen = []
+@pytest.mark.parametrize(("evaluate_every", "kept"), [(1, 1), (0, 3)])
+def test_the_result_has_the_weights_that_earned_most(monkeypatch, evaluate_every, kept):
+    seen, returns = [], iter([(1, 1), (0, 5), (3, -1), (-2, 0)])
+    monkeypatch.setattr(
+        training, "mean_returns", lambda _: dict(zip(["row", "column"], next(returns), strict=True))
+    )
 
-    def score(team):
-        seen.append(nn.utils.parameters_to_vector(team.networks().parameters()))
-        return abs(len(seen) - 2)
+    def all_weights(federation):
+        return nn.utils.parameters_to_vector(federation.networks().parameters())
 
-    trial = run_trial(kind, Maze(["S.G"]), Settings(**QUICK), 0, score, False, keep_lowest=True)
-    final = nn.utils.parameters_to_vector(trial.team.networks().parameters())
-    assert [torch.equal(final, each) for each in seen] == [False, True, False, False]
-
-
-def test_the_baselines_are_not_held_to_the_federations_bottleneck():
-    study = MicrogridStudy(Profiles.simbench(), Plant(), 0, updates=1)
-    settings = study.run("centralised").settings
-    assert (study.settings.width, settings.width, settings.updates) == (1, 16, 1)
+    options = {"callback": lambda _, federation: seen.append(all_weights(federation)), "callback_every": 1}
+    final = all_weights(train(Maze(["S.G"]), evaluate_every=evaluate_every, **options, **QUICK))
+    assert [torch.equal(final, each) for each in seen] == [update == kept for update in range(4)]
 
 
 def test_a_time_limit_is_not_a_terminal_state():
@@ -136,7 +150,7 @@ def test_a_seed_fixes_the_weights_but_not_the_keys_and_leaves_torch_alone():
 
 
 def test_a_users_encoder_is_trained_in_place_until_the_callback_says_stop():
-    encoder, calls = nn.Linear(2, 16), []
+    encoder, calls = nn.Linear(2, 1), []
     before = encoder.weight.detach().clone()
     train(
         lambda: gymnasium.make("CartPole-v1"),
@@ -144,6 +158,7 @@ def test_a_users_encoder_is_trained_in_place_until_the_callback_says_stop():
         encoders={"pole": encoder},
         callback=lambda update, _: calls.append(update) or update == 6,
         callback_every=3,
+        copies=4,
     )
     assert calls == [3, 6]
     assert not torch.equal(before, encoder.weight)
@@ -155,7 +170,7 @@ def locked():
     return maze
 
 
-SHARED = nn.Linear(9, 16)
+SHARED = nn.Linear(9, 1)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +178,7 @@ SHARED = nn.Linear(9, 16)
     [
         (Maze(), {"widht": 3}, "did you mean 'width'"),
         (Maze(), {"bits": 12}, "8, 16 or 32"),
-        (Maze(), {"preset": "narow"}, "did you mean 'narrow'"),
+        (Maze(), {"preset": "wide"}, "a setting must be one of"),
         (Maze(), {"twins": 3}, "batch_size must be a multiple of twins=3"),
         (Maze(), {"twins": 4, "copies": 6}, "copies must be a multiple of twins=4"),
         (Maze(), {"noise": -1}, "noise must be"),
@@ -214,7 +229,7 @@ class Relay(ParallelEnv):
 
 
 def test_a_party_that_has_ended_sees_zeros_and_has_no_choice():
-    federation = train(env := Relay(), updates=4, batch_size=4, copies=1)
+    federation = train(env := Relay(), updates=4, batch_size=4, copies=1, twins=1)
     seen, masks, *_, after, next_masks, _ = (
         part[:3] for part in federation.parties["a"]._replay._columns[:7]
     )
@@ -227,7 +242,9 @@ def test_a_party_that_has_ended_sees_zeros_and_has_no_choice():
 
 def test_each_observation_is_copied_as_it_is_returned():
     envs = []
-    federation = train(lambda: envs.append(Relay()) or envs[-1], updates=4, batch_size=4, copies=3, seed=0)
+    federation = train(
+        lambda: envs.append(Relay()) or envs[-1], updates=4, batch_size=4, copies=3, twins=1, seed=0
+    )
     columns, own = federation.parties["b"]._replay._columns, [env.own for env in envs]
     assert len(set(own)) == 3
     assert columns[0][:12, 0].tolist() == columns[4][:12, 0].tolist() == own * 4
@@ -243,8 +260,7 @@ def test_discrete_observations_are_still_one_hot_after_loading(tmp_path):
 
 
 def test_twins_play_the_same_episodes_whatever_they_do_and_are_replayed_together():
-    federation = train(Microgrid(), preset="narrow", copies=8, twins=2, seed=0, **QUICK)
-    assert (federation.settings.width, federation.settings.updates) == (PRESETS["narrow"]["width"], 4)
+    federation = train(Microgrid(), twins=2, seed=0, **QUICK)
     replay = federation.parties["household_1"]._replay
     charge, load = replay.state()["observations"][:, 4:].reshape(-1, 4, 2, 2).transpose(3, 2, 1, 0)
     np.testing.assert_array_equal(*load)
@@ -255,8 +271,8 @@ def test_twins_play_the_same_episodes_whatever_they_do_and_are_replayed_together
 
 
 def test_what_twins_errors_share_is_taken_out_before_they_are_clipped():
-    slopes = loss_slope(torch.tensor([10.0, 10.4, -3.0, 3.0]), twins=2)
-    np.testing.assert_allclose(slopes, [0.31, 0.71, -1, 1], atol=1e-5)
+    slopes = loss_slope(torch.tensor([100.0, 100.4, -30.0, 30.0]), twins=2)
+    np.testing.assert_allclose(slopes, [4.81, 5.21, -HUBER_THRESHOLD, HUBER_THRESHOLD], atol=1e-4)
 
 
 def test_a_temperature_explores_by_the_softmax_of_the_allowed_actions():
@@ -267,9 +283,4 @@ def test_a_temperature_explores_by_the_softmax_of_the_allowed_actions():
     batch = ReplayBatch(None, None, zero, zero, None, torch.tensor(masks), zero.bool())
     settings = Settings(gamma=1, temperature=0.2, exploration=0.5)
     (term,) = errors(torch.zeros(4000, 4), head.float(), batch, settings, False, settings.updates)
-    assert term[0].item() == pytest.approx(-9 - 0.75 * 0.1 * np.log(3))
-
-
-def test_files_name_only_the_settings_of_the_first_release_unless_others_are_set():
-    assert len(Settings()._stored()) == 13
-    assert Settings(**Settings(twins=2, temperature=1)._stored()) == Settings(twins=2, temperature=1)
+    assert term[0].item() == pytest.approx(-9 - 0.75 * 0.1 * np.log(3) + head[0, 1:].mean().item())

@@ -128,7 +128,7 @@ class Departures(Section):
 
     def for_members(self) -> Self:
         hidden = {name: np.where(counts < FEW, 0, counts) for name, counts in self._counts().items()}
-        return replace(self, **hidden, dropped=self.dropped * (self.dropped >= FEW))  # type: ignore[arg-type]
+        return replace(self, **hidden, dropped=self.dropped * (self.dropped >= FEW))
 
     def _counts(self) -> Arrays:
         return {"switches": self.switches, "practice": self.practice, "policy": self.policy}

@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -11,10 +12,10 @@ from cfrl.transport.peers import Peers
 from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical import Coordinator, Federation, Microgrid, Plant, ProtocolError, read_profiles
 from cfrl.vertical.hosts.checkpoints import Checkpoints
-from cfrl.vertical.hosts.sides import Sides, role_of
+from cfrl.vertical.hosts.sides import Sides, digest_of, role_of
 from cfrl.vertical.hosts.vouching import pass_tags, vouch
 
-SAMPLE = Path(__file__).parents[3] / "samples" / "vertical-checkpoints-1"
+SAMPLES = Path(__file__).parents[3] / "samples"
 DAYS = {"first": "2024-01-02", "last": "2024-01-03", "split": "all"}
 
 
@@ -41,6 +42,8 @@ def test_the_sides_together_are_the_microgrid(files):
         set(),
     )
 
+    loads = whole.profiles.loads["a"]
+
     def add_flows(own):
         flows.append(own)
         return sum(flows.pop() for _ in envs) if len(flows) == len(envs) else None
@@ -48,7 +51,7 @@ def test_the_sides_together_are_the_microgrid(files):
     for _ in range(4):
         for side in sides.values():
             side.restart(add_flows)
-        days.add(day := int(envs["a"].unwrapped._day) + 1)
+        days.add(day := int(np.abs(loads[:, 0] - sides["a"].views["a"][0][0, -1]).argmin()))
         seen, infos = whole.reset(options={"day": day})
         while whole.agents:
             for name, side in sides.items():
@@ -81,10 +84,25 @@ def test_a_side_names_what_is_wrong(files, changes, message):
         gymnasium.make("MicrogridPVCompany-v0", meter=files[2], **DAYS | changes)
 
 
+def test_the_power_company_takes_no_file(files):
+    with pytest.raises(TypeError, match="reads no file"):
+        gymnasium.make("MicrogridPowerCompany-v0", meter=files[0], **DAYS)
+
+
+def test_a_sides_digest_changes_with_its_readings_and_with_nothing_else(files):
+    def digest(meter=files[0], **options):
+        return digest_of("a", gymnasium.make("MicrogridHousehold-v0", meter=meter, **DAYS, **options), 2)
+
+    assert digest() == digest(shutil.copy(files[0], files[0].with_name("copy.csv")), unit="W")
+    assert len({digest(), digest(scale=1000), digest(files[1])}) == 3
+
+
 def test_days_that_a_file_lacks_can_be_left_out(files):
     days = DAYS | {"last": "2024-01-06", "without": "2024-01-05,2024-01-06,2024-01-03"}
     side = gymnasium.make("MicrogridHousehold-v0", meter=files[0], **days).unwrapped
-    np.testing.assert_array_equal(side._kw[:, :24], read_profiles(files[:1], files[2]).loads["a"][[1, 3]])
+    np.testing.assert_array_equal(
+        side._grid.profiles.loads["household"], read_profiles(files[:1], files[2]).loads["a"][[1, 3]]
+    )
 
 
 def test_only_the_reader_learns_the_sum_of_the_flows(monkeypatch):
@@ -163,8 +181,9 @@ def test_members_carry_on_from_checkpoints_to_the_same_bits(tmp_path, replay_siz
         Checkpoints(tmp_path / "sun").resume(2, make_party("home", settings))
 
 
-def test_version_1_checkpoints_still_carry_on():
-    federation = resumed(SAMPLE, SMALL, 1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_checkpoints_still_carry_on(version):
+    federation = resumed(SAMPLES / f"vertical-checkpoints-{version}", SMALL, 1)
     federation.learn()
     assert (federation.coordinator.trainer.updates, federation.parties["sun"].state()[1]["recorded"]) == (
         2,

@@ -8,17 +8,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import command, mistake, output
+from gymnasium.wrappers import TransformReward
 from hubs import PATIENCE, Process, until
 from relay import free_address
 from torch import nn
 from vertical_sides import Guesser, Seer
 
+from cfrl.transport.certificates import make_certificate
 from cfrl.transport.site_folder import SiteFolder
-from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, hosts
+from cfrl.vertical import Coordinator, Federation, Party, ProtocolError, Settings, hosts
 from cfrl.vertical.hosts.frames import Frame, FrameKind
-from cfrl.vertical.hosts.switchboard import Switchboard
+from cfrl.vertical.hosts.router import PartyRouter
+from cfrl.vertical.hosts.sides import PROBE_STEPS
+from cfrl.vertical.hosts.terms import check_allowed, revealing
+from cfrl.vertical.training import WARM_UP_STEPS
 
-QUICK = {"updates": 60, "batch_size": 32, "copies": 128, "hidden": 16, "learning_rate": 0.02, "gamma": 0}
+QUICK = {"updates": 60, "batch_size": 32, "copies": 32, "hidden": 16, "learning_rate": 0.02, "gamma": 0}
+QUICK["evaluate_every"] = 0
 
 
 @pytest.fixture
@@ -54,8 +60,11 @@ def test_a_party_and_then_the_hub_are_killed_and_all_carry_on(pool, tmp_path):
     output(f"vertical init hub {flags} --seed 0")
     Path("peers.txt").write_text(output("key guesser") + output("key seer"))
     steps, gates = itertools.count(), {}
-    for update in (24, 44):  # The seer holds everybody up, after 12 steps to warm up and one in two updates.
-        gates[128 * (12 + update // 2 + len(gates) * 3)] = threading.Event(), threading.Event()
+    for update in (24, 44):  # The seer holds everybody up, after its steps to warm up and one in two updates.
+        gates[2 * PROBE_STEPS + 32 * (WARM_UP_STEPS + update // 2 + len(gates) * 3)] = (
+            threading.Event(),
+            threading.Event(),
+        )
 
     def on_step():
         if gate := gates.get(next(steps)):
@@ -100,7 +109,7 @@ def test_a_party_and_then_the_hub_are_killed_and_all_carry_on(pool, tmp_path):
 def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as threads:
         patch.chdir(folder := tmp_path_factory.mktemp("trained"))
-        init()
+        init(evaluate_every=20)
         parties = [threads.submit(join, "guesser", Guesser), threads.submit(join, "seer", Seer())]
         hosts.serve("hub")
         assert [party.result().settings.updates for party in parties] == [60, 60]
@@ -111,8 +120,8 @@ def trained(tmp_path_factory):
 def tire_the_hub(trained, tmp_path, monkeypatch):
     """Copy the trained folders, and return a function after which the hub stops at the next request."""
     shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
-    boards, wait = [], Switchboard.await_moment
-    monkeypatch.setattr(Switchboard, "await_moment", lambda self: boards.append(self) or wait(self))
+    boards, wait = [], PartyRouter.await_moment
+    monkeypatch.setattr(PartyRouter, "await_moment", lambda self: boards.append(self) or wait(self))
     return lambda: setattr(boards[0], "_timeout", 0)
 
 
@@ -176,6 +185,74 @@ def test_sides_of_different_worlds_stop_everybody_with_the_reason(pool, seer, me
         hosts.serve("hub")
     for party in parties:
         assert message in str(party.exception())
+
+
+def test_a_party_refuses_settings_that_reveal_more_unless_it_allows_them(pool):
+    flags = f"--address {free_address()} --sites guesser,seer --timeout {PATIENCE}"
+    said = output(f"vertical init hub {flags} --set updates=2 --set copies=4 --set width=2 --set noise=0")
+    assert "--allow width=2 --allow noise=0.0" in said
+    hub = pool.submit(hosts.serve, "hub")
+    seer = pool.submit(join, "seer", Seer(), allow={"width": 8, "noise": 0})
+    line = "join hub/invitations/guesser.json vertical_sides:Guesser-v0 --state guesser --allow width=2"
+    assert (
+        "reveal more of this party's data than it allows; to accept them, give --allow noise=0.0"
+        in command(line).err
+    )
+    assert not list(Path("guesser").glob("*.npz"))
+    assert command(f"{line} --allow noise=0").status == 0
+    assert seer.result().settings == hub.result().settings
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"width": 2},
+        {"outputs": 2},
+        {"bits": 32},
+        {"twins": 8},
+        {"noise": 0.001},
+        {"error_noise": 0.1},
+        {"penalty": 0},
+        {"reward_scale": 1000},
+        {"updates": 8000},
+        {"batch_size": 1024},
+    ],
+)
+def test_each_setting_that_reveals_more_must_be_allowed(changes):
+    assert revealing(Settings(**changes), check_allowed(None)) == changes
+    assert not revealing(Settings(**changes), check_allowed(changes))
+    assert not revealing(Settings(updates=100, noise=0.1, bits=8, gamma=0.9), check_allowed(changes))
+
+
+@pytest.fixture
+def left_by_0_2_0(pool):
+    """Unpack the folders of a hub and its parties that 0.2.0 left at update 20 of 60, with its defaults."""
+    shutil.copytree(Path(__file__).parents[3] / "samples" / "vertical-hub-1", ".", dirs_exist_ok=True)
+    (certificate, key), address = make_certificate(), free_address()
+    Path("hub/certificate.pem").write_bytes(certificate)
+    Path("hub/key.pem").write_bytes(key)
+    for path in Path("hub/invitations").iterdir():
+        here = {"address": address, "certificate": certificate.decode()}
+        path.write_text(json.dumps(json.loads(path.read_text()) | here))
+    return address
+
+
+def test_a_training_that_0_2_0_left_carries_on_with_its_own_settings(pool, left_by_0_2_0):
+    parties = [pool.submit(join, "guesser", Guesser()), pool.submit(join, "seer", Seer())]
+    assert "training from update 20" in command(f"serve hub --listen {left_by_0_2_0}").err
+    for party in parties:
+        settings = party.result().settings
+        assert (settings.width, settings.copies, settings.twins, settings.reward_scale) == (16, 16, 1, 1)
+    assert guesses() == [0, 1]
+
+
+def test_a_party_that_restarts_with_other_data_is_refused(pool, left_by_0_2_0):
+    with pytest.raises(TimeoutError):
+        join("guesser", Guesser(), timeout=0.01)
+    with pytest.raises(ValueError, match="other data than guesser was trained on"):
+        join("guesser", TransformReward(Guesser(), lambda reward: 1000 * reward), timeout=0.01)
+    with pytest.raises(TimeoutError):
+        join("guesser", Guesser(), timeout=0.01)
 
 
 def test_no_wait_is_endless(pool):

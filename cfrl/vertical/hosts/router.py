@@ -12,8 +12,10 @@ from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.secure_sum import check_key
 from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.connections import Connection
+from cfrl.transport.router import Router
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.vouching import pass_tags
+from cfrl.vertical.protocol.channel import Topic, is_about
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep
 from cfrl.vertical.protocol.transport import answer
@@ -22,30 +24,31 @@ from cfrl.vertical.protocol.transport import answer
 LINGER_SECONDS = 10.0
 
 
-class Switchboard:
-    """Every wait ends in a TimeoutError `timeout` seconds after the last `moved_on`.
+class PartyRouter(Router):
+    """Every wait ends in a TimeoutError `timeout` seconds after the last `extend_deadline`.
 
     LostMemberError ends an attempt: a party has gone, or has been sent away, or asks about another moment.
     """
 
-    def __init__(self, end: Acceptor, names: list[str], timeout: float, *, acting: bool = False) -> None:
-        self.end, self.names, self._timeout, self._acting = end, names, timeout, acting
-        self._open: dict[str, Connection] = {}
+    def __init__(self, acceptor: Acceptor, names: list[str], timeout: float, *, acting: bool = False) -> None:
+        super().__init__(acceptor)
+        self.names, self._timeout, self._acting = names, timeout, acting
         self._asks: dict[str, Frame] = {}
+        self._previewed: dict[str, Frame] = {}
         self._unanswered = Counter[str]()
         self._attempt = 0
-        self.moved_on()
+        self.extend_deadline()
 
-    def moved_on(self) -> None:
+    def extend_deadline(self) -> None:
         """Start the wait anew."""
         self._deadline = time.monotonic() + self._timeout
 
     def begin(self, content: bytes) -> dict[str, Frame]:
         """Wait for every party, open an attempt at the training, and return their answers."""
-        while missing := [name for name in self.names if name not in self._open]:
+        while missing := [name for name in self.names if name not in self.open]:
             with suppress(LostMemberError):
                 self._next(missing)
-        self._attempt = secrets.randbits(64)
+        self._attempt, self._previewed = secrets.randbits(64), {}
         self._send(FrameKind.BEGIN, dict.fromkeys(self.names, content))
         return self.gather(FrameKind.BEGIN)
 
@@ -69,7 +72,7 @@ class Switchboard:
                     check_key(bytes.fromhex(fields["key"]))
                     keys[name] = bytes.fromhex(fields["key"]).hex()
             except ProtocolError as error:
-                raise self.refuse(name, error) from None
+                raise self.send_away(name, error) from None
         self._send(FrameKind.RESUME, dict.fromkeys(self.names, as_json(keys=keys, **news)))
         self.lead(coordinator.connect())
         self.lead(pass_tags(self.names))
@@ -81,82 +84,86 @@ class Switchboard:
             if (heard := self._next(missing)) is not None:
                 name, frame = heard
                 if frame.kind != kind or name in frames:
-                    raise self.refuse(name, f"it is out of step: it sent {frame.kind.name} for {kind.name}")
+                    raise self.send_away(
+                        name, f"it is out of step: it sent {frame.kind.name} for {kind.name}"
+                    )
                 frames[name] = frame
-        self.end.report({"waiting_for": []})
+        self.acceptor.report({"waiting_for": []})
         return {name: frames[name] for name in self.names}
+
+    def comes_next(self, topic: Topic) -> bool:
+        """Wait for the first messages of the next step, and return whether they are about `topic`."""
+        self._previewed = self.gather(FrameKind.STEP)
+        return is_about(topic, self._previewed[self.names[0]].content)
 
     def lead(self, step: CoordinatorStep) -> None:
         """Run one step of the protocol."""
         next(step)
         over = False
         while not over:
-            frames, first = self.gather(FrameKind.STEP), self.names[0]
+            frames, first = self._previewed or self.gather(FrameKind.STEP), self.names[0]
+            self._previewed = {}
             for name, frame in frames.items():
                 if frame.clock != frames[first].clock:
                     raise ProtocolError(f"the episodes of {name!r} and {first!r} end at different steps")
             replies, over = answer(step, {name: frame.content for name, frame in frames.items()})
             self._send(FrameKind.STEP, replies)
 
-    def refuse(self, name: str, reason: object) -> LostMemberError:
+    def send_away(self, name: str, reason: object) -> LostMemberError:
         """Send a party away, and return the error that ends the attempt."""
         self._asks.pop(name, None)
-        if connection := self._open.pop(name, None):
-            connection.refuse(str(reason))
+        self.refuse(name, str(reason))
         return LostMemberError()
 
     def dismiss(self) -> None:
         """Tell the parties that the training is over, and wait a little for each to hear it and leave."""
         self._deadline, told = time.monotonic() + min(self._timeout, LINGER_SECONDS), set[Connection]()
         with suppress(TimeoutError):
-            while self._open or {connection.site for connection in told} != set(self.names):
-                self._send(
-                    FrameKind.END, {name: b"" for name, line in self._open.items() if line not in told}
-                )
-                told.update(self._open.values())
+            while self.open or {connection.site for connection in told} != set(self.names):
+                untold = [name for name, connection in self.open.items() if connection not in told]
+                self._send(FrameKind.END, dict.fromkeys(untold, b""))
+                told.update(self.open.values())
                 with suppress(LostMemberError):
-                    self._next(list(self._open))
+                    self._next(list(self.open))
 
     def _send(self, kind: FrameKind, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
-            self._open[name].send(Frame(kind, self._attempt, 0, content).pack())
+            self.send(name, Frame(kind, self._attempt, 0, content).pack())
             self._unanswered[name] -= 1
 
     def _next(self, missing: list[str]) -> tuple[str, Frame] | None:
         """Handle one event, and return it if it is a frame of this attempt."""
-        self.end.report({"waiting_for": missing})
+        self.acceptor.report({"waiting_for": missing})
         left = self._deadline - time.monotonic()
-        if left < 0 or (event := self.end.receive(left)) is None:
+        if left <= 0:
             raise TimeoutError(
                 f"nothing has moved on for {self._timeout:g} s, and the hub waits for {listed(missing)}; "
                 "serve the folder again to carry on"
             )
+        if (event := self.receive(left)) is None:
+            return None
         name = event.connection.site
         if event.kind == "opened":
-            self._open[name], self._unanswered[name] = event.connection, 0
-        elif self._open.get(name) is not event.connection:
-            pass  # it has been refused
-        elif event.kind == "closed":
-            del self._open[name]
+            self._unanswered[name] = 0
+            return None
+        if event.kind == "closed":
             self._asks.pop(name, None)
             raise LostMemberError
-        else:
-            try:
-                frame = Frame.unpack(event.data)
-            except ProtocolError as error:
-                raise self.refuse(name, error) from None
-            self._unanswered[name] += 1
-            if frame.kind == FrameKind.ASK:
-                raise self._note(name, frame)
-            return (name, frame) if frame.attempt == self._attempt else None
-        return None
+        try:
+            frame = Frame.unpack(event.data)
+        except ProtocolError as error:
+            raise self.send_away(name, error) from None
+        self._unanswered[name] += 1
+        if frame.kind == FrameKind.ASK:
+            raise self._note_ask(name, frame)
+        return (name, frame) if frame.attempt == self._attempt else None
 
-    def _note(self, name: str, ask: Frame) -> LostMemberError:
+    def _note_ask(self, name: str, ask: Frame) -> LostMemberError:
         if not self._acting:
-            return self.refuse(name, "it asks to act, but the hub is training; `cfrl serve --act` acts")
+            return self.send_away(name, "it asks to act, but the hub is training; `cfrl serve --act` acts")
         # A connection is cut if one end says much more than the other.
         while self._unanswered[name] > 1:
             self._send(FrameKind.PASS, {name: b""})
         self._asks[name] = ask
-        self.moved_on()
+        self.extend_deadline()
         return LostMemberError()

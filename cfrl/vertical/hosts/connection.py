@@ -10,8 +10,8 @@ from cfrl.transport.dialer import Dialer
 from cfrl.transport.invitations import Invitation
 from cfrl.transport.peers import Peers
 from cfrl.transport.site_folder import SiteFolder
-from cfrl.vertical.hosts.agreement import KIND
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError
+from cfrl.vertical.hosts.terms import KIND
 from cfrl.vertical.hosts.vouching import vouch
 from cfrl.vertical.protocol.links import PartyStep
 from cfrl.vertical.protocol.party import Party
@@ -28,17 +28,19 @@ def read_invitation(path: PathLike) -> Invitation:
     return invitation
 
 
-class Line:
+class HubConnection:
     """Every wait ends in a TimeoutError at `deadline`, a time of `time.monotonic`.
 
-    LostMemberError ends an attempt: the connection has changed, or the hub has made a new `call`.
+    LostMemberError ends an attempt: the connection has changed, or the hub has sent a new `announcement`.
     """
 
-    def __init__(self, invitation: Invitation, folder: SiteFolder, peers: PathLike | None) -> None:
-        self.dialer, self.key, self._folder = Dialer(invitation), folder.public_key(), folder
+    def __init__(
+        self, invitation: Invitation, folder: SiteFolder, peers: PathLike | None, proxy: str | None
+    ) -> None:
+        self.dialer, self.key, self._folder = Dialer(invitation, proxy), folder.public_key(), folder
         self._peers = None if peers is None else Peers.read(peers, self.key)
         self.attempt, self.clock, self.deadline = 0, 0, 0.0
-        self.call: Frame | None = None  # the hub's last BEGIN or END, until it is heeded
+        self.announcement: Frame | None = None  # the hub's last BEGIN or END, until it is acted on
         self.connection: Connection | None = None
 
     def exchange(self, kind: FrameKind, content: bytes, expected: FrameKind) -> Frame:
@@ -72,9 +74,9 @@ class Line:
             )
         self.connection = None if event.kind == "closed" else event.connection
         if event.kind != "message":
-            self.call = None
+            self.announcement = None
             raise LostMemberError
         if (frame := Frame.unpack(event.data)).kind in (FrameKind.BEGIN, FrameKind.END):
-            self.call = frame
+            self.announcement = frame
             raise LostMemberError
         return frame
