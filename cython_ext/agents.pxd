@@ -49,7 +49,9 @@ cdef class Agents:
     cdef void send_block(
         self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
     ) noexcept nogil
-    cdef void send_list(self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space) noexcept nogil
+    cdef void send_list(
+        self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space
+    ) noexcept nogil
     cdef void send_in_vain(
         self, const Lesson *lesson, const int32_t *agents, int64_t count, Workspace *space
     ) noexcept nogil

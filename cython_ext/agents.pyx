@@ -16,9 +16,10 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
+from cython_ext cimport variants
 from cython_ext.compression cimport Compression, no_hint
 from cython_ext.estimates cimport Estimates
-from cython_ext.learning cimport Trainer, run_epochs, train
+from cython_ext.learning cimport run_epochs, train
 from cython_ext.model cimport Model
 from cython_ext.native cimport (
     BLOCK,
@@ -44,7 +45,6 @@ from cython_ext.native cimport (
     stream_keys,
 )
 from cython_ext.tables cimport Arena, address, new_table
-from cython_ext.variants cimport kernels
 
 
 cdef extern from "pages.h" nogil:
@@ -89,7 +89,9 @@ cdef class Agents:
 
         self.padded = compression.rule.padded
         self.group = BLOCK if self.padded <= LONGEST_TOGETHER else 1
-        self.differ_by_noise = len(models) == 1 and epochs == 1 and kernels().is_noise_alone(self.models[0])
+        self.differ_by_noise = (
+            len(models) == 1 and epochs == 1 and variants.kernels().is_noise_alone(self.models[0])
+        )
         self.learn_alike = len(models) == 1 and epochs > 1 and draws_nothing(self.models[0])
         self.zeros = <float *>self.arena.allocate(self.padded)
         if feedback:
@@ -113,7 +115,7 @@ cdef class Agents:
     cdef void send_block(
         self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
     ) noexcept nogil:
-        """Add the messages of a block to `sum`, in order; or under a robust rule, to the agents' estimates."""
+        """Add the messages of a block to `sum`, in order; or under a robust rule, to the estimates."""
         cdef float *tables[BLOCK]
         cdef int first = 0, size
         open_streams(self, lesson, agents, count, space)
@@ -129,8 +131,10 @@ cdef class Agents:
                 compress_into_estimates(self, agents, tables, first, size, space)
             first += size
 
-    cdef void send_list(self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space) noexcept nogil:
-        """Write one agent's Top-K message as a list. A single epoch is shortlisted span by span, as it goes."""
+    cdef void send_list(
+        self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space
+    ) noexcept nogil:
+        """Write one agent's Top-K message as a list. A single epoch is shortlisted span by span."""
         cdef const Kernels *kernels = space.trainer.kernels
         cdef const Rule *rule = &self.compression.rule
         if is_interrupted(self, 1, space):
@@ -206,8 +210,10 @@ cdef inline Epoch first_epoch(Agents self, const Lesson *lesson, int64_t agent, 
     return epoch
 
 
-cdef inline void train_together(Agents self, const Lesson *lesson, int count, Workspace *space) noexcept nogil:
-    """Run the epochs of the agents whose streams are open all at once, if that pays, and set `space.trained`."""
+cdef inline void train_together(
+    Agents self, const Lesson *lesson, int count, Workspace *space
+) noexcept nogil:
+    """If it pays, train all agents whose streams are open at once, and set `space.trained`."""
     cdef const Kernels *kernels = space.trainer.kernels
     cdef float *tables
     space.trained = NULL
@@ -234,7 +240,7 @@ cdef inline void learn(Agents self, const Epoch *first, int place, Workspace *sp
 cdef inline bint send_without_tables(
     Agents self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
 ) noexcept nogil:
-    """Where an entry's fate depends on no other, add it to the sum as it is learnt. Return whether that is so."""
+    """If no entry depends on another, add each to the sum as it is learnt. Return whether that is so."""
     cdef const Kernels *kernels = space.trainer.kernels
     cdef const Rule *rule = &self.compression.rule
     cdef bint by_noise = self.differ_by_noise and lesson.first.errors != NULL
@@ -270,7 +276,7 @@ cdef inline void prepare_vectors(
     Agents self, const Lesson *lesson, const int32_t *agents, int first, int count, float **tables,
     Workspace *space,
 ) noexcept nogil:
-    """Let `count` agents learn, from place `first` of the block on. `tables` gets what each is to compress."""
+    """Let `count` agents learn, from place `first` of the block on. `tables` gets their vectors."""
     cdef bint in_pairs = self.differ_by_noise and lesson.first.errors != NULL and self.remembered != NULL
     cdef Epoch epoch
     cdef int i
@@ -327,7 +333,9 @@ cdef inline void compress_into_estimates(
         self.estimates.track_message(agents[first + i], sent, self.models[0].penalty)
 
 
-cdef inline void compress_alone(Agents self, float *v, int place, float *sent, Workspace *space) noexcept nogil:
+cdef inline void compress_alone(
+    Agents self, float *v, int place, float *sent, Workspace *space
+) noexcept nogil:
     """Write to `sent` the message of the agent at this place of the block, and leave `v` as it is."""
     cdef Message *message = &space.message
     memset(sent, 0, self.padded * sizeof(float))

@@ -1,7 +1,7 @@
 """The trimmed mean, and the fused loop's twin of cfrl/federation/robust/estimates.py.
 
-A tally has three sums for each agent: its entries that were trimmed, that chance would trim, and all on which the
-agents differed.
+A tally has three sums for each agent: its entries that were trimmed, that chance would trim, and all on which
+the agents differed.
 """
 
 import numpy as np
@@ -18,7 +18,9 @@ cdef enum:
     NEVER = -1
 
 
-cdef inline void add_to_tally(const Trim *trim, int64_t trimmed, int64_t disputed, double *sums) noexcept nogil:
+cdef inline void add_to_tally(
+    const Trim *trim, int64_t trimmed, int64_t disputed, double *sums
+) noexcept nogil:
     sums[0] += <double>trimmed / <double>TRIMMED_ENTRY
     sums[1] += <double>(disputed * 2 * trim.tallied) / trim.count
     sums[2] += disputed
@@ -61,8 +63,9 @@ cdef class Estimates:
     """Both ends of an uplink under the trimmed mean or the median. The arrays may be written between rounds.
 
     `momentum` holds each agent's running mean of its updates, and `tracked` the server's estimate of that, G.
-    A message moves G by `factor` times itself, or replaces it if estimates travel `whole`. An agent counts until
-    it has been silent for more than `patience` rounds, by `last_heard`, and the rule needs `fewest` who count.
+    A message moves G by `factor` times itself, or replaces it if estimates travel `whole`. An agent counts
+    until it has been silent for more than `patience` rounds, by `last_heard`. The rule needs `fewest` who
+    count.
     """
 
     def __cinit__(
@@ -71,7 +74,8 @@ cdef class Estimates:
     ):
         if not (agents >= 1 and size >= 1 and 0 <= tallied <= cut and patience >= 0 and threads >= 1):
             raise ValueError("agents, size, cut, tallied, patience and threads do not fit together")
-        self.agents, self.padded, self.threads, self.fewest = agents, padded_size(size), threads, max(fewest, 1)
+        self.agents, self.padded = agents, padded_size(size)
+        self.threads, self.fewest = threads, max(fewest, 1)
         self.cut, self.tallied, self.patience, self.factor, self.whole = cut, tallied, patience, factor, whole
         momentum, tracked = new_table(agents * self.padded), new_table(agents * self.padded)
         self.means, self.tables = <float *>address(momentum), <float *>address(tracked)
@@ -103,7 +107,7 @@ cdef class Estimates:
             kernels().track_message(sent, self.factor, penalty, self.padded, tracked)
 
     cdef bint begin_mean(self, int64_t round, const Attendance *attendance, int64_t arrivals) noexcept nogil:
-        """Decide whose estimates count, and return whether they are enough. At first the unheard count too."""
+        """Decide whose estimates count, at first the unheard too. Return whether they are enough."""
         cdef int64_t i, count = 0, earliest = max(round - self.patience, NEVER)
         for i in range(arrivals):
             self.rounds_heard[arrived_at(attendance, i)] = round
@@ -120,7 +124,7 @@ cdef class Estimates:
         own.disputed += kernels().trimmed_mean(self.trim, span, own.work, mean, own.trimmed)
 
     cdef void end_mean(self) noexcept nogil:
-        """Add what the threads have found to the tally. They count in integers, so their order plays no part."""
+        """Add what the threads have found to the tally. They count in integers, so in any order."""
         cdef int64_t i, trimmed, disputed = 0
         cdef int member
         for member in range(self.threads):

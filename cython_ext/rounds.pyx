@@ -2,16 +2,16 @@
 
 It is the twin of cfrl/algorithms/compfedrl.py, and gives the same bits on any number of threads. Its words:
 
-    block   BLOCK agents in a row whose answers arrive. Their messages are summed in order, and then the blocks'
-            sums are, in order too. Where MANY_AGENTS are exceeded, the sum moves into doubles now and then.
+    block   BLOCK agents in a row whose answers arrive. Their messages are summed in order, and then the
+            blocks' sums are, in order too. Beyond MANY_AGENTS, the sum moves into doubles now and then.
     wave    the blocks whose sums are held at once, so that memory does not grow with the agents
     batch   some blocks in a row of a wave: one task for a thread
     chunk   CHUNK entries of a table, which the server sums, steps and measures in one go
     share   some chunks in a row: one task for a thread
     member  the number of a thread in the team; 0 is the caller's
 
-When Top-K sends little of a long table, a message is kept as a list of entries. A task is then a single agent,
-and no whole table has to be summed or to cross between cores.
+When Top-K sends little of a long table, a message is kept as a list of entries. A task is then a single
+agent, and no whole table has to be summed or to cross between cores.
 """
 
 import numpy as np
@@ -91,7 +91,8 @@ cdef struct Record:
     double rmse, max_error, update_size, uplink_bits, downlink_bits
 
 
-# What the caller writes in each round and all threads read. It lies apart, so that little crosses between cores.
+# What the caller writes in each round and all threads read. It lies apart, so that little
+# crosses between cores.
 cdef struct Current:
     Lesson lesson
     int64_t arrivals
@@ -147,7 +148,9 @@ cdef class Rounds:
         if not (1 <= quorum <= asked <= agents.count and 0 <= dropout < 1):
             raise ValueError("agents, asked, quorum and dropout do not fit together")
         if not 1 <= threads <= (MOST_MEMBERS if agents.estimates is None else agents.estimates.threads):
-            raise ValueError(f"threads must be between 1 and {MOST_MEMBERS}, and the estimates', got {threads}")
+            raise ValueError(
+                f"threads must be between 1 and {MOST_MEMBERS}, and as many as the estimates', got {threads}"
+            )
         self.model = agents.models[0]
         if reference.size != self.model.size:
             raise ValueError("the agents and the reference must have one size")
@@ -316,7 +319,8 @@ cdef class Rounds:
     cdef void find_values(self, int64_t share, int member) noexcept nogil:
         cdef Span states = self.share_of(share, self.model.states)
         self.kernels.bellman_max(
-            self.now.lesson.first.q, self.model.penalty, self.model.actions, states.first, states.last, self.values
+            self.now.lesson.first.q, self.model.penalty, self.model.actions,
+            states.first, states.last, self.values
         )
 
     cdef void find_errors(self, int64_t share, int member) noexcept nogil:
@@ -353,7 +357,8 @@ cdef class Rounds:
             now.tasks = min(now.wave_size * BLOCK, now.arrivals - now.wave_start * BLOCK)
             run_tasks(self.team, <Task>Rounds.list_agent, now.tasks, self.watch)
             return
-        now.tasks = min(self.members * max(1, now.wave_size // self.batch_blocks // self.members), now.wave_size)
+        now.tasks = self.members * max(1, now.wave_size // self.batch_blocks // self.members)
+        now.tasks = min(now.tasks, now.wave_size)
         now.folded = self.first_of_batch(1) if now.wave_start == 0 and now.arrivals <= MANY else 1
         run_tasks(self.team, <Task>Rounds.run_batch, now.tasks, self.watch)
         if self.members > 1:
@@ -380,7 +385,9 @@ cdef class Rounds:
     cdef void list_agent(self, int64_t task, int member) noexcept nogil:
         cdef int64_t place = self.now.wave_start * BLOCK + task
         cdef Entry *list = self.lists + task * self.agents.compression.rule.k
-        self.agents.send_list(&self.now.lesson, arrived_at(&self.attendance, place), list, self.spaces[member])
+        self.agents.send_list(
+            &self.now.lesson, arrived_at(&self.attendance, place), list, self.spaces[member]
+        )
         self.run_lost(place, place + 1, self.spaces[member])
 
     cdef inline int64_t first_of_batch(self, int64_t batch) noexcept nogil:
@@ -407,7 +414,8 @@ cdef class Rounds:
             if self.sums and 0 < block < now.folded:
                 self.kernels.add_tables(self.sums, sum, 0, 1, self.padded, self.sums)
         self.run_lost(
-            (now.wave_start + first) * BLOCK, min((now.wave_start + last) * BLOCK, now.arrivals), self.spaces[member]
+            (now.wave_start + first) * BLOCK, min((now.wave_start + last) * BLOCK, now.arrivals),
+            self.spaces[member]
         )
 
     cdef inline void run_block(self, int64_t block, float *sum, Workspace *space) noexcept nogil:
@@ -457,7 +465,9 @@ cdef class Rounds:
                     self.sums + member * CHUNK, now.total,
                 )
             else:
-                self.kernels.add_tables(total, self.sums + block * self.padded + chunk.first, 0, 1, entries, total)
+                self.kernels.add_tables(
+                    total, self.sums + block * self.padded + chunk.first, 0, 1, entries, total
+                )
             if now.arrivals > MANY:
                 self.carry(now.wave_start + block + 1, chunk)
 
@@ -489,7 +499,8 @@ cdef class Rounds:
         """Line 21, from the total of so many terms."""
         cdef const float *penalty = self.model.penalty + chunk.first if self.model.penalty else NULL
         self.kernels.server_step(
-            self.now.table + chunk.first, penalty, <float>(self.server_rate / terms), chunk.last - chunk.first,
+            self.now.table + chunk.first, penalty, <float>(self.server_rate / terms),
+            chunk.last - chunk.first,
             self.now.total + chunk.first,
         )
         self.measure_chunk(chunk.first)

@@ -56,12 +56,10 @@ def init(
         The seconds between pings. A peer from which nothing comes for twice as long is dropped.
     certificate, key : paths, optional
         Your own, in PEM form.
-    deadline : float, optional
-        The seconds after which a round closes, if it has a `quorum` of answers.
-    max_update : float, optional
-        A site that sends a larger number is refused.
     algorithm, **settings
         As for `cfrl.run`. The keywords of `cfrl.read_log`, such as `columns`, are handed to the sites.
+        `deadline` is the seconds after which a round closes, if it has a `quorum` of answers. A site that
+        sends a number above `max_update` is refused.
     """
     if isinstance(sites, str) or not all(isinstance(site, str) for site in sites):
         raise TypeError(f"sites must be a list of names, got {sites!r:.60}")
