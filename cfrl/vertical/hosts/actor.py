@@ -15,8 +15,8 @@ from cfrl.transport.dialer import Dialer
 from cfrl.transport.site_folder import SiteFolder
 from cfrl.vertical.hosts.connection import MODEL_FILE, HubConnection, read_invitation
 from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
-from cfrl.vertical.hosts.terms import LONGEST_WAIT
 from cfrl.vertical.protocol.party import Party
+from cfrl.vertical.protocol.transport import LONGEST_WAIT
 
 
 class Actor:

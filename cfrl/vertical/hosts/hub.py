@@ -17,11 +17,12 @@ from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.frames import Frame, FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.router import PartyRouter
 from cfrl.vertical.hosts.sides import MOST_FLOWS
-from cfrl.vertical.hosts.terms import KIND, LONGEST_WAIT, TrainingTerms
+from cfrl.vertical.hosts.terms import KIND, TrainingTerms
 from cfrl.vertical.protocol.channel import Topic
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import check_parties
 from cfrl.vertical.protocol.storage import COORDINATOR_FILE
+from cfrl.vertical.protocol.transport import LONGEST_WAIT
 from cfrl.vertical.settings import make_settings
 from cfrl.vertical.training import schedule
 from cfrl.vertical.worlds.copies import EVALUATION_EPISODES
@@ -124,10 +125,10 @@ def _open(folder: PathLike) -> tuple[HubFolder, TrainingTerms]:
 
 def _acceptor(hub: HubFolder, terms: TrainingTerms, listen: str | None) -> Acceptor:
     settings = terms.settings
-    numbers = max(settings.batch_size, settings.copies, EVALUATION_EPISODES) * max(
-        settings.width, settings.outputs, MOST_FLOWS
+    rows = max(settings.batch_size, settings.copies, EVALUATION_EPISODES)
+    return Acceptor(
+        hub, _ROOM_FOR_JSON + 8 * rows * max(settings.width, settings.outputs, MOST_FLOWS), listen
     )
-    return Acceptor(hub, _ROOM_FOR_JSON + 8 * numbers, listen)
 
 
 def _attempt(router: PartyRouter, terms: TrainingTerms, checkpoints: Checkpoints) -> Coordinator:

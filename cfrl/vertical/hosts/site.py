@@ -25,10 +25,11 @@ from cfrl.vertical.hosts.checkpoints import Checkpoints
 from cfrl.vertical.hosts.connection import MODEL_FILE, HubConnection, read_invitation
 from cfrl.vertical.hosts.frames import FrameKind, LostMemberError, as_json
 from cfrl.vertical.hosts.sides import Side, Sides, check_side, describe, digest_of, role_of
-from cfrl.vertical.hosts.terms import LONGEST_WAIT, TrainingTerms, check_allowed, revealing
+from cfrl.vertical.hosts.terms import TrainingTerms, check_allowed, revealing
 from cfrl.vertical.learning.networks import stream
 from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.protocol.storage import reading
+from cfrl.vertical.protocol.transport import LONGEST_WAIT
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.training import copies_needed, copies_of, schedule
 from cfrl.vertical.worlds.copies import Step, mean_returns

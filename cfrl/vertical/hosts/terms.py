@@ -8,10 +8,10 @@ from typing import Any, Self
 from cfrl.arguments import check_choice
 from cfrl.io import upgrade_vertical as upgrade
 from cfrl.settings import Count, Number, check_fields, declared, setting
+from cfrl.vertical.protocol.transport import LONGEST_WAIT
 from cfrl.vertical.settings import Settings
 
 KIND = "vertical"
-LONGEST_WAIT = 1e6
 
 # The sums reveal more with a higher value of these, or with a lower one of those.
 _HIGHER_REVEALS = ("width", "outputs", "bits", "twins", "reward_scale")
@@ -61,7 +61,15 @@ def revealing(settings: Settings, limits: Mapping[str, Any]) -> dict[str, Any]:
     # A given reward_scale may lift the rewards far above the noise. A measured one, None, does not.
     names = [name for name in _HIGHER_REVEALS if (given[name] or 0) > (limits[name] or 0)]
     names += [name for name in _LOWER_REVEALS if given[name] < limits[name]]
-    # Each replay of a step has fresh noise, so more of them let the coordinator average it away.
     if settings.updates * settings.batch_size > limits["updates"] * limits["batch_size"]:
         names += [name for name in ("updates", "batch_size") if given[name] > limits[name]]
+    # Each replay of a step has fresh noise, so more of them let the coordinator average it away.
+    if _replays(given) > _replays(limits):
+        names += [name for name in ("copies", "replay_size") if given[name] < limits[name]]
+        names += ["batch_size"] if settings.batch_size > limits["batch_size"] else []
     return {name: given[name] for name in names}
+
+
+def _replays(values: Mapping[str, Any]) -> float:
+    """Return the rows that an update replays, for each new row that the buffer keeps."""
+    return float(values["batch_size"] / min(values["copies"], values["replay_size"]))

@@ -10,7 +10,7 @@ from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
 
 T = TypeVar("T")
 MAX_MESSAGE_BYTES = 2**30
-_LONGEST_WAIT = 1e6
+LONGEST_WAIT = 1e6
 
 
 class BytePipe(Protocol):
@@ -28,7 +28,7 @@ def take_part(step: PartyStep[T], connection: BytePipe, timeout: float = 60) -> 
 
     A reply that takes over `timeout` seconds is missing, which raises `ProtocolError`.
     """
-    timeout = check_number("timeout", timeout, 0, _LONGEST_WAIT)
+    timeout = check_number("timeout", timeout, 0, LONGEST_WAIT)
 
     def exchange(message: bytes) -> bytes | None:
         _send(connection, message)
@@ -53,7 +53,7 @@ def coordinate(step: CoordinatorStep, connections: Mapping[str, BytePipe], timeo
 
     A message that takes over `timeout` seconds is missing, which raises `ProtocolError`.
     """
-    timeout = check_number("timeout", timeout, 0, _LONGEST_WAIT)
+    timeout = check_number("timeout", timeout, 0, LONGEST_WAIT)
     next(step)
     over = False
     while not over:

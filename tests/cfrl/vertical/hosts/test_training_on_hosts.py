@@ -189,7 +189,7 @@ def test_sides_of_different_worlds_stop_everybody_with_the_reason(pool, seer, me
 
 def test_a_party_refuses_settings_that_reveal_more_unless_it_allows_them(pool):
     flags = f"--address {free_address()} --sites guesser,seer --timeout {PATIENCE}"
-    said = output(f"vertical init hub {flags} --set updates=2 --set copies=4 --set width=2 --set noise=0")
+    said = output(f"vertical init hub {flags} --set updates=2 --set width=2 --set noise=0")
     assert "--allow width=2 --allow noise=0.0" in said
     hub = pool.submit(hosts.serve, "hub")
     seer = pool.submit(join, "seer", Seer(), allow={"width": 8, "noise": 0})
@@ -216,12 +216,19 @@ def test_a_party_refuses_settings_that_reveal_more_unless_it_allows_them(pool):
         {"reward_scale": 1000},
         {"updates": 8000},
         {"batch_size": 1024},
+        {"copies": 4},
+        {"replay_size": 4},
     ],
 )
 def test_each_setting_that_reveals_more_must_be_allowed(changes):
     assert revealing(Settings(**changes), check_allowed(None)) == changes
     assert not revealing(Settings(**changes), check_allowed(changes))
     assert not revealing(Settings(updates=100, noise=0.1, bits=8, gamma=0.9), check_allowed(changes))
+
+
+def test_few_updates_do_not_make_up_for_replaying_each_step_more_often():
+    assert revealing(Settings(updates=100, batch_size=16_384), check_allowed(None)) == {"batch_size": 16_384}
+    assert not revealing(Settings(batch_size=16, copies=4), check_allowed(None))
 
 
 @pytest.fixture
