@@ -22,6 +22,7 @@ _OTHER_QUANTITY = re.compile(
     r"(s|age|erature|eres?)?\b|^(current|rate|tariff|status|quality|flags?|interval|period|row|no\.?|#)$",
     re.IGNORECASE,
 )
+_DESPITE_A_UNIT = re.compile(r"[€$£]|\b(gas|cost|price|pence|cent|co2|eur|usd|gbp)s?\b", re.IGNORECASE)
 _CYRILLIC = {"кВт": "kW", "МВт": "MW", "Вт": "W"}
 _WITH_UNIT = re.compile(rf"(?P<number>{NUMBER.pattern}) ?(?P<unit>[kmw][a-z ·-]{{0,14}})", re.IGNORECASE)
 _AMOUNT = re.compile(r"(?<![\w./:-])\d{1,3}([.,]\d+)? ?[km]?wh?\b", re.IGNORECASE)
@@ -74,7 +75,7 @@ def unclear_unit(text: str) -> str | None:
 def other_quantity(text: str, *, units_only: bool = False) -> str | None:
     """Return the unit or the word by which a header says that its column is no electric power or energy."""
     if units_in(text, header=True):
-        return "gas" if re.search(r"\bgas\b", words(text), re.IGNORECASE) and not units_only else None
+        return found[0] if not units_only and (found := _DESPITE_A_UNIT.search(words(text))) else None
     if unit := _OTHER_UNIT.search(text):
         return unit[1]
     word = None if units_only else _OTHER_QUANTITY.search(words(text))

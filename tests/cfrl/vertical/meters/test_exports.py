@@ -367,6 +367,14 @@ def test_gas_is_never_taken_for_the_load(save, header):
         read_meter(save(export(header, T + ",{kwh},{i}")))
 
 
+@pytest.mark.parametrize("price", ["Unit rate (pence kWh)", "kWh price", "Cost_kWh", "CO2 g kWh"])
+def test_a_price_that_names_kwh_is_not_taken_for_the_load(save, price):
+    path = save(hourly(f"time,{price},Usage", lambda h: [f"{20 + h % 3},{h % 7}"]))
+    with pytest.raises(ValueError, match="cannot tell which column"):
+        read_meter(path)
+    assert read_meter(path, column="Usage", unit="kWh").kw.max() == 6
+
+
 def test_registers_are_listed_and_none_is_suggested(save):
     def registers(hour):
         tariff = "Day" if 7 <= hour < 22 else "Night"
