@@ -19,7 +19,7 @@ from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.federation import Federation, check_encoders
 from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.settings import Settings, make_settings
-from cfrl.vertical.worlds.copies import EVALUATION_EPISODES, WorldCopies, mean_returns
+from cfrl.vertical.worlds.copies import EVALUATION_EPISODES, WorldCopies
 from cfrl.vertical.worlds.split import Columns, Split
 
 AnyEnv = TypeVar("AnyEnv")
@@ -111,16 +111,11 @@ def fit(federation: Federation, envs: Sequence[ParallelEnv], rng: np.random.Gene
         with torch.enable_grad():
             federation.learn()
         if settings._evaluates_after(update + 1):
-            _evaluate(federation, WorldCopies(envs[settings.copies :], stream(evaluation_seed)))
+            federation._evaluate(WorldCopies(envs[settings.copies :], stream(evaluation_seed)))
         yield update + 1
     federation.coordinator.trainer.return_to_best()
     for party in parties:
         party.trainer.return_to_best()
-
-
-def _evaluate(federation: Federation, worlds: WorldCopies) -> None:
-    returns = mean_returns(lambda: worlds.step(federation.choose(worlds.views, explore=False))[0])
-    federation._keep_if_best(returns)
 
 
 def copies_needed(settings: Settings) -> int:

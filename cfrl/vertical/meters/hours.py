@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.vertical.meters.columns import GAPS
-from cfrl.vertical.meters.intervals import Intervals, Reals
-from cfrl.vertical.meters.profiles import HOURS
-from cfrl.vertical.meters.stamps import HOUR
+from cfrl.vertical.meters.intervals import Intervals
+from cfrl.vertical.meters.profiles import HOURS, Reals
+from cfrl.vertical.meters.stamps import HOUR, LONGEST_FILLED
 from cfrl.vertical.meters.times import Seconds
-
-LONGEST_FILLED = 6 * HOUR
 
 Clock = tuple[Seconds, Seconds]  # instants in order, and the local clock's offset from each on
 
@@ -59,6 +57,9 @@ def whole_days(file: Intervals, clock: Clock, *, pv: bool) -> Days:
     def offset(seconds: Seconds) -> Seconds:
         return clock[1][np.maximum(np.searchsorted(clock[0], seconds, "right") - 1, 0)]
 
+    if pv and file.kw @ file.lengths < 0:
+        lowest = file.times.place(int(file.kw.argmin()))
+        raise ValueError(f"{lowest}: the PV output is mostly negative; give scale=-1 for this file")
     first = file.starts[0] - (file.starts[0] + offset(file.starts[:1])[0]) % HOUR
     kw, filled = _hourly(file, file.starts - first)
     instants = first + HOUR * np.arange(len(kw))

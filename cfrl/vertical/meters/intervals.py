@@ -18,11 +18,10 @@ from cfrl.vertical.meters.columns import (
 )
 from cfrl.vertical.meters.layout import ONE_TO_A_ROW, read_layout
 from cfrl.vertical.meters.meter import UNITS, Meter
+from cfrl.vertical.meters.profiles import Reals
 from cfrl.vertical.meters.stamps import HOUR
 from cfrl.vertical.meters.times import Seconds, Times, no_time, read_times
 from cfrl.vertical.meters.totals import check_not_totals, energy_between
-
-Reals = NDArray[np.float64]
 
 _STEADY = 4  # so many equal steps in a row are the meter's own, not gaps
 _ZONE = "; if the clocks changed, give zone=, such as 'Europe/Berlin'"

@@ -10,7 +10,7 @@ import numpy as np
 
 from cfrl.io.files import PathLike, check_path
 from cfrl.vertical.meters.hours import Days, local_clocks, whole_days
-from cfrl.vertical.meters.intervals import Intervals, read_intervals
+from cfrl.vertical.meters.intervals import read_intervals
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.profiles import Profiles
 
@@ -37,7 +37,6 @@ def read_profiles(
     named = _named(households)
     meters = [meter._with_defaults(options) for meter in (*named.values(), as_meter("pv", pv))]
     files = [read_intervals(meter) for meter in meters]
-    _check_pv(files[-1])
     clocks = local_clocks(files)
     days = [whole_days(file, clock, pv=file is files[-1]) for file, clock in zip(files, clocks, strict=True)]
     common = reduce(np.intersect1d, (each.dates for each in days))
@@ -55,20 +54,12 @@ def read_profiles(
 def read_meter(source: Source, *, pv: bool = False, **options: Any) -> Days:
     """Return the whole days of one file, for a party that holds no other."""
     file = read_intervals(as_meter("meter", source)._with_defaults(options))
-    if pv:
-        _check_pv(file)
     return whole_days(file, local_clocks([file])[0], pv=pv)
 
 
 def describe(meter: Meter, days: Days) -> str:
     """Say in a line what was read from a file."""
     return f"{meter.path}: {days.read}; {span(days.dates)}; mean {days.kw.mean():.4g} kW"
-
-
-def _check_pv(file: Intervals) -> None:
-    if file.kw @ file.lengths < 0:
-        lowest = file.times.place(int(file.kw.argmin()))
-        raise ValueError(f"{lowest}: the PV output is mostly negative; give scale=-1 for this file")
 
 
 def span(dates: Any) -> str:

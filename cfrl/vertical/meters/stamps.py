@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
+LONGEST_FILLED = 6 * HOUR  # of gaps
 ORDERS = ("day-first", "month-first")
 CLOCK = re.compile(r"\d{1,2}:\d\d")
 

@@ -3,14 +3,12 @@
 import re
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cfrl.vertical.meters.columns import GAPS
 from cfrl.vertical.meters.meter import Meter
-from cfrl.vertical.meters.stamps import DAY, HOUR
+from cfrl.vertical.meters.profiles import Reals
+from cfrl.vertical.meters.stamps import DAY, HOUR, LONGEST_FILLED
 from cfrl.vertical.meters.times import Seconds, Times
-
-Reals = NDArray[np.float64]
 
 _NAMED = re.compile(r"total|cumul|reading|counter|register|index|stand|today|daily|lifetime", re.IGNORECASE)
 
@@ -52,7 +50,7 @@ def energy_between(times: Times, totals: Reals, meter: Meter) -> tuple[Times, Se
         zone = "; if the clocks changed, give zone=" if times.offsets is None and lengths[row] > HOUR else ""
         raise ValueError(f"{times.place(row + 1)}: {fault}; {GAPS}{zone}")
     # The energy over a hole is known, so it is spread evenly, unless such days are to be left out.
-    faults |= lengths > (HOUR if meter.gaps == "drop" else 6 * HOUR)
+    faults |= lengths > (HOUR if meter.gaps == "drop" else LONGEST_FILLED)
     if faults.all():
         raise ValueError(f"{times.layout.place}: the readings must be at most an hour apart, and must rise")
     # No later total closes the last interval of a file that ends at 23:00, so it repeats the one before.

@@ -16,7 +16,7 @@ from cfrl.vertical.protocol.links import CoordinatorStep, PartyStep
 from cfrl.vertical.protocol.party import Party
 from cfrl.vertical.protocol.storage import COORDINATOR_FILE, newest, replacing
 from cfrl.vertical.protocol.transport import answer
-from cfrl.vertical.worlds.copies import Views, look, stack
+from cfrl.vertical.worlds.copies import Views, WorldCopies, look, mean_returns, stack
 
 T = TypeVar("T")
 
@@ -141,8 +141,9 @@ class Federation:
         """Return all the members' networks."""
         return nn.ModuleList([self.coordinator.model, *(party.model for party in self.parties.values())])
 
-    def _keep_if_best(self, returns: Mapping[str, float]) -> None:
-        """Remember the weights if no earlier ones earned more, given each party's mean return."""
+    def _evaluate(self, worlds: WorldCopies) -> None:
+        """Play an episode in each of `worlds`, and remember the weights if no earlier ones earned more."""
+        returns = mean_returns(lambda: worlds.step(self.choose(worlds.views, explore=False))[0])
         steps = {name: party.keep_if_best(returns[name]) for name, party in self.parties.items()}
         self._carry(self.coordinator.keep_if_best(), steps)
 

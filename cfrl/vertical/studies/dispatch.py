@@ -5,12 +5,10 @@ level leaves the most choice. They then act as one store that moves by up to a u
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cfrl.vertical.meters.profiles import HOURS
+from cfrl.vertical.meters.profiles import HOURS, Reals
 from cfrl.vertical.worlds.microgrid import Microgrid
 
-Reals = NDArray[np.float64]
 THRESHOLDS = 41
 
 

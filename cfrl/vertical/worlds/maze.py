@@ -89,9 +89,8 @@ class Maze(SharedWorld):
         if start is not None and tuple(start) not in self.distances:
             raise ValueError(f"start must be a (row, column) from which a goal can be reached, got {start}")
         self._begin(seed)
-        row, column = (
-            list(self.distances)[self._rng.integers(len(self.distances))] if start is None else start
-        )
+        cells = list(self.distances)
+        row, column = cells[self._rng.integers(len(cells))] if start is None else start
         self.path, self.solved = [(row, column)], False
         return self._observe(), {"row": {}, "column": {}}
 
@@ -113,8 +112,5 @@ class Maze(SharedWorld):
         return twin
 
     def _observe(self) -> Observations:
-        seen = {}
-        for name, size, position in zip(self.possible_agents, self._shape, self.path[-1], strict=True):
-            seen[name] = np.zeros(size, np.float32)
-            seen[name][position] = 1
-        return seen
+        places = zip(self.possible_agents, self._shape, self.path[-1], strict=True)
+        return {name: np.eye(1, size, position, np.float32)[0] for name, size, position in places}
