@@ -119,7 +119,7 @@ class SecureServer(ServerSide):
         self._plain, self._setup, self._code, self._estimates = plain, setup, code, estimates
         self._collector = Collector(setup.agents)
         self._messages: Payloads = {}
-        self._note = Note(0.0, 0)
+        self._note, self._samples_each = Note(0.0, 0), 0.0
         self._follow()
 
     def participants(self, round: int) -> Sequence[int]:
@@ -172,7 +172,10 @@ class SecureServer(ServerSide):
         if query.update and arrived:
             scale = as_scale(self._code.next_scale(of_update, len(arrived), scale))
         self._note = self._note._replace(scale=scale)
-        self.samples = float(statistics["samples"][0]) if query.counts_samples else None
+        # An agent whose answer is lost has drawn samples too. It counts with the mean in the latest sum.
+        if query.counts_samples and arrived:
+            self._samples_each = float(statistics["samples"][0]) / len(arrived)
+        self.samples = self._samples_each * len(self._senders) if query.counts_samples else None
         self._follow()
 
     def _follow(self) -> None:
@@ -195,11 +198,16 @@ class SecureServer(ServerSide):
         self._follow()
 
     def state(self) -> Arrays:
-        return self._plain.state() | {"mask_scale": np.array(self._note.scale, np.float32)}
+        own = {
+            "mask_scale": np.array(self._note.scale, np.float32),
+            "samples_each": np.array(self._samples_each),
+        }
+        return self._plain.state() | own
 
     def restore(self, state: Arrays) -> None:
         state = upgrade.masked_server(state)
         scale = float(saved_array(state, "mask_scale", np.zeros((), np.float32)))
+        self._samples_each = float(saved_array(state, "samples_each", np.zeros(())))
         self._plain.restore(state)
         self._note = Note(as_scale(scale), 0 if self._estimates is None else self._estimates.epoch)
         self._follow()

@@ -294,7 +294,8 @@ def importance_averaging(state: Arrays) -> Arrays:
 
 
 def masked_server(state: Arrays) -> Arrays:
-    """Return a server's state with what 0.2.0 lacked: a scale for the sums, and an epoch of the estimates."""
+    """Return a server's state with what 0.2.0 lacked: the sums' scale, their samples, and an epoch."""
+    state = {"samples_each": np.zeros(())} | state
     if "mask_scale" in state:
         return state
     return state | {"mask_scale": np.zeros((), np.float32), "epoch": np.zeros((), np.int64)}

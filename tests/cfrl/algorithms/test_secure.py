@@ -56,7 +56,7 @@ def test_a_checkpoint_resumes_and_holds_no_key(tmp_path):
     with np.load(tmp_path / "run") as file:
         assert {name.rpartition("/")[2] for name in file} == {
             *("header", "history", "q_star", "q", "answered"),
-            *("mask_scale", "masked_in", "scaled_in", "memory", "unsent"),
+            *("mask_scale", "samples_each", "masked_in", "scaled_in", "memory", "unsent"),
         }
     assert (cfrl.run(GRID, **keywords, checkpoint=tmp_path / "run").q == cfrl.run(GRID, **keywords).q).all()
 
