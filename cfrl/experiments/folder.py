@@ -1,4 +1,4 @@
-"""A sweep's folder. docs/sweeps.md describes the format."""
+"""A sweep's folder. docs/formats.md describes the format."""
 
 import json
 import os

@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cfrl import version
@@ -46,6 +46,10 @@ class Outcome:
         """Return the outcome of a run that raised."""
         summary = " ".join(f"{type(error).__name__}: {error}".split())
         return Outcome(FAILED, None, summary, "".join(traceback.format_exception(error)))
+
+    def ready_to_act(self, plan: Plan) -> "Outcome":
+        """Return a saved run with the user's code, which no file holds."""
+        return self if self.result is None else replace(self, result=self.result._at_hand(plan.at_hand))
 
     @property
     def message(self) -> str:

@@ -79,7 +79,11 @@ def sweep(
     check_memory({f"the results of {len(distinct):,} runs": sum(map(_result_bytes, distinct.values()))})
 
     folder = None if path is None else Folder(path)
-    outcomes = {key: found for key in distinct if folder and (found := folder.find(key))}
+    outcomes = {
+        key: found.ready_to_act(job.combination.plan)
+        for key, job in distinct.items()
+        if folder and (found := folder.find(key))
+    }
     reused = len(outcomes)
     # The longest first, so that no core is left with one of them at the end.
     missing = [job for key, job in distinct.items() if key not in outcomes]

@@ -24,7 +24,13 @@ def assert_same(first, second):
 
 @pytest.mark.parametrize(
     "keywords",
-    [{}, {"participation": 0.6, "dropout": 0.2}, {"secure": True}, {"aggregator": "median"}],
+    [
+        {},
+        {"participation": 0.6, "dropout": 0.2},
+        {"secure": True},
+        {"secure": True, "dropout": 0.4},
+        {"aggregator": "median"},
+    ],
     ids=str,
 )
 def test_with_state_and_restore_a_resumed_run_is_the_unbroken_one(tmp_path, keywords):
@@ -110,6 +116,23 @@ def test_a_hubs_sites_get_first_weights_from_its_folder(tmp_path):
         result = network.run([np.array([1.0, 2]), np.array([3.0, 6])], algorithm=Averager)
     assert result.config.secure
     np.testing.assert_allclose(result.weights["w"], [2, 4], atol=0.1)
+
+
+def test_a_run_that_a_sweep_reuses_can_act(tmp_path):
+    arguments = SHORT | {"seeds": 1, "out": tmp_path, "threads": 1, "personal": True}
+    del arguments["seed"]
+    first, again = (cfrl.sweep(Corridor(), {"algorithm": Tabular}, **arguments) for _ in range(2))
+    seen, _ = Corridor().reset(seed=0)
+    assert again.reused == 1
+    assert again.results[0].act(seen) == first.results[0].act(seen)
+    assert again.results[0].personal[1].act(seen) == first.results[0].personal[1].act(seen)
+
+
+def test_masks_do_not_lose_the_samples_of_lost_answers():
+    result = cfrl.run(Corridor(), Tabular, secure=True, dropout=0.3, **SHORT | {"rounds": 20})
+    first = np.flatnonzero(result.samples)[0]
+    assert (result.update_size[first:] == 0).any()  # a round without a quorum
+    np.testing.assert_allclose(np.diff(result.samples[first - 1 :]), SHORT["steps"])
 
 
 def test_a_sweep_varies_its_settings_beside_a_built_in_algorithm(tmp_path):
