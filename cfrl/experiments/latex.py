@@ -30,11 +30,18 @@ HEADINGS = {
 _WIDEST_COLUMN = 1e4  # the largest mean over the smallest
 _MOST_DIGITS = 6
 
+# pdfLaTeX stops at these characters.
+_SYMBOLS = (
+    "α=alpha β=beta γ=gamma δ=delta ε=varepsilon ϵ=epsilon ζ=zeta η=eta θ=theta κ=kappa λ=lambda μ=mu ν=nu "
+    "ξ=xi π=pi ρ=rho σ=sigma τ=tau φ=varphi χ=chi ψ=psi ω=omega Γ=Gamma Δ=Delta Θ=Theta Λ=Lambda Π=Pi "
+    "Σ=Sigma Φ=Phi Ψ=Psi Ω=Omega √=surd ∞=infty ≤=leq ≥=geq ≈=approx"
+)
 _ESCAPES = str.maketrans(
     {letter: f"\\{letter}" for letter in "&%$#_{}"}
     | {letter: f"{{{letter}}}" for letter in "[]*"}  # which the line break before them would take for its own
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "−": "$-$"}
+    | {symbol[0]: f"$\\{symbol[2:]}$" for symbol in _SYMBOLS.split()}
 )
 
 

@@ -166,6 +166,12 @@ def test_a_column_has_one_number_format(rows, cells):
     assert column_cells(rows) == cells
 
 
+def test_latex_spells_greek_letters_so_that_pdflatex_takes_them(study):
+    text = study.to_latex(labels=lambda settings: f"ε ≤ 3, {settings}")
+    assert text.isascii()
+    assert r"$\varepsilon$ $\leq$ 3" in text
+
+
 def test_latex_has_a_row_for_each_combination_and_keeps_users_text_as_text(study, tmp_path):
     text = study.to_latex(tmp_path / "a.tex", columns=["rmse", "uplink_bits"])
     errors = column_cells(study.to_frame().rmse.to_numpy().reshape(3, 3))
