@@ -19,7 +19,7 @@ _ROUNDING = 1e-6  # of r_max/(1 − γ), which allows for a q_star in float32
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
-    """A problem's size and a run's settings, with the names and defaults of `cfrl.run`.
+    """A problem's size and a run's settings, named as in `cfrl.run`. The defaults are the paper's.
 
     Parameters
     ----------
