@@ -52,6 +52,6 @@ cdef class Agents:
     cdef void send_list(
         self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space
     ) noexcept nogil
-    cdef void send_in_vain(
+    cdef void send_lost(
         self, const Lesson *lesson, const int32_t *agents, int64_t count, Workspace *space
     ) noexcept nogil

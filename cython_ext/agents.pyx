@@ -154,7 +154,7 @@ cdef class Agents:
         kernels.list_top_k(rule, &space.message, list)
         space.bits += self.compression.bits(rule.k)
 
-    cdef void send_in_vain(
+    cdef void send_lost(
         self, const Lesson *lesson, const int32_t *agents, int64_t count, Workspace *space
     ) noexcept nogil:
         """Let any number of agents learn whose answers are lost. They keep all that they had to say."""

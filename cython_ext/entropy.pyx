@@ -2,7 +2,7 @@
 """Codes of variable length for signed levels: a range coder with its table, and QSGD's Elias code.
 
 frequencies.h and fields.h hold what the kernels need to count these bits without writing them.
-docs/compressors.md gives the formats.
+docs/formats.md gives the formats.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 # cython: initializedcheck=False
 """A prefix code for lists of whole numbers of any size, and the dither that goes with rounding to them.
 
-The numbers are held as float64, with at most PRECISION significant bits. docs/fewshot.md gives the format.
+The numbers are held as float64, with at most PRECISION significant bits. docs/formats.md gives the format.
 """
 
 import numpy as np

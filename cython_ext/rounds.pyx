@@ -268,7 +268,7 @@ cdef class Rounds:
             return False
 
         if now.arrivals == 0:
-            self.agents.send_in_vain(&now.lesson, self.attendance.lost, self.attendance.asked, self.spaces[0])
+            self.agents.send_lost(&now.lesson, self.attendance.lost, self.attendance.asked, self.spaces[0])
             memcpy(now.total, now.table, self.padded * sizeof(float))
             run_tasks(self.team, <Task>Rounds.measure_share, self.shares, self.watch)
         else:
@@ -378,7 +378,7 @@ cdef class Rounds:
         """Run the lost agents who stand among the arrivals first..last, whose memories this core has."""
         cdef const int32_t *before = self.attendance.lost_before
         if before:
-            self.agents.send_in_vain(
+            self.agents.send_lost(
                 &self.now.lesson, self.attendance.lost + before[first], before[last] - before[first], space
             )
 
@@ -406,12 +406,14 @@ cdef class Rounds:
         cdef int64_t batch = now.tasks - 1 - task
         cdef int64_t block, first = self.first_of_batch(batch), last = self.first_of_batch(batch + 1)
         cdef float *sum = NULL
+        cdef bint joins_first
         for block in range(first, last):
+            joins_first = 0 < block < now.folded  # such a block borrows the second sum
             if self.sums:
-                sum = self.sums + (1 if 0 < block < now.folded else block) * self.padded
+                sum = self.sums + (1 if joins_first else block) * self.padded
                 memset(sum, 0, self.padded * sizeof(float))
             self.run_block(now.wave_start + block, sum, self.spaces[member])
-            if self.sums and 0 < block < now.folded:
+            if self.sums and joins_first:
                 self.kernels.add_tables(self.sums, sum, 0, 1, self.padded, self.sums)
         self.run_lost(
             (now.wave_start + first) * BLOCK, min((now.wave_start + last) * BLOCK, now.arrivals),

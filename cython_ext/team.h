@@ -16,6 +16,7 @@
 enum { MOST_MEMBERS = 128, MOST_TASKS = 512 };
 
 typedef void (*Task)(void *context, int64_t task, int member);
+/* Each padding fills what precedes it up to 128 bytes, since a core fetches cache lines in pairs. */
 typedef struct {
     atomic_ullong value;
     char own_cache_line[120];

@@ -22,7 +22,7 @@ enum {
     LONGEST_TOGETHER = 2048, /* entries: the tables of a block fit the first cache or nearly so */
     LONGEST_SPAN = 2048, /* of a shortlist: so many entries stay in the first cache after being written */
     MOST_ROUNDING_LEVELS = 4096, /* their counts lie on the stack */
-    TRIMMED_ENTRY = 1 << 24,
+    TRIMMED_ENTRY = 1 << 24, /* one trimmed entry, in the fixed point of a tally */
 };
 
 typedef struct { uint64_t low, high; } Key;
