@@ -44,9 +44,9 @@ def as_records(given: Any, columns: Sequence[str]) -> Records:
     if isinstance(given, Mapping) or (pandas and isinstance(given, pandas.Series | pandas.DataFrame)):
         given = with_vectors_spread(given, columns)
     if pandas and isinstance(given, pandas.DataFrame):
-        return Records(
-            [given.iloc[:, place].array for place in column_places(given.columns, columns)], given.index
-        )
+        arrays = [given.iloc[:, place].array for place in column_places(given.columns, columns)]
+        wrapper = pandas.arrays.NumpyExtensionArray  # which `factorize` warns about in pandas 2
+        return Records([np.asarray(one) if type(one) is wrapper else one for one in arrays], given.index)
     if isinstance(given, tuple) and hasattr(given, "_fields"):
         cells = [given[place] for place in column_places(given._fields, columns)]
     elif isinstance(given, Mapping) or (pandas and isinstance(given, pandas.Series)):

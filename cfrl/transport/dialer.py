@@ -34,7 +34,10 @@ _SECONDS_TO_NEXT_ADDRESS = 0.25  # where a name has several, as RFC 8305 advises
 
 
 class _Dialled(WithLiveness, ClientConnection):
-    pass
+    def connection_lost(self, exc: Exception | None) -> None:
+        # Through a proxy, asyncio also calls this if TLS has failed, and websockets is then not ready for it.
+        if hasattr(self, "transport"):
+            super().connection_lost(exc)
 
 
 class Dialer(Endpoint):

@@ -128,6 +128,7 @@ def _loops(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[Any]:
     heads = mdp.next_state[np.repeat(chosen & lost[:, None], counts.ravel())]
     tails = np.repeat(np.arange(mdp.states), counts[chosen] * lost)
     graph = sparse.csr_array((np.ones(tails.size), (tails, heads)), (mdp.states, mdp.states))
+    graph.sum_duplicates()  # SciPy 1.13.0 keeps them, and its search then never ends
     labels = connected_components(graph, connection="strong")[1]
     return np.where(lost & ~np.isin(labels, labels[tails[labels[tails] != labels[heads]]]), labels, -1)
 

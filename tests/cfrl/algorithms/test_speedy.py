@@ -15,7 +15,6 @@ from cfrl.runs.planning import make_plan
 
 GRID = cfrl.MDP.from_env("NoisyGrid-11x11-v0")
 LAKE = cfrl.MDP.from_env("FrozenLake8x8-v1")
-TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"
 WHOLE = {"compressor": "none", "downlink": "none"}
 
 
@@ -94,7 +93,7 @@ def test_agents_that_differ_reach_their_average_world():
     assert result.rmse[-1] < 0.007 < np.sqrt(np.mean((mean_of_tables - result.q_star) ** 2)) / 2
 
 
-@pytest.mark.parametrize("env", [TAXI, "CliffWalking-v1"])
+@pytest.mark.parametrize("env", ["Taxi-v4", "CliffWalking-v1"])
 def test_rounding_does_not_build_up_along_cycles_at_a_long_horizon(env):
     result = papers.run(env, "speedy", gamma=0.99, agents=2, samples=1300, seed=0)
     assert result.max_error[-1] < 1e-3

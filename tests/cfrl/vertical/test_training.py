@@ -115,7 +115,8 @@ def test_a_party_alone_is_blind_to_the_others_rewards(kind, moved):
 def test_the_result_has_the_weights_that_earned_most(monkeypatch, evaluate_every, kept):
     seen, returns = [], iter([(1, 1), (0, 5), (3, -1), (-2, 0)])
     monkeypatch.setattr(
-        training, "mean_returns", lambda _: dict(zip(["row", "column"], next(returns), strict=True))
+        "cfrl.vertical.protocol.federation.mean_returns",
+        lambda _: dict(zip(["row", "column"], next(returns), strict=True)),
     )
 
     def all_weights(federation):
