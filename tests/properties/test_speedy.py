@@ -15,7 +15,7 @@ LINKS = [{}, {"compressor": "topk", "k": 1}, {"compressor": "randk", "k": 1, "do
 def play(mdp, rounds, **keywords):
     """Yield the server's state after each round, with those of the agents and of the ones that were asked."""
     keywords |= {"algorithm": "speedy", "agents": 3, "seed": 0, "quorum": 1, "rounds": 99, "samples": 500}
-    keywords |= {"gamma": 0.8}
+    keywords.setdefault("gamma", 0.8)
     server, agents = cfrl.Server(mdp, **keywords), [cfrl.Agent(mdp, i, **keywords) for i in range(3)]
     for round, fates in enumerate(rounds):
         if "counts" not in fates:

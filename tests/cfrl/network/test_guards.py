@@ -167,14 +167,15 @@ def test_bad_updates_floods_and_stalled_handshakes_cost_only_their_senders(tmp_p
 
 
 def test_with_a_quorum_the_round_goes_on_without_a_bad_update(net):
-    net.init(rounds=3, deadline=1000, quorum=1)
+    settings = {"rounds": 3, "learning_rate": 0.01, "local_epochs": 10}
+    net.init(deadline=1000, quorum=1, **settings)
     hub, south = net.serve(), net.puppet("south")
     south.first_question()
     south.send(answer(np.inf))
     for process in (net.join("north"), hub):
         process.ends()
     assert "refused south: its answer to round 1 is unfit" in south.refusal()
-    np.testing.assert_array_equal(net.result().q, cfrl.run(GRID, agents=1, seed=3, rounds=3).q)
+    np.testing.assert_array_equal(net.result().q, cfrl.run(GRID, agents=1, seed=3, **settings).q)
 
 
 def test_without_the_extra_the_install_command_is_given():

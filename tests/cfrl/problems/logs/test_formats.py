@@ -85,6 +85,7 @@ def test_the_types_of_arrow(tmp_path):
         assert steps(cfrl.read_log(source)) == expected
 
 
+@pytest.mark.skipif(not hasattr(pa.MemoryPool, "total_bytes_allocated"), reason="needs a later PyArrow")
 @pytest.mark.parametrize("ends", [None, "every"])
 def test_a_text_that_repeats_in_an_unused_column_is_not_spelt_out(tmp_path, ends):
     zeros = np.zeros(20_000, np.int32)
