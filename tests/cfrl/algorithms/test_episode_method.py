@@ -28,10 +28,6 @@ def worlds():
     return [Corridor(spread=1), Corridor(spread=1), swapped]
 
 
-def one_hot(observation):
-    return np.eye(5)[int(observation[0])]
-
-
 @pytest.mark.parametrize(("algorithm", "keywords"), METHODS)
 def test_each_agent_ends_with_the_best_policy_for_its_world_and_sends_no_more(tmp_path, algorithm, keywords):
     shared = cfrl.run(worlds(), algorithm, **SHORT | keywords)
@@ -65,6 +61,9 @@ def test_an_agent_that_does_worse_by_itself_keeps_the_shared_weights(spoil):
 
 
 def test_on_dask_the_policies_are_the_same_and_act_with_the_users_code(tmp_path):
+    def one_hot(observation):  # local, so that it travels to workers that cannot import this file
+        return np.eye(5)[int(observation[0])]
+
     with Cluster(tmp_path, workers=["a", "b"]) as cluster, cluster.client() as client:
         for algorithm, keywords in [(Tabular, {"steps": 60}), ("linear", SMALL | {"features": one_hot})]:
             here, there = (
