@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -34,3 +35,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all modules and all tests
