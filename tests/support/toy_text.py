@@ -3,3 +3,4 @@
 import gymnasium
 
 TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
+CLIFF = max(name for name in gymnasium.registry if name.startswith("CliffWalking-"))

@@ -9,6 +9,7 @@ import papers
 import pytest
 from random_mdps import random_mdp
 from run_cases import CASES, Ring, assert_same, stop_at
+from toy_text import CLIFF, TAXI
 
 import cfrl
 from cfrl.runs.planning import make_plan
@@ -93,7 +94,7 @@ def test_agents_that_differ_reach_their_average_world():
     assert result.rmse[-1] < 0.007 < np.sqrt(np.mean((mean_of_tables - result.q_star) ** 2)) / 2
 
 
-@pytest.mark.parametrize("env", ["Taxi-v4", "CliffWalking-v1"])
+@pytest.mark.parametrize("env", [TAXI, CLIFF])
 def test_rounding_does_not_build_up_along_cycles_at_a_long_horizon(env):
     result = papers.run(env, "speedy", gamma=0.99, agents=2, samples=1300, seed=0)
     assert result.max_error[-1] < 1e-3

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from toy_text import TAXI
 
 import cfrl
 
@@ -154,4 +155,4 @@ def test_a_mask_that_varies_within_a_state_leaves_only_playing():
 
 
 def test_taxis_mask_bars_nothing_of_use_so_its_model_stays_whole():
-    assert cfrl.MDP.from_env("Taxi-v4").feasible.all()
+    assert cfrl.MDP.from_env(TAXI).feasible.all()

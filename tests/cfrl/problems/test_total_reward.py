@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from random_mdps import random_mdp
 from scipy import sparse
+from toy_text import CLIFF
 
 import cfrl
 from gym_noisygrid import NoisyGridEnv, generate_maze
@@ -22,7 +23,7 @@ def moves(targets, rewards, **keywords):
     [
         ("FrozenLake-v1", 14 / 17),
         ("FrozenLake8x8-v1", 1),
-        ("CliffWalking-v1", -13),
+        (CLIFF, -13),
         (NoisyGridEnv(generate_maze(21, 21, seed=0)), 1),
         (moves([[1], [1]], [[3], [0]], start=0), 3),  # at rest, though never terminal
         (moves([[0, 1], [1, 1]], [[0, -1], [0, 0]], terminal=[1]), 0),  # better to wait for ever
@@ -77,12 +78,12 @@ def test_a_long_loop_that_barely_pays_is_found_at_once():
 
 
 def test_a_policy_is_refused_only_if_an_episode_can_reach_its_endless_loop():
-    policy = cfrl.solve("CliffWalking-v1").argmax(axis=1)
+    policy = cfrl.solve(CLIFF).argmax(axis=1)
     policy[0] = 0
-    evaluation = cfrl.evaluate("CliffWalking-v1", policy, gamma=1)
+    evaluation = cfrl.evaluate(CLIFF, policy, gamma=1)
     assert (evaluation.value, np.flatnonzero(np.isnan(evaluation.values)).tolist()) == (-13, [0])
     with pytest.raises(ValueError, match="from state 36"):
-        cfrl.evaluate("CliffWalking-v1", np.zeros(48, int), gamma=1)
+        cfrl.evaluate(CLIFF, np.zeros(48, int), gamma=1)
 
 
 def best_sums(mdp, doublings):

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import papers
 import pytest
+from toy_text import CLIFF, TAXI
 
 import cfrl
 from cfrl.cli import main
@@ -33,7 +34,7 @@ def advice(result):
         ("NoisyGrid-17x17w-v0", PAPER, "the end is 32 steps away"),
         (OPEN, PAPER, "the end is 30 steps away"),
         ("NoisyGrid-17x17w-v0", {"rounds": 100}, "the run stopped before its learning rate had fallen"),
-        ("Taxi-v4", PAPER | {"compressor": "topk", "k": 50, "agents": 2}, "the table is diverging"),
+        (TAXI, PAPER | {"compressor": "topk", "k": 50, "agents": 2}, "the table is diverging"),
         (GRID, {"learning_rate": 0.01, "rounds": 10}, "the run stopped while its error was still falling"),
         (
             GRID,
@@ -57,7 +58,7 @@ def test_following_the_advice_gives_a_good_policy(env, settings, cause):
 
 
 def test_agents_that_differ_get_their_own_values_and_the_advice_to_keep_their_own_policies(tmp_path):
-    worlds = ["CliffWalking-v1", "CliffWalkingSlippery-v1"]
+    worlds = [CLIFF, gymnasium.make(CLIFF, is_slippery=True)]
     result = cfrl.run(worlds, seed=0)
     own = [cfrl.evaluate(world, result).value for world in worlds]
     best = [cfrl.solve(world)[36].max() for world in worlds]
@@ -74,7 +75,7 @@ def test_agents_that_differ_get_their_own_values_and_the_advice_to_keep_their_ow
 
 
 def test_an_algorithm_without_personal_policies_names_one_that_has_them():
-    result = cfrl.run(["CliffWalking-v1", "CliffWalkingSlippery-v1"], "fedasynq", seed=0)
+    result = cfrl.run([CLIFF, gymnasium.make(CLIFF, is_slippery=True)], "fedasynq", seed=0)
     assert advice(result) == {"algorithm": "speedy", "personal": True}
 
 

@@ -5,6 +5,7 @@ import re
 import gymnasium
 import numpy as np
 import pytest
+from toy_text import CLIFF, TAXI
 
 import cfrl
 from cfrl.problems import Problem
@@ -21,8 +22,8 @@ TOP_50 = {"compressor": "topk", "k": 50}
         ("NoisyGrid-17x17w-v0", {}),
         (GRID, {"compressor": "sparsified", "k": 50}),
         (GRID, {"compressor": "sign", "downlink": "sign"}),
-        ("CliffWalking-v1", {"compressor": "topk", "k": 5, "agents": 4}),
-        ("Taxi-v4", TOP_50),
+        (CLIFF, {"compressor": "topk", "k": 5, "agents": 4}),
+        (TAXI, TOP_50),
         ("NoisyGrid-17x17w-v0", {"algorithm": "speedy"}),
     ],
     ids=str,
@@ -90,7 +91,7 @@ def test_an_agent_takes_the_steps_of_a_server_that_sees_no_noise():
 
 
 def test_errors_of_trajectories_count_the_states_that_can_be_reached(tmp_path):
-    result = cfrl.run("Taxi-v4", "fedasynq", agents=8, seed=0)
+    result = cfrl.run(TAXI, "fedasynq", agents=8, seed=0)
     assert result.value > 0.98 * result.optimal_value
     assert result.rmse[-1] < 0.5
     _, _, passenger, destination = np.unravel_index(np.arange(500), (5, 5, 5, 4))

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import papers
 import pytest
+from toy_text import TAXI
 
 import cfrl
 from cfrl.runs.health import final_warnings
@@ -13,7 +14,7 @@ from cfrl.runs.planning import make_plan
 
 GRID = "NoisyGrid-11x11-v0"
 ONE = cfrl.MDP.from_arrays([[[1.0]]], [[1.0]])
-TAXI = {"compressor": "topk", "k": 50, "agents": 1, "seed": 0}
+TAXI_SETTINGS = {"compressor": "topk", "k": 50, "agents": 1, "seed": 0}
 
 
 def blind_doubts(env, result, **keywords):
@@ -26,11 +27,11 @@ def test_a_run_that_ends_worse_than_it_began_warns_with_q_star_or_without(tmp_pa
     with pytest.warns(
         RuntimeWarning, match=r"diverging.*ends at \d\d\.\d, and it began at 7\.03; lower"
     ) as caught:
-        result = cfrl.run("Taxi-v4", **papers.settings(**TAXI))
+        result = cfrl.run(TAXI, **papers.settings(**TAXI_SETTINGS))
     assert [warning.filename for warning in caught] == [__file__]
     result.save(tmp_path / "run.npz")
     assert f"warning {caught[0].message}" in str(cfrl.load(tmp_path / "run.npz"))
-    assert "its updates have grown" in blind_doubts("Taxi-v4", result, **TAXI)[0]
+    assert "its updates have grown" in blind_doubts(TAXI, result, **TAXI_SETTINGS)[0]
 
 
 def test_a_run_that_ends_far_worse_than_its_best_warns():
@@ -76,7 +77,7 @@ def test_few_samples_are_enough_where_the_table_is_right_or_the_user_stops_the_r
     [
         (GRID, {"compressor": "topk", "k": 50}),
         (GRID, {"q0": cfrl.solve(GRID, 0.8), "rounds": 100}),
-        ("Taxi-v4", {"agents": 1}),
+        (TAXI, {"agents": 1}),
         ("FrozenLake8x8-v1", {"algorithm": "fedasynq", "gamma": 0.99, "rounds": 100, "agents": 10}),
     ],
     ids=["twice its best", "begun at Q*", "at rest", "a rare reward spreads"],

@@ -11,6 +11,7 @@ import pytest
 from commands import mistake, output
 from matplotlib import pyplot
 from site_logs import LAKES, lakes, log_of, ward
+from toy_text import TAXI
 
 import cfrl
 
@@ -83,7 +84,7 @@ def test_infeasible_actions_stay_so():
 
 @pytest.mark.parametrize(
     ("env", "episodes"),
-    [("FrozenLake-v1", 2000), ("Taxi-v4", 1000), (gymnasium.make("NoisyGrid-5x5-v0", slip=0.1), 500)],
+    [("FrozenLake-v1", 2000), (TAXI, 1000), (gymnasium.make("NoisyGrid-5x5-v0", slip=0.1), 500)],
 )
 def test_the_defaults_are_sound_at_any_scale_of_the_rewards(env, episodes):
     logs = [cfrl.collect(env, episodes=episodes, seed=site) for site in range(3)]
