@@ -20,6 +20,7 @@ from cfrl.federation.learner import BatchLearner, Learnt
 from cfrl.federation.query import NOTHING, SAMPLES, Layout, Query, Request, Statistics
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
+from cfrl.io.state import json_array
 from cfrl.policies.base import Flags, Policy
 from cfrl.settings import Count, Declaration
 
@@ -146,7 +147,7 @@ class ReturnLog:
         """Return what lasts between rounds."""
         state = {"returns": np.array(self._returns), "evaluations": self.evaluations}
         if self._score:
-            state["score"] = np.frombuffer(json.dumps(self._score.to_json()).encode(), np.uint8)
+            state["score"] = json_array(self._score.to_json())
         return state
 
     def restore(self, state: Arrays) -> None:

@@ -1,5 +1,6 @@
 """What a part of a run keeps between two rounds: saving it, and reading it back with checks."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -63,3 +64,8 @@ class StatefulAgents:
         row = self.row_of[agent]
         for name, array in self.arrays.items():
             array[row] = saved_array(state, name, array[row, ...])
+
+
+def json_array(value: object) -> NDArray[np.uint8]:
+    """Return plain values as an array that a state can hold. `json.loads` of its bytes undoes it."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)

@@ -21,6 +21,7 @@ from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
+from cfrl.io.state import json_array
 from cfrl.policies.base import Policy
 from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems import Problem
@@ -73,7 +74,7 @@ class _Side(ABC):
             raise ValueError(f"this algorithm has a state only after every {self._exchanges} rounds")
         settings = split_config(self._plan.config)[0]
         header = {"version": VERSION, "side": self._name, "round": self._next, "config": settings}
-        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **self._state()}
+        arrays = {"header": json_array(header), **self._state()}
         return {name: np.array(array) for name, array in arrays.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import Privacy
-from cfrl.problems.logs.gain import FEW
+from cfrl.problems.logs.gain import FEW, hide_few
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.policy import stored_labels
 from cfrl.problems.tables import Table
@@ -62,8 +62,7 @@ class Coverage(Section):
         return coverage_lines(self, policy.params)
 
     def for_members(self) -> Self:
-        counts, dropped = np.where(self.counts < FEW, 0, self.counts), self.dropped * (self.dropped >= FEW)
-        return replace(self, counts=counts, dropped=dropped, hides_few=True)
+        return replace(self, counts=hide_few(self.counts), dropped=hide_few(self.dropped), hides_few=True)
 
     def figures(self, policy: Policy) -> dict[str, Any]:
         return {

@@ -23,7 +23,7 @@ from cfrl.federation.personal import PersonalPolicy
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.evaluation import assess_on
-from cfrl.problems.logs.gain import FEW
+from cfrl.problems.logs.gain import hide_few
 from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers, inquire
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.policy import LabelledPolicy
@@ -44,12 +44,11 @@ class PooledMeans(Section):
     means: Numbers
 
     def for_members(self) -> Self:
-        shown = self.counts >= FEW
-        counts = self.counts * shown
+        counts = hide_few(self.counts)
         rows = counts.sum(axis=1)
         usual = rows @ self.values / max(rows.sum(), 1)
         values = np.where(rows > 0, self.values, usual)
-        return replace(self, values=values, counts=counts, means=np.where(shown, self.means, 0))
+        return replace(self, values=values, counts=counts, means=np.where(counts > 0, self.means, 0))
 
     def stored(self) -> tuple[Any, Arrays]:
         return {}, {"pooled_values": self.values, "pooled_means": self.means}

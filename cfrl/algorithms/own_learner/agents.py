@@ -20,7 +20,7 @@ from cfrl.federation.query import Query, Request
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
-from cfrl.io.state import saved_array
+from cfrl.io.state import json_array, saved_array
 from cfrl.policies.base import Policy
 from cfrl.policies.learner import Learner, global_generators_seeded, make_learner
 from cfrl.policies.learner_policy import action_space_of, checked_action
@@ -122,7 +122,7 @@ class _Agent:
             state |= self._tracking.saved_place()
         if self._keeps_state and self._has_learnt:
             own = as_arrays(cast(Any, self._learner).state(), self._recipe.name_of("state"), kinds="biufcU")
-            state["own_names"] = np.frombuffer(json.dumps(list(own)).encode(), np.uint8)
+            state["own_names"] = json_array(list(own))
             state |= {f"own.{place}": array for place, array in enumerate(own.values())}
         return state
 

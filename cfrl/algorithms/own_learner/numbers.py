@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cfrl.algorithms.returns import PLAY_SERIES, Series, padded, stored_series
 from cfrl.errors import NotFiniteError
 from cfrl.federation.findings import Section
 from cfrl.federation.query import Statistics
 from cfrl.io.archive import Arrays
+from cfrl.io.state import json_array
 from cfrl.policies.base import Policy
 
 MOST_NUMBERS = 32  # in one round
@@ -113,7 +114,7 @@ class NumberLog:
 
     def state(self) -> Arrays:
         """Return what lasts between rounds."""
-        names: NDArray[np.uint8] = np.frombuffer(json.dumps(list(self._series)).encode(), np.uint8)
+        names = json_array(list(self._series))
         series = {f"numbers.{place}": np.array(one) for place, one in enumerate(self._series.values())}
         return {"number_names": names} | series
 

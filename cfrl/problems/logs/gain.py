@@ -28,6 +28,11 @@ CORRELATION_OF_HALVES = 0.3
 _SEED_ROWS = 1000
 
 
+def hide_few(counts: Any) -> Any:
+    """Return a count, or an array of them, with 0 in place of those below `FEW`."""
+    return counts * (counts >= FEW)
+
+
 @dataclass(frozen=True)
 class Gain:
     """How much more discounted return an episode has under a policy than under practice.

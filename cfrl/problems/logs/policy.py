@@ -13,7 +13,7 @@ from cfrl.io.state import saved_array
 from cfrl.policies.base import Flags, check_mask, greedy
 from cfrl.policies.records import LEFT_TO_PRACTICE, Records, as_records
 from cfrl.policies.table import TablePolicy, stored_table
-from cfrl.problems.logs.gain import FEW
+from cfrl.problems.logs.gain import FEW, hide_few
 from cfrl.problems.logs.labels import Labels, as_label
 from cfrl.problems.logs.marks import MARKS_SHAPE, Marks
 
@@ -101,7 +101,7 @@ class LabelledPolicy(TablePolicy):
 
         In place of a hidden value stands one that follows from those that are shown.
         """
-        hidden = replace(self, counts=np.where(self.counts < FEW, 0, self.counts))
+        hidden = replace(self, counts=hide_few(self.counts))
         if self.holds_chances:
             return hidden
         feasible = self.params > -np.inf

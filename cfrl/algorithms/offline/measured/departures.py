@@ -13,7 +13,7 @@ from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.policies.base import Floats, Policy
-from cfrl.problems.logs.gain import FEW
+from cfrl.problems.logs.gain import hide_few
 from cfrl.problems.logs.inquiry import Fields, Numbers, Question
 from cfrl.problems.logs.measured.inputs import Levels
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
@@ -127,8 +127,8 @@ class Departures(Section):
         return {"inputs": used_columns(policy), "changed": self.changed, "left_to_practice": self.left}
 
     def for_members(self) -> Self:
-        hidden = {name: np.where(counts < FEW, 0, counts) for name, counts in self._counts().items()}
-        return replace(self, **hidden, dropped=self.dropped * (self.dropped >= FEW))
+        hidden = {name: hide_few(counts) for name, counts in self._counts().items()}
+        return replace(self, **hidden, dropped=hide_few(self.dropped))
 
     def _counts(self) -> Arrays:
         return {"switches": self.switches, "practice": self.practice, "policy": self.policy}
