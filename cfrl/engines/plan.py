@@ -16,6 +16,7 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.sides import AgentSide, ExchangeName, ServerSide
 from cfrl.federation.threads import Threads
 from cfrl.policies.base import Policy
+from cfrl.privacy.accounting import Privacy
 from cfrl.problems import Problem, World
 from cfrl.problems.mdp.reachable import reachable_states
 from cfrl.results.config import Config
@@ -50,6 +51,11 @@ class Plan:
     def exchanges(self) -> tuple[ExchangeName, ...]:
         """The exchanges of a round, in their order."""
         return self.method.exchanges(self.setup)
+
+    @cached_property
+    def privacy(self) -> Privacy | None:
+        """The differential privacy of the whole run, if it has any."""
+        return self.method.privacy(self.setup)
 
     @cached_property
     def reach(self) -> Reach | None:

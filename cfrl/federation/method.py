@@ -20,6 +20,7 @@ from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
+from cfrl.privacy.accounting import Privacy
 from cfrl.problems import Problem, World
 from cfrl.problems.spec import Access, Spec
 from cfrl.settings import Declaration, declared, values_of
@@ -98,6 +99,10 @@ class Method(ABC):
 
     def why_sums_fall_short(self) -> str | None:
         """Return what the server needs beyond sums, and what to do about it; None if sums suffice."""
+        return None
+
+    def privacy(self, setup: Setup) -> Privacy | None:
+        """Return the differential privacy of the whole run, if it has any."""
         return None
 
     def config(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from cfrl.algorithms.offline.method import Offline
 from cfrl.engines.plan import Plan
 from cfrl.federation.contributors import listed
 from cfrl.network.announcement import Announcement, Stage
@@ -52,13 +51,12 @@ class Consent:
         is_new = not state.answered and not self.accept_membership_change
         if self._adds_exact_log and links.secure and sums_vary and is_new:
             raise ValueError(f"the sums of this run would not all cover the same sites. {_HOW_TO_ACCEPT}")
-        privacy = plan.method.privacy(plan.setup) if isinstance(plan.method, Offline) else None
         self._sharers = []
-        if privacy and links.secure and not self._adds_exact_log:
+        if plan.privacy and links.secure and not self._adds_exact_log:
             self._sharers = [site for site in announcement.present if site != state.site]
             self._shares = plan.setup.fewest_in_a_sum
             self._check_sharers()
-        self.folder.ledger.charge(str(state.token), privacy)
+        self.folder.ledger.charge(str(state.token), plan.privacy)
 
     def check_key(self, site: str, agent: int, key: bytes) -> None:
         """Refuse another site's public key, unless it is the one that is pinned and was in the last total."""

@@ -260,7 +260,7 @@ class HubEngine(SavedEngine):
         session, state, current = self._fresh.pop(site), self._state, self._exchange
         if self._sessions.ready.get(site) is not session:
             return
-        counted = int(state.counted[site])
+        counted, before = int(state.counted[site]), current.messages
         if counted and self.server.forgets:
             try:
                 self.server.forget(site)
@@ -276,6 +276,9 @@ class HubEngine(SavedEngine):
             self.save()
         if session.afresh:
             log.warning("%s rejoins afresh: %s", self._names[site], session.afresh)
+        # The others may have answered already, even to an earlier start of the hub. None answers twice.
+        if counted and any(before[other] != current.messages[other] for other in before if other != site):
+            raise _Abandon(f"the return of {self._names[site]} has changed its broadcast")
 
     def _refuse(self, site: int, reason: str) -> None:
         self._sessions.refuse(site, reason)

@@ -77,7 +77,7 @@ class Participation:
         self.state.run, self.state.problem = run, fingerprint_of(self._problem)
         if self._responder is None:
             self._consent.check_plan(self.plan, self.announcement, self.state)
-            self._unsaved_spending = bool(self.plan.config.get("epsilon"))
+            self._unsaved_spending = self.plan.privacy is not None
             self._responder = Responder(self.plan, self._index, self._new_agent(), self.state, self._path)
         ready = {"token": self.state.token, "first_round": self.state.first_round}
         return pack_json(Kind.READY, ready | {"accepts_change": self._consent.accept_membership_change})
@@ -146,7 +146,7 @@ class Participation:
 
     def _begin_afresh(self, reason: str) -> None:
         state = self.state
-        if state.answered and self.plan.config.get("epsilon"):
+        if state.answered and self.plan.privacy:
             raise ValueError(
                 f"{self._name} cannot go on: {reason}. To answer again would spend more privacy; "
                 f"to allow that, delete {self._path.name} in its folder"

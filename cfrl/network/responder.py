@@ -80,7 +80,7 @@ class Responder:
 
     def catch_up(self, broadcasts: Sequence[Payload]) -> None:
         """Work out again, from the broadcasts so far, what a lost agent knew."""
-        if self._state.answered or self._plan.config.get("epsilon"):
+        if self._state.answered or self._plan.privacy:
             raise ValueError("it sends past rounds to a site that needs none")
         for round, payload in enumerate(broadcasts):
             if self._index in self._plan.participants(round):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cfrl.algorithms.offline.method import Offline
 from cfrl.engines.plan import Plan
 from cfrl.machine import check_memory
 from cfrl.network.announcement import Announcement
@@ -59,9 +58,9 @@ def plan_for(
     except (TypeError, ValueError) as error:
         raise ValueError(f"{site} does not fit {_HUB}: {error}") from None
     check_terms(run["terms"], plan, site, _HUB)
-    privacy = plan.method.privacy(plan.setup) if isinstance(plan.method, Offline) else None
+    privacy = plan.privacy and (plan.privacy.epsilon, plan.privacy.delta)
     announced = len(announcement.sites), announcement.masked, announcement.privacy
-    if (plan.setup.agents, plan.links.secure, privacy and (privacy.epsilon, privacy.delta)) != announced:
+    if (plan.setup.agents, plan.links.secure, privacy) != announced:
         raise ValueError("the hub's run is not the one that it has announced")
     check_memory(plan.method.memory_needs(replace(plan.setup, agents=1), problem.worlds))
     plan = plan.without(frozenset(map(announcement.sites.index, announcement.absent)))

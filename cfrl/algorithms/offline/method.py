@@ -134,7 +134,6 @@ class Offline(RoundMethod):
             check_private(world)
 
     def privacy(self, setup: Setup) -> Privacy | None:
-        """Return the guarantee of the whole run."""
         if self.epsilon is None or self.delta is None:
             return None
         return Privacy.calibrated(self.epsilon, self.delta, self.rounds * (2 if sites_may_miss(setup) else 1))

@@ -6,13 +6,14 @@ import random
 import shutil
 import signal
 import time
+from dataclasses import dataclass
 
 import gymnasium
 import numpy as np
 import pytest
 from hubs import GRID, Gated, all_end, until
 from relay import Relay
-from site_logs import lakes
+from site_logs import lakes, simpsons_sites
 
 import cfrl
 from cfrl.network.hub_state import PAGE
@@ -25,6 +26,11 @@ STORMS = {
     "secure": {"algorithm": "speedy", "gamma": 0.5, "secure": True, "quorum": 2, "rounds": 15},
     "logs": {"algorithm": "offline", "gamma": 0.99, "rounds": 40},
 }
+
+
+@dataclass(frozen=True)
+class Exploring(Gated):
+    epsilon: float = 0.1
 
 
 def storm(relay, hub, sites, chance):
@@ -258,6 +264,44 @@ def test_a_site_without_its_state_rejoins_afresh(net, loss):
     assert result.update_size[6] != unbroken.update_size[6]
     assert np.diff(result.downlink_bits)[5] > np.diff(unbroken.downlink_bits)[5]
     assert np.diff(result.downlink_bits)[6] == np.diff(unbroken.downlink_bits)[6]
+
+
+@pytest.mark.parametrize(("secure", "step"), [(None, "hello"), (False, "update")])
+def test_logs_begin_again_when_a_site_has_lost_its_state(net, secure, step):
+    """The others may have answered the round's question already, which is now another."""
+    logs = simpsons_sites()
+    net.init(None, algorithm="offline", secure=secure)
+    hub, north = net.serve(), net.join("north", logs[0])
+    net.join_and_die("south", 2, step, logs[1]).ends(-9)
+    next(net.folder.glob("south/state-*.npz")).unlink()
+    all_end(net.join("south", logs[1]), north)
+    assert "round 3 is left out, since the return of south has changed its broadcast" in hub.ends()
+    unbroken = cfrl.run(logs, seed=3, secure=secure is None)
+    np.testing.assert_array_equal(net.result().q, unbroken.q)
+    assert net.result().gain == unbroken.gain
+
+
+def test_a_masked_run_on_vectors_goes_on_when_a_site_has_lost_its_state(net):
+    """That site needs the observations' range again, and under masks all must get the same broadcast."""
+    net.init("CartPole-v1", secure=None, rounds=6, copies=2, final_episodes=0)
+    hub, north = net.serve(), net.join("north", "CartPole-v1")
+    net.join_and_die("south", 3, "hello", "CartPole-v1").ends(-9)
+    next(net.folder.glob("south/state-*.npz")).unlink()
+    all_end(net.join("south", "CartPole-v1"), north)
+    assert "round 4 is left out" in hub.ends()
+    assert net.result().rounds == 6
+
+
+def test_a_setting_of_the_users_own_called_epsilon_is_no_privacy(net):
+    own = {"algorithm": Exploring()}
+    net.init(rounds=4, **own)
+    hub, north = net.serve(**own), net.join("north", **own)
+    net.join_and_die("south", 1, "update", **own).ends(-9)
+    shutil.copytree(net.folder / "south", net.folder / "copy")
+    net.join_and_die("south", 3, "update", **own).ends(-9)
+    output = all_end(net.join("south", state="copy", **own), north, hub)
+    assert "south rejoins afresh: its state is an older copy" in output
+    assert "epsilon" not in output
 
 
 def test_a_few_shot_site_works_its_lost_state_out_again(net):
