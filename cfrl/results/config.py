@@ -79,7 +79,7 @@ def join_config(settings: Mapping[str, Any], arrays: Arrays) -> Config:
     check_text("algorithm", config["algorithm"])
     check_integer("agents", config["agents"])
     check_integer("seed", config["seed"], 0)
-    check_number("gamma", config["gamma"], 0, 1, "[)")
+    check_number("gamma", config["gamma"], 0, 1, "[]")
     check_number("participation", config.get("participation", 1), 0, 1, "(]")
     if "compressor" in config:
         check_text("compressor", config["compressor"])

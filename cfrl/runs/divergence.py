@@ -47,7 +47,8 @@ def is_far_outside(problem: Problem, result: Result) -> bool:
 
 def why_not_finite(plan: Plan) -> str:
     """Return the likely cure for a run that became non-finite."""
-    size = (plan.problem.reward_bound or 0) / (1 - plan.setup.gamma)
+    reward_bound = plan.problem.reward_bound  # only models have one, and they are always discounted
+    size = reward_bound / (1 - plan.setup.gamma) if reward_bound else 0
     if size * plan.setup.agents > float(np.finfo(np.float32).max):
         return f"values up to {size:.3g} overflow a float32 sum over the agents, so scale the rewards down"
     return plan.method.divergence_hint()

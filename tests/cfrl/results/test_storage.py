@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from results import result_without_q_star, small_result
 from runs import COMPRESSORS, PROBLEMS, assert_same_bits
+from site_logs import bandit
 
 import cfrl
 
@@ -21,6 +22,12 @@ not_as_root = pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywh
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.npz"
+
+
+def test_a_result_without_a_discount_comes_back(path):
+    result = cfrl.run(bandit({"old": (10, 40), "new": (30, 40)}), gamma=1)
+    result.save(path)
+    assert (cfrl.load(path).config.gamma, cfrl.load(path).gain) == (1, result.gain)
 
 
 def assert_equal_results(one, other):

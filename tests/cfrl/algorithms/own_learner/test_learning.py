@@ -225,6 +225,11 @@ def test_a_faulty_learner_gets_an_error_that_names_the_method(learner, message):
         cfrl.run(TARGETS, learner, rounds=2)
 
 
+def test_a_learner_without_a_discount_diverges_with_the_usual_error():
+    with pytest.raises(cfrl.DivergenceError, match=r"let Mine\.learn take smaller steps"):
+        cfrl.run(TARGETS, variant(learn=lambda self: {"loss": np.nan}), gamma=1)
+
+
 @pytest.mark.parametrize(
     ("env", "action"), [(Corridor(), 2), (Corridor(), 0.5), (Slider(), [1, 2]), (Slider(), [np.nan])]
 )
