@@ -198,7 +198,10 @@ class _Part:
                 f"{name} has a {type(space).__name__} space, but only Discrete, MultiDiscrete, MultiBinary, "
                 "Box and Text, and Tuples and Dicts of these, can be learnt from"
             )
-        self.size = sum(self.counts or ()) if self.one_hot else WORD_BINS if _is_text(space) else numbers
+        if self.one_hot:
+            self.size = sum(self.counts or ())
+        else:
+            self.size = WORD_BINS if _is_text(space) else numbers
 
     def pick(self, element: Any) -> Any:
         for key in self.path:
@@ -310,7 +313,8 @@ def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
     if len(path) > MAX_DEPTH:
         raise ValueError(f"a space may nest Tuples and Dicts at most {MAX_DEPTH} deep")
     if isinstance(space, spaces.Tuple | spaces.Dict):
-        for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        entries = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, inner in entries:
             yield from _leaves(inner, (*path, key))
     else:
         yield path, space

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.generative import GenerativeModels
 from cfrl.algorithms.personal_tables import personal_tables
-from cfrl.algorithms.schedule import Schedule, epochs_at, falling_schedule, rounds_at
+from cfrl.algorithms.schedule import Schedule, epochs_at, falling_schedule, rounds_at, warn_of_limit
 from cfrl.algorithms.tabular import (
     DECAY_ROUNDS,
     DERIVED,
@@ -37,7 +37,6 @@ from cfrl.algorithms.tabular import (
     two_digits,
 )
 from cfrl.compressors.base import Vector
-from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Aggregator, Mean
 from cfrl.federation.coarseness import coarseness
 from cfrl.federation.learner import BatchLearner, Learnt, Worlds
@@ -69,9 +68,8 @@ class CompFedRL(RoundMethod):
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
         agents = setup.agents * setup.links.presence
-        links = partial(
-            coarseness, setup, tracked=setup.rule.is_robust
-        )  # which may try the user's compressor
+        # Called only where it is needed, since it tries out a user's compressor.
+        links = partial(coarseness, setup, tracked=setup.rule.is_robust)
         if values["learning_rate"] is not None:
             rates = check_learning_rate(values["learning_rate"], values["rounds"])
             epoch_step = values["server_rate"] * float(np.max(rates))
@@ -82,7 +80,7 @@ class CompFedRL(RoundMethod):
 
         schedule = falling_schedule(setup.gamma, setup.size, agents, links(), values["local_epochs"])
         if schedule.falls_short and values["rounds"] is None:
-            warn_caller(_too_much_work(setup, schedule))
+            _warn_of_limit(setup, schedule)
         epoch_step = schedule.first_step / schedule.local_epochs
         return {
             "learning_rate": two_digits(epoch_step / values["server_rate"]),
@@ -133,14 +131,11 @@ class CompFedRL(RoundMethod):
         return "lower learning_rate, server_rate or local_epochs, or compress less, or use more agents"
 
 
-def _too_much_work(setup: Setup, schedule: Schedule) -> str:
+def _warn_of_limit(setup: Setup, schedule: Schedule) -> None:
     factor = schedule.wanted_epochs * schedule.wanted_rounds / (schedule.local_epochs * schedule.rounds)
-    return (
-        f"at gamma={setup.gamma:g}, with {setup.size:,} pairs and these compressors, noisy rewards call for "
-        f"{factor:,.1f} times the work that a default run is limited to, so the policy may be poor; "
-        f"local_epochs={schedule.wanted_epochs} with rounds={schedule.wanted_rounds} would do. "
-        'algorithm="speedy", less compression or a lower gamma needs less'
-    )
+    enough = f"local_epochs={schedule.wanted_epochs} with rounds={schedule.wanted_rounds}"
+    cheaper = 'A lower gamma, less compression or algorithm="speedy"'
+    warn_of_limit(setup.gamma, setup.pairs, factor, enough, cheaper)
 
 
 class LocalEpochs(BatchLearner):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cfrl.algorithms.tallies import tally_simulator
+from cfrl.arrays import Numbers
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
@@ -15,8 +15,6 @@ from cfrl.problems.mdp.outcomes import assemble, offsets_of
 from cfrl.streams import SAMPLING
 from cython_ext import experience
 from cython_ext.model import Model
-
-Vector = NDArray[np.float64]
 
 # The arrays of a tally; see cython_ext/experience.pyx.
 TALLY = {"offsets": np.int64, "next_state": np.int32, "frequency": float, "reward": float, "scatter": float}
@@ -58,19 +56,19 @@ class EmpiricalModel:
         self._setup, self._gamma = setup, setup.gamma
         self._kernel = experience.Experience(offsets_of(setup.feasible.sum(axis=1)), *self.tally.values())
 
-    def targets(self, values: Vector, pairs: slice) -> Vector:
+    def targets(self, values: Numbers, pairs: slice) -> Numbers:
         """Return r̂ + γP̂·values."""
         return self._kernel.targets(values, self._gamma, pairs.start, pairs.stop)
 
-    def futures(self, values: Vector, gamma: float, pairs: slice) -> Vector:
+    def futures(self, values: Numbers, gamma: float, pairs: slice) -> Numbers:
         """Return γP̂·values."""
         return self._kernel.futures(values, gamma, pairs.start, pairs.stop)
 
-    def deviations(self, values: Vector, pairs: slice) -> Vector:
+    def deviations(self, values: Numbers, pairs: slice) -> Numbers:
         """Return the deviation of r + γ·values[s'] over each pair's samples."""
         return self._kernel.deviations(values, self._gamma, pairs.start, pairs.stop)
 
-    def solve(self, gains: Vector, gamma: float, check_cancelled: Callable[[], None]) -> Vector:
+    def solve(self, gains: Numbers, gamma: float, check_cancelled: Callable[[], None]) -> Numbers:
         """Return the optimal values under P̂, if each pair paid these gains."""
         values = self._kernel.iterate(gains, gamma, _ACCURACY, _SWEEPS, check_cancelled)
         if values is not None:
@@ -79,7 +77,7 @@ class EmpiricalModel:
         unit = math.ldexp(1, math.frexp(np.abs(gains).max())[1])
         return np.append(optimal_q(self.as_mdp(gains / unit), gamma).max(axis=1) * unit, 0)
 
-    def as_mdp(self, gains: Vector) -> FiniteMDP:
+    def as_mdp(self, gains: Numbers) -> FiniteMDP:
         """Return the MDP of P̂, in which each pair pays these gains."""
         feasible, next_state = self._setup.feasible, self.tally["next_state"]
         states, actions = feasible.shape

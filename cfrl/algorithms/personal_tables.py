@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.empirical import EmpiricalModel, draw_tally
+from cfrl.arrays import Numbers
 from cfrl.federation.learner import Worlds
 from cfrl.federation.personal import PersonalPolicy, SharedRun
 from cfrl.federation.setup import Setup
@@ -26,8 +27,6 @@ from cfrl.policies.table import TablePolicy
 from cfrl.problems import FiniteMDP, Simulator, World, optimal_q
 from cfrl.problems.evaluation import chain_of
 from cfrl.problems.mdp.kernel_model import kernel_model
-
-Numbers = NDArray[np.float64]
 
 _CAUTION = 0.75  # c, in deviations
 _PAIRS_THAT_AGREE = 10  # imagined ones, which lean the fit towards the shared table

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from cfrl.algorithms.scoring import LONGEST_EPISODE, EpisodeLearner, Episodes
+from cfrl.algorithms.scoring import EpisodeLearner, Episodes
 from cfrl.compressors.base import Vector
 from cfrl.federation.learner import Worlds
 from cfrl.federation.setup import Setup
@@ -18,6 +18,7 @@ from cfrl.policies.vector_spaces import MAX_ACTIONS, MAX_INPUTS
 from cfrl.problems import Problem
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.copies import Copies
+from cfrl.problems.envs.episodes import LONGEST_EPISODE
 from cfrl.problems.envs.lockstep import play_episodes
 from cfrl.problems.envs.model_free import watching_global_generators
 from cfrl.problems.envs.rollout import Behaviour, EpisodePlayer, LivePlayer, Rollout, roll_out

@@ -4,19 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cfrl.arguments import check_flag, check_integer, check_number
+from cfrl.arrays import Numbers
 from cfrl.federation.findings import Section
+from cfrl.federation.series import PLAY_SERIES, last_known
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
 
-PLAY_SERIES = ("returns", "evaluations")
 
-Series = NDArray[np.float64]
-
-
-def best_round(evaluations: Series) -> int | None:
+def best_round(evaluations: Numbers) -> int | None:
     """Return the round of the best evaluation, and of equal ones the last; None if there was none."""
     if np.isnan(evaluations).all():
         return None
@@ -45,7 +42,7 @@ class Score:
     interval: tuple[float, float]
     episodes: int
     cut: int = field(default=0, repr=False)
-    by_agent: Series | None = field(default=None, repr=False)
+    by_agent: Numbers | None = field(default=None, repr=False)
     differs: bool = field(default=False, repr=False)
 
     def __float__(self) -> float:
@@ -115,11 +112,11 @@ class Returns(Section):
     """
 
     kind = "returns"
-    returns: Series
-    evaluations: Series
+    returns: Numbers
+    evaluations: Numbers
     score: Score | None = None
 
-    def series(self) -> dict[str, Series]:
+    def series(self) -> dict[str, Numbers]:
         return {"returns": self.returns, "evaluations": self.evaluations}
 
     def figures(self, policy: Policy) -> dict[str, Any]:
@@ -129,11 +126,11 @@ class Returns(Section):
             "best_return": self.score.value if self.score else best_return,
             "return_interval": list(self.score.interval) if self.score else None,
             "best_round": best,
-            "last_return": self._last_return(),
+            "last_return": last_known(self.returns),
         }
 
     def lines(self, policy: Policy) -> dict[str, str]:
-        last, tried = self._last_return(), self.evaluations[~np.isnan(self.evaluations)]
+        last, tried = last_known(self.returns), self.evaluations[~np.isnan(self.evaluations)]
         if self.score:
             lines = {"return": str(self.score)}
         elif last is None:
@@ -149,10 +146,6 @@ class Returns(Section):
             lines["note"] = "every episode earned the same, so the agents may never have found a goal"
         return lines
 
-    def _last_return(self) -> float | None:
-        known = self.returns[~np.isnan(self.returns)]
-        return float(known[-1]) if known.size else None
-
     def stored(self) -> tuple[Any, Arrays]:
         return ({"score": self.score.to_json()} if self.score else {}), self.series()
 
@@ -162,14 +155,9 @@ class Returns(Section):
         return cls(returns, evaluations, Score.from_json(entry["score"]) if "score" in entry else None)
 
 
-def stored_series(arrays: Arrays, name: str) -> Series:
+def stored_series(arrays: Arrays, name: str) -> Numbers:
     """Return a series of a result's file, checked."""
     series = arrays[name]
     if series.shape != arrays["uplink_bits"].shape or series.dtype.kind != "f" or np.isinf(series).any():
         raise ValueError(f"{name} is not a series with a number or NaN for each round")
     return series.astype(np.float64)
-
-
-def padded(series: Series, rounds: int) -> Series:
-    """Return a series with an entry for round 0 and each round. The last rounds may have had no answer."""
-    return np.pad(series, (0, rounds + 1 - len(series)), constant_values=np.nan)

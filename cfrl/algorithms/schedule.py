@@ -15,6 +15,7 @@ The constants are measured, on maps whose goal is H steps away.
 import math
 from typing import NamedTuple
 
+from cfrl.errors import warn_caller
 from cfrl.federation.coarseness import Coarseness
 
 # Work is counted in draws of one pair by one agent. A core makes about a billion in a second.
@@ -76,6 +77,14 @@ def falling_schedule(
     epochs = local_epochs or max(1, min(epochs, int(most_samples / wanted_rounds)))
     rounds = max(1, min(wanted_rounds, _MOST_ROUNDS, int(most_samples / epochs)))
     return Schedule(step, epochs, rounds, wanted_epochs, wanted_rounds)
+
+
+def warn_of_limit(gamma: float, pairs: int, factor: float, enough: str, cheaper: str) -> None:
+    """Say that a default run is cut by this `factor`, which settings are `enough`, and what is `cheaper`."""
+    warn_caller(
+        f"at gamma={gamma:g}, {pairs:,} pairs can call for {factor:,.1f} times the work that a default run "
+        f"is limited to, so the policy may be poor; {enough} would do. {cheaper} needs less"
+    )
 
 
 def largest_step(links: Coarseness, agents: float) -> float:

@@ -13,21 +13,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.returns import PLAY_SERIES, Returns, Score, Series, padded
+from cfrl.algorithms.returns import Returns, Score
+from cfrl.arrays import Flags, Numbers
 from cfrl.compressors.base import Vector
 from cfrl.confidence import mean_and_margin
 from cfrl.federation.learner import BatchLearner, Learnt
 from cfrl.federation.query import NOTHING, SAMPLES, Layout, Query, Request, Statistics
+from cfrl.federation.series import PLAY_SERIES, padded
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import json_array
-from cfrl.policies.base import Flags, Policy
+from cfrl.policies.base import Policy
 from cfrl.settings import Count, Declaration
 
 # The statistics of a round's play: the steps taken, the episodes ended, and the total return of those.
 PLAY = (SAMPLES, ("episodes", "<f4"), ("return", "<f4"))
 SCORE = "score"  # the name of the closing query
-LONGEST_EPISODE = 1000  # steps, in a world that states no time limit
 
 _CLOSING_KEY = 0
 _BY_CHANCE = 0.001  # how often agents in one world are said to differ
@@ -92,7 +93,7 @@ class ReturnLog:
         self._score: Score | None = None
 
     @property
-    def evaluations(self) -> Series:
+    def evaluations(self) -> Numbers:
         """The greedy policy's mean returns so far."""
         return np.array(self._evaluations)
 

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.schedule import BEARABLE_CUT, round_up
+from cfrl.algorithms.schedule import BEARABLE_CUT, round_up, warn_of_limit
 from cfrl.arguments import as_numbers, check_number
-from cfrl.errors import warn_caller
 from cfrl.federation.setup import Setup
 from cfrl.problems.tables import Table, check_table
 from cfrl.settings import Array, Count, Declaration, Number
@@ -93,10 +92,8 @@ def usual_samples(setup: Setup) -> int:
     wanted = _SAMPLES_A_SQUARED_HORIZON / (1 - setup.gamma) ** 2 / setup.agents
     samples = max(_USUAL_SAMPLES, round_up(min(wanted, _MOST_DRAWS / (setup.agents * setup.size))))
     if wanted > BEARABLE_CUT * samples:
-        warn_caller(
-            f"at gamma={setup.gamma:g}, with {setup.size:,} pairs, noisy rewards call for "
-            f"{wanted / samples:,.1f} times the samples that a default run is limited to, so the policy may "
-            f"be poor; samples={round_up(wanted)} would do. A lower gamma needs fewer"
+        warn_of_limit(
+            setup.gamma, setup.pairs, wanted / samples, f"samples={round_up(wanted)}", "A lower gamma"
         )
     return samples
 

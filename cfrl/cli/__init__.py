@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import cfrl
 from cfrl.cli import act, evaluate, hub, join, plot, report, reproduce, run, sites, solve, sweep, vertical
-from cfrl.cli.advice import Flags, in_flags
+from cfrl.cli.advice import KnownFlags, in_flags
 from cfrl.cli.parsing import Parser
 from cfrl.errors import printable
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_parser(commands)
     # Pictures go to files, so no window toolkit is needed.
     os.environ["MPLBACKEND"] = "agg"
-    flags: Flags = {}
+    flags: KnownFlags = {}
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message, flags)
@@ -79,7 +79,7 @@ def _is_from_a_hook(error: BaseException | None) -> bool:
     return False
 
 
-def _report(error: Exception, flags: Flags) -> int:
+def _report(error: Exception, flags: KnownFlags) -> int:
     """Say what went wrong in one line, and return the exit status."""
     if isinstance(error, OSError):
         _say("error", error.strerror if error.strerror and error.filename is None else error, flags)
@@ -88,6 +88,6 @@ def _report(error: Exception, flags: Flags) -> int:
     return MISTAKE if isinstance(error, _MISTAKES) else FAILED
 
 
-def _say(kind: str, message: object, flags: Flags) -> None:
+def _say(kind: str, message: object, flags: KnownFlags) -> None:
     line = in_flags(" ".join(str(message).split()), flags)
     print(f"cfrl: {kind}: {printable(line)}", file=sys.stderr)

@@ -11,7 +11,7 @@ from cfrl.problems.logs.formats import is_csv
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.options import ReadingOptions
 from cfrl.results.service import LogPolicy, decide_for_file
-from cfrl.results.summary import counted
+from cfrl.words import counted
 
 _MOST_ACTIONS = 12  # in the printed summary
 

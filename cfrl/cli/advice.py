@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-Flags = Mapping[str, argparse.Action]
+KnownFlags = Mapping[str, argparse.Action]
 
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NUMBER = r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -20,7 +20,7 @@ _TOKEN = re.compile(
 _PLACEHOLDER = "NAME"
 
 
-def in_flags(message: str, flags: Flags) -> str:
+def in_flags(message: str, flags: KnownFlags) -> str:
     """Return a message with `--name value` for each `name=value` that one of these flags can give."""
 
     def respell(token: re.Match[str]) -> str:
@@ -29,7 +29,7 @@ def in_flags(message: str, flags: Flags) -> str:
     return _TOKEN.sub(respell, message)
 
 
-def _as_flag(name: str, text: str | None, flags: Flags) -> str | None:
+def _as_flag(name: str, text: str | None, flags: KnownFlags) -> str | None:
     flag = "--column" if name == "columns" else "--" + name.replace("_", "-")
     if flag not in flags:
         return None

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
 from cfrl.arguments import check_number
-from cfrl.cli.advice import Flags, in_flags
+from cfrl.cli.advice import KnownFlags, in_flags
 from cfrl.cli.flags import own_class
 from cfrl.cli.parsing import Commands, print_json
 
@@ -116,7 +116,7 @@ def logging_to_stderr() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def logging_to_stdout(flags: Flags) -> Iterator[None]:
+def logging_to_stdout(flags: KnownFlags) -> Iterator[None]:
     """Print what the library logs, as a part of the command's answer and in its flags."""
     with _logging_to(said := io.StringIO(), "%(message)s"):
         yield

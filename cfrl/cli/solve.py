@@ -16,7 +16,7 @@ from cfrl.cli.parsing import (
 )
 from cfrl.cli.plot import picture_path, save_picture
 from cfrl.io.files import atomic_write, check_destination
-from cfrl.results.summary import counted
+from cfrl.words import counted
 
 _ARROWS = "^v<>"
 _LARGEST_PRINTED_MAP = 40

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import cfrl
-from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice, check_number
 from cfrl.cli.parsing import Commands, check_distinct, print_json
 from cfrl.cli.plot import add_plot_flags, picture_path, save_picture
@@ -18,6 +17,7 @@ from cfrl.cli.study_file import read_study
 from cfrl.experiments.folder import check_folder
 from cfrl.experiments.groups import FIGURES
 from cfrl.experiments.job import FAILED
+from cfrl.federation.series import PLAY_SERIES
 from cfrl.io.files import check_destination
 
 _EXAMPLE = """\

@@ -65,9 +65,9 @@ def as_compressor(
     prefix = _prefix(link)
     given = {keyword.removeprefix(prefix): value for keyword, value in keywords.items() if value is not None}
     if isinstance(compressor, Compressor):
-        for keyword in given:
+        if given:
             raise ValueError(
-                f"{prefix}{keyword} goes with a compressor's name; a compressor object has its own"
+                f"{prefix}{min(given)} goes with a compressor's name; a compressor object has its own"
             )
     elif isinstance(compressor, str):
         _check_fields(link, check_choice(link, compressor, BUILT_IN), given)
@@ -86,7 +86,8 @@ def as_compressor(
 
 
 def _check_fields(link: str, name: str, given: Mapping[str, Any]) -> None:
-    for keyword in given.keys() - _FIELDS[name].keys():
+    if unknown := given.keys() - _FIELDS[name].keys():
+        keyword = min(unknown)
         takers = " or ".join(repr(other) for other, fields in _FIELDS.items() if keyword in fields)
         raise ValueError(
             f"{link} {name!r} takes no {_prefix(link)}{keyword}; leave it out, or choose {takers}"
@@ -107,7 +108,12 @@ def built_in(compressor: Compressor) -> BuiltIn | None:
 
 def describe(compressor: Compressor, link: str = "compressor") -> dict[str, Any]:
     """Return the keywords that a result records: those that rebuild a built-in one, else a description."""
-    known, plain = built_in(compressor), type(compressor).__repr__ is object.__repr__
-    name = known.name if known else type(compressor).__name__ if plain else repr(compressor)
-    fields = {"k": None} | (settings_of(known) if known else {})
+    fields: dict[str, Any] = {"k": None}
+    if known := built_in(compressor):
+        name = known.name
+        fields |= settings_of(known)
+    elif type(compressor).__repr__ is object.__repr__:  # which would show only an address
+        name = type(compressor).__name__
+    else:
+        name = repr(compressor)
     return {link: name} | {_prefix(link) + field: value for field, value in fields.items()}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfrl.arguments import check_choice, check_integer, check_number
-from cfrl.compressors.base import BuiltIn, Codes, Compressed, Rng, Vector, settings_of
+from cfrl.compressors.base import BuiltIn, Codes, Compressed, Rng, Vector
 from cfrl.compressors.entries import index_bits, read_indices, read_scale, scale_field
 from cfrl.compressors.payload import Payload
 from cfrl.machine import check_memory
@@ -105,7 +105,7 @@ class _Quantised(BuiltIn):
         return codes
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class QSGD(_Quantised):
     """Round each entry at random to a multiple of ‖v‖₂ / `levels` (Alistarh et al., 2017).
 
@@ -119,10 +119,6 @@ class QSGD(_Quantised):
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", check_integer("levels", self.levels, 1, MOST_LEVELS))
         check_choice("coding", self.coding, CODINGS)
-
-    def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in settings_of(self).items())
-        return f"{type(self).__qualname__}({settings})"
 
     def _rule(self) -> tuple[int, float]:
         return self.levels, 2

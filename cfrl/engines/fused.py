@@ -13,13 +13,14 @@ from cfrl.engines.fused_estimates import FusedEstimates
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
 from cfrl.federation.members import NO_DATA_FROM
+from cfrl.federation.series import SERIES
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.machine import usable_cores
 from cfrl.problems import FiniteMDP
 from cfrl.problems.mdp.kernel_model import kernel_model
 from cfrl.problems.tables import Table
-from cfrl.results.history import SERIES, History
+from cfrl.results.history import History
 from cython_ext.agents import Agents
 from cython_ext.distances import Reference
 from cython_ext.rounds import AGENT_BLOCK, MOST_THREADS, Rounds

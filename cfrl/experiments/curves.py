@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.returns import PLAY_SERIES
+from cfrl.arrays import Numbers
 from cfrl.confidence import mean_and_margin
 from cfrl.experiments.groups import Group
 from cfrl.experiments.job import FINISHED, Job, Outcome
+from cfrl.federation.series import PLAY_SERIES
 from cfrl.problems import evaluate
 from cfrl.results.metrics import PastPolicies
 from cfrl.results.plots.curves import series
 from cfrl.results.result import Result
-
-Numbers = NDArray[np.float64]
 
 _MOST_POINTS = 600
 _MOST_RETURNS = 100  # they are noisy, and absent from some rounds, so neighbouring rounds are averaged

@@ -13,7 +13,7 @@ from cfrl.experiments.grid import Combination
 from cfrl.experiments.identity import Identities
 from cfrl.experiments.job import FINISHED, Job, Outcome
 from cfrl.experiments.labels import Cells, curve_labels, is_of_the_problem, settings_cells
-from cfrl.results.metrics import last_known
+from cfrl.federation.series import last_known
 from cfrl.results.result import Result
 from cfrl.results.summary import summary
 

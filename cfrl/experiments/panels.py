@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice
 from cfrl.experiments.baselines import ALONE, OPTIMUM, WORDS
 from cfrl.experiments.curves import Curve, course_of, finals, is_number, level, shown_results
 from cfrl.experiments.groups import Group, group_labels
 from cfrl.experiments.job import FINISHED
 from cfrl.experiments.labels import Labels, renamed
-from cfrl.results.history import DISTANCES
+from cfrl.federation.series import DISTANCES, PLAY_SERIES
 from cfrl.results.plots.curves import series
 from cfrl.results.plots.style import X_AXES
 from cfrl.results.result import Result

@@ -15,7 +15,7 @@ from cfrl.confidence import CONFIDENCE
 from cfrl.experiments.curves import Curve, is_number
 from cfrl.experiments.job import DIVERGED, FAILED, FINISHED
 from cfrl.experiments.panels import SPEED_UP, Panel
-from cfrl.results.history import DISTANCES
+from cfrl.federation.series import DISTANCES
 from cfrl.results.plots.curves import figure_of
 from cfrl.results.plots.style import (
     MOST_LOOKS,

@@ -13,10 +13,10 @@ from cfrl.experiments.groups import make_groups, with_outcomes
 from cfrl.experiments.job import FINISHED, Job, Outcome, work
 from cfrl.experiments.pools import carry_out
 from cfrl.experiments.table import Sweep
+from cfrl.federation.series import SERIES
 from cfrl.io.files import PathLike
 from cfrl.io.progress import Progress
 from cfrl.machine import check_memory
-from cfrl.results.history import SERIES
 
 Grid = Mapping[str, Any]
 

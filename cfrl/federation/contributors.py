@@ -1,18 +1,15 @@
 """Whose data a result holds."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from cfrl.arguments import check_integer
-from cfrl.errors import printable
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
+from cfrl.words import listed
 
 Site = int | str  # an agent's number in one process, and its name on a hub
-
-_MOST_NAMES = 10  # in a sentence
 
 
 @dataclass(frozen=True)
@@ -55,13 +52,6 @@ class Contributors(Section):
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
         left = {_site(site): check_integer("a round", rounds, 0) for site, rounds in entry["left"]}
         return cls(tuple(map(_site, entry["present"])), tuple(map(_site, entry["absent"])), left)
-
-
-def listed(sites: Sequence[Site]) -> str:
-    """Return some names for a sentence."""
-    more = len(sites) - _MOST_NAMES
-    names = ", ".join(printable(str(site)) for site in sites[:_MOST_NAMES])
-    return f"{names} and {more} more" if more > 0 else names
 
 
 def _site(site: object) -> Site:

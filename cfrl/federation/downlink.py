@@ -229,10 +229,8 @@ class Broadcaster:
         """Undo `state`."""
         if self._downlink.is_whole:
             return
-        self._held, self._heard = (
-            saved_array(state, "held", self._held),
-            saved_array(state, "heard", self._heard),
-        )
+        self._held = saved_array(state, "held", self._held)
+        self._heard = saved_array(state, "heard", self._heard)
         parts = zip(_unframed(state["backlog"].tobytes()), state["backlog_bits"].tolist(), strict=True)
         self._backlog = [Payload(framed(part).data, int(bits)) for part, bits in parts]
         self._current = None

@@ -162,9 +162,14 @@ class Method(ABC):
         """Return these agents' own policies, each from its world and the finished run, with no message."""
         raise NotImplementedError
 
+    @classmethod
+    def can_personalise(cls) -> bool:
+        """Return whether it has a `personalise`, which some settings may still rule out."""
+        return cls.personalise is not Method.personalise
+
     def why_no_personal_policies(self) -> str | None:
         """Return why `personalise` cannot work, or None if it can."""
-        return "it has no way to make them" if type(self).personalise is Method.personalise else None
+        return None if self.can_personalise() else "it has no way to make them"
 
     @abstractmethod
     def samples_drawn(self, setup: Setup, round: int) -> int:

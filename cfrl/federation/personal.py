@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cfrl.arguments import check_integer, check_number
+from cfrl.arrays import Floats
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
 
 _MOST_LINES = 12
@@ -140,8 +141,6 @@ def _read_policy(entry: Any, by_prefix: Mapping[str, Arrays]) -> PersonalPolicy:
     value, shared_value = (
         None if entry[name] is None else check_number(name, entry[name]) for name in ("value", "shared_value")
     )
-    gamma, samples = (
-        check_number("gamma", entry["gamma"], 0, 1, "[]"),
-        check_number("samples", entry["samples"]),
-    )
+    gamma = check_number("gamma", entry["gamma"], 0, 1, "[]")
+    samples = check_number("samples", entry["samples"])
     return PersonalPolicy(agent, policy, value, shared_value, gamma, samples)

@@ -24,9 +24,8 @@ from cfrl.federation.sparse import pack_sparse, read_sparse
 from cfrl.privacy.ring import Grid
 from cfrl.screening import Screen
 
-Layout = np.dtype[
-    np.void
-]  # named numbers, such as np.dtype([("episodes", "<f4"), ("moments", "<f8", (2, 4))])
+# Named numbers, such as np.dtype([("episodes", "<f4"), ("moments", "<f8", (2, 4))]).
+Layout = np.dtype[np.void]
 Records = NDArray[np.void]  # a record of one layout for each of some agents
 Arguments = Mapping[str, NDArray[Any]]
 

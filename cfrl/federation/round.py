@@ -159,7 +159,9 @@ class RoundServer(ServerSide):
 
 def _refuse_updates(round: int, updates: Payloads) -> None:
     """Refuse whatever follows the statistics of a query that has no update."""
-    for agent in () if isinstance(updates, DenseBatch) else updates:
+    if isinstance(updates, DenseBatch):  # from this process
+        return
+    for agent in updates:
         if updates[agent].data:
             with blame(agent):
                 raise ValueError(f"the report of agent {agent} in round {round} is too long")

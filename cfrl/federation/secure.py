@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame
 from cfrl.federation.batches import Payloads
@@ -29,7 +30,7 @@ from cfrl.privacy.collector import Collector
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.member import HandedOver, KeyCheck, Member
 from cfrl.privacy.messages import digest
-from cfrl.privacy.ring import Digits, Layout, Reals, Ring
+from cfrl.privacy.ring import Digits, Layout, Ring
 
 _SCALE = struct.Struct("<f")
 _MOST_EPOCHS = 2**63
@@ -275,7 +276,7 @@ class SecureAgents(AgentSide):
 
     def _update_of(
         self, round: int, agent: int, answers: Answers, rings: list[Ring], epoch: int
-    ) -> list[Reals]:
+    ) -> list[Numbers]:
         if not answers.request.query.update:
             return []
         update = np.frombuffer(answers.updates[agent].data, "<f4")

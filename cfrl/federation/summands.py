@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.compressors.base import Vector
 from cfrl.compressors.rounding import Rounding
 from cfrl.federation.query import FLOAT32_GRID, Query
@@ -19,7 +20,7 @@ from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import StatefulAgents
 from cfrl.privacy.errors import ProtocolError
-from cfrl.privacy.ring import Grid, Reals, Ring
+from cfrl.privacy.ring import Grid, Ring
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -27,9 +28,9 @@ _FLOAT32 = np.finfo(np.float32)
 class Coded(NamedTuple):
     """An update on the shared step."""
 
-    vectors: list[Reals]  # one for each of the code's rings
-    sent: Reals  # what they stand for
-    clipped: Reals  # the part of the update that lay beyond the ring's bounds
+    vectors: list[Numbers]  # one for each of the code's rings
+    sent: Numbers  # what they stand for
+    clipped: Numbers  # the part of the update that lay beyond the ring's bounds
 
 
 class Code(ABC):
@@ -45,17 +46,17 @@ class Code(ABC):
     def rings(self, query: Query, scale: float) -> list[Ring]:
         """Return the rings of an update's vectors."""
 
-    def encode(self, update: Reals, rings: Sequence[Ring]) -> Coded:
+    def encode(self, update: Numbers, rings: Sequence[Ring]) -> Coded:
         """Return an agent's summands."""
         largest = rings[0].grid.largest
         sent = update.clip(-largest, largest) if self.clips else update
         return Coded([sent], sent, update - sent)
 
-    def total(self, sums: Sequence[Reals]) -> Reals:
+    def total(self, sums: Sequence[Numbers]) -> Numbers:
         """Return the sum of the updates."""
         return sums[0]
 
-    def next_scale(self, sums: Sequence[Reals], terms: int, scale: float) -> float:
+    def next_scale(self, sums: Sequence[Numbers], terms: int, scale: float) -> float:
         """Return the scale after a round in which so many terms were added."""
         return scale
 
@@ -88,7 +89,7 @@ class FineCode(Code):
             return [Ring(self.size, FLOAT32_GRID, self._terms)]
         return [self._ring_of_64_bits(self._HEADROOM * scale)]
 
-    def next_scale(self, sums: Sequence[Reals], terms: int, scale: float) -> float:
+    def next_scale(self, sums: Sequence[Numbers], terms: int, scale: float) -> float:
         return max(scale, float(np.abs(sums[0]).max()))
 
 
@@ -119,7 +120,7 @@ class NarrowCode(Code):
         distances = Ring(self.size, Grid(step, step * most), self._terms)
         return [distances, Ring(1, median, self._terms), Ring(1, fourth_power, self._terms)]
 
-    def encode(self, update: Reals, rings: Sequence[Ring]) -> Coded:
+    def encode(self, update: Numbers, rings: Sequence[Ring]) -> Coded:
         distances_grid, median_grid, power_grid = (ring.grid for ring in rings)
         used = np.delete(update, self._unused) if self._unused.size else update
         median = median_grid.nearest(np.partition(used, len(used) // 2)[len(used) // 2, None])
@@ -133,12 +134,12 @@ class NarrowCode(Code):
         clipped = distances - distances.clip(-distances_grid.largest, distances_grid.largest)
         return Coded([rounded, median, power], self.total([rounded, median]), clipped)
 
-    def total(self, sums: Sequence[Reals]) -> Reals:
+    def total(self, sums: Sequence[Numbers]) -> Numbers:
         total = sums[0] + sums[1]
         total[self._unused] = 0
         return total
 
-    def next_scale(self, sums: Sequence[Reals], terms: int, scale: float) -> float:
+    def next_scale(self, sums: Sequence[Numbers], terms: int, scale: float) -> float:
         mean_power = float(sums[2][0]) / terms
         return mean_power**0.25 if mean_power > 0 else scale
 
@@ -170,7 +171,7 @@ class Summands(StatefulAgents, ABC):
 
     def send(
         self, round: int, agent: int, update: Vector, rings: Sequence[Ring], params: Vector, epoch: int
-    ) -> list[Reals]:
+    ) -> list[Numbers]:
         """Return the summands for what an agent has learnt from `params`."""
         own = self.state(agent)
         vectors = self._send(own, update, rings, params, epoch)
@@ -180,7 +181,7 @@ class Summands(StatefulAgents, ABC):
     @abstractmethod
     def _send(
         self, own: Arrays, update: Vector, rings: Sequence[Ring], params: Vector, epoch: int
-    ) -> list[Reals]:
+    ) -> list[Numbers]:
         """Do `send`, and write into the agent's `own` arrays."""
 
     def take_back(self, round: int, agent: int) -> None:
@@ -190,7 +191,7 @@ class Summands(StatefulAgents, ABC):
             for name, if_lost in self._if_lost.items():
                 own[name][...] = own[if_lost]
 
-    def _encode(self, update: Reals | Vector, rings: Sequence[Ring]) -> Coded:
+    def _encode(self, update: Numbers | Vector, rings: Sequence[Ring]) -> Coded:
         if self._limit is not None and (largest := np.abs(update).max()) > np.float32(self._limit):
             raise ProtocolError(
                 f"overflow: the update reaches {largest:.3g}, and the sum allows ±{self._limit:g}; raise "
@@ -214,7 +215,7 @@ class Steps(Summands):
 
     def _send(
         self, own: Arrays, update: Vector, rings: Sequence[Ring], params: Vector, epoch: int
-    ) -> list[Reals]:
+    ) -> list[Numbers]:
         if not self._if_lost:
             return self._encode(update.astype(np.float64), rings).vectors
         with np.errstate(over="ignore"):
@@ -236,16 +237,14 @@ class EstimateChanges(Summands):
     def __init__(self, setup: Setup, code: Code, agents: Collection[int], start: Vector) -> None:
         self._if_lost = {"tracked": "tracked_before", "epoch": "epoch_before"}
         self._start = start
-        tracked, epoch = (
-            np.tile(start.astype(np.float64), (len(agents), 1)),
-            np.full(len(agents), -1, np.int64),
-        )
+        tracked = np.tile(start.astype(np.float64), (len(agents), 1))
+        epoch = np.full(len(agents), -1, np.int64)
         before = {"tracked_before": tracked.copy(), "epoch_before": epoch.copy()}
         super().__init__(setup, code, agents, tracked=tracked, epoch=epoch, **before)
 
     def _send(
         self, own: Arrays, update: Vector, rings: Sequence[Ring], params: Vector, epoch: int
-    ) -> list[Reals]:
+    ) -> list[Numbers]:
         tracked = own["tracked"]
         if own["epoch"] != epoch:
             tracked = first_estimate(self.code, self._start, params)
@@ -256,7 +255,7 @@ class EstimateChanges(Summands):
         return coded.vectors
 
 
-def first_estimate(code: Code, start: Vector, params: Vector) -> Reals:
+def first_estimate(code: Code, start: Vector, params: Vector) -> Numbers:
     """Return an agent's G before its first answer of an epoch, in a round whose parameters are `params`.
 
     A few steps cannot take a late agent's G all the way from the start, so there it begins at the parameters.

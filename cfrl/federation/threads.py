@@ -1,6 +1,5 @@
 """Doing something for each of some agents, on several threads where that pays."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
@@ -48,7 +47,7 @@ class Threads:
                 for other in others:
                     answers |= other.result()
             except BaseException:
-                deque(waiting, maxlen=0)
+                list(waiting)  # which leaves the other threads no agent to take
                 self.cancelled = True
                 raise
         return {agent: answers[agent] for agent in agents}

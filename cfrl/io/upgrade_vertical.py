@@ -48,8 +48,9 @@ def vertical_checkpoint(header: Mapping[str, Any], arrays: Arrays, myopic: bool)
     if header["version"] > 1:
         return
     arrays.update(score=np.array(-np.inf), reward_scale=np.array(0.0))
-    for network in ("online/", "target/") if "usual_output" in arrays else ():
-        _upgrade_q_head(arrays, network, arrays["usual_output"], myopic)
+    if "usual_output" in arrays:
+        for network in ("online/", "target/"):
+            _upgrade_q_head(arrays, network, arrays["usual_output"], myopic)
 
 
 def _upgrade_q_head(arrays: Arrays, prefix: str, usual_output: Any, myopic: bool) -> None:

@@ -17,8 +17,7 @@ MOST_COMBINATIONS = 2**20
 
 def values_by_column(labels: Labels) -> list[list[Part]]:
     """Return the values of each column, in an order that does not depend on the rows."""
-    used = labels.values if labels.seen is None else labels.seen
-    columns = zip(*map(parts_of, used), strict=True)
+    columns = zip(*map(parts_of, labels.occurring), strict=True)
     return [sorted(set(column), key=lambda part: (isinstance(part, str), part)) for column in columns]
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 
 from cfrl.engines.plan import Plan
-from cfrl.federation.contributors import listed
 from cfrl.network.announcement import Announcement, Stage
 from cfrl.network.site_state import SiteState
 from cfrl.privacy.accounting import Privacy
 from cfrl.privacy.errors import ProtocolError
 from cfrl.transport.peers import Peers
 from cfrl.transport.site_folder import SiteFolder, Total
+from cfrl.words import listed
 
 MOST_EPSILON_FOR_WAIVER = 10  # in all of a site's runs. The hub chooses epsilon, and could choose a million
 _HOW_TO_ACCEPT = (

@@ -1,7 +1,6 @@
 """What `cfrl revoke` and `cfrl stop` do to the rounds of a hub that is being served."""
 
 from cfrl.engines.plan import Plan
-from cfrl.federation.contributors import listed
 from cfrl.federation.round_method import RoundMethod
 from cfrl.federation.sides import ServerSide
 from cfrl.network.exchange import Exchange
@@ -11,6 +10,7 @@ from cfrl.network.run_settings import RunSettings
 from cfrl.network.sessions import Sessions
 from cfrl.transport.connections import log
 from cfrl.transport.folder import HubFolder
+from cfrl.words import listed
 
 
 class Departures:

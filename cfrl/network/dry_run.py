@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from cfrl.errors import printable
-from cfrl.federation.contributors import listed
 from cfrl.io.files import PathLike
 from cfrl.network.announcement import Announcement, Stage
 from cfrl.network.messages import Kind
@@ -18,6 +17,7 @@ from cfrl.transport.dialer import Dialer
 from cfrl.transport.invitations import Invitation
 from cfrl.transport.messages import kind_of, unpack_json
 from cfrl.transport.site_folder import SiteFolder
+from cfrl.words import listed
 
 ASKING_SECONDS = 3.0
 

@@ -8,7 +8,6 @@ from cfrl.engines.base import PayloadEngine
 from cfrl.engines.plan import Plan
 from cfrl.errors import culprit
 from cfrl.federation.batches import Payloads, bits_of
-from cfrl.federation.contributors import listed
 from cfrl.federation.robust.estimates import TooFewEstimatesError
 from cfrl.federation.robust.suspects import suspects
 from cfrl.federation.sides import ExchangeName
@@ -23,6 +22,7 @@ from cfrl.results.history import History
 from cfrl.transport.connections import log
 from cfrl.transport.messages import pack_json
 from cfrl.transport.wait_log import TICK, WaitLog
+from cfrl.words import listed
 from cython_ext.distances import Reference
 
 _TABLE_SECONDS = 60  # between two tables of the sites in the log
@@ -127,13 +127,13 @@ class HubEngine(SavedEngine):
         return up, down, len(answers)
 
     def deliver(self, round: int, exchange: ExchangeName, messages: Payloads) -> Payloads:
-        current, reminder = self._exchange, WaitLog(self._sessions.acceptor, self._deadline)
+        current, wait_log = self._exchange, WaitLog(self._sessions.acceptor, self._deadline)
         while (seconds := current.seconds_left()) > 0:
             if news := self._sessions.receive(min(seconds, TICK)):
                 self._hear(news)
             self._report_if_due()
             self._check_round_can_end()
-            reminder.tick(f"round {round + 1}", (self._names[site] for site in current.missing()))
+            wait_log.tick(f"round {round + 1}", (self._names[site] for site in current.missing()))
         return {site: current.answers[site].payload for site in sorted(current.answers)}
 
     def save(self) -> None:
@@ -168,7 +168,9 @@ class HubEngine(SavedEngine):
                 self.server.collect(round, exchange, answers)
             except TooFewEstimatesError as error:
                 self._needed = set(error.silent).intersection(self.server.participants(round))
-                raise (_PlayAgain if self._needed else _Abandon)(str(error)) from None
+                if self._needed:
+                    raise _PlayAgain(str(error)) from None
+                raise _Abandon(str(error)) from None
             except Exception as error:  # a user's compressor may raise anything
                 if (site := culprit(error)) is None and isinstance(error, ProtocolError):
                     raise ValueError(

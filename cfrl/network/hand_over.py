@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Collection
 from dataclasses import replace
 
-from cfrl.federation.contributors import listed
 from cfrl.network.announcement import Announcement, Stage
 from cfrl.network.ending import Ending
 from cfrl.network.messages import Kind
 from cfrl.transport.connections import log
 from cfrl.transport.router import Router
 from cfrl.transport.wait_log import TICK, WaitLog
+from cfrl.words import listed
 
 LINGER = 30.0  # seconds for which a finished hub waits for sites to fetch the result
 _SLOWEST = 500  # bytes a second, at which a site may fetch it
@@ -37,7 +37,7 @@ def hand_over(
 
     fetching: set[str] = set()
     done: list[str] = []
-    reminder, began = WaitLog(router.acceptor), time.monotonic()
+    wait_log, began = WaitLog(router.acceptor), time.monotonic()
     while awaited and (waited := time.monotonic() - began) < max(seconds, LINGER) + len(result) / _SLOWEST:
         if waited > seconds and not awaited & fetching:
             break
@@ -61,6 +61,6 @@ def hand_over(
             ending.mark_delivered(done)
             while done:
                 router.send(done.pop(), bytes([Kind.BYE]))
-        reminder.tick("the result is ready", (site for site in sites if site in awaited))
+        wait_log.tick("the result is ready", (site for site in sites if site in awaited))
     if missing := [site for site in sites if site in owed and router.acceptor.invited()[site]]:
         log.warning("%s may not have the result; serve the hub again to hand it over", listed(missing))

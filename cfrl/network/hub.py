@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cfrl.federation.contributors import listed
 from cfrl.io.files import PathLike
 from cfrl.network import roll_call
 from cfrl.network.announcement import Stage
@@ -26,6 +25,7 @@ from cfrl.transport.connections import log
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.router import Router
 from cfrl.transport.status import mark_finished
+from cfrl.words import listed
 
 _SPARE_BYTES, _BYTES_A_SITE = 2**16, 64  # in a site's message
 

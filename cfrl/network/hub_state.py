@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cfrl.arguments import check_integer
+from cfrl.federation.series import SERIES
 from cfrl.federation.sides import ServerSide
 from cfrl.io import upgrade
 from cfrl.io.archive import Arrays, read_archive, reading, under, write_archive
 from cfrl.io.files import make_folder, remove_drafts
 from cfrl.io.state import saved_array
-from cfrl.results.history import SERIES, History
+from cfrl.results.history import History
 
 VERSION, _PAGE_VERSION = 2, 1
 PAGE = 256  # rows of the history in a file of their own, so that a save does not grow with the rounds

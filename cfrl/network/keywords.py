@@ -55,17 +55,18 @@ def check_packed(stored: Any) -> Packed:
 
 def check_own(function: str, own: Mapping[str, Any]) -> None:
     """Refuse a keyword under which no object of the user's own is known."""
-    for name in own.keys() - {*OWN, *LOCAL}:
-        raise TypeError(f"{function} has no keyword {name!r}; a run's settings are given to init")
+    if unknown := own.keys() - {*OWN, *LOCAL}:
+        raise TypeError(f"{function} has no keyword {min(unknown)!r}; a run's settings are given to init")
 
 
 def unpack_keywords(packed: Mapping[str, Any], own: Mapping[str, Any], side: str) -> dict[str, Any]:
     """Undo `pack_keywords`, with this side's objects. An algorithm's class is made with the run's fields."""
-    for name in own.keys() - {*packed["own"], *LOCAL}:
+    if unused := own.keys() - {*packed["own"], *LOCAL}:
         raise ValueError(
-            f"{side} is given {name}, but the run has none of your own; its settings are the hub's"
+            f"{side} is given {min(unused)}, but the run has none of your own; its settings are the hub's"
         )
-    for name in packed["own"].keys() - own.keys():
+    if missing := packed["own"].keys() - own.keys():
+        name = min(missing)
         how = "--algorithm FILE.py:CLASS" if name == "algorithm" else f"{name}=, in Python,"
         raise ValueError(
             f"the run has the {name} {packed['own'][name]!r:.80}, and no code travels; give {how} to {side}"

@@ -11,7 +11,6 @@ from cfrl.arguments import check_integer
 from cfrl.compressors.payload import Payload
 from cfrl.engines.plan import Plan
 from cfrl.errors import NotFiniteError
-from cfrl.federation.contributors import listed
 from cfrl.federation.sides import AgentSide
 from cfrl.federation.threads import Threads
 from cfrl.network.announcement import Announcement
@@ -28,6 +27,7 @@ from cfrl.runs.terms import digest_of_terms, digests_of_run, terms_of
 from cfrl.transport.connections import log
 from cfrl.transport.messages import pack_json
 from cfrl.transport.peer_text import printable
+from cfrl.words import listed
 
 _PROGRESS_SECONDS = 60
 

@@ -11,12 +11,12 @@ from cfrl.algorithms.own.method import Own
 from cfrl.arguments import check_integer
 from cfrl.compressors import names
 from cfrl.engines.plan import Plan
+from cfrl.io.column_names import name_key
 from cfrl.network.keywords import OWN, is_plain, name_of, pack_keywords, unpack_keywords
 from cfrl.network.run_settings import RunSettings, all_pairs
 from cfrl.policies.learner import is_learner_class
 from cfrl.problems import Problem, as_problem
 from cfrl.problems.logs.agreement import Agreement
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Labels, parts_of
 from cfrl.problems.logs.options import KEYWORDS, ReadingOptions
 from cfrl.problems.problem import given_problem

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from cfrl.federation.contributors import listed
 from cfrl.network.announcement import Stage
 from cfrl.network.cohort import Cohort
 from cfrl.network.column_labels import all_combinations
@@ -28,6 +27,7 @@ from cfrl.transport.folder import HubFolder
 from cfrl.transport.messages import kind_of, unpack_json
 from cfrl.transport.router import Router
 from cfrl.transport.wait_log import TICK, WaitLog
+from cfrl.words import listed
 
 MOST_BYTES = 2**24  # of a proposal
 
@@ -45,7 +45,7 @@ class RollCall:
         """Wait for every site that is not revoked; or, from the deadline on, for a quorum."""
         settings, sites = self._settings, self._cohort.sites
         self._acceptor.report({"round": 0, "rounds": None, "deadline": settings.deadline})
-        reminder, closes = WaitLog(self._acceptor), math.inf
+        wait_log, closes = WaitLog(self._acceptor), math.inf
         while True:
             if self._hub.is_asked_to_stop:
                 for site in list(self._router.open):
@@ -60,7 +60,7 @@ class RollCall:
             if len(came) >= settings.fewest_sites and (not missing or time.monotonic() >= closes):
                 return self._close(came)
             too_few = len(sites) - len(revoked) < settings.fewest_sites
-            reminder.tick("the labels of the logs", missing + revoked if too_few else missing)
+            wait_log.tick("the labels of the logs", missing + revoked if too_few else missing)
             if event := self._router.receive(TICK):
                 self._handle(event, [] if too_few else revoked)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from cfrl.algorithms.offline.method import BERNSTEIN
 from cfrl.algorithms.own.method import Algorithm
-from cfrl.federation.contributors import listed
 from cfrl.io.files import PathLike, check_path
 from cfrl.network.cohort import Cohort
 from cfrl.network.ending import Ending, copy_file
@@ -24,6 +23,7 @@ from cfrl.transport.connections import log
 from cfrl.transport.folder import KEEPALIVE, ROUNDS, HubFolder, InUseError, check_sites
 from cfrl.transport.status import mark_finished
 from cfrl.transport.wait_log import TICK
+from cfrl.words import listed
 
 _SECONDS_TO_STOP = 120  # for a hub that is being served
 

@@ -164,7 +164,10 @@ class _Site:
             if kind is Kind.WELCOME:
                 self._expected = (Kind.ASK, Kind.PAST, Kind.LEFT)
                 return participation.welcome(content)
-            (participation.catch_up if kind is Kind.PAST else participation.go_on_without)(content)
+            if kind is Kind.PAST:
+                participation.catch_up(content)
+            else:
+                participation.go_on_without(content)
         return None
 
     def _hear_announcement(self, announcement: Announcement) -> bytes | None:

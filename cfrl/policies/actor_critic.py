@@ -9,9 +9,9 @@ from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_flag, check_integer, check_number
+from cfrl.arrays import Flags, Floats
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Flags, Floats
 from cfrl.policies.distributions import Categorical, Gaussian
 from cfrl.policies.mlp import MLP, Layers, forward
 from cfrl.policies.scales import Standardiser
@@ -55,12 +55,10 @@ class ActorCritic:
     """
 
     def __init__(self, inputs: int, hidden_units: int, outputs: int, continuous: bool) -> None:
-        self.inputs, self.hidden_units, self.outputs, self.continuous = (
-            inputs,
-            hidden_units,
-            outputs,
-            continuous,
-        )
+        self.inputs = inputs
+        self.hidden_units = hidden_units
+        self.outputs = outputs
+        self.continuous = continuous
         hidden = hidden_units, hidden_units
         self._actor, self._critic = MLP([inputs, *hidden, outputs]), MLP([inputs, *hidden, 1])
         self._deviations = outputs if continuous else 0

@@ -10,10 +10,9 @@ from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers
+from cfrl.arrays import Flags, Floats
 from cfrl.io.stored import Storable
 
-Floats = NDArray[np.float32]
-Flags = NDArray[np.bool_]
 Actions = NDArray[np.int64]
 # From observations (agents, copies, size) and masks (agents, copies, actions) to each copy's action.
 Chooser = Callable[[Floats, Flags], NDArray[Any]]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Actions, Flags, Floats
+from cfrl.arrays import Flags, Floats
+from cfrl.policies.base import Actions
 
 _MASKED_LOGIT = np.float32(-1e9)  # its probability is exactly 0, and unlike −∞ it gives no NaN times 0
 

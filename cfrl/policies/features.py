@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Floats
 from cfrl.compressors.base import Vector
-from cfrl.policies.base import Floats
 from cfrl.policies.q_function import QFunction, Values
 from cython_ext import features as kernel
 

@@ -10,10 +10,11 @@ from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_choice, check_integer, check_number
+from cfrl.arrays import Flags, Floats
 from cfrl.errors import require_extra
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Actions, Chooser, Flags, Floats
+from cfrl.policies.base import Actions, Chooser
 from cfrl.policies.features import BUILT_IN, make_features
 from cfrl.policies.q_function import QFunction, check_bounds
 from cfrl.policies.scales import Range

@@ -13,9 +13,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer, check_text
+from cfrl.arrays import Flags, Floats, from_tensor
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Flags, Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.policies.learner import Learner, is_learner_class, learner_settings, make_learner
 from cfrl.policies.weights import Weights
 
@@ -29,7 +30,7 @@ def checked_action(learner: Learner, space: Any, observation: Any) -> Any:
         return action
     method = f"{type(learner).__name__}.act"
     try:
-        array = np.asarray(action.numpy(force=True) if hasattr(action, "detach") else action)
+        array = np.asarray(from_tensor(action))
     except ValueError:  # it is ragged
         array = np.array(None)
     if array.dtype.kind == "f" and not np.isfinite(array).all():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cfrl.policies.base import Floats
+from cfrl.arrays import Floats
 
 Layers = list[tuple[Floats, Floats]]  # weights (agents, inputs, outputs) and biases (agents, 1, outputs)
 

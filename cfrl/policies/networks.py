@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cfrl.arrays import Floats
 from cfrl.compressors.base import Vector
-from cfrl.policies.base import Floats
 from cfrl.policies.q_function import QFunction, Values
 
 _HIDDEN = 64
@@ -171,7 +171,8 @@ def _places(module: nn.Module, parameters: Sequence[Tensor]) -> dict[str, int]:
 
 def _call(make: Any, inputs: int, actions: int) -> Any:
     """A function for one environment need not take the two numbers."""
-    for arguments in () if isinstance(make, nn.Module) else ((inputs, actions), ()):
+    ways = [] if isinstance(make, nn.Module) else [(inputs, actions), ()]  # a module is callable too
+    for arguments in ways:
         try:
             inspect.signature(make).bind(*arguments)
         except TypeError:

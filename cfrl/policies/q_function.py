@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from cfrl.arguments import as_numbers
+from cfrl.arrays import Flags, Floats
 from cfrl.compressors.base import Vector
-from cfrl.policies.base import Actions, Chooser, Flags, Floats, greedy
+from cfrl.policies.base import Actions, Chooser, greedy
 from cfrl.policies.scales import Range
 
 Values = Callable[[Floats], Floats]  # from flat observations (rows, size) to their values (rows, actions)

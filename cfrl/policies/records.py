@@ -1,6 +1,5 @@
 """The records that a policy from logs is asked about: one or a DataFrame, in the logs' own columns."""
 
-import re
 import reprlib
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from cfrl.io.column_names import name_key
 
 LEFT_TO_PRACTICE = -1  # in the place of an action's number
 
@@ -85,7 +86,7 @@ def column_places(names: Iterable[object], columns: Sequence[str], owner: str = 
     places = []
     for column in columns:
         found = [place for place, text in enumerate(texts) if text == column]
-        found = found or [place for place, text in enumerate(texts) if _folded(text) == _folded(column)]
+        found = found or [place for place, text in enumerate(texts) if name_key(text) == name_key(column)]
         if len(found) != 1:
             raise ValueError(
                 f"{owner} must have one column {column!r:.60}, and has {len(found)}: its columns are "
@@ -93,7 +94,3 @@ def column_places(names: Iterable[object], columns: Sequence[str], owner: str = 
             )
         places.append(found[0])
     return places
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold()) or name

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from cfrl.policies.base import Floats
+from cfrl.arrays import Floats
 
 CLIP = 10  # standard deviations, beyond which a standardised number is cut off
 

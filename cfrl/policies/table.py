@@ -9,8 +9,9 @@ from gymnasium.spaces import Discrete, Space
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
+from cfrl.arrays import Flags, Floats
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Actions, Flags, Floats, Policy, check_mask, greedy
+from cfrl.policies.base import Actions, Policy, check_mask, greedy
 from cfrl.spaces import Encoding, OwnSpaces, describe_own, rebuild_own
 
 

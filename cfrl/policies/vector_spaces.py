@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers
-from cfrl.policies.base import Flags, Floats
+from cfrl.arrays import Flags, Floats
 from cfrl.spaces import UNBOUNDED, Encoding, OwnSpaces, Space, describe, rebuild
 
 MAX_INPUTS = 1024  # numbers in a flat observation

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from cfrl.arguments import check_integer
+from cfrl.arrays import Floats, from_tensor
 from cfrl.errors import NotFiniteError
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Floats
 
 MAX_ARRAYS = 10_000
 MAX_NUMBERS = 2**31 - 1
@@ -30,7 +30,7 @@ def as_arrays(returned: object, method: str, kinds: str = "biuf") -> Arrays:
     arrays = {}
     for name, value in returned.items():
         try:
-            array = np.array(value.numpy(force=True) if hasattr(value, "detach") else value)
+            array = np.array(from_tensor(value))
         except (TypeError, ValueError):
             array = np.array(None)
         if array.dtype.kind not in kinds:
@@ -151,8 +151,8 @@ class Weights:
 
 def _check_alike(arrays: Arrays, like: Arrays, method: str) -> None:
     rule = f"{method} must return the same names and shapes for every agent and in every round"
-    for name in like.keys() - arrays.keys():
-        raise ValueError(f"{rule}, but {name!r} is missing")
+    if missing := like.keys() - arrays.keys():
+        raise ValueError(f"{rule}, but {min(missing)!r} is missing")
     for name, array in arrays.items():
         if name not in like:
             raise ValueError(f"{rule}, but {name!r} is new")

@@ -16,14 +16,14 @@ class FixedPoint:
     """A code for values in ``[-limit, limit]``, of which `terms` are to be added.
 
     Nobody can see that a masked sum has wrapped. So each term gets an equal share of the integers' range,
-    and its sender refuses a value outside it, with an error that names `what` it is and the `remedy`.
+    and its sender refuses a value outside it, with an error that names `what` it is and the `hint`.
     """
 
     what: str
     bits: int
     limit: float
     terms: int
-    remedy: str = "scale them down"
+    hint: str = "scale them down"
     digits: int = 52  # the most binary digits of a sum. Float64 counts exactly up to 2**53
 
     @property
@@ -42,7 +42,7 @@ class FixedPoint:
         if not largest <= values.dtype.type(self.limit):
             raise ProtocolError(
                 f"overflow: the {self.what} of {sender!r} reach {largest:.3g}, and the sum allows "
-                f"±{self.limit:g}; {self.remedy}"
+                f"±{self.limit:g}; {self.hint}"
             )
         return np.rint(values.astype(np.float64) / self.step).astype(self.dtype)
 

@@ -14,10 +14,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.privacy.errors import ProtocolError
 
 Digits = NDArray[np.int64]
-Reals = NDArray[np.float64]
 
 _DIGIT_BITS = 32
 _BASE = 2**_DIGIT_BITS
@@ -44,10 +44,10 @@ class Grid:
         """The largest multiple."""
         return round(self.largest / self.step)
 
-    def nearest(self, values: Reals) -> Reals:
+    def nearest(self, values: Numbers) -> Numbers:
         """Return the nearest numbers on the grid."""
         most = float(self.most_steps)
-        nearest: Reals = np.rint(values / self.step).clip(-most, most) * self.step
+        nearest: Numbers = np.rint(values / self.step).clip(-most, most) * self.step
         return nearest
 
 
@@ -75,7 +75,7 @@ class Ring:
         """The length of a vector on the wire."""
         return math.ceil(self.size * self.bits / 8)
 
-    def encode(self, values: Reals) -> Digits:
+    def encode(self, values: Numbers) -> Digits:
         """Return the digits of the nearest multiples of the step, (size, width)."""
         steps = np.rint(np.asarray(values, np.float64).reshape(self.size, 1) / self.grid.step)
         if not (np.abs(steps) <= float(self.grid.most_steps)).all():
@@ -86,14 +86,14 @@ class Ring:
         whole: Digits = digits.astype(np.int64)
         return whole
 
-    def decode(self, digits: Digits) -> Reals:
+    def decode(self, digits: Digits) -> Numbers:
         """Return the real numbers for a sum of digits."""
         digits = self._reduced(digits)
         half = 1 << (self._top_bits - 1)
         steps = ((digits[:, -1] ^ half) - half).astype(np.float64)  # the highest bit is the sign
         for place in reversed(range(self.width - 1)):
             steps = steps * _BASE + digits[:, place]
-        values: Reals = steps * self.grid.step
+        values: Numbers = steps * self.grid.step
         return values
 
     def pack(self, digits: Digits) -> bytes:
@@ -144,12 +144,12 @@ class Layout:
         self.digits = sum(ring.size * ring.width for ring in self._rings)
         self.packed_bytes = sum(ring.packed_bytes for ring in self._rings)
 
-    def encode(self, vectors: Sequence[Reals]) -> Digits:
+    def encode(self, vectors: Sequence[Numbers]) -> Digits:
         """Return an agent's term, before its masks."""
         pairs = zip(self._rings, (*vectors, np.zeros(1)), strict=True)
         return np.concatenate([ring.encode(vector).ravel() for ring, vector in pairs])
 
-    def decode(self, total: Digits) -> list[Reals]:
+    def decode(self, total: Digits) -> list[Numbers]:
         """Return the sum of each vector, given the total without its masks."""
         *sums, check = (ring.decode(digits) for ring, digits in self._parts(total))
         if check.any():

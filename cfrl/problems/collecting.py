@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
+from cfrl.arrays import Numbers
 from cfrl.machine import check_memory
 from cfrl.problems.collecting_vectors import collect_measured
-from cfrl.problems.envs.continuous import Continuous
-from cfrl.problems.envs.episodes import Step, Trajectory, drawing_from
+from cfrl.problems.envs.continuous import Continuous, time_limit_of
+from cfrl.problems.envs.episodes import LONGEST_EPISODE, Step, Trajectory, drawing_from
 from cfrl.problems.envs.model_free import Episodic, Simulator
 from cfrl.problems.given import Given
 from cfrl.problems.logs.labels import Labels
@@ -21,12 +22,10 @@ from cfrl.problems.policies import action_probabilities
 from cfrl.problems.problem import as_problem
 from cython_ext.logs import Player
 
-MAX_STEPS = 1000  # of an episode, where the problem has no time limit
 BLOCK = 2**16  # steps drawn at once
 BYTES_A_STEP = 64
 
 STEP = np.dtype(list(zip(Step._fields, ["i4", "i4", "f8", "i4", "?", "?"], strict=False)))
-Policy = NDArray[np.float64]
 
 
 def collect(
@@ -64,15 +63,15 @@ def collect(
         raise ValueError("env must be one site's problem, not a list; collect a log from each")
     check_memory({f"episodes={episodes:,}": BYTES_A_STEP * episodes})
     if isinstance(world, Continuous):
-        return collect_measured(world, policy, episodes, limit or world.time_limit or MAX_STEPS, rng)
+        return collect_measured(world, policy, episodes, limit or world.time_limit or LONGEST_EPISODE, rng)
     chances = action_probabilities(policy, problem.feasible)
     if isinstance(world, FiniteMDP):
         own = world.max_steps
-        limit = min(limit or 2**62, own) if own else limit or MAX_STEPS
+        limit = min(limit or 2**62, own) if own else limit or LONGEST_EPISODE
         blocks = _from_model(world, chances, episodes, limit, rng)
     else:
-        own = getattr(getattr(world.env, "spec", None), "max_episode_steps", None)
-        blocks = _from_steps(world, chances, episodes, limit or own or MAX_STEPS, rng)
+        own = time_limit_of(world.env)
+        blocks = _from_steps(world, chances, episodes, limit or own or LONGEST_EPISODE, rng)
 
     kept = []
     for block in blocks:
@@ -97,7 +96,7 @@ def collect(
 
 
 def _from_model(
-    model: FiniteMDP, policy: Policy, episodes: int, limit: int, rng: np.random.Generator
+    model: FiniteMDP, policy: Numbers, episodes: int, limit: int, rng: np.random.Generator
 ) -> Iterator[list[NDArray[Any]]]:
     player = Player(model, policy, limit)
     while episodes:
@@ -112,7 +111,7 @@ def _from_model(
 
 
 def _from_steps(
-    world: Simulator | Episodic, policy: Policy, episodes: int, limit: int, rng: np.random.Generator
+    world: Simulator | Episodic, policy: Numbers, episodes: int, limit: int, rng: np.random.Generator
 ) -> Iterator[list[NDArray[Any]]]:
     trajectory, choose = Trajectory.of(world, rng), drawing_from(policy, rng)
     for _ in range(episodes):

@@ -8,8 +8,9 @@ import numpy as np
 from gymnasium.spaces import flatdim
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Floats
 from cfrl.machine import check_memory
-from cfrl.policies.base import Flags, Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.copies import Copies, make_copies
 from cfrl.problems.envs.lockstep import Lockstep
@@ -92,8 +93,9 @@ def _play(
         before = observations[playing]
         (observations,), (masks,) = batch.observe()
         following = observations.copy()
-        for index in [] if copies.idles else np.flatnonzero(ended).tolist():  # these have begun again
-            following[index] = np.nan if terminated[index] else batch.last(0, index)[0]
+        if not copies.idles:  # then those that have ended have begun again
+            for index in np.flatnonzero(ended).tolist():
+                following[index] = np.nan if terminated[index] else batch.last(0, index)[0]
         own = (column[playing] for column in (rewards, following, terminated))
         played.append(_Steps(episodes[playing[: len(episodes)]], before, actions[playing], chances, *own))
         playing = playing & ~ended
@@ -146,15 +148,13 @@ def _chances_of(world: Continuous, answer: Any) -> NDArray[np.float64]:
     if not _is_listed(world, answer):
         action = int(answer) if isinstance(answer, bool | np.bool_) else answer
         try:
-            chances: NDArray[np.float64] = 1.0 * (
-                np.arange(world.actions) == world.spaces.actions.number(action)
-            )
+            number = world.spaces.actions.number(action)
         except ValueError:
             raise ValueError(
                 f"policy must return an action of {world.spaces.action_space}, or {world.actions} "
                 f"probabilities, got {reprlib.repr(answer)}"
             ) from None
-        return chances
+        return np.eye(1, world.actions, number).ravel()
     chances = np.asarray(answer, np.float64)
     if not (chances.min() >= 0 and abs(chances.sum() - 1) <= SUM_TOLERANCE):
         raise ValueError(f"policy must return probabilities that sum to 1, got {reprlib.repr(answer)}")

@@ -10,14 +10,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
 from cfrl.errors import printable
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.discount import stated_by
-from cfrl.problems.envs.continuous import time_limit_of, without_processes
+from cfrl.problems.envs.continuous import autoreset_mode, time_limit_of, without_processes
 from cfrl.problems.names import make_environment
 
 Act = Callable[[Any], Any]  # from one observation to its action
@@ -136,7 +136,7 @@ def _vector_episodes(
     observations, _ = env.reset(seed=seed)
     totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
     playing: NDArray[np.bool_] = np.ones(env.num_envs, np.bool_)
-    resets_itself = env.metadata.get("autoreset_mode") != gymnasium.vector.AutoresetMode.DISABLED
+    resets_itself = autoreset_mode(env, type(env.unwrapped).__name__) is not AutoresetMode.DISABLED
     for step in range(limit):
         actions = [act(observation) for observation in iterate(env.observation_space, observations)]
         batch: Any = create_empty_array(env.single_action_space, env.num_envs)

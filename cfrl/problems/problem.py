@@ -211,9 +211,8 @@ def _from_list(envs: Sequence[Any], env_kwargs: Mapping[str, Any]) -> Problem:
             try:
                 distinct[key] = _as_world(env, env_kwargs)
             except (TypeError, ValueError) as error:
-                raise (TypeError if isinstance(error, TypeError) else ValueError)(
-                    f"env[{agent}]: {str(error).removeprefix('env: ')}"
-                ) from error
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"env[{agent}]: {str(error).removeprefix('env: ')}") from error
             _check_alike(distinct[keys[0]], distinct[key], agent)
     first = distinct[keys[0]]
     worlds = (first,) if len(distinct) == 1 else tuple(distinct[key] for key in keys)

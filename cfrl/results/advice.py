@@ -6,7 +6,6 @@ import numpy as np
 
 from cfrl.algorithms import ALGORITHMS
 from cfrl.federation.findings import UNSETTLED
-from cfrl.federation.method import Method
 from cfrl.federation.robust.rules import RULES, cut_of
 from cfrl.results.config import Config
 from cfrl.results.policy_value import PolicyValue
@@ -57,7 +56,7 @@ def value_lines(result: Record) -> dict[str, str]:
 def _own_policies(result: Record) -> str:
     """Return how to give each agent a policy of its own. Not every algorithm can make them."""
     kind = ALGORITHMS.get(result.config.algorithm)
-    if result.weights is not None or (kind and kind.personalise is not Method.personalise):
+    if result.weights is not None or (kind and kind.can_personalise()):
         how = "personal=True"
     else:
         how = 'algorithm="speedy" with personal=True' if result._policy_value else "a run for each agent"

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-DISTANCES = ("rmse", "max_error", "update_size")
-COSTS = ("uplink_bits", "downlink_bits", "samples")
-SERIES = DISTANCES + COSTS
+from cfrl.federation.series import COSTS, DISTANCES, SERIES
+
 BYTES_A_ROUND = 2 * 8 * len(SERIES)  # here, and again in the result
 
 

@@ -8,17 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_text
+from cfrl.arrays import Numbers
 from cfrl.federation.findings import Section
+from cfrl.federation.series import last_known
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
-
-Series = NDArray[np.float64]
-
-
-def last_known(series: Series) -> float | None:
-    """Return the last entry that is not NaN."""
-    known = series[~np.isnan(series)]
-    return float(known[-1]) if known.size else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +20,7 @@ class Metrics(Section):
     """The user's `metrics`: for each name, an entry for every round, which is NaN where it was not called."""
 
     kind = "metrics"
-    by_name: Mapping[str, Series]
+    by_name: Mapping[str, Numbers]
 
     @classmethod
     def of(cls, measured: Mapping[str, Mapping[int, float | None]], rounds: int) -> Self:
@@ -38,7 +32,7 @@ class Metrics(Section):
             }
         )
 
-    def series(self) -> dict[str, Series]:
+    def series(self) -> dict[str, Numbers]:
         return dict(self.by_name)
 
     def figures(self, policy: Policy) -> dict[str, Any]:

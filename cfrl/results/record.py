@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import Coverage, Guarantee
 from cfrl.algorithms.offline.evidence import Evidence
-from cfrl.algorithms.returns import PLAY_SERIES, Returns, Score, TableScore
+from cfrl.algorithms.returns import Returns, Score, TableScore
+from cfrl.arrays import Floats, Numbers
 from cfrl.errors import Notice
 from cfrl.federation.contributors import Contributors, Site
 from cfrl.federation.findings import BaselineBits, Section
 from cfrl.federation.links import asked_agents
 from cfrl.federation.personal import Personal, PersonalPolicy
 from cfrl.federation.robust.suspects import Suspects
+from cfrl.federation.series import PLAY_SERIES
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.policies.learner_policy import LearnerPolicy
 from cfrl.policies.table import TablePolicy
 from cfrl.privacy.accounting import Privacy
@@ -24,7 +26,6 @@ from cfrl.problems.logs.gain import Gain, Verdict
 from cfrl.results.config import Config
 from cfrl.results.policy_value import PolicyValue, Valuation
 
-Series = NDArray[np.float64]
 SomeSection = TypeVar("SomeSection", bound=Section)
 
 
@@ -35,12 +36,12 @@ class Record:
     _policy: Policy
     q_star: NDArray[np.float64] | None
     config: Config
-    rmse: Series | None
-    max_error: Series | None
-    update_size: Series
-    uplink_bits: Series
-    downlink_bits: Series
-    samples: Series
+    rmse: Numbers | None
+    max_error: Numbers | None
+    update_size: Numbers
+    uplink_bits: Numbers
+    downlink_bits: Numbers
+    samples: Numbers
     name: str
     layout: tuple[str, ...] | None
     engine: str
@@ -102,7 +103,7 @@ class Record:
         return len(self.uplink_bits) - 1
 
     @property
-    def total_bits(self) -> Series:
+    def total_bits(self) -> Numbers:
         """The bits up plus down so far, after each round, as a mean over the agents."""
         return self.uplink_bits + self.downlink_bits
 
@@ -113,19 +114,19 @@ class Record:
         return (plain.uplink_bits + plain.downlink_bits) / bits if bits else None
 
     @property
-    def returns(self) -> Series | None:
+    def returns(self) -> Numbers | None:
         """The mean return of the episodes that ended in each round; None for a table."""
         section = self._section(Returns)
         return section.returns if section else None
 
     @property
-    def evaluations(self) -> Series | None:
+    def evaluations(self) -> Numbers | None:
         """The greedy policy's mean return after each round in which it was evaluated; None for a table."""
         section = self._section(Returns)
         return section.evaluations if section else None
 
     @property
-    def metrics(self) -> dict[str, Series]:
+    def metrics(self) -> dict[str, Numbers]:
         """The user's own series by name: those of `metrics=`, and what a `Learner` returned."""
         every = {name: series for section in self._sections for name, series in section.series().items()}
         return {name: series for name, series in every.items() if name not in PLAY_SERIES}

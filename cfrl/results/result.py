@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cfrl.algorithms.offline.coverage import counts_behind, policy_frame
 from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.federation.personal import Personal
+from cfrl.federation.series import SERIES
 from cfrl.io.files import PathLike, check_destination
 from cfrl.io.spreadsheet import write_table
 from cfrl.policies.base import Policy
@@ -18,7 +19,6 @@ from cfrl.problems.given import as_given
 from cfrl.problems.logs.evaluation import assess_on
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.policy_table import is_json
-from cfrl.results.history import SERIES
 from cfrl.results.record import Record
 from cfrl.results.service import write_policy_json
 from cfrl.results.storage import read_record, write_record

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cfrl.algorithms.offline.coverage import policy_frame
+from cfrl.io.column_names import name_key
 from cfrl.io.documents import write_document
 from cfrl.io.spreadsheet import write_records
 from cfrl.policies.table import TablePolicy
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Label
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
 from cfrl.problems.logs.new_records import read_records

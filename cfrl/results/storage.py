@@ -8,6 +8,7 @@ from cfrl.algorithms.own.method import Own
 from cfrl.arguments import check_number, check_text
 from cfrl.errors import Notice
 from cfrl.federation.findings import BaselineBits, Section
+from cfrl.federation.series import SERIES
 from cfrl.io import upgrade
 from cfrl.io.archive import Arrays, read_archive, reading, write_archive
 from cfrl.io.files import PathLike, check_destination, check_path
@@ -16,7 +17,6 @@ from cfrl.policies.base import Policy
 from cfrl.policies.files import RESULT_VERSION
 from cfrl.policies.table import stored_table
 from cfrl.results.config import join_config, split_config
-from cfrl.results.history import SERIES
 from cfrl.results.policy_value import PolicyValue, Valuation
 from cfrl.results.record import Record
 

@@ -13,6 +13,7 @@ from cfrl.results.advice import value_lines
 from cfrl.results.config import Config
 from cfrl.results.reach import Reach
 from cfrl.results.record import Record, baseline_of, library_settings
+from cfrl.words import counted
 
 _TIE = 1e-9  # of the largest |Q*|: actions this close are equally good
 
@@ -21,6 +22,7 @@ def summary(result: Record) -> dict[str, Any]:
     """Return the final figures as plain values; None where Q* is unknown."""
     uplink_bits = float(result.uplink_bits[-1])
     optimal, deciding = optimal_states(result)
+    optimal_share = optimal / deciding if deciding else 1.0
     figures: dict[str, Any] = {
         "rounds": result.rounds,
         "rmse": None if result.rmse is None else float(result.rmse[-1]),
@@ -35,7 +37,7 @@ def summary(result: Record) -> dict[str, Any]:
         "value": result.value,
         "optimal_value": result.optimal_value,
         "worst_value": None if result.by_agent is None else float(result.by_agent.min()),
-        "optimal_share": None if result.q_star is None else optimal / deciding if deciding else 1.0,
+        "optimal_share": None if result.q_star is None else optimal_share,
     }
     for section in result._sections:
         figures |= section.figures(result._policy)
@@ -97,11 +99,6 @@ def _link(config: Config, link: str, prefix: str) -> str:
     given = {name: value for name in KEYWORDS if (value := config.get(prefix + name)) not in (None, "fixed")}
     options = [value if isinstance(value, str) else f"{name}={value}" for name, value in given.items()]
     return " ".join(["no compression" if config[link] == "none" else str(config[link]), *options])
-
-
-def counted(count: int, noun: str) -> str:
-    """Return "1 agent" or "1,000 agents"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def summary_text(result: Record) -> str:

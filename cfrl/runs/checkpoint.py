@@ -15,11 +15,12 @@ from cfrl.arguments import check_integer, check_number
 from cfrl.engines.base import Engine
 from cfrl.engines.plan import Plan
 from cfrl.errors import fault_in, warn_caller
+from cfrl.federation.series import SERIES
 from cfrl.io.archive import ArrayFile, Arrays, reading, write_archive
 from cfrl.io.files import remove_drafts
 from cfrl.problems.fingerprints import describe_problem, same_dynamics
 from cfrl.results.config import join_config, split_config
-from cfrl.results.history import SERIES, History
+from cfrl.results.history import History
 from cfrl.runs.comparison import changed_settings, hash_of_compressor
 from cfrl.runs.planning import resumed_keywords
 

@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 
 from cfrl.algorithms.returns import Score, TableScore
-from cfrl.algorithms.scoring import LONGEST_EPISODE, means_differ
+from cfrl.algorithms.scoring import means_differ
 from cfrl.confidence import mean_and_margin
 from cfrl.engines.plan import Plan
 from cfrl.problems import Episodic
 from cfrl.problems.cloning import reseeded_copy
-from cfrl.problems.envs.episodes import Trajectory, best_of
+from cfrl.problems.envs.episodes import LONGEST_EPISODE, Trajectory, best_of
 from cfrl.results.result import Result
 from cfrl.streams import FINAL_SCORE
 

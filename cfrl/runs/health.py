@@ -100,10 +100,8 @@ def _stalled(plan: Plan, result: Result) -> str | None:
     share = _ROUNDING / (plan.method.last_step() * (1 - plan.setup.gamma))
     if share < _STALLED_ERROR:
         return None
-    size, last = (
-        largest(result.q),
-        result.update_size[-min(_FEWEST_ROUNDS, math.ceil(result.rounds / _PARTS)) :],
-    )
+    size = largest(result.q)
+    last = result.update_size[-min(_FEWEST_ROUNDS, math.ceil(result.rounds / _PARTS)) :]
     error = share * size if result.max_error is None else result.max_error[-1]
     if not size or last.max() > _ROUNDING * size / 2 or error < _STALLED_ERROR * size:
         return None

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_integer
 from cfrl.federation.findings import Section
-from cfrl.results.history import SERIES, History
+from cfrl.federation.series import RESERVED_NAMES
+from cfrl.results.history import History
 from cfrl.results.metrics import PastPolicies
 from cfrl.results.result import Result
 
 Metric = Callable[[Result], Any]
-
-_TAKEN = ("round", "rounds", "bits", "total_bits", "map", "coverage", *SERIES, *PLAY_SERIES)
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def check_watch(metrics: object, every: object) -> Watch | None:
     for name, function in (metrics or {}).items():
         if not isinstance(name, str) or not name or not name.isprintable():
             raise TypeError(f"each name in metrics must be printable text, got {name!r:.60}")
-        if name in _TAKEN:
+        if name in RESERVED_NAMES:
             raise ValueError(f"metrics: a result has a series {name!r} of its own; choose another name")
         if not callable(function):
             raise TypeError(

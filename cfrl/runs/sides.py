@@ -312,10 +312,8 @@ class Agent(_Side):
         self._next, self._heard = (whole + 1) * self._exchanges, -1
 
     def _state(self) -> Arrays:
-        answer, exchange = (
-            np.frombuffer(self._answer.data, np.uint8),
-            np.array([self._heard, self._answer.bits]),
-        )
+        answer = np.frombuffer(self._answer.data, np.uint8)
+        exchange = np.array([self._heard, self._answer.bits])
         return self._agent.state(self._index) | {"last_answer": answer, "last_exchange": exchange}
 
     def _restore(self, plan: Plan, state: Arrays) -> None:

@@ -227,12 +227,18 @@ class Acceptor(Endpoint):
                 self._record_end(connection)
 
     def _record_end(self, connection: Connection) -> None:
-        refused, refusal = connection.refused, connection.refusal
-        problem = f"was refused: {refused}" if refused else f"has stopped: {refusal}" if refusal else None
-        if connection.silent and not problem:
+        problem = None
+        if connection.refused:
+            problem = f"was refused: {connection.refused}"
+        elif connection.refusal:
+            problem = f"has stopped: {connection.refusal}"
+        elif connection.silent:
             problem = f"has disconnected: {SILENT}"
         self.status.closed(connection.site, problem)
-        (log.warning if problem else log.info)("%s %s", connection.site, problem or "has disconnected")
+        if problem:
+            log.warning("%s %s", connection.site, problem)
+        else:
+            log.info("%s has disconnected", connection.site)
 
 
 async def _is_alive(connection: Connection) -> bool:

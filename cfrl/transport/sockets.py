@@ -89,7 +89,7 @@ class ListeningSocket(socket.socket):
         return self._unfinished.pop(number, None)
 
     def drop_unfinished(self) -> None:
-        """Endpoint every handshake."""
+        """End every handshake."""
         for one in self._unfinished.values():
             with suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)

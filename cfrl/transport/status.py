@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from cfrl.federation.contributors import listed
 from cfrl.io.documents import read_document, write_document
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.peer_text import printable
 from cfrl.transport.sockets import MeteredSocket
+from cfrl.words import listed
 
 _BEFORE_THE_RUN: dict[str, Any] = {
     "round": 0,
@@ -170,7 +170,8 @@ def status_text(status: Mapping[str, Any]) -> str:
         head += f", waiting for {listed(status['waiting_for'])}"
     rows = [["site", "connected", "last seen", "missed", "bytes up", "bytes down", ""]]
     for site, facts in status["sites"].items():
-        state = "revoked" if facts.get("revoked") else "yes" if facts["connected"] else "no"
+        connected = "yes" if facts["connected"] else "no"
+        state = "revoked" if facts.get("revoked") else connected
         counts = [f"{facts[name]:,}" for name in ("missed", "bytes_up", "bytes_down")]
         notes = "; ".join(filter(None, [facts.get("note"), facts["problem"]]))
         rows.append([site, state, facts["last_seen"] or "never", *counts, notes])

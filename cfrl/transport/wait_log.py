@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Iterable
 
-from cfrl.federation.contributors import listed
 from cfrl.transport.acceptor import Acceptor
 from cfrl.transport.connections import log
+from cfrl.words import listed
 
 TICK = 0.2  # seconds for which a hub waits for an event, before it looks at its folder and its clock
 

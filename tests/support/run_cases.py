@@ -11,8 +11,8 @@ from own_algorithms import TwoMomenta
 from random_mdps import random_mdp
 
 import cfrl
+from cfrl.federation.series import SERIES
 from cfrl.io.archive import ArrayFile
-from cfrl.results.history import SERIES
 from cfrl.runs.checkpoint import VERSION
 
 GRID = "NoisyGrid-5x5w-v0"

@@ -9,7 +9,7 @@ from random_mdps import random_mdp
 import cfrl
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.local import LocalEngine
-from cfrl.results.history import SERIES
+from cfrl.federation.series import SERIES
 from cfrl.runs.driver import Callbacks, drive
 from cfrl.runs.planning import make_plan
 from cfrl.runs.running import make_reference

@@ -22,15 +22,15 @@ def check_behaviour(behaviour: object, setup: Setup) -> Behaviour:
     """Return "uniform", ε, or a new array of probabilities: (S, A) for all agents, or (I, S, A)."""
     if behaviour is None or (isinstance(behaviour, str) and behaviour == "uniform"):
         return "uniform"
-    if isinstance(behaviour, str) or callable(behaviour):
-        raise (TypeError if callable(behaviour) else ValueError)(f"{_FORMS}; got {behaviour!r:.60}")
+    if isinstance(behaviour, str):
+        raise ValueError(f"{_FORMS}; got {behaviour!r:.60}")
+    if callable(behaviour):
+        raise TypeError(f"{_FORMS}; got {behaviour!r:.60}")
     if isinstance(behaviour, numbers.Real):
         return check_number("behaviour", behaviour, 0, 1, "[]")
 
-    policy, feasible = (
-        np.array(as_numbers("behaviour", behaviour), np.float64, order="C"),
-        setup.feasible,
-    )
+    policy = np.array(as_numbers("behaviour", behaviour), np.float64, order="C")
+    feasible = setup.feasible
     if policy.shape not in (feasible.shape, each := (setup.agents, *feasible.shape)):
         raise ValueError(f"{_FORMS}; so of shape {feasible.shape} or {each}, got {policy.shape}")
     _require((policy >= 0) & (policy <= 1 + SUM_TOLERANCE), "must be a probability", policy)
@@ -46,7 +46,7 @@ def _require(right: NDArray[np.bool_], rule: str, values: NDArray[np.float64]) -
         raise ValueError(f"behaviour[{', '.join(map(str, index))}] {rule}, got {values[index]:g}")
 
 
-class Policies:
+class Behaviours:
     """A checked `behaviour` in the form that `QLearning` takes. Agents with one policy share its table."""
 
     def __init__(self, behaviour: Behaviour, feasible: NDArray[np.bool_]) -> None:

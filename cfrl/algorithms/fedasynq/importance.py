@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame
 from cfrl.federation.aggregator import Mean
@@ -23,8 +24,6 @@ from cfrl.federation.updates import Updates
 from cfrl.io import upgrade
 from cfrl.io.archive import Arrays
 from cython_ext import integers
-
-Numbers = NDArray[np.float64]
 
 _UNIT = 2.0**-24  # in which Z − 1 is sent: finer than float32 can tell
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.fedasynq import importance
 from cfrl.algorithms.fedasynq.barred import push_down
-from cfrl.algorithms.fedasynq.behaviour import Behaviour, Policies
+from cfrl.algorithms.fedasynq.behaviour import Behaviour, Behaviours
 from cfrl.algorithms.fedasynq.samplers import make_sampler
 from cfrl.compressors.base import Vector
 from cfrl.compressors.payload import Payload
@@ -42,7 +42,7 @@ class LocalSteps(BatchLearner):
         super().__init__(worlds)
         self._setup, self._threads, self._steps, self._rate = setup, threads, steps, rate
         self._active = active
-        policies = Policies(behaviour, setup.feasible)
+        policies = Behaviours(behaviour, setup.feasible)
         self._policies = {agent: (policies.cumulative(agent), policies.exploration) for agent in worlds}
         self._samplers = {}
         for agent, world in worlds.items():

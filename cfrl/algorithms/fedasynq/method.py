@@ -21,6 +21,7 @@ from cfrl.algorithms.fedasynq.importance import ImportanceMean
 from cfrl.algorithms.fedasynq.learner import LocalSteps, WeightedLocalSteps
 from cfrl.algorithms.fedasynq.noise import reward_noise
 from cfrl.algorithms.fedasynq.samplers import check_playable
+from cfrl.algorithms.schedule import warn_of_limit
 from cfrl.algorithms.tabular import (
     DECAY_ROUNDS,
     DERIVED,
@@ -34,7 +35,6 @@ from cfrl.algorithms.tabular import (
     rates_of,
 )
 from cfrl.compressors.base import Vector
-from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Mean
 from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
@@ -99,7 +99,7 @@ class FedAsynQ(RoundMethod):
             rounds = values["decay_rounds"] or max(usual.rounds, ROUNDS.default)
             return steps | {"decay_rounds": 0, "rounds": rounds if isinstance(rates, float) else len(rates)}
         if usual.falls_short and values["rounds"] is None:
-            warn_caller(_too_many_steps(setup, usual))
+            _warn_of_limit(setup, usual)
         return steps | {
             "learning_rate": usual.first_rate,
             "decay_rounds": usual.decay_rounds,
@@ -168,10 +168,7 @@ class FedAsynQ(RoundMethod):
         return Findings(baseline=BaselineBits(float(up), float(down)))
 
 
-def _too_many_steps(setup: Setup, usual: schedule.Schedule) -> str:
+def _warn_of_limit(setup: Setup, usual: schedule.Schedule) -> None:
     factor = usual.wanted_local_steps * usual.decay_rounds / (usual.local_steps * usual.rounds)
-    return (
-        f"at gamma={setup.gamma:g}, {setup.pairs:,} pairs with these rewards call for {factor:,.1f} times "
-        "the steps that a default run is limited to, so the policy may be poor if episodes reach most of the "
-        f"states; local_steps={usual.wanted_local_steps} with rounds={usual.decay_rounds} would do"
-    )
+    enough = f"local_steps={usual.wanted_local_steps} with rounds={usual.decay_rounds}"
+    warn_of_limit(setup.gamma, setup.pairs, factor, enough, "A world whose episodes reach few of its states")

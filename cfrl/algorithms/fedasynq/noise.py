@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.fedasynq.behaviour import Policies
+from cfrl.algorithms.fedasynq.behaviour import Behaviours
 from cfrl.problems import Episodic, FiniteMDP, Simulator, World
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.episodes import Trajectory
@@ -38,7 +38,7 @@ def reward_noise(world: World) -> float:
 def _walk(world: World) -> NDArray[np.float64]:
     """Return a row for each step: its state, action, reward and next state."""
     if isinstance(world, FiniteMDP):
-        uniform = Policies("uniform", world.feasible).cumulative(0)
+        uniform = Behaviours("uniform", world.feasible).cumulative(0)
         walker = QLearning(np.zeros(uniform.shape, np.float32), uniform, 1.0, 0.0, 0.0, (1, 2))
         walker.walk(Transitions(world), _TERMINATED, 0, _STEPS, log := np.zeros((_STEPS, 4)))
         return log

@@ -12,7 +12,6 @@ from cfrl.algorithms.fewshot.protocol import (
     PastBroadcasts,
     Solvers,
     Stage,
-    Vector,
     check_finite,
     grade,
     in_first_correction,
@@ -22,6 +21,7 @@ from cfrl.algorithms.fewshot.protocol import (
     write,
     write_graded,
 )
+from cfrl.arrays import Numbers
 from cfrl.compressors.payload import Payload
 from cfrl.federation.batches import Payloads
 from cfrl.federation.setup import Setup
@@ -134,7 +134,7 @@ class FewShotAgent:
         self._sent = self._sent + (levels - dither) * steps
         return write(levels)
 
-    def _corrections(self, model: EmpiricalModel, round: int, gains: Vector) -> Payload:
+    def _corrections(self, model: EmpiricalModel, round: int, gains: Numbers) -> Payload:
         # With W = max Q − V̄, the equation Q = ȳ + γP̂W reads W = max(ȳ − V̄ + γP̂W). A handful of samples
         # shows loops that the world lacks, so n of them are believed for no more than 2^n steps ahead.
         gamma = min(self._setup.gamma, 1 - 0.5**self._samples)
@@ -142,7 +142,7 @@ class FewShotAgent:
         corrections = check_finite(model.futures(model.solve(gains, gamma, self.check_cancelled), gamma, own))
         return write(nearest(corrections / self._past.correction_steps(own)))
 
-    def _errors(self, model: EmpiricalModel, values: Vector, pairs: slice) -> Vector:
+    def _errors(self, model: EmpiricalModel, values: Numbers, pairs: slice) -> Numbers:
         """Return the standard errors of y. One sample shows none, and is then sent in full."""
         return model.deviations(values, pairs) / math.sqrt(max(self._samples - 1, 1))
 

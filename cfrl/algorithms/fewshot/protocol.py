@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.compressors.payload import Payload
 from cfrl.errors import NotFiniteError
 from cfrl.federation.setup import Setup
@@ -22,12 +23,11 @@ from cfrl.io.state import saved_array
 from cfrl.streams import COMPRESSION
 from cython_ext import integers
 
-Vector = NDArray[np.float64]
 Grades = NDArray[np.int16]
 
 # A step is sent as its grade, the index into this table of half-octaves. It spans float32, and more below.
 UNIT_GRADE = 340
-STEPS: Vector = np.ldexp(np.resize([1, math.sqrt(2)], 602), (np.arange(602) - UNIT_GRADE) // 2)
+STEPS: Numbers = np.ldexp(np.resize([1, math.sqrt(2)], 602), (np.arange(602) - UNIT_GRADE) // 2)
 _BORDERS = np.sqrt(STEPS[:-1] * STEPS[1:])
 _RESOLUTION = 2.0**-24  # of a float32: no step is a smaller part of the number that it measures
 _LARGEST = float(np.finfo(np.float32).max)
@@ -60,7 +60,7 @@ class Pairs:
         self.state = np.nonzero(feasible)[0].astype(np.int32)
         self.states, self.count = len(feasible), len(self.state)
 
-    def best(self, q: Vector, states: slice) -> tuple[Vector, NDArray[np.intp]]:
+    def best(self, q: Numbers, states: slice) -> tuple[Numbers, NDArray[np.intp]]:
         """Given q for the pairs of these states, return each one's maximum, and where in q it first is."""
         start = self.first[states.start]
         firsts = self.first[states] - start
@@ -115,43 +115,43 @@ class Solvers:
         return [((place + 1) * self.agents - 1) // count for place in range(count)]
 
 
-def grade(errors: Vector, sizes: Vector) -> Grades:
+def grade(errors: Numbers, sizes: Numbers) -> Grades:
     """Return the grades of the steps nearest to these standard errors, for numbers of these sizes."""
     return _BORDERS.searchsorted(np.maximum(errors, _RESOLUTION * sizes)).astype(np.int16)
 
 
-def check_finite(numbers: Vector) -> Vector:
+def check_finite(numbers: Numbers) -> Numbers:
     """Return numbers that fit a float32."""
     if not np.abs(numbers).max(initial=0) <= _LARGEST:
         raise NotFiniteError("a value does not fit a float32")
     return numbers
 
 
-def in_range(amounts: Vector) -> Vector:
+def in_range(amounts: Numbers) -> Numbers:
     """Return amounts that were received, unless one is too large for a difference of float32 tables."""
     if np.abs(amounts).max(initial=0) > 16 * _LARGEST:
         raise ValueError("it has a number far beyond the range of float32")
     return amounts
 
 
-def write(levels: Vector) -> Payload:
+def write(levels: Numbers) -> Payload:
     """Return the payload of whole numbers."""
     return Payload(*integers.encode(levels))
 
 
-def read(payload: Payload, count: int) -> Vector:
+def read(payload: Payload, count: int) -> Numbers:
     """Undo `write`."""
     return integers.decode(*payload, count)[0]
 
 
-def write_graded(grades: Grades, before: Grades | int, levels: Vector) -> Payload:
+def write_graded(grades: Grades, before: Grades | int, levels: Numbers) -> Payload:
     """Return the payload of steps and multiples of them. Neighbours' grades tend to change alike."""
     changes = np.subtract(grades, before, dtype=np.float64)
     changes[1:] -= changes[:-1].copy()
     return Payload(*integers.encode(changes, levels))
 
 
-def read_graded(payload: Payload, count: int, before: Grades | int) -> tuple[Grades, Vector]:
+def read_graded(payload: Payload, count: int, before: Grades | int) -> tuple[Grades, Numbers]:
     """Undo `write_graded`."""
     changes, levels = integers.decode(*payload, count, count)
     exact = changes.cumsum() + before
@@ -161,7 +161,7 @@ def read_graded(payload: Payload, count: int, before: Grades | int) -> tuple[Gra
     return grades, levels
 
 
-def _check_grades(grades: Grades | Vector) -> None:
+def _check_grades(grades: Grades | Numbers) -> None:
     if len(grades) and not 0 <= grades.min() <= grades.max() < len(STEPS):
         raise ValueError("it has a step out of range")
 
@@ -193,15 +193,15 @@ class PastBroadcasts:
         self.regraded = np.ones(self.pairs.count, np.bool_)
         self.centres = np.zeros(self.pairs.count)
 
-    def mean_steps(self) -> Vector:
+    def mean_steps(self) -> Numbers:
         """Return the steps of ȳ, whose standard error is √agents times smaller than an agent's."""
         return STEPS[self.grades] * (0.7 / math.sqrt(self._setup.agents))
 
-    def correction_steps(self, pairs: slice) -> Vector:
+    def correction_steps(self, pairs: slice) -> Numbers:
         """Return the steps of Q − ȳ. Few agents pay for these, so they are finer still."""
         return STEPS[self.grades[pairs]] * (0.35 / math.sqrt(self._setup.agents))
 
-    def dither(self, agent: int, round: int) -> Vector:
+    def dither(self, agent: int, round: int) -> Numbers:
         """Return what an agent adds before it rounds its offsets, and the server takes off again.
 
         This makes the rounding errors uniform and independent, so that they average out over the agents.
@@ -217,7 +217,7 @@ class PastBroadcasts:
         if in_first_correction(round):
             self.centres = self.values[self.pairs.state]
 
-    def read_centres(self, round: int, payload: Payload) -> Vector:
+    def read_centres(self, round: int, payload: Payload) -> Numbers:
         """Take the steps, and the change that each owner sees in its y. Return that change."""
         grades, levels = read_graded(payload, self.pairs.count, self.grades)
         change = levels * STEPS[grades]
@@ -225,15 +225,15 @@ class PastBroadcasts:
         self.grades, self.centres = grades, self.centres + change
         return change
 
-    def write_gains(self, gains: Vector) -> Payload:
+    def write_gains(self, gains: Numbers) -> Payload:
         """Return the payload of ȳ − V̄. Only the solvers get it, so nothing of it is kept."""
         return write(integers.nearest((gains - self._expected_gains()) / self.mean_steps()))
 
-    def read_gains(self, payload: Payload) -> Vector:
+    def read_gains(self, payload: Payload) -> Numbers:
         """Undo `write_gains`."""
         return self._expected_gains() + in_range(read(payload, self.pairs.count) * self.mean_steps())
 
-    def _expected_gains(self) -> Vector:
+    def _expected_gains(self) -> Numbers:
         return self.centres - self.values[self.pairs.state]
 
     def state(self) -> Arrays:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfrl.algorithms.fewshot.protocol import Vector
+from cfrl.arrays import Numbers
 
 _LEAST_TRUST = 1e-3
 _STALLED = 1e-2  # the trust after four failures in a row
@@ -48,12 +48,12 @@ class Safeguard:
             self.trust /= 4
         return False
 
-    def compare_agents(self, variances: Vector, steps: Vector, samples: int) -> None:
+    def compare_agents(self, variances: Numbers, steps: Numbers, samples: int) -> None:
         """Take the variance of y over the agents. In one world it is a step², and P̂ is 1/√samples off."""
         if samples > 1:  # one sample shows no standard error, and so nothing to measure by
             self.heterogeneity = min(math.sqrt(variances.sum() / np.square(steps).sum() / samples), 1)
 
-    def foresee(self, residuals: Vector, errors: Vector, values: Vector, gamma: float) -> None:
+    def foresee(self, residuals: Numbers, errors: Numbers, values: Numbers, gamma: float) -> None:
         """Take the residuals that the next correction starts from, and their standard errors."""
         scale = np.linalg.norm(np.maximum(errors, _PRECISION * np.abs(values)))
         self.left = gamma * self.heterogeneity * float(np.linalg.norm(residuals) / scale)
@@ -64,12 +64,12 @@ class Safeguard:
             return "its corrections have stalled; raise samples, or lower gamma"
         return "its corrections have not settled; raise corrections" if self.left > _FAR else None
 
-    def state(self) -> Vector:
+    def state(self) -> Numbers:
         """Return the numbers that `restored` takes."""
         return np.array([self.trust, self.least, self.on_trial, self.heterogeneity, self.left], np.float64)
 
     @classmethod
-    def restored(cls, state: Vector) -> "Safeguard":
+    def restored(cls, state: Numbers) -> "Safeguard":
         """Undo `state`."""
         trust, least, on_trial, heterogeneity, left = state.tolist()
         return cls(trust, least, bool(on_trial), heterogeneity, left)

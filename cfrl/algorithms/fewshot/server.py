@@ -13,7 +13,6 @@ from cfrl.algorithms.fewshot.protocol import (
     PastBroadcasts,
     Solvers,
     Stage,
-    Vector,
     check_finite,
     in_first_correction,
     in_range,
@@ -24,6 +23,7 @@ from cfrl.algorithms.fewshot.protocol import (
     write_graded,
 )
 from cfrl.algorithms.fewshot.safeguard import Safeguard
+from cfrl.arrays import Numbers
 from cfrl.compressors.payload import Payload
 from cfrl.errors import blame
 from cfrl.federation.batches import Payloads
@@ -61,12 +61,15 @@ class FewShotServer(ServerSide):
 
     def collect(self, round: int, exchange: ExchangeName, payloads: Payloads) -> None:
         check_senders(round, self._solvers.asked(self._pairs.count, round), payloads)
-        {
-            Stage.VALUES: self._collect_values,
-            Stage.CENTRES: self._collect_centres,
-            Stage.OFFSETS: self._collect_offsets,
-            Stage.CORRECTIONS: self._collect_corrections,
-        }[Stage.of(round)](round, payloads)
+        match Stage.of(round):
+            case Stage.VALUES:
+                self._collect_values(round, payloads)
+            case Stage.CENTRES:
+                self._collect_centres(round, payloads)
+            case Stage.OFFSETS:
+                self._collect_offsets(round, payloads)
+            case Stage.CORRECTIONS:
+                self._collect_corrections(round, payloads)
 
     def _collect_values(self, round: int, payloads: Payloads) -> None:
         before = np.full(self._pairs.states, UNIT_GRADE, np.int16)
@@ -92,7 +95,7 @@ class FewShotServer(ServerSide):
         past, count = self._past, self._pairs.count
         steps, total, squares = STEPS[past.grades], np.zeros(count), np.zeros(count)
 
-        def offsets(agent: int, payload: Payload) -> Vector:
+        def offsets(agent: int, payload: Payload) -> Numbers:
             return self._screened(agent, (read(payload, count) - past.dither(agent, round)) * steps)
 
         for amounts in self._read_each(round, payloads, offsets):
@@ -112,12 +115,12 @@ class FewShotServer(ServerSide):
         self._safeguard.foresee(*self._residuals(mean, values), values[:-1], self._setup.gamma)
         self._next = past.write_gains(self._show(mean) - values[self._pairs.state])
 
-    def _residuals(self, mean: Vector, values: Vector) -> tuple[Vector, Vector]:
+    def _residuals(self, mean: Numbers, values: Numbers) -> tuple[Numbers, Numbers]:
         """Return max ȳ − V̄, and its standard errors."""
         best, greedy = self._pairs.best(mean, slice(0, self._pairs.states))
         return best - values[:-1], STEPS[self._past.grades[greedy]] / math.sqrt(self._setup.agents)
 
-    def _start(self) -> tuple[Vector, Vector]:
+    def _start(self) -> tuple[Numbers, Numbers]:
         """Return the ȳ and the V̄ that the next correction starts from."""
         if self._safeguard.on_trial:
             return self._mean, self._past.values
@@ -126,7 +129,7 @@ class FewShotServer(ServerSide):
     def _collect_corrections(self, round: int, payloads: Payloads) -> None:
         past = self._past
 
-        def corrections(agent: int, payload: Payload) -> Vector:
+        def corrections(agent: int, payload: Payload) -> Numbers:
             steps = past.correction_steps(self._solvers.part(self._pairs.count, agent, round))
             return self._screened(agent, read(payload, len(steps)) * steps)
 
@@ -138,7 +141,7 @@ class FewShotServer(ServerSide):
         self._next = write_graded(grades, UNIT_GRADE, nearest((values - past.values[:-1]) / STEPS[grades]))
         past.read_values(round + 1, self._next)
 
-    def _screened(self, agent: int, amounts: Vector) -> Vector:
+    def _screened(self, agent: int, amounts: Numbers) -> Numbers:
         self._setup.screen(agent, in_range(amounts))
         return amounts
 
@@ -153,10 +156,10 @@ class FewShotServer(ServerSide):
 
     def _join_graded(
         self, round: int, payloads: Payloads, before: Callable[[int], Grades]
-    ) -> tuple[Grades, Vector]:
+    ) -> tuple[Grades, Numbers]:
         """Put the agents' grades and levels together. `before` gives the last grades of an agent's part."""
 
-        def graded(agent: int, payload: Payload) -> tuple[Grades, Vector]:
+        def graded(agent: int, payload: Payload) -> tuple[Grades, Numbers]:
             own = before(agent)
             grades, levels = read_graded(payload, len(own), own)
             self._setup.screen(agent, np.maximum(np.abs(levels), 1) * STEPS[grades])
@@ -165,7 +168,7 @@ class FewShotServer(ServerSide):
         grades, levels = zip(*self._read_each(round, payloads, graded), strict=True)
         return np.concatenate(grades), np.concatenate(levels)
 
-    def _show(self, estimate: Vector) -> Vector:
+    def _show(self, estimate: Numbers) -> Numbers:
         """Make an estimate the server's table, and return it."""
         table = np.zeros_like(self.params)
         table[self._setup.feasible.ravel()] = check_finite(estimate)

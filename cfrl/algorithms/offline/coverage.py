@@ -16,12 +16,14 @@ from cfrl.problems.logs.gain import FEW, hide_few
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.policy import stored_labels
 from cfrl.problems.tables import Table
+from cfrl.words import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
 NAMED = 5  # states in a line of the summary
 UNDER_FEW = f"under {FEW}"
+_NEXT_LINE = "\n" + " " * 10  # under the same heading
 _FLAGS = ("converged", "noisy", "hides_few")
 
 
@@ -74,8 +76,8 @@ class Coverage(Section):
 
     def stored(self) -> tuple[Any, Arrays]:
         labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
-        facts = {name: getattr(self, name) for name in (*_FLAGS, "floor", "dropped")}
-        return labels | facts, {"counts": self.counts}
+        fields = {name: getattr(self, name) for name in (*_FLAGS, "floor", "dropped")}
+        return labels | fields, {"counts": self.counts}
 
     @classmethod
     def from_stored(cls, entry: Any, arrays: Arrays) -> Self:
@@ -128,26 +130,24 @@ def coverage_lines(coverage: Coverage, q: Table) -> dict[str, str]:
         lines["values"] = "NOT converged: the run ended while they were still changing"
     if visits.any():
         median = np.median(behind[visits > 0])
-        lines["counts"] = f"a median of {median:,.0f} {'weighted ' * noisy}steps behind those states' actions"
+        steps = "weighted steps" if noisy else "steps"
+        lines["counts"] = f"a median of {median:,.0f} {steps} behind those states' actions"
     unsure = guesses(coverage, q)
     nothing = "with too few episodes" if noisy else "left to practice, since nobody acted"
     if coverage.hides_few:
         nothing = f"with {UNDER_FEW} steps behind the action"
+    support = behind[unsure]
     groups = {
-        f"with fewer than {FEW} steps behind the action": unsure[
-            (behind[unsure] > 0) & (behind[unsure] < FEW)
-        ],
-        "whose value is at the bottom of value_range": unsure[behind[unsure] >= FEW],
-        nothing: unsure[behind[unsure] == 0],
+        f"with fewer than {FEW} steps behind the action": unsure[(support > 0) & (support < FEW)],
+        "whose value is at the bottom of value_range": unsure[support >= FEW],
+        nothing: unsure[support == 0],
     }
     texts = [
-        f"in {len(states):,} state{'s' * (len(states) > 1)} {why}: {named(coverage.states, states)}"
+        f"in {counted(len(states), 'state')} {why}: {named(coverage.states, states)}"
         for why, states in groups.items()
         if len(states)
     ]
-    lines["guess"] = ("\n" + " " * 10).join(
-        texts
-    ) or f"nowhere: each action has {FEW} steps or more behind it"
+    lines["guess"] = _NEXT_LINE.join(texts) or f"nowhere: each action has {FEW} steps or more behind it"
     return lines
 
 
@@ -165,9 +165,8 @@ def _is_guess(coverage: Coverage, q: Table) -> NDArray[np.bool_]:
 
 def named(labels: Labels, states: NDArray[np.intp]) -> str:
     """List the first of some states."""
-    return ", ".join(f"{labels.values[state]!r:.40}" for state in states[:NAMED]) + ", ..." * (
-        len(states) > NAMED
-    )
+    first = [f"{labels.values[state]!r:.40}" for state in states[:NAMED]]
+    return ", ".join([*first, "..."] if len(states) > NAMED else first)
 
 
 def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":

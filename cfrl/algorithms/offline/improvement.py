@@ -21,9 +21,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.compressors.base import Vector
 from cfrl.io.archive import Arrays
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers
+from cfrl.problems.logs.inquiry import Inquiry, Notes
 from cfrl.problems.logs.tabular import levels
 from cfrl.problems.logs.tabular.iteration import iterate
 from cfrl.problems.logs.tabular.pooled import PooledLog

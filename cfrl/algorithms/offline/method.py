@@ -148,9 +148,13 @@ class Offline(RoundMethod):
             if privacy := self.privacy(setup):
                 return PrivateBernstein(setup, self.pessimism, self.value_range, self.rounds, privacy)
             return Bernstein(setup, self.pessimism, self.value_range)
+        if setup.parameters:  # the states have measurements
+            if self.judged is not None:
+                return FunctionJudging(setup, self.judged)
+            return FunctionLearning(setup, self.pessimism)
         if self.judged is not None:
-            return (FunctionJudging if setup.parameters else TableJudging)(setup, self.judged)
-        return (FunctionLearning if setup.parameters else TableLearning)(setup, self.pessimism)
+            return TableJudging(setup, self.judged)
+        return TableLearning(setup, self.pessimism)
 
     def queries(self, setup: Setup) -> tuple[Query, ...]:
         return self._approach(setup).queries()

@@ -18,13 +18,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cfrl.algorithms.offline.improvement import as_table, learn, steadied_deviation
+from cfrl.arrays import Numbers
 from cfrl.federation.findings import Section
 from cfrl.federation.personal import PersonalPolicy
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems.logs.evaluation import assess_on
 from cfrl.problems.logs.gain import hide_few
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers, inquire
+from cfrl.problems.logs.inquiry import Inquiry, Notes, inquire
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.logs.tabular.pooled import AskCounts, PooledLog, Targets

@@ -12,6 +12,7 @@ from cfrl.algorithms.offline.evidence import UNFINISHED, Evidence
 from cfrl.algorithms.offline.improvement import as_table, learn
 from cfrl.algorithms.offline.inquiring import LEARNT, Inquiring
 from cfrl.algorithms.offline.personal import PooledMeans, personal_policy
+from cfrl.arrays import Numbers
 from cfrl.compressors.base import Vector
 from cfrl.federation.findings import Section
 from cfrl.federation.personal import PersonalPolicy, SharedRun
@@ -22,7 +23,7 @@ from cfrl.policies.base import Policy
 from cfrl.problems.logs.candidate import Candidate
 from cfrl.problems.logs.evaluation import unwrapped
 from cfrl.problems.logs.gain import Assessment, Verdict, objection
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers, Question, outcome
+from cfrl.problems.logs.inquiry import Inquiry, Notes, Question, outcome
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.logs.tabular import levels, pooled, values

@@ -177,10 +177,8 @@ def _name(hooks: object, hook: str) -> str:
 def _converted(name: str, returned: object, shape: tuple[int, ...]) -> NDArray[np.float32]:
     array = None if returned is None else as_numbers(f"what {name} returns", returned)
     if array is None or array.shape != shape:
-        axes, got = (
-            ("agents", "states", "actions")[-len(shape) :],
-            None if array is None else f"shape {array.shape}",
-        )
+        axes = ("agents", "states", "actions")[-len(shape) :]
+        got = None if array is None else f"shape {array.shape}"
         raise ValueError(f"{name} must return an array of shape {shape} ({', '.join(axes)}), got {got}")
     with np.errstate(over="ignore"):
         return array.astype(np.float32)

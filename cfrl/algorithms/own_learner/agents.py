@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from cfrl.algorithms.own_learner import numbers
 from cfrl.algorithms.own_learner.tracking import Counts, Tracking, tracked
-from cfrl.algorithms.scoring import LONGEST_EPISODE, NO_SCORE, PLAY, SCORE, EpisodeLearner, Episodes
+from cfrl.algorithms.scoring import NO_SCORE, PLAY, SCORE, EpisodeLearner, Episodes
 from cfrl.compressors.base import Vector
 from cfrl.errors import blame, warn_caller
 from cfrl.federation.learner import Learnt, Worlds
@@ -25,6 +25,7 @@ from cfrl.policies.base import Policy
 from cfrl.policies.learner import Learner, global_generators_seeded, make_learner
 from cfrl.policies.learner_policy import action_space_of, checked_action
 from cfrl.policies.weights import Weights, as_arrays
+from cfrl.problems.envs.episodes import LONGEST_EPISODE
 from cfrl.problems.given import Given, play_by
 from cfrl.streams import SAMPLING, Streams
 

@@ -12,7 +12,7 @@ from cfrl.algorithms.episode_method import EpisodeMethod
 from cfrl.algorithms.own.method import recorded
 from cfrl.algorithms.own_learner.agents import LEARN, OwnAgents, Recipe, seed_and_stream
 from cfrl.algorithms.own_learner.aggregator import OwnLearnerAggregator
-from cfrl.algorithms.own_learner.numbers import Numbers
+from cfrl.algorithms.own_learner.numbers import LearnerNumbers
 from cfrl.algorithms.playing import ROUNDING_BOTH_WAYS
 from cfrl.algorithms.scoring import FINAL_EPISODES, EpisodeLearner, returns_section, score_query
 from cfrl.compressors.base import Vector
@@ -97,7 +97,7 @@ class OwnLearner(EpisodeMethod):
         )
 
     def findings(self, setup: Setup, rounds: int, state: Arrays) -> Findings:
-        returns, numbers = returns_section(state, rounds), Numbers.of_state(state, rounds)
+        returns, numbers = returns_section(state, rounds), LearnerNumbers.of_state(state, rounds)
         sections: list[Section] = []
         if returns.score or not np.isnan(returns.returns).all():
             sections.append(returns)

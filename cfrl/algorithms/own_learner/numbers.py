@@ -16,10 +16,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfrl.algorithms.returns import PLAY_SERIES, Series, padded, stored_series
+from cfrl.algorithms.returns import stored_series
+from cfrl.arrays import Numbers, from_tensor
 from cfrl.errors import NotFiniteError
 from cfrl.federation.findings import Section
 from cfrl.federation.query import Statistics
+from cfrl.federation.series import RESERVED_NAMES, last_known, padded
 from cfrl.io.archive import Arrays
 from cfrl.io.state import json_array
 from cfrl.policies.base import Policy
@@ -27,17 +29,6 @@ from cfrl.policies.base import Policy
 MOST_NUMBERS = 32  # in one round
 _NAMES_BYTES = 512  # of them all
 _MOST_SERIES = 256  # in a run
-_COLUMNS = (
-    "round",
-    "rmse",
-    "max_error",
-    "update_size",
-    "uplink_bits",
-    "downlink_bits",
-    "total_bits",
-    "samples",
-)
-
 FIELDS = (("values", "<f8", (MOST_NUMBERS,)), ("names", "u1", (_NAMES_BYTES,)), ("checksum", "<u2"))
 
 
@@ -65,9 +56,9 @@ def _checked(returned: object, method: str) -> dict[str, float]:
         if not _is_fit_name(name):
             raise ValueError(
                 f"{method} returned a number named {name!r:.60}; a name must be printable, and none of a "
-                f"result's own: {', '.join(_COLUMNS + PLAY_SERIES)}"
+                f"result's own: {', '.join(RESERVED_NAMES)}"
             )
-        array = np.asarray(value.numpy(force=True) if hasattr(value, "detach") else value, dtype=object)
+        array = np.asarray(from_tensor(value), dtype=object)
         if array.size != 1 or not isinstance(array.item(), int | float | np.number | np.bool_):
             raise TypeError(f"{wanted}, but {name!r} is {reprlib.repr(value)}")
         numbers[name] = float(array.item())
@@ -77,14 +68,14 @@ def _checked(returned: object, method: str) -> dict[str, float]:
 
 
 def _is_fit_name(name: object) -> bool:
-    return isinstance(name, str) and name.isprintable() and name not in ("", *_COLUMNS, *PLAY_SERIES)
+    return isinstance(name, str) and name.isprintable() and name not in ("", *RESERVED_NAMES)
 
 
 def _checksum(text: bytes) -> int:
     return zlib.crc32(text) % 2**16
 
 
-def _unpack(values: Series, names: Series, checksum: float) -> dict[str, float]:
+def _unpack(values: Numbers, names: Numbers, checksum: float) -> dict[str, float]:
     """Undo `pack_numbers`. What is no one agent's list of names gives no numbers."""
     text = names.round().clip(0, 255).astype(np.uint8).tobytes().rstrip(b"\0")
     if _checksum(text) != checksum:
@@ -123,7 +114,7 @@ class NumberLog:
         self._series = {name: series.tolist() for name, series in _series_in(state).items()}
 
 
-def _series_in(state: Arrays) -> dict[str, Series]:
+def _series_in(state: Arrays) -> dict[str, Numbers]:
     names = _checked_names(json.loads(state["number_names"].tobytes()))
     return {name: state[f"numbers.{place}"].astype(np.float64).ravel() for place, name in enumerate(names)}
 
@@ -135,18 +126,18 @@ def _checked_names(names: Any) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers(Section):
+class LearnerNumbers(Section):
     """A series for each name, with NaN for the rounds in which nobody gave it."""
 
     kind = "numbers"
-    by_name: Mapping[str, Series]
+    by_name: Mapping[str, Numbers]
 
     @classmethod
     def of_state(cls, state: Arrays, rounds: int) -> Self:
         """Return the part of a result that a server's `NumberLog` gives."""
         return cls({name: padded(series, rounds) for name, series in _series_in(state).items()})
 
-    def series(self) -> dict[str, Series]:
+    def series(self) -> dict[str, Numbers]:
         return dict(self.by_name)
 
     def figures(self, policy: Policy) -> dict[str, Any]:
@@ -156,8 +147,8 @@ class Numbers(Section):
         return {"numbers": ", ".join(f"{name} {value:.4g}" for name, value in self._latest().items())}
 
     def _latest(self) -> dict[str, float]:
-        known = {name: series[~np.isnan(series)] for name, series in self.by_name.items()}
-        return {name: float(series[-1]) for name, series in known.items() if series.size}
+        latest = {name: last_known(series) for name, series in self.by_name.items()}
+        return {name: value for name, value in latest.items() if value is not None}
 
     def stored(self) -> tuple[Any, Arrays]:
         arrays = {f"numbers.{place}": series for place, series in enumerate(self.by_name.values())}

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Floats
+from cfrl.arrays import Floats
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-6
 

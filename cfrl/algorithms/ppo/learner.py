@@ -16,6 +16,7 @@ from cfrl.algorithms.ppo.aggregator import Queries
 from cfrl.algorithms.ppo.loss import Batch, advantages, loss_gradient, normalised
 from cfrl.algorithms.ppo.moments import Scale, samples_for_scale, scores_report, survey_report
 from cfrl.algorithms.scoring import SCORE
+from cfrl.arrays import Flags, Floats
 from cfrl.compressors.base import Vector
 from cfrl.federation.batches import Rows
 from cfrl.federation.learner import Learnt, Worlds
@@ -24,7 +25,7 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.policies.actor_critic import ActorCritic, ActorPolicy, Networks
-from cfrl.policies.base import Chooser, Flags, Floats, Policy
+from cfrl.policies.base import Chooser, Policy
 from cfrl.policies.distributions import Categorical, Gaussian
 from cfrl.problems.envs.rollout import Behaviour, Rollout
 
@@ -69,10 +70,8 @@ class PPOLearner(PlayingLearner):
 
     def adopt(self, policy: Policy) -> Request:
         assert isinstance(policy, ActorPolicy)
-        mean, std = (
-            np.append(policy.standardiser.mean, 0),
-            np.append(policy.standardiser.std, policy.reward_unit),
-        )
+        mean = np.append(policy.standardiser.mean, 0)
+        std = np.append(policy.standardiser.std, policy.reward_unit)
         self._scale = Scale(np.array([mean, std], np.float32))
         queries = Queries.of(self._layout.inputs, self._settings.final_episodes)
         return Request(queries.learn, {"scale": self._scale.array})

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Floats
 from cfrl.policies.actor_critic import Networks
-from cfrl.policies.base import Flags, Floats
 from cfrl.policies.mlp import backward, forward
 
 _LARGEST_LOG_RATIO = 10  # keeps exp finite

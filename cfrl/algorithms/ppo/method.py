@@ -114,10 +114,9 @@ class PPO(EpisodeMethod):
     def memory_needs(self, setup: Setup, worlds: Sequence[World]) -> dict[str, int]:
         a_step = 40 * sum(setup.spec.shape) + 16 * self.hidden_units
         a_copy = playing.BYTES_A_COPY + self.local_steps * a_step
+        steps = setup.agents * self.copies * a_copy
         return super().memory_needs(setup, worlds) | {
-            f"the steps of agents={setup.agents}; lower copies or local_steps": setup.agents
-            * self.copies
-            * a_copy,
+            f"the steps of agents={setup.agents}; lower copies or local_steps": steps,
             f"the networks and optimisers of agents={setup.agents}": 32 * setup.size * setup.agents,
         }
 

@@ -8,19 +8,16 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cfrl.arrays import Floats, Numbers
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_arrays
-from cfrl.policies.base import Floats
 from cfrl.policies.scales import CLIP, Standardiser, usual_range
 
 LARGEST_SCORE = 100  # of a return. A rare reward is no outlier, so it may lie further out than `CLIP`
 
 _RESOLUTION = 1e-6  # of its mean: a smaller deviation is only float32's rounding
 _SMALLEST_STD, _LARGEST = 1e-30, 1e37
-
-Reals = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +46,19 @@ class Scale:
         return float(self.array[1, -1])
 
 
-def samples_for_scale(observations: Floats, discounted_returns: Reals) -> Reals:
+def samples_for_scale(observations: Floats, discounted_returns: Numbers) -> Numbers:
     """Return each agent's numbers, (agents, samples, inputs + 1), with outliers moved to the usual range."""
     agents, inputs = len(observations), observations.shape[-1]
     observed = observations.reshape(agents, -1, inputs)
     return np.dstack([observed.clip(*usual_range(observed)), discounted_returns.reshape(agents, -1)])
 
 
-def survey_report(samples: Reals) -> Reals:
+def survey_report(samples: Numbers) -> Numbers:
     """Return each agent's means and standard deviations, (agents, 2, inputs + 1)."""
     return np.stack([samples.mean(axis=1), samples.std(axis=1)], axis=1)
 
 
-def scores_report(samples: Reals, scale: Scale) -> Reals:
+def scores_report(samples: Numbers, scale: Scale) -> Numbers:
     """Return each agent's mean scores and mean squared scores, (agents, 2, inputs + 1)."""
     mean, std = scale.array
     limits = np.append(np.full(len(mean) - 1, CLIP), LARGEST_SCORE)
@@ -74,8 +71,8 @@ class Moments:
     """The server's running mean and variance, in which each of `rounds` has the same weight."""
 
     rounds: int
-    mean: Reals
-    variance: Reals
+    mean: Numbers
+    variance: Numbers
 
     @classmethod
     def unknown(cls, inputs: int) -> Self:
@@ -83,7 +80,7 @@ class Moments:
         return cls(0, np.zeros(inputs + 1), np.zeros(inputs + 1))
 
     @classmethod
-    def from_survey(cls, reports: Reals) -> Self:
+    def from_survey(cls, reports: Numbers) -> Self:
         """Return those of all the samples behind some `survey_report`s."""
         means, stds = reports[:, 0], reports[:, 1]
         return cls(1, means.mean(axis=0), means.var(axis=0) + np.square(stds).mean(axis=0))
@@ -95,7 +92,7 @@ class Moments:
         moved = std > np.maximum(_RESOLUTION * np.abs(self.mean), _SMALLEST_STD)
         return Scale(np.clip([self.mean, np.where(moved, std, 1)], -_LARGEST, _LARGEST).astype(np.float32))
 
-    def updated(self, report: Reals) -> Self:
+    def updated(self, report: Numbers) -> Self:
         """Return those after one more round, from the mean of the agents' `scores_report`s."""
         centre, unit = self.scale.array.astype(np.float64)
         mean_score = report[0].clip(-LARGEST_SCORE, LARGEST_SCORE)

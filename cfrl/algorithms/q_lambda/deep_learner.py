@@ -14,6 +14,7 @@ from torch import Tensor
 
 from cfrl.algorithms.playing import Rngs
 from cfrl.algorithms.q_lambda.learner import LearnerSettings, QLambdaLearner
+from cfrl.arrays import Floats
 from cfrl.compressors.base import Vector
 from cfrl.federation.batches import Rows
 from cfrl.federation.learner import Learnt, Worlds
@@ -22,7 +23,6 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Floats
 from cfrl.policies.networks import Network, plain_float32, torch_threads
 from cfrl.problems.envs.rollout import Rollout
 

@@ -11,6 +11,7 @@ from cfrl.algorithms.playing import PlayingLearner, Rngs
 from cfrl.algorithms.q_lambda.queries import BEST_ROUND, Queries, agents_keep_best
 from cfrl.algorithms.q_lambda.scale import SURVEY_STEPS, Scale, own_scale
 from cfrl.algorithms.scoring import NO_SCORE, SCORE
+from cfrl.arrays import Flags, Floats
 from cfrl.compressors.base import Vector
 from cfrl.federation.batches import Rows
 from cfrl.federation.learner import Learnt, Worlds
@@ -19,7 +20,7 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Actions, Chooser, Flags, Floats, Policy, greedy
+from cfrl.policies.base import Actions, Chooser, Policy, greedy
 from cfrl.policies.greedy import GreedyPolicy
 from cfrl.policies.q_function import QFunction, Values
 from cfrl.problems.envs.rollout import Behaviour, Rollout
@@ -72,9 +73,8 @@ class QLambdaLearner(PlayingLearner, Generic[Function]):
         self._take_scale(self.scale)
         self._learn_query = Queries.of(setup, self.scale, settings.final_episodes).learn
         self._keeps_best = agents_keep_best(setup, settings.final_episodes)
-        self._evaluated: dict[
-            int, Vector
-        ] = {}  # the parameters of the best and the last evaluation, by round
+        # The parameters of the best and the last evaluation, by round.
+        self._evaluated: dict[int, Vector] = {}
 
     @abstractmethod
     def improve(self, round: int, params: Vector, agents: Sequence[int]) -> tuple[Rows, Rollout]:

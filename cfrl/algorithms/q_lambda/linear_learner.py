@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from cfrl.algorithms.q_lambda.learner import QLambdaLearner
+from cfrl.arrays import Floats
 from cfrl.compressors.base import Vector
 from cfrl.federation.batches import Rows
-from cfrl.policies.base import Floats
 from cfrl.policies.features import Encoded, Features
 from cfrl.problems.envs.rollout import Rollout
 from cython_ext import features as kernel

@@ -16,6 +16,7 @@ from cfrl.algorithms.q_lambda.queries import Queries
 from cfrl.algorithms.q_lambda.scale import Scale
 from cfrl.algorithms.returns import best_round
 from cfrl.algorithms.scoring import FINAL_EPISODES, SCORE, returns_section
+from cfrl.arrays import Floats
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.findings import Findings
@@ -23,7 +24,7 @@ from cfrl.federation.method import Needs
 from cfrl.federation.round_method import ROUNDS
 from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.policies.greedy import GreedyPolicy
 from cfrl.policies.q_function import QFunction, check_bounds
 from cfrl.policies.scales import Range

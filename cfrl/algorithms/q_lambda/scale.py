@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from cfrl.arrays import Flags, Floats
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Flags, Floats
 from cfrl.policies.q_function import check_bounds
 from cfrl.policies.scales import Range, usual_range
 

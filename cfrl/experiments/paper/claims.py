@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.experiments.job import Outcome
 from cfrl.experiments.paper import settings
 from cfrl.experiments.paper.measures import (
     Runs,
-    Values,
     bits,
     bits_saved,
     optimal_share,
@@ -42,12 +42,12 @@ ABOUT_AS_LOW = Rule("at most 1.25", high=1.25)
 ALL = Rule("1", low=1)
 
 
-def _ratio(measure: Callable[[Sequence[Outcome]], Values]) -> Callable[[Group], Values]:
+def _ratio(measure: Callable[[Sequence[Outcome]], Numbers]) -> Callable[[Group], Numbers]:
     """Return the measure of one setting over that of the next; the least of these, if there are several."""
     return lambda group: np.min([measure(a) / measure(b) for a, b in pairwise(group)], axis=0)
 
 
-def _ratio_of_rises(group: Group) -> Values:
+def _ratio_of_rises(group: Group) -> Numbers:
     """Return how much more the residual error differs between the first two settings than the last two."""
     a, b, c, d = (residual(runs) for runs in group)
     return np.abs(b - a) / np.abs(d - c)

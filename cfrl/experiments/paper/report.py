@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from cfrl import version
+from cfrl.arrays import Numbers
 from cfrl.experiments.paper import settings
 from cfrl.experiments.paper.figures import FIGURES
-from cfrl.experiments.paper.measures import Values
 from cfrl.experiments.paper.verdicts import Finding
 
 _INTRODUCTION = """\
@@ -101,7 +101,7 @@ def _cases_table(finding: Finding) -> str:
     return _table(["", *maps], ([variant, *(cells[map, variant] for map in maps)] for variant in variants))
 
 
-def _spread(values: Values) -> str:
+def _spread(values: Numbers) -> str:
     defined = np.sort(values[~np.isnan(values)])
     if not defined.size:
         return "undefined"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.experiments.job import Outcome
-from cfrl.experiments.paper.measures import Runs, Values
+from cfrl.experiments.paper.measures import Runs
 from cfrl.experiments.paper.settings import Configuration
 
 HOLDS, CONDITIONAL, FAILS = "holds", "holds under a condition", "fails"
@@ -23,7 +24,7 @@ class Rule:
     low: float = -np.inf
     high: float = np.inf
 
-    def met(self, values: Values) -> NDArray[np.bool_]:
+    def met(self, values: Numbers) -> NDArray[np.bool_]:
         """Return which values agree."""
         return (self.low <= values) & (values <= self.high)
 
@@ -41,7 +42,7 @@ class PaperClaim:
     measured: str
     rule: Rule
     variants: Callable[[str], Mapping[str, Sequence[Configuration]]]
-    measure: Callable[[Sequence[Sequence[Outcome]]], Values]
+    measure: Callable[[Sequence[Sequence[Outcome]]], Numbers]
     universal: bool = False
 
     def settings(self, maps: Iterable[str]) -> list[Configuration]:
@@ -67,7 +68,7 @@ class Finding:
     text: str
     measured: str
     rule: Rule
-    values: Mapping[Case, Values]
+    values: Mapping[Case, Numbers]
     universal: bool = False
 
     @property

@@ -12,6 +12,7 @@ from cfrl.arguments import check_integer, check_number
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
+from cfrl.words import listed
 
 TALLY = "trimmed"  # its name in the server's state
 
@@ -51,9 +52,8 @@ class Suspects(Section):
         shares = self.shares
         if not shares:
             return {}
-        named = ", ".join(map(str, list(shares)[:_MOST_NAMED]))
-        more = f" and {len(shares) - _MOST_NAMED:,} more" if len(shares) > _MOST_NAMED else ""
-        who = f"agent {named} is" if len(shares) == 1 else f"agents {named}{more} are"
+        named = listed(list(shares), _MOST_NAMED)
+        who = f"agent {named} is" if len(shares) == 1 else f"agents {named} are"
         least, most = f"{min(shares.values()):.0%}", f"{max(shares.values()):.0%}"
         span = least if least == most else f"{least} to {most}"
         return {"suspect": f"{who} trimmed far more often than chance, at {span} of the entries"}

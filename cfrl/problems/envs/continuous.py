@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from cfrl.policies.base import Floats
+from cfrl.arrays import Floats
 from cfrl.policies.vector_spaces import VectorSpaces
 from cfrl.problems.cloning import reseeded_copy
-from cfrl.problems.envs.model_free import Episodic
+from cfrl.problems.envs.model_free import Episodic, space_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,9 @@ def without_processes(env: Any) -> Any:
 
 def from_box(env: Any, name: str) -> Continuous:
     """Describe an environment whose observations are to be learnt as vectors, or say why they cannot be."""
-    vectors = VectorSpaces(_space(env, "observation_space"), _space(env, "action_space"), name)
+    vectors = VectorSpaces(
+        space_of(env, name, "observation_space"), space_of(env, name, "action_space"), name
+    )
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
         raise TypeError(f"{name} must have reset and step")
     refuse_running_statistics(env, name)
@@ -158,7 +160,3 @@ def _layers(env: Any) -> Iterator[Any]:
             yield from _layers(single)
     elif isinstance(env, AsyncVectorEnv):
         yield from _layers(env.env_fns[0]())
-
-
-def _space(env: Any, name: str) -> Any:
-    return getattr(env, f"single_{name}" if isinstance(env, VectorEnv) else name, None)

@@ -16,8 +16,8 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
+from cfrl.arrays import Floats
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats
 from cfrl.problems.envs.continuous import Continuous, autoreset_mode
 from cfrl.spaces import MASK
 

@@ -61,14 +61,14 @@ def from_environment(env: Any) -> FiniteMDP | Simulator | Episodic:
     try:
         return _beyond_playing(played, layers)
     except _OnlyPlayable as error:
-        why, remedy = error.args
+        why, hint = error.args
     except UnknownMasksError as error:
-        why, remedy = str(error), "give it a method action_mask(state)"
+        why, hint = str(error), "give it a method action_mask(state)"
     except UnnumberedError as error:
-        why, remedy = f"the P of {name} does not fit its spaces ({error})", "index it by their elements"
+        why, hint = f"the P of {name} does not fit its spaces ({error})", "index it by their elements"
     if not all(callable(getattr(env, method, None)) for method in PLAY):
         raise TypeError(f"{name} must have a toy-text P, a sample_all method, or reset and step")
-    return replace(played, reason=f'{why}; {remedy}, or learn from its episodes with algorithm="fedasynq"')
+    return replace(played, reason=f'{why}; {hint}, or learn from its episodes with algorithm="fedasynq"')
 
 
 def _suits_table(observations: Encoding, actions: Encoding) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cfrl.problems.envs.model_free import Allowed, Episodic, Simulator
 from cfrl.problems.mdp.published import start_distribution
 
+LONGEST_EPISODE = 1000  # steps, in a world that states no time limit
 Choose = Callable[[int, Allowed], int]  # from a state and the actions allowed there, to an action
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Chooser, Flags, Floats, greedy
+from cfrl.arrays import Flags, Floats
+from cfrl.policies.base import Chooser, greedy
 from cfrl.problems.envs.copies import Copies
 
 

@@ -50,12 +50,12 @@ class _Environment:
 def encodings_of(env: Any, name: str) -> tuple[Encoding, Encoding]:
     """Return those of an environment's observations and actions."""
     return (
-        Encoding(_space(env, name, "observation_space"), f"the observation from {name}"),
-        Encoding(_space(env, name, "action_space"), f"an action of {name}"),
+        Encoding(space_of(env, name, "observation_space"), f"the observation from {name}"),
+        Encoding(space_of(env, name, "action_space"), f"an action of {name}"),
     )
 
 
-def _space(env: Any, name: str, attribute: str) -> Space:
+def space_of(env: Any, name: str, attribute: str) -> Space:
     """Return one of an environment's spaces. Anything with an `n`, such as Gym's, serves as a Discrete."""
     space = getattr(env, f"single_{attribute}" if isinstance(env, VectorEnv) else attribute, None)
     if space is None:

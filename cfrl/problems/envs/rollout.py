@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Floats
 from cfrl.errors import warn_caller
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Flags, Floats
 from cfrl.problems.envs.continuous import Continuous
 from cfrl.problems.envs.copies import Copies, as_copies, make_copies
 from cfrl.problems.envs.lockstep import Lockstep

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags
 from cfrl.errors import warn_caller
 from cfrl.problems.logs import episodes
-from cfrl.problems.logs.cells import Cells, Flags
+from cfrl.problems.logs.cells import Cells
 from cfrl.problems.logs.columns import LABELLED
 from cfrl.problems.logs.episodes import Arrangement
 from cfrl.problems.logs.log import Log

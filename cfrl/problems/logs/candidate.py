@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import suggestion
+from cfrl.arrays import Numbers
 from cfrl.errors import warn_caller
 from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
-from cfrl.problems.logs.inquiry import Numbers
 from cfrl.problems.logs.labels import Label, Labels, as_label
 from cfrl.problems.logs.marks import Marks
 from cfrl.problems.logs.policy import LabelledPolicy
@@ -154,8 +154,7 @@ def _from_choices(choices: Sequence[tuple[str, Label, Any]], states: Labels, act
         if listed[row] and (own != chances[row]).any():
             raise ValueError(f"{place} gives the state {state!r:.60} a second, different action")
         chances[row], listed[row] = own, True
-    occurring = states.values if states.seen is None else list(states.seen)
-    if rows.min() < 0 and not listed[states.numbers(occurring)].all():
+    if rows.min() < 0 and not listed[states.numbers(states.occurring)].all():
         place, state, _ = choices[int(rows.argmin())]
         warn_caller(
             f"{place} has the state {state!r:.60}, which the logs lack, and leaves some of theirs to "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags
 from cfrl.io.table import NUMBER, Table
 from cfrl.problems.logs.columns import Found, Names
 from cfrl.problems.logs.labels import Label, Part, as_number, as_part
@@ -17,7 +18,6 @@ from cython_ext.text import mark_codes
 if TYPE_CHECKING:
     import pandas as pd
 
-Flags = NDArray[np.bool_]
 
 FLAG_WORDS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "verdadero"), True),

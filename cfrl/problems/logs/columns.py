@@ -3,9 +3,9 @@
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 from cfrl.arguments import check_choice, suggestion
+from cfrl.io.column_names import name_key
 
 REQUIRED = ("state", "action", "reward")
 LABELLED = ("state", "action", "next_state")  # each may be made up of several columns
@@ -24,12 +24,6 @@ Names = dict[str, list[str]]
 Found = dict[str, list[int]]
 
 
-@lru_cache(4096)
-def name_key(name: str) -> str:
-    """Return what is left of a column's name without letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", re.sub(r"^([^'‘’]+)['’′]$", r"\1prime", name.casefold())) or name
-
-
 def check_columns(columns: object) -> Names:
     """Return the names that the user gave for some roles; none for a role that the log is said to lack."""
     if not isinstance(columns, Mapping | None):
@@ -37,7 +31,12 @@ def check_columns(columns: object) -> Names:
     names: Names = {}
     for role, given in (columns or {}).items():
         check_choice("each key of columns", role, ROLES)
-        listed = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+        if isinstance(given, list | tuple):
+            listed = list(given)
+        elif given is None:
+            listed = []
+        else:
+            listed = [given]
         if (not listed and role in REQUIRED) or (len(listed) > 1 and role not in (*LABELLED, "episode")):
             raise ValueError(f"columns[{role!r}] must name one column, got {reprlib.repr(given)}")
         names[role] = list(map(str, listed))

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.logs.cells import FLAG_WORDS, Cells, Flags
+from cfrl.arrays import Flags
+from cfrl.problems.logs.cells import FLAG_WORDS, Cells
 from cfrl.problems.logs.columns import unused_columns
+from cfrl.words import listed
 
 _MOST_NAMED = 5  # columns in a message
 _NAMELESS = ("", "Unnamed: 0")
@@ -128,11 +130,11 @@ def refuse_unused_columns(cells: Cells, rows: Arrangement) -> None:
         advice.append(f"when it was taken, {_naming(cells, 'step', time)}")
     if flags and cells.is_open("truncated"):
         advice.append(f"that a record stops, {_naming(cells, 'truncated', flags[0])}")
-    names = ", ".join(f"{cells.header[position]!r:.40}" for position in suspects[:_MOST_NAMED])
+    names = listed([f"{cells.header[position]!r:.40}" for position in suspects], _MOST_NAMED)
     nothing = {role: None for role in ("episode", "step") if cells.is_open(role)}
     raise ValueError(
         f"{cells.table.name}: only their order links the rows, and it has columns that are not used: "
-        f"{names}{', ...' * (len(suspects) > _MOST_NAMED)}. If one says {'; if '.join(advice)}. If none "
+        f"{names}. If one says {'; if '.join(advice)}. If none "
         f"does, and each row leads to the next, pass columns={nothing}"
     )
 

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_flag, check_integer, check_number
+from cfrl.arrays import Numbers
 from cfrl.confidence import student_factor
-from cfrl.problems.logs.inquiry import Fields, Numbers, Totals
+from cfrl.problems.logs.inquiry import Fields, Totals
 from cfrl.problems.logs.log import Log
+from cfrl.words import counted
 
 FEW = 10  # a pair seen less often gives no normal mean, and hides its rarer outcomes
 FEWEST_EPISODES = 10
@@ -247,7 +249,7 @@ def objection(totals: Totals, gamma: float, cross_fitted: bool) -> str:
         lower = f"lower gamma to about {advice:g}" if advice < gamma else "lower gamma"
         return (
             f"gamma={gamma} looks further ahead than the logs do, whose episodes are cut off after about "
-            f"{steps:,.0f} step{'s' * (round(steps) > 1)}; {lower}, or log longer episodes"
+            f"{counted(round(steps), 'step')}; {lower}, or log longer episodes"
         )
     return ""
 

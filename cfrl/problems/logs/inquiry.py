@@ -14,10 +14,10 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 
-Numbers = NDArray[np.float64]
 Totals = dict[str, Numbers]
 Fields = list[tuple[str, str, tuple[int, ...]]]  # each has a name, a NumPy type and a shape
 T = TypeVar("T")

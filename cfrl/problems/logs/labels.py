@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
 from cfrl.errors import warn_caller
-from cfrl.problems.logs.columns import name_key
+from cfrl.io.column_names import name_key
 from cfrl.problems.mdp.outcomes import MAX_STATES
 
 Part = int | float | str
@@ -180,6 +180,11 @@ class Labels:
         return tuple(sorted(self.columns + self.measurements, key=lambda name: places.get(name_key(name), 0)))
 
     @property
+    def occurring(self) -> Collection[Label]:
+        """The labels that the logs may hold: those that were seen, or all that were given."""
+        return self.values if self.seen is None else self.seen
+
+    @property
     def open_ended(self) -> bool:
         """Whether these are ids up to the highest that was seen, so that there may be more."""
         return isinstance(self.values, range) and self.seen is not None
@@ -202,7 +207,7 @@ class Labels:
         if not moved:
             return self
         for column in moved:
-            for label in self.values if self.seen is None else self.seen:
+            for label in self.occurring:
                 if isinstance(part := parts_of(label)[column], str):
                     raise ValueError(
                         f"the column {self.columns[column]!r:.60} holds measurements in one log, and the "

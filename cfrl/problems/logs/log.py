@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.io.column_names import name_key
 from cfrl.machine import check_memory
 from cfrl.problems.frozen import FrozenArrays
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Label, Labels, agree, as_number, match_columns, parts_of
 from cfrl.problems.mdp.outcomes import check_size
 from cython_ext.logs import Tally, reward_ranges

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cfrl.io.column_names import name_key
 from cfrl.io.table import Table, find_header, read_table
 from cfrl.policies.records import column_places, with_vectors_spread
 from cfrl.problems.logs.cells import Cells
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.formats import file_frame, is_csv, opening
 from cfrl.problems.logs.labels import Labels
 

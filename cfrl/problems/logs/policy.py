@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_flag
+from cfrl.arrays import Flags
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Flags, check_mask, greedy
+from cfrl.policies.base import check_mask, greedy
 from cfrl.policies.records import LEFT_TO_PRACTICE, Records, as_records
 from cfrl.policies.table import TablePolicy, stored_table
 from cfrl.problems.logs.gain import FEW, hide_few

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cfrl.io.column_names import name_key
 from cfrl.io.documents import read_document
 from cfrl.io.spreadsheet import unguarded
 from cfrl.io.table import Table, find_header, read_table
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Label, Labels, as_label
 
 POLICY_KIND = "policy"

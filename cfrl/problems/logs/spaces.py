@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import suggestion
-from cfrl.problems.logs.cells import NO_MEASUREMENT, Cells, Coded, Flags, is_number
-from cfrl.problems.logs.columns import name_key
+from cfrl.arrays import Flags
+from cfrl.io.column_names import name_key
+from cfrl.problems.logs.cells import NO_MEASUREMENT, Cells, Coded, is_number
 from cfrl.problems.logs.labels import MAX_MEASUREMENTS, Label, Labels, as_number, is_id, parts_of
 from cfrl.problems.logs.options import ReadingOptions
 
@@ -228,8 +229,9 @@ def _settle_spelling(cells: Cells, name: str, part: list[_Column]) -> list[_Colu
     texts = {label for label in used if isinstance(label, str)}
     fractional = any(isinstance(label, float) for label in used)
     if not texts:
-        for column in part if fractional and name == "actions" else ():
-            cells.measurements(column.position)  # it refuses 1,500, where the comma may mark thousands
+        if fractional and name == "actions":
+            for column in part:
+                cells.measurements(column.position)  # it refuses 1,500, where the comma may mark thousands
         return numeric
     if len(texts) < len(used):
         words = {text for text in texts if not (text.isascii() and text.isdecimal())}

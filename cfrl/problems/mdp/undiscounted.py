@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags
 from cfrl.problems.mdp.discounted import ROUNDING, SCALE, optimal_values
 from cfrl.problems.mdp.linear import Evaluator
 from cfrl.problems.mdp.model import FiniteMDP
@@ -21,8 +22,7 @@ NEARLY_ONE = 1 - 1e-6  # the discount whose policy is the first guess
 TIE = 1e-13  # relative: a smaller gain may be rounding
 CLEAR = 1e-9  # relative: a larger one is not
 
-Policy = NDArray[np.int32]
-Mask = NDArray[np.bool_]
+Choices = NDArray[np.int32]
 
 
 class EndlessError(ValueError):
@@ -73,7 +73,7 @@ def total_values(chain: FiniteMDP) -> NDArray[np.float64]:
     return np.where(lost, np.nan, total_q(cut)[:, 0])
 
 
-def _idle_actions(mdp: FiniteMDP) -> Policy:
+def _idle_actions(mdp: FiniteMDP) -> Choices:
     """Return for each state an action with which no reward need ever come again, or -1."""
     bellman = Bellman(mdp, 1, SCALE)
     terms = Bellman(replace(mdp, reward=np.abs(mdp.reward)), 1, SCALE).mean_rewards()
@@ -84,7 +84,7 @@ def _idle_actions(mdp: FiniteMDP) -> Policy:
     return np.where(forced, -1, safe.argmax(axis=1)).astype(np.int32)
 
 
-def _with_stops(mdp: FiniteMDP, states: Mask) -> FiniteMDP:
+def _with_stops(mdp: FiniteMDP, states: Flags) -> FiniteMDP:
     """Return the MDP with one more action, which in these states ends the episode and pays nothing."""
     counts = np.column_stack([np.diff(mdp.offsets).reshape(mdp.states, -1), states])
     places = mdp.offsets[mdp.actions :: mdp.actions][states]
@@ -99,23 +99,23 @@ def _with_stops(mdp: FiniteMDP, states: Mask) -> FiniteMDP:
     )
 
 
-def _first_guess(mdp: FiniteMDP) -> tuple[Policy, NDArray[np.float64]]:
+def _first_guess(mdp: FiniteMDP) -> tuple[Choices, NDArray[np.float64]]:
     bellman = Bellman(mdp, NEARLY_ONE, SCALE)
     values = optimal_values(mdp, bellman, NEARLY_ONE)
     return bellman.gains(values).argmax(axis=1).astype(np.int32), values[:-1]
 
 
-def _pairs(mdp: FiniteMDP, policy: Policy) -> Mask:
-    chosen: Mask = np.arange(mdp.actions) == policy[:, None]
+def _pairs(mdp: FiniteMDP, policy: Choices) -> Flags:
+    chosen: Flags = np.arange(mdp.actions) == policy[:, None]
     return chosen
 
 
-def _reach(bellman: Bellman, allowed: Mask) -> Policy:
+def _reach(bellman: Bellman, allowed: Flags) -> Choices:
     """Return for each state an allowed action that may bring the end nearer, or -1."""
     return bellman.attract(allowed.view(np.uint8), np.append(np.ones(len(allowed)), 0).astype(np.int32))
 
 
-def _loops(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[Any]:
+def _loops(mdp: FiniteMDP, bellman: Bellman, policy: Choices) -> NDArray[Any]:
     """Label the classes of states that the policy never leaves; the other states get -1."""
     chosen = _pairs(mdp, policy)
     lost = _reach(bellman, chosen) < 0
@@ -134,7 +134,7 @@ def _loops(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[Any]:
 
 
 def _refuse_paying_loop(
-    mdp: FiniteMDP, bellman: Bellman, policy: Policy, loops: NDArray[Any], discounted: NDArray[np.float64]
+    mdp: FiniteMDP, bellman: Bellman, policy: Choices, loops: NDArray[Any], discounted: NDArray[np.float64]
 ) -> None:
     """A loop's mean reward for each step is 1 − γ times a mean of its discounted values."""
     rewards = np.abs(bellman.mean_rewards()[np.arange(mdp.states), policy])
@@ -145,20 +145,18 @@ def _refuse_paying_loop(
 
 
 def _refuse_swinging_loop(
-    bellman: Bellman, policy: Policy, loops: NDArray[Any], values: NDArray[np.float64]
+    bellman: Bellman, policy: Choices, loops: NDArray[Any], values: NDArray[np.float64]
 ) -> None:
     """A loop whose rewards cancel, through a state of negative value, beats ending, but has no total."""
     pairs, tolerance = (np.arange(policy.size), policy), CLEAR * np.abs(values).max()
-    gaining, losing = (
-        loops[bellman.mean_rewards()[pairs] > 0],
-        loops[bellman.gains(values)[pairs] < -tolerance],
-    )
+    gaining = loops[bellman.mean_rewards()[pairs] > 0]
+    losing = loops[bellman.gains(values)[pairs] < -tolerance]
     cancelling = (loops >= 0) & np.isin(loops, np.setdiff1d(gaining, losing))
     if (swinging := cancelling & (values[:-1] < -tolerance)).any():
         raise EndlessError(int(swinging.argmax()), "can go on with gains and losses that never settle")
 
 
-def _iterate(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[np.float64]:
+def _iterate(mdp: FiniteMDP, bellman: Bellman, policy: Choices) -> NDArray[np.float64]:
     """Improve a policy that ends, in place, and return the optimal values and a last 0."""
     states, evaluator = np.arange(mdp.states), Evaluator(bellman, True)
     values, highest = np.zeros(mdp.states + 1), np.full(mdp.states, -np.inf)
@@ -186,7 +184,7 @@ def _iterate(mdp: FiniteMDP, bellman: Bellman, policy: Policy) -> NDArray[np.flo
 
 
 def _look_ahead(
-    mdp: FiniteMDP, bellman: Bellman, policy: Policy, values: NDArray[np.float64], orders: list[Policy]
+    mdp: FiniteMDP, bellman: Bellman, policy: Choices, values: NDArray[np.float64], orders: list[Choices]
 ) -> None:
     """Improve the policy further by sweeps, which carry a gain along a whole path, if it then still ends."""
     for order in orders:
@@ -201,12 +199,12 @@ def _look_ahead(
         policy[:] = bolder
 
 
-def _refuse_gain(paying: Mask) -> None:
+def _refuse_gain(paying: Flags) -> None:
     if paying.any():
         raise EndlessError(int(paying.argmax()), "can go on gaining for ever")
 
 
-def _break_ties(q: NDArray[np.float64], policy: Policy) -> NDArray[np.float64]:
+def _break_ties(q: NDArray[np.float64], policy: Choices) -> NDArray[np.float64]:
     """Without a discount, dawdling ties with progress. Lower its last digit, so that `argmax` gets there."""
     tied = np.flatnonzero(q.argmax(axis=1) != policy)
     best = q[tied, policy[tied]]

@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from cfrl.algorithms.returns import PLAY_SERIES
 from cfrl.arguments import check_choice
-from cfrl.results.history import DISTANCES, SERIES
+from cfrl.federation.series import DISTANCES, PLAY_SERIES, SERIES
 from cfrl.results.plots.coverage import draw_coverage
 from cfrl.results.plots.grid import draw_values
 from cfrl.results.plots.returns import draw_returns
@@ -27,7 +26,8 @@ from cfrl.results.plots.style import (
     tidy,
 )
 from cfrl.results.record import Record
-from cfrl.results.summary import counted, method
+from cfrl.results.summary import method
+from cfrl.words import counted
 
 _SAME_CURVE = 0.05  # bits that stay within this share of an even pace would draw the rounds' curve again
 

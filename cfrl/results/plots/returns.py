@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cfrl.algorithms.returns import best_round
+from cfrl.arrays import Numbers
 from cfrl.results.plots.style import COLOURS
-from cfrl.results.record import Record, Series
+from cfrl.results.record import Record
 
 
-def draw_returns(axes: Axes, result: Record, x: Series) -> None:
+def draw_returns(axes: Axes, result: Record, x: Numbers) -> None:
     """Draw the returns while exploring, the greedy policy's, and which of those the result holds."""
     assert result.returns is not None
     assert result.evaluations is not None

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cfrl.algorithms.offline.measured.departures import Departures, used_columns
-from cfrl.federation.contributors import listed
+from cfrl.io.column_names import name_key
 from cfrl.policies.table import TablePolicy
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.measured.inputs import Levels
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
@@ -17,9 +16,9 @@ from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.results.record import Record
 from cfrl.results.report.departures import compare_with_practice
 from cfrl.results.report.listing import MOST_ROWS, Listing, count_text, label_text, share_text
-from cfrl.results.report.worth import worth_of
+from cfrl.results.report.value import reported_value
 from cfrl.results.service import LogPolicy
-from cfrl.results.summary import counted
+from cfrl.words import counted, listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,14 +85,14 @@ def _check_comparable(old: Any, new: Any) -> None:
 
 def _facts(result: Record) -> dict[str, str]:
     """Return the rows of the overview; "" for those that a result lacks."""
-    gain, worth, comparison = result.gain, worth_of(result), compare_with_practice(result)
+    gain, reported, comparison = result.gain, reported_value(result), compare_with_practice(result)
     sites = result.contributors
     return {
         "Verdict": result.verdict.headline if result.verdict else "",
         "Gain over practice": "{:+.3g} ({:+.3g} to {:+.3g})".format(gain.value, *gain.interval)
         if gain
         else "",
-        "The policy's value": f"{worth.value:.4g}" if worth else "",
+        "The policy's value": f"{reported.value:.4g}" if reported else "",
         "Episodes": count_text(gain.episodes) if gain else "",
         "Records": count_text(comparison.decisions) if comparison else "",
         "Decisions that it would change": share_text(comparison.changed) if comparison else "",

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.measured.departures import Departures, used_columns
+from cfrl.arrays import Numbers
 from cfrl.problems.logs.gain import FEW
-from cfrl.problems.logs.inquiry import Numbers
 from cfrl.problems.logs.labels import Labels, parts_of
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
 from cfrl.problems.logs.policy import LabelledPolicy

@@ -14,11 +14,12 @@ from cfrl.results.report.changes import changes_since
 from cfrl.results.report.departures import compare_with_practice
 from cfrl.results.report.listing import count_text, share_text
 from cfrl.results.report.pictures import gain_picture, learning_pictures
-from cfrl.results.report.worth import worth_of
+from cfrl.results.report.value import reported_value
 from cfrl.results.result import Result
 from cfrl.results.service import LogPolicy
-from cfrl.results.summary import counted, method, summary
+from cfrl.results.summary import method, summary
 from cfrl.version import RELEASE
+from cfrl.words import counted
 
 _NOT_ESTIMATED = Verdict(reason="this run did not estimate the gain")
 
@@ -70,7 +71,7 @@ def _of_logs(result: Result) -> dict[str, Any]:
 
 def _of_environment(result: Result) -> dict[str, Any]:
     return {
-        "worth": worth_of(result),
+        "reported": reported_value(result),
         "pictures": learning_pictures(result),
         "baseline": baseline_of(result).name,
     }

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from cfrl.federation.contributors import listed
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.secure_sum import check_key
 from cfrl.transport.acceptor import Acceptor
@@ -19,6 +18,7 @@ from cfrl.vertical.protocol.channel import Topic, is_about
 from cfrl.vertical.protocol.coordinator import Coordinator
 from cfrl.vertical.protocol.links import CoordinatorStep
 from cfrl.vertical.protocol.transport import answer
+from cfrl.words import listed
 
 # A hub that has finished waits this long for parties that have not heard so. They dial every 5 s or sooner.
 LINGER_SECONDS = 10.0

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from cfrl.arguments import check_integer
+from cfrl.arrays import Flags, Floats
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Actions, Flags, Floats, Policy, greedy
+from cfrl.policies.base import Actions, Policy, greedy
 from cfrl.policies.networks import check_network
 from cfrl.vertical.learning.networks import Perceptron, load_weights, weights_of
 from cfrl.vertical.settings import Settings

@@ -21,7 +21,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrl.policies.base import Actions, Flags, greedy
+from cfrl.arrays import Flags
+from cfrl.policies.base import Actions, greedy
 from cfrl.vertical.learning.replay import ReplayBatch
 from cfrl.vertical.settings import Settings
 

@@ -7,9 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cfrl.arrays import Flags, Floats
 from cfrl.io.archive import Arrays
 from cfrl.machine import check_memory
-from cfrl.policies.base import Actions, Flags, Floats
+from cfrl.policies.base import Actions
 from cfrl.vertical.settings import Settings
 from cfrl.vertical.worlds.role import Role
 

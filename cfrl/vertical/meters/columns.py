@@ -11,7 +11,7 @@ from cfrl.vertical.meters.layout import FileLayout, is_number
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.units import is_figure, other_quantity, split_unit, unclear_unit, units_in
 
-Rows = NDArray[np.intp]
+RowNumbers = NDArray[np.intp]
 
 GAPS = "give gaps='interpolate', 'zero' or 'drop'"
 
@@ -20,7 +20,7 @@ _OVERFLOWS = {"32767", "32768", "65535", "2147483647", "2147483648", "4294967295
 _HUGE, _LEAP = 1e5, 1000  # no meter leaps to so large a number, by such a factor, with nothing in between
 
 
-def select_rows(layout: FileLayout, meter: Meter) -> Rows:
+def select_rows(layout: FileLayout, meter: Meter) -> RowNumbers:
     """Return the rows that `where` keeps."""
     kept = np.ones(len(layout.table), np.bool_)
     for name, wanted in meter._filters().items():
@@ -34,7 +34,7 @@ def select_rows(layout: FileLayout, meter: Meter) -> Rows:
     return np.flatnonzero(kept)
 
 
-def cells_of(layout: FileLayout, column: int, rows: Rows) -> tuple[Rows, list[str]]:
+def cells_of(layout: FileLayout, column: int, rows: RowNumbers) -> tuple[RowNumbers, list[str]]:
     """Return each row's index into a list of the cells that a column has in these rows."""
     codes, cells = layout.table.distinct(column)
     used, codes = np.unique(codes[rows], return_inverse=True)
@@ -46,7 +46,7 @@ def quoted(cells: list[str], most: int = 12) -> str:
     return ", ".join(f"{cell!r:.40}" for cell in cells[:most]) + (", ..." if len(cells) > most else "")
 
 
-def choose_columns(layout: FileLayout, rows: Rows, meter: Meter) -> list[int]:
+def choose_columns(layout: FileLayout, rows: RowNumbers, meter: Meter) -> list[int]:
     """Return the columns that the option names, or else the only one that varies or that has a unit."""
     if meter.column is not None:
         names = meter._columns()
@@ -73,12 +73,12 @@ def choose_columns(layout: FileLayout, rows: Rows, meter: Meter) -> list[int]:
     return found
 
 
-def _numbers_in(layout: FileLayout, column: int, rows: Rows) -> set[float]:
+def _numbers_in(layout: FileLayout, column: int, rows: RowNumbers) -> set[float]:
     cells = filter(is_number, cells_of(layout, column, rows)[1])
     return {float(split_unit(cell)[0].replace(",", ".")) for cell in cells}
 
 
-def _with_unit(layout: FileLayout, numeric: list[int], rows: Rows) -> list[int]:
+def _with_unit(layout: FileLayout, numeric: list[int], rows: RowNumbers) -> list[int]:
     """Return those of some numeric columns for which the file states a unit of power or energy."""
     own = [c for c in numeric if units_in(layout.name(c), header=True) or _in_cells(layout, c, rows).any()]
     # A unit in a text column or in the title may belong to any column that does not call itself otherwise.
@@ -88,7 +88,7 @@ def _with_unit(layout: FileLayout, numeric: list[int], rows: Rows) -> list[int]:
     return own or [column for column in unnamed if _in_title(layout, column)]
 
 
-def _contents(layout: FileLayout, rows: Rows) -> str:
+def _contents(layout: FileLayout, rows: RowNumbers) -> str:
     """Say what the columns hold."""
     held = (
         f"{layout.listed([c])} with {quoted(cells_of(layout, c, rows)[1], 2)}" for c in layout.others[:20]
@@ -96,7 +96,7 @@ def _contents(layout: FileLayout, rows: Rows) -> str:
     return f"The columns are {'; '.join(held)}"
 
 
-def read_values(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDArray[np.float64]:
+def read_values(layout: FileLayout, column: int, rows: RowNumbers, meter: Meter) -> NDArray[np.float64]:
     """Return the readings as they are written, with NaN for a missing one."""
     codes, cells = cells_of(layout, column, rows)
     bare = np.array([split_unit(cell)[0] if re.match(r"[^#]*\d", cell) else "" for cell in cells], object)
@@ -129,7 +129,7 @@ def _placeholders(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.extract(odd | (abs(distinct) >= leaps.min(initial=np.inf)), distinct)
 
 
-def read_units(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDArray[Any]:
+def read_units(layout: FileLayout, column: int, rows: RowNumbers, meter: Meter) -> NDArray[Any]:
     """Return each row's unit: from the cells and the header, or else the title, or else the option."""
     name, other = layout.name(column), other_quantity(layout.name(column), units_only=True)
     if other and meter.scale is None:
@@ -160,7 +160,7 @@ def read_units(layout: FileLayout, column: int, rows: Rows, meter: Meter) -> NDA
     )
 
 
-def _in_cells(layout: FileLayout, column: int, rows: Rows) -> NDArray[Any]:
+def _in_cells(layout: FileLayout, column: int, rows: RowNumbers) -> NDArray[Any]:
     """Return the unit in each cell of a column, or "". Where only a few have one, they are remarks."""
     codes, cells = cells_of(layout, column, rows)
     named = ({split_unit(cell)[1]} if is_number(cell) else units_in(cell) for cell in cells)

@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.vertical.meters.columns import GAPS
 from cfrl.vertical.meters.intervals import Intervals
-from cfrl.vertical.meters.profiles import HOURS, Reals
+from cfrl.vertical.meters.profiles import HOURS
 from cfrl.vertical.meters.stamps import HOUR, LONGEST_FILLED
 from cfrl.vertical.meters.times import Seconds
 
@@ -23,7 +24,7 @@ class Days:
     """A file's whole days: their `dates`, the mean `kw` in each hour as (days, 24), and how it was `read`."""
 
     dates: NDArray[np.datetime64]
-    kw: Reals
+    kw: Numbers
     read: str
 
 
@@ -104,7 +105,7 @@ def _mostly_missing(file: Intervals) -> ValueError:
     )
 
 
-def _hourly(file: Intervals, starts: Seconds) -> tuple[Reals, Reals]:
+def _hourly(file: Intervals, starts: Seconds) -> tuple[Numbers, Numbers]:
     """Return the mean of each hour from time 0, or NaN, and the share of it that was missing."""
     ends, gaps = starts + file.lengths, file.meter.gaps
     pieces = (ends - 1) // HOUR - starts // HOUR + 1
@@ -118,7 +119,7 @@ def _hourly(file: Intervals, starts: Seconds) -> tuple[Reals, Reals]:
     source = np.repeat(np.arange(len(starts)), pieces)
     hour = starts[source] // HOUR + np.arange(len(source)) - (pieces.cumsum() - pieces)[source]
     left, right = (np.clip(edge[source] - hour * HOUR, 0, HOUR) for edge in (starts, ends))
-    kw: Reals = np.bincount(hour, file.kw[source] * ((right - left) / HOUR)).astype(np.float64)
+    kw: Numbers = np.bincount(hour, file.kw[source] * ((right - left) / HOUR)).astype(np.float64)
     missing = HOUR - np.bincount(hour, right - left)
 
     holes = np.flatnonzero(missing)

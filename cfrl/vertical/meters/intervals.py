@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.vertical.meters.columns import (
     GAPS,
     cells_of,
@@ -18,7 +19,6 @@ from cfrl.vertical.meters.columns import (
 )
 from cfrl.vertical.meters.layout import ONE_TO_A_ROW, read_layout
 from cfrl.vertical.meters.meter import UNITS, Meter
-from cfrl.vertical.meters.profiles import Reals
 from cfrl.vertical.meters.stamps import HOUR
 from cfrl.vertical.meters.times import Seconds, Times, no_time, read_times
 from cfrl.vertical.meters.totals import check_not_totals, energy_between
@@ -38,7 +38,7 @@ class Intervals:
     times: Times
     starts: Seconds
     lengths: Seconds
-    kw: Reals
+    kw: Numbers
     is_power: bool
     read: str
 
@@ -72,7 +72,7 @@ def read_intervals(meter: Meter) -> Intervals:
     return Intervals(meter, times, starts, lengths, kw * scale, not energy.any(), read)
 
 
-def _add_columns(times: Times, columns: list[int], meter: Meter) -> tuple[Reals, NDArray[np.bool_], str]:
+def _add_columns(times: Times, columns: list[int], meter: Meter) -> tuple[Numbers, NDArray[np.bool_], str]:
     """Return each row's sum in kW or kWh, or NaN; whether that is energy; and what was read."""
     layout, read = times.layout, []
     amounts = np.zeros((len(columns), len(times.rows)))

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cfrl.arguments import check_choice
+from cfrl.arrays import Numbers
 
-Reals = NDArray[np.float64]
 HOURS = 24
 COMPANY, PV = "power_company", "pv_company"
 SPLITS = ("train", "validation", "test", "all")
@@ -74,7 +74,7 @@ class Profiles:
         return days[np.isin(turn, {"test": [0], "validation": [2], "train": [1, 3, 4]}[split])]
 
 
-def _days(name: str, values: ArrayLike) -> Reals:
+def _days(name: str, values: ArrayLike) -> Numbers:
     kw = np.array(values, dtype=np.float64)
     if not kw.size or kw.size % HOURS or kw.shape not in ((kw.size,), (kw.size // HOURS, HOURS)):
         raise ValueError(f"{name} must hold whole days of {HOURS} hours, got shape {kw.shape}")

@@ -7,7 +7,7 @@ from datetime import UTC, tzinfo
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.vertical.meters.columns import Rows, cells_of
+from cfrl.vertical.meters.columns import RowNumbers, cells_of
 from cfrl.vertical.meters.layout import ONE_TO_A_ROW, Columns, FileLayout, is_number
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.stamps import (
@@ -40,7 +40,7 @@ class Times:
     """
 
     layout: FileLayout
-    rows: Rows
+    rows: RowNumbers
     seconds: Seconds
     offsets: Seconds | None
     lengths: Seconds | None
@@ -55,13 +55,13 @@ class Times:
         offset = 0 if self.offsets is None else self.offsets[index]
         return str(moment_of(self.seconds[index] + later + offset)).removesuffix(":00")
 
-    def part(self, kept: Rows | NDArray[np.bool_]) -> "Times":
+    def part(self, kept: RowNumbers | NDArray[np.bool_]) -> "Times":
         """Return some of the rows."""
         offsets, lengths = (None if each is None else each[kept] for each in (self.offsets, self.lengths))
         return Times(self.layout, self.rows[kept], self.seconds[kept], offsets, lengths, self.ends)
 
 
-def read_times(layout: FileLayout, rows: Rows, meter: Meter) -> Times:
+def read_times(layout: FileLayout, rows: RowNumbers, meter: Meter) -> Times:
     """Return the rows that have a time, oldest first."""
     varying = [t for t in layout.times if any(len(cells_of(layout, c, rows)[1]) > 1 for c in t)]
     first, *others = varying or layout.times
@@ -127,7 +127,7 @@ def no_time(layout: FileLayout, row: int) -> str:
     return f"{layout.table.place(row)}: {text!r:.60} is not a time such as 2024-01-31 13:00; see time_format="
 
 
-def _check_one_block(layout: FileLayout, untimed: Rows) -> None:
+def _check_one_block(layout: FileLayout, untimed: RowNumbers) -> None:
     """Refuse a new title or header among the readings. One that only repeats the first changes nothing."""
     above = {tuple(filter(None, cells)) for _, cells in layout.table.above}
     for row, found in zip(untimed, layout.table.frame.iloc[untimed].fillna("").to_numpy(), strict=True):
@@ -140,7 +140,7 @@ def _check_one_block(layout: FileLayout, untimed: Rows) -> None:
             )
 
 
-def _texts(layout: FileLayout, time: Columns, rows: Rows) -> list[str]:
+def _texts(layout: FileLayout, time: Columns, rows: RowNumbers) -> list[str]:
     columns = [np.array(cells, object)[codes] for codes, cells in (cells_of(layout, c, rows) for c in time)]
     return [" ".join(cells).strip() for cells in zip(*columns, strict=True)]
 
@@ -169,7 +169,7 @@ def _ends(layout: FileLayout, time: Columns, meter: Meter) -> bool:
     return any(map(_ENDS_IN_TITLE.search, title))
 
 
-def _as_written(layout: FileLayout, rows: Rows, stamps: list[Stamp], meter: Meter) -> Times:
+def _as_written(layout: FileLayout, rows: RowNumbers, stamps: list[Stamp], meter: Meter) -> Times:
     def place(index: int) -> str:
         return layout.table.place(rows[index])
 

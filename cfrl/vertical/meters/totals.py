@@ -4,16 +4,16 @@ import re
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.vertical.meters.columns import GAPS
 from cfrl.vertical.meters.meter import Meter
-from cfrl.vertical.meters.profiles import Reals
 from cfrl.vertical.meters.stamps import DAY, HOUR, LONGEST_FILLED
 from cfrl.vertical.meters.times import Seconds, Times
 
 _NAMED = re.compile(r"total|cumul|reading|counter|register|index|stand|today|daily|lifetime", re.IGNORECASE)
 
 
-def check_not_totals(times: Times, values: Reals, name: str) -> None:
+def check_not_totals(times: Times, values: Numbers, name: str) -> None:
     """Refuse energy that rises as a counter does: never falling, or only to begin again."""
     changes, days = np.diff(values), (times.seconds[-1] - times.seconds[0]) / DAY
     rises, falls = changes[changes > 0], np.flatnonzero(changes < 0)
@@ -28,7 +28,7 @@ def check_not_totals(times: Times, values: Reals, name: str) -> None:
         )
 
 
-def energy_between(times: Times, totals: Reals, meter: Meter) -> tuple[Times, Seconds, Reals]:
+def energy_between(times: Times, totals: Numbers, meter: Meter) -> tuple[Times, Seconds, Numbers]:
     """Return the rows at which intervals begin, the intervals' lengths, and the energy in each."""
     restarts, days = totals[1:] < totals[:-1] / 2, (times.seconds[-1] - times.seconds[0]) / DAY
     rises = np.diff(totals).clip(0)

@@ -12,7 +12,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Floats
+from cfrl.arrays import Floats
 from cfrl.privacy.errors import ProtocolError
 from cfrl.privacy.fixed_point import FixedPoint, Integers
 from cfrl.privacy.secure_sum import PairwiseMasks, add_masked, agree

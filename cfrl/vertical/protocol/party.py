@@ -15,9 +15,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from cfrl.arguments import check_flag, check_text
+from cfrl.arrays import Floats
 from cfrl.io.archive import Arrays
 from cfrl.io.files import PathLike
-from cfrl.policies.base import Actions, Floats
+from cfrl.policies.base import Actions
 from cfrl.policies.networks import seeded
 from cfrl.privacy.errors import ProtocolError
 from cfrl.vertical.learning.local_model import LocalModel
@@ -168,10 +169,8 @@ class Party:
         if self.role.acts:
             features, next_features = outputs.view(2, settings.batch_size, -1)
             features = features.detach().requires_grad_()
-            q, next_q = (
-                online.q(features, batch.observations),
-                target.q(next_features, batch.next_observations),
-            )
+            q = online.q(features, batch.observations)
+            next_q = target.q(next_features, batch.next_observations)
             self._train_fallback(q.detach(), batch)
             term, *own = errors(q, next_q, batch, settings, self.role.myopic, self.trainer.updates)
         else:

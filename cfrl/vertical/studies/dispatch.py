@@ -6,7 +6,8 @@ level leaves the most choice. They then act as one store that moves by up to a u
 
 import numpy as np
 
-from cfrl.vertical.meters.profiles import HOURS, Reals
+from cfrl.arrays import Numbers
+from cfrl.vertical.meters.profiles import HOURS
 from cfrl.vertical.worlds.microgrid import Microgrid
 
 THRESHOLDS = 41
@@ -28,7 +29,7 @@ def optimal_cost(env: Microgrid) -> float:
     return float(to_go[:, 0].mean())
 
 
-def threshold_costs(env: Microgrid, low: Reals, high: Reals) -> Reals:
+def threshold_costs(env: Microgrid, low: Numbers, high: Numbers) -> Numbers:
     """Return the mean cost of a day for each pair of thresholds, in kW.
 
     The rule charges as many batteries as keeps the net demand at or under `low`, and discharges as many as
@@ -46,7 +47,7 @@ def threshold_costs(env: Microgrid, low: Reals, high: Reals) -> Reals:
         )
         charge += moves
         total += costs[np.arange(len(net)), hour, moves + count]
-    means: Reals = total.mean(1)
+    means: Numbers = total.mean(1)
     return means
 
 
@@ -63,12 +64,12 @@ def overloaded_share(env: Microgrid) -> float:
     return float((_net_load(env) > env.plant.diesel_kw).mean())
 
 
-def _net_load(env: Microgrid) -> Reals:
-    net: Reals = sum(env.profiles.loads.values(), -env.profiles.pv)[env.days]
+def _net_load(env: Microgrid) -> Numbers:
+    net: Numbers = sum(env.profiles.loads.values(), -env.profiles.pv)[env.days]
     return net
 
 
-def _hourly_costs(env: Microgrid) -> Reals:
+def _hourly_costs(env: Microgrid) -> Numbers:
     """Return the cost for each day, hour and move of the store, from all discharging to all charging."""
     plant, net = env.plant, _net_load(env)
     moves = range(-len(env.households), len(env.households) + 1)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pettingzoo import ParallelEnv
 
-from cfrl.policies.base import Actions, Flags, Floats
+from cfrl.arrays import Flags, Floats
+from cfrl.policies.base import Actions
 from cfrl.vertical.worlds.role import Role
 
 # An evaluation plays so many episodes, each for at most so many steps.

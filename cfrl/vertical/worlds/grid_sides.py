@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_choice, check_integer
-from cfrl.policies.base import Floats
+from cfrl.arrays import Floats
 from cfrl.settings import declared
 from cfrl.vertical.meters.profiles import COMPANY, HOURS, PV, Profiles
 from cfrl.vertical.meters.reading import Source, as_meter, describe, read_meter, span

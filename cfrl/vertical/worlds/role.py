@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from cfrl.arguments import check_integer
-from cfrl.policies.base import Flags, Floats
+from cfrl.arrays import Flags, Floats
 
 MAX_ACTIONS = MAX_STATES = 10_000
 # A Box often spells "unbounded" as the largest float.

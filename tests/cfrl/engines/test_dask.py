@@ -30,8 +30,8 @@ from cfrl.compressors import Function
 from cfrl.engines.dask import DaskEngine
 from cfrl.engines.host import Host
 from cfrl.engines.pinned import AgentFiles
+from cfrl.federation.series import COSTS
 from cfrl.problems import as_problem
-from cfrl.results.history import COSTS
 from cfrl.runs.planning import make_plan
 
 MAPS = {"a": "S..\n.#G\n", "b": "S#.\n..G\n"}

@@ -90,7 +90,8 @@ class PrivateSums(BatchLearner):
 
     def _exact(self, agent: int, release: int, values: Vector) -> NDArray[np.float64]:
         log, (pairs, weights), (low, high) = self._logs[agent], self._rows[agent], self._range
-        if release % 2 if self._recount else release:
+        is_count = release % 2 == 0 if self._recount else release == 0
+        if not is_count:
             later = np.where(log.terminated, 0, values.astype(np.float64)[log.next_state])
             targets = (log.reward + self._gamma * later).clip(low, high)
             weights = weights * (2 * (targets - low) / (high - low) - 1)

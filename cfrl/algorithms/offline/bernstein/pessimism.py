@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.bernstein.messages import Seen, read_sums
+from cfrl.arrays import Numbers
 from cfrl.compressors.base import Vector
 from cfrl.errors import blame
 from cfrl.federation.aggregator import Aggregator
@@ -35,10 +36,8 @@ NEGLIGIBLE = 1e-12  # of the range of values
 PATIENCE = 100  # rounds without a change, after which a site that stays away is not waited for
 LARGEST_SUM = 2.0**36  # of a site, under masks. A row adds about 1 at most, and no log has so many
 
-Numbers = NDArray[np.float64]
 
-
-def best_actions(
+def highest_bounds(
     bounds: Numbers, feasible: NDArray[np.bool_], guess: Numbers
 ) -> tuple[NDArray[np.intp], Numbers]:
     """Return each state's action with the highest bound, the first of those equal to rounding, and the bound.
@@ -89,7 +88,7 @@ class Pessimism(Aggregator):
             np.sqrt(c / n * np.maximum(square - mean**2, 0)), 2 * c * (high - low) / unit / n
         )
         bounds = np.where((counts > 0) & self._feasible, values[:, None] + unit * (mean - penalty), -np.inf)
-        chosen, best = best_actions(bounds, self._feasible, counts.sum(axis=0))
+        chosen, best = highest_bounds(bounds, self._feasible, counts.sum(axis=0))
         image = best.clip(low, high)
 
         # A value that would move by less than the rounding stays, or it might flicker for ever.

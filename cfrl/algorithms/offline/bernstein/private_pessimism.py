@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.algorithms.offline.bernstein.pessimism import best_actions, table_of
+from cfrl.algorithms.offline.bernstein.pessimism import highest_bounds, table_of
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
 from cfrl.federation.downlink import state_values
@@ -74,7 +74,7 @@ class PrivatePessimism(Aggregator):
         penalty = np.sqrt(self._pessimism / n) + np.sqrt(noise + from_counts)
         known = (self._counts > 0) & self._feasible
         bounds = np.where(known, values[:, None] + half * (advantage - penalty), -np.inf)
-        chosen, best = best_actions(bounds, self._feasible, self._noisy)
+        chosen, best = highest_bounds(bounds, self._feasible, self._noisy)
         # A state that does not show through the noise keeps its value: the bottom would drag all others down.
         return table_of(
             bounds, chosen, np.where(known.any(axis=1), best.clip(low, high), values), self._range

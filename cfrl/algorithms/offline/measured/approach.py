@@ -11,13 +11,14 @@ from cfrl.algorithms.offline.evidence import UNFINISHED, Evidence
 from cfrl.algorithms.offline.inquiring import LEARNT, Inquiring
 from cfrl.algorithms.offline.measured.departures import AskDepartures, Departures
 from cfrl.algorithms.offline.measured.iteration import AskSweep, iterate
+from cfrl.arrays import Floats, Numbers
 from cfrl.compressors.base import Vector
 from cfrl.federation.findings import Section
 from cfrl.federation.setup import Setup
-from cfrl.policies.base import Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.problems.logs.evaluation import unwrapped
 from cfrl.problems.logs.gain import Assessment, objection
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.measured import groundwork, weighing
 from cfrl.problems.logs.measured.assessment import AskFunctionGain, AskLabelsGain, Judged

@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cfrl.arguments import check_integer
+from cfrl.arrays import Floats, Numbers
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Floats, Policy
+from cfrl.policies.base import Policy
 from cfrl.problems.logs.gain import hide_few
-from cfrl.problems.logs.inquiry import Fields, Numbers, Question
+from cfrl.problems.logs.inquiry import Fields, Question
 from cfrl.problems.logs.measured.inputs import Levels
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
 from cfrl.problems.logs.measured.scales import BANDS, Scales
 from cfrl.problems.logs.measured.site import WHOLE, MeasuredSite, value_fields
+from cfrl.words import listed
 
 NAMED = 8  # columns in a line of the summary
 
@@ -169,5 +171,4 @@ def _band_names(edges: Numbers, lowest: float, highest: float) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
-    return ", ".join(f"{name!r:.40}" for name in names[:NAMED]) + more
+    return listed([f"{name!r:.40}" for name in names], NAMED)

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cfrl.arrays import Floats, Numbers
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question, Totals
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, Totals
 from cfrl.problems.logs.measured.features import FEATURES
 from cfrl.problems.logs.measured.groundwork import Groundwork
 from cfrl.problems.logs.measured.moments import Moments

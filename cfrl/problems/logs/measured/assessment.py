@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from cfrl.arrays import Floats, Numbers
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats
+from cfrl.io.column_names import name_key
 from cfrl.problems.logs.candidate import Candidate, StateRecord, row_of
-from cfrl.problems.logs.columns import name_key
 from cfrl.problems.logs.gain import Assessment, objection
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question, inquire
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, inquire
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.measured import weighing

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.problems.logs.gain import Assessment, Estimate, Gain, Verdict
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers, Question, Totals
+from cfrl.problems.logs.inquiry import Inquiry, Notes, Question, Totals
 from cfrl.problems.logs.measured.groundwork import Groundwork
 from cfrl.problems.logs.measured.weighing import RETURN_EDGES, Term
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Floats, Numbers
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats
-from cfrl.problems.logs.inquiry import Fields, Numbers
-from cfrl.problems.logs.measured.inputs import FLAG_SIZE, Flags, Inputs, States
+from cfrl.problems.logs.inquiry import Fields
+from cfrl.problems.logs.measured.inputs import FLAG_SIZE, Inputs, States
 from cfrl.problems.logs.measured.scales import Scales
 
 FEATURES = 128

@@ -6,12 +6,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Floats
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Actions, Floats
+from cfrl.policies.base import Actions
 from cfrl.policies.records import LEFT_TO_PRACTICE
 from cfrl.problems.logs.inquiry import Fields
 from cfrl.problems.logs.measured.features import BLOCK, Features
-from cfrl.problems.logs.measured.inputs import Flags, States
+from cfrl.problems.logs.measured.inputs import States
 from cfrl.problems.logs.measured.site import WHOLE, support_fields, value_fields
 from cfrl.problems.logs.measured.support import NEVER, Support
 

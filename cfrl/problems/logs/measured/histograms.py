@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.io.archive import Arrays
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
 from cfrl.problems.logs.measured.inputs import Inputs, Levels
 from cfrl.problems.logs.measured.scales import Histogram, Scales
 from cfrl.problems.logs.measured.site import MeasuredSite

@@ -7,12 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Numbers
 from cfrl.io.archive import Arrays
-from cfrl.problems.logs.inquiry import Fields, Numbers
+from cfrl.problems.logs.inquiry import Fields
 from cfrl.problems.logs.labels import Label, Labels, parts_of
 from cfrl.problems.logs.measured.scales import Scales
-
-Flags = NDArray[np.bool_]
 
 UNKNOWN_LEVEL = -1
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cfrl.arrays import Floats, Numbers
 from cfrl.io.archive import Arrays
-from cfrl.policies.base import Floats
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
 from cfrl.problems.logs.measured.features import FEATURES, Features, packed, packed_size, products, unpacked
 from cfrl.problems.logs.measured.histograms import find_inputs
 from cfrl.problems.logs.measured.inputs import Inputs

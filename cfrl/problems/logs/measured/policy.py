@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags, Floats, Numbers
 from cfrl.io.archive import Arrays
+from cfrl.io.column_names import name_key
 from cfrl.io.state import saved_array
-from cfrl.policies.base import Actions, Flags, Floats, Policy, check_mask
+from cfrl.policies.base import Actions, Policy, check_mask
 from cfrl.policies.records import Records, as_records
 from cfrl.problems.logs.cells import FLAG_WORDS, NO_MEASUREMENT
-from cfrl.problems.logs.columns import name_key
-from cfrl.problems.logs.inquiry import Numbers
 from cfrl.problems.logs.labels import Labels, as_number, as_part, match_columns
 from cfrl.problems.logs.marks import MARKS_SHAPE, Marks
 from cfrl.problems.logs.measured.function import Function

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question, Totals
+from cfrl.arrays import Numbers
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, Totals
 from cfrl.problems.logs.measured.features import BLOCK, MOST_RELEVANT, packed, packed_size, unpacked
 from cfrl.problems.logs.measured.inputs import Inputs
 from cfrl.problems.logs.measured.site import MeasuredSite

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.logs.inquiry import Numbers
+from cfrl.arrays import Numbers
 
 LARGEST_SCORE = 6.0
 BANDS = 8  # into which a report cuts a measurement, each half a standard score wide

@@ -5,12 +5,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Floats, Numbers
 from cfrl.io.archive import Arrays
 from cfrl.io.state import Stateful, saved_array
-from cfrl.policies.base import Actions, Floats
+from cfrl.policies.base import Actions
 from cfrl.policies.records import LEFT_TO_PRACTICE
 from cfrl.problems.logs.gain import episode_starts, in_first_half
-from cfrl.problems.logs.inquiry import Fields, Numbers
+from cfrl.problems.logs.inquiry import Fields
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.measured.features import FEATURES, Features, packed_size

@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.policies.base import Floats
+from cfrl.arrays import Flags, Floats
 from cfrl.problems.logs.measured.features import FEATURES, upper_triangles
-from cfrl.problems.logs.measured.inputs import Flags
 
 MOST_LEVERAGE = 0.5  # of an action that counts as tried: two rows nearby
 STANDARD_ERRORS = 2.0  # of a fitted value, in its doubt

@@ -18,8 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfrl.policies.base import Actions, Floats
-from cfrl.problems.logs.inquiry import Fields, Numbers, Question
+from cfrl.arrays import Floats, Numbers
+from cfrl.policies.base import Actions
+from cfrl.problems.logs.inquiry import Fields, Question
 from cfrl.problems.logs.measured.features import FEATURES
 from cfrl.problems.logs.measured.site import HALVES, MODELS, Half, MeasuredSite
 from cfrl.problems.logs.measured.support import log_chances

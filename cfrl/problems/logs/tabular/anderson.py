@@ -6,9 +6,9 @@ that fails it goes back to the best point so far, from which a plain step must g
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.problems.logs.inquiry import Numbers
 
 MEMORY = 8
 MOST_FAILURES = 8  # steps in a row that are no better than the best

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.problems.logs.candidate import UNKNOWN_COUNT, Candidate
 from cfrl.problems.logs.gain import FEW, Assessment, Gain, Verdict, objection
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
 from cfrl.problems.logs.marks import BEGINNING, MARKS_SHAPE, WHOLE, Marks, is_among
 from cfrl.problems.logs.tabular.judging import HIGHEST_DISCOUNT, Judgement, judge
 from cfrl.problems.logs.tabular.pooled import PooledLog, pool

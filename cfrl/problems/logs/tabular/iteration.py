@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers
+from cfrl.problems.logs.inquiry import Inquiry, Notes
 from cfrl.problems.logs.tabular.anderson import Anderson
 
 _PRECISION = 1e-6  # of sums that travel as float32

@@ -12,9 +12,10 @@ from typing import Self
 
 import numpy as np
 
+from cfrl.arrays import Numbers
 from cfrl.io.archive import Arrays
 from cfrl.problems.logs.gain import FEW, Estimate
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Numbers
+from cfrl.problems.logs.inquiry import Inquiry, Notes
 from cfrl.problems.logs.tabular import levels
 from cfrl.problems.logs.tabular.influence import ask_influence
 from cfrl.problems.logs.tabular.pooled import PooledLog
@@ -210,10 +211,8 @@ def _fit(notes: Notes, pooled: PooledLog, covered: Numbers, used: Numbers) -> In
     own = yield from notes.stage("policy", lambda notes: targets_of(POLICY))
     practice = yield from notes.stage("practice", lambda notes: targets_of(PRACTICE))
     ratio = yield from levels.variance_ratio(pooled, values[POLICY], own["mean"], own["scatter"])
-    means, uses = (
-        np.array([own["mean"], practice["mean"]]),
-        visits[:, :, None] * np.array([used, pooled.habit]),
-    )
+    means = np.array([own["mean"], practice["mean"]])
+    uses = visits[:, :, None] * np.array([used, pooled.habit])
     within = yield from levels.within_sites(notes, pooled, ratio, values, means, uses)
     return chains | within | own | {"ratio": np.array(ratio)}
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.problems.logs.gain import FEW
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question, Totals
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, Totals
 from cfrl.problems.logs.tabular.site import SiteLog
 
 SMALL_MOVES, MOST_MOVES = 2**16, 2**22  # numbers in a table of moves
@@ -202,7 +203,8 @@ class PooledLog:
             change = values[None, :] - values[:, None]
             changes, squares = (np.einsum("sat,st->sa", moves, change**power) for power in (1, 2))
         else:
-            totals = yield (AskNextSquares if scatter else AskNext)(self.part, (values - middle) / half)
+            question = AskNextSquares if scatter else AskNext
+            totals = yield question(self.part, (values - middle) / half)
             changes, squares = half * totals["changes"], half**2 * totals.get("squares", np.zeros(1))
         change = changes / self.continuing.clip(1)
         going = self._going_reward + self.gamma * (values[:, None] + change)

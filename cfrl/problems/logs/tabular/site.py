@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.io.state import Stateful
 from cfrl.problems.logs.gain import episode_starts, in_first_half
-from cfrl.problems.logs.inquiry import Numbers
 from cfrl.problems.logs.log import Log
 from cython_ext.logs import Tally
 

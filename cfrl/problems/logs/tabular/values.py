@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfrl.arrays import Numbers
 from cfrl.io.archive import Arrays
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Numbers, Question
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
 from cfrl.problems.logs.tabular.iteration import iterate
 from cfrl.problems.logs.tabular.pooled import PART, PooledLog
 from cfrl.problems.logs.tabular.site import SiteLog
