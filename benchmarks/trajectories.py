@@ -14,7 +14,7 @@ import numpy as np
 from measuring import Work, print_table, timed
 
 import cfrl
-from cfrl.algorithms.fedasynq.behaviour import Policies
+from cfrl.algorithms.fedasynq.behaviour import Behaviours
 from cython_ext.trajectories import QLearning, Transitions
 
 ENVIRONMENTS = {
@@ -37,7 +37,7 @@ def step_gymnasium(env: gymnasium.Env[Any, Any], actions: list[int]) -> int:
 
 
 def step_kernel(mdp: cfrl.MDP, steps: int = 2_000_000) -> int:
-    q, policy = np.zeros(mdp.feasible.shape, np.float32), Policies("uniform", mdp.feasible).cumulative(0)
+    q, policy = np.zeros(mdp.feasible.shape, np.float32), Behaviours("uniform", mdp.feasible).cumulative(0)
     QLearning(q, policy, 1, 0.8, 0.01, (1, 2)).walk(Transitions(mdp), -1, 0, steps)
     return steps
 

@@ -7,7 +7,7 @@ from random_mdps import mdps, random_mdp
 from scipy import stats
 
 import cfrl
-from cfrl.algorithms.fedasynq.behaviour import Policies
+from cfrl.algorithms.fedasynq.behaviour import Behaviours
 from cython_ext.trajectories import QLearning, Transitions
 from gym_noisygrid import NoisyGridEnv
 
@@ -18,7 +18,7 @@ KEY = (0x9E3779B97F4A7C15, 0xD1B54A32D192ED03)
 def walk(mdp, steps, behaviour="uniform", q=None, rate=0.25):
     """Return the table, the visits, and the steps' states, actions, rewards and next states."""
     q = np.where(mdp.feasible, 0 if q is None else q, -np.inf).astype(np.float32)
-    policies, log = Policies(behaviour, mdp.feasible), np.empty((steps, 4))
+    policies, log = Behaviours(behaviour, mdp.feasible), np.empty((steps, 4))
     learner = QLearning(q, policies.cumulative(0), policies.exploration, 0.9, rate, KEY)
     learner.walk(Transitions(mdp), -1, 0, steps, log)
     state, action, _, to = log.T.astype(int)
