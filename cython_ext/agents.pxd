@@ -9,7 +9,7 @@ from cython_ext.tables cimport Arena
 
 
 # What all agents get in a round.
-cdef struct Lesson:
+cdef struct Inputs:
     int64_t round
     Epoch first  # their first epoch, but for its model and its tables
     Key sampling  # from which their streams' keys are split
@@ -47,11 +47,11 @@ cdef class Agents:
 
     cdef Workspace *new_workspace(self, Watch *watch, int member) except NULL
     cdef void send_block(
-        self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
+        self, const Inputs *inputs, const int32_t *agents, int count, float *sum, Workspace *space
     ) noexcept nogil
     cdef void send_list(
-        self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space
+        self, const Inputs *inputs, int32_t agent, Entry *list, Workspace *space
     ) noexcept nogil
     cdef void send_lost(
-        self, const Lesson *lesson, const int32_t *agents, int64_t count, Workspace *space
+        self, const Inputs *inputs, const int32_t *agents, int64_t count, Workspace *space
     ) noexcept nogil

@@ -113,18 +113,18 @@ cdef class Agents:
         return space
 
     cdef void send_block(
-        self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
+        self, const Inputs *inputs, const int32_t *agents, int count, float *sum, Workspace *space
     ) noexcept nogil:
         """Add the messages of a block to `sum`, in order; or under a robust rule, to the estimates."""
         cdef float *tables[BLOCK]
         cdef int first = 0, size
-        open_streams(self, lesson, agents, count, space)
-        train_together(self, lesson, count, space)
-        if send_without_tables(self, lesson, agents, count, sum, space):
+        open_streams(self, inputs, agents, count, space)
+        train_together(self, inputs, count, space)
+        if send_without_tables(self, inputs, agents, count, sum, space):
             return
         while first < count and not is_interrupted(self, self.group, space):
             size = min(self.group, count - first)
-            prepare_vectors(self, lesson, agents, first, size, tables, space)
+            prepare_vectors(self, inputs, agents, first, size, tables, space)
             if self.estimates is None:
                 compress_into_sum(self, tables, first, size, sum, space)
             else:
@@ -132,19 +132,19 @@ cdef class Agents:
             first += size
 
     cdef void send_list(
-        self, const Lesson *lesson, int32_t agent, Entry *list, Workspace *space
+        self, const Inputs *inputs, int32_t agent, Entry *list, Workspace *space
     ) noexcept nogil:
         """Write one agent's Top-K message as a list. A single epoch is shortlisted span by span."""
         cdef const Kernels *kernels = space.trainer.kernels
         cdef const Rule *rule = &self.compression.rule
         if is_interrupted(self, 1, space):
             return
-        open_streams(self, lesson, &agent, 1, space)
-        cdef Epoch epoch = first_epoch(self, lesson, agent, space.updates)
+        open_streams(self, inputs, &agent, 1, space)
+        cdef Epoch epoch = first_epoch(self, inputs, agent, space.updates)
         cdef Span span = Span(0, 0)
         space.message.v = epoch.out
         if self.epochs > 1:
-            train_together(self, lesson, 1, space)
+            train_together(self, inputs, 1, space)
             learn(self, &epoch, 0, space)
         while span.last < self.padded:
             span = Span(span.last, min(span.last + LONGEST_SPAN, self.padded))
@@ -155,7 +155,7 @@ cdef class Agents:
         space.bits += self.compression.bits(rule.k)
 
     cdef void send_lost(
-        self, const Lesson *lesson, const int32_t *agents, int64_t count, Workspace *space
+        self, const Inputs *inputs, const int32_t *agents, int64_t count, Workspace *space
     ) noexcept nogil:
         """Let any number of agents learn whose answers are lost. They keep all that they had to say."""
         cdef float *tables[BLOCK]
@@ -163,9 +163,9 @@ cdef class Agents:
         cdef int i, size
         while done < count and not is_interrupted(self, self.group, space):
             size = min(self.group, count - done)
-            open_streams(self, lesson, agents + done, size, space)
-            train_together(self, lesson, size, space)
-            prepare_vectors(self, lesson, agents + done, 0, size, tables, space)
+            open_streams(self, inputs, agents + done, size, space)
+            train_together(self, inputs, size, space)
+            prepare_vectors(self, inputs, agents + done, 0, size, tables, space)
             for i in range(size):
                 count_message(self, tables[i], i, space)
             done += size
@@ -186,45 +186,45 @@ cdef inline bint is_interrupted(Agents self, int64_t agents, Workspace *space) n
 
 
 cdef inline void open_streams(
-    Agents self, const Lesson *lesson, const int32_t *agents, int count, Workspace *space
+    Agents self, const Inputs *inputs, const int32_t *agents, int count, Workspace *space
 ) noexcept nogil:
     cdef Key[BLOCK] keys
     cdef int i
     for i in range(count):
-        keys[i] = split_key(lesson.sampling, agents[i])
+        keys[i] = split_key(inputs.sampling, agents[i])
     space.trainer.kernels.seed(keys, count, space.sampling)
     if self.compression.is_random():
-        stream_keys(self.seed, COMPRESSION, agents, count, lesson.round, keys)
+        stream_keys(self.seed, COMPRESSION, agents, count, inputs.round, keys)
         space.trainer.kernels.seed(keys, count, space.coins)
 
 
-cdef inline Epoch first_epoch(Agents self, const Lesson *lesson, int64_t agent, float *update) noexcept nogil:
+cdef inline Epoch first_epoch(Agents self, const Inputs *inputs, int64_t agent, float *update) noexcept nogil:
     """An agent's progress is added straight onto its error memory. Without one, it is written to `update`."""
-    cdef Epoch epoch = lesson.first
+    cdef Epoch epoch = inputs.first
     epoch.model = self.models[agent if self.model_count > 1 else 0]
     epoch.base, epoch.out = self.zeros, update
     if self.remembered:
         epoch.base = epoch.out = self.remembered + agent * self.padded
-        if lesson.round == 0:  # a run that resumes later has written its memory already
+        if inputs.round == 0:  # a run that resumes later has written its memory already
             claim_pages(epoch.out, self.padded)
     return epoch
 
 
 cdef inline void train_together(
-    Agents self, const Lesson *lesson, int count, Workspace *space
+    Agents self, const Inputs *inputs, int count, Workspace *space
 ) noexcept nogil:
     """If it pays, train all agents whose streams are open at once, and set `space.trained`."""
     cdef const Kernels *kernels = space.trainer.kernels
     cdef float *tables
     space.trained = NULL
     if self.learn_alike:
-        if space.trained_round != lesson.round:
-            run_epochs(&space.trainer, &lesson.first, space.sampling)
-        space.trained, space.trained_round = space.trainer.q, lesson.round
+        if space.trained_round != inputs.round:
+            run_epochs(&space.trainer, &inputs.first, space.sampling)
+        space.trained, space.trained_round = space.trainer.q, inputs.round
     elif space.abreast and kernels.epochs_abreast and count >= FEWEST_ABREAST:
         if not is_interrupted(self, count * self.epochs, space):
             space.trained = tables = space.abreast + BLOCK * self.padded
-            kernels.epochs_abreast(&lesson.first, self.epochs, space.sampling, space.abreast, tables)
+            kernels.epochs_abreast(&inputs.first, self.epochs, space.sampling, space.abreast, tables)
 
 
 cdef inline void learn(Agents self, const Epoch *first, int place, Workspace *space) noexcept nogil:
@@ -238,12 +238,12 @@ cdef inline void learn(Agents self, const Epoch *first, int place, Workspace *sp
 
 
 cdef inline bint send_without_tables(
-    Agents self, const Lesson *lesson, const int32_t *agents, int count, float *sum, Workspace *space
+    Agents self, const Inputs *inputs, const int32_t *agents, int count, float *sum, Workspace *space
 ) noexcept nogil:
     """If no entry depends on another, add each to the sum as it is learnt. Return whether that is so."""
     cdef const Kernels *kernels = space.trainer.kernels
     cdef const Rule *rule = &self.compression.rule
-    cdef bint by_noise = self.differ_by_noise and lesson.first.errors != NULL
+    cdef bint by_noise = self.differ_by_noise and inputs.first.errors != NULL
     cdef float *sums[BLOCK]
     cdef int64_t[BLOCK] sent
     cdef Epoch epoch
@@ -254,18 +254,18 @@ cdef inline bint send_without_tables(
         for i in range(count):
             sums[i] = sum
         if by_noise and not is_interrupted(self, count, space):
-            kernels.noisy_epochs(&lesson.first, count, space.sampling, sums)
+            kernels.noisy_epochs(&inputs.first, count, space.sampling, sums)
         for i in range(0 if by_noise else count):
             if is_interrupted(self, 1, space):
                 break
-            epoch = first_epoch(self, lesson, agents[i], sum)
+            epoch = first_epoch(self, inputs, agents[i], sum)
             epoch.base = sum
             learn(self, &epoch, i, space)
         space.bits += count * self.compression.bits(rule.size)
         return True
     if not (by_noise and rule.family == UNIFORM and rule.k < rule.size) or is_interrupted(self, count, space):
         return False
-    if not kernels.sparsified_epochs(&lesson.first, rule, count, space.sampling, space.coins, sum, sent):
+    if not kernels.sparsified_epochs(&inputs.first, rule, count, space.sampling, space.coins, sum, sent):
         return False
     for i in range(count):
         space.bits += self.compression.bits(sent[i])
@@ -273,22 +273,22 @@ cdef inline bint send_without_tables(
 
 
 cdef inline void prepare_vectors(
-    Agents self, const Lesson *lesson, const int32_t *agents, int first, int count, float **tables,
+    Agents self, const Inputs *inputs, const int32_t *agents, int first, int count, float **tables,
     Workspace *space,
 ) noexcept nogil:
     """Let `count` agents learn, from place `first` of the block on. `tables` gets their vectors."""
-    cdef bint in_pairs = self.differ_by_noise and lesson.first.errors != NULL and self.remembered != NULL
+    cdef bint in_pairs = self.differ_by_noise and inputs.first.errors != NULL and self.remembered != NULL
     cdef Epoch epoch
     cdef int i
     for i in range(count):
-        epoch = first_epoch(self, lesson, agents[first + i], space.updates + i * self.padded)
+        epoch = first_epoch(self, inputs, agents[first + i], space.updates + i * self.padded)
         tables[i] = epoch.out
         if not in_pairs:
             learn(self, &epoch, first + i, space)
         if self.estimates is not None:
-            self.estimates.follow_update(agents[first + i], lesson.newest_share, tables[i])
+            self.estimates.follow_update(agents[first + i], inputs.newest_share, tables[i])
     if in_pairs:
-        space.trainer.kernels.noisy_epochs(&lesson.first, count, &space.sampling[first], tables)
+        space.trainer.kernels.noisy_epochs(&inputs.first, count, &space.sampling[first], tables)
 
 
 cdef inline void compress_into_sum(

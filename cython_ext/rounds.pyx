@@ -21,7 +21,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from cython_ext.agents cimport Agents, Lesson, Workspace
+from cython_ext.agents cimport Agents, Inputs, Workspace
 from cython_ext.broadcasts cimport Broadcasts
 from cython_ext.distances cimport CHUNK, Reference
 from cython_ext.native cimport (
@@ -94,7 +94,7 @@ cdef struct Record:
 # What the caller writes in each round and all threads read. It lies apart, so that little
 # crosses between cores.
 cdef struct Current:
-    Lesson lesson
+    Inputs inputs
     int64_t arrivals
     int64_t wave_start, wave_size  # in blocks
     int64_t tasks  # of the wave
@@ -166,8 +166,8 @@ cdef class Rounds:
             self.errors = <float *>self.arena.allocate(self.model.slots * self.padded)
             self.error_bytes = self.model.slots * self.padded * sizeof(float)
         self.now = <Current *>self.arena.allocate(sizeof(Current), np.uint8)
-        self.now.lesson.first.model, self.now.lesson.first.gamma = self.model, gamma
-        self.now.lesson.first.values, self.now.lesson.first.errors = self.values, self.errors
+        self.now.inputs.first.model, self.now.inputs.first.gamma = self.model, gamma
+        self.now.inputs.first.values, self.now.inputs.first.errors = self.values, self.errors
         self.distances = <Distances *>self.arena.allocate(reference.chunks * sizeof(Distances), np.uint8)
         self.plan_attendance(asked, dropout, quorum)
         self.plan_waves()
@@ -240,8 +240,8 @@ cdef class Rounds:
         with nogil:
             start_team(self.team, threads, <void *>self)
             while done < rates.shape[0]:
-                now.lesson.round, now.lesson.first.rate = start + done, rates[done]
-                now.lesson.newest_share = newest_shares[done] if robust else 0
+                now.inputs.round, now.inputs.first.rate = start + done, rates[done]
+                now.inputs.newest_share = newest_shares[done] if robust else 0
                 if not self.one_round(<Record *>&out[done, 0]):
                     break
                 now.table, now.total = now.total, now.table
@@ -260,7 +260,7 @@ cdef class Rounds:
         cdef uint64_t bits = 0
         cdef int64_t place
         cdef int member
-        now.arrivals = take_attendance(&self.attendance, now.lesson.round)
+        now.arrivals = take_attendance(&self.attendance, now.inputs.round)
         if interrupted(self.watch, 0, self.agents.count):  # choosing a few of many is most of a round's work
             return False
         record.downlink_bits = self.broadcast()
@@ -268,7 +268,7 @@ cdef class Rounds:
             return False
 
         if now.arrivals == 0:
-            self.agents.send_lost(&now.lesson, self.attendance.lost, self.attendance.asked, self.spaces[0])
+            self.agents.send_lost(&now.inputs, self.attendance.lost, self.attendance.asked, self.spaces[0])
             memcpy(now.total, now.table, self.padded * sizeof(float))
             run_tasks(self.team, <Task>Rounds.measure_share, self.shares, self.watch)
         else:
@@ -291,15 +291,15 @@ cdef class Rounds:
 
     cdef double broadcast(self) noexcept nogil:
         """Line 8, and what all agents would work out alike. Return the bits, or -1 if the round fails."""
-        cdef Lesson *lesson = &self.now.lesson
+        cdef Inputs *inputs = &self.now.inputs
         cdef const Attendance *attendance = &self.attendance
         cdef double bits = 32.0 * self.model.size * attendance.asked
-        lesson.sampling = round_key(self.agents.seed, SAMPLING, lesson.round)
-        lesson.first.q = self.now.table
+        inputs.sampling = round_key(self.agents.seed, SAMPLING, inputs.round)
+        inputs.first.q = self.now.table
         if self.downlink is not None:
-            lesson.first.q = self.downlink.table
+            inputs.first.q = self.downlink.table
             bits = self.downlink.send(
-                lesson.round, self.now.table, self.model.penalty, attendance.chosen, attendance.asked
+                inputs.round, self.now.table, self.model.penalty, attendance.chosen, attendance.asked
             )
         run_tasks(self.team, <Task>Rounds.find_values, self.shares, self.watch)
         if self.errors:
@@ -319,13 +319,13 @@ cdef class Rounds:
     cdef void find_values(self, int64_t share, int member) noexcept nogil:
         cdef Span states = self.share_of(share, self.model.states)
         self.kernels.bellman_max(
-            self.now.lesson.first.q, self.model.penalty, self.model.actions,
+            self.now.inputs.first.q, self.model.penalty, self.model.actions,
             states.first, states.last, self.values
         )
 
     cdef void find_errors(self, int64_t share, int member) noexcept nogil:
         cdef Span span = self.share_of(share, self.padded)
-        self.kernels.slot_errors(&self.now.lesson.first, span.first, span.last, self.errors)
+        self.kernels.slot_errors(&self.now.inputs.first, span.first, span.last, self.errors)
 
     cdef void run_waves(self) noexcept nogil:
         """Lines 9 to 19 for a round in which some answers arrive, and line 21 unless the rule is robust."""
@@ -343,7 +343,7 @@ cdef class Rounds:
     cdef bint step_robustly(self) noexcept nogil:
         """Line 21 from the trimmed mean of the estimates. Return whether enough of them count."""
         cdef Current *now = self.now
-        if not self.agents.estimates.begin_mean(now.lesson.round, &self.attendance, now.arrivals):
+        if not self.agents.estimates.begin_mean(now.inputs.round, &self.attendance, now.arrivals):
             return False
         now.tasks = min(self.padded // STRIDE, self.members * self.shares, MOST_TASKS)
         run_tasks(self.team, <Task>Rounds.trim_estimates, now.tasks, self.watch)
@@ -379,14 +379,14 @@ cdef class Rounds:
         cdef const int32_t *before = self.attendance.lost_before
         if before:
             self.agents.send_lost(
-                &self.now.lesson, self.attendance.lost + before[first], before[last] - before[first], space
+                &self.now.inputs, self.attendance.lost + before[first], before[last] - before[first], space
             )
 
     cdef void list_agent(self, int64_t task, int member) noexcept nogil:
         cdef int64_t place = self.now.wave_start * BLOCK + task
         cdef Entry *list = self.lists + task * self.agents.compression.rule.k
         self.agents.send_list(
-            &self.now.lesson, arrived_at(&self.attendance, place), list, self.spaces[member]
+            &self.now.inputs, arrived_at(&self.attendance, place), list, self.spaces[member]
         )
         self.run_lost(place, place + 1, self.spaces[member])
 
@@ -425,7 +425,7 @@ cdef class Rounds:
         cdef int i, count = min(BLOCK, self.now.arrivals - block * BLOCK)
         for i in range(count):
             agents[i] = arrived_at(&self.attendance, block * BLOCK + i)
-        self.agents.send_block(&self.now.lesson, agents, count, sum, space)
+        self.agents.send_block(&self.now.inputs, agents, count, sum, space)
 
     cdef void collect(self, int64_t share, int member) noexcept nogil:
         """Add a wave's messages to the total. After the last wave, take the step."""

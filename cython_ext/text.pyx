@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint8_t
 
 
-def survey(const uint8_t[::1] text not None, uint8_t separator, uint8_t newline):
+def scan(const uint8_t[::1] text not None, uint8_t separator, uint8_t newline):
     """Count the newlines, and tell whether some cell may begin as 007 does, and whether with a space.
 
     The first two bytes are the last of the block before.

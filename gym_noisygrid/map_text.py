@@ -62,9 +62,9 @@ def _parse_plain(head: list[_Line], rest: Iterator[_Line], own: dict[str, str], 
     """Return the rows of a map that has no header, except perhaps a line that gives its size."""
 
     def alphabet_of(line: _Line) -> Alphabet:
-        return (
-            EITHER.with_legend(own) if own else BINARY if line.text.lstrip(_PADDING)[0] in "01" else SYMBOLS
-        )
+        if own:
+            return EITHER.with_legend(own)
+        return BINARY if line.text.lstrip(_PADDING)[0] in "01" else SYMBOLS
 
     size = _SIZE.fullmatch(head[0].text.strip(_PADDING)) if len(head) > 1 else None
     if size:
@@ -110,7 +110,9 @@ def _parse_rows(
     expected = f"the header gives width {width}"
     first_margin, symbols = 0, "".join(alphabet.meanings)
     separators, padding = _without(_SEPARATORS, symbols), _without(_PADDING, symbols)
-    for number, text in _fill_blanks(lines, alphabet, source) if " " in symbols else lines:
+    if " " in symbols:
+        lines = _fill_blanks(lines, alphabet, source)
+    for number, text in lines:
         _check_size(max(map(text.count, _SEPARATORS + " ")), source)  # Before a huge line is split.
         margin, cells = _split(text if '"' in symbols else text.replace('"', ""), separators, padding)
         row = _symbols(cells)

@@ -46,8 +46,10 @@ def _as_flag(name: str, text: str | None, flags: KnownFlags) -> str | None:
     if value is None:
         return f"no {flag}"
     if isinstance(value, bool) and flags[flag].nargs == 0:
+        if value:
+            return flag
         negation = f"--no-{flag[2:]}"
-        return flag if value else negation if negation in flags else f"no {flag}"
+        return negation if negation in flags else f"no {flag}"
     if isinstance(value, list | tuple) and flags[flag].nargs is not None:
         return " ".join([flag, *(shlex.quote(_joined(entry)) for entry in value)])
     return f"{flag} {shlex.quote(_joined(value))}"

@@ -56,13 +56,12 @@ def _help(setting: Declaration, owners: dict[str, Declaration]) -> str:
     for name, own in (owners or {"": setting}).items():
         if (usual := own.usual or own.default) is not None:
             defaults[str(usual)].append(name)
-    usual = "; ".join(
-        f"{default} for {', '.join(names)}" if place else default
-        for place, (default, names) in enumerate(defaults.items())
-    )
-    return ": ".join(filter(None, [setting.help, str(setting.kind)])) + (
-        f" (default: {usual})" if usual else ""
-    )
+    text = ": ".join(filter(None, [setting.help, str(setting.kind)]))
+    if not defaults:
+        return text
+    first, *others = defaults
+    exceptions = "".join(f"; {default} for {', '.join(defaults[default])}" for default in others)
+    return f"{text} (default: {first}{exceptions})"
 
 
 def setting_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:
@@ -94,7 +93,8 @@ def own_keywords(name: str, fields: dict[str, Any]) -> dict[str, Any]:
         known = list(learner_settings(kind))
     else:
         known = [field.name for field in dataclasses.fields(kind) if field.init]
-    for field in fields.keys() - known:
+    if unknown := fields.keys() - known:
+        field = min(unknown)
         hint = suggestion(field, known) or f"; it has {', '.join(known) or 'none'}"
         raise ValueError(f"--setting: {kind.__name__} has no field {field!r}{hint}")
     return {"algorithm": kind, **fields} if is_learner else {"algorithm": kind(**fields)}

@@ -44,8 +44,8 @@ def read_study(path: PathLike) -> dict[str, Any]:
         version = check_integer("version", keywords.pop("version", VERSION))
         if version > VERSION:
             raise ValueError(f"this release reads version {VERSION} of the format; upgrade CompFedRL")
-        for name in keywords.keys() & _FLAGS:
-            raise ValueError(f"{name} belongs on the command line; see cfrl sweep --help")
+        if misplaced := keywords.keys() & _FLAGS:
+            raise ValueError(f"{min(misplaced)} belongs on the command line; see cfrl sweep --help")
         grids = keywords.pop("grid", {})
         grids = grids if isinstance(grids, list) else [grids]
         if not all(isinstance(grid, dict) for grid in grids):
@@ -80,9 +80,10 @@ def _parse(file: Path) -> dict[str, Any]:
         raise ValueError(f"{file} has lists nested too deeply") from None
     except ValueError as error:
         where = re.search(r"at line (\d+)", str(error))
-        line = text.rstrip().split("\n")[int(where[1]) - 1 if where else -1 :][:1] or [""]
-        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, line[0])), "")
-        raise ValueError(f"{file} is not valid TOML: {error}: {line[0].strip():.60}{hint}") from None
+        lines = text.split("\n") if where else text.rstrip().split("\n")
+        line = lines[int(where[1]) - 1] if where else lines[-1]
+        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, line)), "")
+        raise ValueError(f"{file} is not valid TOML: {error}: {line.strip():.60}{hint}") from None
 
 
 def _names(table: dict[str, Any]) -> dict[str, Any]:
@@ -119,9 +120,7 @@ def _value(name: str, value: Any, folder: Path) -> Any:
         return own_keywords(str(path) if ".py:" in value else value, {})["algorithm"]
     if isinstance(kind, Choice) or (isinstance(kind, Array) and kind.or_words):
         return value.strip().lower()
-    is_file = name == "map_file" or (
-        name == "env"
-        and value not in gymnasium.registry
-        and (path.is_file() or (path.suffix and ":" not in value))
-    )
-    return str(path) if is_file else value
+    if name == "env" and value not in gymnasium.registry:
+        is_file = path.is_file() or (path.suffix and ":" not in value)
+        return str(path) if is_file else value
+    return str(path) if name == "map_file" else value

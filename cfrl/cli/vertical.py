@@ -16,6 +16,7 @@ from cfrl.io.files import check_destination, check_path, make_folder
 if TYPE_CHECKING:
     from cfrl.vertical.studies.comparisons import Study
 
+# The declarations need PyTorch, which no other command should wait for, so the help repeats their defaults.
 _SETTINGS = {
     "updates": (int, "gradient steps for each learner (default: 4000)"),
     "width": (int, "numbers in a mid-product (default: 1)"),

@@ -128,6 +128,7 @@ def course(
 def _thinned(rounds: NDArray[np.int64], most: int, logarithmic: bool) -> NDArray[np.int64]:
     if len(rounds) <= most:
         return rounds
-    spaced = (np.geomspace if logarithmic else np.linspace)(rounds[0], rounds[-1], most)
+    first, last = rounds[0], rounds[-1]
+    spaced = np.geomspace(first, last, most) if logarithmic else np.linspace(first, last, most)
     thinned: NDArray[np.int64] = rounds[np.unique(rounds.searchsorted(spaced.round()))]
     return thinned

@@ -74,15 +74,9 @@ class Combination:
         own |= {f"metrics[{name!r}]": metric for name, metric in (self.keywords.get("metrics") or {}).items()}
         if isinstance(algorithm, Own):
             fields = own_settings(algorithm.hooks)
-            described = {
-                name: v for name, v in fields.items() if isinstance(recorded(v), str) and type(v) is not str
-            }
-            return own | described | {"algorithm": algorithm.hooks}
+            return own | _objects_among(fields) | {"algorithm": algorithm.hooks}
         if isinstance(algorithm, OwnLearner):
-            keywords = algorithm.recipe.keywords
-            return own | {
-                n: v for n, v in keywords.items() if isinstance(recorded(v), str) and type(v) is not str
-            }
+            return own | _objects_among(algorithm.recipe.keywords)
         return own | ({"algorithm": type(algorithm)} if is_users(type(algorithm).__module__) else {})
 
     @cached_property
@@ -90,6 +84,15 @@ class Combination:
         """The objects that run the user's own Python."""
         worlds = [world for world in self.plan.problem.worlds if not isinstance(world, FiniteMDP | Log)]
         return [*worlds, *self.users_settings.values()]
+
+
+def _objects_among(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings of which a result records only a description."""
+    return {
+        name: value
+        for name, value in settings.items()
+        if isinstance(recorded(value), str) and type(value) is not str
+    }
 
 
 def check_seeds(seeds: object) -> list[int]:

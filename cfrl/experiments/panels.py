@@ -56,7 +56,9 @@ def make_panels(groups: Sequence[Group], x: object, y: object, labels: Labels, o
     lengths_vary = any(name in group.combination.named for group in groups for name in _LENGTHS)
     is_course = not is_setting and (height is None or height in in_every_round)
     is_course &= not (height == "value" and lengths_vary)
-    joined = () if is_course else (across,) if is_setting else _LENGTHS
+    joined: tuple[str, ...] = ()  # the settings along which a curve runs
+    if not is_course:
+        joined = (across,) if is_setting else _LENGTHS
     words = group_labels(groups, ("env", *joined), given_only=not is_course)
     words = renamed(words, [group.cells for group in groups], labels)
 
@@ -90,7 +92,8 @@ def _height(title: str, groups: Sequence[Group], y: str | None, is_course: bool)
 
     if y == "evaluations" and not is_course:
         raise ValueError("y='evaluations' is a series; against a setting, take y='best_return'")
-    for name in [y] if y else ["rmse", "returns", "update_size"]:
+    candidates = [y] if y else ["rmse", "returns", "update_size"]
+    for name in candidates:
         if all(is_known(name, result) for result in results):
             return name
     raise ValueError(f"y={y!r} {_NEEDS[name].format(title or 'some environment')}")
@@ -111,8 +114,8 @@ def _courses(by_label: Mapping[str, Sequence[Group]], x: str, y: str) -> Panel:
             curves.append(course_of(label, group, x, y, is_wide(ends)))
         elif y in group.rows()[0]:
             curves.append(level(label, group, y))
-    extras = _of_the_value(by_label, lambda label, some, column: level(label, some[0], column), y)
-    return Panel("", x, y, [*curves, *extras[0]], extras[1], is_wide(ends))
+    personal, guides = _of_the_value(by_label, lambda label, some, column: level(label, some[0], column), y)
+    return Panel("", x, y, [*curves, *personal], guides, is_wide(ends))
 
 
 def _finals(by_label: Mapping[str, Sequence[Group]], x: str, y: str, is_setting: bool) -> Panel:

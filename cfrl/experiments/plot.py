@@ -90,7 +90,9 @@ def noted(label: str, statuses: Sequence[str]) -> str:
 
 
 def _new_axes(panels: int, texts: list[str], inches: tuple[float, float] | None, column: bool) -> list[Axes]:
-    columns = 1 if column else 2 if panels == 4 else min(3, panels)
+    columns = 2 if panels == 4 else min(3, panels)
+    if column:
+        columns = 1
     rows, legend = math.ceil(panels / columns), 0.6 + 0.075 * max(30, *map(len, texts))
     if inches is None and panels == 1:  # with the legend beside the panel
         inches = 4.6 + legend, max(3.8, 0.9 + 0.22 * len(texts))

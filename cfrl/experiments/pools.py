@@ -39,7 +39,7 @@ def carry_out(
     waiting, flying = iter(jobs), dict[Future[Outcome], Job]()
     ended = queue.SimpleQueue[Future[Outcome]]()
     with warnings.catch_warnings(), _submitter(executor, threads, jobs) as submit:
-        _ignore_doubts()
+        _ignore_run_warnings()
         try:
             while True:
                 for job in itertools.islice(waiting, window - len(flying)):
@@ -56,7 +56,7 @@ def carry_out(
                 future.cancel()
 
 
-def _ignore_doubts() -> None:
+def _ignore_run_warnings() -> None:
     """A sweep keeps them in each result, and counts them in its text."""
     warnings.simplefilter("ignore", RunWarning)
 
@@ -177,5 +177,5 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _ignore_doubts()
+    _ignore_run_warnings()
     threading.Thread(target=watch, daemon=True).start()

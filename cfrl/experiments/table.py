@@ -200,7 +200,9 @@ def _line(group: Group) -> str:
         finals = columns[shown[name]]
         words.append(f"{name} {np.mean(finals):.3g} ({min(finals):.3g} to {max(finals):.3g})")
         if not np.isnan(best := columns["best_return"].mean()):
-            words[0] += " while exploring" * (name == "return") + f", {best:.3g} by the result's policy"
+            if name == "return":
+                words[0] += " while exploring"
+            words[0] += f", {best:.3g} by the result's policy"
         if not np.isnan(value := columns["value"].mean()):
             words[0] += f", value {value:.4g} (optimal {columns['optimal_value'].mean():.4g})"
         if "personal_value" in columns and not np.isnan(personal := columns["personal_value"].mean()):

@@ -206,19 +206,19 @@ def read_table(
     data = [cells for _, cells in rows[len(above) :]]
     width = _width(path, [cells for _, cells in above], data)
     skipped = head[: first_line - 1]
-    survey = file.survey(separator)
-    check_memory({f"the {width:,} columns of {path}": survey.lines * width * _BYTES_PER_CELL + survey.size})
+    scan = file.scan(separator)
+    check_memory({f"the {width:,} columns of {path}": scan.lines * width * _BYTES_PER_CELL + scan.size})
 
     def read(cut: bool) -> "pd.DataFrame":
         """Read the rows; with `cut`, leave out whatever stands beyond their width."""
         options: dict[str, Any] = {
             "names": range(width),
             "usecols": range(width) if cut else None,
-            "skipinitialspace": survey.spaced,  # it slows pandas down
+            "skipinitialspace": scan.spaced,  # it slows pandas down
         }
         if labels is None:
             return _read_csv(file, separator, skipped, dtype=object, **options)
-        texts = dict.fromkeys(labels if survey.padded else (), object)
+        texts = dict.fromkeys(labels if scan.padded else (), object)
         # Looking out for blanks takes pandas a sixth of its time, so it is spared that until one turns up.
         full = all(len(cells) == width and all(cells) for cells in data)
         frame = _read_csv(file, separator, skipped, dtype=texts, na_filter=not full, **options)
@@ -231,7 +231,7 @@ def read_table(
         return frame
 
     ragged = any(len(cells) > width for cells in data)
-    if ragged or survey.spanning:
+    if ragged or scan.spanning:
         _check_records(file, separator, first_line, width)
     try:
         frame = read(cut=ragged)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from cfrl.machine import usable_cores
-from cython_ext.text import follow_quotes, survey
+from cython_ext.text import follow_quotes, scan
 
 MAX_HEAD_LINES = 200
 MAX_LINE_LENGTH = 2**16
@@ -30,7 +30,7 @@ class EncodingError(ValueError):
     """A file's bytes are not text in the encoding that was assumed."""
 
 
-class Survey(NamedTuple):
+class Scan(NamedTuple):
     """What one pass over a file finds."""
 
     lines: int
@@ -92,23 +92,21 @@ class TextFile:
                     raise self._too_long(len(lines))
         return lines
 
-    def survey(self, separator: str) -> Survey:
+    def scan(self, separator: str) -> Scan:
         """Go over the whole file, and refuse it as soon as it passes a limit."""
         cuts = self._cuts() if self.is_plain else []
         if len(cuts) > 2:
             # A fault is left to the single pass, which knows its line.
             with suppress(ValueError), ThreadPoolExecutor(len(cuts) - 1) as pool:
                 stretches = (self._raw_blocks(start, stop) for start, stop in pairwise(cuts))
-                lines, sizes, *found = zip(
-                    *pool.map(partial(self._survey, separator), stretches), strict=True
-                )
+                lines, sizes, *found = zip(*pool.map(partial(self._scan, separator), stretches), strict=True)
                 self._check_size(sum(lines), sum(sizes))
-                return Survey(sum(lines), sum(sizes), *map(any, found))
-        return self._survey(
+                return Scan(sum(lines), sum(sizes), *map(any, found))
+        return self._scan(
             separator, self._raw_blocks(0, cuts[-1]) if self.is_plain else self._decoded_blocks()
         )
 
-    def _survey(self, separator: str, blocks: Iterator[bytes]) -> Survey:
+    def _scan(self, separator: str, blocks: Iterator[bytes]) -> Scan:
         """Go over blocks of UTF-8 that begin with a line. No line that is too long fits within a block."""
         lines, size, line_length = 1, 0, 0
         padded = spaced = spanning = quoted = False
@@ -125,7 +123,7 @@ class TextFile:
                 line_length = len(block) - 1 - block.rfind(newline)
 
             text = before + block
-            newlines, has_padded, has_spaced = survey(text, ord(separator), newline)
+            newlines, has_padded, has_spaced = scan(text, ord(separator), newline)
             before = text[-2:]
             lines += newlines
             size += len(block)
@@ -134,7 +132,7 @@ class TextFile:
             if not spanning and (quoted or b'"' in block):
                 spanning, quoted = follow_quotes(block, newline, quoted)
             self._check_size(lines, size)
-        return Survey(lines, size, padded, spaced, spanning)
+        return Scan(lines, size, padded, spaced, spanning)
 
     @property
     def _is_utf8(self) -> bool:

@@ -44,6 +44,16 @@ def _without_pipes(value: T, memo: dict[int, Any]) -> T:
     return twin
 
 
+def quiet_copy(env: T) -> T:
+    """Return a deep copy that opens no window, and that shares the large table `P`, if there is one."""
+    core: Any = getattr(env, "unwrapped", env)
+    twin = deep_copy(env, {id(core.P): core.P} if hasattr(core, "P") else {})
+    if getattr(twin, "render_mode", None):
+        core = getattr(twin, "unwrapped", twin)
+        core.render_mode = None
+    return twin
+
+
 def reseeded_copy(env: T, rng: np.random.Generator) -> T:
     """Return a deep copy. A generator that `reset(seed=)` does not reach would give all the same draws."""
     parts: dict[int, Any] = {}

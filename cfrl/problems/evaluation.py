@@ -80,8 +80,8 @@ class Evaluation:
         source = f"from {self.episodes:,} episodes"
         if self.coverage is not None:
             source += f", which cover {math.floor(1000 * self.coverage + 1e-6) / 10}% of the policy's steps"
-        worth = f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, {source})"
-        return f"{self.verdict}\n  value   {worth}" if self.verdict else worth
+        value = f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, {source})"
+        return f"{self.verdict}\n  value   {value}" if self.verdict else value
 
 
 def evaluate(

@@ -92,7 +92,9 @@ def _not_a_map(path: Path, why: str) -> str:
 def _flags_in_words(env: gymnasium.Env[Any, Any], env_kwargs: Mapping[str, Any]) -> dict[str, bool]:
     """Return the yes-or-no arguments that were given as text, any of which would count as true."""
     texts, flags = {name: text for name, text in env_kwargs.items() if isinstance(text, str)}, {}
-    for owner in type(env.unwrapped).__mro__[:-1] if texts else ():
+    if not texts:
+        return {}
+    for owner in type(env.unwrapped).__mro__[:-1]:
         constructor = vars(owner).get("__init__")
         parameters = inspect.signature(constructor).parameters if inspect.isfunction(constructor) else {}
         for name in texts.keys() & parameters.keys():

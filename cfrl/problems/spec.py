@@ -30,7 +30,7 @@ class Access(enum.StrEnum):
     LOG = "log"  # read transitions that were recorded
 
 
-class Survey(NamedTuple):
+class RewardSurvey(NamedTuple):
     """What only a process that holds the worlds can see. The defaults stand for worlds that are not seen."""
 
     reward_noise: float = 0.0  # as a share of the rewards' mean square
@@ -63,7 +63,7 @@ class Spec:
     discount: float | None = None
     own_spaces: OwnSpaces | None = None
     agents_differ: bool = False
-    survey: Survey | None = None
+    survey: RewardSurvey | None = None
     weights: Weights | None = None
 
     @classmethod

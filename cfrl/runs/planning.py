@@ -24,7 +24,7 @@ from cfrl.policies.learner import Learner, is_learner_class
 from cfrl.problems import Problem
 from cfrl.problems.logs.reading import refuse_reading_options
 from cfrl.problems.problem import problem_for
-from cfrl.problems.spec import Access, Spec, Survey
+from cfrl.problems.spec import Access, RewardSurvey, Spec
 from cfrl.results.config import Config
 from cfrl.runs.options import Options, Shared
 from cfrl.runs.own_learner import (
@@ -134,7 +134,7 @@ def make_side_plan(env: Any, keywords: Mapping[str, Any]) -> Plan:
         usual |= stated_defaults(algorithm)
     if problem.worlds and not problem.logs:
         usual["agents"] = problem.agents or usual_agents(spaces)
-    in_common = dataclasses.replace(problem.spec, agents_differ=False, survey=Survey())
+    in_common = dataclasses.replace(problem.spec, agents_differ=False, survey=RewardSurvey())
     problem = dataclasses.replace(problem, spec=in_common)
     return make_plan(problem, **with_defaults(keywords, usual))
 

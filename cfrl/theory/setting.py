@@ -98,8 +98,8 @@ class Setting:
                 raise ValueError(
                     f"the theorems assume {assumption}, and result is from a run that breaks this"
                 )
-        worth = result._policy_value
-        if worth and worth.world != hash_of_world(model):
+        value = result._policy_value
+        if value and value.world != hash_of_world(model):
             raise ValueError(f"result must come from a run on env, but its world differs from {problem.name}")
         if certificate(problem, result.q_star, config.gamma).lower > _ROUNDING * largest:
             raise ValueError(

@@ -45,7 +45,7 @@ from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import Problem, World
-from cfrl.problems.spec import Access, Spec, Survey
+from cfrl.problems.spec import Access, RewardSurvey, Spec
 from cfrl.problems.tables import Table
 from cfrl.settings import Array, Choice, Count, setting, shared_setting
 
@@ -88,7 +88,7 @@ class FedAsynQ(RoundMethod):
         if problem.spec.survey or not problem.worlds or values["learning_rate"] is not None:
             return problem.spec
         noise = max(map(reward_noise, problem.worlds[:_SURVEYED_WORLDS]))
-        return replace(problem.spec, survey=Survey(noise, problem.spec.access == Access.MODEL))
+        return replace(problem.spec, survey=RewardSurvey(noise, problem.spec.access == Access.MODEL))
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from cfrl.algorithms.schedule import BEARABLE_CUT, largest_step, round_up
 from cfrl.algorithms.tabular import two_digits
 from cfrl.federation.coarseness import Coarseness, coarseness
 from cfrl.federation.setup import Setup
-from cfrl.problems.spec import Survey
+from cfrl.problems.spec import RewardSurvey
 
 FIRST_RATE = 0.5
 EXPLORATION = 0.5  # ε. At random alone, agents hardly ever come to a far goal
@@ -73,8 +73,8 @@ def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) ->
     return Schedule(FIRST_RATE, EXPLORATION, each, rounds, wanted, each)
 
 
-def _survey(setup: Setup) -> Survey:
-    return setup.spec.survey or Survey()
+def _survey(setup: Setup) -> RewardSurvey:
+    return setup.spec.survey or RewardSurvey()
 
 
 def _noisy_steps(setup: Setup) -> float:

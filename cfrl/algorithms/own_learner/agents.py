@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cfrl.algorithms.own_learner import numbers
-from cfrl.algorithms.own_learner.tracking import Counts, Tracking, tracked
+from cfrl.algorithms.own_learner.tracking import Counts, EpisodeTracker, tracked
 from cfrl.algorithms.scoring import NO_SCORE, PLAY, SCORE, EpisodeLearner, Episodes
 from cfrl.compressors.base import Vector
 from cfrl.errors import blame, warn_caller
@@ -77,7 +77,7 @@ class _Agent:
         seed, rng = seed_and_stream(setup.streams, agent)
         self._source = world.source if self._is_live else world.instance(rng)
         env = tracked(self._source, seed, replays=self._keeps_state and not self._is_live)
-        self._tracking = env if isinstance(env, Tracking) else None
+        self._tracking = env if isinstance(env, EpisodeTracker) else None
         self._learner = make_learner(recipe.code, env, seed, recipe.keywords)
         self._weights = self._read_weights(like=setup.spec.weights)
         self._has_learnt = False

@@ -41,7 +41,7 @@ class Counts:
         return self
 
 
-class Tracking:
+class EpisodeTracker:
     """What the wrappers of single and vector environments share. One that `replays` keeps its actions."""
 
     env: Any
@@ -155,7 +155,7 @@ class Tracking:
         raise NotImplementedError
 
 
-class TrackedEnv(Tracking, gymnasium.Wrapper[Any, Any, Any, Any]):
+class TrackedEnv(EpisodeTracker, gymnasium.Wrapper[Any, Any, Any, Any]):
     """A single environment."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], seed: int, replays: bool) -> None:
@@ -188,7 +188,7 @@ class TrackedEnv(Tracking, gymnasium.Wrapper[Any, Any, Any, Any]):
         return True
 
 
-class TrackedVectorEnv(Tracking, VectorWrapper):  # type: ignore[type-arg, unused-ignore]
+class TrackedVectorEnv(EpisodeTracker, VectorWrapper):  # type: ignore[type-arg, unused-ignore]
     """A vector environment, in any of its autoreset modes."""
 
     def __init__(self, env: Any, seed: int, replays: bool) -> None:

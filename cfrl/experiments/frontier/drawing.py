@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cfrl.experiments.frontier.study import PAPER, UNTUNED, Study
+from cfrl.experiments.frontier.study import PAPER, UNTUNED, Comparison
 from cfrl.results.plots.style import AXIS_LABELS, COLOURS, new_figure, tidy
+from cfrl.words import counted
 
 POOLED, ALONE = "all samples pooled", "one agent, sending nothing"
 
@@ -24,7 +25,7 @@ _STARS: list[dict[str, Any]] = [
 _CROSS: dict[str, Any] = {"marker": "x", "ms": 9, "color": "black", "mew": 2}
 
 
-def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
+def draw(study: Comparison, table: pd.DataFrame, seeds: int) -> Figure:
     """Return a column for each task: the error against the total bits, and against those up alone."""
     columns = len(study.tasks)
     figure, all_axes = new_figure(columns, 2, size=(4.3, 4.1))
@@ -41,15 +42,15 @@ def draw(study: Study, table: pd.DataFrame, seeds: int) -> Figure:
     for label, face in (("best rate, decaying or constant", "0.4"), ("best constant rate", "none")):
         handles.append(Line2D([], [], ls="", marker="o", color="0.4", mfc=face))
         labels.append(label)
-    figure.legend(handles, labels, loc="outside lower center", ncols=2 * columns - 2 or 1, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=max(1, 2 * columns - 2), frameon=False)
     figure.suptitle(
         f"Error against bits: {study.agents} agents, {study.samples:,} samples of each pair by each, "
-        f"mean of {seeds} seed{'s' * (seeds > 1)}. Along a line, rounds get longer to the left."
+        f"mean of {counted(seeds, 'seed')}. Along a line, rounds get longer to the left."
     )
     return figure
 
 
-def _draw_panel(axes: Axes, study: Study, rows: pd.DataFrame, x_label: str) -> None:
+def _draw_panel(axes: Axes, study: Comparison, rows: pd.DataFrame, x_label: str) -> None:
     for label, look in (*zip(UNTUNED, _STARS, strict=True), (PAPER.label, _CROSS)):
         own = rows[rows.method == label]
         axes.plot(own.bits, own.rmse, ls="", label=label, zorder=4, **look)

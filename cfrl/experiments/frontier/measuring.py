@@ -12,7 +12,7 @@ import pandas as pd
 from cfrl.arguments import check_integer
 from cfrl.experiments.folder import check_folder
 from cfrl.experiments.frontier.drawing import ALONE, POOLED, draw
-from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Point, Study
+from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Comparison, Point
 from cfrl.experiments.frontier.tuning import Schedule, climb, first_guesses
 from cfrl.experiments.grid import MOST_RUNS
 from cfrl.experiments.job import FAILED, FINISHED
@@ -44,7 +44,7 @@ def frontier(
     return [picture, listing]
 
 
-def measure(study: Study, seeds: int, **options: Any) -> pd.DataFrame:
+def measure(study: Comparison, seeds: int, **options: Any) -> pd.DataFrame:
     """Return a row for each point, with means over the seeds. `options` are for `cfrl.sweep`."""
     planned: list[tuple[Row, Row]] = []
     for task in study.tasks:
@@ -70,7 +70,7 @@ def measure(study: Study, seeds: int, **options: Any) -> pd.DataFrame:
     return table[[*names_first, *table.columns.drop(names_first)]]
 
 
-def _tune(study: Study, options: Row) -> dict[tuple[Point, str], Schedule]:
+def _tune(study: Comparison, options: Row) -> dict[tuple[Point, str], Schedule]:
     def errors(trials: Sequence[tuple[tuple[Point, str], Schedule]]) -> list[float]:
         runs = [
             _keywords(study, point, schedule) | {"agents": point.method.tuning_agents or study.agents}
@@ -90,7 +90,7 @@ def _names(point: Point) -> Row:
     return {"problem": point.task.title, "method": point.method.label, "epochs": point.epochs}
 
 
-def _keywords(study: Study, point: Point, schedule: Schedule) -> Row:
+def _keywords(study: Comparison, point: Point, schedule: Schedule) -> Row:
     keywords = study.keywords(point)
     rate = schedule.learning_rate(keywords["rounds"], point.epochs)
     return keywords | {"learning_rate": rate, "server_rate": 1.0}

@@ -23,7 +23,7 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class Contender:
     """A curve of an algorithm that has a learning rate.
 
     It has a point for each of `epochs`: the samples of each pair that an agent draws in a round. For
@@ -41,16 +41,16 @@ class Point:
     """A method on a task, with some epochs a round."""
 
     task: Task
-    method: Method
+    method: Contender
     epochs: int
 
 
 @dataclass(frozen=True)
-class Study:
+class Comparison:
     """Every run has `agents` agents, and each of them draws `samples` times as many samples as pairs."""
 
     tasks: tuple[Task, ...]
-    methods: tuple[Method, ...]
+    methods: tuple[Contender, ...]
     agents: int = 50
     samples: int = 10_000
 
@@ -88,31 +88,31 @@ UNTUNED = {"Speedy": "speedy", "few-shot": "fewshot"}
 
 _LONG = (10, 100)  # with the whole table sent down in every round, shorter rounds are far from the frontier
 
-PAPER = Method(
+PAPER = Contender(
     "Top-5 at the paper's rates",
     {"compressor": "topk", "k": 5, "learning_rate": 0.01, "server_rate": 0.8},
     (1,),
 )
 
-STUDY = Study(
+STUDY = Comparison(
     tasks=(
         Task("11x11", "NoisyGrid-11x11-v0", 0.8),
         Task("11x11, slip 0.2", "NoisyGrid-11x11-v0", 0.8, {"slip": 0.2}),
         Task("FrozenLake 8x8", "FrozenLake8x8-v1", 0.9),
     ),
     methods=(
-        Method("no compression", {"compressor": "none"}),
-        Method("Top-5 both ways", both_ways("topk", k=5)),
-        Method("sign both ways", both_ways("sign"), (1, 10, 100, 1000)),
-        Method("rounding both ways", both_ways("rounding"), (10, 100, 1000)),
-        Method("Top-5 up", {"compressor": "topk", "k": 5}),
-        Method("Top-50 up", {"compressor": "topk", "k": 50}, _LONG),
-        Method("Sparsified-50 up", {"compressor": "sparsified", "k": 50}, _LONG),
-        Method("Rand-50 up", {"compressor": "randk", "k": 50}, _LONG),
-        Method("QSGD up, 4 levels", {"compressor": "qsgd", "levels": 4}, _LONG),
-        Method("TernGrad up", {"compressor": "terngrad"}, _LONG),
-        Method("ℓ2 quantisation up", {"compressor": "lq", "norm": 2}, _LONG),
-        Method(
+        Contender("no compression", {"compressor": "none"}),
+        Contender("Top-5 both ways", both_ways("topk", k=5)),
+        Contender("sign both ways", both_ways("sign"), (1, 10, 100, 1000)),
+        Contender("rounding both ways", both_ways("rounding"), (10, 100, 1000)),
+        Contender("Top-5 up", {"compressor": "topk", "k": 5}),
+        Contender("Top-50 up", {"compressor": "topk", "k": 50}, _LONG),
+        Contender("Sparsified-50 up", {"compressor": "sparsified", "k": 50}, _LONG),
+        Contender("Rand-50 up", {"compressor": "randk", "k": 50}, _LONG),
+        Contender("QSGD up, 4 levels", {"compressor": "qsgd", "levels": 4}, _LONG),
+        Contender("TernGrad up", {"compressor": "terngrad"}, _LONG),
+        Contender("ℓ2 quantisation up", {"compressor": "lq", "norm": 2}, _LONG),
+        Contender(
             "FedAsynQ, from trajectories",
             {"algorithm": "fedasynq", "behaviour": "uniform"},
             (100,),

@@ -32,22 +32,22 @@ from cfrl.experiments.paper.settings import (
     setup,
     speedup,
 )
-from cfrl.experiments.paper.verdicts import Finding, PaperClaim, Rule
+from cfrl.experiments.paper.verdicts import Criterion, Finding, PaperClaim
 
-Group = Sequence[Sequence[Outcome]]
+RunsBySetting = Sequence[Sequence[Outcome]]
 Variants = dict[str, Sequence[Configuration]]
 
-MORE = Rule("at least 1.1", low=1.1)
-ABOUT_AS_LOW = Rule("at most 1.25", high=1.25)
-ALL = Rule("1", low=1)
+MORE = Criterion("at least 1.1", low=1.1)
+ABOUT_AS_LOW = Criterion("at most 1.25", high=1.25)
+ALL = Criterion("1", low=1)
 
 
-def _ratio(measure: Callable[[Sequence[Outcome]], Numbers]) -> Callable[[Group], Numbers]:
+def _ratio(measure: Callable[[Sequence[Outcome]], Numbers]) -> Callable[[RunsBySetting], Numbers]:
     """Return the measure of one setting over that of the next; the least of these, if there are several."""
     return lambda group: np.min([measure(a) / measure(b) for a, b in pairwise(group)], axis=0)
 
 
-def _ratio_of_rises(group: Group) -> Numbers:
+def _ratio_of_rises(group: RunsBySetting) -> Numbers:
     """Return how much more the residual error differs between the first two settings than the last two."""
     a, b, c, d = (residual(runs) for runs in group)
     return np.abs(b - a) / np.abs(d - c)
@@ -184,7 +184,7 @@ CLAIMS = (
         "6.3",
         "K=10 sends a tenth of the bits of K=1",
         "bits of a whole run, K=1 over K=10",
-        Rule("at least 10", low=10),
+        Criterion("at least 10", low=10),
         _epochs_by_agents,
         _ratio(bits),
     ),

@@ -18,7 +18,7 @@ class PaperCurve:
 
 
 @dataclass(frozen=True)
-class Panel:
+class PaperPanel:
     """Curves of the RMSE against `x`."""
 
     title: str
@@ -32,7 +32,7 @@ class PaperFigure:
 
     title: str
     caption: str
-    panels: tuple[Panel, ...] = ()
+    panels: tuple[PaperPanel, ...] = ()
     kind: Literal["curves", "maps", "policies"] = "curves"
 
     def settings(self) -> list[Configuration]:
@@ -43,7 +43,7 @@ class PaperFigure:
 
 
 def _compression(map: str) -> PaperFigure:
-    def panel(epochs: int) -> Panel:
+    def panel(epochs: int) -> PaperPanel:
         plain = settings.compression(map, epochs)
         lines: list[PaperCurve] = []
         for family in FAMILIES:
@@ -51,7 +51,7 @@ def _compression(map: str) -> PaperFigure:
                 setting = settings.compression(map, epochs, family, k)
                 lines.append(PaperCurve(setting.operator, setting, len(lines)))
         lines.append(PaperCurve(plain.operator, plain, look=6))
-        return Panel(f"K = {epochs}", "uplink_bits", tuple(lines))
+        return PaperPanel(f"K = {epochs}", "uplink_bits", tuple(lines))
 
     caption = "I = 50, η = 0.01, β = 0.8, T·K = 10,000"
     return PaperFigure(f"Compression on {map}", caption, tuple(panel(epochs) for epochs in LOCAL_EPOCHS))
@@ -66,7 +66,7 @@ def _agents(map: str) -> PaperFigure:
         PaperCurve(f"I = {agents}, η = {rate}", settings.speedup(map, agents, rate), look)
         for look, (agents, rate) in enumerate(settings.AGENTS_AND_RATES, start=len(left))
     )
-    panels = Panel("η = 0.01, β = 1", "uplink_bits", left), Panel("K = 1, β = 0.8", "round", right)
+    panels = PaperPanel("η = 0.01, β = 1", "uplink_bits", left), PaperPanel("K = 1, β = 0.8", "round", right)
     return PaperFigure(f"Agents and local epochs on {map}", f"Top-{BUDGETS[map]}, T·K = 10,000", panels)
 
 
@@ -81,7 +81,7 @@ def _rates(map: str, keyword: str) -> PaperFigure:
         lines = (
             PaperCurve(f"{symbol} = {getattr(run, keyword)}", run, look) for look, run in enumerate(runs)
         )
-        panels.append(Panel(runs[0].operator, "round", tuple(lines)))
+        panels.append(PaperPanel(runs[0].operator, "round", tuple(lines)))
     return PaperFigure(f"{name} on {map}", f"I = 50, T = 10,000, K = 1, {other}", tuple(panels))
 
 

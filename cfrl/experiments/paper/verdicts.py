@@ -17,7 +17,7 @@ Case = tuple[str, str]  # a map, and a variant of the claim on it
 
 
 @dataclass(frozen=True)
-class Rule:
+class Criterion:
     """The values that agree with a claim. An undefined one, as when both runs diverge, does not."""
 
     text: str
@@ -40,7 +40,7 @@ class PaperClaim:
     section: str
     text: str
     measured: str
-    rule: Rule
+    rule: Criterion
     variants: Callable[[str], Mapping[str, Sequence[Configuration]]]
     measure: Callable[[Sequence[Sequence[Outcome]]], Numbers]
     universal: bool = False
@@ -67,7 +67,7 @@ class Finding:
     section: str
     text: str
     measured: str
-    rule: Rule
+    rule: Criterion
     values: Mapping[Case, Numbers]
     universal: bool = False
 

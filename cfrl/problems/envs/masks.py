@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.problems.cloning import deep_copy
+from cfrl.problems.cloning import quiet_copy
 from cfrl.problems.envs.episodes import Trajectory
 from cfrl.problems.envs.model_free import Allowed, Episodic
 from cfrl.problems.mdp.model import FiniteMDP
@@ -33,10 +33,7 @@ def masks_of(world: Episodic, model: FiniteMDP | None) -> NDArray[np.bool_] | No
             rows = [actions.allowed(stated(observations.element(state))) for state in range(world.states)]
             return _barring(np.array(rows))
     try:
-        twin = replace(world, env=deep_copy(world.env, {id(core.P): core.P} if hasattr(core, "P") else {}))
-        if getattr(twin.env, "render_mode", None):
-            getattr(twin.env, "unwrapped", twin.env).render_mode = None
-        survey = _Survey(twin)
+        survey = _Survey(replace(world, env=quiet_copy(world.env)))
         survey.walk(_GLANCE)
     except Exception:  # a model or a sampler need not be playable
         return None

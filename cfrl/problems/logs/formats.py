@@ -268,7 +268,7 @@ def _json_frame(path: Path, encoding: str) -> "pd.DataFrame":
     file = TextFile(path, encoding)
     if not "".join(file.head()).strip():
         raise ValueError(f"{path} is empty")
-    survey = file.survey(",")
+    scan = file.scan(",")
     chunks, keys = [], set[object]()
     with file.open() as text:
         stream: Any = text  # pandas' stubs know only streams of bytes
@@ -286,8 +286,8 @@ def _json_frame(path: Path, encoding: str) -> "pd.DataFrame":
                 keys.update(chunks[-1].columns)
                 if len(keys) > MAX_COLUMNS:
                     raise ValueError(f"{path} has more than {MAX_COLUMNS:,} keys, which is the limit")
-                cells = survey.lines * len(keys)
-                check_memory({f"the {len(keys):,} keys of {path}": cells * _BYTES_PER_OBJECT + survey.size})
+                cells = scan.lines * len(keys)
+                check_memory({f"the {len(keys):,} keys of {path}": cells * _BYTES_PER_OBJECT + scan.size})
     frame = pd.concat(chunks, ignore_index=True)
     frame.index += 1
     return frame

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.errors import warn_caller
-from cfrl.problems.cloning import deep_copy
+from cfrl.problems.cloning import quiet_copy
 from cfrl.problems.mdp.model import FiniteMDP
 from cfrl.problems.mdp.outcomes import assemble, check_distribution, check_size, offsets_of
 from cfrl.problems.resetting import reset
@@ -159,9 +159,7 @@ def start_distribution(env: Any, observations: Encoding) -> NDArray[np.float64]:
         return uniform
     try:
         # A copy, so that the user's episode and random stream go on undisturbed.
-        twin = deep_copy(env, {id(env.P): env.P} if hasattr(env, "P") else {})
-        if getattr(twin, "render_mode", None):
-            getattr(twin, "unwrapped", twin).render_mode = None
+        twin = quiet_copy(env)
         firsts = [observations.number(reset(twin, None if i else 0)[0]) for i in range(RESETS)]
         return check_distribution("reset", np.bincount(firsts, minlength=states) / RESETS, states)
     except NotImplementedError:

@@ -55,7 +55,9 @@ class Meter:
 
     def _with_defaults(self, options: Mapping[str, Any]) -> "Meter":
         """Return this file with those of the options that it does not set itself."""
-        for name in options.keys() - (known := declared(Meter)):
+        known = declared(Meter)
+        if unknown := options.keys() - known:
+            name = min(unknown)
             hint = suggestion(name, known) or f"; there are {', '.join(known)}"
             raise TypeError(f"a meter file has no option {name!r}{hint}")
         return dataclasses.replace(self, **{k: v for k, v in options.items() if getattr(self, k) is None})

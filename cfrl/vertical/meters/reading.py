@@ -13,6 +13,7 @@ from cfrl.vertical.meters.hours import Days, local_clocks, whole_days
 from cfrl.vertical.meters.intervals import read_intervals
 from cfrl.vertical.meters.meter import Meter
 from cfrl.vertical.meters.profiles import Profiles
+from cfrl.words import counted
 
 Source = PathLike | Meter
 
@@ -64,7 +65,7 @@ def describe(meter: Meter, days: Days) -> str:
 
 def span(dates: Any) -> str:
     """Return the number of some days, and the first and the last."""
-    return f"{len(dates):,} {'day' if len(dates) == 1 else 'days'}, {dates[0]} to {dates[-1]}"
+    return f"{counted(len(dates), 'day')}, {dates[0]} to {dates[-1]}"
 
 
 def as_meter(name: str, source: Source) -> Meter:

@@ -24,6 +24,7 @@ _RANGE = re.compile(r"(?<=[:\d]\d\d)(?: [ap]m)?( [-–] | to |–)", re.IGNORECA
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _FORMATS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y")}
 _EPOCH = datetime(1970, 1, 1)
+_EXCELS_EPOCH = 25_569  # a spreadsheet's number for that day
 
 
 class Stamp(NamedTuple):
@@ -55,9 +56,9 @@ def parse_stamp(text: str, form: str | None = None) -> Stamp | None:
         hour = hour % 12 + 12 * (found["half"].lower() == "p")
     offset = int(found["hours"] or 0) * HOUR + int(found["minutes"] or 0) * MINUTE
     seconds = hour * HOUR + int(found["minute"] or 0) * MINUTE + int(found["second"] or 0)
-    return Stamp(
-        found["date"], seconds, (-offset if found["sign"] == "-" else offset) if found["zone"] else None
-    )
+    if found["sign"] == "-":
+        offset = -offset
+    return Stamp(found["date"], seconds, offset if found["zone"] else None)
 
 
 def _formatted(text: str, form: str) -> Stamp | None:
@@ -71,7 +72,10 @@ def _formatted(text: str, form: str) -> Stamp | None:
         if form not in ("unix", "excel"):
             return stamp(moment := datetime.strptime(text, form), moment.utcoffset())
         number = float(text.replace(",", "."))
-        seconds = (number - 25_569) * DAY if form == "excel" else number / 1000 if number > 1e11 else number
+        if form == "excel":
+            seconds = (number - _EXCELS_EPOCH) * DAY
+        else:
+            seconds = number / 1000 if number > 1e11 else number  # so large a number counts milliseconds
         if 6e8 < seconds < 4e9:  # 1989 to 2096, so that no reading passes for a time
             return stamp(_EPOCH + timedelta(seconds=round(seconds)), timedelta() if form == "unix" else None)
     with suppress(ValueError, re.error):  # strptime knows no hour 24

@@ -185,9 +185,10 @@ def _as_written(layout: FileLayout, rows: RowNumbers, stamps: list[Stamp], meter
 
 def _lengths(starts: Seconds, ends: list[str], form: str | None) -> Seconds | None:
     """Return the intervals' lengths, if a row's second time is where the next row begins, or just before."""
+    if not all(ends):
+        return None
     stamps = [
-        parse_stamp(f"2000-01-01 {e}") if CLOCK.match(e) else parse_stamp(e, form) if e else None
-        for e in ends
+        parse_stamp(f"2000-01-01 {end}") if CLOCK.match(end) else parse_stamp(end, form) for end in ends
     ]
     if None in stamps or len(distinct := np.unique(starts)) < 2:
         return None

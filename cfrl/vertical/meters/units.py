@@ -34,7 +34,7 @@ _SUMMARY = re.compile(
 
 def words(text: str) -> str:
     """Return "energyKwh" as "energy Kwh", and "interval_end" as "interval end"."""
-    text = re.sub(r"([кМ]?Вт)([ ·⋅.*-]?ч)?\b", lambda m: _CYRILLIC[m[1]] + "h" * bool(m[2]), text)
+    text = re.sub(r"([кМ]?Вт)([ ·⋅.*-]?ч)?\b", lambda m: _CYRILLIC[m[1]] + ("h" if m[2] else ""), text)
     text = re.sub(r"(?i)(?<=[a-z])(?=kwh)", " ", text)
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])(?<![Kk]ilo)(?!(?<=k)W)|(?<=[a-z]{2})(?=kW)", " ", text)
     return " ".join(text.replace("_", " ").split())

@@ -80,7 +80,9 @@ class PartyLink:
         """
         code = self.codes.flows
         integers = code.encode(flows, self._name).ravel() if flows.size else np.zeros(0, code.dtype)
-        pad = np.frombuffer((secrets.token_bytes if reads else bytes)(integers.nbytes), code.dtype)
+        pad = np.zeros_like(integers)
+        if reads:
+            pad = np.frombuffer(secrets.token_bytes(integers.nbytes), code.dtype)
         reply = self._channel.open(Topic.FLOWS, (yield self._seal(Topic.FLOWS, integers + pad)))
         return code.decode(np.frombuffer(reply, code.dtype) - pad).reshape(flows.shape) if reads else None
 

@@ -69,7 +69,9 @@ def recovery(
         found["sum"] = attack(
             lambda t: [t.acting_sum, *_with_twins(t.coordinator)], _WHOLE_DAY, found["one_sum"]
         )
-        for name in transcripts[0].own if parties else ():
+        if not parties:
+            return found
+        for name in transcripts[0].own:
             for key, scores in zip(("own_data", "party"), of_party(name), strict=True):
                 found.setdefault(key, {})[name] = scores
     return found

@@ -13,15 +13,15 @@ from cfrl.algorithms import ALGORITHMS
 from cfrl.compressors.names import BUILT_IN
 from cfrl.experiments.frontier import measuring
 from cfrl.experiments.frontier.drawing import ALONE, POOLED, draw
-from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Method, Study, Task
+from cfrl.experiments.frontier.study import PAPER, STUDY, UNTUNED, Comparison, Contender, Task
 from cfrl.experiments.frontier.tuning import Constant, Decaying, climb
 from cfrl.runs.planning import make_plan
 
-SMALL = Study(
+SMALL = Comparison(
     tasks=(Task("small", "NoisyGrid-v0", 0.5, {"layout": ["S..", "..G"], "slip": 0.2}),),
     methods=(
-        Method("Top-3", {"compressor": "topk", "k": 3}, (1, 10)),
-        Method("walking", {"algorithm": "fedasynq"}, (20,)),
+        Contender("Top-3", {"compressor": "topk", "k": 3}, (1, 10)),
+        Contender("walking", {"algorithm": "fedasynq"}, (20,)),
     ),
     agents=8,
     samples=200,
@@ -111,7 +111,7 @@ def test_a_failed_run_is_an_error_and_not_a_gap():
     def broken(round, q):
         raise OSError("no room")
 
-    study = dataclasses.replace(SMALL, methods=(Method("broken", {"callback": broken}, (100,)),))
+    study = dataclasses.replace(SMALL, methods=(Contender("broken", {"callback": broken}, (100,)),))
     with pytest.raises(RuntimeError, match="runs failed, the first with OSError: no room"):
         measuring.measure(study, 1, threads=1)
 

@@ -17,7 +17,7 @@ from cfrl.experiments.paper.drawing import draw
 from cfrl.experiments.paper.figures import FIGURES
 from cfrl.experiments.paper.report import claims_table
 from cfrl.experiments.paper.reproduction import collect
-from cfrl.experiments.paper.verdicts import Finding, Rule
+from cfrl.experiments.paper.verdicts import Criterion, Finding
 
 PAGE = Path(__file__).parents[3] / "docs" / "reproduction.md"
 
@@ -86,14 +86,14 @@ def test_the_measures_by_hand():
 )
 def test_verdicts_come_from_the_values_of_every_seed(failing, universal, verdict, condition):
     values = {(m, v): np.array([3, 2, 1 if m + v in failing else 4]) for m in "ab" for v in "xyz"}
-    finding = Finding("6", "PaperClaim", "ratio", Rule("at least 2", low=2), values, universal)
+    finding = Finding("6", "PaperClaim", "ratio", Criterion("at least 2", low=2), values, universal)
     assert (finding.verdict, finding.condition) == (verdict, condition)
     cases = f"| {6 - len(failing.split())} of 6 | **{verdict}**"
     assert cases in claims_table([finding])
 
 
 def test_an_undefined_value_confirms_nothing():
-    finding = Finding("6", "PaperClaim", "ratio", Rule("any"), {("a", "x"): np.array([1, np.nan])})
+    finding = Finding("6", "PaperClaim", "ratio", Criterion("any"), {("a", "x"): np.array([1, np.nan])})
     assert finding.verdict == "fails"
     assert "| 1, 1 undefined |" in claims_table([finding])
 

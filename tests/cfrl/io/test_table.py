@@ -133,7 +133,7 @@ def test_limits(save, monkeypatch):
         read_table(save("a,1\n" * 400), ",", 1)
 
 
-def test_a_long_file_is_surveyed_on_several_threads(save, monkeypatch):
+def test_a_long_file_is_scanned_on_several_threads(save, monkeypatch):
     monkeypatch.setattr("cfrl.io.text._WORTH_A_THREAD", 1000)
     monkeypatch.setattr("cfrl.io.text.usable_cores", lambda: 3)
     table = read_table(save("7,1\n" * 900 + ",\n007,\n"), ",", 1, [0])

@@ -17,7 +17,7 @@ ONE = cfrl.MDP.from_arrays([[[1.0]]], [[1.0]])
 TAXI_SETTINGS = {"compressor": "topk", "k": 50, "agents": 1, "seed": 0}
 
 
-def blind_doubts(env, result, **keywords):
+def warnings_without_q_star(env, result, **keywords):
     return final_warnings(
         make_plan(env, **papers.settings(**keywords)), replace(result, q_star=None, rmse=None, max_error=None)
     )
@@ -31,7 +31,7 @@ def test_a_run_that_ends_worse_than_it_began_warns_with_q_star_or_without(tmp_pa
     assert [warning.filename for warning in caught] == [__file__]
     result.save(tmp_path / "run.npz")
     assert f"warning {caught[0].message}" in str(cfrl.load(tmp_path / "run.npz"))
-    assert "its updates have grown" in blind_doubts(TAXI, result, **TAXI_SETTINGS)[0]
+    assert "its updates have grown" in warnings_without_q_star(TAXI, result, **TAXI_SETTINGS)[0]
 
 
 def test_a_run_that_ends_far_worse_than_its_best_warns():
@@ -51,7 +51,7 @@ def test_a_stall_below_the_resolution_warns_and_a_higher_rate_cures_it(gamma, ro
     settings = {"gamma": gamma, "agents": 1, "local_epochs": 100, "rounds": rounds, "seed": 0}
     with pytest.warns(RuntimeWarning, match=f"stalled {away} from Q\\*.*float32"):
         result = papers.run(ONE, **settings)
-    assert "stalled up to" in blind_doubts(ONE, result, **settings)[0]
+    assert "stalled up to" in warnings_without_q_star(ONE, result, **settings)[0]
     assert papers.run(ONE, learning_rate=1, **settings).q.item() == pytest.approx(1 / (1 - gamma), rel=1e-3)
 
 
@@ -84,7 +84,7 @@ def test_few_samples_are_enough_where_the_table_is_right_or_the_user_stops_the_r
 )
 def test_healthy_runs_are_quiet_with_q_star_or_without(env, settings):
     result = papers.run(env, seed=0, **settings)
-    assert result.warnings == blind_doubts(env, result, **settings) == ()
+    assert result.warnings == warnings_without_q_star(env, result, **settings) == ()
 
 
 def test_rewards_that_overflow_the_sum_are_named_as_the_cause():

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from cfrl.cli import main
-from cfrl.vertical import Federation
+from cfrl.vertical import Federation, Settings
 from cfrl.vertical.studies import comparisons
 
 
@@ -87,3 +87,14 @@ def test_without_torch_the_rest_works_and_vertical_names_its_extra():
     done = subprocess.run([sys.executable, "-c", code, "vertical", "maze"], capture_output=True, text=True)
     assert done.returncode == 2
     assert 'pip install ".[vertical]"' in done.stderr
+
+
+def test_the_help_states_the_defaults_that_are_declared(capsys):
+    with pytest.raises(SystemExit):
+        main(["vertical", "maze", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    stated = re.findall(r"--(\w+) [A-Z]+ [^(\[]*?\(default: ([\d.]+)\)", text)
+    assert len(stated) == 5
+    assert {name: float(value) for name, value in stated} == {
+        name: getattr(Settings(), name) for name, _ in stated
+    }

@@ -91,8 +91,8 @@ class _Measurements(Inquiring[Assessment]):
     def sections(self, notes: Notes, found: Assessment | None, learning_rounds: int) -> tuple[Section, ...]:
         if found is None:
             return (Evidence(UNFINISHED, learning_rounds),)
-        worth = (found.value, found.interval) if found.verdict.gain else ()
-        evidence = Evidence(found.verdict, learning_rounds, *worth)
+        estimate = (found.value, found.interval) if found.verdict.gain else ()
+        evidence = Evidence(found.verdict, learning_rounds, *estimate)
         if not (counts := notes.read("departures")):
             return (evidence,)
         dropped = round(float(notes.read("survey")["dropped"]))

@@ -2,7 +2,7 @@
 
 In each round the sites regress y = r + γ·maxₐ cautious(s′, a) on the features, where
 
-    cautious(s, a) = φ(s)·wₐ − caution · (noise · doubt(s, a) + spread · leverage(s, a))
+    cautious(s, a) = φ(s)·wₐ − caution · (noise · uncertainty(s, a) + spread · leverage(s, a))
 
 `noise` is the standard deviation of the regression's residuals, and `spread` that of y. The maximum is over
 the actions that practice has tried near s′. Each site first takes its own level out of its residuals, so that

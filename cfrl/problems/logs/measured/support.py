@@ -11,10 +11,10 @@ from cfrl.arrays import Flags, Floats
 from cfrl.problems.logs.measured.features import FEATURES, upper_triangles
 
 MOST_LEVERAGE = 0.5  # of an action that counts as tried: two rows nearby
-STANDARD_ERRORS = 2.0  # of a fitted value, in its doubt
-RARITY = 0.5  # the doubt for each factor of e by which an action is rarer than the usual one
+STANDARD_ERRORS = 2.0  # of a fitted value, in its uncertainty
+RARITY = 0.5  # the uncertainty for each factor of e by which an action is rarer than the usual one
 NEVER = 2  # a floor that no chance reaches
-RAREST = 0.01  # a chance below this adds no more doubt
+RAREST = 0.01  # a chance below this adds no more uncertainty
 
 
 def log_chances(logits: NDArray[Any]) -> NDArray[Any]:
@@ -65,14 +65,16 @@ class Support:
         return np.where(self.explored, self.tried, usual)
 
     @cached_property
-    def doubt(self) -> Floats:
+    def uncertainty(self) -> Floats:
         """In units of the noise: how far to distrust a value, for the few rows and for its rarity."""
         rarity = np.maximum(self.log_chance, np.float32(np.log(RAREST)))
-        doubt: Floats = STANDARD_ERRORS * np.sqrt(self.leverage) + RARITY * (rarity.max(axis=0) - rarity)
-        return doubt
+        uncertainty: Floats = STANDARD_ERRORS * np.sqrt(self.leverage) + RARITY * (
+            rarity.max(axis=0) - rarity
+        )
+        return uncertainty
 
     def cautious(self, fitted: Floats, penalties: Floats) -> Floats:
-        """Return fitted values less so many times the doubt and the leverage; -inf where not allowed."""
+        """Return fitted values less the penalties for uncertainty and leverage; -inf where not allowed."""
         return np.where(
-            self.allowed, fitted - penalties[0] * self.doubt - penalties[1] * self.leverage, -np.inf
+            self.allowed, fitted - penalties[0] * self.uncertainty - penalties[1] * self.leverage, -np.inf
         )

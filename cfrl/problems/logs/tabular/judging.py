@@ -142,7 +142,7 @@ def judge(
     uses = visits[:, :, None] * np.array([used, pooled.habit])
     start_values = values @ pooled.starts / pooled.starts.sum()
     # Those values are of pooled rows, and of a policy that practice dilutes. This step mends both.
-    worth = start_values + (uses * (q - values[:, :, None])).sum(axis=(1, 2))
+    estimates = start_values + (uses * (q - values[:, :, None])).sum(axis=(1, 2))
 
     spread = yield from ask_influence(notes, pooled, model, covered, start_values, uses)
     unlinked = visits[POLICY] @ (yield from levels.unlinked_share(notes, pooled, covered))
@@ -170,8 +170,8 @@ def judge(
     thin = entries @ (covered * (pooled.counts < FEW)).sum(axis=1) / entries.sum()
     rounding = (1e-4 * (high - low)) ** 2  # which must not fail the check
     return Judgement(
-        value=in_the_logs_unit(worth[POLICY], variance[_VALUE], *margins[_VALUE]),
-        gain=in_the_logs_unit(worth[POLICY] - worth[PRACTICE], variance[_GAIN], *margins[_GAIN]),
+        value=in_the_logs_unit(estimates[POLICY], variance[_VALUE], *margins[_VALUE]),
+        gain=in_the_logs_unit(estimates[POLICY] - estimates[PRACTICE], variance[_GAIN], *margins[_GAIN]),
         error=in_the_logs_unit(error, error_variance + rounding),
         credit_for_age=in_the_logs_unit(*spread["credit_for_age"]),
         steps=float(visits[POLICY].sum()),
@@ -248,8 +248,8 @@ def _margins_for_strays(strays: Numbers, values: Numbers) -> Numbers:
     Those states were valued as the worst. They may be as good as any, or worse still.
     """
     more = np.array([strays[POLICY], strays[POLICY] - strays[PRACTICE]])
-    doubt = np.abs(more) * np.ptp(values, axis=1).max()
-    return np.column_stack([doubt * np.where(more > 0, WORSE_STILL, 1), doubt])
+    margin = np.abs(more) * np.ptp(values, axis=1).max()
+    return np.column_stack([margin * np.where(more > 0, WORSE_STILL, 1), margin])
 
 
 def _imaginary_rows(pooled: PooledLog, spread: Arrays, uses: Numbers, span: float) -> Numbers:
