@@ -18,6 +18,7 @@ from cfrl.policies.table import TablePolicy
 from cfrl.problems.given import as_given
 from cfrl.problems.logs.evaluation import assess_on
 from cfrl.problems.logs.log import Log
+from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.logs.policy_table import is_json
 from cfrl.results.record import Record
 from cfrl.results.service import write_policy_json
@@ -135,10 +136,10 @@ class Result(Record):
 
     def policy_table(self) -> "pd.DataFrame":
         """Return a row for each state, in the logs' labels: the action, its value, its count, and `guess`."""
-        if self.coverage is None:
+        if self.coverage is None or not isinstance(self._policy, LabelledPolicy):
             instead = "result.policy has" if isinstance(self._policy, TablePolicy) else "result.act gives"
             raise ValueError(f"only logs whose states are labels give a policy table; {instead} the actions")
-        return policy_frame(self.coverage, self.q)
+        return policy_frame(self.coverage, self._policy)
 
     def save_policy(self, path: PathLike) -> None:
         """Write `policy_table()` as CSV, in which every label stays text for a spreadsheet.

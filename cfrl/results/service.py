@@ -61,12 +61,13 @@ def write_policy_json(result: Record, path: Path) -> None:
     if not isinstance(policy, TablePolicy):
         raise ValueError("only a table's policy can be saved as JSON; save the result, whose act() decides")
     if isinstance(policy, LabelledPolicy) and result.coverage is not None:
-        frame = policy_frame(result.coverage, policy.params)
-        rows = frame.astype(object).to_numpy()
+        frame = policy_frame(result.coverage, policy)
         width = len(policy.state_labels.columns)
         actions = slice(width, width + len(policy.action_labels.columns))
-        rows[~policy.acted, actions] = None
-        names, cells = list(frame.columns), rows.tolist()
+        names, cells = (
+            list(frame.columns),
+            frame.astype(object).where(frame.notna(), None).to_numpy().tolist(),
+        )
     else:
         names, width, actions = ["state", "action"], 1, slice(1, 2)
         cells = [

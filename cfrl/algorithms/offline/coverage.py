@@ -14,7 +14,7 @@ from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.gain import FEW, hide_few
 from cfrl.problems.logs.labels import Labels
-from cfrl.problems.logs.policy import stored_labels
+from cfrl.problems.logs.policy import LabelledPolicy, stored_labels
 from cfrl.problems.tables import Table
 from cfrl.words import counted
 
@@ -61,7 +61,8 @@ class Coverage(Section):
     hides_few: bool = False
 
     def lines(self, policy: Policy) -> dict[str, str]:
-        return coverage_lines(self, policy.params)
+        assert isinstance(policy, LabelledPolicy)
+        return coverage_lines(self, policy)
 
     def for_members(self) -> Self:
         return replace(self, counts=hide_few(self.counts), dropped=hide_few(self.dropped), hides_few=True)
@@ -116,8 +117,9 @@ def counts_behind(coverage: Coverage, q: Table) -> NDArray[np.float64]:
     return behind
 
 
-def coverage_lines(coverage: Coverage, q: Table) -> dict[str, str]:
+def coverage_lines(coverage: Coverage, policy: LabelledPolicy) -> dict[str, str]:
     """Return lines of a summary, by their headings."""
+    q = policy.params
     counts, behind, noisy = coverage.counts, counts_behind(coverage, q), coverage.noisy
     visits, pairs = counts.sum(axis=1), f"{np.count_nonzero(counts):,} of {counts.size:,} pairs"
     seen = f"{pairs} show through the noise" if noisy else f"{counts.sum():,.0f} steps cover {pairs}"
@@ -133,14 +135,12 @@ def coverage_lines(coverage: Coverage, q: Table) -> dict[str, str]:
         steps = "weighted steps" if noisy else "steps"
         lines["counts"] = f"a median of {median:,.0f} {steps} behind those states' actions"
     unsure = guesses(coverage, q)
-    nothing = "with too few episodes" if noisy else "left to practice, since nobody acted"
-    if coverage.hides_few:
-        nothing = f"with {UNDER_FEW} steps behind the action"
-    support = behind[unsure]
+    support, acted = behind[unsure], policy.acted[unsure]
+    cause = "too few episodes show through the noise" if noisy else "nobody acted"
     groups = {
-        f"with fewer than {FEW} steps behind the action": unsure[(support > 0) & (support < FEW)],
-        "whose value is at the bottom of value_range": unsure[support >= FEW],
-        nothing: unsure[support == 0],
+        f"with fewer than {FEW} steps behind the action": unsure[acted & (support < FEW)],
+        "whose value is at the bottom of value_range": unsure[acted & (support >= FEW)],
+        f"left to practice, since {cause}": unsure[~acted],
     }
     texts = [
         f"in {counted(len(states), 'state')} {why}: {named(coverage.states, states)}"
@@ -169,18 +169,21 @@ def named(labels: Labels, states: NDArray[np.intp]) -> str:
     return ", ".join([*first, "..."] if len(states) > NAMED else first)
 
 
-def policy_frame(coverage: Coverage, q: Table) -> "pd.DataFrame":
-    """Return a row for each state: its labels, the action's, the value, the count, and if it is a guess."""
+def policy_frame(coverage: Coverage, policy: LabelledPolicy) -> "pd.DataFrame":
+    """Return a row for each state: its labels, the action's, the value, the count, and if it is a guess.
+
+    The action is missing where the decision is left to practice.
+    """
     import pandas as pd
 
-    policy, values = q.argmax(axis=1), q.max(axis=1)
+    q, values = policy.params, policy.params.max(axis=1)
     counts = counts_behind(coverage, q).round().astype(np.int64)
     if coverage.hides_few:
         values = np.where(counts < FEW, np.nan, values)
         counts = np.where(counts < FEW, UNDER_FEW, counts.astype(object))
     parts = [
         coverage.states.columns_of(np.arange(len(q))),
-        coverage.actions.columns_of(policy),
+        coverage.actions.columns_of(policy.decisions),
         {"value": values, "count": counts, "guess": _is_guess(coverage, q)},
     ]
     columns: dict[str, Any] = {}

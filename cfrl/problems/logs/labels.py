@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import check_integer
-from cfrl.errors import warn_caller
 from cfrl.io.column_names import name_key
 from cfrl.problems.mdp.outcomes import MAX_STATES
 
@@ -374,7 +373,7 @@ def _joint_labels(name: str, sites: Sequence[Labels]) -> Labels:
         _refuse_own_spellings(name, sites)
         agreed = Labels.inferred(seen, columns, name)
         if not isinstance(agreed.values, range):
-            _warn_of_look_alikes(name, agreed.values)
+            _refuse_look_alikes(name, agreed.values)
         return agreed
     if len(given) == 1 or all(isinstance(values, range) for values in given):
         agreed = Labels(max(given, key=len), columns)
@@ -425,14 +424,13 @@ def _refuse_own_spellings(name: str, sites: Sequence[Labels]) -> None:
             )
 
 
-def _warn_of_look_alikes(name: str, labels: Sequence[Label]) -> None:
-    """Warn of two labels that differ only in letter case, in the letters' width, or by a last full stop."""
+def _refuse_look_alikes(name: str, labels: Sequence[Label]) -> None:
+    """Refuse two labels that differ only in letter case, in the letters' width, or by a last full stop."""
     spellings: dict[object, Label] = {}
     for label in labels:
         plain = tuple(map(_plain, parts_of(label)))
         if (other := spellings.setdefault(plain, label)) != label:
-            warn_caller(
-                f"{other!r:.60} and {label!r:.60} count as two {name}; if they are one, spell them alike, or "
-                f"list the {name} in {name}=, which reads any letter case"
+            raise ValueError(
+                f"the {name} {other!r:.60} and {label!r:.60} may be one label or two; spell them alike, or "
+                f"list the {name} in {name}=, where a label that is listed once matches in any letter case"
             )
-            return

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from cfrl.errors import printable, warn_caller
+from cfrl.errors import printable
 from cfrl.io.files import check_path
 from cfrl.io.table import Row, split_head
 from cfrl.io.text import format_suffix
@@ -90,7 +90,7 @@ def open_logs(sources: Sequence[Any], keywords: Mapping[str, Any]) -> list[Log]:
         # Each log alone may have too few states for the reader to tell.
         labels, rows = logs[0]._state_labels, sum(map(len, logs))
         if quantities := quantity_columns(labels, rows):
-            warn_caller(quantity_advice(quantities, len(labels), rows))
+            raise ValueError(quantity_advice(quantities, len(labels), rows))
     return logs
 
 

@@ -154,8 +154,8 @@ def test_the_summary_the_plot_and_the_table_name_the_guesses(tmp_path):
     learn(log_of(rows)).save(tmp_path / "run.npz")
     result = cfrl.load(tmp_path / "run.npz")
     table = result.policy_table().set_index("state")
-    assert table[["action", "count", "guess"]].T.to_dict("list") == {
-        "$lost$": ["x", 0, True],
+    assert table[["action", "count", "guess"]].fillna("").T.to_dict("list") == {
+        "$lost$": ["", 0, True],
         "a$": ["x", 40, False],
         "bad": ["x", 10, True],
         "rare": ["y", 1, True],

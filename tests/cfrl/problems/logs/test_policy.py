@@ -1,5 +1,6 @@
 """Acting on records in the logs' own labels."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -63,6 +64,19 @@ def test_members_are_sent_the_same_decisions_and_no_small_count(wards, tmp_path)
         assert set(file["counts"].ravel()) == {0, 20, 21}
 
 
+@pytest.mark.parametrize("is_a_sites", [False, True])
+def test_a_state_that_is_left_to_practice_has_no_action_anywhere(wards, is_a_sites, tmp_path):
+    result = wards._for_members() if is_a_sites else wards
+    assert result.policy_table()["care"].fillna("").tolist() == ["wait", "treat", "wait", "treat", "", ""]
+    assert "2 states left to practice, since nobody acted: ('C', 1), ('C', 2)" in str(result)
+    assert "2 states with fewer than 10 steps behind the action: ('B', 1), ('B', 2)" in str(result)
+
+    result.save_policy(tmp_path / "policy.csv")
+    later = pd.DataFrame({"Ward": "C", "risk": 1, "care": ["treat", "wait"] * 50, "reward": [1.0, 0.0] * 50})
+    log = cfrl.read_log(later, columns={"state": ["Ward", "risk"], "action": "care"}, ends="every")
+    assert cfrl.evaluate(log, tmp_path / "policy.csv", 0.9).value == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize("busy_rows", [1, 30])
 def test_members_are_sent_nothing_of_the_reward_of_a_single_row(busy_rows, tmp_path):
     def sent(reward):
@@ -91,3 +105,18 @@ def test_an_environment_may_have_states_that_the_logs_lack():
     assert cfrl.evaluate("FrozenLake-v1", result).value == expected > 0.4
     with pytest.raises(ValueError, match="states that env lacks"):
         cfrl.evaluate(cfrl.MDP.from_arrays(np.ones((2, 4, 2)) / 2, np.zeros((2, 4))), result)
+
+
+def test_a_value_that_a_site_is_not_shown_is_null_in_json(wards, tmp_path):
+    wards._for_members().save_policy(tmp_path / "policy.json")
+    rows = json.loads((tmp_path / "policy.json").read_text())["rows"]
+    assert [row["value"] for row in rows[2:]] == [None] * 4
+
+
+def test_numbered_actions_stay_whole_numbers_beside_a_blank(tmp_path):
+    result = learn(log_of([(0, action, action, 1, False) for action in (0, 1)] * 20))
+    for name in ("policy.csv", "policy.json"):
+        result.save_policy(tmp_path / name)
+    rows = json.loads((tmp_path / "policy.json").read_text())["rows"]
+    assert [row["action"] for row in rows] == [1, None]
+    assert pd.read_csv(tmp_path / "policy.csv", dtype=str, na_filter=False).action.tolist() == ["1", ""]

@@ -194,9 +194,11 @@ def test_an_accent_is_one_label_however_it_is_stored():
     assert as_problem([labelled(["caf\u00e9"]), labelled(["cafe\u0301"])]).states == 1
 
 
-def test_labels_that_differ_in_case_are_warned_of_or_matched():
-    with pytest.warns(RuntimeWarning, match="'Low' and 'low' count as two states"):
-        as_problem([labelled(["low", "Low"]), labelled(["Low"])])
+def test_labels_that_differ_in_case_are_refused_unless_they_are_listed():
+    for sites in ([["low", "Low"]], [["low", "Low"], ["Low"]]):
+        with pytest.raises(ValueError, match=r"'Low' and 'low' may be one label or two.*states="):
+            as_problem([labelled(labels) for labels in sites])
+    assert labelled(["aa", "Aa"], states=["Aa", "aa"]).state.tolist() == [1, 0]
     assert labelled(["LOW", "high"], states=["low", "high"]).state.tolist() == [0, 1]
 
 

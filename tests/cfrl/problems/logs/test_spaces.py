@@ -113,7 +113,7 @@ def test_whole_numbers_that_are_plainly_quantities():
     sites = [
         pd.DataFrame(rng.integers(40, size=(700, 4)), columns=["a", "b", "action", "reward"]) for _ in "abc"
     ]
-    with pytest.warns(RuntimeWarning, match=r"measurements=\['a', 'b'\]"):
+    with pytest.raises(ValueError, match=r"measurements=\['a', 'b'\]"):
         cfrl.problems.as_problem(sites, {"columns": {"state": ["a", "b"]}, "ends": "every"})
 
 
