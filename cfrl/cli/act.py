@@ -1,6 +1,7 @@
 """`cfrl act`."""
 
 import argparse
+import zipfile
 
 import cfrl
 from cfrl.cli.logs import add_encoding_flag, column_names
@@ -46,6 +47,9 @@ def handle(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--out is written as CSV, so it cannot end in {out.suffix}")
     check_distinct({"RESULT": arguments.result, "NEW": arguments.records, "--out": out})
     options = ReadingOptions.of({"columns": column_names(arguments.column), "encoding": arguments.encoding})
+    saved = check_path("RESULT", arguments.result)
+    if saved.suffix.lower() in (".csv", ".json") and not zipfile.is_zipfile(saved):
+        raise ValueError(f"RESULT must be the file from cfrl run --out, and not the policy table {saved}")
     policy = cfrl.load(arguments.result)._policy
     if not isinstance(policy, LogPolicy):
         raise ValueError(f"{arguments.result} was not learnt from logs; in Python, result.act() decides")

@@ -21,7 +21,9 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("result", metavar="RESULT", help="a file from cfrl run --out, or Result.save")
     parser.add_argument("--out", metavar="FILE", help="a .png, .pdf or .svg file (default: RESULT, as .png)")
-    add_plot_flags(parser, "rmse, max_error, update_size, returns, evaluations, a metric, map or coverage")
+    add_plot_flags(
+        parser, "rmse, max_error, update_size, returns, evaluations, a metric, map, gain or coverage"
+    )
     parser.set_defaults(handle=handle)
 
 

@@ -82,8 +82,7 @@ def add_parser(commands: Commands) -> None:
         world.add_argument(
             "--progress",
             action=argparse.BooleanOptionalAction,
-            default=True,
-            help="show a bar on standard error",
+            help="a bar on standard error (default: on a terminal)",
         )
     vertical_hosts.add_parser(worlds)
 

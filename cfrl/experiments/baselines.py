@@ -1,9 +1,10 @@
 """What a federation is compared with: each agent alone, and all the data in one place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cfrl.algorithms.own.method import Own
 from cfrl.arguments import check_choice
 from cfrl.experiments.grid import Combination, combine
 from cfrl.federation.links import Links
@@ -41,9 +42,19 @@ def pooled(federation: Combination) -> Combination:
     plan, keywords = federation.plan, _with_plain_links(federation)
     if plan.method.name in _DRAW_EVERY_PAIR:
         draws = sum(plan.method.samples_drawn(plan.setup, round) for round in range(plan.rounds))
-        kept = {name: keywords[name] for name in ("agents", "gamma", "q_star", "metrics") if name in keywords}
-        keywords = kept | {"algorithm": POOLED, "samples": draws // plan.setup.pairs}
+        keywords = pooled_keywords(keywords, draws // plan.setup.pairs)
     return combine(plan.problem, keywords, federation.env_kwargs, federation.named)
+
+
+def pooled_keywords(keywords: Mapping[str, Any], samples: int) -> dict[str, Any]:
+    """Return those of the run that solves for so many samples of each pair from each agent."""
+    kept = {name: keywords[name] for name in ("agents", "gamma", "q_star", "metrics") if name in keywords}
+    return kept | {"algorithm": POOLED, "samples": samples}
+
+
+def counts_its_samples(federation: Combination) -> bool:
+    """Return whether only running it tells how many samples it draws."""
+    return isinstance(federation.plan.method, Own)
 
 
 def _with_plain_links(federation: Combination) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.experiments import baselines
-from cfrl.experiments.baselines import ALONE, OF_THE_FEDERATION, OPTIMUM, WORDS
+from cfrl.experiments.baselines import ALONE, OF_THE_FEDERATION, OPTIMUM, POOLED, WORDS
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.identity import Identities
 from cfrl.experiments.job import FINISHED, Job, Outcome
@@ -89,8 +89,16 @@ def make_groups(
 
     def group(combination: Combination, baseline: str | None, cells: Cells) -> Group:
         runs = {each: _runs_of(each, baseline) for each in dict.fromkeys(instances[combination])}
+        then_pooled = baseline == POOLED and baselines.counts_its_samples(combination)
+        suffix = f"-{POOLED}" if then_pooled else ""
         jobs = [
-            Job(run, seed, f"{identities[run]}-{seed}", agent if baseline == ALONE else None)
+            Job(
+                run,
+                seed,
+                f"{identities[run]}{suffix}-{seed}",
+                agent if baseline == ALONE else None,
+                then_pooled,
+            )
             for seed, instance in zip(seeds, instances[combination], strict=True)
             for agent, run in enumerate(runs[instance])
         ]

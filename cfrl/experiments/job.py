@@ -1,5 +1,6 @@
 """One run of a sweep: doing it, here or wherever an executor takes it, and what came of it."""
 
+import math
 import threading
 import traceback
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 from cfrl import version
 from cfrl.engines.fused import FusedEngine
 from cfrl.engines.plan import Plan
+from cfrl.experiments.baselines import pooled_keywords
 from cfrl.experiments.grid import Combination
 from cfrl.experiments.serialised import SerialisedJob
 from cfrl.problems import Problem
@@ -24,12 +26,16 @@ _BYTES_A_PAIR = 150  # the tables, the model and the solver's vectors
 
 @dataclass(frozen=True)
 class Job:
-    """A run to do. Jobs with the same `key` give the same result. `agent` is the one that learns alone."""
+    """A run to do. Jobs with the same `key` give the same result. `agent` is the one that learns alone.
+
+    With `then_pooled` the run only counts its samples, and the result is that of solving for as many.
+    """
 
     combination: Combination
     seed: int
     key: str
     agent: int | None = None
+    then_pooled: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,19 +65,26 @@ class Outcome:
         return f"|Q| reached {largest(self.result.q):.3g} by round {self.result.rounds}"
 
 
-def perform_serialised(job: SerialisedJob, seed: int, threads: int, release: str) -> Outcome:
+def perform_serialised(
+    job: SerialisedJob, seed: int, threads: int, release: str, then_pooled: bool
+) -> Outcome:
     """Do a run in a worker. It needs no file, and returns everything."""
     if release != version.RELEASE:
         raise RuntimeError(f"the worker has CompFedRL {version.RELEASE}, and the sweep has {release}")
-    return perform(*job.load(), seed, threads)
+    return perform(*job.load(), seed, threads, then_pooled)
 
 
-def perform(problem: Problem, keywords: dict[str, Any], seed: int, threads: int) -> Outcome:
+def perform(
+    problem: Problem, keywords: dict[str, Any], seed: int, threads: int, then_pooled: bool
+) -> Outcome:
     """Do a run, and let no error of it escape."""
     watch = Watch(keywords.get("metrics") or {}, keywords.get("metrics_every"), problem.model is not None)
-    keywords = keywords | {"metrics": watch}
+    given, keywords = keywords, keywords | {"metrics": watch}
     try:
         result = run(problem, seed=seed, threads=threads, progress=False, **keywords)
+        if then_pooled:
+            samples = math.ceil(result.samples[-1] / problem.feasible.sum())
+            return perform(problem, pooled_keywords(given, samples), seed, threads, then_pooled=False)
     except DivergenceError as error:
         return Outcome(DIVERGED, error.result)
     except (Exception, SystemExit) as error:

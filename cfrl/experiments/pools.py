@@ -88,7 +88,9 @@ def _submitter(executor: Executor | None, threads: int | None, jobs: Sequence[Jo
             )
             return local.submit(job)
         try:
-            return executor.submit(perform_serialised, serialised, job.seed, threads or 1, release)
+            return executor.submit(
+                perform_serialised, serialised, job.seed, threads or 1, release, job.then_pooled
+            )
         except BrokenExecutor as error:
             refused = Future[Outcome]()
             refused.set_exception(error)
@@ -132,13 +134,15 @@ class _Cores:
 
         def here(arguments: Arguments) -> Outcome:
             problem, keywords = arguments
-            return perform(problem, stoppable(plan, keywords, self._stop), job.seed, self._threads)
+            return perform(
+                problem, stoppable(plan, keywords, self._stop), job.seed, self._threads, job.then_pooled
+            )
 
         if not combination.users_code and (self._no_processes or FusedEngine.applies_to(plan)):
             return here((plan.problem, combination.keywords))
         if not self._no_processes and (serialised := self.serialise(combination)) is not None:
             with suppress(CannotLoadError):
-                return self._in_process(serialised, job.seed)
+                return self._in_process(serialised, job)
         with self._users_turn:  # copies still share their functions and globals
             try:
                 arguments = copied(combination)
@@ -146,7 +150,7 @@ class _Cores:
                 arguments = plan.problem, combination.keywords
             return here(arguments)
 
-    def _in_process(self, serialised: SerialisedJob, seed: int) -> Outcome:
+    def _in_process(self, serialised: SerialisedJob, job: Job) -> Outcome:
         from loky import ProcessPoolExecutor
 
         thread = threading.get_ident()
@@ -158,7 +162,7 @@ class _Cores:
                     1, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
                 )
             future: Future[Outcome] = self._processes[thread].submit(
-                perform_serialised, serialised, seed, self._threads, version.RELEASE
+                perform_serialised, serialised, job.seed, self._threads, version.RELEASE, job.then_pooled
             )
         try:
             return future.result()

@@ -12,16 +12,16 @@ from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.federation.personal import Personal
 from cfrl.federation.series import SERIES
 from cfrl.io.files import PathLike, check_destination
-from cfrl.io.spreadsheet import write_table
 from cfrl.policies.base import Policy
 from cfrl.policies.table import TablePolicy
 from cfrl.problems.given import as_given
 from cfrl.problems.logs.evaluation import assess_on
+from cfrl.problems.logs.gain import FLATTERED
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.problems.logs.policy_table import is_json
 from cfrl.results.record import Record
-from cfrl.results.service import write_policy_json
+from cfrl.results.service import write_policy_csv, write_policy_json
 from cfrl.results.storage import read_record, write_record
 from cfrl.results.summary import summary_text
 
@@ -106,7 +106,8 @@ class Result(Record):
         evidence = self._section(Evidence)
         if evidence is None or evidence.verdict.gain is None:
             return self
-        found = assess_on([log], self._policy, self.config.gamma, taught=evidence.learning_rounds > 0)
+        taught = evidence.learning_rounds > 0 or evidence.verdict.reason == FLATTERED
+        found = assess_on([log], self._policy, self.config.gamma, taught)
         own = replace(evidence, own=found.verdict)
         return replace(self, _sections=tuple(own if one is evidence else one for one in self._sections))
 
@@ -150,7 +151,7 @@ class Result(Record):
         if is_json(target):
             write_policy_json(self, target)
         else:
-            write_table(self.policy_table(), target)
+            write_policy_csv(self.policy_table(), target)
 
     def plot(
         self,
@@ -160,13 +161,13 @@ class Result(Record):
         ax: "Axes | None" = None,
         size: str | tuple[float, float] | None = None,
     ) -> "Figure":
-        """Return a figure of the errors or returns, with a grid's values and policy; or one chosen panel.
+        """Return a figure of the errors or returns and a grid's policy, or of the verdict; or one panel.
 
         Parameters
         ----------
         x : "rounds", "samples", "total_bits", "bits" (uplink only) or "downlink_bits"
         y : "rmse", "max_error", "update_size", "returns" or "evaluations"
-            Or "map" for a grid's values and policy, or "coverage" for the data behind a policy from logs.
+            Or "map" for a grid's values and policy; from logs, "gain", or "coverage" for the data behind it.
         ax : matplotlib.axes.Axes, optional
             Where to draw, in place of a new figure.
         size : "column", or (width, height) in inches

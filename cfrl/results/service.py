@@ -3,21 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cfrl.algorithms.offline.coverage import policy_frame
 from cfrl.io.column_names import name_key
 from cfrl.io.documents import write_document
-from cfrl.io.spreadsheet import write_records
+from cfrl.io.spreadsheet import write_records, write_table
 from cfrl.policies.table import TablePolicy
 from cfrl.problems.logs.labels import Label
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
 from cfrl.problems.logs.new_records import read_records
 from cfrl.problems.logs.policy import LabelledPolicy
-from cfrl.problems.logs.policy_table import POLICY_KIND
+from cfrl.problems.logs.policy_table import LEARNT_FROM, POLICY_KIND
 from cfrl.results.record import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LEFT = "left_to_practice"
 _EXACT_IN_JSON = 2**53  # many readers round a larger whole number
@@ -55,6 +58,14 @@ def _with_decimal_commas(column: Any) -> Any:
     return [str(cell).replace(".", ",") if isinstance(cell, float) else cell for cell in column]
 
 
+def write_policy_csv(table: "pd.DataFrame", path: Path) -> None:
+    """Write a policy table. The first row also tells which logs it was learnt from."""
+    if marks := table.attrs.get(LEARNT_FROM):
+        name = f"{LEARNT_FROM}_" if LEARNT_FROM in table else LEARNT_FROM
+        table = table.assign(**{name: [marks] + [""] * (len(table) - 1)})
+    write_table(table, path)
+
+
 def write_policy_json(result: Record, path: Path) -> None:
     """Write a row for each state of a table. docs/formats.md describes the file."""
     policy = result._policy
@@ -62,6 +73,7 @@ def write_policy_json(result: Record, path: Path) -> None:
         raise ValueError("only a table's policy can be saved as JSON; save the result, whose act() decides")
     if isinstance(policy, LabelledPolicy) and result.coverage is not None:
         frame = policy_frame(result.coverage, policy)
+        learnt_from = {str(key): text for key, text in frame.attrs.items()}
         width = len(policy.state_labels.columns)
         actions = slice(width, width + len(policy.action_labels.columns))
         names, cells = (
@@ -69,6 +81,7 @@ def write_policy_json(result: Record, path: Path) -> None:
             frame.astype(object).where(frame.notna(), None).to_numpy().tolist(),
         )
     else:
+        learnt_from = {}
         names, width, actions = ["state", "action"], 1, slice(1, 2)
         cells = [
             [policy.observation_of(state), policy.action_of(action)]
@@ -78,6 +91,7 @@ def write_policy_json(result: Record, path: Path) -> None:
         "gamma": result.config.gamma,
         "state": names[:width],
         "action": names[actions],
+        **learnt_from,
         "rows": [dict(zip(names, map(_plain, row), strict=True)) for row in cells],
     }
     write_document(path, POLICY_KIND, content, private=False)

@@ -14,7 +14,9 @@ from cfrl.policies.base import Policy
 from cfrl.privacy.accounting import Privacy
 from cfrl.problems.logs.gain import FEW, hide_few
 from cfrl.problems.logs.labels import Labels
+from cfrl.problems.logs.marks import marks_as_text
 from cfrl.problems.logs.policy import LabelledPolicy, stored_labels
+from cfrl.problems.logs.policy_table import LEARNT_FROM
 from cfrl.problems.tables import Table
 from cfrl.words import counted
 
@@ -132,8 +134,8 @@ def coverage_lines(coverage: Coverage, policy: LabelledPolicy) -> dict[str, str]
         lines["values"] = "NOT converged: the run ended while they were still changing"
     if visits.any():
         median = np.median(behind[visits > 0])
-        steps = "weighted steps" if noisy else "steps"
-        lines["counts"] = f"a median of {median:,.0f} {steps} behind those states' actions"
+        steps = counted(round(median), "weighted step" if noisy else "step")
+        lines["counts"] = f"a median of {steps} behind those states' actions"
     unsure = guesses(coverage, q)
     support, acted = behind[unsure], policy.acted[unsure]
     cause = "too few episodes show through the noise" if noisy else "nobody acted"
@@ -177,6 +179,8 @@ def policy_frame(coverage: Coverage, policy: LabelledPolicy) -> "pd.DataFrame":
     import pandas as pd
 
     q, values = policy.params, policy.params.max(axis=1)
+    if policy.holds_chances:
+        values = np.full(len(q), np.nan)
     counts = counts_behind(coverage, q).round().astype(np.int64)
     if coverage.hides_few:
         values = np.where(counts < FEW, np.nan, values)
@@ -191,4 +195,7 @@ def policy_frame(coverage: Coverage, policy: LabelledPolicy) -> "pd.DataFrame":
         while name in columns:
             name += "_"
         columns[name] = column
-    return pd.DataFrame(columns)
+    frame = pd.DataFrame(columns)
+    if policy.marks is not None and policy.marks.any():
+        frame.attrs[LEARNT_FROM] = marks_as_text(policy.marks)
+    return frame

@@ -7,7 +7,7 @@ from cfrl.arguments import check_integer, check_number
 from cfrl.federation.findings import Section
 from cfrl.io.archive import Arrays
 from cfrl.policies.base import Policy
-from cfrl.problems.logs.gain import Verdict
+from cfrl.problems.logs.gain import Gain, Verdict
 
 UNFINISHED = Verdict(reason="the run ended before the gain was estimated")
 
@@ -29,6 +29,11 @@ class Evidence(Section):
     value: float | None = None
     interval: tuple[float, float] | None = None
     own: Verdict | None = None
+
+    def gains(self) -> dict[str, Gain]:
+        """Return the gains that were estimated, by the rows that they rest on."""
+        gains = {"all sites": self.verdict.gain, "this site": self.own.gain if self.own else None}
+        return {name: gain for name, gain in gains.items() if gain}
 
     def opening(self) -> dict[str, str]:
         lines = {"verdict": str(self.verdict)}

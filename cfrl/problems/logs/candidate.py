@@ -18,7 +18,7 @@ from cfrl.policies.table import TablePolicy
 from cfrl.problems.logs.labels import Label, Labels, as_label
 from cfrl.problems.logs.marks import Marks
 from cfrl.problems.logs.policy import LabelledPolicy
-from cfrl.problems.logs.policy_table import policy_rows
+from cfrl.problems.logs.policy_table import read_policy_table
 from cfrl.problems.mdp.outcomes import SUM_TOLERANCE
 from cfrl.problems.policies import action_probabilities
 
@@ -91,13 +91,13 @@ class Candidate:
 
     @classmethod
     def _of_table(cls, source: Any, states: Labels, actions: Labels) -> Self:
-        rows = list(policy_rows(source, states, actions))
+        rows, marks = read_policy_table(source, states, actions)
         chances = _from_choices([(row.place, row.state, row.action) for row in rows], states, actions)
         counts = np.full(len(states), float(UNKNOWN_COUNT))
         for number, row in zip(states.numbers(row.state for row in rows), rows, strict=True):
             if number >= 0 and isinstance(row.behind, int) and 0 < row.behind < 2**53:
                 counts[number] = row.behind
-        return cls(chances, counts=counts)
+        return cls(chances, marks=marks, counts=counts)
 
 
 class StateRecord(tuple[Any, ...]):

@@ -12,6 +12,7 @@ from cfrl.problems.logs.gain import FLATTERED, UNKNOWN_STARTS, Assessment, check
 from cfrl.problems.logs.inquiry import Notes, inquire
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.measured.assessment import assess_measured
+from cfrl.problems.logs.policy_table import discount_in
 from cfrl.problems.logs.tabular.assessment import assess_candidate
 from cfrl.problems.logs.tabular.site import SiteLog
 
@@ -27,7 +28,7 @@ def unwrapped(policy: Any) -> tuple[Any, float | None]:
     path = check_path("policy", policy)
     with path.open("rb") as file:
         is_result = file.read(len(_ARCHIVE)) == _ARCHIVE and path.suffix.lower() != ".csv"
-    return read_policy(path) if is_result else (path, None)
+    return read_policy(path) if is_result else (path, discount_in(path))
 
 
 def assess_on(logs: Sequence[Log], policy: Any, gamma: float, taught: bool = False) -> Assessment:

@@ -158,7 +158,10 @@ class Labels:
         if not values or len(set(values)) < len(values) or "" in values:
             raise ValueError(f"{name} must list one or more labels, each once, got {reprlib.repr(labels)}")
         if {len(parts_of(label)) for label in values} != {max(len(columns), 1)}:
-            raise ValueError(f"each label in {name} must have one part for each of the columns {columns}")
+            raise ValueError(
+                f"each label in {name} must have one part for each of the columns {columns}; on the command "
+                f"line, give --{name} once for each column"
+            )
         values = _with_numbers(values)
         return cls(range(len(values)) if values == tuple(range(len(values))) else values, columns)
 
@@ -373,7 +376,7 @@ def _joint_labels(name: str, sites: Sequence[Labels]) -> Labels:
         _refuse_own_spellings(name, sites)
         agreed = Labels.inferred(seen, columns, name)
         if not isinstance(agreed.values, range):
-            _refuse_look_alikes(name, agreed.values)
+            _refuse_look_alikes(name, agreed)
         return agreed
     if len(given) == 1 or all(isinstance(values, range) for values in given):
         agreed = Labels(max(given, key=len), columns)
@@ -424,13 +427,17 @@ def _refuse_own_spellings(name: str, sites: Sequence[Labels]) -> None:
             )
 
 
-def _refuse_look_alikes(name: str, labels: Sequence[Label]) -> None:
-    """Refuse two labels that differ only in letter case, in the letters' width, or by a last full stop."""
-    spellings: dict[object, Label] = {}
-    for label in labels:
-        plain = tuple(map(_plain, parts_of(label)))
-        if (other := spellings.setdefault(plain, label)) != label:
+def _refuse_look_alikes(name: str, labels: Labels) -> None:
+    """Refuse a column's parts that differ only in letter case, in the letters' width, or by a full stop."""
+    for title, column in zip(labels.columns, zip(*map(parts_of, labels.values), strict=True), strict=False):
+        spellings: dict[str, Part] = {}
+        for part in dict.fromkeys(column):
+            if (other := spellings.setdefault(_plain(part), part)) == part:
+                continue
+            remedy = "spell them alike"
+            if _folded(other) == _folded(part):
+                remedy += f", or list the {name} in {name}= with one of the two"
             raise ValueError(
-                f"the {name} {other!r:.60} and {label!r:.60} may be one label or two; spell them alike, or "
-                f"list the {name} in {name}=, where a label that is listed once matches in any letter case"
+                f"in the column {title!r:.60}, {other!r:.60} and {part!r:.60} may be one label or two. If "
+                f"they are one, {remedy}. If they are two, list the {name} in {name}= with both"
             )

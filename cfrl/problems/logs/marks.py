@@ -5,6 +5,7 @@ were picked: a Bloom filter, which names no site. There is one row for whole log
 rows, by which a log is still known after it has grown.
 """
 
+import base64
 import hashlib
 
 import numpy as np
@@ -17,6 +18,7 @@ Marks = NDArray[np.bool_]
 WHOLE, BEGINNING = range(2)
 MARKS_SHAPE = (2, 4096)
 _PICKS = 8
+_PREFIX = "logs:"  # so that no spreadsheet takes their text for a number or a formula
 _FIRST_ROWS = 200
 _FEWEST_ROWS = 32  # the rows of a shorter log could be guessed from its places
 _FULLEST = 0.4  # of the places. Beyond that, a strange log finds all of its own picked too often
@@ -42,6 +44,24 @@ def is_among(log: Log, marks: Marks) -> Marks:
     own = marks_of(log)
     found: Marks = own.any(axis=1) & (marks >= own).all(axis=1) & (marks.mean(axis=1) <= _FULLEST)
     return found
+
+
+def marks_as_text(marks: Marks) -> str:
+    """Return the places that were picked, for a policy's file."""
+    return _PREFIX + base64.b64encode(np.flatnonzero(marks).astype("<u2").tobytes()).decode()
+
+
+def marks_from_text(text: object, place: str) -> Marks:
+    """Undo `marks_as_text`."""
+    marks = np.zeros(MARKS_SHAPE, np.bool_)
+    try:
+        data = base64.b64decode(str(text).removeprefix(_PREFIX), validate=True)
+        marks.flat[np.frombuffer(data, "<u2")] = True
+    except (IndexError, ValueError):
+        raise ValueError(
+            f"{place}: {text!r:.40} does not tell which logs the policy was learnt from"
+        ) from None
+    return marks
 
 
 def _places(digest: bytes) -> NDArray[np.uint16]:

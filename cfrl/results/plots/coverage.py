@@ -5,19 +5,21 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 
-from cfrl.algorithms.offline.coverage import Coverage, counts_behind, guesses, named
+from cfrl.algorithms.offline.coverage import UNDER_FEW, Coverage, counts_behind, guesses, named
 from cfrl.problems.logs.gain import FEW
 from cfrl.problems.tables import Table
 from cfrl.results.plots.style import COLOURS, plain, tidy
 
-_BINS = {"0": 0, f"1 to\n{FEW - 1}": 1e-9, f"{FEW} to\n99": FEW, "100 to\n999": 100, "1,000\nor more": 1000}
+_FEW_BINS = {"0": 0.0, f"1 to\n{FEW - 1}": 1e-9}
+_BINS = {f"{FEW} to\n99": FEW, "100 to\n999": 100, "1,000\nor more": 1000}
 
 
 def draw_coverage(axes: Axes, coverage: Coverage, q: Table) -> None:
     """Count the states by the steps behind their action, and name the busiest in which that is a guess."""
-    states = np.histogram(counts_behind(coverage, q), [*_BINS.values(), np.inf])[0]
+    bins = ({UNDER_FEW: 0.0} if coverage.hides_few else _FEW_BINS) | _BINS
+    states = np.histogram(counts_behind(coverage, q), [*bins.values(), np.inf])[0]
     bars = axes.bar(
-        list(_BINS), states, color=[COLOURS[1] if low < FEW else COLOURS[0] for low in _BINS.values()]
+        list(bins), states, color=[COLOURS[1] if low < FEW else COLOURS[0] for low in bins.values()]
     )
     axes.bar_label(bars, [f"{count:,}" for count in states])
     tidy(axes, "steps in the logs behind the chosen action", "states")
@@ -26,6 +28,8 @@ def draw_coverage(axes: Axes, coverage: Coverage, q: Table) -> None:
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     if len(unsure := guesses(coverage, q)):
         title = textwrap.fill(
-            f"a guess in {len(unsure):,} of the states: {named(coverage.states, unsure)}", 55, max_lines=3
+            f"too little data in {len(unsure):,} of the states: {named(coverage.states, unsure)}",
+            55,
+            max_lines=3,
         )
         axes.set_title(plain(title), fontsize="small", color=COLOURS[1])

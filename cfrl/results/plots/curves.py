@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.arguments import check_choice
 from cfrl.federation.series import DISTANCES, PLAY_SERIES, SERIES
 from cfrl.results.plots.coverage import draw_coverage
+from cfrl.results.plots.gain import draw_verdict
 from cfrl.results.plots.grid import draw_values
 from cfrl.results.plots.returns import draw_returns
 from cfrl.results.plots.style import (
@@ -73,6 +75,8 @@ def _pictures(result: Record) -> dict[str, Callable[[Axes], None]]:
     pictures: dict[str, Callable[[Axes], None]] = {}
     if layout := result.layout:
         pictures["map"] = lambda axes: draw_values(axes, result.q, layout)
+    if evidence := result._section(Evidence):
+        pictures["gain"] = lambda axes: draw_verdict(axes, evidence)
     if coverage := result.coverage:
         pictures["coverage"] = lambda axes: draw_coverage(axes, coverage, result.q)
     return pictures
@@ -82,6 +86,8 @@ def _overview(result: Record, names: list[str]) -> Figure:
     bits, rounds = result.total_bits, series(result, "round")
     even = np.abs(bits * result.rounds - bits[-1] * rounds).max() <= _SAME_CURVE * bits[-1] * result.rounds
     xs = ["round"] if even else ["round", "total_bits"]
+    if result._section(Evidence):  # most of its rounds ask questions, and move no table
+        xs = []
     pictures = _pictures(result).values()
     figure, axes = new_figure(len(xs) + len(pictures), size=(4.9, 4.0))
     title = f"{result.name}: {method(result)}, {counted(result.config.agents, 'agent')}"
@@ -97,12 +103,12 @@ def _overview(result: Record, names: list[str]) -> Figure:
             {} if greedy else labels,
             "error against Q*" if len(names) > 1 else labels[names[0]],
         )
-    if even and bits[-1] and result.rounds:
+    if xs and even and bits[-1] and result.rounds:
         each = bits[-1] / result.rounds
         top = axes[0].secondary_xaxis("top", functions=(lambda t: t * each, lambda b: b / each))
         top.set_xlabel(AXIS_LABELS["total_bits"])
         count_along(top.xaxis)
-    if len(axes[0].lines) > 1:  # outside, since a curve may pass through any corner
+    if xs and len(axes[0].lines) > 1:  # outside, since a curve may pass through any corner
         figure.legend(handles=list(axes[0].lines), frameon=False, loc="outside lower left", ncols=3)
     for panel, draw in zip(axes[len(xs) :], pictures, strict=True):
         draw(panel)

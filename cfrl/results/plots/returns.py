@@ -15,6 +15,7 @@ def draw_returns(axes: Axes, result: Record, x: Numbers) -> None:
     assert result.evaluations is not None
     played, tried = ~np.isnan(result.returns), ~np.isnan(result.evaluations)
     axes.plot(x[played], result.returns[played], color=COLOURS[0], linewidth=1, label="exploring")
-    axes.plot(x[tried], result.evaluations[tried], "o--", color=COLOURS[1], ms=4, label="greedy")
+    if tried.any():
+        axes.plot(x[tried], result.evaluations[tried], "o--", color=COLOURS[1], ms=4, label="greedy")
     if (best := best_round(result.evaluations)) is not None:
         axes.plot(x[best], result.evaluations[best], "*", color="black", ms=11, label="kept")

@@ -57,13 +57,11 @@ def render(result: Result, earlier: Result | None = None) -> str:
 def _of_logs(result: Result) -> dict[str, Any]:
     evidence = result._section(Evidence)
     verdict = evidence.verdict if evidence else _NOT_ESTIMATED
-    gains = {"all sites": verdict.gain, "this site": result.own_gain}
-    drawn = {name: gain for name, gain in gains.items() if gain}
     counted_rows = result.coverage or result._section(Departures)
     return {
         "verdict": verdict,
         "own": evidence and evidence.own,
-        "picture": gain_picture(drawn) if verdict.gain else None,
+        "picture": gain_picture(evidence.gains()) if evidence and verdict.gain else None,
         "comparison": compare_with_practice(result),
         "dropped": counted_rows.dropped if counted_rows else 0,
     }

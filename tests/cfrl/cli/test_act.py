@@ -134,6 +134,7 @@ def test_what_is_refused(table, tmp_path):
         (f"{table} {tmp_path}/none.csv --out {tmp_path}/out.csv", "does not exist"),
         (f"{table} {new} --out {tmp_path}/out.csv --column state=ward", "a name for each"),
         (f"{table} {new} --out {tmp_path}/out.csv --column action=x", "only the state"),
+        (f"policy.json {new} --out {tmp_path}/out.csv", "cfrl run --out"),
         (f"{grid} {new} --out {tmp_path}/out.csv", "not learnt from logs"),
     ):
         assert words in mistake(f"act {line}")

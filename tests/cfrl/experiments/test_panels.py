@@ -1,5 +1,7 @@
 """A sweep's figures against any setting, with baselines, metrics and the user's own labels."""
 
+from dataclasses import dataclass
+
 import gymnasium
 import numpy as np
 import pytest
@@ -123,3 +125,17 @@ def test_with_noisy_rewards_one_agent_does_worse_than_the_federation():
     frame = cfrl.sweep("Garnet", {}, seeds=2, env_kwargs=noisy, baselines="alone", **keywords).to_frame()
     losses = 1 - frame.value / frame.optimal_value
     assert losses[:2].max() < 0.04 < 0.08 < losses[2:].min()
+
+
+@dataclass(frozen=True)
+class TwoDraws(cfrl.Algorithm):
+    def local(self, q, agents):
+        return 0.1 * ((agents.sample().bellman(q) + agents.sample().bellman(q)) / 2 - q)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_pooled_baseline_of_a_users_algorithm_solves_for_the_samples_that_it_drew(threads):
+    keywords = {"algorithm": TwoDraws(), "agents": 3, "rounds": 20, "threads": threads}
+    federated, pooled = cfrl.sweep(ENV, {}, seeds=1, baselines=["pooled"], **keywords).results
+    np.testing.assert_array_equal(pooled.q, cfrl.run(ENV, "pooled", agents=3, samples=40, seed=0).q)
+    assert pooled.rmse[-1] < federated.rmse[-1]

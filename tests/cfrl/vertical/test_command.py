@@ -19,7 +19,9 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 def test_the_maze_is_solved_from_every_start_but_not_alone(capsys, tmp_path):
     (tmp_path / "map.txt").write_text("S.#.\n#...\n..#.\n.#G.\n")
-    flags = "--map-file map.txt --updates 300 --gamma 0.9 --seed 0 --json --plot maze.png --out models"
+    flags = (
+        "--map-file map.txt --updates 300 --gamma 0.9 --seed 0 --json --progress --plot maze.png --out models"
+    )
     assert main(["vertical", "maze", *flags.split()]) == 0
     printed = capsys.readouterr()
     result = json.loads(printed.out)

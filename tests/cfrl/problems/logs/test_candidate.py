@@ -1,13 +1,17 @@
 """The forms of a policy that logs can judge."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from commands import mistake, output
 from site_logs import bandit, learn, log_of
 
 import cfrl
+from cfrl.algorithms.offline.evidence import Evidence
+from cfrl.problems.logs.gain import FLATTERED
 
 PAY = {("low", "wait"): 0.2, ("low", "=treat"): 0.0, ("high", "wait"): 0.0, ("high", "=treat"): 1.0}
 BEST = {"low": "wait", "high": "=treat"}
@@ -129,3 +133,48 @@ def test_the_command(tmp_path, monkeypatch):
     assert (figures["value"], figures["gain"]["practice"]) == pytest.approx((0.6, 0.3))
     assert "missing.csv" in mistake("evaluate held_out.csv --policy missing.csv")
     assert "only on logs" in mistake("evaluate FrozenLake-v1 --policy policy.csv")
+
+
+@pytest.mark.parametrize("form", ["table", "policy.csv", "sorted.csv", "policy.json"])
+def test_a_table_is_known_on_part_of_the_logs_that_it_was_learnt_from(form, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def noise():
+        return log_of([(rng.integers(30), rng.integers(3), rng.normal(), None, True) for _ in range(1500)])
+
+    logs = [noise() for _ in range(3)]
+    result = learn(logs, 0.9)
+    policy = result.policy_table()
+    if form != "table":
+        result.save_policy(policy := tmp_path / form)
+    if form == "sorted.csv":
+        pd.read_csv(policy)[::-1].to_csv(policy, index=False, sep=";")
+    with pytest.warns(RuntimeWarning, match="flatter"):
+        assert cfrl.evaluate(logs[:2], policy, 0.9).verdict.headline == "cannot be judged"
+    assert not cfrl.evaluate(noise(), policy, 0.9).verdict.reason
+
+
+def test_a_broken_note_of_the_logs_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "policy.csv").write_text("state,action,learnt_from\nlow,wait,\nhigh,wait,logs:A\n")
+    with pytest.raises(ValueError, match=r"line 3.*learnt from"):
+        value(path)
+
+
+def test_a_json_file_is_judged_at_its_own_discount(tmp_path):
+    def chain(repeats):
+        return log_of([(0, 0, 0, 1, False), (1, 0, 1, None, True)] * repeats)
+
+    learn(chain(15), 0.5).save_policy(path := tmp_path / "policy.json")
+    assert cfrl.evaluate(chain(40), path).value == pytest.approx(0.5)
+
+
+def test_a_sites_own_verdict_is_flattered_where_that_of_all_sites_is(tmp_path):
+    learnt = learn(wards(40), 0.9)
+    evidence = learnt._section(Evidence)
+    flattered = replace(evidence, verdict=replace(evidence.verdict, reason=FLATTERED), learning_rounds=0)
+    judged = replace(
+        learnt,
+        _policy=replace(learnt._policy, marks=None, halves=None, counts=0 * learnt._policy.counts),
+        _sections=(flattered,),
+    )
+    assert judged._judged_by(wards(40))._section(Evidence).own.reason == FLATTERED

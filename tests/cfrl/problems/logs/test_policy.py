@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from site_logs import learn, log_of
 
 import cfrl
@@ -120,3 +121,18 @@ def test_numbered_actions_stay_whole_numbers_beside_a_blank(tmp_path):
     rows = json.loads((tmp_path / "policy.json").read_text())["rows"]
     assert [row["action"] for row in rows] == [1, None]
     assert pd.read_csv(tmp_path / "policy.csv", dtype=str, na_filter=False).action.tolist() == ["1", ""]
+
+
+def test_the_picture_of_a_run_on_logs_has_the_verdict_and_the_coverage(wards):
+    figure = wards.plot()
+    verdict, coverage = figure.axes
+    assert verdict.get_title() == wards.verdict.headline
+    assert tuple(verdict.lines[0].get_xdata()) == wards.gain.interval
+    assert len(coverage.patches) == 5
+    pyplot.close(figure)
+
+
+def test_a_sites_picture_does_not_show_hidden_counts_as_zero(wards):
+    axes = wards._for_members().plot(y="coverage").axes[0]
+    assert (axes.get_xticklabels()[0].get_text(), axes.patches[0].get_height()) == ("under 10", 4)
+    pyplot.close("all")

@@ -198,6 +198,9 @@ def test_labels_that_differ_in_case_are_refused_unless_they_are_listed():
     for sites in ([["low", "Low"]], [["low", "Low"], ["Low"]]):
         with pytest.raises(ValueError, match=r"'Low' and 'low' may be one label or two.*states="):
             as_problem([labelled(labels) for labels in sites])
+    frame = pd.DataFrame({"plan": ["Basic", "basic"], "use": ["high", "low"], "action": 0, "reward": 1})
+    with pytest.raises(ValueError, match="'plan', 'Basic' and 'basic'"):
+        as_problem(frame, {"columns": {"state": ["plan", "use"]}, "ends": "every"})
     assert labelled(["aa", "Aa"], states=["Aa", "aa"]).state.tolist() == [1, 0]
     assert labelled(["LOW", "high"], states=["low", "high"]).state.tolist() == [0, 1]
 
