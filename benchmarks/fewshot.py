@@ -75,7 +75,7 @@ def hard() -> Cases:
         "agents=1": {"env": grid(), "agents": 1},
         "agents=500": {"env": grid(), "agents": 500},
         **{f"samples={samples}": {"env": grid(), "samples": samples} for samples in (100, 10, 1)},
-        **{f"gamma={gamma}": {"env": grid(), "gamma": gamma} for gamma in (0.99, 0.999, 0.9999)},
+        **{f"gamma={gamma}": {"env": grid(), "gamma": gamma} for gamma in (0.99, 0.999)},
         "gamma=0.99, samples=10": {"env": grid(), "gamma": 0.99, "samples": 10},
         "gamma=0.99, samples=2": {"env": grid(), "gamma": 0.99, "samples": 2},
         **{f"slips differ, {count}": {"env": slips, "corrections": count} for count in (1, 2, 3)},

@@ -4,13 +4,16 @@ import argparse
 import zipfile
 
 import cfrl
+from cfrl.arguments import check_choice
 from cfrl.cli.logs import add_encoding_flag, column_names
 from cfrl.cli.parsing import Commands, check_distinct
 from cfrl.errors import printable, warn_caller
+from cfrl.federation.personal import PersonalPolicy
 from cfrl.io.files import check_destination, check_path
 from cfrl.problems.logs.formats import is_csv
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.options import ReadingOptions
+from cfrl.problems.logs.policy import LabelledPolicy
 from cfrl.results.service import LogPolicy, decide_for_file
 from cfrl.words import counted
 
@@ -36,6 +39,11 @@ def add_parser(commands: Commands) -> None:
         default=[],
         help="the file's names for the state's columns, in their order, if the logs had other names",
     )
+    parser.add_argument(
+        "--agent",
+        metavar="N|shared",
+        help="with personal policies, whose to take (default: a site's own, or else the shared one)",
+    )
     add_encoding_flag(parser)
     parser.set_defaults(handle=handle)
 
@@ -50,16 +58,25 @@ def handle(arguments: argparse.Namespace) -> None:
     saved = check_path("RESULT", arguments.result)
     if saved.suffix.lower() in (".csv", ".json") and not zipfile.is_zipfile(saved):
         raise ValueError(f"RESULT must be the file from cfrl run --out, and not the policy table {saved}")
-    policy = cfrl.load(arguments.result)._policy
+    result = cfrl.load(arguments.result)
+    policy = result._policy
     if not isinstance(policy, LogPolicy):
         raise ValueError(f"{arguments.result} was not learnt from logs; in Python, result.act() decides")
 
+    if isinstance(policy, LabelledPolicy) and not policy.acted.any():
+        raise ValueError(f"{arguments.result} decides in no state; its run's summary says why")
+    if own := _personal_policy(result, arguments.agent):
+        assert isinstance(own._policy, LogPolicy)
+        policy = own._policy
     source = check_path("NEW", arguments.records)
     names = _state_names(options, policy.state_labels)
     counts = decide_for_file(policy, source, out, names, options.encoding or "utf-8")
 
     records, left = counts.total(), counts.pop(None)
-    print(f"{printable(str(out))}: {counted(records, 'record')}")
+    whose = ""
+    if result.personal:
+        whose = f", by agent {own.agent}'s own policy" if own else ", by the shared policy"
+    print(f"{printable(str(out))}: {counted(records, 'record')}{whose}")
     for action, count in counts.most_common(_MOST_ACTIONS):
         print(f"  {count:>9,}  {printable(str(action))}")
     if len(counts) > _MOST_ACTIONS:
@@ -67,6 +84,14 @@ def handle(arguments: argparse.Namespace) -> None:
     print(f"  {left:>9,}  left to practice")
     if records and left == records:
         warn_caller("the policy decides for none of the records; are their labels and units the logs' own?")
+
+
+def _personal_policy(result: cfrl.Result, agent: str | None) -> PersonalPolicy | None:
+    """Return the one that --agent asks for, or None for the shared one. A site's result has only its own."""
+    policies = {str(own.agent): own for own in result.personal or ()}
+    if agent is None:
+        return next(iter(policies.values())) if len(policies) == 1 else None
+    return policies.get(check_choice("--agent", agent, ["shared", *policies]))
 
 
 def _state_names(options: ReadingOptions, labels: Labels) -> list[str]:

@@ -33,7 +33,9 @@ def add_parser(commands: Commands) -> None:
         "--wait", action="store_true", help="after a finished run, wait for the next, however long that takes"
     )
     join.add_argument("--device", metavar="NAME", help="for deep: PyTorch's, such as cuda (default: cpu)")
-    join.add_argument("--policy", metavar="FILE", help="from logs: save the policy as CSV, in their labels")
+    join.add_argument(
+        "--policy", metavar="FILE", help="from logs: save the policy as CSV; this site's own, if it has one"
+    )
     add_result_flags(join)
 
     privacy = join.add_argument_group("what this site gives away")
@@ -88,7 +90,8 @@ def handle_join(arguments: argparse.Namespace) -> None:
     with logging_to_stderr():
         result = cfrl.network.join(arguments.invitation, arguments.env, **keywords)
     if policy is not None:
-        result.save_policy(policy)
+        written = result._with_policy_of(result.personal[0]) if result.personal else result
+        written.save_policy(policy)
     print_result(result, arguments.json)
 
 

@@ -190,5 +190,12 @@ def handle_invite(arguments: argparse.Namespace) -> None:
 
 def handle_revoke(arguments: argparse.Namespace) -> None:
     """Void one."""
-    open_folder(arguments).revoke(arguments.site)
+    folder = open_folder(arguments)
+    folder.revoke(arguments.site)
+    remaining = sum(digest is not None for digest in folder.digests().values())
     print(f"Revoked the invitation of {arguments.site}")
+    if remaining < max(2, len(folder.sites) // 2 + 1):
+        print(
+            f"That leaves {remaining} of {len(folder.sites)} sites. A run that began with all of them "
+            "cannot go on, and cfrl stop ends it with the result so far"
+        )

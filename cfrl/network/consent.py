@@ -18,6 +18,10 @@ _HOW_TO_ACCEPT = (
 )
 
 
+class NewMemberError(ProtocolError):
+    """A site does not accept another. The text names only sites, so the hub may be told."""
+
+
 @dataclass
 class Consent:
     """Each refusal is a ValueError. `secure` is True to insist on masks, and False to do without them."""
@@ -65,7 +69,7 @@ class Consent:
         last = self.folder.last_total
         is_new = last is not None and last.keys.get(site, key.hex()) != key.hex()
         if is_new and self._adds_exact_log and not self.accept_membership_change:
-            raise ProtocolError(
+            raise NewMemberError(
                 f"{site} has another key than in the last total that this site's log was in: it has lost its "
                 f"folder, or somebody stands in for it. {_HOW_TO_ACCEPT}"
             )
@@ -100,7 +104,7 @@ class Consent:
         known = set(trusted.sites) - rekeyed
         strangers = [site for site in self._sharers if site not in known]
         if 2 * len(strangers) > self._shares:
-            raise ProtocolError(
+            raise NewMemberError(
                 f"most of the noise would come from {listed(strangers)}, whose names or keys are new to this "
                 "site. If the hub stands in for them, it reads this site's sums with little noise. To take "
                 "part all the same, give accept_membership_change=True"

@@ -91,7 +91,7 @@ def _proposal_lines(proposal: Mapping[str, Any]) -> list[str]:
             lines.append(f"  the order of its state's columns: {_shown(told['order'])}")
         if not told["columns"]:
             continue
-        lines.append(f"  the columns of its {name}: {_shown(told['columns'])}")
+        lines.append(f"  the columns of its {name} that hold labels: {_shown(told['columns'])}")
         if "values" in told:
             for column, values in zip(told["columns"], told["values"], strict=True):
                 lines.append(

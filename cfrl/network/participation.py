@@ -14,7 +14,7 @@ from cfrl.errors import NotFiniteError
 from cfrl.federation.sides import AgentSide
 from cfrl.federation.threads import Threads
 from cfrl.network.announcement import Announcement
-from cfrl.network.consent import Consent
+from cfrl.network.consent import Consent, NewMemberError
 from cfrl.network.messages import Ask, Kind
 from cfrl.network.own_code import code_digests
 from cfrl.network.responder import Responder
@@ -108,6 +108,8 @@ class Participation:
         assert self._responder
         try:
             answer = self._responder.respond(ask, self._start)
+        except NewMemberError:
+            raise
         except ValueError as error:
             what = f"{self._name} cannot answer round {ask.round + 1}"
             public = "its update is not finite" if isinstance(error, NotFiniteError) else what

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cfrl.algorithms.offline.coverage import counts_behind, policy_frame
 from cfrl.algorithms.offline.evidence import Evidence
-from cfrl.federation.personal import Personal
+from cfrl.federation.personal import Personal, PersonalPolicy
 from cfrl.federation.series import SERIES
 from cfrl.io.files import PathLike, check_destination
 from cfrl.policies.base import Policy
@@ -110,6 +110,13 @@ class Result(Record):
         found = assess_on([log], self._policy, self.config.gamma, taught)
         own = replace(evidence, own=found.verdict)
         return replace(self, _sections=tuple(own if one is evidence else one for one in self._sections))
+
+    def _with_policy_of(self, own: PersonalPolicy) -> Self:
+        """Return a copy that acts, and writes its table, by an agent's own policy from its log."""
+        policy, coverage = own._policy, self.coverage
+        assert isinstance(policy, LabelledPolicy)
+        assert coverage is not None
+        return replace(self, _policy=policy, _sections=(replace(coverage, counts=policy.counts),))
 
     def _at_hand(self, complete: Callable[[Policy, int], Policy]) -> Self:
         """Return the result after a function of each policy and its agent has given it the user's code."""

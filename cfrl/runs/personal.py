@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cfrl.algorithms.offline.evidence import Evidence
 from cfrl.engines.plan import Plan
 from cfrl.federation.personal import Personal, SharedRun
 from cfrl.federation.threads import Threads
@@ -17,7 +18,9 @@ def shared_run(result: Result) -> SharedRun:
 
 def with_personal(plan: Plan, result: Result, agents: Sequence[int], threads: int | None = None) -> Result:
     """Return the result with the policies of agents whose worlds are in this process, if the run asks."""
-    if not plan.setup.personal:
+    evidence = result._section(Evidence)
+    has_only_judged = evidence is not None and evidence.learning_rounds == 0
+    if not plan.setup.personal or has_only_judged:
         return result
     worlds = {agent: plan.world_of(agent) for agent in agents}
     policies = plan.method.personalise(

@@ -121,6 +121,8 @@ def counts_behind(coverage: Coverage, q: Table) -> NDArray[np.float64]:
 
 def coverage_lines(coverage: Coverage, policy: LabelledPolicy) -> dict[str, str]:
     """Return lines of a summary, by their headings."""
+    if not (policy.acted.any() or coverage.converged or coverage.noisy):
+        return {"values": "none: the run ended before anything was learnt"}
     q = policy.params
     counts, behind, noisy = coverage.counts, counts_behind(coverage, q), coverage.noisy
     visits, pairs = counts.sum(axis=1), f"{np.count_nonzero(counts):,} of {counts.size:,} pairs"
@@ -185,6 +187,9 @@ def policy_frame(coverage: Coverage, policy: LabelledPolicy) -> "pd.DataFrame":
     if coverage.hides_few:
         values = np.where(counts < FEW, np.nan, values)
         counts = np.where(counts < FEW, UNDER_FEW, counts.astype(object))
+    if coverage.noisy and not policy.acted.all():  # the noise hides how many rows such a state has
+        values = np.where(policy.acted, values, np.nan)
+        counts = pd.Series(counts, dtype=object).where(policy.acted, None).to_numpy()
     parts = [
         coverage.states.columns_of(np.arange(len(q))),
         coverage.actions.columns_of(policy.decisions),
@@ -196,6 +201,6 @@ def policy_frame(coverage: Coverage, policy: LabelledPolicy) -> "pd.DataFrame":
             name += "_"
         columns[name] = column
     frame = pd.DataFrame(columns)
-    if policy.marks is not None and policy.marks.any():
-        frame.attrs[LEARNT_FROM] = marks_as_text(policy.marks)
+    if policy.learnt_from is not None:
+        frame.attrs[LEARNT_FROM] = marks_as_text(policy.learnt_from)
     return frame

@@ -75,6 +75,7 @@ def build_log(name: str, cells: Cells, options: ReadingOptions) -> Log:
         terminated=of_kept(terminated),
         _first=of_kept(first),
         _episode=of_kept(rows.episode),
+        _source_row=None if isinstance(order, slice) else of_kept(order.astype(np.int32)),
         measurements=of_kept(measured),
         next_measurements=of_kept(next_measured),
         propensity=None if propensity is None else np.array(of_kept(propensity[order])),

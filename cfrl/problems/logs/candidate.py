@@ -84,10 +84,10 @@ class Candidate:
         if policy.holds_chances:
             chances = np.zeros((len(states), len(actions) + 1))
             np.add.at(chances.T, columns, (policy.params.clip(0)[rows] * (rows >= 0)[:, None]).T)
-            return cls(chances, halves, policy.marks)
+            return cls(chances, halves, policy.learnt_from)
         behind = policy.counts[np.arange(len(policy.counts)), policy.actions]
         counts = np.where((rows < 0) | (behind[rows] == 0), UNKNOWN_COUNT, behind[rows])
-        return cls(chances_of(policy.decisions), halves, policy.marks, counts)
+        return cls(chances_of(policy.decisions), halves, policy.learnt_from, counts)
 
     @classmethod
     def _of_table(cls, source: Any, states: Labels, actions: Labels) -> Self:

@@ -100,6 +100,11 @@ class Verdict:
         return self.gain is not None and not self.reason and self.gain.interval[0] > 0
 
     @property
+    def seems_worse(self) -> bool:
+        """Whether the gain can be trusted, and its whole interval lies below 0."""
+        return self.gain is not None and not self.reason and self.gain.interval[1] < 0
+
+    @property
     def headline(self) -> str:
         """One of the three verdicts."""
         if self.gain is None or self.reason:
@@ -111,7 +116,12 @@ class Verdict:
             return f"{self.headline}: {self.reason}"
         if self.reason:
             return f"{self.headline}: {self.reason}; they show a gain of {self.gain}"
-        return f"{self.headline}: a gain of {self.gain}"
+        text = f"{self.headline}: a gain of {self.gain}"
+        if self.seems_worse:
+            return f"{text}, so it seems to be worse"
+        if self.better and not self.gain.cross_fitted:
+            return f"{text}, if these rows had no part in making the policy"
+        return text
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values."""
@@ -127,6 +137,7 @@ class Verdict:
 
 
 FLATTERED = "the policy was learnt from rows of these logs, which flatter it"
+UNTRACED = "the policy keeps no marks of the logs that it was learnt from, and only other logs can judge it"
 
 
 @dataclass(frozen=True)
@@ -149,6 +160,10 @@ class Assessment:
         """Return this, marked as the assessment of a policy by episodes that had taught it."""
         verdict = replace(self.verdict, reason=self.verdict.reason or FLATTERED)
         return replace(self, verdict=verdict, flattered=True)
+
+    def as_untraced(self) -> Self:
+        """Return this, marked as the assessment of a policy by episodes that may have taught it."""
+        return replace(self, verdict=replace(self.verdict, reason=self.verdict.reason or UNTRACED))
 
 
 @dataclass(frozen=True)

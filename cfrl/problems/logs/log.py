@@ -56,6 +56,7 @@ class Log(FrozenArrays):
     terminated: NDArray[np.bool_]
     _first: NDArray[np.bool_]  # whether the step does not continue the one before it
     _episode: NDArray[np.int32] | None  # rising; None if the source names no episodes
+    _source_row: NDArray[np.int32] | None = None  # None if the source has the rows in this order
     measurements: NDArray[np.float64] | None = None
     next_measurements: NDArray[np.float64] | None = None
     propensity: NDArray[np.float64] | None = None

@@ -52,6 +52,13 @@ class LabelledPolicy(TablePolicy):
         """The action in each state, or `LEFT_TO_PRACTICE`."""
         return np.where(self.acted, self.actions, LEFT_TO_PRACTICE)
 
+    @property
+    def learnt_from(self) -> Marks | None:
+        """The marks of its logs, in which no place is set if they left none; None if it was not learnt."""
+        if self.marks is None and not self.holds_chances:
+            return np.zeros(MARKS_SHAPE, np.bool_)
+        return self.marks
+
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         return self.act_on(observation, action_mask)
 

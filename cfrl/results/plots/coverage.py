@@ -16,7 +16,11 @@ _BINS = {f"{FEW} to\n99": FEW, "100 to\n999": 100, "1,000\nor more": 1000}
 
 def draw_coverage(axes: Axes, coverage: Coverage, q: Table) -> None:
     """Count the states by the steps behind their action, and name the busiest in which that is a guess."""
-    bins = ({UNDER_FEW: 0.0} if coverage.hides_few else _FEW_BINS) | _BINS
+    bins = _FEW_BINS | _BINS
+    if coverage.noisy:
+        bins = {"lost in\nthe noise": 0.0, f"1 to\n{FEW - 1}": 1e-9} | _BINS
+    if coverage.hides_few:
+        bins = {"too few\nto show" if coverage.noisy else UNDER_FEW: 0.0} | _BINS
     states = np.histogram(counts_behind(coverage, q), [*bins.values(), np.inf])[0]
     bars = axes.bar(
         list(bins), states, color=[COLOURS[1] if low < FEW else COLOURS[0] for low in bins.values()]

@@ -44,7 +44,7 @@ def compare_with_practice(result: Record) -> Comparison | None:
     """Return the comparison, or None if the result holds no counts."""
     policy = result._policy
     if isinstance(policy, LabelledPolicy):
-        return _of_table(policy)
+        return _of_table(policy) if policy.counts.any() or policy.acted.any() else None
     if isinstance(policy, MeasuredPolicy) and (departures := result._section(Departures)):
         return _of_function(policy, departures)
     return None

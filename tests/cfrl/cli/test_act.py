@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from measured_logs import clinic, decisions
 from measured_logs import learn as learn_function
 
 import cfrl
+from cfrl.federation.personal import Personal
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 # For each state (ward, code), the action that pays.
@@ -169,3 +171,22 @@ def test_json_of_an_environments_table(tmp_path, function):
     assert all(result.act(tuple(row["state"])) == row["action"] for row in rows)
     with pytest.raises(ValueError, match="only a table's policy"):
         cfrl.load(function).save_policy(path)
+
+
+def test_personal_policies_decide_where_they_are_asked_for(tmp_path):
+    def site(best, rows):
+        actions = np.resize(["a", "b"], rows)
+        reward = (actions == best) + np.random.default_rng(0).normal(0, 0.1, rows)
+        return cfrl.read_log(pd.DataFrame({"state": "x", "action": actions, "reward": reward}), ends="every")
+
+    def decision(line):
+        printed = output(f"act {tmp_path}/{line} {tmp_path}/new.csv --out {tmp_path}/out.csv")
+        return pd.read_csv(tmp_path / "out.csv").action[0], printed.splitlines()[0].partition(", by ")[2]
+
+    result = cfrl.run([site("a", 900), site("b", 200)], personal=True)
+    result.save(tmp_path / "all.npz")
+    replace(result, _sections=(result.coverage, Personal(result.personal[1:]))).save(tmp_path / "site.npz")
+    (tmp_path / "new.csv").write_text("state\nx\n")
+    assert decision("all.npz") == decision("site.npz --agent shared") == ("a", "the shared policy")
+    assert decision("site.npz") == decision("all.npz --agent 1") == ("b", "agent 1's own policy")
+    assert result._with_policy_of(result.personal[1]).policy_table().action.tolist() == ["b"]

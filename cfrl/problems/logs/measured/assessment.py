@@ -21,7 +21,7 @@ from cfrl.problems.logs.measured.function import Function
 from cfrl.problems.logs.measured.groundwork import lay_groundwork
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
 from cfrl.problems.logs.measured.site import WHOLE, MeasuredSite, shape_of
-from cfrl.problems.logs.tabular.assessment import count_known
+from cfrl.problems.logs.tabular.assessment import recognise
 
 _SEED = 0  # of the features, where no run has one
 
@@ -104,12 +104,12 @@ class Judged:
         With `taught` it is known to have been. Otherwise its marks tell.
         """
         ground = yield from lay_groundwork(notes, gamma, seed)
-        same, grown = (1, 0) if taught else (yield from count_known(notes, self._marks))
-        cross_fitted = bool(same and not grown)
+        same, changed = (True, False) if taught else (yield from recognise(notes, self._marks))
+        cross_fitted = same and not changed
         question = partial(self._question, cross_fitted=True) if cross_fitted else self._question
         weighed = yield from find_weighing(notes, ground, question, cross_fitted)
         found = weighed.assessment(objection(ground.survey.totals, gamma, cross_fitted))
-        return found.as_flattered() if grown else found
+        return found.as_flattered() if changed else found
 
 
 def assess_measured(logs: Sequence[Log], policy: Any, gamma: float, taught: bool) -> Assessment:

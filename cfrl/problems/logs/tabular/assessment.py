@@ -10,7 +10,7 @@ from cfrl.arrays import Numbers
 from cfrl.problems.logs.candidate import UNKNOWN_COUNT, Candidate
 from cfrl.problems.logs.gain import FEW, Assessment, Gain, Verdict, objection
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
-from cfrl.problems.logs.marks import BEGINNING, MARKS_SHAPE, WHOLE, Marks, is_among
+from cfrl.problems.logs.marks import MARKS_SHAPE, Hits, Marks, is_beyond_chance, look_up
 from cfrl.problems.logs.tabular.judging import HIGHEST_DISCOUNT, Judgement, judge
 from cfrl.problems.logs.tabular.pooled import PooledLog, pool
 from cfrl.problems.logs.tabular.site import ALL_EPISODES, HALVES, SiteLog
@@ -34,7 +34,7 @@ def as_actions(chances: Numbers) -> NDArray[np.int64]:
 
 @dataclass(frozen=True, eq=False)
 class AskKnown(Question):
-    """How many sites' logs, and how many of their beginnings, are among those that made some marks."""
+    """The `Hits` of the sites' logs in some marks."""
 
     name = "known"
     uses_kept = False
@@ -46,18 +46,19 @@ class AskKnown(Question):
 
     @classmethod
     def statistics(cls, *shape: int) -> Fields:
-        return [("sites", "u1", (2,))]
+        return [("hits", "u1", (3,))]
 
     def answer(self, site: SiteLog) -> Mapping[str, ArrayLike]:
-        return {"sites": is_among(site.log, self.marks > 0)}
+        return {"hits": np.array(look_up(site.log, self.marks > 0))}
 
 
-def count_known(notes: Notes, marks: Marks | None) -> Inquiry[tuple[int, int]]:
-    """Return how many sites' logs made these marks: as they are now, and before they grew."""
-    if marks is None:
-        return 0, 0
+def recognise(notes: Notes, marks: Marks | None) -> Inquiry[tuple[bool, bool]]:
+    """Return whether some logs are the `same` as made these marks, and whether some have `changed` since."""
+    if marks is None or not marks.any():
+        return False, False
     known = yield from notes.ask("known", AskKnown(marks.view(np.uint8)))
-    return round(known["sites"][WHOLE]), round(known["sites"][BEGINNING] - known["sites"][WHOLE])
+    hits = Hits(*map(round, known["hits"]))
+    return hits.same > 0, is_beyond_chance(hits, marks)
 
 
 def assess_candidate(
@@ -69,13 +70,13 @@ def assess_candidate(
     """
     survey = yield from take_survey(notes)
     pooled = yield from pool(notes, ALL_EPISODES, gamma, survey.unit, sites)
-    same, grown = (sites, 0) if taught else (yield from count_known(notes, candidate.marks))
-    if same and not grown and candidate.halves is not None and not objection(survey.totals, gamma, True):
+    same, changed = (True, False) if taught else (yield from recognise(notes, candidate.marks))
+    if same and not changed and candidate.halves is not None and not objection(survey.totals, gamma, True):
         return (yield from assess_halves(notes, survey, gamma, sites, candidate.halves, candidate.chances))
     found = yield from assess(notes, survey, gamma, sites, candidate.chances)
-    if same or grown or _has_the_counts(candidate, pooled):
+    if same or changed or _has_the_counts(candidate, pooled):
         return found.as_flattered()
-    return found
+    return found.as_untraced() if candidate.marks is not None and not candidate.marks.any() else found
 
 
 def _has_the_counts(candidate: Candidate, pooled: PooledLog) -> bool:

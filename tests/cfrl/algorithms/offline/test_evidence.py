@@ -113,7 +113,10 @@ def test_a_run_that_ends_early_keeps_its_policy_and_says_so():
     np.testing.assert_array_equal(short.q, whole.q)
     assert short.coverage.converged
     assert "ended before the gain was estimated" in first_line(short)
-    assert "NOT converged" in str(learn(LAKES, rounds=1))
+    assert "NOT converged" in str(learn(LAKES, rounds=3))
+    nothing = str(learn(LAKES, rounds=1))
+    assert "ended before anything was learnt" in nothing
+    assert "nobody acted" not in nothing
 
 
 def test_each_site_gets_the_gain_on_its_own_rows(tmp_path):

@@ -178,3 +178,9 @@ def test_a_sites_own_verdict_is_flattered_where_that_of_all_sites_is(tmp_path):
         _sections=(flattered,),
     )
     assert judged._judged_by(wards(40))._section(Evidence).own.reason == FLATTERED
+
+
+def test_the_verdict_says_when_a_policy_seems_worse_and_what_better_rests_on():
+    worst = {"low": "=treat", "high": "wait"}
+    assert str(cfrl.evaluate(wards(40), worst).verdict).endswith("so it seems to be worse")
+    assert str(cfrl.evaluate(wards(40), BEST).verdict).endswith("had no part in making the policy")
