@@ -8,7 +8,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from hubs import GRID, all_end
+from hubs import GRID, all_end, until
 from measured_logs import clinic, decisions
 from site_logs import bandit, lakes
 
@@ -129,10 +129,11 @@ def test_epsilon_does_not_excuse_a_sum_whose_noise_is_left_to_strangers(net, fir
 def test_a_hub_cannot_stand_in_for_a_member_of_the_last_total(net):
     north = begin(net, LOGS, algorithm="offline")
     shutil.rmtree(net.folder / "east")
-    net.serve()
+    hub = net.serve()
     net.join("south", LOGS[1])
     net.join("east", bandit({"old": (0, 1)}))  # a log that the hub knows
     assert "east has another key than in the last total" in north.ends(2)
+    until(lambda: "east has another key" in hub.output)
 
 
 def test_a_hub_cannot_revoke_all_but_one(net):

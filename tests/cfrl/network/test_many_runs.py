@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from commands import command, mistake, output
 from hubs import GRID, all_end
@@ -74,6 +75,25 @@ def test_a_consortium_goes_from_month_to_month(net, init):
     output("revoke hub east")
     assert "Run 4 is for north, south." in output("next hub")
     assert RunSettings.of(HubFolder(net.hub)).judged is None
+
+
+def test_with_personal_policies_a_site_writes_its_own_and_judging_makes_none(net, init):
+    columns = "--column state=unit --column action=given --column reward=cured"
+    output(f"{init} {columns} --ends every --personal")
+    write_month("north.csv", cured=1)
+    write_month("south.csv", cured=0)
+
+    def run(flags):
+        sites = [join(net, site, f"{site}.csv", flags.format(site)) for site in net.sites]
+        all_end(net.start("hub", "serve hub"), *sites)
+
+    run("--policy {}-policy.csv")
+    assert [pd.read_csv(f"{site}-policy.csv").given[0] for site in net.sites] == ["pill", "rest"]
+    output("next hub --evaluate north-policy.csv")
+    run("")
+    assert net.result("north").personal is None
+    assert "flatter" in net.result().verdict.reason
+    assert "cannot go on" in output("revoke hub south")
 
 
 def test_a_site_that_waits_joins_the_next_run_and_counts_its_epsilon_across_runs(net):

@@ -113,6 +113,7 @@ def test_a_private_run_learns(repeatable_keys, settings):
     result = cfrl.run([log_of(rows, states=3, actions=2) for _ in range(3)], **PRIVATE | settings)
     np.testing.assert_allclose(result.q[:2], [[0.9, 0.4], [0, 1]], atol=0.03)
     assert result.policy_table()["guess"].tolist() == [False, False, True]
+    assert result.policy_table().loc[2, ["action", "value", "count"]].isna().all()
     assert result.rounds == 12
 
 
