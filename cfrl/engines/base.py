@@ -86,19 +86,21 @@ class PayloadEngine(Engine):
 
     def advance(self, history: History, stop: int) -> None:
         plan, server, rows = self.plan, self.server, []
+        first_exchange, *later_exchanges = plan.exchanges
         try:
             for round in range(history.rounds, stop):
                 if server.finished:
                     break
                 before = server.params
-                bits_up, bits_down, answers = zip(
-                    *[self.play(round, exchange) for exchange in plan.exchanges], strict=True
-                )
+                bits_up, bits_down, answers = self.play(round, first_exchange)
+                for exchange in later_exchanges:
+                    more_up, more_down, _ = self.play(round, exchange)
+                    bits_up, bits_down = bits_up + more_up, bits_down + more_down
                 samples = server.samples
                 if samples is None:
-                    samples = answers[0] * plan.method.samples_drawn(plan.setup, round)
+                    samples = answers * plan.method.samples_drawn(plan.setup, round)
                 distances = self._reference.measure(server.params, before)
-                rows.append((*distances, sum(bits_up), sum(bits_down), samples))
+                rows.append((*distances, bits_up, bits_down, samples))
         finally:
             if rows:
                 history.extend(rows)

@@ -103,8 +103,7 @@ class Request(NamedTuple):
         return FLOAT32_GRID if kind.itemsize <= 4 else _FLOAT64_GRID
 
 
-@dataclass(frozen=True, eq=False)
-class Statistics:
+class Statistics(NamedTuple):
     """What some agents answered to a query about `params`, the parameters that they held.
 
     `records` has one for each agent. Under masks it has a single one in float64, which holds the sums.

@@ -3,6 +3,7 @@
 server's parameters -> downlink -> learner -> uplink -> aggregator -> server's parameters
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -92,7 +93,7 @@ class RoundServer(ServerSide):
         if not query.update:
             _refuse_updates(round, updates)
         # An agent whose answer `dropout` takes has drawn its samples all the same.
-        samples = float(records["samples"].sum()) if query.counts_samples else None
+        samples = math.fsum(records["samples"].tolist()) if query.counts_samples else None
         if len(arrived) < len(senders):
             records = records[np.searchsorted(senders, arrived)]
         self.close_round(round, senders, read_updates(self._uplink, round, updates, arrived), records)

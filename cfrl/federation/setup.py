@@ -41,7 +41,7 @@ class Setup:
     live: bool = False
     screen: Screen = accept
 
-    @property
+    @cached_property
     def feasible(self) -> NDArray[np.bool_]:
         """Which actions each state allows, (S, A), for a method that needs finite spaces."""
         assert self.spec.feasible is not None
