@@ -37,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in COMMANDS:
         command.add_parser(commands)
+    parser.set_defaults(commands=commands.choices)
     # Pictures go to files, so no window toolkit is needed.
     os.environ["MPLBACKEND"] = "agg"
     flags: KnownFlags = {}

@@ -13,6 +13,7 @@ from cfrl.cli.run import print_result
 from cfrl.cli.sites import (
     add_folder_flags,
     add_result_flags,
+    flags_of,
     given,
     logging_to_stderr,
     logging_to_stdout,
@@ -76,8 +77,6 @@ def add_parser(commands: Commands) -> None:
         parser.add_argument("folder", metavar="HUB", help="the folder that cfrl init made")
     for parser in (serve, stop):
         add_result_flags(parser)
-    for parser in (init, next_run):
-        parser.set_defaults(flags=parser._option_string_actions)
     handles = {init: handle_init, next_run: handle_next, serve: handle_serve, stop: handle_stop}
     for parser, handle in handles.items():
         parser.set_defaults(handle=handle)
@@ -121,7 +120,7 @@ def _add_patience_flags(parser: argparse.ArgumentParser, deadline: str, max_upda
 def handle_init(arguments: argparse.Namespace) -> None:
     """Make the folder."""
     keywords = given(arguments, ("address", "keepalive", "certificate", "key")) | _run_keywords(arguments)
-    with logging_to_stdout(arguments.flags):
+    with logging_to_stdout(flags_of("init", arguments)):
         cfrl.network.init(
             arguments.folder,
             _shape_from(arguments, keywords.get("algorithm")),
@@ -143,7 +142,7 @@ def handle_next(arguments: argparse.Namespace) -> None:
         changes |= own_objects(remembered) | dict(name_and_value("--setting", x) for x in arguments.setting)
         arguments.setting = []
     changes |= _run_keywords(arguments)
-    with logging_to_stdout(arguments.flags):
+    with logging_to_stdout(flags_of("next", arguments)):
         cfrl.network.next_run(
             arguments.folder,
             _shape_from(arguments, changes.get("algorithm")),
@@ -163,7 +162,7 @@ def handle_serve(arguments: argparse.Namespace) -> None:
     if arguments.act is not None:
         raise ValueError("--act is for the hub of a vertical federation")
     own = own_objects(arguments.algorithm or _remembered_algorithm(arguments))
-    with logging_to_stderr():
+    with logging_to_stderr(flags_of("join", arguments)):  # it repeats what the sites are advised
         result = cfrl.network.serve(
             folder.path, **given(arguments, ("listen", "deadline", "max_update")), **own
         )
@@ -173,7 +172,7 @@ def handle_serve(arguments: argparse.Namespace) -> None:
 def handle_stop(arguments: argparse.Namespace) -> None:
     """End the run."""
     own = own_objects(arguments.algorithm or _remembered_algorithm(arguments))
-    with logging_to_stderr():
+    with logging_to_stderr(flags_of("stop", arguments)):
         result = cfrl.network.stop(arguments.folder, **own)
     if result is not None:
         print_result(result, arguments.json)

@@ -7,7 +7,14 @@ import cfrl
 from cfrl.cli import vertical_hosts
 from cfrl.cli.parsing import Commands, add_env_flags, check_inputs_survive, env_kwargs_from, problem_files
 from cfrl.cli.run import print_result
-from cfrl.cli.sites import add_result_flags, given, logging_to_stderr, own_objects, stopping_on_sigterm
+from cfrl.cli.sites import (
+    add_result_flags,
+    flags_of,
+    given,
+    logging_to_stderr,
+    own_objects,
+    stopping_on_sigterm,
+)
 from cfrl.io.files import check_destination
 
 _CONSENT = ("peers", "secure", "accept_membership_change", "max_epsilon", "delta")
@@ -87,7 +94,7 @@ def handle_join(arguments: argparse.Namespace) -> None:
     if arguments.dry_run:
         return print(cfrl.network.dry_run(arguments.invitation, arguments.env, **keywords))
     keywords |= given(arguments, ("wait", "device", *_CONSENT)) | own_objects(arguments.algorithm)
-    with logging_to_stderr():
+    with logging_to_stderr(flags_of("join", arguments)):
         result = cfrl.network.join(arguments.invitation, arguments.env, **keywords)
     if policy is not None:
         written = result._with_policy_of(result.personal[0]) if result.personal else result

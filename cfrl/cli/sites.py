@@ -110,23 +110,38 @@ def own_objects(algorithm: str | None) -> dict[str, Any]:
     return {"algorithm": own_class(algorithm)}
 
 
-def logging_to_stderr() -> AbstractContextManager[None]:
-    """Show the log of a hub or a site."""
-    return _logging_to(sys.stderr, "%(asctime)s %(message)s")
+def flags_of(command: str, arguments: argparse.Namespace) -> KnownFlags:
+    """Return the flags of one of the commands, in which to spell the advice that is meant for it."""
+    flags: KnownFlags = arguments.commands[command]._option_string_actions
+    return flags
+
+
+def logging_to_stderr(flags: KnownFlags) -> AbstractContextManager[None]:
+    """Show the log of a hub or a site, with its advice in these flags."""
+    return _logging_to(sys.stderr, "%(asctime)s %(message)s", flags)
 
 
 @contextmanager
 def logging_to_stdout(flags: KnownFlags) -> Iterator[None]:
     """Print what the library logs, as a part of the command's answer and in its flags."""
-    with _logging_to(said := io.StringIO(), "%(message)s"):
+    with _logging_to(said := io.StringIO(), "%(message)s", flags):
         yield
-    print(in_flags(said.getvalue(), flags), end="")
+    print(said.getvalue(), end="")
+
+
+class _InFlags(logging.Formatter):
+    def __init__(self, pattern: str, flags: KnownFlags) -> None:
+        super().__init__(pattern, "%Y-%m-%d %H:%M:%S")
+        self._flags = flags
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return in_flags(super().formatMessage(record), self._flags)
 
 
 @contextmanager
-def _logging_to(stream: TextIO, pattern: str) -> Iterator[None]:
+def _logging_to(stream: TextIO, pattern: str, flags: KnownFlags) -> Iterator[None]:
     log, handler = logging.getLogger("cfrl.network"), logging.StreamHandler(stream)
-    handler.setFormatter(logging.Formatter(pattern, "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(_InFlags(pattern, flags))
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -173,6 +188,9 @@ def handle_status(arguments: argparse.Namespace) -> int:
     if arguments.check is not None:
         check_number("--check", arguments.check, 0)
     status = read_status(open_folder(arguments))
+    for facts in status["sites"].values():
+        if facts["problem"]:
+            facts["problem"] = in_flags(facts["problem"], flags_of("join", arguments))
     if arguments.json:
         print_json(status)
     else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cfrl.cli.parsing import Commands, name_and_value, print_json
-from cfrl.cli.sites import add_folder_flags, logging_to_stderr, names_in, open_folder, say_made
+from cfrl.cli.sites import add_folder_flags, flags_of, logging_to_stderr, names_in, open_folder, say_made
 
 if TYPE_CHECKING:
     from cfrl.vertical import Settings
@@ -89,7 +89,7 @@ def handle_serve(arguments: argparse.Namespace) -> None:
     from cfrl.vertical.hosts import serve, serve_actions
 
     _refuse_other_flags(arguments, ["folder", "listen", "act"])
-    with logging_to_stderr():
+    with logging_to_stderr(flags_of("join", arguments)):
         if arguments.act is None:
             coordinator = serve(arguments.folder, listen=arguments.listen)
             _report(arguments, Path(arguments.folder, "coordinator.npz"), coordinator.settings)
@@ -112,13 +112,13 @@ def handle_join(arguments: argparse.Namespace) -> None:
     keywords = dict(name_and_value("--env-kwarg", text) for text in arguments.env_kwarg)
     allow = dict(name_and_value("--allow", text) for text in arguments.allow)
     own = {"state": arguments.state, "peers": arguments.peers, "proxy": arguments.proxy}
-    with logging_to_stderr(), make_if_named(arguments.env[0], **keywords) as env:
+    with logging_to_stderr(flags_of("join", arguments)), make_if_named(arguments.env[0], **keywords) as env:
         party = join(arguments.invitation, env, allow=allow, **own)
     _report(arguments, Path(arguments.state, "party.npz"), party.settings)
 
 
 def _refuse_other_flags(arguments: argparse.Namespace, known: Iterable[str]) -> None:
-    for name in sorted(vars(arguments).keys() - {*known, "json", "handle"}):
+    for name in sorted(vars(arguments).keys() - {*known, "json", "handle", "commands"}):
         if (value := getattr(arguments, name)) is not None and value is not False and value != []:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a vertical federation")
 

@@ -110,7 +110,7 @@ def _work(folder, log, pickled):
     if isinstance(work := cloudpickle.loads(pickled), str):
         sys.exit(cfrl.cli.main(shlex.split(work)))
     try:
-        with logging_to_stderr():
+        with logging_to_stderr({}):
             work()
     except ValueError as error:
         print(error, file=sys.stderr)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from commands import command, mistake, output
-from hubs import GRID, all_end
+from hubs import GRID, all_end, until
 from relay import Proxy
 from run_cases import Corridor
 from site_logs import lakes
@@ -56,6 +56,8 @@ def test_a_consortium_goes_from_month_to_month(net, init):
     assert "Run 2 is for north, south, east." in output("next hub --pessimism 0.5")
     hub = net.start("hub", "serve hub")
     assert "give --accept-membership-change" in join(net, "north", "february.csv").ends(2)
+    hub.says("give --accept-membership-change")
+    until(lambda: "give --accept-membership-change" in output("status hub"))
     Path("own.csv").write_text(Path("february.csv").read_text().replace("cured", "well"))
     members = [join(net, site, "february.csv", "--accept-membership-change") for site in net.sites]
     all_end(join(net, "east", "own.csv", "--column reward=well"), *members, hub)
