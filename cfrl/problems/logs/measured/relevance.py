@@ -3,6 +3,8 @@
 An input matters if it helps to predict the reward, the end of an episode, the action that practice takes, or
 the next value of an input that matters. Inputs are chosen one at a time, by forward selection among a few
 simple terms of each, with a regression for each action. So of two columns that say the same, one is chosen.
+Columns that matter only through a small difference, such as two prices, predict nothing one at a time. So
+before the search ends, each input is also tried in the presence of all the others.
 """
 
 from collections.abc import Mapping
@@ -93,13 +95,18 @@ def find_relevant(notes: Notes, inputs: Inputs, unit: float) -> Inquiry[NDArray[
     outcomes = _Regressions(gram, totals["cross"], totals["squares"])
     taken = gram[:, 0]  # with the constant first, these are also the terms' products with each action's flag
     choices = _Regressions(gram.sum(axis=0)[None], taken.T[None], taken[None, :, 0])
+    plain = 1 + np.arange(total)  # the terms that are the inputs themselves
     chosen = _paired(totals, gram, _unblank(inputs))
     while len(chosen) < MOST_RELEVANT // 2:
         wanted = np.append(np.ones(_OUTCOMES, np.bool_), np.isin(input_of_target, chosen))
         evidence = np.hstack([outcomes.evidence()[:, wanted], choices.evidence()]).max(axis=1)
+        term = int(evidence.argmax())
+        if evidence.max() < 1:
+            jointly = [outcomes.joint_evidence(plain)[:, wanted], choices.joint_evidence(plain)]
+            evidence = np.where(np.isin(np.arange(total), chosen), 0, np.hstack(jointly).max(axis=1))
+            term = int(plain[evidence.argmax()])
         if evidence.max() < 1:
             break
-        term = int(evidence.argmax())
         outcomes.add(term)
         choices.add(term)
         chosen = list(dict.fromkeys([*chosen, input_of_term[term]]))
@@ -134,12 +141,23 @@ class _Regressions:
 
     def evidence(self) -> Numbers:
         """Return the F statistic of each term for each target, over the one that `FALSE_ALARM` asks for."""
+        explained = np.einsum("gty,gt->ty", self._cross**2, self._inverse_sizes())
+        return self._evidence(explained, self._squares.sum(axis=0) - explained, 1)
+
+    def joint_evidence(self, terms: NDArray[np.intp]) -> Numbers:
+        """Return the same for what each of these terms adds to all the rest of them."""
+        gram, cross = self._gram[:, terms][:, :, terms], self._cross[:, terms]
+        inverse = np.linalg.inv(gram + self._tiny[:, terms, None] * np.eye(len(terms)))
+        slopes = inverse @ cross
+        explained = np.einsum("gty,gt->ty", slopes**2, 1 / np.einsum("gtt->gt", inverse))
+        left = self._squares.sum(axis=0) - np.einsum("gty,gty->y", slopes, cross)
+        return self._evidence(explained, left, len(terms))
+
+    def _evidence(self, explained: Numbers, left: Numbers, terms: int) -> Numbers:
         from scipy.special import fdtri
 
-        explained = np.einsum("gty,gt->ty", self._cross**2, self._inverse_sizes())
-        left = np.maximum(self._squares.sum(axis=0) - explained, self._least)
-        degrees = max(float(self._degrees - self._groups), 1.0)
-        statistic = (explained / self._groups) / (left / degrees)
+        degrees = max(float(self._degrees - terms * self._groups), 1.0)
+        statistic = (explained / self._groups) / (np.maximum(left, self._least) / degrees)
         evidence: Numbers = statistic / fdtri(self._groups, degrees, 1 - FALSE_ALARM)
         return evidence
 
