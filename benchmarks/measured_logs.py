@@ -78,6 +78,8 @@ def safety_rows(arguments: argparse.Namespace) -> Iterator[list[Any]]:
 def interval_rows(arguments: argparse.Namespace) -> Iterator[list[Any]]:
     cases = {
         "A trial of two visits": TRIAL,
+        "A threshold, 20% at random": problems.THRESHOLD,
+        "A rule with corners, 20% at random": problems.CORNERS,
         "Dosing, 300 episodes": replace(DOSING, episodes=300, tests=3000),
         "60 buses": replace(BUSES, episodes=60),
     }

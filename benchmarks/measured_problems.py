@@ -110,6 +110,22 @@ class TwoVisits:
         return np.column_stack([visit + 1, rng.normal(pressure - 20 * actions, 3)]), rewards, visit == 2
 
 
+class Triage:
+    """Single decisions. The right one pays 0.5, and being ill changes the reward by 1 whatever is done."""
+
+    def __init__(self, is_ill: Callable[[Numbers], NDArray[np.bool_]]) -> None:
+        self._is_ill = is_ill
+
+    def begin(self, episodes: int, rng: Generator) -> Numbers:
+        return rng.normal(size=(episodes, 3))
+
+    def move(
+        self, which: Actions, states: Numbers, actions: Actions, rng: Generator
+    ) -> tuple[Numbers, Numbers, NDArray[np.bool_]]:
+        ill = self._is_ill(states)
+        return states, rng.normal(ill + 0.5 * (actions == ill), 0.3), np.ones(len(states), bool)
+
+
 @dataclass(frozen=True)
 class Task:
     """Practice follows `rule`, but takes any action in a share `exploration` of its steps.
@@ -199,6 +215,13 @@ def _doctors(states: Numbers, rng: Generator) -> Actions:
     return np.where(states[:, 0] < 0.8, 3, np.where(states[:, 0] < 1.3, 2, 0))
 
 
+def _triage(is_ill: Callable[[Numbers], NDArray[np.bool_]]) -> Task:
+    """Practice knows the rule. So a policy gains only on its random actions, and loses at the thresholds."""
+    return Task(Triage(is_ill), 2, lambda states, rng: 1 * is_ill(states), 0.2, 20_000, 1, 200_000, 1)
+
+
+THRESHOLD = _triage(lambda states: states[:, 0] > 0)
+CORNERS = _triage(lambda states: (states[:, 0] > 0) & (states[:, 1] > -0.3) | (states[:, 2] > 1))
 CARTPOLE = Task(Classic("CartPole-v1"), 2, _push_along(3, 1), 0.3, 160, 500, 30, 500)
 BUSES = Task(Buses(), 2, _mechanics, 0.0, 180, 120, 400, 500, GAMMA)
 DOSING = Task(Dosing(), 4, _doctors, 0.3, 1000, 200, 10_000, 200, GAMMA)

@@ -22,7 +22,7 @@ from cfrl.io.state import Stateful, saved_array
 from cfrl.policies.base import Policy
 from cfrl.privacy.ring import Grid
 from cfrl.problems.logs.gain import check_undiscounted
-from cfrl.problems.logs.inquiry import Inquiry, Notes, Question, Totals, outcome
+from cfrl.problems.logs.inquiry import Inquiry, Notes, Question, next_question, outcome
 from cfrl.problems.logs.log import Log
 
 Found = TypeVar("Found")
@@ -176,7 +176,8 @@ class _Inquirer(Aggregator):
         query, before = statistics.query, dict(self._notes.arrays)
         was_learning = not self._notes.read(LEARNT)
         try:
-            self._advance({name: statistics.total(name) for name in query.statistics.names or ()})
+            totals = {name: statistics.total(name) for name in query.statistics.names or ()}
+            self._question = next_question(self._inquiry, totals)
         except BaseException:
             self._go_on_from(before)
             raise
@@ -193,12 +194,6 @@ class _Inquirer(Aggregator):
         self._notes = Notes(self._approach.shape, arrays)
         self._inquiry = self._approach.inquiry(self._notes, self._approach.sites)
         self._question = next(self._inquiry, None)
-
-    def _advance(self, totals: Totals) -> None:
-        try:
-            self._question = self._inquiry.send(totals)
-        except StopIteration:
-            self._question = None
 
     def state(self) -> Arrays:
         counters = {

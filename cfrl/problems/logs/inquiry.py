@@ -105,6 +105,25 @@ class Notes:
         return self.read(name)
 
 
+def side_by_side(first: Inquiry[Any], second: Inquiry[Any], both: type[Question]) -> Inquiry[None]:
+    """Let two inquiries share their rounds, until one of them ends. What they find is in their notes.
+
+    Each asks one kind of question, and `both` has the arguments and the statistics of the two.
+    """
+    one, other = next(first, None), next(second, None)
+    while one and other:
+        totals = yield both(**vars(one), **vars(other))
+        one, other = next_question(first, totals), next_question(second, totals)
+
+
+def next_question(inquiry: Inquiry[Any], totals: Totals) -> Question | None:
+    """Give an inquiry the totals for its last question, and return its next; None if it has ended."""
+    try:
+        return inquiry.send(totals)
+    except StopIteration:
+        return None
+
+
 def inquire(inquiry: Inquiry[T], sites: Sequence[Any]) -> T:
     """Return what an inquiry finds from sites that are in this process."""
     try:

@@ -1,11 +1,13 @@
 """Logs with measurements: learning a function and judging it, or judging a policy that is given."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cfrl.algorithms.offline.evidence import UNFINISHED, Evidence
 from cfrl.algorithms.offline.inquiring import LEARNT, Inquiring
@@ -17,11 +19,12 @@ from cfrl.federation.findings import Section
 from cfrl.federation.setup import Setup
 from cfrl.policies.base import Policy
 from cfrl.problems.logs.evaluation import unwrapped
-from cfrl.problems.logs.gain import Assessment, objection
-from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question
+from cfrl.problems.logs.gain import Assessment, Verdict, objection
+from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, side_by_side
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.measured import groundwork, weighing
 from cfrl.problems.logs.measured.assessment import AskFunctionGain, AskLabelsGain, Judged
+from cfrl.problems.logs.measured.chances import AskMixture, find_mixtures
 from cfrl.problems.logs.measured.conclusion import find_weighing
 from cfrl.problems.logs.measured.function import Function
 from cfrl.problems.logs.measured.policy import MeasuredPolicy
@@ -30,6 +33,24 @@ from cfrl.problems.logs.measured.support import NEVER
 from cfrl.problems.logs.tabular.assessment import AskKnown
 
 USUAL_PESSIMISM = 0.25  # at which the penalties have the factor 1
+
+
+@dataclass(frozen=True, eq=False)
+class AskSweepAndMixture(AskSweep, AskMixture):
+    """Both in one round, since neither needs the other."""
+
+    name = "sweep and mixture"
+
+    @classmethod
+    def arguments(cls, *shape: int) -> Fields:
+        return AskSweep.arguments(*shape) + AskMixture.arguments(*shape)
+
+    @classmethod
+    def statistics(cls, *shape: int) -> Fields:
+        return AskSweep.statistics(*shape) + AskMixture.statistics(*shape)
+
+    def answer(self, site: MeasuredSite) -> Mapping[str, ArrayLike]:
+        return {**AskSweep.answer(self, site), **AskMixture.answer(self, site)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +73,8 @@ class AskHalvesGain(weighing.AskWeighing):
 _QUESTIONS = (
     *groundwork.QUESTIONS,
     AskSweep,
+    AskMixture,
+    AskSweepAndMixture,
     AskHalvesGain,
     AskDepartures,
     AskKnown,
@@ -100,7 +123,10 @@ class _Measurements(Inquiring[Assessment]):
 
 
 class FunctionLearning(_Measurements):
-    """`iteration.py` learns from all episodes and from each half at once. The halves judge each other."""
+    """`iteration.py` learns from all episodes and from each half at once. The halves judge each other.
+
+    A function that they find to be worse than practice makes no decision.
+    """
 
     def __init__(self, setup: Setup, pessimism: float) -> None:
         super().__init__(setup)
@@ -109,13 +135,21 @@ class FunctionLearning(_Measurements):
     def inquiry(self, notes: Notes, sites: int) -> Inquiry[Assessment]:
         gamma = self.setup.gamma
         ground = yield from groundwork.lay_groundwork(notes, gamma, self.setup.seed)
-        values = yield from iterate(notes, ground, self._caution)
+        sweeps = partial(iterate, notes, ground, self._caution)
+        yield from side_by_side(sweeps(), find_mixtures(notes, ground), AskSweepAndMixture)
+        values = yield from sweeps()
         weights, penalties = values["weights"], values["penalties"]
         question = partial(AskHalvesGain, weights=weights, penalties=penalties)
         weighed = yield from find_weighing(notes, ground, question, cross_fitted=True)
-        notes.write(LEARNT, {"marks": ground.survey.marks, "decides": weighed.explores})
-        yield from notes.ask("departures", AskDepartures(weights, penalties, weighed.explores))
-        return weighed.assessment(objection(ground.survey.totals, gamma, cross_fitted=True))
+        found = weighed.assessment(objection(ground.survey.totals, gamma, cross_fitted=True))
+        loses = found.verdict.gain is not None and weighed.loses
+        decides = weighed.explores and not loses
+        notes.write(LEARNT, {"marks": ground.survey.marks, "decides": decides})
+        yield from notes.ask("departures", AskDepartures(weights, penalties, decides))
+        if loses:
+            reason = f"every decision is left to practice, since what was learnt gains {found.verdict.gain}"
+            return replace(found, verdict=Verdict(reason=reason))
+        return found
 
     def function(self, notes: Notes) -> Function | None:
         if not (values := notes.read("values")):

@@ -1,7 +1,7 @@
 """Judging any policy on logs with measurements."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -44,9 +44,7 @@ class AskFunctionGain(weighing.AskWeighing):
 
     @classmethod
     def from_arrays(cls, arguments: Mapping[str, Any]) -> "AskFunctionGain":
-        own = {
-            name: arguments[name][()] for name in ("values", "action_values", "unit", "limit", "cross_fitted")
-        }
+        own = {field.name: arguments[field.name][()] for field in fields(cls) if field.name != "function"}
         return cls(**own, function=Function.from_arrays(dict(arguments)).to_arrays())
 
     def chances(self, site: MeasuredSite, number: int) -> Numbers:

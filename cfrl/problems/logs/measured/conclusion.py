@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from cfrl.arrays import Numbers
 from cfrl.problems.logs.gain import Assessment, Estimate, Gain, Verdict
 from cfrl.problems.logs.inquiry import Inquiry, Notes, Question, Totals
+from cfrl.problems.logs.measured.chances import find_mixtures
 from cfrl.problems.logs.measured.groundwork import Groundwork
 from cfrl.problems.logs.measured.weighing import RETURN_EDGES, Term
 
@@ -18,6 +20,7 @@ SURPRISE = 1.5  # rows with an outcome that the logs never had, in the standard 
 FAILED_CHECK = 3.5  # standard errors
 LEAST_MISFIT = 0.1  # of the weight of the policy's steps
 LEAST_WITHIN_SITES = 0.02  # of the variety in the pooled choices
+BLUR_LEFT = 1.5  # see `Weighing._error_from_blur`
 WORSE_STILL = 0.5  # of the range of the logs' returns
 
 
@@ -43,6 +46,11 @@ class Weighing:
         return float(
             np.clip(min(1 - self._mean({Term.LOST: 1}).value, self._mean({Term.FINISHED: 1}).value), 0, 1)
         )
+
+    @property
+    def loses(self) -> bool:
+        """Whether the gain's interval lies below 0, but for the room that it leaves for a blurred rule."""
+        return self._bounded(of_gain=True).interval[1] < self._error_from_blur()
 
     def assessment(self, objection: str) -> Assessment:
         """Return the value and the verdict. `objection` is the survey's reason against any gain."""
@@ -91,8 +99,8 @@ class Weighing:
             )
             return replace(mean, variance=mean.variance + surprise)
 
-        middle = estimate(None)
-        low, high = estimate(worst).interval[0], estimate(best).interval[1]
+        middle, blur = estimate(None), self._error_from_blur()
+        low, high = estimate(worst).interval[0] - blur, estimate(best).interval[1] + blur
         # Weight that is neither lost nor finished has died out by chance, and might have returned anything.
         missing = max(self._mean({Term.TRAJECTORIES: 1, Term.LOST: -1, Term.FINISHED: -1}).value, 0)
         if missing > MOSTLY_FOLLOWED:
@@ -102,6 +110,18 @@ class Weighing:
         return replace(
             middle, below=max(middle.interval[0] - low, 0), above=max(high - middle.interval[1], 0)
         )
+
+    def _error_from_blur(self) -> float:
+        """Return by how much the gain may be off, since the mixture still blurs practice's rule.
+
+        "smooth_excess" is the error that the smooth model's blur would cause for each action. On rules with
+        corners, which the features cannot follow, the share of it that is left was measured to grow as the
+        root of the share of the blur.
+        """
+        blur = self.totals["blur"].sum() / max(self.totals["own_variety"].sum(), 1e-9)
+        share = min(BLUR_LEFT * math.sqrt(max(blur, 0)), 1)
+        excess = np.abs(self.totals["smooth_excess"].sum(axis=0)).max()
+        return float(share * self.unit * excess / max(self.totals["totals"][:, Term.TRAJECTORIES].sum(), 1))
 
     def _returns_seen(self) -> tuple[float, float]:
         used = np.flatnonzero(self.totals["returns"] > 0.5)
@@ -127,12 +147,11 @@ def find_weighing(
     The limit on W is twice the root of the episodes' number. If even that leaves most episodes unfinished,
     large weights add only noise, and the question is asked again with a low limit.
     """
-    practice = ground.practice
+    practice, mixtures = ground.practice, (yield from find_mixtures(notes, ground))
+    ask = partial(question, practice.values, practice.action_values, mixtures["rules"], mixtures["log_odds"])
     high = 2 * math.sqrt(ground.episodes / (2 if cross_fitted else 1))
     for name, limit in (("high limit", max(high, LOW_LIMIT)), ("low limit", LOW_LIMIT)):
-        totals = yield from notes.ask(
-            name, question(practice.values, practice.action_values, ground.unit, limit)
-        )
+        totals = yield from notes.ask(name, ask(ground.unit, limit))
         weighing = Weighing(totals, ground.unit, ground.value_range, cross_fitted)
         if weighing.coverage >= MOSTLY_FOLLOWED:
             break

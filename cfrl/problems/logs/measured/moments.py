@@ -102,12 +102,13 @@ class Moments:
         The ridge draws each towards the regression on all rows, so a rare action leans on the others.
         """
         targets = residuals + np.einsum("aij,aj->ai", self.gram, weights)
-        shared = self._joint_inverse @ targets.sum(axis=0)
+        shared = self.joint_inverse @ targets.sum(axis=0)
         refitted: Numbers = np.einsum("aij,aj->ai", self.inverses, targets + self.ridge * shared)
         return refitted
 
     @cached_property
-    def _joint_inverse(self) -> Numbers:
+    def joint_inverse(self) -> Numbers:
+        """(G + λ)⁻¹ for the rows of all actions."""
         return np.linalg.inv(self.gram.sum(axis=0) + self.ridge * np.eye(FEATURES)).astype(np.float64)
 
 

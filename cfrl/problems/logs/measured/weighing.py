@@ -21,9 +21,11 @@ from numpy.typing import ArrayLike, NDArray
 from cfrl.arrays import Floats, Numbers
 from cfrl.policies.base import Actions
 from cfrl.problems.logs.inquiry import Fields, Question
+from cfrl.problems.logs.measured.chances import NO_ODDS, Mixture, mixture_fields
 from cfrl.problems.logs.measured.features import FEATURES
 from cfrl.problems.logs.measured.site import HALVES, MODELS, Half, MeasuredSite
-from cfrl.problems.logs.measured.support import log_chances
+
+AGE_ROWS = 10  # an age with so many rows at a site has half of its level added
 
 _POWERS = 2.0 ** (np.arange(-60, 81) / 4)
 RETURN_EDGES = np.concatenate([-_POWERS[::-1], [0], _POWERS])
@@ -41,13 +43,15 @@ class Term(enum.IntEnum):
     MISFIT = 6  # 1 − ρ, whose mean is 0 if the chances are right
 
 
-_FIELDS: Fields = [
-    ("totals", "<f8", (2, len(Term))),
-    ("products", "<f8", (2, len(Term), len(Term))),
-    ("returns", "<u4", (len(RETURN_EDGES) - 1,)),
-    *((name, "<f8", (2,)) for name in ("episodes", "steps", "weight", "squared_weight", "decided")),
-    *((name, "<f8", (2,)) for name in ("own_variety", "pooled_variety")),
-]
+def _fields(actions: int) -> Fields:
+    return [
+        ("totals", "<f8", (2, len(Term))),
+        ("products", "<f8", (2, len(Term), len(Term))),
+        ("returns", "<u4", (len(RETURN_EDGES) - 1,)),
+        ("smooth_excess", "<f8", (2, actions)),
+        *((name, "<f8", (2,)) for name in ("episodes", "steps", "weight", "squared_weight", "decided")),
+        *((name, "<f8", (2,)) for name in ("blur", "own_variety", "pooled_variety")),
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +59,13 @@ class AskWeighing(Question):
     """The sums from which a policy's gain follows. A subclass says what the policy is.
 
     Each half is judged with the model of practice that the other gave: `values` and `action_values` are those
-    of `Practice`, in `unit`. W may reach `limit`.
+    of `Practice`, in `unit`, and `rules` and `log_odds` those of `chances.py`. W may reach `limit`.
     """
 
     values: Floats
     action_values: Floats
+    rules: Floats
+    log_odds: Floats
     unit: float
     limit: float
 
@@ -68,37 +74,40 @@ class AskWeighing(Question):
         return [
             ("values", "<f4", (MODELS, FEATURES)),
             ("action_values", "<f4", (MODELS, shape[2], FEATURES)),
+            *mixture_fields(shape[2]),
             ("unit", "<f8", ()),
             ("limit", "<f8", ()),
         ]
 
     @classmethod
     def statistics(cls, *shape: int) -> Fields:
-        return _FIELDS
+        return _fields(shape[2])
 
     def chances(self, site: MeasuredSite, number: int) -> Numbers:
         """Return the policy's chances in one half, (actions, rows); all 0 where it leaves the decision."""
         raise NotImplementedError
 
     def answer(self, site: MeasuredSite) -> Mapping[str, ArrayLike]:
-        sums = {name: np.zeros(shape) for name, _, shape in _FIELDS}
-        halves = site.halves
-        pooled = [site.support(number, 1 - number).log_chance[:, : len(halves[number])] for number in HALVES]
-        calibrated = _calibrated(np.hstack(pooled), np.concatenate([half.action for half in halves]))
-        for number, own in enumerate(np.split(calibrated, [len(halves[0])], axis=1)):
-            half, features = halves[number], site.features(number)
+        sums = {name: np.zeros(shape) for name, _, shape in _fields(site.log.actions)}
+        mixtures = _own_mixtures(site, self.rules, self.log_odds.mean(axis=0, dtype=np.float64))
+        smooth = _own_mixtures(site, site.told("habits")["habits"], np.full(site.log.actions, NO_ODDS))
+        for number, half in enumerate(site.halves):
             if not len(half):
                 continue
+            features, policy = site.features(number), self.chances(site, number)
             tails = (features @ self.values[1 - number])[half.following]
             returns = _returns(half, half.reward / self.unit, tails, site.gamma)
-            fitted = self.action_values[1 - number] @ features[: len(half)].T
-            fitted = fitted + np.mean(returns - fitted[half.action, np.arange(len(half))])  # the site's level
-            episodes = _Episodes(half, site.gamma, self.chances(site, number), own, self.limit)
+            fitted = _levelled(half, self.action_values[1 - number] @ features[: len(half)].T, returns)
+            episodes = _Episodes(half, site.gamma, policy, mixtures[number].chances(), self.limit)
             for name, total in episodes.sums(returns, tails, fitted).items():
                 sums[name][number] = total
+            if half.propensity is None:
+                sums["smooth_excess"][number] = episodes.excess(smooth[number].chances(), returns, fitted)
             sums["returns"] += np.histogram(returns.clip(RETURN_EDGES[0], RETURN_EDGES[-1]), RETURN_EDGES)[0]
-            sums["own_variety"][number] = (1 - own.max(axis=0)).sum()
-            sums["pooled_variety"][number] = (1 - np.exp(pooled[number].max(axis=0))).sum()
+            pooled = site.support(number, 1 - number).log_chance[:, : len(half)]
+            sums["blur"][number] = mixtures[number].blur().sum()
+            sums["own_variety"][number] = smooth[number].blur().sum()
+            sums["pooled_variety"][number] = (1 - np.exp(pooled.max(axis=0))).sum()
         return sums
 
 
@@ -108,30 +117,22 @@ def as_chances(actions: Actions, count: int) -> Numbers:
     return chances
 
 
-def _calibrated(pooled: NDArray[np.floating], action: NDArray[np.int32]) -> Numbers:
-    """Return a site's own chances, from the logarithms of all the sites', (actions, rows).
+def _own_mixtures(site: MeasuredSite, rules: Floats, log_odds: Numbers) -> list[Mixture]:
+    """Return the site's model of practice in each half, from the rule that all sites' other half gave."""
+    halves = site.halves
+    logits = [rules[1 - number] @ site.features(number)[: len(halves[number])].T for number in HALVES]
+    own = Mixture(np.hstack(logits), log_odds).at_site(np.concatenate([half.action for half in halves]))
+    return [Mixture(part, own.log_odds) for part in np.split(own.logits, [len(halves[0])], axis=1)]
 
-    The site may favour some actions, and may keep more or less strictly to the common rule. So it fits an
-    offset for each action, and one factor for all the logarithms.
-    """
-    from scipy.optimize import minimize
 
-    logits, taken = np.maximum(pooled, -30, dtype=np.float64), (action, np.arange(len(action)))
-    start = np.append(np.zeros(len(logits)), 1)
-
-    def logarithms(fit: Numbers) -> Numbers:
-        return log_chances(fit[-1] * logits + fit[:-1, None])
-
-    def loss(fit: Numbers) -> tuple[float, Numbers]:
-        own = logarithms(fit)
-        errors = np.exp(own)
-        errors[taken] -= 1
-        gradient = np.append(errors.sum(axis=1), np.vdot(errors, logits))
-        change = fit - start
-        return 0.05 * change @ change - own[taken].sum(), 0.1 * change + gradient
-
-    chances: Numbers = np.exp(logarithms(minimize(loss, start, jac=True, method="L-BFGS-B").x))
-    return np.maximum(chances, 1e-12)
+def _levelled(half: Half, fitted: Numbers, returns: Numbers) -> Numbers:
+    """Return fitted values with the site's own level added, and that of each age of a trajectory."""
+    rows = np.arange(len(half))
+    residuals, ages = returns - fitted[half.action, rows], rows - np.maximum.accumulate(rows * half.first)
+    level = residuals.mean()
+    by_age = np.bincount(ages, residuals - level) / (np.bincount(ages) + AGE_ROWS)
+    levelled: Numbers = fitted + level + by_age[ages]
+    return levelled
 
 
 def _returns(half: Half, reward: Numbers, tails: Numbers, gamma: float) -> Numbers:
@@ -151,7 +152,7 @@ class _Episodes:
     """How far a policy can be followed through one half's rows, and with what weights."""
 
     def __init__(self, half: Half, gamma: float, policy: Numbers, chances: Numbers, limit: float) -> None:
-        self._half, self._policy = half, policy
+        self._half, self._policy, self._chances, self._limit = half, policy, chances, limit
         self._taken = (half.action, np.arange(len(half)))
         self._start = np.maximum.accumulate(np.where(half.first, np.arange(len(half)), 0))
         self._decided = policy.any(axis=0)
@@ -171,6 +172,15 @@ class _Episodes:
         running = np.append(0, np.cumsum(numbers, dtype=np.float64)[:-1])
         earlier: Numbers = running - running[self._start]
         return earlier
+
+    def excess(self, other_chances: Numbers, returns: Numbers, fitted: Numbers) -> Numbers:
+        """Return what other chances would add to the gain of taking one action where the policy decides."""
+        own, other = (
+            np.minimum(1 / chances[self._taken], self._limit) for chances in (self._chances, other_chances)
+        )
+        deciding = np.where(self._decided & ~self._stops, self._weight, 0)
+        rows = deciding * (other - own) * (returns - fitted[self._taken])
+        return np.bincount(self._half.action, rows, len(fitted)).astype(np.float64)
 
     def sums(self, returns: Numbers, tails: Numbers, fitted: Numbers) -> dict[str, ArrayLike]:
         """Return the half's statistics. `tails` is the fitted value of each row's next state."""

@@ -107,6 +107,37 @@ def test_two_measurements_that_matter_only_together():
     assert [learnt.act((x, y, 0)) for x in (-0.6, 0.6) for y in (-0.6, 0.6)] == [1, 0, 0, 1]
 
 
+def test_two_measurements_that_matter_only_by_their_difference():
+    rng = np.random.default_rng(0)
+    rival = rng.normal(100, 30, 6000)
+    price, action = rival + rng.normal(0, 0.3, 6000), rng.integers(2, size=6000)
+    reward = action * (price - rival) + rng.normal(0, 0.3, 6000)
+    learnt = learn(
+        decisions(pd.DataFrame({"price": price, "rival": rival, "action": action, "reward": reward}))
+    )
+    assert [learnt.act((own + step, own)) for own in (80, 120) for step in (-0.5, 0.5)] == [0, 1, 0, 1]
+
+
+def test_a_function_that_is_found_worse_than_practice_decides_nothing():
+    """Practice knows a band that is too narrow for the features."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    needed = np.abs(x) < 0.25
+    action = np.where(rng.random(len(x)) < 0.1, rng.random(len(x)) < 0.5, needed)
+    reward = needed + 0.5 * (action == needed) + rng.normal(0, 0.1, len(x))
+    learnt = learn(decisions(pd.DataFrame({"x": x, "action": action.astype(int), "reward": reward})))
+    assert learnt.act(pd.DataFrame({"x": x})).isna().all()
+    assert "every decision is left to practice, since what was learnt gains -" in learnt.verdict.reason
+    assert learnt._section(Departures).left == 1
+
+
+def test_sharing_rounds_changes_no_result(monkeypatch, clinics, result):
+    monkeypatch.setattr("cfrl.algorithms.offline.measured.approach.side_by_side", lambda *_: iter(()))
+    in_turn = learn(clinics)
+    assert (in_turn.q.tobytes(), in_turn.gain) == (result.q.tobytes(), result.gain)
+    assert result.rounds <= 60 < in_turn.rounds
+
+
 def test_labels_beside_measurements():
     frame = clinic(0, 4000).assign(ward=np.tile(["east", "west"], 2000))
     frame["reward"] *= np.where(frame.ward == "east", 1, -1)

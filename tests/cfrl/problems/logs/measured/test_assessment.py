@@ -68,6 +68,34 @@ def test_practice_that_goes_by_the_state_is_weighed_out():
     )
 
 
+def by_a_rule(seed, rule, columns=1, rows=8000):
+    """Practice follows a rule that is right, but tosses a coin in a fifth of the rows."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, columns)), columns=list("xyz"[:columns]))
+    ill = rule(*frame.to_numpy().T)
+    treated = np.where(rng.random(rows) < 0.2, rng.random(rows) < 0.5, ill)
+    reward = ill + 0.5 * (treated == ill) + rng.normal(0, 0.3, rows)
+    return decisions(frame.assign(action=treated.astype(int), reward=reward))
+
+
+def test_the_threshold_of_practices_rule_does_not_flatter_a_policy():
+    """Moving the threshold wins 0.05 from the coin, and loses 0.5 on the 7.9% of the rows in between."""
+    logs = [by_a_rule(seed, lambda x: x > 0) for seed in range(2)]
+    assert covers(cfrl.evaluate(logs, lambda x: int(x > 0.2), 0.99), 0.05 - 0.5 * 0.0793, 0.05)
+
+
+def test_a_rule_with_corners_leaves_room():
+    def rule(x, y, z):
+        return (x > 0) & (y > -0.3) | (z > 1)
+
+    def near(state):
+        return int(rule(*np.subtract(state, 0.15)))
+
+    points = np.random.default_rng(9).normal(size=(3, 400_000))
+    truth = 0.05 - 0.5 * np.mean(rule(*points) != rule(*(points - 0.15)))
+    assert covers(cfrl.evaluate([by_a_rule(seed, rule, 3) for seed in range(3)], near, 0.99), truth, 0.2)
+
+
 def test_a_column_of_propensities_removes_what_the_state_does_not_show():
     """Practice treats the patients that it knows to be strong. Treating does nothing."""
     rng = np.random.default_rng(0)
