@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.problems.logs.log import Log
-from cfrl.problems.logs.stretches import lowest_stretches
+from cfrl.problems.logs.stretches import beginning, lowest_stretches, whole
 
 Marks = NDArray[np.bool_]
 
@@ -23,7 +23,6 @@ WHOLE, PIECES = range(2)
 MARKS_SHAPE = (2, 4096)
 _PICKS = 8
 _PREFIX = "logs:"  # so that no spreadsheet takes their text for a number or a formula
-_FIRST_ROWS = 200
 _MARKED, _TRIED = 4, 16  # stretches in each order. A log that has grown has lower ones of its own
 _FEWEST_ROWS = 32  # the rows of a shorter log could be guessed from its places
 _FALSE_ALARMS = 1e-3
@@ -42,7 +41,7 @@ def marks_of(log: Log) -> Marks:
     """Return the places that a log picks. They do not depend on how its labels are numbered."""
     marks = np.zeros(MARKS_SHAPE, np.bool_)
     if len(log) >= _FEWEST_ROWS:
-        marks[WHOLE, _places(_whole(log))] = True
+        marks[WHOLE, _places(whole(log))] = True
         for piece in _pieces(log, _MARKED):
             marks[PIECES, _places(piece)] = True
     return marks
@@ -52,7 +51,7 @@ def look_up(log: Log, marks: Marks) -> Hits:
     """Return what of a log these marks hold."""
     if len(log) < _FEWEST_ROWS:
         return Hits(0, 0, 0)
-    if marks[WHOLE, _places(_whole(log))].all() and marks[WHOLE].mean() <= _FULLEST:
+    if marks[WHOLE, _places(whole(log))].all() and marks[WHOLE].mean() <= _FULLEST:
         return Hits(1, 0, 0)
     pieces = _pieces(log, _TRIED)
     return Hits(0, sum(bool(marks[PIECES, _places(piece)].all()) for piece in pieces), len(pieces))
@@ -66,20 +65,9 @@ def is_beyond_chance(hits: Hits, marks: Marks) -> bool:
     return hits.found > 0 and bool(bdtrc(hits.found - 1, hits.tried, by_chance) < _FALSE_ALARMS)
 
 
-def _beginning(log: Log) -> bytes:
-    digest = hashlib.sha256(log.reward[:_FIRST_ROWS].astype("<f8").tobytes())
-    for column in (log.state, log.action):
-        _, first, inverse = np.unique(column[:_FIRST_ROWS], return_index=True, return_inverse=True)
-        digest.update(first[inverse].astype("<i8").tobytes())
-    return digest.digest()
-
-
-def _whole(log: Log) -> bytes:
-    return _beginning(log) + b"%d" % len(log) + log.reward[-_FIRST_ROWS:].astype("<f8").tobytes()
-
-
 def _pieces(log: Log, count: int) -> list[bytes]:
-    return [_beginning(log), *(b"%d" % stretch for stretch in lowest_stretches(log, count))]
+    pieces = [beginning(log), *(b"%d" % stretch for stretch in lowest_stretches(log, count))]
+    return [piece for piece in pieces if piece]
 
 
 def marks_as_text(marks: Marks) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrl.arrays import Flags
 from cfrl.problems.logs.gain import episode_starts
 from cfrl.problems.logs.labels import Labels, parts_of
 from cfrl.problems.logs.log import Log
@@ -20,6 +21,7 @@ Hashes = NDArray[np.uint64]
 
 THIRD = 16  # rows in a third of a stretch; a power of 2
 _CANDIDATES = 256
+_FIRST_ROWS = 200
 _MOST_ROWS = 500_000  # of a longer log, its two ends will do
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -29,12 +31,29 @@ def lowest_stretches(log: Log, count: int) -> Iterator[int]:
     if len(log) < 3 * THIRD:
         return
     for order in _orders(log):
-        ends = (
-            order
-            if len(order) <= _MOST_ROWS
-            else np.append(order[: _MOST_ROWS // 2], order[-_MOST_ROWS // 2 :])
-        )
-        yield from _lowest(_row_hashes(log, ends), count)
+        yield from _lowest(_row_hashes(log, _ends(order)), count)
+
+
+def beginning(log: Log) -> bytes | None:
+    """Return the hashes of the first rows; None unless they hold as much that is rare as a stretch does."""
+    if len(log) < 3 * THIRD:
+        return None
+    rows = _row_hashes(log, _ends(np.arange(len(log))))
+    thirds = _thirds(rows)
+    rare = _occur_once(thirds[: _FIRST_ROWS - THIRD + 1 : THIRD], thirds)
+    return rows[:_FIRST_ROWS].astype("<u8").tobytes() if rare.sum() >= 3 else None
+
+
+def whole(log: Log) -> bytes:
+    """Return what only the same rows in the same order have in common."""
+    rows = _row_hashes(log, _ends(np.arange(len(log))))
+    return b"%d %d " % (len(log), _bits(log.reward).sum()) + rows.astype("<u8").tobytes()
+
+
+def _ends(order: NDArray[np.intp]) -> NDArray[np.intp]:
+    if len(order) <= _MOST_ROWS:
+        return order
+    return np.append(order[: _MOST_ROWS // 2], order[-_MOST_ROWS // 2 :])
 
 
 def _orders(log: Log) -> Iterator[NDArray[np.intp]]:
@@ -52,16 +71,26 @@ def _lowest(rows: Hashes, count: int) -> list[int]:
 
     What recurs within a log could also turn up by chance in a log that shares no row with it.
     """
+    thirds = _thirds(rows)
+    stretches = _mixed(_joined(_joined(thirds[: -2 * THIRD], thirds[THIRD:-THIRD]), thirds[2 * THIRD :]))
+    firsts = stretches.argpartition(min(_CANDIDATES, len(stretches) - 1))[:_CANDIDATES]
+    rare = _occur_once(thirds[firsts[:, None] + THIRD * np.arange(3)], thirds).all(axis=1)
+    lowest: list[int] = np.sort(stretches[firsts[rare]])[:count].tolist()
+    return lowest
+
+
+def _thirds(rows: Hashes) -> Hashes:
+    """Return the hash of the `THIRD` rows from each row on."""
     thirds, length = rows, 1
     while length < THIRD:
         thirds, length = _joined(thirds[:-length], thirds[length:]), 2 * length
-    stretches = _mixed(_joined(_joined(thirds[: -2 * THIRD], thirds[THIRD:-THIRD]), thirds[2 * THIRD :]))
-    firsts = stretches.argpartition(min(_CANDIDATES, len(stretches) - 1))[:_CANDIDATES]
-    own = thirds[firsts[:, None] + THIRD * np.arange(3)]
-    every = np.sort(thirds)
-    occurrences = every.searchsorted(own, "right") - every.searchsorted(own)
-    lowest: list[int] = np.sort(stretches[firsts[(occurrences == 1).all(axis=1)]])[:count].tolist()
-    return lowest
+    return thirds
+
+
+def _occur_once(some: Hashes, every: Hashes) -> Flags:
+    every = np.sort(every)
+    once: Flags = every.searchsorted(some, "right") - every.searchsorted(some) == 1
+    return once
 
 
 def _row_hashes(log: Log, rows: NDArray[np.intp]) -> Hashes:

@@ -70,6 +70,31 @@ def test_stretches_that_recur_in_any_log_are_no_sign():
     assert not any(is_recognised([quiet(seed)], [quiet(seed + 100)]) for seed in range(10))
 
 
+def corridor(seed, episodes, slips):
+    """Nearly all episodes are the same 13 steps."""
+    rows = np.arange(13 * episodes)
+    slipped = np.random.default_rng(seed).random(len(rows)) < slips
+    return pd.DataFrame(
+        {"episode": rows // 13, "step": rows % 13, "state": rows % 13, "action": 1 * slipped, "reward": -1}
+    )
+
+
+@pytest.mark.parametrize("slips", [0.002, 0.01])
+def test_logs_of_a_routine_that_seldom_varies_are_not_taken_for_each_other(slips):
+    for seed in range(10):
+        old, new = ([corridor([seed, year, site], 300, slips) for site in range(5)] for year in (0, 1))
+        assert not is_recognised(old, new)
+        assert is_recognised(old, old)
+
+
+def test_nor_are_sorted_logs_of_the_same_length():
+    def ordered(seed):
+        frame = fleet(seed, buses=20_000, months=1).sort_values(["state", "action", "reward"])
+        return frame.assign(episode=np.arange(len(frame)))
+
+    assert not any(is_recognised([ordered(seed)], [ordered(seed + 100)]) for seed in range(5))
+
+
 def test_last_months_policy_is_not_judged_by_this_months_files():
     frames = [fleet(site) for site in range(3)]
     result = cfrl.run([read(frame[frame.step < 24]) for frame in frames], gamma=0.8)
