@@ -79,7 +79,7 @@ class FedAsynQ(RoundMethod):
         None,
         "POLICY",
         "uniform, an epsilon for epsilon-greedy, or an .npy file of probabilities",
-        usual=f"{schedule.EXPLORATION}, or more if rewards are noisy",
+        usual=f"{schedule.EXPLORATION}, or more for noisy rewards or a small table",
     )
     averaging: str = setting(Choice(("importance", "equal")), "importance", "NAME", "how agents are weighed")
 

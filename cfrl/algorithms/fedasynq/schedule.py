@@ -18,12 +18,13 @@ from cfrl.problems.spec import RewardSurvey
 
 FIRST_RATE = 0.5
 EXPLORATION = 0.5  # ε. At random alone, agents hardly ever come to a far goal
-_NOISY_EXPLORATION = 0.9
+_WIDE_EXPLORATION = 0.9  # where a greedy agent may be caught by noise, or by a small reward nearby
 
 _MOST_STEPS, _MOST_NOISY_STEPS, _MOST_STEPS_IN_A_MODEL = 2e7, 1e7, 1e9
 _LOCAL_STEPS = 1000
 _USUAL_STEPS, _USUAL_AGENTS, _USUAL_HORIZON = 560_000, 8, 100
-_FEWEST_STEPS_A_PAIR, _MOST_STEPS_A_PAIR = 300, 10_000
+_FEWEST_STEPS_A_PAIR, _MOST_STEPS_A_PAIR = 300, 30_000
+_SMALL_TABLE = 56  # pairs. Each then has 10,000 of the usual steps, so that few of them need be greedy
 _STEPS_A_PAIR_IN_A_MODEL = 3000
 _MOST_VISITS_A_ROUND = 4
 _NOISY_STEPS_A_PAIR = 10  # times the noise, H² and the steps to a goal
@@ -70,7 +71,8 @@ def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) ->
             _STEPS_A_PAIR_IN_A_MODEL * setup.pairs / steps_a_round, _MOST_STEPS_IN_A_MODEL / agents / each
         )
         each = round_up(each * max(1.0, ample / rounds))
-    return Schedule(FIRST_RATE, EXPLORATION, each, rounds, wanted, each)
+    exploration = _WIDE_EXPLORATION if setup.pairs <= _SMALL_TABLE else EXPLORATION
+    return Schedule(FIRST_RATE, exploration, each, rounds, wanted, each)
 
 
 def _survey(setup: Setup) -> RewardSurvey:
@@ -101,4 +103,4 @@ def _noisy_schedule(
         rounds = decay_rounds = round_up(total_step / (2 * largest_step(links, agents)))
         local_steps, wanted_local_steps = round_up(steps_each / rounds), round_up(wanted_each / rounds)
     rate = two_digits(min(total_step * setup.pairs / (server_rate * local_steps * decay_rounds), FIRST_RATE))
-    return Schedule(rate, _NOISY_EXPLORATION, local_steps, rounds, decay_rounds, wanted_local_steps)
+    return Schedule(rate, _WIDE_EXPLORATION, local_steps, rounds, decay_rounds, wanted_local_steps)

@@ -64,6 +64,27 @@ def test_trajectories_in_worlds_that_differ_do_not_follow_one_agent():
     assert result.value > 0.95 * result.optimal_value
 
 
+class RiverSwim(gymnasium.Env):
+    """Strehl and Littman (2008). Drifting down pays a little at once, and swimming up much more at last."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(6), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return 0, {}
+
+    def step(self, swims):
+        luck, before = self.np_random.random(), self.place
+        move = int(luck < 0.3) - int(luck > 0.9) if swims else -1
+        self.place = min(max(before + move, 0), 5)
+        return self.place, {(0, 0): 5, (5, 1): 3000}.get((before, swims), 0), False, False, {}
+
+
+def test_a_small_reward_nearby_does_not_hide_a_large_one_in_a_small_live_world():
+    assert cfrl.run(gymnasium.wrappers.TimeLimit(RiverSwim(), 200), seed=0).policy.tolist() == [1] * 6
+
+
 def test_a_live_environment_gets_more_steps_for_noise_whatever_its_unit():
     def steps(scale, **noise):
         method = make_plan(stepped(gymnasium.make(GRID, **noise), scale)).method
