@@ -64,6 +64,7 @@ def safety_rows(arguments: argparse.Namespace) -> Iterator[list[Any]]:
         "Dosing, 2% at random": replace(DOSING, exploration=0.02, episodes=300, tests=3000),
         "CartPole, no exploration": replace(problems.CARTPOLE, exploration=0.0, episodes=40),
         "30 buses": replace(BUSES, episodes=30),
+        "A rule with corners, 20% at random": problems.CORNERS,
     }
     for name, task in cases.items():
         practice, gains = task.score(), []
@@ -79,7 +80,6 @@ def interval_rows(arguments: argparse.Namespace) -> Iterator[list[Any]]:
     cases = {
         "A trial of two visits": TRIAL,
         "A threshold, 20% at random": problems.THRESHOLD,
-        "A rule with corners, 20% at random": problems.CORNERS,
         "Dosing, 300 episodes": replace(DOSING, episodes=300, tests=3000),
         "60 buses": replace(BUSES, episodes=60),
     }

@@ -147,7 +147,9 @@ class FunctionLearning(_Measurements):
         notes.write(LEARNT, {"marks": ground.survey.marks, "decides": decides})
         yield from notes.ask("departures", AskDepartures(weights, penalties, decides))
         if loses:
-            reason = f"every decision is left to practice, since what was learnt gains {found.verdict.gain}"
+            reason = (
+                f"every decision is left to practice, since what was learnt may do harm: {found.verdict.gain}"
+            )
             return replace(found, verdict=Verdict(reason=reason))
         return found
 

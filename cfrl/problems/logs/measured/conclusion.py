@@ -49,8 +49,11 @@ class Weighing:
 
     @property
     def loses(self) -> bool:
-        """Whether the gain's interval lies below 0, but for the room that it leaves for a blurred rule."""
-        return self._bounded(of_gain=True).interval[1] < self._error_from_blur()
+        """Whether the gain's interval lies below 0, if the blur of practice's rule is taken to flatter it.
+
+        It mostly does flatter a policy that was learnt on the same features.
+        """
+        return self._bounded(of_gain=True).interval[1] < 2 * self._error_from_blur()
 
     def assessment(self, objection: str) -> Assessment:
         """Return the value and the verdict. `objection` is the survey's reason against any gain."""

@@ -127,7 +127,7 @@ def test_a_function_that_is_found_worse_than_practice_decides_nothing():
     reward = needed + 0.5 * (action == needed) + rng.normal(0, 0.1, len(x))
     learnt = learn(decisions(pd.DataFrame({"x": x, "action": action.astype(int), "reward": reward})))
     assert learnt.act(pd.DataFrame({"x": x})).isna().all()
-    assert "every decision is left to practice, since what was learnt gains -" in learnt.verdict.reason
+    assert "since what was learnt may do harm: -" in learnt.verdict.reason
     assert learnt._section(Departures).left == 1
 
 
