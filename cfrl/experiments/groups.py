@@ -128,7 +128,7 @@ def group_labels(
     With `given_only`, defaults tell nothing either: they may follow from one of those settings.
     """
 
-    def shown(group: Group) -> Cells:
+    def shown(group: Group, given_only: bool) -> Cells:
         given = group.combination.keywords
         return {
             name: value
@@ -136,10 +136,21 @@ def group_labels(
             if name not in without and (not given_only or name in given or is_of_the_problem(name))
         }
 
+    def words_for(some: Sequence[Group], given_only: bool) -> list[str]:
+        cells = [shown(group, given_only) for group in some]
+        return curve_labels(cells, [group.combination.named for group in some])
+
     labels: dict[Group, str] = {}
     for baseline in dict.fromkeys(group.baseline for group in groups):
         some = [group for group in groups if group.baseline == baseline]
-        words = curve_labels([shown(group) for group in some], [group.combination.named for group in some])
+        words = words_for(some, given_only)
+        if baseline and len(set(words)) > len(set(words_for(some, given_only=True))):
+            # They differ only in the defaults that their federations' links have led to.
+            federations = {group.combination: own for group, own in labels.items() if not group.baseline}
+            words = [
+                f"as for {federations.get(group.combination, own)}"
+                for group, own in zip(some, words, strict=True)
+            ]
         for group, own in zip(some, words, strict=True):
             labels[group] = f"{WORDS[baseline]}, {own}".removesuffix(", ") if baseline else own
     unnamed = "federated" if any(group.baseline for group in groups) else ""

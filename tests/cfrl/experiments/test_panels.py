@@ -110,6 +110,15 @@ def test_the_baselines_have_the_federations_samples():
         cfrl.sweep(ENV, {}, baselines=["lonely"])
 
 
+def test_baselines_that_differ_by_derived_defaults_are_named_after_their_federations():
+    links = [{"compressor": "none"}, {"compressor": "topk", "k": 5}]
+    study = cfrl.sweep(ENV, links, seeds=1, agents=2, gamma=0.8, baselines=["pooled"], threads=1)
+    assert list(curves(study.plot("round", "rmse")))[2:] == [
+        "all data pooled, as for no compression",
+        "all data pooled, as for topk, k=5",
+    ]
+
+
 def test_a_benchmarks_instance_follows_the_seed_unless_it_is_given():
     def optima(**keywords):
         return cfrl.sweep("Garnet", {}, seeds=2, agents=2, **QUICK, **keywords).to_frame().optimal_value
