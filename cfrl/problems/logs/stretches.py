@@ -12,7 +12,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.arrays import Flags
 from cfrl.problems.logs.gain import episode_starts
 from cfrl.problems.logs.labels import Labels, parts_of
 from cfrl.problems.logs.log import Log
@@ -21,7 +20,7 @@ Hashes = NDArray[np.uint64]
 
 THIRD = 16  # rows in a third of a stretch; a power of 2
 _CANDIDATES = 256
-_FIRST_ROWS = 200
+_FIRST_ROWS, _VARIETY = 200, 64
 _MOST_ROWS = 500_000  # of a longer log, its two ends will do
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -35,13 +34,15 @@ def lowest_stretches(log: Log, count: int) -> Iterator[int]:
 
 
 def beginning(log: Log) -> bytes | None:
-    """Return the hashes of the first rows; None unless they hold as much that is rare as a stretch does."""
-    if len(log) < 3 * THIRD:
+    """Return the hashes of the first rows; None if the whole log is too much of a routine to be told by them.
+
+    They go on until they have `_VARIETY` different thirds, which in a routine takes a few departures from it.
+    """
+    rows = _row_hashes(log, np.arange(min(len(log), _MOST_ROWS)))
+    firsts = np.unique(_thirds(rows), return_index=True)[1]
+    if len(firsts) < _VARIETY:
         return None
-    rows = _row_hashes(log, _ends(np.arange(len(log))))
-    thirds = _thirds(rows)
-    rare = _occur_once(thirds[: _FIRST_ROWS - THIRD + 1 : THIRD], thirds)
-    return rows[:_FIRST_ROWS].astype("<u8").tobytes() if rare.sum() >= 3 else None
+    return rows[: max(np.sort(firsts)[_VARIETY - 1] + THIRD, _FIRST_ROWS)].astype("<u8").tobytes()
 
 
 def whole(log: Log) -> bytes:
@@ -74,7 +75,8 @@ def _lowest(rows: Hashes, count: int) -> list[int]:
     thirds = _thirds(rows)
     stretches = _mixed(_joined(_joined(thirds[: -2 * THIRD], thirds[THIRD:-THIRD]), thirds[2 * THIRD :]))
     firsts = stretches.argpartition(min(_CANDIDATES, len(stretches) - 1))[:_CANDIDATES]
-    rare = _occur_once(thirds[firsts[:, None] + THIRD * np.arange(3)], thirds).all(axis=1)
+    own, every = thirds[firsts[:, None] + THIRD * np.arange(3)], np.sort(thirds)
+    rare = (every.searchsorted(own, "right") - every.searchsorted(own) == 1).all(axis=1)
     lowest: list[int] = np.sort(stretches[firsts[rare]])[:count].tolist()
     return lowest
 
@@ -85,12 +87,6 @@ def _thirds(rows: Hashes) -> Hashes:
     while length < THIRD:
         thirds, length = _joined(thirds[:-length], thirds[length:]), 2 * length
     return thirds
-
-
-def _occur_once(some: Hashes, every: Hashes) -> Flags:
-    every = np.sort(every)
-    once: Flags = every.searchsorted(some, "right") - every.searchsorted(some) == 1
-    return once
 
 
 def _row_hashes(log: Log, rows: NDArray[np.intp]) -> Hashes:

@@ -85,6 +85,7 @@ def test_logs_of_a_routine_that_seldom_varies_are_not_taken_for_each_other(slips
         old, new = ([corridor([seed, year, site], 300, slips) for site in range(5)] for year in (0, 1))
         assert not is_recognised(old, new)
         assert is_recognised(old, old)
+        assert is_recognised([frame[: 13 * 280] for frame in old], old)
 
 
 def test_nor_are_sorted_logs_of_the_same_length():
