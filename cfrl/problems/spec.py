@@ -35,6 +35,7 @@ class RewardSurvey(NamedTuple):
 
     reward_noise: float = 0.0  # as a share of the rewards' mean square
     has_models: bool = False
+    pays_to_stay: bool = False  # whether some step that leaves the state as it is has a positive reward
 
 
 @dataclass(frozen=True, eq=False)

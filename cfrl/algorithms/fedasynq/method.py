@@ -19,8 +19,8 @@ from cfrl.algorithms.fedasynq import schedule
 from cfrl.algorithms.fedasynq.behaviour import Behaviour, check_behaviour
 from cfrl.algorithms.fedasynq.importance import ImportanceMean
 from cfrl.algorithms.fedasynq.learner import LocalSteps, WeightedLocalSteps
-from cfrl.algorithms.fedasynq.noise import reward_noise
 from cfrl.algorithms.fedasynq.samplers import check_playable
+from cfrl.algorithms.fedasynq.walk import survey_rewards
 from cfrl.algorithms.schedule import warn_of_limit
 from cfrl.algorithms.tabular import (
     DECAY_ROUNDS,
@@ -45,7 +45,7 @@ from cfrl.federation.sides import ExchangeName
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import Problem, World
-from cfrl.problems.spec import Access, RewardSurvey, Spec
+from cfrl.problems.spec import Access, Spec
 from cfrl.problems.tables import Table
 from cfrl.settings import Array, Choice, Count, setting, shared_setting
 
@@ -79,7 +79,7 @@ class FedAsynQ(RoundMethod):
         None,
         "POLICY",
         "uniform, an epsilon for epsilon-greedy, or an .npy file of probabilities",
-        usual=f"{schedule.EXPLORATION}, or more for noisy rewards or a small table",
+        usual=f"{schedule.EXPLORATION}, or more if rewards could trap an agent",
     )
     averaging: str = setting(Choice(("importance", "equal")), "importance", "NAME", "how agents are weighed")
 
@@ -87,8 +87,8 @@ class FedAsynQ(RoundMethod):
     def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:
         if problem.spec.survey or not problem.worlds or values["learning_rate"] is not None:
             return problem.spec
-        noise = max(map(reward_noise, problem.worlds[:_SURVEYED_WORLDS]))
-        return replace(problem.spec, survey=RewardSurvey(noise, problem.spec.access == Access.MODEL))
+        survey = survey_rewards(problem.worlds[:_SURVEYED_WORLDS], problem.spec.access == Access.MODEL)
+        return replace(problem.spec, survey=survey)
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:

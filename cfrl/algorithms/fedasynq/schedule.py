@@ -71,7 +71,8 @@ def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) ->
             _STEPS_A_PAIR_IN_A_MODEL * setup.pairs / steps_a_round, _MOST_STEPS_IN_A_MODEL / agents / each
         )
         each = round_up(each * max(1.0, ample / rounds))
-    exploration = _WIDE_EXPLORATION if setup.pairs <= _SMALL_TABLE else EXPLORATION
+    is_trap = setup.pairs <= _SMALL_TABLE and _survey(setup).pays_to_stay
+    exploration = _WIDE_EXPLORATION if is_trap else EXPLORATION
     return Schedule(FIRST_RATE, exploration, each, rounds, wanted, each)
 
 

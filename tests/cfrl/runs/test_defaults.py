@@ -85,6 +85,11 @@ def test_a_small_reward_nearby_does_not_hide_a_large_one_in_a_small_live_world()
     assert cfrl.run(gymnasium.wrappers.TimeLimit(RiverSwim(), 200), seed=0).policy.tolist() == [1] * 6
 
 
+def test_a_small_world_with_no_such_reward_is_explored_greedily_enough_for_a_far_goal():
+    costly = gymnasium.wrappers.TransformReward(RiverSwim(), lambda reward: -1.0)
+    assert [make_plan(env, seed=0).config["behaviour"] for env in (RiverSwim(), costly)] == [0.9, 0.5]
+
+
 def test_a_live_environment_gets_more_steps_for_noise_whatever_its_unit():
     def steps(scale, **noise):
         method = make_plan(stepped(gymnasium.make(GRID, **noise), scale)).method

@@ -1,6 +1,7 @@
-"""How noisy a world's rewards are, from a short walk at random. FedAsynQ's default length follows from it."""
+"""What a short walk at random shows of a world's rewards. FedAsynQ's defaults follow from it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -12,6 +13,7 @@ from cfrl.problems import Episodic, FiniteMDP, Simulator, World
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.episodes import Trajectory
 from cfrl.problems.envs.model_free import Allowed
+from cfrl.problems.spec import RewardSurvey
 from cython_ext.trajectories import QLearning, Transitions
 
 _STEPS = 2000
@@ -19,14 +21,21 @@ _FEWEST_REPEATS = 4
 _TERMINATED = -1  # in place of the next state
 
 
-def reward_noise(world: World) -> float:
+def survey_rewards(worlds: Sequence[World], has_models: bool) -> RewardSurvey:
+    """Walk in each world, with a fixed seed. An environment that cannot be copied shows nothing."""
+    walks = [_walk(world) for world in worlds]
+    state, _, reward, next_state = np.vstack(walks).T
+    pays_to_stay = bool((reward[state == next_state] > 0).any())
+    return RewardSurvey(max(map(_reward_noise, walks)), has_models, pays_to_stay)
+
+
+def _reward_noise(walk: NDArray[np.float64]) -> float:
     """Return the variance of a typical transition's reward, as a share of the mean squared reward.
 
-    Steps that terminate do not count, since no policy can collect their noise twice. The walk has a fixed
-    seed, so all runs on a world find the same. An environment that cannot be copied counts as free of noise.
+    Steps that terminate do not count, since no policy can collect their noise twice.
     """
     rewards = defaultdict(list)
-    for state, action, reward, next_state in _walk(world).tolist():
+    for state, action, reward, next_state in walk.tolist():
         if next_state != _TERMINATED:
             rewards[state, action, next_state].append(reward)
     repeated = [np.array(drawn) for drawn in rewards.values() if len(drawn) >= _FEWEST_REPEATS]
