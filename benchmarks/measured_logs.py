@@ -65,6 +65,7 @@ def safety_rows(arguments: argparse.Namespace) -> Iterator[list[Any]]:
         "CartPole, no exploration": replace(problems.CARTPOLE, exploration=0.0, episodes=40),
         "30 buses": replace(BUSES, episodes=30),
         "A rule with corners, 20% at random": problems.CORNERS,
+        "Any of six is high, 20% at random": problems.ANY_OF_SIX,
     }
     for name, task in cases.items():
         practice, gains = task.score(), []

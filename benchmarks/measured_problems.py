@@ -117,7 +117,7 @@ class Triage:
         self._is_ill = is_ill
 
     def begin(self, episodes: int, rng: Generator) -> Numbers:
-        return rng.normal(size=(episodes, 3))
+        return rng.normal(size=(episodes, 6))
 
     def move(
         self, which: Actions, states: Numbers, actions: Actions, rng: Generator
@@ -222,6 +222,7 @@ def _triage(is_ill: Callable[[Numbers], NDArray[np.bool_]]) -> Task:
 
 THRESHOLD = _triage(lambda states: states[:, 0] > 0)
 CORNERS = _triage(lambda states: (states[:, 0] > 0) & (states[:, 1] > -0.3) | (states[:, 2] > 1))
+ANY_OF_SIX = _triage(lambda states: np.asarray((states > 1.2).any(axis=1)))
 CARTPOLE = Task(Classic("CartPole-v1"), 2, _push_along(3, 1), 0.3, 160, 500, 30, 500)
 BUSES = Task(Buses(), 2, _mechanics, 0.0, 180, 120, 400, 500, GAMMA)
 DOSING = Task(Dosing(), 4, _doctors, 0.3, 1000, 200, 10_000, 200, GAMMA)

@@ -11,6 +11,7 @@ from cfrl.errors import printable, warn_caller
 from cfrl.federation.personal import PersonalPolicy
 from cfrl.io.files import check_destination, check_path
 from cfrl.problems.logs.formats import is_csv
+from cfrl.problems.logs.gain import UNDECIDED
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.options import ReadingOptions
 from cfrl.problems.logs.policy import LabelledPolicy
@@ -82,7 +83,9 @@ def handle(arguments: argparse.Namespace) -> None:
     if len(counts) > _MOST_ACTIONS:
         print(f"  {sum(sorted(counts.values())[:-_MOST_ACTIONS]):>9,}  other actions")
     print(f"  {left:>9,}  left to practice")
-    if records and left == records:
+    if result.verdict and result.verdict.reason.startswith(UNDECIDED):
+        warn_caller(result.verdict.reason)
+    elif records and left == records:
         warn_caller("the policy decides for none of the records; are their labels and units the logs' own?")
 
 

@@ -136,6 +136,7 @@ class Verdict:
         return cls(None if plain["gain"] is None else Gain.from_json(plain["gain"]), plain["reason"])
 
 
+UNDECIDED = "the policy leaves every decision to practice"
 FLATTERED = "the policy was learnt from rows of these logs, which flatter it"
 UNTRACED = "the policy keeps no marks of the logs that it was learnt from, and only other logs can judge it"
 

@@ -29,6 +29,7 @@ class Comparison:
     departures, left : the states or groups in which the policy departs, and in which it leaves the decision.
     thin : for a table, the states in which every action has few rows.
     inputs : for measurements, the columns that the policy depends on.
+    decides : whether it decides in any of the rows.
     """
 
     decisions: float
@@ -38,6 +39,7 @@ class Comparison:
     left: Listing
     thin: Listing | None = None
     inputs: list[str] | None = None
+    decides: bool = True
 
 
 def compare_with_practice(result: Record) -> Comparison | None:
@@ -127,6 +129,7 @@ def _of_function(policy: MeasuredPolicy, departures: Departures) -> Comparison:
             ["Column", "Values", "Records", "Left to practice"], undecided[:MOST_ROWS], len(undecided), 2
         ),
         inputs=inputs,
+        decides=departures.left < 1,
     )
 
 

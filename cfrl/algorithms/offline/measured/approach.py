@@ -19,7 +19,7 @@ from cfrl.federation.findings import Section
 from cfrl.federation.setup import Setup
 from cfrl.policies.base import Policy
 from cfrl.problems.logs.evaluation import unwrapped
-from cfrl.problems.logs.gain import Assessment, Verdict, objection
+from cfrl.problems.logs.gain import UNDECIDED, Assessment, Verdict, objection
 from cfrl.problems.logs.inquiry import Fields, Inquiry, Notes, Question, side_by_side
 from cfrl.problems.logs.log import Log
 from cfrl.problems.logs.measured import groundwork, weighing
@@ -147,9 +147,9 @@ class FunctionLearning(_Measurements):
         notes.write(LEARNT, {"marks": ground.survey.marks, "decides": decides})
         yield from notes.ask("departures", AskDepartures(weights, penalties, decides))
         if loses:
-            reason = (
-                f"every decision is left to practice, since what was learnt may do harm: {found.verdict.gain}"
-            )
+            return replace(found, verdict=Verdict(reason=_why_withheld(found.verdict)))
+        if found.verdict.reason == UNDECIDED:
+            reason = f"{UNDECIDED}, since practice hardly explores, or the logs are too short"
             return replace(found, verdict=Verdict(reason=reason))
         return found
 
@@ -182,3 +182,13 @@ class FunctionJudging(_Measurements):
 
     def function(self, notes: Notes) -> Function | None:
         return self._judged.function
+
+
+def _why_withheld(verdict: Verdict) -> str:
+    reason = f"{UNDECIDED}, since what was learnt may do harm"
+    if verdict.seems_worse:
+        return f"{reason}: it has a gain of {verdict.gain}"
+    return (
+        f"{reason}. Practice keeps to a rule that a smooth function cannot follow; add a column that says "
+        "what the rule advises, or record practice's chances in a column 'propensity'"
+    )

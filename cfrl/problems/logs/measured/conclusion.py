@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from cfrl.arrays import Numbers
-from cfrl.problems.logs.gain import Assessment, Estimate, Gain, Verdict
+from cfrl.problems.logs.gain import UNDECIDED, Assessment, Estimate, Gain, Verdict
 from cfrl.problems.logs.inquiry import Inquiry, Notes, Question, Totals
 from cfrl.problems.logs.measured.chances import find_mixtures
 from cfrl.problems.logs.measured.groundwork import Groundwork
@@ -21,6 +21,8 @@ FAILED_CHECK = 3.5  # standard errors
 LEAST_MISFIT = 0.1  # of the weight of the policy's steps
 LEAST_WITHIN_SITES = 0.02  # of the variety in the pooled choices
 BLUR_LEFT = 1.5  # see `Weighing._error_from_blur`
+SURE_MISFIT = 4  # standard errors
+SHARE_FOUND = 0.2  # of the bias, by `shared_error`. It was a third to a fifth for rules on 4 to 12 columns
 WORSE_STILL = 0.5  # of the range of the logs' returns
 
 
@@ -49,11 +51,11 @@ class Weighing:
 
     @property
     def loses(self) -> bool:
-        """Whether the gain's interval lies below 0, if the blur of practice's rule is taken to flatter it.
+        """Whether the gain's interval lies below 0, if the `error_of_chances` is taken to flatter it.
 
         It mostly does flatter a policy that was learnt on the same features.
         """
-        return self._bounded(of_gain=True).interval[1] < 2 * self._error_from_blur()
+        return self._bounded(of_gain=True).interval[1] < 2 * self.error_of_chances
 
     def assessment(self, objection: str) -> Assessment:
         """Return the value and the verdict. `objection` is the survey's reason against any gain."""
@@ -75,7 +77,7 @@ class Weighing:
         if not self.explores:
             return "each site keeps to its own actions, whose effects cannot be told from the site's own"
         if self.totals["decided"].sum() < 0.5:
-            return "practice hardly explores, or the logs are too short: every decision is left to practice"
+            return UNDECIDED
         misfit = self._mean({Term.MISFIT: 1})
         steps = self.totals["steps"].sum() / self.totals["totals"][:, Term.TRAJECTORIES].sum()
         if abs(misfit.value) > max(FAILED_CHECK * math.sqrt(misfit.variance), LEAST_MISFIT * steps):
@@ -102,8 +104,8 @@ class Weighing:
             )
             return replace(mean, variance=mean.variance + surprise)
 
-        middle, blur = estimate(None), self._error_from_blur()
-        low, high = estimate(worst).interval[0] - blur, estimate(best).interval[1] + blur
+        middle, error = estimate(None), self.error_of_chances
+        low, high = estimate(worst).interval[0] - error, estimate(best).interval[1] + error
         # Weight that is neither lost nor finished has died out by chance, and might have returned anything.
         missing = max(self._mean({Term.TRAJECTORIES: 1, Term.LOST: -1, Term.FINISHED: -1}).value, 0)
         if missing > MOSTLY_FOLLOWED:
@@ -114,17 +116,25 @@ class Weighing:
             middle, below=max(middle.interval[0] - low, 0), above=max(high - middle.interval[1], 0)
         )
 
-    def _error_from_blur(self) -> float:
-        """Return by how much the gain may be off, since the mixture still blurs practice's rule.
+    @property
+    def error_of_chances(self) -> float:
+        """By how much the gain may be off, since the features cannot follow practice's rule."""
+        trajectories = max(self.totals["totals"][:, Term.TRAJECTORIES].sum(), 1)
+        return float(self.unit * (self._error_from_blur() + self._error_from_misfit()) / trajectories)
 
-        "smooth_excess" is the error that the smooth model's blur would cause for each action. On rules with
-        corners, which the features cannot follow, the share of it that is left was measured to grow as the
-        root of the share of the blur.
+    def _error_from_blur(self) -> float:
+        """Return a share of the largest error that the smooth model's blur would cause for an action.
+
+        On rules with corners, the share that the mixture leaves was measured to grow as the root of its blur.
         """
         blur = self.totals["blur"].sum() / max(self.totals["own_variety"].sum(), 1e-9)
         share = min(BLUR_LEFT * math.sqrt(max(blur, 0)), 1)
-        excess = np.abs(self.totals["smooth_excess"].sum(axis=0)).max()
-        return float(share * self.unit * excess / max(self.totals["totals"][:, Term.TRAJECTORIES].sum(), 1))
+        return float(share * np.abs(self.totals["smooth_excess"].sum(axis=0)).max())
+
+    def _error_from_misfit(self) -> float:
+        """Return the error that both models' misfit causes, if `shared_error.py` finds any beyond doubt."""
+        found, variance = self.totals["shared_error"].tolist()
+        return abs(found) / SHARE_FOUND if found**2 > SURE_MISFIT**2 * variance else 0.0
 
     def _returns_seen(self) -> tuple[float, float]:
         used = np.flatnonzero(self.totals["returns"] > 0.5)

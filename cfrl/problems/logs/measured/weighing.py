@@ -23,6 +23,7 @@ from cfrl.policies.base import Actions
 from cfrl.problems.logs.inquiry import Fields, Question
 from cfrl.problems.logs.measured.chances import NO_ODDS, Mixture, mixture_fields
 from cfrl.problems.logs.measured.features import FEATURES
+from cfrl.problems.logs.measured.shared_error import Errors, shared_error
 from cfrl.problems.logs.measured.site import HALVES, MODELS, Half, MeasuredSite
 
 AGE_ROWS = 10  # an age with so many rows at a site has half of its level added
@@ -49,6 +50,7 @@ def _fields(actions: int) -> Fields:
         ("products", "<f8", (2, len(Term), len(Term))),
         ("returns", "<u4", (len(RETURN_EDGES) - 1,)),
         ("smooth_excess", "<f8", (2, actions)),
+        ("shared_error", "<f8", (2,)),
         *((name, "<f8", (2,)) for name in ("episodes", "steps", "weight", "squared_weight", "decided")),
         *((name, "<f8", (2,)) for name in ("blur", "own_variety", "pooled_variety")),
     ]
@@ -91,6 +93,7 @@ class AskWeighing(Question):
         sums = {name: np.zeros(shape) for name, _, shape in _fields(site.log.actions)}
         mixtures = _own_mixtures(site, self.rules, self.log_odds.mean(axis=0, dtype=np.float64))
         smooth = _own_mixtures(site, site.told("habits")["habits"], np.full(site.log.actions, NO_ODDS))
+        errors = []
         for number, half in enumerate(site.halves):
             if not len(half):
                 continue
@@ -103,11 +106,14 @@ class AskWeighing(Question):
                 sums[name][number] = total
             if half.propensity is None:
                 sums["smooth_excess"][number] = episodes.excess(smooth[number].chances(), returns, fitted)
+                errors.append(episodes.errors(returns, fitted))
             sums["returns"] += np.histogram(returns.clip(RETURN_EDGES[0], RETURN_EDGES[-1]), RETURN_EDGES)[0]
             pooled = site.support(number, 1 - number).log_chance[:, : len(half)]
             sums["blur"][number] = mixtures[number].blur().sum()
             sums["own_variety"][number] = smooth[number].blur().sum()
             sums["pooled_variety"][number] = (1 - np.exp(pooled.max(axis=0))).sum()
+        if len(errors) == len(HALVES):
+            sums["shared_error"][:] = shared_error(errors, site.log.actions)
         return sums
 
 
@@ -166,6 +172,7 @@ class _Episodes:
         reached = self._before(too_heavy) == 0
         self._weight = np.where(reached, weight, 0) * float(gamma) ** (np.arange(len(half)) - self._start)
         self._stops = too_heavy
+        self._deciding = np.where(self._decided & ~too_heavy, self._weight, 0)
 
     def _before(self, numbers: NDArray[np.generic]) -> Numbers:
         """Return, for each row, the sum over the earlier rows of its trajectory."""
@@ -178,15 +185,19 @@ class _Episodes:
         own, other = (
             np.minimum(1 / chances[self._taken], self._limit) for chances in (self._chances, other_chances)
         )
-        deciding = np.where(self._decided & ~self._stops, self._weight, 0)
-        rows = deciding * (other - own) * (returns - fitted[self._taken])
+        rows = self._deciding * (other - own) * (returns - fitted[self._taken])
         return np.bincount(self._half.action, rows, len(fitted)).astype(np.float64)
+
+    def errors(self, returns: Numbers, fitted: Numbers) -> Errors:
+        """Return the rows' errors, each of which has the mean 0 in a state where its model is right."""
+        measurements, action = self._half.states.measurements[: len(self._half)], self._policy.argmax(axis=0)
+        of_value = self._ratio * (returns - fitted[self._taken])
+        return Errors(measurements, self._deciding, action, self._ratio - 1, of_value)
 
     def sums(self, returns: Numbers, tails: Numbers, fitted: Numbers) -> dict[str, ArrayLike]:
         """Return the half's statistics. `tails` is the fitted value of each row's next state."""
-        half, ratio = self._half, self._ratio
+        half, ratio, deciding = self._half, self._ratio, self._deciding
         followed = np.where(self._stops, 0, self._weight)
-        deciding = np.where(self._decided, followed, 0)
         advantage = (self._policy * fitted).sum(axis=0) + ratio * (returns - fitted[self._taken]) - returns
         stopped = self._weight - followed
         cut = np.where(np.roll(half.first, -1), followed * ratio * half.discount, 0)

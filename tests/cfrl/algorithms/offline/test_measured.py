@@ -118,7 +118,7 @@ def test_two_measurements_that_matter_only_by_their_difference():
     assert [learnt.act((own + step, own)) for own in (80, 120) for step in (-0.5, 0.5)] == [0, 1, 0, 1]
 
 
-def test_a_function_that_is_found_worse_than_practice_decides_nothing():
+def test_a_function_that_is_found_worse_than_practice_decides_nothing(tmp_path):
     """Practice knows a band that is too narrow for the features."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=20_000)
@@ -127,8 +127,30 @@ def test_a_function_that_is_found_worse_than_practice_decides_nothing():
     reward = needed + 0.5 * (action == needed) + rng.normal(0, 0.1, len(x))
     learnt = learn(decisions(pd.DataFrame({"x": x, "action": action.astype(int), "reward": reward})))
     assert learnt.act(pd.DataFrame({"x": x})).isna().all()
-    assert "since what was learnt may do harm: -" in learnt.verdict.reason
+    assert "since what was learnt may do harm" in learnt.verdict.reason
+    learnt.save(saved := tmp_path / "result.npz")
+    output(f"report {saved} --out {tmp_path / 'page.html'}")
+    assert "no advice for any record" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_rule_on_many_columns_is_not_beaten_by_blurring_it():
+    """Practice treats if any of six values is high. Treating costs 0.1, and a high value pays 1."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(12_000, 6)), columns=list("abcdef"))
+    high = (frame > 1.2).any(axis=1)
+    action = np.where(rng.random(len(frame)) < 0.2, rng.random(len(frame)) < 0.5, high).astype(int)
+    frame = frame.assign(action=action, reward=rng.normal(high - 0.1 * action, 0.3))
+    log = decisions(frame)
+    learnt = learn(log)
     assert learnt._section(Departures).left == 1
+    assert "add a column that says what the rule advises" in learnt.verdict.reason
+    with pytest.warns(RuntimeWarning, match="cross-fitted"):
+        assert cfrl.evaluate(log, learnt).verdict.reason.startswith("the policy leaves every decision")
+    assert cfrl.evaluate(log, {1: 1.0}, 0.99).gain.interval[0] < -0.1 * (1 - action.mean())
+
+    advised = learn(decisions(frame.assign(advice=np.where(high, "treat", "wait"))), pessimism=0.01)
+    assert advised.verdict.better
+    assert advised.gain.value == pytest.approx(0.1 * action.mean(), abs=0.03)
 
 
 def test_sharing_rounds_changes_no_result(monkeypatch, clinics, result):
