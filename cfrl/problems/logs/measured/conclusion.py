@@ -21,7 +21,7 @@ FAILED_CHECK = 3.5  # standard errors
 LEAST_MISFIT = 0.1  # of the weight of the policy's steps
 LEAST_WITHIN_SITES = 0.02  # of the variety in the pooled choices
 BLUR_LEFT = 1.5  # see `Weighing._error_from_blur`
-SURE_MISFIT = 4  # standard errors
+DOUBTFUL_TO_SURE = (1.5, 3)  # standard errors of a misfit
 SHARE_FOUND = 0.2  # of the bias, by `shared_error`. It was a third to a fifth for rules on 4 to 12 columns
 WORSE_STILL = 0.5  # of the range of the logs' returns
 
@@ -53,9 +53,11 @@ class Weighing:
     def loses(self) -> bool:
         """Whether the gain's interval lies below 0, if the `error_of_chances` is taken to flatter it.
 
-        It mostly does flatter a policy that was learnt on the same features.
+        It mostly does flatter a policy that was learnt on the same features. But where most of the episodes
+        are lost, it tells nothing of the rest of them.
         """
-        return self._bounded(of_gain=True).interval[1] < 2 * self.error_of_chances
+        error = self.error_of_chances if self.coverage >= MOSTLY_FOLLOWED else 0
+        return self._bounded(of_gain=True).interval[1] < 2 * error
 
     def assessment(self, objection: str) -> Assessment:
         """Return the value and the verdict. `objection` is the survey's reason against any gain."""
@@ -132,9 +134,10 @@ class Weighing:
         return float(share * np.abs(self.totals["smooth_excess"].sum(axis=0)).max())
 
     def _error_from_misfit(self) -> float:
-        """Return the error that both models' misfit causes, if `shared_error.py` finds any beyond doubt."""
+        """Return the error that both models' misfit causes, from the part that `shared_error.py` finds."""
         found, variance = self.totals["shared_error"].tolist()
-        return abs(found) / SHARE_FOUND if found**2 > SURE_MISFIT**2 * variance else 0.0
+        belief = np.interp(abs(found) / math.sqrt(max(variance, 1e-18)), DOUBTFUL_TO_SURE, (0, 1))
+        return float(belief * abs(found) / SHARE_FOUND)
 
     def _returns_seen(self) -> tuple[float, float]:
         used = np.flatnonzero(self.totals["returns"] > 0.5)

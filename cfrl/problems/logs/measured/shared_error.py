@@ -1,8 +1,8 @@
 """The bias of a gain whose models of practice's chances and of the returns are wrong in the same states.
 
-That bias is the mean product of the two models' errors. Each row's errors are mostly noise. So one half of a
-site's episodes gives the mean error of the chances in a narrow band of one measurement, and the other half
-the errors of the values there (after Robins, Li, Tchetgen and van der Vaart, 2008). This finds what the
+That bias is the mean product of the two models' errors. Each row's errors are mostly noise. So a row's error
+of the value is multiplied by the mean error of the chances that the site's other episodes have in the same
+narrow band of one measurement (after Robins, Li, Tchetgen and van der Vaart, 2008). This finds what the
 features cannot follow, such as a rule with a threshold in each of many columns. It finds only a part of it.
 """
 
@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrl.arrays import Numbers
+from cfrl.arrays import Flags, Numbers
 
-ROWS_IN_A_BAND = 60
+ROWS_IN_A_BAND = 20
 MOST_BANDS = 48
 
 
 class Errors(NamedTuple):
     """For each row of a half: its `weight` in the gain, the policy's likeliest action, and the two errors."""
 
+    begins_episode: Flags
     measurements: Numbers
     weight: Numbers
     action: NDArray[np.intp]
@@ -30,21 +31,21 @@ class Errors(NamedTuple):
 def shared_error(halves: list[Errors], actions: int) -> tuple[float, float]:
     """Return the sum of the errors' products over a site's rows and columns, and its variance."""
     rows = Errors(*map(np.concatenate, zip(*halves, strict=True)))
-    half = np.repeat([0, 1], [len(own.weight) for own in halves])
-    bands = int(np.clip(len(half) // ROWS_IN_A_BAND, 2, MOST_BANDS))
+    episode = rows.begins_episode.cumsum()
+    bands = int(np.clip(len(episode) // ROWS_IN_A_BAND, 2, MOST_BANDS))
     chance, value = rows.weight * rows.of_chance, rows.weight * rows.of_value
-    shape = (2, actions, bands + 1)
-    total = variance = 0.0
+    by_value, by_chance = np.zeros((2, len(episode)))  # two ways to share the sum out among the rows
     for column in rows.measurements.T:
-        cell = np.ravel_multi_index((half, rows.action, _bands(column, bands)), shape)
-        weights, chances, squared_chances, values, squared_values = (
-            np.bincount(cell, numbers, np.prod(shape)).reshape(shape)
-            for numbers in (rows.weight, chance, chance**2, value, value**2)
+        cell = _bands(column, bands) * actions + rows.action
+        visit = np.unique(episode * (cell.max() + 1) + cell, return_inverse=True)[1]
+        weights, chances, values = (
+            np.bincount(cell, numbers)[cell] - np.bincount(visit, numbers)[visit]  # of the other episodes
+            for numbers in (rows.weight, chance, value)
         )
-        weights = np.maximum(weights, 1)
-        total += float(np.vdot(chances / weights, values[::-1]))
-        variance += float(np.vdot(squared_chances / weights**2, squared_values[::-1]))
-    return total, variance
+        by_value += value * chances / np.maximum(weights, 1)
+        by_chance += chance * values / np.maximum(weights, 1)
+    variance = max(np.square(np.bincount(episode, terms)).sum() for terms in (by_value, by_chance))
+    return float(by_value.sum()), float(variance)
 
 
 def _bands(column: Numbers, bands: int) -> NDArray[np.intp]:

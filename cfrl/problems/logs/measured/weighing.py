@@ -112,7 +112,7 @@ class AskWeighing(Question):
             sums["blur"][number] = mixtures[number].blur().sum()
             sums["own_variety"][number] = smooth[number].blur().sum()
             sums["pooled_variety"][number] = (1 - np.exp(pooled.max(axis=0))).sum()
-        if len(errors) == len(HALVES):
+        if errors:
             sums["shared_error"][:] = shared_error(errors, site.log.actions)
         return sums
 
@@ -192,7 +192,9 @@ class _Episodes:
         """Return the rows' errors, each of which has the mean 0 in a state where its model is right."""
         measurements, action = self._half.states.measurements[: len(self._half)], self._policy.argmax(axis=0)
         of_value = self._ratio * (returns - fitted[self._taken])
-        return Errors(measurements, self._deciding, action, self._ratio - 1, of_value)
+        return Errors(
+            self._half.begins_episode, measurements, self._deciding, action, self._ratio - 1, of_value
+        )
 
     def sums(self, returns: Numbers, tails: Numbers, fitted: Numbers) -> dict[str, ArrayLike]:
         """Return the half's statistics. `tails` is the fitted value of each row's next state."""
