@@ -18,15 +18,24 @@ from cython_ext.trajectories import QLearning, Transitions
 
 _STEPS = 2000
 _FEWEST_REPEATS = 4
+_FREQUENT = 20  # times in a walk
+_CLEARLY = 4  # standard errors
 _TERMINATED = -1  # in place of the next state
 
 
 def survey_rewards(worlds: Sequence[World], has_models: bool) -> RewardSurvey:
     """Walk in each world, with a fixed seed. An environment that cannot be copied shows nothing."""
     walks = [_walk(world) for world in worlds]
-    state, _, reward, next_state = np.vstack(walks).T
-    pays_to_stay = bool((reward[state == next_state] > 0).any())
-    return RewardSurvey(max(map(_reward_noise, walks)), has_models, pays_to_stay)
+    return RewardSurvey(max(map(_reward_noise, walks)), has_models, any(map(_pays_to_stay, walks)))
+
+
+def _pays_to_stay(walk: NDArray[np.float64]) -> bool:
+    """Return whether a frequent step that leaves the state as it is has a mean reward clearly above 0."""
+    return any(
+        drawn.mean() > _CLEARLY * drawn.std() / np.sqrt(len(drawn))
+        for (state, _, next_state), drawn in _rewards(walk).items()
+        if state == next_state and len(drawn) >= _FREQUENT
+    )
 
 
 def _reward_noise(walk: NDArray[np.float64]) -> float:
@@ -34,14 +43,19 @@ def _reward_noise(walk: NDArray[np.float64]) -> float:
 
     Steps that terminate do not count, since no policy can collect their noise twice.
     """
+    repeated = [drawn for drawn in _rewards(walk).values() if len(drawn) >= _FEWEST_REPEATS]
+    if not repeated or not (variance := np.median([(drawn - drawn[0]).var(ddof=1) for drawn in repeated])):
+        return 0.0
+    return float(f"{min(variance / np.square(np.concatenate(repeated)).mean(), 1):.1g}")
+
+
+def _rewards(walk: NDArray[np.float64]) -> dict[tuple[float, float, float], NDArray[np.float64]]:
+    """Return the rewards of each state, action and next state, leaving out the steps that terminate."""
     rewards = defaultdict(list)
     for state, action, reward, next_state in walk.tolist():
         if next_state != _TERMINATED:
             rewards[state, action, next_state].append(reward)
-    repeated = [np.array(drawn) for drawn in rewards.values() if len(drawn) >= _FEWEST_REPEATS]
-    if not repeated or not (variance := np.median([(drawn - drawn[0]).var(ddof=1) for drawn in repeated])):
-        return 0.0
-    return float(f"{min(variance / np.square(np.concatenate(repeated)).mean(), 1):.1g}")
+    return {transition: np.array(drawn) for transition, drawn in rewards.items()}
 
 
 def _walk(world: World) -> NDArray[np.float64]:

@@ -5,9 +5,11 @@ import re
 import gymnasium
 import numpy as np
 import pytest
+from run_cases import Corridor
 from toy_text import CLIFF, TAXI
 
 import cfrl
+from cfrl.algorithms.fedasynq.walk import survey_rewards
 from cfrl.problems import Problem
 from cfrl.problems.spec import Spec
 from cfrl.runs.planning import make_plan, make_side_plan
@@ -88,6 +90,10 @@ def test_a_small_reward_nearby_does_not_hide_a_large_one_in_a_small_live_world()
 def test_a_small_world_with_no_such_reward_is_explored_greedily_enough_for_a_far_goal():
     costly = gymnasium.wrappers.TransformReward(RiverSwim(), lambda reward: -1.0)
     assert [make_plan(env, seed=0).config["behaviour"] for env in (RiverSwim(), costly)] == [0.9, 0.5]
+
+
+def test_noise_is_no_pay_for_staying_put():
+    assert not survey_rewards(make_plan(Corridor()).problem.worlds, has_models=False).pays_to_stay
 
 
 def test_a_live_environment_gets_more_steps_for_noise_whatever_its_unit():
