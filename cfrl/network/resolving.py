@@ -38,8 +38,9 @@ class Resolved(NamedTuple):
     why_unmasked: str | None
 
 
-def problem_of(env: Any, algorithm: object) -> Spec | Problem | None:
+def problem_of(env: Any, keywords: Mapping[str, Any]) -> Spec | Problem | None:
     """Return all that a hub keeps of `env`; or what a user's learner makes its first weights with."""
+    algorithm = keywords.get("algorithm")
     if is_learner_class(algorithm):
         return given_problem(env)
     if env is None:
@@ -49,7 +50,8 @@ def problem_of(env: Any, algorithm: object) -> Spec | Problem | None:
         raise ValueError(
             "logs stay at their sites; leave env out, and give states and actions if you know them"
         )
-    return problem.spec
+    kind = ALGORITHMS.get(name_of(algorithm or usual_algorithm(problem.spec)), Own)
+    return kind.surveyed(problem, keywords)
 
 
 def resolve(
@@ -134,9 +136,8 @@ def revise(last: RunSettings, sites: Sequence[str], env: Any, changes: Mapping[s
         kept.pop("delta", None)
     kept |= {name: getattr(last, name) for name in _HUBS_OWN}
 
-    algorithm = (kept | changes).get("algorithm")
     is_new_learner = is_learner_class(changes.get("algorithm"))
-    spec = last.spec if env is None and not is_new_learner else problem_of(env, algorithm)
+    spec = last.spec if env is None and not is_new_learner else problem_of(env, kept | changes)
     if last.from_logs and changes.get("algorithm", "offline") == "offline":
         reading = last.announcement(1).reading
         assert reading is not None

@@ -18,7 +18,7 @@ from cfrl.problems.logs.agreement import Agreement
 from cfrl.problems.logs.labels import Labels
 from cfrl.problems.logs.options import ReadingOptions
 from cfrl.problems.mdp.outcomes import check_size
-from cfrl.problems.spec import Spec
+from cfrl.problems.spec import RewardSurvey, Spec
 from cfrl.runs.planning import make_plan
 from cfrl.screening import refuse_above
 from cfrl.transport.folder import ROUNDS, HubFolder, check_sites
@@ -138,6 +138,7 @@ class RunSettings:
             "given": self.given,
             **({"shape": None} if self.spec is None else self.spec.to_json()),
             **({"weights": self.spec.weights.to_json()} if self.spec and self.spec.weights else {}),
+            **({"survey": self.spec.survey._asdict()} if self.spec and self.spec.survey else {}),
             "labels": {name: labels.to_json() for name, labels in self.labels.items()},
             "reading": self.reading.to_json(),
             "q_star": pack_value(self.q_star),
@@ -158,6 +159,8 @@ class RunSettings:
         spec = Spec.from_json(plain) if has_shape else None
         if spec and spec.is_for_learner:
             spec = replace(spec, weights=Weights.from_json(plain["weights"]))
+        if spec and "survey" in plain:
+            spec = replace(spec, survey=RewardSurvey.from_json(plain["survey"]))
         return cls(
             sites=list(plain["sites"]),
             keywords=keywords,

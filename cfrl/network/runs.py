@@ -64,7 +64,8 @@ def init(
     if isinstance(sites, str) or not all(isinstance(site, str) for site in sites):
         raise TypeError(f"sites must be a list of names, got {sites!r:.60}")
     check_sites(sites)
-    resolved = resolve(problem_of(env, algorithm), sites, {"algorithm": algorithm, **settings})
+    keywords = {"algorithm": algorithm, **settings}
+    resolved = resolve(problem_of(env, keywords), sites, keywords)
     hub = HubFolder.create(
         folder,
         address,

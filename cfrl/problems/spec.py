@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from numpy.typing import NDArray
 
-from cfrl.arguments import check_integer
+from cfrl.arguments import check_integer, check_number
 from cfrl.policies.vector_spaces import rebuild_vector_spaces
 from cfrl.policies.weights import Weights
 from cfrl.problems.discount import USUAL_DISCOUNT
@@ -35,7 +35,13 @@ class RewardSurvey(NamedTuple):
 
     reward_noise: float = 0.0  # as a share of the rewards' mean square
     has_models: bool = False
-    pays_to_stay: bool = False  # whether some step that leaves the state as it is has a positive reward
+    pays_to_stay: bool = False  # whether some step that leaves the state as it is pays on average
+
+    @classmethod
+    def from_json(cls, plain: Any) -> Self:
+        """Undo `_asdict`."""
+        noise = check_number("reward_noise", plain["reward_noise"], 0, 1, "[]")
+        return cls(noise, bool(plain["has_models"]), bool(plain["pays_to_stay"]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,7 +85,7 @@ class FedAsynQ(RoundMethod):
 
     @classmethod
     def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:
-        if problem.spec.survey or not problem.worlds or values["learning_rate"] is not None:
+        if problem.spec.survey or not problem.worlds or values.get("learning_rate") is not None:
             return problem.spec
         survey = survey_rewards(problem.worlds[:_SURVEYED_WORLDS], problem.spec.access == Access.MODEL)
         return replace(problem.spec, survey=survey)

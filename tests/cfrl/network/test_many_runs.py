@@ -15,6 +15,7 @@ from site_logs import lakes
 
 import cfrl
 from cfrl.network.run_settings import RunSettings
+from cfrl.runs.planning import make_plan
 from cfrl.transport.folder import HubFolder
 from cfrl.transport.site_folder import SiteFolder
 
@@ -165,6 +166,19 @@ def test_a_hub_stores_every_default_and_next_keeps_only_what_was_named(net, init
     assert (settings_of(net)["gamma"], settings_of(net)["compressor"]) == (0.7, "rounding")
     assert settings_of(net)["seed"] != stored["seed"]
     assert "bring none" in mistake("next hub --evaluate policy.csv")
+
+
+def test_a_hub_gives_noisy_rewards_the_steps_that_one_process_does_in_every_run(net):
+    def schedule(settings):
+        return [settings[name] for name in ("behaviour", "learning_rate", "rounds", "local_steps")]
+
+    expected = schedule(make_plan("NoisyGrid-11x11-v0", "fedasynq", agents=2).config)
+    net.init("NoisyGrid-11x11-v0", algorithm="fedasynq")
+    assert schedule(settings_of(net)) == expected
+    cfrl.network.next_run(net.hub)
+    assert schedule(settings_of(net)) == expected
+    cfrl.network.next_run(net.hub, env=(121, 4), gamma=settings_of(net)["gamma"])
+    assert schedule(settings_of(net)) != expected
 
 
 def test_a_site_dials_through_a_proxy_and_a_monitor_sees_who_is_missing(net, init):
