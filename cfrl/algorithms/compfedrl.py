@@ -29,6 +29,7 @@ from cfrl.algorithms.tabular import (
     LEARNING_RATE,
     Q0,
     SERVER_RATE,
+    FirstTable,
     LearningRate,
     check_learning_rate,
     check_q0,
@@ -46,7 +47,6 @@ from cfrl.federation.robust.momentum import Momentum
 from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
-from cfrl.problems.tables import Table
 from cfrl.settings import Count, setting, shared_setting
 
 
@@ -62,7 +62,7 @@ class CompFedRL(RoundMethod):
     learning_rate: LearningRate = shared_setting(LEARNING_RATE)
     decay_rounds: int = shared_setting(DECAY_ROUNDS)
     server_rate: float = shared_setting(SERVER_RATE)
-    q0: Table | None = shared_setting(Q0)
+    q0: FirstTable = shared_setting(Q0)
     local_epochs: int = setting(Count(1, 10**9), None, "K", "sweeps over all pairs in a round", usual=DERIVED)
 
     @classmethod

@@ -1,5 +1,7 @@
 """Settings that several algorithms on a Q-table have: where it starts, and how fast it moves."""
 
+import numbers
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,13 +11,17 @@ from cfrl.federation.setup import Setup
 from cfrl.problems.tables import Table, check_table
 from cfrl.settings import Array, Count, Declaration, Number
 
+FirstTable = float | Table | None  # one number for all pairs, or None for zeros
 LearningRate = float | NDArray[np.float64]
 
 DERIVED = "from gamma, the table and the links"  # what help says of such a default
 _USUAL_SAMPLES, _SAMPLES_A_SQUARED_HORIZON, _MOST_DRAWS = 10_000, 40, 5e10
+_LARGEST = float(np.finfo(np.float32).max)
 _LAST_SHARE = 1 / 32  # of the learning rate, after `decay_rounds`
 
-Q0 = Declaration(Array(), None, "FILE", "an .npy table to start from", "zeros")
+Q0 = Declaration(
+    Array(or_number=True), None, "Q", "an .npy table to start from, or one number for all", "zeros"
+)
 LEARNING_RATE = Declaration(
     Array(or_number=True),
     None,
@@ -40,14 +46,18 @@ SAMPLES = Declaration(
 SERVER_RATE = Declaration(Number(0, 1, "(]"), 0.8, "BETA", "the server's step")
 
 
-def check_q0(q0: object, setup: Setup) -> Table | None:
-    """Return the user's first table, with 0 where infeasible."""
+def check_q0(q0: object, setup: Setup) -> FirstTable:
+    """Return the user's one number, or the first table with 0 where infeasible."""
+    if isinstance(q0, numbers.Real):
+        return check_number("q0", q0, -_LARGEST, _LARGEST)
     return None if q0 is None else check_table("q0", q0, setup.feasible, np.float32)
 
 
-def first_table(q0: Table | None, setup: Setup) -> Table:
+def first_table(q0: FirstTable, setup: Setup) -> Table:
     """Return the flat table before round 0."""
-    return np.zeros(setup.size, np.float32) if q0 is None else q0.flatten()
+    if q0 is None:
+        return np.zeros(setup.size, np.float32)
+    return np.where(setup.feasible, q0, 0).astype(np.float32, copy=False).ravel()
 
 
 def check_learning_rate(learning_rate: object, rounds: int | None) -> LearningRate:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cfrl.algorithms.compfedrl import CompFedRL
+from cfrl.algorithms.tabular import first_table
 from cfrl.compressors import Identity, Rounding
 from cfrl.compressors.names import built_in
 from cfrl.engines.base import Engine
@@ -88,7 +89,7 @@ class FusedEngine(Engine):
             downlink=self._downlink.kernel if self._downlink else None,
         )
         if method.q0 is not None:
-            self._kernel.q[:] = method.q0.ravel()
+            self._kernel.q[:] = first_table(method.q0, setup)
 
     @staticmethod
     def memory_needs(plan: Plan, threads: int | None) -> dict[str, int]:

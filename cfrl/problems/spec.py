@@ -36,12 +36,16 @@ class RewardSurvey(NamedTuple):
     reward_noise: float = 0.0  # as a share of the rewards' mean square
     has_models: bool = False
     pays_to_stay: bool = False  # whether some step that leaves the state as it is pays on average
+    lasting_reward: float | None = None  # what a good policy earns a step, where episodes hardly ever end
+    depth: int = 0  # the steps from a start to a far end
 
     @classmethod
     def from_json(cls, plain: Any) -> Self:
         """Undo `_asdict`."""
         noise = check_number("reward_noise", plain["reward_noise"], 0, 1, "[]")
-        return cls(noise, bool(plain["has_models"]), bool(plain["pays_to_stay"]))
+        lasting = plain["lasting_reward"] and check_number("lasting_reward", plain["lasting_reward"])
+        depth = check_integer("depth", plain["depth"], 0)
+        return cls(noise, bool(plain["has_models"]), bool(plain["pays_to_stay"]), lasting, depth)
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,7 +41,7 @@ def is_far_outside(problem: Problem, result: Result) -> bool:
     """Return whether a run ends far above both r_max/(1 − γ) and Q₀. Without a model there is no telling."""
     q0 = result.config.get("q0")
     return largest(result.q) > _FAR_OUTSIDE * max(
-        value_bound(problem, result), 0 if q0 is None else largest(q0)
+        value_bound(problem, result), 0 if q0 is None else largest(np.asarray(q0))
     )
 
 

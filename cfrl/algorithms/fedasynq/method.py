@@ -20,7 +20,7 @@ from cfrl.algorithms.fedasynq.behaviour import Behaviour, check_behaviour
 from cfrl.algorithms.fedasynq.importance import ImportanceMean
 from cfrl.algorithms.fedasynq.learner import LocalSteps, WeightedLocalSteps
 from cfrl.algorithms.fedasynq.samplers import check_playable
-from cfrl.algorithms.fedasynq.walk import survey_rewards
+from cfrl.algorithms.fedasynq.survey import survey_rewards
 from cfrl.algorithms.schedule import warn_of_limit
 from cfrl.algorithms.tabular import (
     DECAY_ROUNDS,
@@ -28,6 +28,7 @@ from cfrl.algorithms.tabular import (
     LEARNING_RATE,
     Q0,
     SERVER_RATE,
+    FirstTable,
     LearningRate,
     check_learning_rate,
     check_q0,
@@ -46,10 +47,7 @@ from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import Problem, World
 from cfrl.problems.spec import Access, Spec
-from cfrl.problems.tables import Table
 from cfrl.settings import Array, Choice, Count, setting, shared_setting
-
-_SURVEYED_WORLDS = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,7 +68,7 @@ class FedAsynQ(RoundMethod):
     )
     decay_rounds: int = shared_setting(DECAY_ROUNDS)
     server_rate: float = shared_setting(SERVER_RATE)
-    q0: Table | None = shared_setting(Q0)
+    q0: FirstTable = shared_setting(Q0, usual="zeros, or the values' level if episodes hardly end")
     local_steps: int = setting(
         Count(1, 10**9), None, "N", "steps in each environment in each round", usual=DERIVED
     )
@@ -87,8 +85,7 @@ class FedAsynQ(RoundMethod):
     def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:
         if problem.spec.survey or not problem.worlds or values.get("learning_rate") is not None:
             return problem.spec
-        survey = survey_rewards(problem.worlds[:_SURVEYED_WORLDS], problem.spec.access == Access.MODEL)
-        return replace(problem.spec, survey=survey)
+        return replace(problem.spec, survey=survey_rewards(problem))
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,6 +98,7 @@ class FedAsynQ(RoundMethod):
         if usual.falls_short and values["rounds"] is None:
             _warn_of_limit(setup, usual)
         return steps | {
+            "q0": schedule.first_value(setup),
             "learning_rate": usual.first_rate,
             "decay_rounds": usual.decay_rounds,
             "rounds": values["decay_rounds"] or usual.rounds,

@@ -4,7 +4,8 @@ An environment that is stepped in Python takes 10 to 50 µs a step, so the run i
 allows. The constants are measured, on Gymnasium's toy-text environments and on noisy maps.
 
 Noisy rewards call for a longer and calmer run. The max over noisy values is too high, and a loop collects
-that bias for H = 1/(1 − γ) steps. A greedy agent then stays in the loop, and never learns of the goal.
+that bias for H = 1/(1 − γ) steps. A greedy agent then stays in the loop, and never learns of the goal. A world
+without ends has no goal to miss, and only gets more steps.
 """
 
 import math
@@ -24,6 +25,8 @@ _MOST_STEPS, _MOST_NOISY_STEPS, _MOST_STEPS_IN_A_MODEL = 2e7, 1e7, 1e9
 _LOCAL_STEPS = 1000
 _USUAL_STEPS, _USUAL_AGENTS, _USUAL_HORIZON = 560_000, 8, 100
 _FEWEST_STEPS_A_PAIR, _MOST_STEPS_A_PAIR = 300, 30_000
+_WITHOUT_ENDS = 3  # times the steps, since no end cuts the horizon short; and as many more again for noise
+_STEPS_A_PAIR_AND_DEPTH = 30  # an update lowers a value by at most one step's cost
 _SMALL_TABLE = 56  # pairs. Each then has 10,000 of the usual steps, so that few of them need be greedy
 _STEPS_A_PAIR_IN_A_MODEL = 3000
 _MOST_VISITS_A_ROUND = 4
@@ -51,11 +54,13 @@ def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) ->
     """Return the schedule, around the user's `local_steps` if given."""
     links, agents = coarseness(setup, tracked=False), setup.agents * setup.links.presence
     horizon = 1 / (1 - setup.gamma)
-    steps: float = min(
-        max(_USUAL_STEPS, _FEWEST_STEPS_A_PAIR * setup.pairs), _MOST_STEPS_A_PAIR * setup.pairs
-    )
+    steps: float = max(_USUAL_STEPS, _FEWEST_STEPS_A_PAIR * setup.pairs)
+    if is_endless := _survey(setup).lasting_reward is not None:
+        steps *= _WITHOUT_ENDS * (1 + _WITHOUT_ENDS * _survey(setup).reward_noise)
+    steps = max(steps, _STEPS_A_PAIR_AND_DEPTH * setup.pairs * _survey(setup).depth)
+    steps = min(steps, _MOST_STEPS_A_PAIR * setup.pairs)
     steps *= max(1.0, horizon / _USUAL_HORIZON)
-    if _noisy_steps(setup) > steps:
+    if _noisy_steps(setup) > steps and not is_endless:
         return _noisy_schedule(setup, links, steps, server_rate, local_steps)
 
     # The fewer steps a round has, the fewer entries a compressor must carry.
@@ -74,6 +79,12 @@ def usual_schedule(setup: Setup, server_rate: float, local_steps: int | None) ->
     is_trap = setup.pairs <= _SMALL_TABLE and _survey(setup).pays_to_stay
     exploration = _WIDE_EXPLORATION if is_trap else EXPLORATION
     return Schedule(FIRST_RATE, exploration, each, rounds, wanted, each)
+
+
+def first_value(setup: Setup) -> float | None:
+    """Return the number that fills the first table, as `level.py` explains; None for zeros."""
+    reward = _survey(setup).lasting_reward
+    return float(f"{reward / (1 - setup.gamma):.6g}") if reward else None
 
 
 def _survey(setup: Setup) -> RewardSurvey:

@@ -21,6 +21,7 @@ from cfrl.algorithms.own.hooks import (
 )
 from cfrl.algorithms.tabular import (
     Q0,
+    FirstTable,
     check_q0,
     first_table,
 )
@@ -37,7 +38,6 @@ from cfrl.federation.updates import Updates
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.problems import World
-from cfrl.problems.tables import Table
 from cfrl.settings import shared_setting
 
 _LEARN = Query("learn", np.dtype([SAMPLES]))
@@ -77,7 +77,7 @@ class Own(RoundMethod):
 
     hooks: Algorithm
     rounds: int = shared_setting(ROUNDS)
-    q0: Table | None = shared_setting(Q0)
+    q0: FirstTable = shared_setting(Q0)
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -25,6 +25,7 @@ from cfrl.algorithms.tabular import (
     DERIVED,
     Q0,
     SAMPLES,
+    FirstTable,
     check_q0,
     first_table,
     usual_samples,
@@ -44,7 +45,6 @@ from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
 from cfrl.problems import World
-from cfrl.problems.tables import Table
 from cfrl.settings import shared_setting
 
 _CHEAP_WORK, _MOST_WORK = 1.2e8, 4e9  # in rounds of one pair at one agent
@@ -67,7 +67,7 @@ class Speedy(RoundMethod):
 
     rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
     samples: int = shared_setting(SAMPLES)
-    q0: Table | None = shared_setting(Q0)
+    q0: FirstTable = shared_setting(Q0)
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:

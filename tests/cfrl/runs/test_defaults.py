@@ -9,7 +9,7 @@ from run_cases import Corridor
 from toy_text import CLIFF, TAXI
 
 import cfrl
-from cfrl.algorithms.fedasynq.walk import survey_rewards
+from cfrl.algorithms.fedasynq.survey import survey_rewards
 from cfrl.problems import Problem
 from cfrl.problems.spec import Spec
 from cfrl.runs.planning import make_plan, make_side_plan
@@ -93,7 +93,7 @@ def test_a_small_world_with_no_such_reward_is_explored_greedily_enough_for_a_far
 
 
 def test_noise_is_no_pay_for_staying_put():
-    assert not survey_rewards(make_plan(Corridor()).problem.worlds, has_models=False).pays_to_stay
+    assert not survey_rewards(make_plan(Corridor()).problem).pays_to_stay
 
 
 def test_a_live_environment_gets_more_steps_for_noise_whatever_its_unit():
