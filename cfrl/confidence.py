@@ -1,11 +1,21 @@
 """Means over seeds or episodes, and their confidence intervals."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 CONFIDENCE = 0.95
+
+
+def with_interval(value: float, interval: tuple[float, float], remark: str) -> str:
+    """Return a mean and its interval in words, with enough digits to tell the interval's ends apart."""
+    low, high = interval
+    digits = 4
+    if 0 < high - low < math.inf and value:
+        digits = int(np.clip(math.ceil(math.log10(abs(value) / (high - low))) + 1, digits, 9))
+    return f"{value:.{digits}g} (95% interval {low:.{digits}g} to {high:.{digits}g}, {remark})"
 
 
 def student_factor(degrees: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cfrl.arguments import check_flag, check_integer, check_number
 from cfrl.arrays import Numbers
+from cfrl.confidence import with_interval
 from cfrl.federation.findings import Section
 from cfrl.federation.series import PLAY_SERIES, last_known
 from cfrl.io.archive import Arrays
@@ -49,11 +50,8 @@ class Score:
         return self.value
 
     def __str__(self) -> str:
-        low, high = self.interval
-        text = (
-            f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, from {self.episodes:,} fresh episodes"
-        )
-        text += f", of which {self.cut:,} were broken off)" if self.cut else ")"
+        broken_off = f", of which {self.cut:,} were broken off" if self.cut else ""
+        text = with_interval(self.value, self.interval, f"from {self.episodes:,} fresh episodes{broken_off}")
         if self.differs and self.by_agent is not None:
             worst = int(np.nanargmin(self.by_agent))
             text += f"; the worst is agent {worst}'s, {self.by_agent[worst]:.4g}"

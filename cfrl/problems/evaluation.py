@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.arguments import as_numbers, check_integer
-from cfrl.confidence import mean_and_margin
+from cfrl.confidence import mean_and_margin, with_interval
 from cfrl.policies.base import Actions, Policy
 from cfrl.policies.learner_policy import LearnerPolicy
 from cfrl.policies.table import TablePolicy
@@ -76,11 +76,10 @@ class Evaluation:
     def __str__(self) -> str:
         if not self.episodes:
             return f"{self.value:.6g} (exact)"
-        low, high = self.interval
         source = f"from {self.episodes:,} episodes"
         if self.coverage is not None:
             source += f", which cover {math.floor(1000 * self.coverage + 1e-6) / 10}% of the policy's steps"
-        value = f"{self.value:.4g} (95% interval {low:.4g} to {high:.4g}, {source})"
+        value = with_interval(self.value, self.interval, source)
         return f"{self.verdict}\n  value   {value}" if self.verdict else value
 
 
