@@ -35,10 +35,15 @@ def coarseness(setup: Setup, tracked: bool) -> Coarseness:
     if tracked or not links.compressor.unbiased:
         # What an agent holds back waits until that agent is heard again.
         return Coarseness((up - 1) / (1 if tracked else links.presence) + down, 1.0)
-    match built_in(links.compressor):
+    return Coarseness(down, up if picks_at_random(links.compressor) else max(1.0, _TYPICAL * up))
+
+
+def picks_at_random(compressor: Compressor) -> bool:
+    """Return whether it may choose entries with no regard to their size, as a user's own may."""
+    match built_in(compressor):
         case None | RandK() | Sparsified(probabilities="uniform"):
-            return Coarseness(down, up)
-    return Coarseness(down, max(1.0, _TYPICAL * up))
+            return True
+    return False
 
 
 def loss_of(compressor: Compressor, size: int) -> float:

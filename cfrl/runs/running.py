@@ -139,7 +139,8 @@ def run(
         For "compfedrl" and "fedasynq": η falls linearly to 1/32 of itself over so many rounds, and as 1/round
         after them. By default over a run of the default length; but 0, which keeps η, if you give that.
     server_rate : float
-        For "compfedrl" and "fedasynq": the server's step β, in (0, 1]. The default is 0.8.
+        For "compfedrl" and "fedasynq": the server's step β, in (0, 1]. The default is 0.8, or for
+        "fedasynq" less behind coarse links.
     local_epochs : int
         For "compfedrl": an agent's sweeps over all pairs in a round, K.
     samples : int

@@ -67,7 +67,9 @@ class FedAsynQ(RoundMethod):
         LEARNING_RATE, usual=f"{schedule.FIRST_RATE}, or less if rewards are noisy"
     )
     decay_rounds: int = shared_setting(DECAY_ROUNDS)
-    server_rate: float = shared_setting(SERVER_RATE)
+    server_rate: float = shared_setting(
+        SERVER_RATE, default=None, usual=f"{SERVER_RATE.default}, or less behind coarse links"
+    )
     q0: FirstTable = shared_setting(Q0, usual="zeros, or the values' level if episodes hardly end")
     local_steps: int = setting(
         Count(1, 10**9), None, "N", "steps in each environment in each round", usual=DERIVED
@@ -89,8 +91,15 @@ class FedAsynQ(RoundMethod):
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        usual = schedule.usual_schedule(setup, values["server_rate"], values["local_steps"])
-        steps = {"local_steps": usual.local_steps, "behaviour": usual.exploration}
+        server_rate = values["server_rate"]
+        if values["learning_rate"] is not None:
+            server_rate = server_rate or SERVER_RATE.default
+        usual = schedule.usual_schedule(setup, server_rate, values["local_steps"])
+        steps = {
+            "local_steps": usual.local_steps,
+            "behaviour": usual.exploration,
+            "server_rate": usual.server_rate,
+        }
         if values["learning_rate"] is not None:
             rates = check_learning_rate(values["learning_rate"], values["rounds"])
             rounds = values["decay_rounds"] or max(usual.rounds, ROUNDS.default)

@@ -101,7 +101,7 @@ def test_json_stays_strict_with_an_infinite_norm():
         (f"run {ENV} --gamma nan", "gamma must be in [0, 1]"),
         (f"run {ENV} --learning-rate 2", "learning_rate must be in (0, 1]"),
         (f"run {ENV} --learning-rate 0,1", "--learning-rate: 0,1 is neither a number nor a file"),
-        (f"run {ENV} --q0 absent.npy", "--q0: absent.npy cannot be read"),
+        (f"run {ENV} --q0 absent.npy", "--q0: absent.npy is neither a number nor a file"),
         (f"run {ENV} --env-kwarg slip", "--env-kwarg must be NAME=VALUE"),
         (f"run {ENV} --env-kwarg slip=2", "slip must be in"),
         (f"run {ENV} --env-kwarg slipp=0.1", "slipp"),

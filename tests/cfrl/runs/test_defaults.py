@@ -1,11 +1,14 @@
 """With nothing but the problem, a run gives a good policy and no alarm. benchmarks/defaults.py has more."""
 
+import dataclasses
 import re
 
 import gymnasium
 import numpy as np
 import pytest
+from random_mdps import random_mdp
 from run_cases import Corridor
+from runs import open_grid
 from toy_text import CLIFF, TAXI
 
 import cfrl
@@ -59,6 +62,61 @@ def stepped(env, scale=1.0):
 def test_trajectories_reach_a_far_goal_behind_noisy_rewards():
     result = cfrl.run(GRID, "fedasynq", agents=8, seed=0)
     assert result.value == pytest.approx(result.optimal_value)
+
+
+def endless(offset, states=60):
+    """Return a random world without ends, whose rewards lie within 1 of `offset`."""
+    mdp = random_mdp(np.random.default_rng(0), states, 4)
+    return dataclasses.replace(mdp, reward=mdp.reward + offset, max_steps=200)
+
+
+@pytest.mark.parametrize("offset", [-100, 0, 5])
+def test_an_offset_of_all_rewards_changes_nothing_in_a_world_without_ends(offset):
+    result = cfrl.run(endless(offset), "fedasynq", agents=8, seed=0)
+    assert result.optimal_value - result.value < 0.5  # a random policy loses 50
+    assert result.config.q0 == pytest.approx(result.optimal_value, abs=15)
+
+
+def test_noise_does_not_raise_the_level_of_the_first_table():
+    noisy = dataclasses.replace(
+        endless(0), reward=0 * endless(0).reward, noise_std=1, noisy=np.ones(60, bool)
+    )
+    assert abs(make_plan(noisy, "fedasynq").config.q0) < 10  # a plain max over the walk's means gives 19
+
+
+def test_a_far_goal_in_a_world_of_costs_is_sought_from_zeros_and_for_longer():
+    grid = cfrl.MDP.from_env(open_grid(24, noise_std=0))
+    costs = dataclasses.replace(grid, reward=np.where(grid.terminated, 0.0, -1.0), max_steps=200)
+    result = cfrl.run(costs, "fedasynq", agents=8, gamma=0.99, local_steps=1000, seed=0)
+    assert (result.config.q0, result.value) == (None, pytest.approx(result.optimal_value))
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        {"downlink": "topk", "downlink_k": 10},
+        {"downlink": "randk", "downlink_k": 20},
+        {"compressor": "randk", "k": 10},
+        {"compressor": "lq", "norm": 1.2},
+    ],
+)
+def test_trajectories_stay_stable_behind_coarse_links(links):
+    result = cfrl.run(endless(0, states=25), "fedasynq", agents=8, seed=0, **links)
+    assert result.optimal_value - result.value < 0.5
+    assert result.rmse[-1] < 2
+    assert make_plan(endless(0), "fedasynq", learning_rate=0.1, **links).config.server_rate == 0.8
+
+
+@pytest.mark.parametrize("algorithm", ["compfedrl", "speedy", "fedasynq"])
+def test_one_number_fills_the_first_table(algorithm, tmp_path):
+    world = random_mdp(np.random.default_rng(0), 6, 3, infeasible=True)
+    settings = {"agents": 2, "rounds": 40, "seed": 0, "gamma": 0.5}
+    result = cfrl.run(world, algorithm, q0=7, **settings)
+    assert result.q.tolist() == cfrl.run(world, algorithm, q0=np.full((6, 3), 7), **settings).q.tolist()
+    result.save(tmp_path / "result.npz")
+    assert cfrl.load(tmp_path / "result.npz").config.q0 == 7
+    with pytest.raises(ValueError, match="q0 must be"):
+        cfrl.run(world, algorithm, q0=np.inf)
 
 
 def test_trajectories_in_worlds_that_differ_do_not_follow_one_agent():
