@@ -53,6 +53,12 @@ def check_q0(q0: object, setup: Setup) -> FirstTable:
     return None if q0 is None else check_table("q0", q0, setup.feasible, np.float32)
 
 
+def usual_q0(setup: Setup) -> float | None:
+    """Return the value of earning the survey's lasting reward for ever; without one, None for zeros."""
+    reward = setup.spec.survey and setup.spec.survey.lasting_reward
+    return float(f"{reward / (1 - setup.gamma):.6g}") if reward else None
+
+
 def first_table(q0: FirstTable, setup: Setup) -> Table:
     """Return the flat table before round 0."""
     if q0 is None:

@@ -31,11 +31,21 @@ class Coarseness(NamedTuple):
 def coarseness(setup: Setup, tracked: bool) -> Coarseness:
     """Return that of both links together. On a `tracked` uplink the server follows each agent's estimate."""
     links, size = setup.links, setup.size
-    up, down = loss_of(links.compressor, size), loss_of(links.downlink, size)
+    up, down = loss_of(links.compressor, size), downlink_delay(links.downlink, size)
     if tracked or not links.compressor.unbiased:
         # What an agent holds back waits until that agent is heard again.
         return Coarseness((up - 1) / (1 if tracked else links.presence) + down, 1.0)
     return Coarseness(down, up if picks_at_random(links.compressor) else max(1.0, _TYPICAL * up))
+
+
+def downlink_delay(compressor: Compressor, size: int) -> float:
+    """Return the rounds for which agents go on correcting an error that the server has already corrected.
+
+    With a step α, a wait of T rounds leaves 1 − αT of the error. Entries that are picked at random wait for a
+    geometric T, whose long tail counts: the mean square of what is left is least at α = 1/(2·E[T] − 1).
+    """
+    wait = loss_of(compressor, size)
+    return 2 * wait - 1 if picks_at_random(compressor) else wait
 
 
 def picks_at_random(compressor: Compressor) -> bool:

@@ -131,7 +131,8 @@ def run(
         For studies, what the first `attackers` agents send: "flip", "alie", "ipm", "huge", or a function
         of the honest agents' vectors.
     q0 : float or (S, A) array
-        The first table. The default is zeros, except for "fedasynq" where episodes hardly ever end.
+        The first table. The default is zeros, or for "speedy" and "fedasynq" the values' level in some
+        worlds whose episodes do not end.
     learning_rate : float or array
         For "compfedrl" and "fedasynq": an agent's step η, in (0, 1], or one for each round. For "linear" and
         "deep": the first step, which falls linearly.

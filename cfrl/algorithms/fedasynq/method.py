@@ -34,6 +34,7 @@ from cfrl.algorithms.tabular import (
     check_q0,
     first_table,
     rates_of,
+    usual_q0,
 )
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Mean
@@ -107,7 +108,7 @@ class FedAsynQ(RoundMethod):
         if usual.falls_short and values["rounds"] is None:
             _warn_of_limit(setup, usual)
         return steps | {
-            "q0": schedule.first_value(setup),
+            "q0": usual_q0(setup),
             "learning_rate": usual.first_rate,
             "decay_rounds": usual.decay_rounds,
             "rounds": values["decay_rounds"] or usual.rounds,

@@ -88,12 +88,6 @@ def usual_schedule(setup: Setup, server_rate: float | None, local_steps: int | N
     return Schedule(FIRST_RATE, server_rate, exploration, each, rounds, wanted, each)
 
 
-def first_value(setup: Setup) -> float | None:
-    """Return the number that fills the first table, as `level.py` explains; None for zeros."""
-    reward = _survey(setup).lasting_reward
-    return float(f"{reward / (1 - setup.gamma):.6g}") if reward else None
-
-
 def _survey(setup: Setup) -> RewardSurvey:
     return setup.spec.survey or RewardSurvey()
 

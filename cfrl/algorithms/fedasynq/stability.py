@@ -10,7 +10,7 @@ import math
 from cfrl.algorithms.tabular import SERVER_RATE, two_digits
 from cfrl.compressors import Compressor, Rounding, Sign, TopK
 from cfrl.compressors.names import built_in
-from cfrl.federation.coarseness import loss_of, picks_at_random
+from cfrl.federation.coarseness import downlink_delay, loss_of, picks_at_random
 from cfrl.federation.setup import Setup
 
 _USUAL: float = SERVER_RATE.default
@@ -28,14 +28,12 @@ def stable_server_rate(setup: Setup, short_round: float, long_round: float) -> f
 
 
 def _behind_downlink(compressor: Compressor, size: int) -> float:
-    """Until a broadcast brings an entry, the agents correct the same error again and again."""
-    delay = loss_of(compressor, size)
+    delay = downlink_delay(compressor, size)
     if isinstance(built_in(compressor), Sign):
         delay = max(delay, size / _SIGNS_A_ROUND)
     if isinstance(built_in(compressor), TopK | Sign | Rounding):  # large errors do not wait long
         return _USUAL / math.sqrt(delay)
-    # After a wait of T rounds the error is 1 − βT times itself. For a geometric T, it shrinks fastest at:
-    return min(_USUAL, 1 / (2 * delay - 1) if picks_at_random(compressor) else 1 / delay)
+    return min(_USUAL, 1 / delay)
 
 
 def _behind_uplink(compressor: Compressor, size: int, steps: float) -> float:

@@ -28,6 +28,7 @@ from cfrl.algorithms.tabular import (
     FirstTable,
     check_q0,
     first_table,
+    usual_q0,
     usual_samples,
 )
 from cfrl.arguments import check_integer
@@ -44,7 +45,8 @@ from cfrl.federation.round_method import ROUNDS, RoundMethod
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.io.archive import Arrays
-from cfrl.problems import World
+from cfrl.problems import FiniteMDP, Problem, World
+from cfrl.problems.spec import RewardSurvey, Spec
 from cfrl.settings import shared_setting
 
 _CHEAP_WORK, _MOST_WORK = 1.2e8, 4e9  # in rounds of one pair at one agent
@@ -67,15 +69,21 @@ class Speedy(RoundMethod):
 
     rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
     samples: int = shared_setting(SAMPLES)
-    q0: FirstTable = shared_setting(Q0)
+    q0: FirstTable = shared_setting(Q0, usual="zeros, or the values' level if all rewards are far from 0")
+
+    @classmethod
+    def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:
+        offset = None if problem.spec.survey else _offset(problem.worlds)
+        return replace(problem.spec, survey=RewardSurvey(lasting_reward=offset)) if offset else problem.spec
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
         samples = values["samples"] or usual_samples(setup)
         rounds = values["rounds"] or _usual_rounds(setup, samples)
         if values["samples"] is None:
-            return {"rounds": rounds, "samples": max(samples, rounds)}
-        return {"rounds": min(rounds, samples)}
+            return {"rounds": rounds, "samples": max(samples, rounds), "q0": usual_q0(setup)}
+        # A stored run and a hub give both, and their sites must not each derive a first table of their own.
+        return {"rounds": min(rounds, samples), "q0": None if values["rounds"] else usual_q0(setup)}
 
     def checked(self, setup: Setup) -> Self:
         check_integer("rounds", self.rounds, 1, self.samples, note="each takes one of the samples at least")
@@ -150,6 +158,18 @@ class Speedy(RoundMethod):
             "round, more than its samples explain. A compressor is too coarse for so few rounds: send more, "
             "as with a larger k or levels on both links, or raise rounds"
         )
+
+
+def _offset(worlds: Sequence[World]) -> float | None:
+    """Return the models' middle reward, if no episode ends and all rewards are far from 0.
+
+    From zeros, the table would spend its rounds and its bits on a number that all entries share.
+    """
+    models = [world for world in worlds if isinstance(world, FiniteMDP) and not world.terminated.any()]
+    if not models or len(models) < len(worlds):
+        return None
+    least, most = min(model.reward.min() for model in models), max(model.reward.max() for model in models)
+    return float(least + most) / 2 if max(least, -most) > most - least else None
 
 
 def _usual_rounds(setup: Setup, samples: int) -> int:

@@ -77,6 +77,20 @@ def test_an_offset_of_all_rewards_changes_nothing_in_a_world_without_ends(offset
     assert result.config.q0 == pytest.approx(result.optimal_value, abs=15)
 
 
+def test_speedy_starts_at_the_level_of_an_offset():
+    world, settings = endless(-100, states=25), {"agents": 4, "seed": 0, "compressor": "topk", "k": 5}
+    result = cfrl.run(world, "speedy", **settings)
+    assert result.optimal_value - result.value < 0.5
+    assert result.config.q0 == pytest.approx(-10_000, abs=10)
+    assert make_plan(world, "speedy", rounds=result.rounds, samples=result.config.samples).config.q0 is None
+    assert make_plan(endless(1), "speedy").config.q0 is None
+
+
+def test_a_downlink_that_picks_at_random_does_not_overshoot():
+    result = cfrl.run(endless(0, states=25), agents=8, seed=0, downlink="randk", downlink_k=10)
+    assert result.optimal_value - result.value < 0.5
+
+
 def test_noise_does_not_raise_the_level_of_the_first_table():
     noisy = dataclasses.replace(
         endless(0), reward=0 * endless(0).reward, noise_std=1, noisy=np.ones(60, bool)
