@@ -20,7 +20,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 _LAST_SHARE = 1 / 32  # of the learning rate, after `decay_rounds`
 
 Q0 = Declaration(
-    Array(or_number=True), None, "Q", "an .npy table to start from, or one number for all", "zeros"
+    Array(or_number=True),
+    None,
+    "Q",
+    "an .npy table to start from, or one number for all",
+    "zeros, unless an algorithm finds the level of the values",
 )
 LEARNING_RATE = Declaration(
     Array(or_number=True),
@@ -48,6 +52,8 @@ SERVER_RATE = Declaration(Number(0, 1, "(]"), 0.8, "BETA", "the server's step")
 
 def check_q0(q0: object, setup: Setup) -> FirstTable:
     """Return the user's one number, or the first table with 0 where infeasible."""
+    if isinstance(q0, np.ndarray) and not q0.ndim:
+        q0 = q0.item()
     if isinstance(q0, numbers.Real):
         return check_number("q0", q0, -_LARGEST, _LARGEST)
     return None if q0 is None else check_table("q0", q0, setup.feasible, np.float32)

@@ -36,16 +36,24 @@ class RewardSurvey(NamedTuple):
     reward_noise: float = 0.0  # as a share of the rewards' mean square
     has_models: bool = False
     pays_to_stay: bool = False  # whether some step that leaves the state as it is pays on average
-    lasting_reward: float | None = None  # what a good policy earns a step, where episodes hardly ever end
+    lasting_reward: float | None = None  # of a good policy, if episodes hardly ever end; 0 if unknown
+    levels_differ: bool = False  # whether that differs much from world to world
     depth: int = 0  # the steps from a start to a far end
+    gets_stuck: bool = False  # whether a walk came to a state that it never left
 
     @classmethod
     def from_json(cls, plain: Any) -> Self:
         """Undo `_asdict`."""
-        noise = check_number("reward_noise", plain["reward_noise"], 0, 1, "[]")
-        lasting = plain["lasting_reward"] and check_number("lasting_reward", plain["lasting_reward"])
-        depth = check_integer("depth", plain["depth"], 0)
-        return cls(noise, bool(plain["has_models"]), bool(plain["pays_to_stay"]), lasting, depth)
+        return cls(
+            reward_noise=check_number("reward_noise", plain["reward_noise"], 0, 1, "[]"),
+            has_models=bool(plain["has_models"]),
+            pays_to_stay=bool(plain["pays_to_stay"]),
+            lasting_reward=plain["lasting_reward"]
+            and check_number("lasting_reward", plain["lasting_reward"]),
+            levels_differ=bool(plain["levels_differ"]),
+            depth=check_integer("depth", plain["depth"], 0),
+            gets_stuck=bool(plain["gets_stuck"]),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,7 @@ from cfrl.algorithms.tabular import (
     usual_q0,
 )
 from cfrl.compressors.base import Vector
+from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Mean
 from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
@@ -68,10 +69,8 @@ class FedAsynQ(RoundMethod):
         LEARNING_RATE, usual=f"{schedule.FIRST_RATE}, or less if rewards are noisy"
     )
     decay_rounds: int = shared_setting(DECAY_ROUNDS)
-    server_rate: float = shared_setting(
-        SERVER_RATE, default=None, usual=f"{SERVER_RATE.default}, or less behind coarse links"
-    )
-    q0: FirstTable = shared_setting(Q0, usual="zeros, or the values' level if episodes hardly end")
+    server_rate: float = shared_setting(SERVER_RATE, default=None, usual="from the links")
+    q0: FirstTable = shared_setting(Q0)
     local_steps: int = setting(
         Count(1, 10**9), None, "N", "steps in each environment in each round", usual=DERIVED
     )
@@ -105,6 +104,11 @@ class FedAsynQ(RoundMethod):
             rates = check_learning_rate(values["learning_rate"], values["rounds"])
             rounds = values["decay_rounds"] or max(usual.rounds, ROUNDS.default)
             return steps | {"decay_rounds": 0, "rounds": rounds if isinstance(rates, float) else len(rates)}
+        if setup.spec.survey and setup.spec.survey.gets_stuck:
+            warn_caller(
+                "an episode can stay in one state for ever, and then teaches nothing more; let it terminate "
+                "there, or give it a time limit, as with gymnasium.wrappers.TimeLimit"
+            )
         if usual.falls_short and values["rounds"] is None:
             _warn_of_limit(setup, usual)
         return steps | {

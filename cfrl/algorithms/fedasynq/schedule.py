@@ -5,7 +5,7 @@ allows. The constants are measured, on Gymnasium's toy-text environments and on 
 
 Noisy rewards call for a longer and calmer run. The max over noisy values is too high, and a loop collects
 that bias for H = 1/(1 − γ) steps. A greedy agent then stays in the loop, and never learns of the goal.
-A world without ends has no goal to miss, and only gets more steps.
+A world without ends whose rewards stand out from their noise at every step only gets more steps.
 """
 
 import math
@@ -25,12 +25,13 @@ _WIDE_EXPLORATION = 0.9  # where a greedy agent may be caught by noise, or by a 
 _MOST_STEPS, _MOST_NOISY_STEPS, _MOST_STEPS_IN_A_MODEL = 2e7, 1e7, 1e9
 _MOST_ROUNDS_IN_A_MODEL = 20_000
 _SLACK = 1.5  # a run that is cut by no more than this factor only lowers its rate sooner
-_LOCAL_STEPS = 1000
+_LOCAL_STEPS, _STEPS_IF_LEVELS_DIFFER = 1000, 100
 _USUAL_STEPS, _USUAL_AGENTS, _USUAL_HORIZON = 560_000, 8, 100
 _FEWEST_STEPS_A_PAIR, _MOST_STEPS_A_PAIR = 300, 30_000
 _WITHOUT_ENDS = 3  # times the steps, since no end cuts the horizon short
 _NOISE_WITHOUT_ENDS = 9  # so many times more, if the rewards are all noise
 _STEPS_A_PAIR_AND_DEPTH = 30  # an update lowers a value by at most one step's cost
+_DROWNED = 0.5  # the share of noise in the rewards
 _SMALL_TABLE = 56  # pairs. Each then has 10,000 of the usual steps, so that few of them need be greedy
 _STEPS_A_PAIR_IN_A_MODEL = 3000
 _MOST_VISITS_A_ROUND = 4
@@ -60,7 +61,8 @@ def usual_schedule(setup: Setup, server_rate: float | None, local_steps: int | N
     """Return the schedule, around the user's `server_rate` and `local_steps` if given."""
     links, agents = coarseness(setup, tracked=False), setup.agents * setup.links.presence
     steps = _usual_steps(setup)
-    if _noisy_steps(setup) > steps and _survey(setup).lasting_reward is None:
+    has_clear_rewards = _survey(setup).lasting_reward and _survey(setup).reward_noise < _DROWNED
+    if _noisy_steps(setup) > steps and not has_clear_rewards:
         return _noisy_schedule(setup, links, steps, server_rate, local_steps)
 
     # The fewer steps a round has, the fewer entries a compressor must carry. A lower β spares it as well.
@@ -72,12 +74,15 @@ def usual_schedule(setup: Setup, server_rate: float | None, local_steps: int | N
     if _survey(setup).has_models and setup.spec.agents_differ and not local_steps:
         # With many visits in a round, importance averaging gives a pair's whole weight to one agent's world.
         each = min(each, round_up(_MOST_VISITS_A_ROUND * setup.pairs))
+    if _survey(setup).levels_differ and not local_steps:
+        # Each agent pulls the pairs that it visits towards its own level, further the longer a round is.
+        each = min(each, _STEPS_IF_LEVELS_DIFFER)
     steps_a_round = min(agents, _USUAL_AGENTS) * each  # more than a few agents do not shorten a run
     most_rounds = max(_MOST_STEPS / steps_a_round, _MOST_ROUNDS_IN_A_MODEL * _survey(setup).has_models)
     rounds, wanted = round_up(min(steps / steps_a_round, most_rounds)), round_up(steps / steps_a_round)
     if wanted <= _SLACK * rounds:
         wanted = rounds
-    if _survey(setup).has_models and not local_steps and links == (1, 1):
+    if _survey(setup).has_models and not (local_steps or _survey(setup).levels_differ) and links == (1, 1):
         # A model's steps are cheap, so longer rounds also learn the pairs that a good policy avoids.
         ample = min(
             _STEPS_A_PAIR_IN_A_MODEL * setup.pairs / steps_a_round, _MOST_STEPS_IN_A_MODEL / agents / each

@@ -4,45 +4,67 @@ from collections import defaultdict
 
 import numpy as np
 
-from cfrl.algorithms.fedasynq.level import is_endless, lasting_reward
+from cfrl.algorithms.fedasynq.level import clearly_pays, is_endless, lasting_reward
 from cfrl.algorithms.fedasynq.walk import TERMINATED, Walk, walk
 from cfrl.arrays import Flags, Numbers
 from cfrl.problems import Problem, World
 from cfrl.problems.spec import Access, RewardSurvey
 
-_WORLDS = 3
 _STEPS = 2000
 # The further walk, which is to try everything.
 _STEPS_A_PAIR, _FEWEST_STEPS, _MOST_STEPS, _AT_RANDOM = 10, 10_000, 50_000, 0.05
+_APART = 0.1  # of the largest level
 _RARELY = 0.01  # of the steps
 _FEWEST_REPEATS = 4
 _FREQUENT = 20  # times in a walk
-_CLEARLY = 4  # standard errors
 
 
 def survey_rewards(problem: Problem) -> RewardSurvey:
-    """Walk in the first few worlds, and return what the hardest of them calls for."""
+    """Walk in the first, the middle and the last world, and return what the hardest of them calls for."""
     # If the agents' worlds are parts of one, an end may lie in a part that is not walked in.
-    fewest_states = len(problem.feasible) // 2 if len(problem.worlds) > _WORLDS else 0
-    found = [_survey(world, problem.feasible, fewest_states) for world in problem.worlds[:_WORLDS]]
-    levels = [one.lasting_reward for one in found if one.lasting_reward is not None]
+    fewest_states = len(problem.feasible) // 2 if len(problem.worlds) > 3 else 0
+    last = len(problem.worlds) - 1
+    found = [
+        _survey_of(problem.worlds[place], problem.feasible, fewest_states)
+        for place in sorted({0, last // 2, last})
+    ]
+    levels = [one.lasting_reward for one in found]
     return RewardSurvey(
         reward_noise=max(one.reward_noise for one in found),
         has_models=problem.spec.access == Access.MODEL,
         pays_to_stay=any(one.pays_to_stay for one in found),
-        lasting_reward=float(np.mean(levels)) if len(levels) == len(found) else None,
+        lasting_reward=_common_level(levels),
+        levels_differ=_differ([level for level in levels if level]),
         depth=max(one.depth for one in found),
+        gets_stuck=any(one.gets_stuck for one in found),
     )
 
 
-def _survey(world: World, feasible: Flags, fewest_states: int) -> RewardSurvey:
+def _common_level(levels: list[float | None]) -> float | None:
+    """Return None if episodes end in any of the worlds, 0 if any is best begun from zeros, or the mean."""
+    known = [level for level in levels if level is not None]
+    if len(known) < len(levels):
+        return None
+    return float(np.mean(known)) if all(known) else 0.0
+
+
+def _differ(levels: list[float]) -> bool:
+    return bool(levels and np.ptp(levels) > _APART * np.abs(levels).max())
+
+
+def _survey_of(world: World, feasible: Flags, fewest_states: int) -> RewardSurvey:
     """Walk at random, and then further if episodes rarely end. A level needs to have seen `fewest_states`."""
-    first, level, depth = walk(world, feasible, _STEPS, at_random=1.0), None, 0
-    if _rarely_ends(first) and _rarely_ends(further := _walk_further(world, feasible)):
-        level = lasting_reward(further) if len(np.unique(further.state)) >= fewest_states else None
-        depth = _depth(further)
-    noise = _reward_noise(first, level or 0.0)
-    return RewardSurvey(noise, pays_to_stay=_pays_to_stay(first), lasting_reward=level, depth=depth)
+    first = walk(world, feasible, _STEPS, at_random=1.0)
+    found = RewardSurvey(_reward_noise(first, 0), pays_to_stay=_pays_to_stay(first))
+    if not _rarely_ends(first) or not _rarely_ends(further := _walk_further(world, feasible)):
+        return found
+    found, seen = found._replace(depth=_depth(further)), len(np.unique(further.state))
+    if seen > 1 and not np.ptp(further.state[len(further.state) // 2 :]):
+        return found._replace(gets_stuck=True)
+    level = lasting_reward(further, len(feasible)) if seen >= fewest_states else None
+    if level is None:
+        return found if TERMINATED in further.next_state else found._replace(lasting_reward=0.0)
+    return found._replace(reward_noise=_reward_noise(first, level), lasting_reward=level)
 
 
 def _walk_further(world: World, feasible: Flags) -> Walk:
@@ -76,7 +98,7 @@ def _rarely_ends(steps: Walk) -> bool:
 def _pays_to_stay(steps: Walk) -> bool:
     """Return whether a frequent step that leaves the state as it is has a mean reward clearly above 0."""
     return any(
-        drawn.mean() > _CLEARLY * drawn.std() / np.sqrt(len(drawn))
+        clearly_pays(drawn)
         for (state, _, next_state), drawn in _rewards(steps).items()
         if state == next_state and len(drawn) >= _FREQUENT
     )

@@ -69,7 +69,7 @@ class Speedy(RoundMethod):
 
     rounds: int = shared_setting(ROUNDS, default=None, usual=DERIVED)
     samples: int = shared_setting(SAMPLES)
-    q0: FirstTable = shared_setting(Q0, usual="zeros, or the values' level if all rewards are far from 0")
+    q0: FirstTable = shared_setting(Q0)
 
     @classmethod
     def surveyed(cls, problem: Problem, values: Mapping[str, Any]) -> Spec:

@@ -98,6 +98,44 @@ def test_noise_does_not_raise_the_level_of_the_first_table():
     assert abs(make_plan(noisy, "fedasynq").config.q0) < 10  # a plain max over the walk's means gives 19
 
 
+def ring(rewards, traps=()):
+    """Return a world without ends, in which an agent steps left or right, unless it is in a trap."""
+    states = np.arange(len(rewards))
+    following = np.where(
+        np.isin(states, traps)[:, None], states[:, None], (states[:, None] + [-1, 1]) % len(states)
+    )
+    return cfrl.MDP.from_arrays(np.eye(len(states))[following], np.array(rewards, float), start=0)
+
+
+def first_value(world):
+    return make_plan(dataclasses.replace(world, max_steps=100), "fedasynq").config.q0
+
+
+def test_the_level_is_not_that_of_the_traps_in_which_a_walk_spends_its_steps():
+    assert first_value(ring([1, 1, 1, 1, -9, 1, 1, 1], traps=[4])) == pytest.approx(100)
+
+
+def test_zeros_stay_while_the_walk_has_found_only_one_cost_and_not_every_state():
+    assert first_value(ring([-1, -1, -1, -1, 0, -1, -1, -1], traps=[2, 6])) is None
+    assert first_value(ring([-1, -1, -2, -1, 0, -1, -1, -1], traps=[2, 6])) == pytest.approx(-100)
+
+
+def test_an_episode_that_never_leaves_a_trap_is_told_before_the_run():
+    with pytest.warns(RuntimeWarning, match="stay in one state for ever"):
+        make_plan(ring([1, 1, 0, 1], traps=[2]), "fedasynq")
+
+
+def test_rewards_that_drown_in_noise_get_a_low_rate_in_a_world_without_ends_too():
+    bandit = cfrl.MDP.from_arrays(np.ones((1, 3, 1)), [[0.1, 0.2, 0.25]])
+    noisy = dataclasses.replace(bandit, noise_std=1, noisy=np.ones(1, bool))
+    assert make_plan(noisy, "fedasynq", agents=8).config.learning_rate < 0.1
+
+
+def test_worlds_whose_values_lie_far_apart_get_short_rounds():
+    steps = [make_plan([endless(2), endless(other)], "fedasynq").config.local_steps for other in (2.01, 5)]
+    assert steps[0] > steps[1] == 100
+
+
 def test_a_far_goal_in_a_world_of_costs_is_sought_from_zeros_and_for_longer():
     grid = cfrl.MDP.from_env(open_grid(24, noise_std=0))
     costs = dataclasses.replace(grid, reward=np.where(grid.terminated, 0.0, -1.0), max_steps=200)
