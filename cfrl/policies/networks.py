@@ -3,8 +3,9 @@
 import copy
 import inspect
 import reprlib
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,16 @@ from cfrl.compressors.base import Vector
 from cfrl.policies.q_function import QFunction, Values
 
 _HIDDEN = 64
+_TURN = threading.RLock()
 
 
 @contextmanager
-def seeded(rng: np.random.Generator) -> Iterator[None]:
-    """Seed PyTorch's global stream from `rng` for a while, and then put it back as it was."""
-    with torch.random.fork_rng(devices=[]):
+def seeded(rng: np.random.Generator, brief: bool = True) -> Iterator[None]:
+    """Seed PyTorch's global stream from `rng` for a while, and then put it back as it was.
+
+    All threads share that stream, so they take turns at `brief` work, such as making a network.
+    """
+    with _TURN if brief else nullcontext(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         yield
 

@@ -82,7 +82,7 @@ def train(
         federation = new_federation(envs[0], agreed, encoders, myopic, rng)
         bar = Progress(agreed.updates, "update", shown)
         # Encoders may draw from PyTorch's stream, as dropout does.
-        with seeded(stream(seed)), torch_threads(threads), bar:
+        with seeded(stream(seed), brief=False), torch_threads(threads), bar:
             for update in fit(federation, envs, rng):
                 bar.update(update, "federated")
                 if callback is not None and update % callback_every == 0 and callback(update, federation):
