@@ -71,13 +71,18 @@ def check_playable(world: World) -> None:
             )
 
 
+def transitions_of(mdp: FiniteMDP) -> Transitions:
+    """Return the kernel's form of a model, which is made once."""
+    if mdp not in _TRANSITIONS:
+        _TRANSITIONS[mdp] = Transitions(mdp)
+    return _TRANSITIONS[mdp]
+
+
 class ModelSampler(TrajectorySampler):
     """Plays a known MDP, in the kernel."""
 
     def __init__(self, mdp: FiniteMDP) -> None:
-        if mdp not in _TRANSITIONS:
-            _TRANSITIONS[mdp] = Transitions(mdp)
-        self._transitions, self._states = _TRANSITIONS[mdp], mdp.states
+        self._transitions, self._states = transitions_of(mdp), mdp.states
         self._state, self._age = _OVER, 0
 
     def play(self, learning: QLearning, steps: int) -> None:

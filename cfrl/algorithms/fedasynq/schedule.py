@@ -60,8 +60,8 @@ class Schedule(NamedTuple):
 def usual_schedule(setup: Setup, server_rate: float | None, local_steps: int | None) -> Schedule:
     """Return the schedule, around the user's `server_rate` and `local_steps` if given."""
     links, agents = coarseness(setup, tracked=False), setup.agents * setup.links.presence
-    steps = _usual_steps(setup)
-    has_clear_rewards = _survey(setup).lasting_reward and _survey(setup).reward_noise < _DROWNED
+    survey, steps = _survey(setup), _usual_steps(setup)
+    has_clear_rewards = survey.lasting_reward and survey.reward_noise < _DROWNED
     if _noisy_steps(setup) > steps and not has_clear_rewards:
         return _noisy_schedule(setup, links, steps, server_rate, local_steps)
 
@@ -71,24 +71,24 @@ def usual_schedule(setup: Setup, server_rate: float | None, local_steps: int | N
     slowing = max(SERVER_RATE.default / server_rate, 1)
     steps *= slowing
     each = local_steps or round_up(min(short_round * slowing, _LOCAL_STEPS))
-    if _survey(setup).has_models and setup.spec.agents_differ and not local_steps:
+    if survey.has_models and setup.spec.agents_differ and not local_steps:
         # With many visits in a round, importance averaging gives a pair's whole weight to one agent's world.
         each = min(each, round_up(_MOST_VISITS_A_ROUND * setup.pairs))
-    if _survey(setup).levels_differ and not local_steps:
+    if survey.levels_differ and not local_steps:
         # Each agent pulls the pairs that it visits towards its own level, further the longer a round is.
         each = min(each, _STEPS_IF_LEVELS_DIFFER)
     steps_a_round = min(agents, _USUAL_AGENTS) * each  # more than a few agents do not shorten a run
-    most_rounds = max(_MOST_STEPS / steps_a_round, _MOST_ROUNDS_IN_A_MODEL * _survey(setup).has_models)
+    most_rounds = max(_MOST_STEPS / steps_a_round, _MOST_ROUNDS_IN_A_MODEL * survey.has_models)
     rounds, wanted = round_up(min(steps / steps_a_round, most_rounds)), round_up(steps / steps_a_round)
     if wanted <= _SLACK * rounds:
         wanted = rounds
-    if _survey(setup).has_models and not (local_steps or _survey(setup).levels_differ) and links == (1, 1):
+    if survey.has_models and not (local_steps or survey.levels_differ) and links == (1, 1):
         # A model's steps are cheap, so longer rounds also learn the pairs that a good policy avoids.
         ample = min(
             _STEPS_A_PAIR_IN_A_MODEL * setup.pairs / steps_a_round, _MOST_STEPS_IN_A_MODEL / agents / each
         )
         each = round_up(each * max(1.0, ample / rounds))
-    is_trap = setup.pairs <= _SMALL_TABLE and _survey(setup).pays_to_stay
+    is_trap = setup.pairs <= _SMALL_TABLE and survey.pays_to_stay
     exploration = _WIDE_EXPLORATION if is_trap else EXPLORATION
     return Schedule(FIRST_RATE, server_rate, exploration, each, rounds, wanted, each)
 

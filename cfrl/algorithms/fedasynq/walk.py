@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrl.algorithms.fedasynq.behaviour import Behaviours
+from cfrl.algorithms.fedasynq.samplers import transitions_of
 from cfrl.arrays import Flags, Numbers
 from cfrl.problems import Episodic, FiniteMDP, Simulator, World
 from cfrl.problems.cloning import reseeded_copy
 from cfrl.problems.envs.episodes import Trajectory
-from cython_ext.trajectories import QLearning, Transitions
+from cython_ext.trajectories import QLearning
 
 TERMINATED = -1  # in place of the next state
 _KEY = (1, 2)
@@ -48,7 +49,7 @@ def walk(world: World, feasible: Flags, steps: int, at_random: float) -> Walk:
 
 def _in_a_model(mdp: FiniteMDP, steps: int, walker: QLearning, actor: QLearning) -> Numbers:
     """The `actor` shares the walker's table, and learns nothing from the real rewards."""
-    transitions, position, rows = Transitions(mdp), (TERMINATED, 0), np.zeros((steps, 4))
+    transitions, position, rows = transitions_of(mdp), (TERMINATED, 0), np.zeros((steps, 4))
     for row in rows:
         position = actor.walk(transitions, *position, 1, row[None])
         state, action, _, next_state = row.tolist()

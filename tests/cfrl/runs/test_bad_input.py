@@ -102,7 +102,8 @@ def test_integers_beyond_the_kernels_range(refused, name):
 
 @pytest.mark.parametrize("name", ["q0", "q_star"])
 def test_tables(refused, name):
-    for shape in ((1,), (100,), (4, 25)):
+    shapes = [(1,), (100,), (4, 25)]
+    for shape in shapes if name == "q0" else [(), *shapes]:  # q0 may be one number
         refused(ValueError, rf"^{name} must have shape \(25, 4\)", **{name: np.zeros(shape)})
     for value in (NAN, INF, -INF, 1e39):
         table = np.zeros((25, 4))
