@@ -39,7 +39,6 @@ class RewardSurvey(NamedTuple):
     lasting_reward: float | None = None  # of a good policy, if episodes hardly ever end; 0 if unknown
     levels_differ: bool = False  # whether that differs much from world to world
     depth: int = 0  # the steps from a start to a far end
-    gets_stuck: bool = False  # whether a walk came to a state that it never left
 
     @classmethod
     def from_json(cls, plain: Any) -> Self:
@@ -52,7 +51,6 @@ class RewardSurvey(NamedTuple):
             and check_number("lasting_reward", plain["lasting_reward"]),
             levels_differ=bool(plain["levels_differ"]),
             depth=check_integer("depth", plain["depth"], 0),
-            gets_stuck=bool(plain["gets_stuck"]),
         )
 
 

@@ -37,7 +37,6 @@ from cfrl.algorithms.tabular import (
     usual_q0,
 )
 from cfrl.compressors.base import Vector
-from cfrl.errors import warn_caller
 from cfrl.federation.aggregator import Mean
 from cfrl.federation.findings import BaselineBits, Findings
 from cfrl.federation.learner import Worlds
@@ -104,11 +103,6 @@ class FedAsynQ(RoundMethod):
             rates = check_learning_rate(values["learning_rate"], values["rounds"])
             rounds = values["decay_rounds"] or max(usual.rounds, ROUNDS.default)
             return steps | {"decay_rounds": 0, "rounds": rounds if isinstance(rates, float) else len(rates)}
-        if setup.spec.survey and setup.spec.survey.gets_stuck:
-            warn_caller(
-                "an episode can stay in one state for ever, and then teaches nothing more; let it terminate "
-                "there, or give it a time limit, as with gymnasium.wrappers.TimeLimit"
-            )
         if usual.falls_short and values["rounds"] is None:
             _warn_of_limit(setup, usual)
         return steps | {

@@ -36,7 +36,6 @@ def survey_rewards(problem: Problem) -> RewardSurvey:
         lasting_reward=_common_level(levels),
         levels_differ=_differ([level for level in levels if level]),
         depth=max(one.depth for one in found),
-        gets_stuck=any(one.gets_stuck for one in found),
     )
 
 
@@ -60,7 +59,11 @@ def _survey_of(world: World, feasible: Flags, fewest_states: int) -> RewardSurve
         return found
     found, seen = found._replace(depth=_depth(further)), len(np.unique(further.state))
     if seen > 1 and not np.ptp(further.state[len(further.state) // 2 :]):
-        return found._replace(gets_stuck=True)
+        raise ValueError(
+            f"an episode of {world.name} came to state {further.state[-1]} and did not leave it, "
+            "so the agents would learn nothing more. Let it terminate there, or give it a time limit, as "
+            "with gymnasium.wrappers.TimeLimit; or give learning_rate, to run it as it is"
+        )
     level = lasting_reward(further, len(feasible)) if seen >= fewest_states else None
     if level is None:
         return found if TERMINATED in further.next_state else found._replace(lasting_reward=0.0)

@@ -120,9 +120,12 @@ def test_zeros_stay_while_the_walk_has_found_only_one_cost_and_not_every_state()
     assert first_value(ring([-1, -1, -2, -1, 0, -1, -1, -1], traps=[2, 6])) == pytest.approx(-100)
 
 
-def test_an_episode_that_never_leaves_a_trap_is_told_before_the_run():
-    with pytest.warns(RuntimeWarning, match="stay in one state for ever"):
-        make_plan(ring([1, 1, 0, 1], traps=[2]), "fedasynq")
+def test_an_episode_that_never_leaves_a_trap_is_refused_before_the_run():
+    world = ring([1, 1, 0, 1], traps=[2])
+    with pytest.raises(ValueError, match="came to state 2 and did not leave it"):
+        make_plan(world, "fedasynq")
+    assert make_plan(world, "fedasynq", learning_rate=0.1).config.learning_rate == 0.1
+    assert first_value(world) == pytest.approx(100)  # with a time limit
 
 
 def test_rewards_that_drown_in_noise_get_a_low_rate_in_a_world_without_ends_too():
