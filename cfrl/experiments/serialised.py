@@ -3,9 +3,9 @@
 import secrets
 import sys
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 import cloudpickle
 
@@ -14,10 +14,11 @@ from cfrl.experiments.grid import Combination
 from cfrl.policies.learner import is_learner_class
 from cfrl.problems import FiniteMDP, Problem
 from cfrl.problems.cloning import deep_copy, pickled
+from cfrl.weak import enter_weakly
 
 Arguments = tuple[Problem, dict[str, Any]]  # of `cfrl.run`
 
-_SENT = WeakValueDictionary[str, Combination]()
+_SENT: dict[str, weakref.ref[Combination]] = {}
 _PICKLING = threading.Lock()  # cloudpickle has one list of by-value modules for the whole process
 
 
@@ -36,7 +37,8 @@ class SerialisedJob:
         """Return fresh copies of the problem and the keywords."""
         try:
             # Unpickling a class where it was defined would cut its methods off from their globals for good.
-            original = _SENT.get(self.token)
+            sent = _SENT.get(self.token)
+            original = sent() if sent else None
             return cloudpickle.loads(self.data) if original is None else copied(original)
         except Exception as error:
             raise CannotLoadError(f"the worker cannot load the run's objects: {error!r}") from None
@@ -62,7 +64,8 @@ def serialise(combination: Combination) -> SerialisedJob | None:
             finally:
                 for module in added:
                     cloudpickle.unregister_pickle_by_value(module)
-        _SENT[token := secrets.token_hex(16)] = combination
+        token = secrets.token_hex(16)
+        enter_weakly(_SENT, token, combination)
         return SerialisedJob(token, data)
     return None
 

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import gymnasium
 import numpy as np
@@ -20,14 +19,11 @@ from cfrl.problems.envs.episodes import Trajectory
 from cfrl.problems.envs.model_free import Allowed, watching_global_generators
 from cfrl.problems.given import Given
 from cfrl.streams import SAMPLING
+from cfrl.weak import made_once
 from cython_ext.trajectories import QLearning, Transitions
 
 _OVER = -1  # in place of a state: the next step begins an episode
 _NO_ROUND = 2**64 - 1  # its stream is free to seed an environment
-
-_TRANSITIONS: WeakKeyDictionary[FiniteMDP, Transitions] = WeakKeyDictionary()
-# For each run, the agent that plays each environment that could not be copied, by its id.
-_PLAYERS: WeakKeyDictionary[Setup, dict[int, int]] = WeakKeyDictionary()
 
 
 class TrajectorySampler(ABC):
@@ -71,11 +67,10 @@ def check_playable(world: World) -> None:
             )
 
 
+@made_once
 def transitions_of(mdp: FiniteMDP) -> Transitions:
-    """Return the kernel's form of a model, which is made once."""
-    if mdp not in _TRANSITIONS:
-        _TRANSITIONS[mdp] = Transitions(mdp)
-    return _TRANSITIONS[mdp]
+    """Return the kernel's form of a model."""
+    return Transitions(mdp)
 
 
 class ModelSampler(TrajectorySampler):
@@ -161,9 +156,15 @@ def _own_environment(world: Episodic | Simulator, setup: Setup, agent: int, rng:
     try:
         return reseeded_copy(world.env, rng)
     except Exception as error:  # whatever a lock, a socket or a window raises
-        if _PLAYERS.setdefault(setup, {}).setdefault(id(world.env), agent) != agent:
+        if _players(setup).setdefault(id(world.env), agent) != agent:
             raise ValueError(
                 f"each agent needs an environment of its own, and {world.name} cannot be copied ({error}); "
                 "give env as a list with a separate one for each agent"
             ) from error
         return world.env
+
+
+@made_once
+def _players(setup: Setup) -> dict[int, int]:
+    """Return the agent that plays each of a run's environments that could not be copied, by its id."""
+    return {}

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ from cfrl.federation.setup import Setup
 from cfrl.io.archive import Arrays
 from cfrl.io.state import saved_array
 from cfrl.streams import COMPRESSION
+from cfrl.weak import made_once
 from cython_ext import integers
 
 Grades = NDArray[np.int16]
@@ -69,14 +69,10 @@ class Pairs:
         return values, places[places.searchsorted(firsts)]
 
 
-_PAIRS: WeakKeyDictionary[Setup, Pairs] = WeakKeyDictionary()
-
-
+@made_once
 def pairs_of(setup: Setup) -> Pairs:
     """Return the federation's pairs: one object for all the sides in a process."""
-    if setup not in _PAIRS:
-        _PAIRS[setup] = Pairs(setup.feasible)
-    return _PAIRS[setup]
+    return Pairs(setup.feasible)
 
 
 def share(count: int, agent: int, agents: int) -> slice:

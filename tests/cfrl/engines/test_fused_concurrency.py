@@ -1,5 +1,6 @@
 """Runs beside each other, in a forked child, and under Ctrl-C."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -59,6 +60,7 @@ def test_a_run_in_a_parent_and_then_in_its_forked_child():
 )
 def test_ctrl_c_stops_a_run_however_its_work_is_divided(engine, threads, size):
     """Each run would take many seconds. This thread's CPU time is a clock that other work leaves alone."""
+    gc.collect()  # a signal is lost if it comes while a finalizer of some other test's objects runs
     mdp, usual = grid(), signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.15, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
     began = time.thread_time()
