@@ -3,6 +3,7 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,14 @@ from cfrl.vertical.hosts.sides import PROBE_STEPS
 from cfrl.vertical.hosts.terms import check_allowed, revealing
 from cfrl.vertical.training import WARM_UP_STEPS
 
-QUICK = {"updates": 60, "batch_size": 32, "copies": 32, "hidden": 16, "learning_rate": 0.02, "gamma": 0}
-QUICK["evaluate_every"] = 0
+QUICK = {
+    "updates": 60,
+    "batch_size": 32,
+    "copies": 32,
+    "learning_rate": 0.02,
+    "gamma": 0,
+    "evaluate_every": 0,
+}
 
 
 @pytest.fixture
@@ -72,8 +79,8 @@ def test_a_party_and_then_the_hub_are_killed_and_all_carry_on(pool, tmp_path):
             gate[1].wait(PATIENCE)
 
     seer = pool.submit(join, "seer", lambda: Seer(on_step=on_step), peers="peers.txt")
-    line = "join hub/invitations/guesser.json vertical_sides:Guesser-v0 --state guesser --peers peers.txt"
-    hub, first = Process(tmp_path, "hub", "serve hub"), Process(tmp_path, "first", line)
+    guess = partial(hosts.join, "hub/invitations/guesser.json", Guesser, state="guesser", peers="peers.txt")
+    hub, first = Process(tmp_path, "hub", "serve hub"), Process(tmp_path, "first", partial(guess, seed=0))
     try:
         (reached, release), (reached_again, _) = gates.values()
         assert reached.wait(PATIENCE), first.output
@@ -102,6 +109,7 @@ def test_a_party_and_then_the_hub_are_killed_and_all_carry_on(pool, tmp_path):
     assert (seer.result().name, guesser.result().name, guesses()) == ("seer", "guesser", [0, 1])
     assert "Round 60 of 60, finished" in output("status hub")
     assert not list(tmp_path.glob("*/checkpoint-*"))
+    line = "join hub/invitations/guesser.json vertical_sides:Guesser-v0 --state guesser --peers peers.txt"
     assert "saved guesser/party.npz" in output(line)  # at once, with no hub
 
 
