@@ -59,6 +59,8 @@ def shrinkage(compressor: Compressor, size: int, link: str = "downlink") -> floa
 class Downlink:
     """The arithmetic that both ends share. Without a `common_start`, an agent's first message is W whole."""
 
+    feedback = True  # whether what a broadcast leaves out of Q − W is sent later
+
     def __init__(
         self, link: Link, start: Vector, infeasible: NDArray[np.intp], common_start: bool = True
     ) -> None:
@@ -86,6 +88,19 @@ class Downlink:
             moved: Vector = held + self.factor * sent
         moved[self._infeasible] = 0
         return moved
+
+
+class PlainDownlink(Downlink):
+    """Has no feedback: the server steps on from W, and the next broadcast is that step, compressed.
+
+    Behind an unbiased compressor W is then noisy and not late, which a network bears far better.
+    """
+
+    feedback = False
+
+    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp]) -> None:
+        super().__init__(link, start, infeasible)
+        self.factor = np.float32(1)
 
 
 class DampedDownlink(Downlink):
@@ -180,6 +195,10 @@ class Broadcaster:
     def held(self, round: int, params: Vector) -> Vector:
         """Return W: the table that agents learn from in this round."""
         return params if self._downlink.is_whole else self._broadcast(round, params).held
+
+    def origin(self, round: int, params: Vector) -> Vector:
+        """Return what the server steps on from, at the end of this round."""
+        return params if self._downlink.feedback else self.held(round, params)
 
     def close_round(self, round: int, params: Vector, answered: Sequence[int]) -> None:
         """Move on. Only an answer shows that an agent has heard the broadcast."""

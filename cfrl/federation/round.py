@@ -106,28 +106,28 @@ class RoundServer(ServerSide):
 
     def close_round(self, round: int, senders: Sequence[int], updates: Updates, records: Records) -> None:
         """End a round with the updates and the statistics of the answers that have arrived."""
-        params = self.params
+        params = self._downlink.origin(round, self.params)
         if updates.agents:
-            params = self._next_params(round, updates, records)
+            params = self._next_params(round, params, updates, records)
             self._contributors.record(updates.agents, self._aggregator.aggregated)
         self._move_on(round, params, senders)
 
     def abandon(self, round: int) -> None:
         self.samples = 0.0
-        self._move_on(round, self.params, [])
+        self._move_on(round, self._downlink.origin(round, self.params), [])
 
     def _move_on(self, round: int, params: Vector, senders: Sequence[int]) -> None:
         self._downlink.close_round(round, self.params, senders)
         self.params, self.counted, self._weights = params, senders, None
         self.finished = self._aggregator.finished
 
-    def _next_params(self, round: int, updates: Updates, records: Records) -> Vector:
+    def _next_params(self, round: int, origin: Vector, updates: Updates, records: Records) -> Vector:
         query = self.request(round).query
         statistics = Statistics(query, updates.agents, self._downlink.held(round, self.params), records)
         if query.update:
-            params = self._aggregator.combine(round, self.params, updates, statistics)  # line 21
+            params = self._aggregator.combine(round, origin, updates, statistics)  # line 21
         else:
-            params = self._aggregator.survey(round, self.params, statistics)
+            params = self._aggregator.survey(round, origin, statistics)
         if self._setup.infeasible.size:
             params[self._setup.infeasible] = 0
         if first_not_finite(params) is not None:

@@ -33,7 +33,7 @@ _OMITTED: dict[str, dict[str, Any]] = {
     "speedy": _LOSSES | _RULE,
     "offline": _LOSSES | _RULE | {"epsilon": None, "delta": None, "penalty": "bernstein"},
     "linear": _LOSSES | _RULE | _FIRST_Q_LAMBDA,
-    "deep": _LOSSES | _RULE | _FIRST_Q_LAMBDA,
+    "deep": _LOSSES | _RULE | _FIRST_Q_LAMBDA | {"downlink_feedback": True},
     _OWN: _LOSSES | _RULE | _WHOLE_DOWNLINK,
 }
 

@@ -45,13 +45,13 @@ APPROXIMATE = AVERAGING.replace(" server_rate", "").replace(" q0", "") + (
 )
 SETTINGS = {
     "linear": f"{APPROXIMATE} features",
-    "deep": f"{APPROXIMATE} network minibatches device",
+    "deep": f"{APPROXIMATE} network minibatches device downlink_feedback",
     "compfedrl": f"{AVERAGING} decay_rounds local_epochs",
     "fedasynq": f"{AVERAGING} decay_rounds local_steps behaviour averaging",
     "speedy": AVERAGING.replace("learning_rate server_rate", "samples"),
     "ppo": AVERAGING.replace(" q0", "")
     + " copies local_steps local_epochs minibatches trace_decay clip_range"
-    " entropy_bonus hidden_units final_episodes",
+    " entropy_bonus hidden_units downlink_feedback final_episodes",
     "fewshot": "samples corrections",
     "pooled": f"{ROBUST} samples rounds participation dropout quorum secure secure_limit",
     "offline": f"{ROBUST} "

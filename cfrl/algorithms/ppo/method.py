@@ -1,5 +1,6 @@
 """Federated PPO: its settings, and the parts that they give."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -13,10 +14,14 @@ from cfrl.algorithms.episode_method import EpisodeMethod
 from cfrl.algorithms.ppo.aggregator import PPOAggregator, Queries
 from cfrl.algorithms.ppo.learner import LearnerSettings, PPOLearner
 from cfrl.algorithms.ppo.moments import Moments
+from cfrl.algorithms.schedule import round_up
 from cfrl.algorithms.scoring import FINAL_EPISODES, EpisodeLearner, returns_section
+from cfrl.algorithms.tabular import two_digits
 from cfrl.arguments import check_integer
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
+from cfrl.federation.coarseness import loss_of
+from cfrl.federation.downlink import Downlink, PlainDownlink
 from cfrl.federation.findings import Findings
 from cfrl.federation.learner import Worlds
 from cfrl.federation.method import Needs
@@ -34,6 +39,7 @@ from cfrl.settings import Count, Number, setting, shared_setting
 _ROUNDS_AN_INPUT, _FEWEST_ROUNDS, _MOST_ROUNDS = 40, 120, 450
 # The mean of several agents' steps is less noisy than one, and so the server can go further along it.
 _SEVERAL_AGENTS, _LONG_STEP = 4, 1.5
+_BEARABLE_DEVIATION = 3  # of an unbiased broadcast, in mean updates. A shorter step takes more rounds
 _ENTROPY_BONUS = 0.01  # for finite actions. A Box's deviations would only grow with it
 
 
@@ -46,14 +52,18 @@ class PPO(EpisodeMethod):
     link_defaults = MappingProxyType(playing.ROUNDING_BOTH_WAYS)
     extensible = False  # the learning rate falls over the whole run
 
-    rounds: int = shared_setting(ROUNDS, default=None, usual="120 to 450, by the size of an observation")
+    rounds: int = shared_setting(ROUNDS, default=None, usual="from the observations and the downlink")
     copies: int = shared_setting(playing.COPIES)
     local_steps: int = shared_setting(playing.LOCAL_STEPS, default=64)
     local_epochs: int = setting(Count(1, 10**4), 4, "K", "an agent's passes over a round's steps")
     minibatches: int = shared_setting(playing.MINIBATCHES)
     learning_rate: float = shared_setting(playing.LEARNING_RATE, default=0.004)
     server_rate: float = setting(
-        Number(0, 2, "(]"), None, "BETA", "the server's step", usual="1.5, or 1 for under 4 agents"
+        Number(0, 2, "(]"),
+        None,
+        "BETA",
+        "the server's step",
+        usual="from the agents and the downlink",
     )
     trace_decay: float = shared_setting(playing.TRACE_DECAY, default=0.95)
     clip_range: float = setting(Number(0, 1, "(]"), 0.2, "EPSILON", "of the ratio of new to old chances")
@@ -61,6 +71,7 @@ class PPO(EpisodeMethod):
         Number(0, 1, "[]"), None, "X", "the entropy's weight in the loss", usual="0.01, or 0 for a Box"
     )
     hidden_units: int = setting(Count(1, MAX_HIDDEN_UNITS), 64, "N", "in each of a network's two layers")
+    downlink_feedback: bool = shared_setting(playing.DOWNLINK_FEEDBACK)
     final_episodes: int = shared_setting(FINAL_EPISODES)
 
     @classmethod
@@ -70,9 +81,15 @@ class PPO(EpisodeMethod):
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
+        downlink = setup.links.downlink
+        rounds = min(max(_ROUNDS_AN_INPUT * setup.spec.shape[0], _FEWEST_ROUNDS), _MOST_ROUNDS)
+        usual_rate = _LONG_STEP if setup.links.asked >= _SEVERAL_AGENTS else 1.0
+        deviation = math.sqrt(loss_of(downlink, setup.size)) if downlink.unbiased else 1.0
+        rate = two_digits(min(usual_rate, _BEARABLE_DEVIATION / deviation))
         return {
-            "rounds": min(max(_ROUNDS_AN_INPUT * setup.spec.shape[0], _FEWEST_ROUNDS), _MOST_ROUNDS),
-            "server_rate": _LONG_STEP if setup.links.asked >= _SEVERAL_AGENTS else 1.0,
+            "rounds": round_up(rounds * math.sqrt(usual_rate / rate)),
+            "server_rate": rate,
+            "downlink_feedback": not downlink.unbiased,
             "entropy_bonus": 0.0 if isinstance(setup.spec.actions, Box) else _ENTROPY_BONUS,
         }
 
@@ -86,6 +103,10 @@ class PPO(EpisodeMethod):
 
     def start(self, setup: Setup) -> Vector:
         return _layout(setup.spec, self.hidden_units).initial(np.random.default_rng(setup.seed))
+
+    def downlink(self, setup: Setup) -> Downlink:
+        kind = Downlink if self.downlink_feedback else PlainDownlink
+        return kind(setup.link_down(), self.start(setup), setup.infeasible)
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         settings = LearnerSettings._make(getattr(self, name) for name in LearnerSettings._fields)

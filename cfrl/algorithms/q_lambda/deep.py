@@ -1,14 +1,15 @@
 """Federated PQN: Q(λ) with a neural network. PyTorch is imported only when a run asks for this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-from cfrl.algorithms.playing import COPIES, LEARNING_RATE, MINIBATCHES
+from cfrl.algorithms.playing import COPIES, DOWNLINK_FEEDBACK, LEARNING_RATE, MINIBATCHES
 from cfrl.algorithms.q_lambda.method import EVALUATE_EVERY, EXPLORATION_STEPS, QLambda
 from cfrl.algorithms.scoring import EpisodeLearner
 from cfrl.arguments import check_integer
 from cfrl.errors import require_extra
+from cfrl.federation.downlink import Downlink, PlainDownlink
 from cfrl.federation.learner import Worlds
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
@@ -40,12 +41,21 @@ class Deep(QLambda):
     evaluate_every: int = shared_setting(EVALUATE_EVERY, default=10)
     network: Any = setting(Choice(("perceptron",), objects=True), "perceptron", "NAME", "the Q-network")
     minibatches: int = shared_setting(MINIBATCHES)
+    downlink_feedback: bool = shared_setting(DOWNLINK_FEEDBACK)
     device: str = setting(_Device(), "cpu", "NAME", "PyTorch's, such as cuda")
+
+    @classmethod
+    def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"downlink_feedback": not setup.links.downlink.unbiased}
 
     def checked(self, setup: Setup) -> Self:
         steps = self.copies * self.local_steps
         check_integer("minibatches", self.minibatches, 1, steps, note="copies x local_steps")
         return super().checked(setup)
+
+    def downlink(self, setup: Setup) -> Downlink:
+        kind = Downlink if self.downlink_feedback else PlainDownlink
+        return kind(setup.link_down(), self.start(setup), setup.infeasible)
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         from cfrl.algorithms.q_lambda.deep_learner import DeepLearner
