@@ -20,8 +20,10 @@ def made_once(make: Callable[[Owner], Made]) -> Callable[[Owner], Made]:
 
     @wraps(make)
     def recall(owner: Owner) -> Made:
-        key = weakref.ref(owner, made.pop)
-        return made[key] if key in made else made.setdefault(key, make(owner))
+        if weakref.ref(owner) not in made:
+            result = make(owner)
+            made.setdefault(weakref.ref(owner, made.pop), result)
+        return made[weakref.ref(owner)]
 
     return recall
 

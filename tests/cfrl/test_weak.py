@@ -1,3 +1,4 @@
+import gc
 import inspect
 import weakref
 
@@ -18,6 +19,12 @@ def test_a_result_is_made_once_for_each_owner_and_goes_with_it():
     of_first, of_second = weakref.ref(make(first)), weakref.ref(make(second))
     del first
     assert (of_first(), of_second()) == (None, make(second))
+
+
+def test_an_owner_for_which_nothing_was_made_goes_quietly():
+    with pytest.raises(ZeroDivisionError):
+        made_once(lambda owner: 1 / 0)(Thing())
+    gc.collect()  # an error in a callback would be a warning, and so fail the test
 
 
 def test_a_name_goes_with_its_object():

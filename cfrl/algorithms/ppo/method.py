@@ -16,7 +16,6 @@ from cfrl.algorithms.ppo.learner import LearnerSettings, PPOLearner
 from cfrl.algorithms.ppo.moments import Moments
 from cfrl.algorithms.schedule import round_up
 from cfrl.algorithms.scoring import FINAL_EPISODES, EpisodeLearner, returns_section
-from cfrl.algorithms.tabular import two_digits
 from cfrl.arguments import check_integer
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
@@ -81,11 +80,12 @@ class PPO(EpisodeMethod):
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        downlink = setup.links.downlink
+        downlink, feedback = setup.links.downlink, values["downlink_feedback"]
         rounds = min(max(_ROUNDS_AN_INPUT * setup.spec.shape[0], _FEWEST_ROUNDS), _MOST_ROUNDS)
         usual_rate = _LONG_STEP if setup.links.asked >= _SEVERAL_AGENTS else 1.0
-        deviation = math.sqrt(loss_of(downlink, setup.size)) if downlink.unbiased else 1.0
-        rate = two_digits(min(usual_rate, _BEARABLE_DEVIATION / deviation))
+        rate = usual_rate
+        if downlink.unbiased and not feedback and values["server_rate"] is None:
+            rate = min(usual_rate, round(_BEARABLE_DEVIATION / math.sqrt(loss_of(downlink, setup.size)), 3))
         return {
             "rounds": round_up(rounds * math.sqrt(usual_rate / rate)),
             "server_rate": rate,

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from cfrl.algorithms.q_lambda.method import QLambda
 from cfrl.algorithms.schedule import round_up
 from cfrl.algorithms.tabular import two_digits
 from cfrl.compressors import Compressor, Sign, Sparsified
@@ -17,7 +18,7 @@ from cfrl.errors import warn_caller
 from cfrl.federation.coarseness import downlink_delay, loss_of, picks_at_random
 from cfrl.federation.setup import Setup
 
-_ROUNDS, _COPIES, _LOCAL_STEPS, _LEARNING_RATE, _EVALUATE_EVERY = 200, 8, 32, 0.4, 20  # if not slowed
+_ROUNDS = QLambda.rounds  # if the run is not slowed
 _MOST_ROUNDS, _MOST_WORK = 26_000, 5e8  # the work is in rounds of one weight
 _BEARABLE_CUT = 1.5
 _FEWEST_LOCAL_STEPS = 8  # in which a λ-return still carries a reward some way back
@@ -33,20 +34,22 @@ def paced_settings(setup: Setup, given: Mapping[str, Any]) -> dict[str, Any]:
 
     # Each step's noise is the same however the steps are shared out, so only a lower rate helps with it.
     calming = min(noise, slowness)
-    local_steps, left = _cut(_LOCAL_STEPS, given["local_steps"], slowness / calming, _FEWEST_LOCAL_STEPS)
-    copies, left = _cut(_COPIES, given["copies"], left, 1)
+    left = slowness / calming
+    local_steps, left = _cut(QLambda.local_steps, given["local_steps"], left, _FEWEST_LOCAL_STEPS)
+    copies, left = _cut(QLambda.copies, given["copies"], left, 1)
     return {
         "rounds": rounds,
         "local_steps": local_steps,
         "copies": copies,
-        "learning_rate": two_digits(_LEARNING_RATE / (calming * left)),
-        "evaluate_every": round(_EVALUATE_EVERY * slowness),
+        "learning_rate": two_digits(QLambda.learning_rate / (calming * left)),
+        "evaluate_every": round(QLambda.evaluate_every * slowness),
     }
 
 
 def _lag_and_noise(setup: Setup) -> tuple[float, float]:
     """Return the slowness that late entries call for, and that for entries which are picked at random."""
     up, down, size = setup.links.compressor, setup.links.downlink, setup.size
+    # An unbiased downlink holds back large entries as long as small ones, and needs twice its delay.
     wait = 2 * downlink_delay(down, size) - 1 if down.unbiased else _lag(down, size)
     if up.unbiased and picks_at_random(up):
         variance = (loss_of(up, size) - 1) / (setup.agents * setup.links.presence)
@@ -76,7 +79,5 @@ def _affordable_rounds(wanted: int, size: int) -> int:
 
 def _cut(usual: int, given: int | None, factor: float, fewest: int) -> tuple[int, float]:
     """Return a count that is up to `factor` times smaller, unless it is given; and what is left of that."""
-    if given:
-        return given, factor
-    count = max(fewest, math.ceil(usual / factor))
-    return count, factor * count / usual
+    count = given or max(fewest, math.ceil(usual / factor))
+    return count, max(1.0, factor * min(count, usual) / usual)

@@ -51,6 +51,29 @@ def test_coarse_links_spread_the_same_learning_over_more_rounds(links):
     assert np.prod(pace(**links)) == pytest.approx(np.prod(pace()), rel=0.1)
 
 
+def test_to_give_a_default_changes_no_other():
+    links = {"compressor": "topk", "k": 50}
+    paced = pace(**links)
+    for name, value in zip(PACE, paced, strict=True):
+        assert pace(**links, **{name: value}) == paced
+
+
+@pytest.mark.parametrize(
+    ("keywords", "expected"),
+    [
+        ({}, (160, 1.5)),
+        ({"agents": 2}, (160, 1.0)),
+        ({"downlink": "none"}, (160, 1.5)),
+        ({"downlink": "qsgd"}, (360, 0.305)),
+        ({"downlink": "qsgd", "server_rate": 1.2}, (160, 1.2)),
+    ],
+    ids=str,
+)
+def test_only_an_unbiased_downlink_shortens_ppos_step(keywords, expected):
+    config = make_plan("CartPole-v1", "ppo", **keywords).config
+    assert (config.rounds, config.server_rate) == expected
+
+
 def test_entries_that_are_picked_at_random_get_a_lower_rate_and_not_shorter_rounds():
     assert pace(compressor="randk", k=500)[1:3] == (8, 32)
 
