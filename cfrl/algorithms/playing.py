@@ -22,16 +22,13 @@ from cfrl.problems.envs.episodes import LONGEST_EPISODE
 from cfrl.problems.envs.lockstep import play_episodes
 from cfrl.problems.envs.model_free import watching_global_generators
 from cfrl.problems.envs.rollout import Behaviour, EpisodePlayer, LivePlayer, Rollout, roll_out
-from cfrl.settings import Count, Declaration, Flag, Number
+from cfrl.settings import Count, Declaration, Number
 
 COPIES = Declaration(Count(1, 2**16), 8, "N", "of its environment, for each agent")
 LOCAL_STEPS = Declaration(Count(1, 10**6), 32, "N", "in each copy, in each round")
 LEARNING_RATE = Declaration(Number(0, 1, "(]"), 0.4, "ETA", "at first; it falls linearly to 0")
 TRACE_DECAY = Declaration(Number(0, 1, "[]"), 0.9, "LAMBDA", "of the λ-returns")
 MINIBATCHES = Declaration(Count(), 4, "N", "an agent's gradient steps in one pass over a round's steps")
-DOWNLINK_FEEDBACK = Declaration(
-    Flag(), None, "", "send later what a broadcast leaves out", "for biased compressors"
-)
 # With 3 levels, dense updates would cost over 2 bits an entry.
 ROUNDING_BOTH_WAYS = {"compressor": "rounding", "levels": 2, "downlink": "rounding", "downlink_levels": 2}
 

@@ -1,6 +1,5 @@
 """Federated PPO: its settings, and the parts that they give."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -11,16 +10,15 @@ from gymnasium.spaces import Box, Discrete
 
 from cfrl.algorithms import playing
 from cfrl.algorithms.episode_method import EpisodeMethod
+from cfrl.algorithms.network_downlink import DOWNLINK_FEEDBACK, network_downlink, step_and_rounds
 from cfrl.algorithms.ppo.aggregator import PPOAggregator, Queries
 from cfrl.algorithms.ppo.learner import LearnerSettings, PPOLearner
 from cfrl.algorithms.ppo.moments import Moments
-from cfrl.algorithms.schedule import round_up
 from cfrl.algorithms.scoring import FINAL_EPISODES, EpisodeLearner, returns_section
 from cfrl.arguments import check_integer
 from cfrl.compressors.base import Vector
 from cfrl.federation.aggregator import Aggregator
-from cfrl.federation.coarseness import loss_of
-from cfrl.federation.downlink import Downlink, PlainDownlink
+from cfrl.federation.downlink import Downlink
 from cfrl.federation.findings import Findings
 from cfrl.federation.learner import Worlds
 from cfrl.federation.method import Needs
@@ -38,7 +36,6 @@ from cfrl.settings import Count, Number, setting, shared_setting
 _ROUNDS_AN_INPUT, _FEWEST_ROUNDS, _MOST_ROUNDS = 40, 120, 450
 # The mean of several agents' steps is less noisy than one, and so the server can go further along it.
 _SEVERAL_AGENTS, _LONG_STEP = 4, 1.5
-_BEARABLE_DEVIATION = 3  # of an unbiased broadcast, in mean updates. A shorter step takes more rounds
 _ENTROPY_BONUS = 0.01  # for finite actions. A Box's deviations would only grow with it
 
 
@@ -70,7 +67,7 @@ class PPO(EpisodeMethod):
         Number(0, 1, "[]"), None, "X", "the entropy's weight in the loss", usual="0.01, or 0 for a Box"
     )
     hidden_units: int = setting(Count(1, MAX_HIDDEN_UNITS), 64, "N", "in each of a network's two layers")
-    downlink_feedback: bool = shared_setting(playing.DOWNLINK_FEEDBACK)
+    downlink_feedback: bool = shared_setting(DOWNLINK_FEEDBACK)
     final_episodes: int = shared_setting(FINAL_EPISODES)
 
     @classmethod
@@ -80,16 +77,14 @@ class PPO(EpisodeMethod):
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        downlink, feedback = setup.links.downlink, values["downlink_feedback"]
         rounds = min(max(_ROUNDS_AN_INPUT * setup.spec.shape[0], _FEWEST_ROUNDS), _MOST_ROUNDS)
-        usual_rate = _LONG_STEP if setup.links.asked >= _SEVERAL_AGENTS else 1.0
-        rate = usual_rate
-        if downlink.unbiased and not feedback and values["server_rate"] is None:
-            rate = min(usual_rate, round(_BEARABLE_DEVIATION / math.sqrt(loss_of(downlink, setup.size)), 3))
+        rate = _LONG_STEP if setup.links.asked >= _SEVERAL_AGENTS else 1.0
+        if values["server_rate"] is None:
+            rate, rounds = step_and_rounds(setup, values["downlink_feedback"], rate, rounds)
         return {
-            "rounds": round_up(rounds * math.sqrt(usual_rate / rate)),
+            "rounds": rounds,
             "server_rate": rate,
-            "downlink_feedback": not downlink.unbiased,
+            "downlink_feedback": not setup.links.downlink.unbiased,
             "entropy_bonus": 0.0 if isinstance(setup.spec.actions, Box) else _ENTROPY_BONUS,
         }
 
@@ -105,8 +100,7 @@ class PPO(EpisodeMethod):
         return _layout(setup.spec, self.hidden_units).initial(np.random.default_rng(setup.seed))
 
     def downlink(self, setup: Setup) -> Downlink:
-        kind = Downlink if self.downlink_feedback else PlainDownlink
-        return kind(setup.link_down(), self.start(setup), setup.infeasible)
+        return network_downlink(setup, self.start(setup), self.downlink_feedback)
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         settings = LearnerSettings._make(getattr(self, name) for name in LearnerSettings._fields)

@@ -4,18 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-from cfrl.algorithms.playing import COPIES, DOWNLINK_FEEDBACK, LEARNING_RATE, MINIBATCHES
+from cfrl.algorithms.network_downlink import DOWNLINK_FEEDBACK, network_downlink, step_and_rounds
+from cfrl.algorithms.playing import COPIES, LEARNING_RATE, MINIBATCHES
 from cfrl.algorithms.q_lambda.method import EVALUATE_EVERY, EXPLORATION_STEPS, QLambda
 from cfrl.algorithms.scoring import EpisodeLearner
+from cfrl.algorithms.tabular import two_digits
 from cfrl.arguments import check_integer
+from cfrl.compressors import TopK
+from cfrl.compressors.names import built_in
 from cfrl.errors import require_extra
-from cfrl.federation.downlink import Downlink, PlainDownlink
+from cfrl.federation.downlink import Downlink
 from cfrl.federation.learner import Worlds
+from cfrl.federation.round_method import ROUNDS
 from cfrl.federation.setup import Setup
 from cfrl.federation.threads import Threads
 from cfrl.policies.greedy import NetworkPolicy
 from cfrl.problems import World
 from cfrl.settings import Choice, ValueKind, setting, shared_setting
+
+_LEARNING_RATE = 0.01
 
 
 class _Device(ValueKind):
@@ -34,8 +41,9 @@ class Deep(QLambda):
     policy_class = NetworkPolicy
     scales_rewards = True
 
+    rounds: int = shared_setting(ROUNDS, default=None, usual="from the downlink")
     copies: int = shared_setting(COPIES, default=16)
-    learning_rate: float = shared_setting(LEARNING_RATE, default=0.01)
+    learning_rate: float = shared_setting(LEARNING_RATE, default=None, usual="from the downlink")
     # Linear weights start at 0, which draws them to untried actions. A network explores by ε alone.
     exploration_steps: int = shared_setting(EXPLORATION_STEPS, default=4)
     evaluate_every: int = shared_setting(EVALUATE_EVERY, default=10)
@@ -46,7 +54,15 @@ class Deep(QLambda):
 
     @classmethod
     def defaults(cls, setup: Setup, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"downlink_feedback": not setup.links.downlink.unbiased}
+        downlink, step, rounds = setup.links.downlink, 1.0, QLambda.rounds
+        if values["learning_rate"] is None:
+            step, rounds = step_and_rounds(setup, values["downlink_feedback"], step, rounds)
+        return {
+            "rounds": rounds,
+            "learning_rate": two_digits(step * _LEARNING_RATE),
+            # Targets from weights that lag do more harm than the entries that Top-K drops.
+            "downlink_feedback": not (downlink.unbiased or isinstance(built_in(downlink), TopK)),
+        }
 
     def checked(self, setup: Setup) -> Self:
         steps = self.copies * self.local_steps
@@ -54,8 +70,7 @@ class Deep(QLambda):
         return super().checked(setup)
 
     def downlink(self, setup: Setup) -> Downlink:
-        kind = Downlink if self.downlink_feedback else PlainDownlink
-        return kind(setup.link_down(), self.start(setup), setup.infeasible)
+        return network_downlink(setup, self.start(setup), self.downlink_feedback)
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         from cfrl.algorithms.q_lambda.deep_learner import DeepLearner

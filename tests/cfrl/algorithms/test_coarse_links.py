@@ -85,12 +85,20 @@ def test_a_run_that_is_cut_says_what_would_do():
 
 
 @pytest.mark.parametrize("algorithm", NETWORKS)
-def test_a_networks_broadcast_has_feedback_only_if_it_is_biased(algorithm):
+def test_a_networks_broadcast_has_no_feedback_where_that_would_lag(algorithm):
     def has_feedback(**keywords):
         return make_plan("CartPole-v1", algorithm, **keywords).config.downlink_feedback
 
     assert (has_feedback(), has_feedback(downlink="qsgd")) == (True, False)
     assert has_feedback(downlink="qsgd", downlink_feedback=True)
+    assert has_feedback(downlink="topk", downlink_k=50) == (algorithm == "ppo")
+
+
+@needs_torch
+def test_only_a_noisy_broadcast_lowers_deeps_rate():
+    noisy = {"algorithm": "deep", "downlink": "randk", "downlink_k": 50}
+    assert pace(algorithm="deep") == pace(**noisy, downlink_feedback=True) == (200, 16, 32, 0.01)
+    assert pace(**noisy) == (370, 16, 32, 0.0031)
 
 
 def test_ppo_balances_the_pole_behind_an_unbiased_downlink():
