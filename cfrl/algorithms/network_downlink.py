@@ -3,9 +3,7 @@
 import math
 
 from cfrl.algorithms.schedule import round_up
-from cfrl.compressors.base import Vector
 from cfrl.federation.coarseness import loss_of
-from cfrl.federation.downlink import Downlink, PlainDownlink
 from cfrl.federation.setup import Setup
 from cfrl.settings import Declaration, Flag
 
@@ -13,12 +11,6 @@ DOWNLINK_FEEDBACK = Declaration(
     Flag(), None, "", "send later what a broadcast leaves out", usual="by the compressor"
 )
 _BEARABLE_DEVIATION = 3  # of a broadcast, in mean updates; measured on Pendulum and Acrobot
-
-
-def network_downlink(setup: Setup, start: Vector, feedback: bool) -> Downlink:
-    """Return what both ends begin with."""
-    kind = Downlink if feedback else PlainDownlink
-    return kind(setup.link_down(), start, setup.infeasible)
 
 
 def step_and_rounds(setup: Setup, feedback: bool | None, step: float, rounds: int) -> tuple[float, int]:

@@ -57,17 +57,25 @@ def shrinkage(compressor: Compressor, size: int, link: str = "downlink") -> floa
 
 
 class Downlink:
-    """The arithmetic that both ends share. Without a `common_start`, an agent's first message is W whole."""
+    """The arithmetic that both ends share. Without a `common_start`, an agent's first message is W whole.
 
-    feedback = True  # whether what a broadcast leaves out of Q − W is sent later
+    Without `feedback` the server steps on from W, and the next broadcast is that step, compressed. Behind an
+    unbiased compressor W is then noisy and not late, which a network bears far better.
+    """
 
     def __init__(
-        self, link: Link, start: Vector, infeasible: NDArray[np.intp], common_start: bool = True
+        self,
+        link: Link,
+        start: Vector,
+        infeasible: NDArray[np.intp],
+        common_start: bool = True,
+        feedback: bool = True,
     ) -> None:
         self.first_heard = 0 if common_start else -1  # one that lacks the start is a broadcast behind
         self.link, self.start, self._infeasible = link, start, infeasible
         self.is_whole = isinstance(link.built_in, Identity)
-        self.factor = np.float32(shrinkage(link.compressor, link.size))
+        factor = shrinkage(link.compressor, link.size)  # which refuses a user's unbiased compressor
+        self.feedback, self.factor = feedback, np.float32(factor if feedback else 1)
         self.whole_size = start.size
 
     def whole(self, params: Vector) -> Vector:
@@ -88,19 +96,6 @@ class Downlink:
             moved: Vector = held + self.factor * sent
         moved[self._infeasible] = 0
         return moved
-
-
-class PlainDownlink(Downlink):
-    """Has no feedback: the server steps on from W, and the next broadcast is that step, compressed.
-
-    Behind an unbiased compressor W is then noisy and not late, which a network bears far better.
-    """
-
-    feedback = False
-
-    def __init__(self, link: Link, start: Vector, infeasible: NDArray[np.intp]) -> None:
-        super().__init__(link, start, infeasible)
-        self.factor = np.float32(1)
 
 
 class DampedDownlink(Downlink):

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from cfrl.algorithms import playing
 from cfrl.algorithms.episode_method import EpisodeMethod
-from cfrl.algorithms.network_downlink import DOWNLINK_FEEDBACK, network_downlink, step_and_rounds
+from cfrl.algorithms.network_downlink import DOWNLINK_FEEDBACK, step_and_rounds
 from cfrl.algorithms.ppo.aggregator import PPOAggregator, Queries
 from cfrl.algorithms.ppo.learner import LearnerSettings, PPOLearner
 from cfrl.algorithms.ppo.moments import Moments
@@ -100,7 +100,9 @@ class PPO(EpisodeMethod):
         return _layout(setup.spec, self.hidden_units).initial(np.random.default_rng(setup.seed))
 
     def downlink(self, setup: Setup) -> Downlink:
-        return network_downlink(setup, self.start(setup), self.downlink_feedback)
+        return Downlink(
+            setup.link_down(), self.start(setup), setup.infeasible, feedback=self.downlink_feedback
+        )
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         settings = LearnerSettings._make(getattr(self, name) for name in LearnerSettings._fields)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-from cfrl.algorithms.network_downlink import DOWNLINK_FEEDBACK, network_downlink, step_and_rounds
+from cfrl.algorithms.network_downlink import DOWNLINK_FEEDBACK, step_and_rounds
 from cfrl.algorithms.playing import COPIES, LEARNING_RATE, MINIBATCHES
 from cfrl.algorithms.q_lambda.method import EVALUATE_EVERY, EXPLORATION_STEPS, QLambda
 from cfrl.algorithms.scoring import EpisodeLearner
@@ -70,7 +70,9 @@ class Deep(QLambda):
         return super().checked(setup)
 
     def downlink(self, setup: Setup) -> Downlink:
-        return network_downlink(setup, self.start(setup), self.downlink_feedback)
+        return Downlink(
+            setup.link_down(), self.start(setup), setup.infeasible, feedback=self.downlink_feedback
+        )
 
     def learner(self, setup: Setup, worlds: Worlds, threads: Threads) -> EpisodeLearner:
         from cfrl.algorithms.q_lambda.deep_learner import DeepLearner
