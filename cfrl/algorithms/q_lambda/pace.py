@@ -20,7 +20,7 @@ from cfrl.federation.setup import Setup
 
 _ROUNDS = QLambda.rounds  # if the run is not slowed
 _MOST_ROUNDS, _MOST_WORK = 26_000, 5e8  # the work is in rounds of one weight
-_BEARABLE_CUT = 1.5
+_OVERRUN = 2  # times those limits, for a run that then gets all the rounds that it needs
 _FEWEST_LOCAL_STEPS = 8  # in which a λ-return still carries a reward some way back
 _SIGN_LAG = 64  # most entries of an update are 0, which a sign cannot say
 _BEARABLE_VARIANCE = 0.7  # of the mean update, relative to its size
@@ -67,13 +67,14 @@ def _lag(compressor: Compressor, size: int) -> float:
 
 
 def _affordable_rounds(wanted: int, size: int) -> int:
-    rounds = max(_ROUNDS, min(wanted, _MOST_ROUNDS, round_up(_MOST_WORK / size)))
-    if wanted > _BEARABLE_CUT * rounds:
-        warn_caller(
-            f"these compressors can call for {wanted / rounds:,.1f} times the rounds that a default run is "
-            f"limited to, so the policy may be poor; rounds={wanted} allows for them in full. The default "
-            f"compressors need only {_ROUNDS}"
-        )
+    rounds = max(_ROUNDS, min(_MOST_ROUNDS, round_up(_MOST_WORK / size)))
+    if wanted <= _OVERRUN * rounds:
+        return wanted
+    warn_caller(
+        f"these compressors can call for {wanted / rounds:,.1f} times the rounds that a default run is "
+        f"limited to, so the policy may be poor; rounds={wanted} allows for them in full. The default "
+        f"compressors need only {_ROUNDS}"
+    )
     return rounds
 
 

@@ -78,6 +78,10 @@ def test_entries_that_are_picked_at_random_get_a_lower_rate_and_not_shorter_roun
     assert pace(compressor="randk", k=500)[1:3] == (8, 32)
 
 
+def test_a_run_that_needs_somewhat_more_than_the_limit_gets_it_without_a_warning():
+    assert pace(downlink="qsgd") == pace(downlink="qsgd", rounds=44_000) == (44_000, 1, 8, 0.059)
+
+
 def test_a_run_that_is_cut_says_what_would_do():
     with pytest.warns(RuntimeWarning, match=r"3.6 times the rounds .* rounds=93000 "):
         assert pace(downlink="randk", downlink_k=100)[0] == 26_000
